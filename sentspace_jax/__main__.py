@@ -1,0 +1,8 @@
+"""`python -m sentspace_jax` is the `sentspace` command."""
+
+import sys
+
+from sentspace_jax.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

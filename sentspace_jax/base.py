@@ -1,0 +1,124 @@
+"""The contracts between the parts of the library.
+
+Every function here handles one sentence; callers `vmap` it. Shape letters, used throughout:
+
+    N  sentences in a job          T  positions            V  vocabulary size
+    B  sentences in a batch        F  features             K  beam width
+    Z  size of a vector (`dim`)    S  size of an offset (the paper's d*)
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+from flax import struct
+
+Array = jax.Array
+PyTree = Any
+
+Offset = Callable[[Array], Array]
+"""Maps the model's previous state [S] to what is added to it [S]."""
+
+StepFunction = Callable[[PyTree, Array], tuple[PyTree, Array]]
+"""All that a decoder sees of a model: (state, token) -> (next state, logits [V])."""
+
+
+class ConstantOffset(NamedTuple):
+    """An `Offset` that ignores the state. A model may look for it to take a faster path."""
+
+    value: Array  # [S]
+
+    def __call__(self, state: Array) -> Array:
+        return self.value
+
+
+class Readout(NamedTuple):
+    """The linear map from features [..., F] to logits [..., V]."""
+
+    weight: Array  # [V, F]
+    bias: Array  # [V]
+
+    def __call__(self, features: Array) -> Array:
+        return features @ self.weight.T + self.bias
+
+
+class Model(Protocol):
+    """A frozen autoregressive network. It is a pytree, and is passed to jitted functions."""
+
+    @property
+    def offset_dim(self) -> int:
+        """S."""
+
+    @property
+    def max_positions(self) -> int | None:
+        """The most inputs it can take, or None for no limit."""
+
+    @property
+    def readout(self) -> Readout:
+        """Turns the features of `step` and `features` into logits."""
+
+    def initial_state(self, positions: int) -> PyTree:
+        """The state before the first input, with room for `positions` steps."""
+
+    def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
+        """Takes one input, and returns the next state and features [F]."""
+
+    def precompute(self, inputs: Array) -> PyTree:
+        """The part of a teacher-forced pass over `inputs` [T] that no offset changes."""
+
+    def features(self, precomputed: PyTree, offset: Offset) -> Array:
+        """The rest of that pass: [T, F], equal to what T calls of `step` return."""
+
+
+class Injection(Protocol):
+    """How a vector reaches a model. It is a pytree."""
+
+    @property
+    def dim(self) -> int:
+        """Z."""
+
+    def __call__(self, z: Array) -> Offset:
+        """The offset that z [Z] stands for."""
+
+
+class Tokenizer(Protocol):
+    """A lossless map between text and token ids."""
+
+    @property
+    def start_id(self) -> int:
+        """The first input of every sentence."""
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """Any of these ends a sentence; the first is appended to targets."""
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a text, without start or end token."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The inverse of `encode`."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LanguageModel:
+    """A network together with what turns text into its tokens."""
+
+    network: Model = dataclasses.field(repr=False)
+    tokenizer: Tokenizer = dataclasses.field(repr=False)
+    preprocess: Callable[[str], str]
+    name: str  # what `load` takes to find it again
+    fingerprint: str  # changes with the weights and the tokenizer
+
+
+class Tokens(struct.PyTreeNode):
+    """A sentence laid out for teacher forcing, or a batch of them along a leading axis."""
+
+    inputs: Array  # [T]: the start token, the sentence, padding
+    targets: Array  # [T]: the sentence, the end token, padding
+    length: Array  # the number of targets; masks go by this, never by a token id
+
+    @property
+    def mask(self) -> Array:
+        """[T]: true where a target counts."""
+        return jax.numpy.arange(self.targets.shape[-1]) < self.length[..., None]

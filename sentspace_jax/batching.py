@@ -1,0 +1,46 @@
+"""Padding sentences to a few fixed shapes, so that compilations are few."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+import numpy as np
+
+from sentspace_jax.base import Array, Tokens
+
+TokenIds = Sequence[int] | np.ndarray
+
+
+def bucket_length(positions: int) -> int:
+    """Rounds up to 8, 16, 24, 32, 48, 64, 96, 128, 192, ..."""
+    stride = max(8, 1 << max(0, (positions - 1).bit_length() - 2))
+    return max(1, -(-positions // stride)) * stride
+
+
+def group_by_bucket(positions: Iterable[int]) -> dict[int, list[int]]:
+    """Maps each bucket length, shortest first, to the indices that fall in it."""
+    groups = defaultdict(list)
+    for index, count in enumerate(positions):
+        groups[bucket_length(count)].append(index)
+    return dict(sorted(groups.items()))
+
+
+def pad_tokens(
+    sentences: Sequence[TokenIds],
+    *,
+    start_id: int,
+    end_id: int,
+    positions: int | None = None,
+    rows: int | None = None,
+) -> Tokens:
+    """Lays sentences out as [rows, positions] on the host. Spare rows have length 0."""
+    if positions is None:
+        positions = max(map(len, sentences)) + 1
+    targets = np.full((len(sentences) if rows is None else rows, positions), end_id, np.int32)
+    length = np.zeros(len(targets), np.int32)
+    for row, ids in enumerate(sentences):
+        targets[row, : len(ids)] = ids
+        length[row] = len(ids) + 1
+    inputs = np.roll(targets, 1, axis=1)
+    inputs[:, 0] = start_id
+    return Tokens(cast(Array, inputs), cast(Array, targets), cast(Array, length))

@@ -1,0 +1,68 @@
+"""The entry point: picks a command, and turns bad input into one line and exit status 2."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from sentspace_jax import __version__
+from sentspace_jax.cli import train
+from sentspace_jax.cli.terminal import configure_streams, printable
+from sentspace_jax.errors import InputError
+
+_COMMANDS = {"train": train}
+_BAD_INPUT = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser for every command."""
+    parser = _Parser(
+        prog="sentspace",
+        description="Turn a sentence into one vector that makes a frozen language model say it.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"sentspace {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        # Abbreviations would stop working whenever a later release adds a flag.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.add_argument("--quiet", action="store_true", help="show no progress")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    try:
+        arguments = build_parser().parse_args(argv)
+        configure_streams(logging.WARNING if arguments.quiet else logging.INFO)
+        status = arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would report the same closed pipe there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13
+    except InputError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        print("sentspace: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return status
+
+
+def _fail(message: str) -> int:
+    print(f"sentspace: error: {printable(message)}", file=sys.stderr)
+    return _BAD_INPUT

@@ -1,0 +1,1 @@
+"""Finding the sentence for a vector."""

@@ -1,0 +1,49 @@
+"""The one error that bad input raises, and the checks that many modules share."""
+
+import numbers
+from collections.abc import Collection, Mapping
+from typing import Any
+
+
+class InputError(ValueError):
+    """A file, text or setting cannot be used. The message is one line and names the cause."""
+
+
+def check_integer(name: str, value: object, least: int, most: int | None = None) -> None:
+    """Refuses anything but a whole number from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least:
+        raise InputError(f"{name} must be at least {least}, not {value}")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} must be at most {most}, not {value}")
+
+
+def check_seed(name: str, value: object) -> None:
+    """Refuses a seed that NumPy's `RandomState` does not take."""
+    check_integer(name, value, 0, 2**32 - 1)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuses a value that is not among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_format_version(source: object, found: object, newest: int) -> None:
+    """Refuses a file that a later release wrote."""
+    check_integer(f"{source}: format_version", found, 1)
+    if isinstance(found, int) and found > newest:
+        raise InputError(
+            f"{source} has format version {found}, and this release reads up to {newest}: "
+            "upgrade sentspace_jax"
+        )
+
+
+def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """Names each setting that differs, for refusing a resume. Empty if none does."""
+    return "; ".join(
+        f"{name} was {before.get(name)} and is now {now.get(name)}"
+        for name in {**before, **now}
+        if before.get(name) != now.get(name)
+    )

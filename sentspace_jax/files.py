@@ -1,0 +1,98 @@
+"""Writing files so that a failure never damages what was there."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from sentspace_jax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
+
+
+def _temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuses an output that cannot be written, so that no work is spent on it."""
+    if _is_stream(Path(path)):
+        return
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {Path(path).parent} does not exist")
+    probe = _temporary_beside(target)
+    try:
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """Yields a file that replaces `path` only once it is whole and on disk."""
+    if _is_stream(Path(path)):
+        # Renaming over /dev/stdout or a pipe would replace it rather than write to it.
+        with Path(path).open("wb") as stream:
+            yield stream
+        return
+    check_writable(path)
+    target = Path(path).resolve()
+    temporary = _temporary_beside(target)
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: PathLike, content: dict[str, Any]) -> None:
+    """Writes a JSON object atomically."""
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+def read_json(path: PathLike) -> dict[str, Any]:
+    """Reads a JSON object, and names the file if it is anything else."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold a JSON object")
+    return content
+
+
+@contextlib.contextmanager
+def sole_use_of(folder: Path) -> Iterator[None]:
+    """Creates a working folder and keeps other runs out of it. A killed run leaves no lock."""
+    import filelock  # 0.1 s, which `--help` need not pay
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"another run is using {folder}") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Finding the vector for a sentence: objectives, solvers and the batch driver."""

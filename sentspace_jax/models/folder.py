@@ -1,0 +1,157 @@
+"""The model folder: config.json, model.safetensors and tokenizer.model."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.errors import InputError, check_choice, check_format_version, check_integer
+from sentspace_jax.files import PathLike, atomic_write, read_json, write_json
+from sentspace_jax.models.lstm import LSTM, Layer
+from sentspace_jax.text.preprocessing import Preprocessing
+from sentspace_jax.text.tokenizer import SentencePieceTokenizer
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, TOKENIZER = FILES = ("config.json", "model.safetensors", "tokenizer.model")
+
+Tensors = dict[str, np.ndarray]
+
+
+def save_model(
+    folder: PathLike,
+    network: LSTM,
+    tokenizer: SentencePieceTokenizer,
+    *,
+    preprocessing: Preprocessing | None = None,
+    dtype: str = "float32",
+    training: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes a model folder. `training` is kept in config.json for people to read."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    tensors = {
+        name: np.ascontiguousarray(tensor, dtype) for name, tensor in _to_tensors(network).items()
+    }
+    # The checksum travels with the weights, so a file rewritten by PyTorch simply has none.
+    metadata = {"sentspace_fingerprint": _fingerprint(tensors, tokenizer)}
+    with atomic_write(folder / WEIGHTS) as weights, atomic_write(folder / TOKENIZER) as pieces:
+        weights.write(safetensors.numpy.save(tensors, metadata))
+        pieces.write(tokenizer.serialized)
+    config = {
+        "format_version": FORMAT_VERSION,
+        "architecture": "lstm",
+        "vocab_size": len(network.embedding),
+        "units": network.units,
+        "layers": len(network.layers),
+        "preprocessing": dataclasses.asdict(preprocessing or Preprocessing()),
+        "training": dict(training or {}),
+    }
+    write_json(folder / CONFIG, config)
+
+
+def read_model(folder: Path, name: str) -> LanguageModel:
+    """Reads and checks a model folder."""
+    for file in FILES:
+        if not (folder / file).is_file():
+            raise InputError(f"{folder} is not a model folder: it has no {file}")
+    config = _read_config(folder / CONFIG)
+    tokenizer = SentencePieceTokenizer.from_file(folder / TOKENIZER)
+    if tokenizer.vocab_size != config["vocab_size"]:
+        raise InputError(
+            f"{folder / TOKENIZER} has {tokenizer.vocab_size} pieces, "
+            f"but {CONFIG} says {config['vocab_size']}"
+        )
+    tensors, recorded = _read_tensors(folder / WEIGHTS, config)
+    fingerprint = _fingerprint(tensors, tokenizer)
+    if recorded not in (None, fingerprint):
+        raise InputError(f"{folder} is damaged: {WEIGHTS} and {TOKENIZER} fail their checksum")
+    return LanguageModel(
+        network=jax.device_put(_from_tensors(tensors, config["layers"])),
+        tokenizer=tokenizer,
+        preprocess=Preprocessing.from_config(config.get("preprocessing", {}), folder / CONFIG),
+        name=name,
+        fingerprint=fingerprint,
+    )
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    config = read_json(path)
+    check_format_version(path, config.get("format_version"), FORMAT_VERSION)
+    check_choice(f"{path}: architecture", config.get("architecture"), ["lstm"])
+    for key in ("vocab_size", "units"):
+        check_integer(f"{path}: {key}", config.get(key), 1)
+    check_integer(f"{path}: layers", config.get("layers"), 1, 1000)
+    return config
+
+
+def _expected_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    vocab_size, units = config["vocab_size"], config["units"]
+    shapes = {"embedding.weight": (vocab_size, units), "output.bias": (vocab_size,)}
+    for layer in range(config["layers"]):
+        for side in ("ih", "hh"):
+            shapes[f"lstm.weight_{side}_l{layer}"] = (4 * units, units)
+            shapes[f"lstm.bias_{side}_l{layer}"] = (4 * units,)
+    return shapes
+
+
+def _read_tensors(path: Path, config: Mapping[str, Any]) -> tuple[Tensors, str | None]:
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            recorded = (file.metadata() or {}).get("sentspace_fingerprint")
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
+    shapes = _expected_shapes(config)
+    for name, shape in shapes.items():
+        if name not in tensors:
+            raise InputError(f"{path} lacks the tensor {name}")
+        if tensors[name].shape != shape:
+            raise InputError(f"{path}: {name} has shape {tensors[name].shape}, expected {shape}")
+        if not np.isfinite(tensors[name]).all():
+            raise InputError(f"{path}: {name} holds NaN or infinity")
+    if unused := sorted(tensors.keys() - shapes.keys()):
+        raise InputError(f"{path} has the tensor {unused[0]}, which {CONFIG} has no place for")
+    return tensors, recorded
+
+
+def _to_tensors(network: LSTM) -> Tensors:
+    network = jax.device_get(network)
+    tensors = {"embedding.weight": network.embedding, "output.bias": network.output_bias}
+    for index, layer in enumerate(network.layers):
+        tensors[f"lstm.weight_ih_l{index}"] = layer.input_kernel.T
+        tensors[f"lstm.weight_hh_l{index}"] = layer.recurrent_kernel.T
+        tensors[f"lstm.bias_ih_l{index}"] = layer.bias
+        tensors[f"lstm.bias_hh_l{index}"] = 0 * layer.bias
+    return {name: np.asarray(tensor) for name, tensor in tensors.items()}
+
+
+def _from_tensors(tensors: Mapping[str, Any], layers: int) -> LSTM:
+    return LSTM(
+        embedding=tensors["embedding.weight"],
+        output_bias=tensors["output.bias"],
+        layers=tuple(
+            Layer(
+                input_kernel=tensors[f"lstm.weight_ih_l{index}"].T,
+                recurrent_kernel=tensors[f"lstm.weight_hh_l{index}"].T,
+                bias=tensors[f"lstm.bias_ih_l{index}"] + tensors[f"lstm.bias_hh_l{index}"],
+            )
+            for index in range(layers)
+        ),
+    )
+
+
+def _fingerprint(tensors: Tensors, tokenizer: SentencePieceTokenizer) -> str:
+    """Hashes values rather than files, so the dtype on disk and the folder's name do not count."""
+    digest = hashlib.sha256(tokenizer.serialized)
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
+    return digest.hexdigest()

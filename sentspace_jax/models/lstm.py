@@ -1,0 +1,118 @@
+"""An LSTM language model with tied embeddings, as pure functions of its weights."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from sentspace_jax.base import Array, ConstantOffset, Offset, Readout
+
+
+class Layer(struct.PyTreeNode):
+    """One layer of d units. Gates are in the order input, forget, cell, output."""
+
+    input_kernel: Array  # [d, 4d]
+    recurrent_kernel: Array  # [d, 4d]
+    bias: Array  # [4d]
+
+    def drive(self, inputs: Array) -> Array:
+        """The inputs' share of the gates: [..., d] -> [..., 4d]."""
+        return inputs @ self.input_kernel + self.bias
+
+    def transition(self, hidden: Array, cell: Array, drive: Array) -> tuple[Array, Array]:
+        """The next hidden and cell state."""
+        gates = drive + hidden @ self.recurrent_kernel
+        write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
+        cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+        return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
+
+    def unroll(self, drives: Array, offset: Array) -> Array:
+        """Hidden states [T, d] for drives [T, 4d], adding `offset` [2, d] before each step."""
+
+        def advance(state: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
+            state = self.transition(state[0] + offset[0], state[1] + offset[1], drive)
+            return state, state[0]
+
+        zeros = jnp.zeros_like(offset[0])
+        return jax.lax.scan(advance, (zeros, zeros), drives)[1]
+
+
+class LSTM(struct.PyTreeNode):
+    """A `base.Model` whose state is [h1, c1, h2, c2, ...], of size 2 x units x layers."""
+
+    embedding: Array  # [V, d], also the readout
+    output_bias: Array  # [V]
+    layers: tuple[Layer, ...]
+
+    @property
+    def units(self) -> int:
+        return self.embedding.shape[1]
+
+    @property
+    def offset_dim(self) -> int:
+        return 2 * self.units * len(self.layers)
+
+    @property
+    def max_positions(self) -> None:
+        return None
+
+    @property
+    def readout(self) -> Readout:
+        return Readout(self.embedding, self.output_bias)
+
+    def initial_state(self, positions: int) -> Array:
+        return jnp.zeros(self.offset_dim, self.embedding.dtype)
+
+    def step(self, state: Array, token: Array, offset: Offset) -> tuple[Array, Array]:
+        return self._advance(state, self.precompute(token), offset)
+
+    def precompute(self, inputs: Array) -> Array:
+        return self.layers[0].drive(self.embedding[inputs])
+
+    def features(self, precomputed: Array, offset: Offset) -> Array:
+        if not isinstance(offset, ConstantOffset):
+            return jax.lax.scan(
+                lambda state, drive: self._advance(state, drive, offset),
+                self.initial_state(len(precomputed)),
+                precomputed,
+            )[1]
+        # Layer by layer, each input product is one large product instead of T small ones.
+        offsets = offset.value.reshape(len(self.layers), 2, self.units)
+        hidden = self.layers[0].unroll(precomputed, offsets[0])
+        for index, layer in enumerate(self.layers[1:], start=1):
+            hidden = layer.unroll(layer.drive(hidden), offsets[index])
+        return hidden
+
+    def features_with_dropout(self, inputs: Array, key: Array, rate: Array | float) -> Array:
+        """The training pass over `inputs` [T]: no offset, and dropout after every layer."""
+        hidden = self.embedding[inputs]
+        no_offset = jnp.zeros((2, self.units), hidden.dtype)
+        for index, layer in enumerate(self.layers):
+            hidden = layer.unroll(layer.drive(hidden), no_offset)
+            kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - rate, hidden.shape)
+            hidden = jnp.where(kept, hidden / (1 - rate), 0)
+        return hidden
+
+    def _advance(self, state: Array, drive: Array, offset: Offset) -> tuple[Array, Array]:
+        shifted = (state + offset(state)).reshape(len(self.layers), 2, self.units)
+        parts: list[Array] = []
+        for index, layer in enumerate(self.layers):
+            if index:
+                drive = layer.drive(parts[-2])
+            parts += layer.transition(shifted[index, 0], shifted[index, 1], drive)
+        return jnp.concatenate(parts), parts[-2]
+
+
+def init_lstm(key: Array, *, vocab_size: int, units: int, layers: int) -> LSTM:
+    """An untrained model. Forget gates start open, so that early gradients reach far back."""
+    embedding_key, *layer_keys = jax.random.split(key, layers + 1)
+    bias = jnp.zeros(4 * units).at[units : 2 * units].set(1.0)
+
+    def init_layer(key: Array) -> Layer:
+        kernels = jax.random.uniform(key, (2, units, 4 * units), minval=-1.0) * units**-0.5
+        return Layer(kernels[0], kernels[1], bias)
+
+    return LSTM(
+        embedding=0.1 * jax.random.normal(embedding_key, (vocab_size, units)),
+        output_bias=jnp.zeros(vocab_size),
+        layers=tuple(map(init_layer, layer_keys)),
+    )

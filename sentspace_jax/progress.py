@@ -1,0 +1,26 @@
+"""Progress bars on standard error."""
+
+import sys
+
+from tqdm.auto import tqdm
+
+
+def progress_bar(
+    label: str, *, unit: str, shown: bool, total: int | None = None, done: int = 0
+) -> tqdm:
+    """A bar with the time left. In a log file it appears only in long jobs, and updates rarely."""
+    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    interval = 0.2 if interactive else 15.0
+    return tqdm(
+        desc=label,
+        unit=f" {unit}",
+        total=total,
+        initial=done,
+        disable=not shown,
+        mininterval=interval,
+        maxinterval=4 * interval,
+        delay=interval,
+        miniters=0,
+        smoothing=0.0,
+        leave=not interactive,
+    )

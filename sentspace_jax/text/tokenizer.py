@@ -1,0 +1,97 @@
+"""A SentencePiece BPE tokenizer that gives every text back unchanged."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import sentencepiece
+
+from sentspace_jax.errors import InputError
+
+_SPACE_MARK = "\u2581"
+_PRIVATE_USE = range(0xF0000, 0x10FFFE)
+# SentencePiece skips longer lines in training; 1,000 characters stay under its 4,192 bytes.
+_TRAINING_CHARACTERS = 1000
+
+
+class SentencePieceTokenizer:
+    """A `base.Tokenizer` over a serialized SentencePiece model."""
+
+    def __init__(self, serialized: bytes) -> None:
+        self.serialized = serialized
+        self._pieces = sentencepiece.SentencePieceProcessor()
+        self._pieces.LoadFromSerializedProto(serialized)
+        self.vocab_size: int = self._pieces.get_piece_size()
+        self.end_ids: tuple[int, ...] = (self._pieces.eos_id(),)
+        start_id = self._pieces.bos_id()
+        self.start_id: int = start_id if start_id >= 0 else self.end_ids[0]
+
+    @classmethod
+    def from_file(cls, path: Path) -> "SentencePieceTokenizer":
+        """Reads a tokenizer.model."""
+        try:
+            tokenizer = cls(path.read_bytes())
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"{path} is damaged or is not a SentencePiece model") from error
+        if tokenizer.end_ids[0] < 0:
+            raise InputError(f"{path} has no end token")
+        return tokenizer
+
+    def encode(self, text: str) -> list[int]:
+        if _SPACE_MARK not in text:
+            return self._pieces.encode(text)
+        # SentencePiece reads its own mark as a space. An unknown character stands in for it,
+        # and that character's byte pieces are then swapped for the mark's.
+        stand_in = next(
+            character
+            for character in map(chr, _PRIVATE_USE)
+            if character not in text
+            and self._pieces.piece_to_id(character) == self._pieces.unk_id()
+        )
+        ids = self._pieces.encode(text.replace(_SPACE_MARK, stand_in))
+        found, wanted = self._byte_ids(stand_in), self._byte_ids(_SPACE_MARK)
+        for start in reversed(range(len(ids))):
+            if ids[start : start + len(found)] == found:
+                ids[start : start + len(found)] = wanted
+        return ids
+
+    def encode_many(self, texts: Sequence[str]) -> list[list[int]]:
+        """`encode` for each text, on all cores."""
+        return [
+            self.encode(text) if _SPACE_MARK in text else ids
+            for text, ids in zip(texts, self._pieces.encode(list(texts)), strict=True)
+        ]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._pieces.decode([int(token) for token in ids])
+
+    def _byte_ids(self, character: str) -> list[int]:
+        return [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in character.encode()]
+
+
+def train_tokenizer(sentences: Iterable[str], *, vocab_size: int) -> SentencePieceTokenizer:
+    """Learns at most `vocab_size` pieces, counting 256 bytes, 3 specials and the characters."""
+    serialized = io.BytesIO()
+    # The trainer needs at least one word that it accepts, whatever the corpus holds.
+    lines = itertools.chain((text[:_TRAINING_CHARACTERS] for text in sentences), ["a"])
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines,
+            model_writer=serialized,
+            model_type="bpe",
+            vocab_size=vocab_size,
+            hard_vocab_limit=False,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            byte_fallback=True,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise InputError(
+                f"vocab_size {vocab_size} is too small: this text needs at least {needed[1]}"
+            ) from error
+        raise InputError(f"cannot train a tokenizer on this text: {error}") from error
+    return SentencePieceTokenizer(serialized.getvalue())

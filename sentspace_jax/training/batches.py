@@ -1,0 +1,67 @@
+"""Length-bucketed batches, as a function of the seed and the step alone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sentspace_jax.base import Tokenizer, Tokens
+from sentspace_jax.batching import bucket_length, pad_tokens
+from sentspace_jax.training.corpus import Corpus
+
+
+class Batch(NamedTuple):
+    """Padded sentences of one length bucket."""
+
+    tokens: Tokens
+    sentence_ids: np.ndarray  # [B]: places in the corpus, from which dropout keys derive
+
+
+class Batches:
+    """Cuts a corpus into batches of `batch_size` sentences, padded to `rows` rows."""
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer, *, batch_size: int, rows: int, seed: int
+    ) -> None:
+        self._corpus, self._tokenizer = corpus, tokenizer
+        self._batch_size, self._rows, self._seed = batch_size, rows, seed
+        bucket_of_length = np.array(
+            [bucket_length(length + 1) for length in range(int(corpus.lengths.max()) + 1)], np.int32
+        )
+        buckets = bucket_of_length[corpus.lengths]
+        self._members = {
+            int(positions): np.flatnonzero(buckets == positions).astype(np.uint32)
+            for positions in np.unique(bucket_of_length[np.unique(corpus.lengths)])
+        }
+        self._slices = [
+            (positions, start)
+            for positions, members in self._members.items()
+            for start in range(0, len(members), batch_size)
+        ]
+
+    def __len__(self) -> int:
+        """The batches in one epoch."""
+        return len(self._slices)
+
+    def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
+        """Every sentence once, in this epoch's order, less the first `skip` batches."""
+        random = np.random.RandomState([self._seed, number])
+        members = {positions: random.permutation(ids) for positions, ids in self._members.items()}
+        for index in random.permutation(len(self))[skip:]:
+            positions, start = self._slices[index]
+            ids = members[positions][start : start + self._batch_size]
+            tokens = pad_tokens(
+                [self._corpus[sentence] for sentence in ids.tolist()],
+                start_id=self._tokenizer.start_id,
+                end_id=self._tokenizer.end_ids[0],
+                positions=positions,
+                rows=self._rows,
+            )
+            yield Batch(tokens, np.pad(ids, (0, self._rows - len(ids))))
+
+    def from_step(self, step: int) -> Iterator[Batch]:
+        """The endless stream of epochs, beginning with the batch for `step`."""
+        number, skip = divmod(step, len(self))
+        while True:
+            yield from self.epoch(number, skip)
+            number, skip = number + 1, 0

@@ -1,0 +1,78 @@
+"""Training state on disk, through orbax."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from sentspace_jax.base import PyTree
+from sentspace_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_KEPT = 2
+
+
+class Checkpoints:
+    """A folder with one checkpoint for each saved step, of which the newest two are kept.
+
+    States are stored as host arrays, so they restore on any number and kind of devices.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+
+    def steps(self) -> list[int]:
+        """Newest first. orbax names a checkpoint by its step only once it is whole."""
+        paths = self._folder.glob("*")
+        return sorted((int(path.name) for path in paths if path.name.isdecimal()), reverse=True)
+
+    def save(self, step: int, state: PyTree) -> None:
+        """Returns once the checkpoint is on disk; only then are older ones removed."""
+        self._folder.mkdir(exist_ok=True)
+        for path in self._folder.iterdir():
+            # Anything unfinished, or at or past this step, is what `restore` passed over.
+            if not path.name.isdecimal() or int(path.name) >= step:
+                shutil.rmtree(path, ignore_errors=True)
+        try:
+            _checkpointer().save(self._folder / str(step), _named_leaves(state))
+        except (OSError, ValueError) as error:
+            cause = str(error).splitlines()[0][:200]
+            raise OSError(f"cannot save step {step} in {self._folder}: {cause}") from error
+        for old in self.steps()[_KEPT:]:
+            shutil.rmtree(self._folder / str(old))
+
+    def restore(self, like: PyTree) -> tuple[int, PyTree]:
+        """The newest whole checkpoint and its step, or (0, `like`) if none was ever saved."""
+        expected = _named_leaves(like)
+        steps = self.steps()
+        for step in steps:
+            try:
+                found = _checkpointer().restore(self._folder / str(step))
+                leaves = [np.reshape(found[name], leaf.shape) for name, leaf in expected.items()]
+            except Exception as error:  # orbax and tensorstore raise many types for one cause
+                logger.warning(f"passing over damaged checkpoint {step} ({type(error).__name__})")
+            else:
+                return step, jax.tree.unflatten(jax.tree.structure(like), leaves)
+        if steps:
+            raise InputError(f"every checkpoint in {self._folder} is damaged; remove it to restart")
+        return 0, like
+
+
+def _named_leaves(state: PyTree) -> dict[str, np.ndarray]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="-"): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    # Every host holds the whole state, so each reads and writes without waiting for the others.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    return ocp.Checkpointer(
+        ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
+    )

@@ -1,0 +1,65 @@
+"""The settings of a training run, with the paper's model sizes and schedule."""
+
+import dataclasses
+import math
+from typing import Any
+
+from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "small": {"units": 256, "layers": 2, "dropout": 0.1},
+    "medium": {"units": 512, "layers": 2, "dropout": 0.25},
+    "large": {"units": 1024, "layers": 2, "dropout": 0.3},
+}
+SCHEDULES: dict[str, dict[str, Any]] = {
+    "fast": {"learning_rate": 4e-3, "batch_size": 64, "weight_decay": 0.02, "eval_every": 1000},
+    "paper": {"learning_rate": 1e-4, "batch_size": 100, "weight_decay": 0.0, "eval_every": 10_000},
+}
+DTYPES = ("float32", "float16")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """Everything that decides the weights. `docs/training.md` describes each field."""
+
+    units: int
+    layers: int
+    dropout: float
+    schedule: str
+    learning_rate: float
+    batch_size: int
+    weight_decay: float
+    eval_every: int
+    epochs: int = 1
+    steps: int | None = None  # replaces `epochs` when given
+    clip_norm: float = 1.0
+    vocab_size: int = 8000
+    max_tokens: int = 100
+    lowercase: bool = False
+    seed: int = 0
+
+    @classmethod
+    def create(
+        cls, preset: str = "small", schedule: str = "fast", **changes: Any
+    ) -> "TrainingSettings":
+        """A preset and a schedule, with the changes that are not None."""
+        check_choice("preset", preset, PRESETS)
+        check_choice("schedule", schedule, SCHEDULES)
+        given = {name: value for name, value in changes.items() if value is not None}
+        return cls(schedule=schedule, **(PRESETS[preset] | SCHEDULES[schedule] | given))
+
+    def __post_init__(self) -> None:
+        check_choice("schedule", self.schedule, SCHEDULES)
+        for name in ("units", "layers", "batch_size", "eval_every", "epochs"):
+            check_integer(name, getattr(self, name), 1)
+        if self.steps is not None:
+            check_integer("steps", self.steps, 1)
+        check_integer("vocab_size", self.vocab_size, 260, 1_000_000)
+        check_integer("max_tokens", self.max_tokens, 1, 65_535)
+        check_seed("seed", self.seed)
+        for name in ("dropout", "weight_decay"):
+            if not 0 <= getattr(self, name) < 1:
+                raise InputError(f"{name} must be from 0 to below 1, not {getattr(self, name)}")
+        for name in ("learning_rate", "clip_norm"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be a positive number, not {getattr(self, name)}")

@@ -1,0 +1,103 @@
+"""One training step and the learning-rate schedules, as pure functions."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from sentspace_jax.base import Array, ConstantOffset, PyTree, Tokens
+from sentspace_jax.models.lstm import LSTM
+from sentspace_jax.training.batches import Batch
+from sentspace_jax.training.settings import TrainingSettings
+
+_WARMUP_SHARE = 0.02
+_MOST_WARMUP_STEPS = 500
+
+
+class Learner(struct.PyTreeNode):
+    """What a training step changes."""
+
+    network: LSTM
+    optimizer_state: PyTree
+
+
+class Plateau(struct.PyTreeNode):
+    """The paper's rule: the rate halves whenever dev perplexity rises."""
+
+    halvings: int = 0
+    last_perplexity: float = math.inf
+
+    def after(self, perplexity: float) -> "Plateau":
+        """The state once `perplexity` has been measured."""
+        return Plateau(self.halvings + int(perplexity > self.last_perplexity), perplexity)
+
+
+def learning_rate(settings: TrainingSettings, step: int, total: int, plateau: Plateau) -> float:
+    """`paper`: constant but for halvings. `fast`: a short warm-up, then a line down to zero."""
+    if settings.schedule == "paper":
+        return settings.learning_rate * 0.5**plateau.halvings
+    warmup = min(_MOST_WARMUP_STEPS, math.ceil(_WARMUP_SHARE * total))
+    return settings.learning_rate * min(1.0, (step + 1) / warmup) * (1 - step / total)
+
+
+def make_optimizer(settings: TrainingSettings) -> optax.GradientTransformation:
+    """Clipped Adam at rate 1; `train_step` applies the rate, which the host decides."""
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm),
+        optax.scale_by_adam(b2=0.999 if settings.schedule == "paper" else 0.99),
+        optax.add_decayed_weights(
+            settings.weight_decay, mask=lambda weights: jax.tree.map(lambda w: w.ndim > 1, weights)
+        ),
+    )
+
+
+def _summed_loss(network: LSTM, features: Array, tokens: Tokens) -> Array:
+    losses = optax.softmax_cross_entropy_with_integer_labels(
+        network.readout(features), tokens.targets
+    )
+    return jnp.sum(losses, where=tokens.mask)
+
+
+@functools.partial(jax.jit, static_argnames="settings", donate_argnames="learner")
+def train_step(
+    learner: Learner,
+    batch: Batch,
+    step: int,
+    rate: float,
+    mean_targets: float,
+    *,
+    settings: TrainingSettings,
+) -> tuple[Learner, Array]:
+    """Returns the updated learner and the batch's summed loss.
+
+    The loss is divided by `mean_targets`, the size of an average batch, so that a token in a
+    batch of short sentences weighs no more than any other.
+    """
+    step_key = jax.random.fold_in(jax.random.key(settings.seed), step)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, batch.sentence_ids)
+
+    def loss(network: LSTM) -> Array:
+        features = jax.vmap(network.features_with_dropout, (0, 0, None))(
+            batch.tokens.inputs, keys, settings.dropout
+        )
+        return _summed_loss(network, features, batch.tokens) / mean_targets
+
+    value, gradient = jax.value_and_grad(loss)(learner.network)
+    directions, optimizer_state = make_optimizer(settings).update(
+        gradient, learner.optimizer_state, learner.network
+    )
+    network = jax.tree.map(lambda weight, step: weight - rate * step, learner.network, directions)
+    return Learner(network, optimizer_state), value * mean_targets
+
+
+@jax.jit
+def evaluation_loss(network: LSTM, tokens: Tokens) -> Array:
+    """The summed loss of a batch, without dropout."""
+    no_offset = ConstantOffset(jnp.zeros(network.offset_dim))
+    features = jax.vmap(lambda inputs: network.features(network.precompute(inputs), no_offset))(
+        tokens.inputs
+    )
+    return _summed_loss(network, features, tokens)
