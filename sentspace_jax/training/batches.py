@@ -49,15 +49,13 @@ class Batches:
         members = {positions: random.permutation(ids) for positions, ids in self._members.items()}
         for index in random.permutation(len(self))[skip:]:
             positions, start = self._slices[index]
-            ids = members[positions][start : start + self._batch_size]
-            tokens = pad_tokens(
-                [self._corpus[sentence] for sentence in ids.tolist()],
-                start_id=self._tokenizer.start_id,
-                end_id=self._tokenizer.end_ids[0],
-                positions=positions,
-                rows=self._rows,
-            )
-            yield Batch(tokens, np.pad(ids, (0, self._rows - len(ids))))
+            yield self._batch(members[positions][start : start + self._batch_size], positions)
+
+    def one_of_each_shape(self) -> dict[int, Batch]:
+        """A batch for each bucket length, to compile against."""
+        return {
+            positions: self._batch(ids[:1], positions) for positions, ids in self._members.items()
+        }
 
     def from_step(self, step: int) -> Iterator[Batch]:
         """The endless stream of epochs, beginning with the batch for `step`."""
@@ -65,3 +63,13 @@ class Batches:
         while True:
             yield from self.epoch(number, skip)
             number, skip = number + 1, 0
+
+    def _batch(self, ids: np.ndarray, positions: int) -> Batch:
+        tokens = pad_tokens(
+            [self._corpus[sentence] for sentence in ids.tolist()],
+            start_id=self._tokenizer.start_id,
+            end_id=self._tokenizer.end_ids[0],
+            positions=positions,
+            rows=self._rows,
+        )
+        return Batch(tokens, np.pad(ids, (0, self._rows - len(ids))))

@@ -1,0 +1,130 @@
+"""The training loop, data-parallel over every device."""
+
+import logging
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sentspace_jax import devices
+from sentspace_jax.errors import InputError
+from sentspace_jax.models.lstm import LSTM, init_lstm
+from sentspace_jax.progress import progress_bar
+from sentspace_jax.training import update
+from sentspace_jax.training.batches import Batch, Batches
+from sentspace_jax.training.checkpoints import Checkpoints
+from sentspace_jax.training.data import TrainingData
+from sentspace_jax.training.settings import TrainingSettings
+
+logger = logging.getLogger(__name__)
+
+_STEPS_BETWEEN_READS = 20
+
+
+class TrainingResult(NamedTuple):
+    """Where a run stands."""
+
+    step: int
+    total_steps: int
+    dev_perplexity: float
+    halvings: int
+
+
+def optimize(
+    data: TrainingData,
+    settings: TrainingSettings,
+    checkpoints: Checkpoints,
+    stop_at: int | None,
+    progress: bool,
+) -> tuple[LSTM, TrainingResult]:
+    """Trains from the newest checkpoint, or from the start, to `stop_at` or the end."""
+    mesh = devices.row_mesh(jax.devices())
+    rows = devices.round_up_rows(settings.batch_size, mesh)
+    batches, dev_batches = (
+        Batches(part, data.tokenizer, batch_size=settings.batch_size, rows=rows, seed=settings.seed)
+        for part in (data.train, data.dev)
+    )
+    total = settings.steps or settings.epochs * len(batches)
+    last = min(total, stop_at or total)
+    mean_targets = data.train.target_count / len(batches)
+    step, (learner, plateau) = checkpoints.restore((_new_learner(data, settings), update.Plateau()))
+    plateau = update.Plateau(int(plateau.halvings), float(plateau.last_perplexity))
+    learner = devices.replicate(learner, mesh)
+    logger.info(
+        f"{len(data.train):,} sentences, {data.train.target_count:,} tokens an epoch; "
+        + (f"resuming at step {step:,} of {total:,}" if step else f"{total:,} steps")
+    )
+    evaluation_loss = _compile_for_buckets(
+        dev_batches,
+        lambda batch: update.evaluation_loss.lower(
+            learner.network, devices.split_rows(batch.tokens, mesh)
+        ),
+    )
+
+    def dev_perplexity() -> float:
+        losses = [
+            evaluation_loss(batch)(learner.network, devices.split_rows(batch.tokens, mesh))
+            for batch in dev_batches.epoch(0)
+        ]
+        loss = np.sum(jax.device_get(losses), dtype=np.float64) / data.dev.target_count
+        if not loss < math.log(np.finfo(np.float32).max):
+            raise InputError(f"training diverged by step {step:,}: lower the learning rate")
+        return math.exp(loss)
+
+    if step >= last:
+        return learner.network, TrainingResult(step, total, dev_perplexity(), plateau.halvings)
+    train_step = _compile_for_buckets(
+        batches,
+        lambda batch: update.train_step.lower(
+            learner, devices.split_rows(batch, mesh), 0, 0.0, 0.0, settings=settings
+        ),
+    )
+    stream = batches.from_step(step)
+    with progress_bar("training", unit="steps", shown=progress, total=total, done=step) as bar:
+        while step < last:
+            batch = next(stream)
+            rate = update.learning_rate(settings, step, total, plateau)
+            learner, loss = train_step(batch)(
+                learner, devices.split_rows(batch, mesh), step, rate, mean_targets
+            )
+            step += 1
+            bar.update()
+            if step % _STEPS_BETWEEN_READS == 0:
+                mean_loss = float(loss) / batch.tokens.length.sum()
+                bar.set_postfix(loss=f"{mean_loss:.2f}", refresh=False)
+            scheduled = step % settings.eval_every == 0
+            if scheduled or step == last:
+                perplexity = dev_perplexity()
+                logger.info(f"step {step:,}: dev perplexity {perplexity:.2f}, rate {rate:.2e}")
+                # A pause must not count as a measurement, or resuming would change the run.
+                if scheduled and settings.schedule == "paper":
+                    plateau = plateau.after(perplexity)
+                if jax.process_index() == 0:
+                    checkpoints.save(step, (learner, plateau))
+    return learner.network, TrainingResult(step, total, perplexity, plateau.halvings)
+
+
+def _new_learner(data: TrainingData, settings: TrainingSettings) -> update.Learner:
+    network = init_lstm(
+        jax.random.key(settings.seed),
+        vocab_size=data.tokenizer.vocab_size,
+        units=settings.units,
+        layers=settings.layers,
+    ).replace(output_bias=data.train.unigram_log_probs(data.tokenizer.end_ids[0]))
+    return jax.device_get(update.Learner(network, update.make_optimizer(settings).init(network)))
+
+
+def _compile_for_buckets(
+    batches: Batches, lower: Callable[[Batch], Any]
+) -> Callable[[Batch], Callable[..., Any]]:
+    """Compiles all batch shapes side by side, and returns the way from a batch to its program."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        programs = {
+            positions: pool.submit(lower(batch).compile)
+            for positions, batch in batches.one_of_each_shape().items()
+        }
+    return lambda batch: programs[batch.tokens.inputs.shape[1]].result()
