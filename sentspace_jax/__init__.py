@@ -1,1 +1,77 @@
+"""Turn a sentence into one vector that makes a frozen language model say it again.
+
+space = sentspace_jax.load()
+vectors = space.encode(["A sentence.", "Another."])
+space.decode(vectors)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sentspace_jax.batching import pad_tokens
+    from sentspace_jax.compilation_cache import enable_compilation_cache
+    from sentspace_jax.conditioning import log_prob, logits, step_function, token_log_probs
+    from sentspace_jax.decoding.beam import beam_search
+    from sentspace_jax.errors import InputError
+    from sentspace_jax.fitting.recipes import Recipe, make_recipe
+    from sentspace_jax.scoring import Scores
+    from sentspace_jax.space import Recovery, SentenceSpace, load, load_for
+    from sentspace_jax.status import Status
+    from sentspace_jax.text.reading import read_sentences
+    from sentspace_jax.training.settings import TrainingSettings
+    from sentspace_jax.training.trainer import train
+    from sentspace_jax.vectors import Vectors
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "Recipe",
+    "Recovery",
+    "Scores",
+    "SentenceSpace",
+    "Status",
+    "TrainingSettings",
+    "Vectors",
+    "beam_search",
+    "enable_compilation_cache",
+    "load",
+    "load_for",
+    "log_prob",
+    "logits",
+    "make_recipe",
+    "pad_tokens",
+    "read_sentences",
+    "step_function",
+    "token_log_probs",
+    "train",
+]
+
+# Searched in order when a name is first used, those without JAX first: `--help` imports none.
+_MODULES = (
+    "errors",
+    "status",
+    "vectors",
+    "text.reading",
+    "training.settings",
+    "batching",
+    "conditioning",
+    "compilation_cache",
+    "decoding.beam",
+    "space",
+    "training.trainer",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for path in _MODULES:
+            module = importlib.import_module(f"{__name__}.{path}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -12,7 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 from flax import struct
+
+from sentspace_jax.status import Status
 
 Array = jax.Array
 PyTree = Any
@@ -24,7 +27,8 @@ StepFunction = Callable[[PyTree, Array], tuple[PyTree, Array]]
 """All that a decoder sees of a model: (state, token) -> (next state, logits [V])."""
 
 
-class ConstantOffset(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class ConstantOffset:
     """An `Offset` that ignores the state. A model may look for it to take a faster path."""
 
     value: Array  # [S]
@@ -82,6 +86,40 @@ class Injection(Protocol):
         """The offset that z [Z] stands for."""
 
 
+class Objective(Protocol):
+    """What fitting minimises, summed over a sentence's positions. It is a pytree."""
+
+    def __call__(self, target: Array, rivals: Array) -> Array:
+        """Losses [T] from the targets' logits [T] and the logits [T, M] of other tokens.
+
+        Where a target stands among the M tokens, its entry is hugely negative.
+        """
+
+
+class SolverState(NamedTuple):
+    """What a solver carries from one evaluation to the next."""
+
+    point: Array  # [Z]: where to evaluate next
+    iterations: Array  # what `steps` caps
+    status: Array  # a `Status.code`; RUNNING until the solver can do no more
+    memory: PyTree
+
+    @classmethod
+    def at(cls, point: Array, memory: PyTree) -> "SolverState":
+        """A solver's first state."""
+        return cls(point, jnp.int32(0), jnp.int32(Status.RUNNING.code), memory)
+
+
+class Solver(Protocol):
+    """A minimiser whose every step takes one evaluation, so batched rows never wait. A pytree."""
+
+    def init(self, point: Array) -> SolverState:
+        """Starts at `point` [Z]."""
+
+    def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
+        """Takes the loss and its gradient at `state.point`, and chooses the next point."""
+
+
 class Tokenizer(Protocol):
     """A lossless map between text and token ids."""
 
@@ -121,4 +159,4 @@ class Tokens(struct.PyTreeNode):
     @property
     def mask(self) -> Array:
         """[T]: true where a target counts."""
-        return jax.numpy.arange(self.targets.shape[-1]) < self.length[..., None]
+        return jnp.arange(self.targets.shape[-1]) < self.length[..., None]

@@ -25,6 +25,16 @@ def group_by_bucket(positions: Iterable[int]) -> dict[int, list[int]]:
     return dict(sorted(groups.items()))
 
 
+def fit_rows(wanted: int, available: int) -> int:
+    """`wanted` rows, or for a small job the power of two that holds the `available` ones."""
+    return max(1, min(wanted, 1 << max(0, available - 1).bit_length()))
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    """Appends zero rows up to `rows`."""
+    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
 def pad_tokens(
     sentences: Sequence[TokenIds],
     *,

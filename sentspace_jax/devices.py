@@ -1,15 +1,23 @@
 """Spreading the rows of a batch over devices."""
 
-from collections.abc import Sequence
+import functools
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sentspace_jax.base import PyTree
+from sentspace_jax.base import Model, PyTree
 
 ROWS = "rows"
+
+# On a CPU larger batches fall out of the cache, and leave more rows idle at the end of a job.
+_CPU_POSITIONS = 512
+_MOST_POSITIONS = 1 << 16
+_ASSUMED_MEMORY = 8 << 30
+_MOST_PARALLEL_BATCHES = 16
 
 
 def row_mesh(devices: Sequence[Any]) -> Mesh:
@@ -43,9 +51,41 @@ def _place(tree: PyTree, sharding: NamedSharding) -> PyTree:
     )
 
 
-def wait_for_hosts(reason: str) -> None:
-    """Returns once every host has called it."""
-    if jax.process_count() > 1:
-        from jax.experimental import multihost_utils
+@functools.cache
+def map_rows(
+    function: Callable[..., PyTree], mesh: Mesh, **options: Any
+) -> Callable[[PyTree, PyTree], PyTree]:
+    """Compiles `function(shared, row, **options)` for batches of rows, and returns host arrays.
 
-        multihost_utils.sync_global_devices(reason)
+    Each device works through its own rows, loops included, without waiting for the others.
+    """
+    program = jax.jit(
+        jax.shard_map(
+            jax.vmap(functools.partial(function, **options), in_axes=(None, 0)),
+            mesh=mesh,
+            in_specs=(PartitionSpec(), PartitionSpec(ROWS)),
+            out_specs=PartitionSpec(ROWS),
+            check_vma=False,
+        )
+    )
+    return lambda shared, rows: jax.device_get(program(shared, split_rows(rows, mesh)))
+
+
+def parallel_batches(mesh: Mesh) -> int:
+    """How many batches to run at once: on a CPU, one recurrent loop cannot fill several cores."""
+    if mesh.devices[0].platform != "cpu":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(_MOST_PARALLEL_BATCHES, max(1, (cores or 1) // mesh.size))
+
+
+def batch_positions(mesh: Mesh, network: Model, dim: int) -> int:
+    """How many positions (rows x length) a batch should hold."""
+    device = mesh.devices[0]
+    if device.platform == "cpu":
+        return _CPU_POSITIONS * mesh.size
+    # Logits, their gradient and temporaries; then the activations kept for the backward pass.
+    bytes_each = 4 * (4 * len(network.readout.bias) + 12 * network.offset_dim + dim)
+    memory = (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
+    fitting = max(_CPU_POSITIONS, memory // 3 // bytes_each)
+    return min(_MOST_POSITIONS, 1 << (fitting.bit_length() - 1)) * mesh.size

@@ -14,7 +14,8 @@ from sentspace_jax.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
+    """Whether the path is a terminal, a pipe or the like, which cannot be replaced."""
     return path.is_char_device() or path.is_fifo()
 
 
@@ -24,7 +25,7 @@ def _temporary_beside(path: Path) -> Path:
 
 def check_writable(path: PathLike) -> None:
     """Refuses an output that cannot be written, so that no work is spent on it."""
-    if _is_stream(Path(path)):
+    if is_stream(Path(path)):
         return
     target = Path(path).resolve()
     if target.is_dir():
@@ -42,7 +43,7 @@ def check_writable(path: PathLike) -> None:
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` only once it is whole and on disk."""
-    if _is_stream(Path(path)):
+    if is_stream(Path(path)):
         # Renaming over /dev/stdout or a pipe would replace it rather than write to it.
         with Path(path).open("wb") as stream:
             yield stream

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from sentspace_jax import __version__
-from sentspace_jax.cli import train
+from sentspace_jax.cli import decode, encode, recover, score, train
 from sentspace_jax.cli.terminal import configure_streams, printable
 from sentspace_jax.errors import InputError
 
-_COMMANDS = {"train": train}
+_COMMANDS = {"recover": recover, "encode": encode, "decode": decode, "score": score, "train": train}
 _BAD_INPUT = 2
 
 

@@ -1,7 +1,9 @@
 """Showing text on a terminal without letting it act on the terminal."""
 
+import difflib
 import io
 import logging
+import os
 import re
 import sys
 
@@ -12,6 +14,31 @@ _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Spells out, as Python escapes, the characters that would move the cursor or recolour."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def verbatim(text: str) -> str:
+    """The text itself for a pipe or a file, and its printable form for a terminal."""
+    return printable(text) if sys.stdout.isatty() else text
+
+
+def wants_colour() -> bool:
+    """Whether standard output is a terminal whose user has not set NO_COLOR."""
+    return (
+        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+
+
+def highlight_differences(wanted: str, found: str, *, colour: bool) -> tuple[str, str]:
+    """Both texts, printable, with the words that differ in colour or as [-lost-] and {+new+}."""
+    lost, new = ("\x1b[4;31m%s\x1b[0m", "\x1b[4;32m%s\x1b[0m") if colour else ("[-%s-]", "{+%s+}")
+    before, after = (re.findall(r"\s+|\S+", printable(text)) for text in (wanted, found))
+    left = right = ""
+    matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=False)
+    for change, start, end, other_start, other_end in matcher.get_opcodes():
+        old, replacement = "".join(before[start:end]), "".join(after[other_start:other_end])
+        left += lost % old if old and change != "equal" else old
+        right += new % replacement if replacement and change != "equal" else replacement
+    return left, right
 
 
 class _NoticeHandler(logging.Handler):

@@ -2,6 +2,7 @@
 
 import argparse
 
+from sentspace_jax.cli import options
 from sentspace_jax.cli.terminal import printable
 from sentspace_jax.training.settings import DTYPES, PRESETS, SCHEDULES, TrainingSettings
 
@@ -11,6 +12,7 @@ _SETTINGS = {
     "dropout": (float, "dropout after each layer (default: the preset's)"),
     "vocab_size": (int, "most pieces in the tokenizer (default: 8000)"),
     "max_tokens": (int, "leave out longer sentences (default: 100)"),
+    "byte_noise": (float, "share of sentences given rare characters (default: the schedule's)"),
     "epochs": (int, "passes over the text (default: 1)"),
     "steps": (int, "train for this many batches instead of whole epochs"),
     "batch_size": (int, "sentences in a batch (default: the schedule's)"),
@@ -49,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype", choices=DTYPES, default="float32", help="weights on disk (default: float32)"
     )
     parser.add_argument("--stop-at", type=int, metavar="STEP", help="pause there and export")
+    options.add_host_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -58,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         lowercase=arguments.lowercase,
         **{name: getattr(arguments, name) for name in _SETTINGS},
     )
+    leader = options.start_jax(arguments)
     from sentspace_jax.training.trainer import train
 
     result = train(
@@ -69,6 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
         stop_at=arguments.stop_at,
         progress=not arguments.quiet,
     )
+    if not leader:
+        return 0
     print(
         f"{printable(arguments.output)}: step {result.step:,} of {result.total_steps:,}, "
         f"dev perplexity {result.dev_perplexity:.2f}"

@@ -1,10 +1,23 @@
 """An LSTM language model with tied embeddings, as pure functions of its weights."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout
+
+
+# Recomputing this in the backward pass is cheaper than storing its ten intermediates.
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _apply_gates(gates: Array, cell: Array) -> tuple[Array, Array]:
+    # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all four gates.
+    halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cell.shape[-1])
+    write, keep, candidate, show = jnp.split(jnp.tanh(gates * halves), 4, axis=-1)
+    cell = (0.5 * keep + 0.5) * cell + (0.5 * write + 0.5) * candidate
+    return (0.5 * show + 0.5) * jnp.tanh(cell), cell
 
 
 class Layer(struct.PyTreeNode):
@@ -20,10 +33,7 @@ class Layer(struct.PyTreeNode):
 
     def transition(self, hidden: Array, cell: Array, drive: Array) -> tuple[Array, Array]:
         """The next hidden and cell state."""
-        gates = drive + hidden @ self.recurrent_kernel
-        write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
-        cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-        return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
+        return _apply_gates(drive + hidden @ self.recurrent_kernel, cell)
 
     def unroll(self, drives: Array, offset: Array) -> Array:
         """Hidden states [T, d] for drives [T, 4d], adding `offset` [2, d] before each step."""

@@ -13,6 +13,7 @@ from sentspace_jax.progress import progress_bar
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import STANDARD_INPUT, iter_lines
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, train_tokenizer
+from sentspace_jax.training.byte_noise import add_byte_noise
 from sentspace_jax.training.corpus import Corpus, write_corpus
 from sentspace_jax.training.settings import TrainingSettings
 
@@ -73,6 +74,8 @@ def prepare_data(
         file.write(tokenizer.serialized)
 
     def write(part: str, texts: Iterator[str]) -> None:
+        if part == "train":
+            texts = add_byte_noise(texts, share=settings.byte_noise, seed=settings.seed)
         limit = f"the limit of {settings.max_tokens} tokens (max_tokens)"
         kept, dropped = write_corpus(
             folder / part, texts, tokenizer, max_tokens=settings.max_tokens

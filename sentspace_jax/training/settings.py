@@ -12,8 +12,20 @@ PRESETS: dict[str, dict[str, Any]] = {
     "large": {"units": 1024, "layers": 2, "dropout": 0.3},
 }
 SCHEDULES: dict[str, dict[str, Any]] = {
-    "fast": {"learning_rate": 4e-3, "batch_size": 64, "weight_decay": 0.02, "eval_every": 1000},
-    "paper": {"learning_rate": 1e-4, "batch_size": 100, "weight_decay": 0.0, "eval_every": 10_000},
+    "fast": {
+        "learning_rate": 4e-3,
+        "batch_size": 64,
+        "weight_decay": 0.02,
+        "eval_every": 1000,
+        "byte_noise": 0.04,
+    },
+    "paper": {
+        "learning_rate": 1e-4,
+        "batch_size": 100,
+        "weight_decay": 0.0,
+        "eval_every": 10_000,
+        "byte_noise": 0.0,
+    },
 }
 DTYPES = ("float32", "float16")
 
@@ -30,6 +42,7 @@ class TrainingSettings:
     batch_size: int
     weight_decay: float
     eval_every: int
+    byte_noise: float
     epochs: int = 1
     steps: int | None = None  # replaces `epochs` when given
     clip_norm: float = 1.0
@@ -57,7 +70,7 @@ class TrainingSettings:
         check_integer("vocab_size", self.vocab_size, 260, 1_000_000)
         check_integer("max_tokens", self.max_tokens, 1, 65_535)
         check_seed("seed", self.seed)
-        for name in ("dropout", "weight_decay"):
+        for name in ("dropout", "weight_decay", "byte_noise"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} must be from 0 to below 1, not {getattr(self, name)}")
         for name in ("learning_rate", "clip_norm"):

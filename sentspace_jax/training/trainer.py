@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from sentspace_jax import devices
+from sentspace_jax import hosts
 from sentspace_jax.errors import (
     InputError,
     check_choice,
@@ -67,7 +67,7 @@ def train(
             if not _is_resumable(work, identity):
                 prepare_data(work, files, dev, settings, progress=progress)
                 write_json(work / "run.json", {"format_version": FORMAT_VERSION, **identity})
-        devices.wait_for_hosts("corpus written")
+        hosts.wait_for_all()
         data = open_data(work)
         checkpoints = Checkpoints(work / "checkpoints")
         network, result = optimize(data, settings, checkpoints, stop_at, progress and leader)
@@ -82,7 +82,7 @@ def train(
                 | result._asdict()
                 | {"sentences": len(data.train), "tokens_per_epoch": data.train.target_count},
             )
-        devices.wait_for_hosts("model written")
+        hosts.wait_for_all()
     return result
 
 

@@ -1,0 +1,77 @@
+"""Print the sentence that each saved vector stands for."""
+
+import argparse
+import logging
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from sentspace_jax.cli import options, reports
+from sentspace_jax.cli.terminal import verbatim
+from sentspace_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from sentspace_jax.decoding.decoder import Decoded
+    from sentspace_jax.vectors import Vectors
+
+logger = logging.getLogger(__name__)
+
+_LINE_BREAK = re.compile(r"\r\n|[\r\n]")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("vectors", metavar="V.npz", help="a file from sentspace encode")
+    parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each vector")
+    parser.add_argument("--model", help="where the model is, if it has moved")
+    parser.add_argument("--dim", type=int, metavar="N", help="refuse vectors of any other size")
+    parser.add_argument("--beam", type=int, metavar="N", help="beam width (default: as fitted)")
+    options.add_max_tokens_flag(parser, None)
+    options.add_strict_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sentspace_jax.vectors import Vectors
+
+    options.check_output(arguments.output, arguments.vectors)
+    vectors = Vectors.load(arguments.vectors)
+    if arguments.dim not in (None, vectors.z.shape[1]):
+        raise InputError(f"{arguments.vectors} has dim {vectors.z.shape[1]}, not {arguments.dim}")
+    options.start_jax(arguments)
+    from sentspace_jax.space import load_for
+
+    found = load_for(vectors, arguments.model).search(
+        vectors, beam=arguments.beam, max_tokens=arguments.max_tokens, progress=not arguments.quiet
+    )
+    rows = [_row(vectors, index, decoded) for index, decoded in enumerate(found)]
+    if arguments.output:
+        reports.write_rows(arguments.output, rows)
+    for decoded in found:
+        print(verbatim(_LINE_BREAK.sub(" ", decoded.text)))
+    sys.stdout.flush()
+    if broken := sum(bool(_LINE_BREAK.search(decoded.text)) for decoded in found):
+        logger.warning(f"printed line breaks as spaces in {broken} texts; --output keeps them")
+    if arguments.beam not in (None, vectors.beam):
+        logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {arguments.beam}")
+    recovered = sum(row["recovered"] for row in rows)
+    reports.print_count(recovered, len(rows))
+    return int(arguments.strict and recovered < len(rows))
+
+
+def _row(vectors: "Vectors", index: int, decoded: "Decoded") -> dict[str, Any]:
+    """The file holds no text, so what depends on it is known only when the checksum agrees."""
+    recovered = decoded.finished and vectors.stands_for(index, decoded.text)
+    known = {
+        "text": decoded.text,
+        "tokens": len(decoded.ids),
+        **dict.fromkeys(("exact_match", "prefix_match", "bleu"), 100.0),
+    }
+    return (known if recovered else dict.fromkeys(known)) | {
+        "decoded": decoded.text,
+        "recovered": recovered,
+        "status": str(vectors.status[index]),
+        "margin": float(vectors.margin[index]),
+        "evaluations": int(vectors.evaluations[index]),
+        "text_index": int(vectors.text_index[index]),
+        "log_prob": decoded.log_prob,
+        "finished": decoded.finished,
+    }

@@ -1,0 +1,132 @@
+"""Flags that several commands share, and their way into the library."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.files import check_writable
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.text.reading import STANDARD_INPUT, Line, iter_lines
+
+_ENCODE_OPTIONS = (
+    "recipe",
+    "objective",
+    "solver",
+    "beam",
+    "steps",
+    "early_stop",
+    "seed",
+    "max_tokens",
+    "batch_size",
+)
+
+
+def add_text_flags(parser: argparse.ArgumentParser) -> None:
+    """INPUT and --text."""
+    parser.add_argument(
+        "input", nargs="?", metavar="INPUT", help="a file with one sentence a line, or - for stdin"
+    )
+    parser.add_argument(
+        "--text", action="append", default=[], metavar="S", help="a sentence; may be repeated"
+    )
+
+
+def read_texts(arguments: argparse.Namespace, default: Sequence[str] = ()) -> list[Line]:
+    """INPUT's sentences and then each --text, which has line number 0."""
+    lines = [] if arguments.input is None else list(iter_lines(arguments.input))
+    texts = arguments.text if lines else arguments.text or default
+    if not lines and not texts:
+        raise InputError("no sentences: give a file, - for standard input, or --text")
+    return lines + [Line(0, text) for text in texts]
+
+
+def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
+    """What `load` and `encode` take."""
+    add = parser.add_argument_group("model").add_argument
+    add("--model", default="wiki-small", help="a model folder (default: the bundled wiki-small)")
+    add("--dim", type=int, metavar="N", help="size of a vector (default: the model's state)")
+    add(
+        "--projection-seed", type=int, default=0, metavar="N", help="for a smaller dim (default: 0)"
+    )
+    add = parser.add_argument_group("fitting", "Defaults come from the recipe.").add_argument
+    add("--recipe", default="fast", help="fast (default) or paper")
+    add("--objective", help="margin or likelihood")
+    add("--solver", help="polyak, adam or cg")
+    add("--beam", type=int, metavar="N", help="beam width to fit for (fast: 1, paper: 5)")
+    add("--steps", type=int, metavar="N", help="cap on solver iterations for a sentence")
+    add(
+        "--early-stop",
+        action=argparse.BooleanOptionalAction,
+        help="stop each sentence once it is recovered (fast: yes, paper: no)",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="seed of the start (default: 0)")
+    add_max_tokens_flag(parser, DEFAULT_MAX_TOKENS)
+    add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
+    add_strict_flag(parser)
+    add_host_flags(parser)
+
+
+def add_max_tokens_flag(parser: argparse.ArgumentParser, default: int | None) -> None:
+    """The length cap."""
+    description = f"length cap (default: {default or 'as fitted'})"
+    parser.add_argument("--max-tokens", type=int, default=default, metavar="N", help=description)
+
+
+def add_strict_flag(parser: argparse.ArgumentParser) -> None:
+    """--strict."""
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with status 1 unless all are recovered"
+    )
+
+
+def space_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `load`."""
+    return {name: getattr(arguments, name) for name in ("model", "dim", "projection_seed")}
+
+
+def encode_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `SentenceSpace.encode`."""
+    options = {name: getattr(arguments, name) for name in _ENCODE_OPTIONS}
+    return options | {"progress": not arguments.quiet}
+
+
+def add_host_flags(parser: argparse.ArgumentParser) -> None:
+    """What `hosts.join` takes."""
+    add = parser.add_argument_group("several hosts", "Run the same command on each.").add_argument
+    add("--distributed", action="store_true", help="find the other hosts from Slurm or a TPU pod")
+    add("--coordinator", metavar="HOST:PORT", help="or name the address of host 0")
+    add("--host-count", type=int, metavar="N", help="with --coordinator: how many hosts")
+    add("--host-index", type=int, metavar="I", help="with --coordinator: this host, from 0")
+
+
+def start_jax(arguments: argparse.Namespace) -> bool:
+    """Turns on the compilation cache and joins any other hosts. True on the host that reports."""
+    import jax
+
+    from sentspace_jax import hosts
+    from sentspace_jax.compilation_cache import enable_compilation_cache
+
+    enable_compilation_cache()
+    place = [getattr(arguments, name, None) for name in ("coordinator", "host_count", "host_index")]
+    if getattr(arguments, "distributed", False) or place != [None] * 3:
+        hosts.join(*place)
+    return jax.process_index() == 0
+
+
+def check_output(output: str | None, *inputs: str | None) -> None:
+    """Refuses, before any work, an output that is unwritable or would replace an input."""
+    if output is None:
+        return
+    if output == STANDARD_INPUT:
+        raise InputError("--output takes a file name, not -")
+    check_writable(output)
+    for source in inputs:
+        if (
+            source
+            and Path(source).is_file()
+            and Path(output).exists()
+            and Path(output).samefile(source)
+        ):
+            raise InputError(f"--output {output} would overwrite the input")

@@ -1,0 +1,75 @@
+"""Encode sentences, decode them again and show how well they came back."""
+
+import argparse
+import dataclasses
+import sys
+from typing import TYPE_CHECKING
+
+from sentspace_jax.cli import options, reports
+from sentspace_jax.cli.terminal import highlight_differences, printable, wants_colour
+
+if TYPE_CHECKING:
+    from sentspace_jax.metrics import Match
+    from sentspace_jax.space import Recovery
+
+EXAMPLES = (
+    "The model never saw this sentence, and none of its weights will change.",
+    "Seven purple otters audited the lighthouse on Tuesday.",
+    "Fares rose 4.7% to €2.35, the ferry company said.",
+    "Even a 猫 or a 🦉 comes back, byte for byte.",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_text_flags(parser)
+    parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
+    options.add_fitting_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options.check_output(arguments.output, arguments.input)
+    lines = options.read_texts(arguments, default=EXAMPLES)
+    leader = options.start_jax(arguments)
+    from sentspace_jax import metrics
+    from sentspace_jax.space import load
+
+    results = load(**options.space_options(arguments)).recover(
+        [line.text for line in lines], **options.encode_options(arguments)
+    )
+    if not leader:
+        return 0
+    if arguments.output:
+        reports.write_rows(
+            arguments.output,
+            (
+                dataclasses.asdict(result)
+                | {"preprocessed": result.text != result.original, "line": line.number or None}
+                for line, result in zip(lines, results, strict=True)
+            ),
+        )
+    for result in results:
+        print(_describe(result))
+    mean = metrics.mean_match(
+        metrics.Match(result.exact_match, result.prefix_match, result.bleu) for result in results
+    )
+    print(f"mean {_format_match(mean)}")
+    sys.stdout.flush()
+    return reports.report_statuses(lines, [result.status for result in results], arguments.strict)
+
+
+def _format_match(match: "Match | Recovery") -> str:
+    return (
+        f"exact match {match.exact_match:.1f}, prefix match {match.prefix_match:.1f}, "
+        f"BLEU {match.bleu:.1f}"
+    )
+
+
+def _describe(result: "Recovery") -> str:
+    text, decoded = highlight_differences(result.text, result.decoded, colour=wants_colour())
+    facts = f"{result.tokens} tokens, {result.evaluations} evaluations"
+    if not result.recovered:
+        facts += f", {_format_match(result)}"
+    rows = [f"{result.status}: {facts}", f"  text     {text}", f"  decoded  {decoded}"]
+    if result.text != result.original:
+        rows.insert(1, f"  input    {printable(result.original)}  (changed by preprocessing)")
+    return "\n".join(rows)

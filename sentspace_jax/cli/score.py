@@ -1,0 +1,73 @@
+"""Print the log-probability and perplexity of sentences."""
+
+import argparse
+import logging
+import math
+import sys
+
+from sentspace_jax.cli import options, reports
+from sentspace_jax.cli.terminal import printable
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.status import Status
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_text_flags(parser)
+    parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
+    parser.add_argument("--model", help="a model folder (default: the vectors', or wiki-small)")
+    parser.add_argument("--vectors", metavar="V.npz", help="score each sentence under its vector")
+    options.add_max_tokens_flag(parser, DEFAULT_MAX_SCORED_TOKENS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options.check_output(arguments.output, arguments.input, arguments.vectors)
+    lines = options.read_texts(arguments)
+    options.start_jax(arguments)
+    from sentspace_jax.models.loading import DEFAULT_MODEL
+    from sentspace_jax.space import load, load_for
+    from sentspace_jax.vectors import Vectors
+
+    if arguments.vectors is None:
+        vectors, space = None, load(DEFAULT_MODEL if arguments.model is None else arguments.model)
+    else:
+        vectors = Vectors.load(arguments.vectors)
+        space = load_for(vectors, arguments.model)
+    scores = space.score(
+        [line.text for line in lines],
+        vectors,
+        max_tokens=arguments.max_tokens,
+        progress=not arguments.quiet,
+    )
+    columns = scores.log_prob.tolist(), scores.perplexity.tolist(), scores.tokens.tolist()
+    rows = [
+        {
+            "text": text,
+            "original": line.text,
+            "log_prob": log_prob,
+            "perplexity": perplexity,
+            "tokens": tokens,
+            "status": Status.TOO_LONG if math.isnan(log_prob) else "scored",
+            "preprocessed": text != line.text,
+            "line": line.number or None,
+        }
+        for line, text, log_prob, perplexity, tokens in zip(
+            lines, scores.texts, *columns, strict=True
+        )
+    ]
+    if arguments.output:
+        reports.write_rows(arguments.output, rows)
+    print("log_prob\tperplexity\ttokens\ttext")
+    for text, log_prob, perplexity, tokens in zip(scores.texts, *columns, strict=True):
+        shown = printable(text).replace("\t", "\\t")
+        print(f"{log_prob:.3f}\t{perplexity:.2f}\t{tokens}\t{shown}")
+    sys.stdout.flush()
+    if skipped := sum(row["status"] == Status.TOO_LONG for row in rows):
+        logger.warning(f"{skipped} not scored, {Status.TOO_LONG}: {Status.TOO_LONG.message}")
+    print(
+        f"{len(rows) - skipped} sentences: perplexity {scores.total_perplexity:.2f}, "
+        f"{scores.bits_per_byte:.3f} bits per byte",
+        file=sys.stderr,
+    )
+    return 0

@@ -1,0 +1,102 @@
+"""Decoding many vectors: batches of beam searches on every local device."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from sentspace_jax import devices
+from sentspace_jax.base import Array, Injection, LanguageModel, Model
+from sentspace_jax.batching import fit_rows, pad_rows
+from sentspace_jax.conditioning import step_function
+from sentspace_jax.decoding.beam import SearchResult, beam_search
+from sentspace_jax.errors import InputError
+
+# A decoding step handles one position of each hypothesis, where fitting handles about this many.
+_TYPICAL_LENGTH = 16
+
+
+class Decoded(NamedTuple):
+    """What one vector decodes to."""
+
+    text: str
+    ids: list[int]  # without the end token
+    log_prob: float
+    finished: bool  # it reached an end token
+    settled: bool  # a higher cap would change nothing
+
+
+class Decoder:
+    """Beam search under one model, injection, width and cap, for a job of `count` vectors."""
+
+    def __init__(
+        self, model: LanguageModel, injection: Injection, *, beam: int, max_tokens: int, count: int
+    ) -> None:
+        available = model.network.max_positions
+        if available is not None and max_tokens >= available:
+            raise InputError(
+                f"max_tokens must be below the model's {available} positions, not {max_tokens}"
+            )
+        mesh = devices.row_mesh(jax.local_devices())
+        hypotheses = devices.batch_positions(mesh, model.network, injection.dim) // _TYPICAL_LENGTH
+        self.rows = devices.round_up_rows(fit_rows(hypotheses // beam, count), mesh)
+        self.max_tokens = max_tokens
+        self._tokenizer = model.tokenizer
+        self._threads = devices.parallel_batches(mesh)
+        self._frozen = devices.replicate((model.network, injection), mesh)
+        self._search = devices.map_rows(
+            _search,
+            mesh,
+            start_id=model.tokenizer.start_id,
+            end_ids=model.tokenizer.end_ids,
+            width=beam,
+            max_tokens=max_tokens,
+        )
+
+    def decode_batch(self, z: np.ndarray, limits: np.ndarray | None = None) -> list[Decoded]:
+        """Decodes at most `rows` vectors, each up to its limit or to the cap."""
+        if limits is None:
+            limits = np.full(len(z), self.max_tokens)
+        # Spare rows get limit 0, so they never keep the loop running.
+        batch = pad_rows(z, self.rows), pad_rows(limits.astype(np.int32), self.rows)
+        best, settled = self._search(self._frozen, batch)
+        decoded = []
+        for row in range(len(z)):
+            ids = best.tokens[row, 0, : best.length[row, 0]].tolist()
+            log_prob, finished = float(best.log_prob[row, 0]), bool(best.finished[row, 0])
+            decoded.append(
+                Decoded(self._tokenizer.decode(ids), ids, log_prob, finished, bool(settled[row]))
+            )
+        return decoded
+
+    def decode(self, z: np.ndarray) -> Iterator[Decoded]:
+        """Decodes any number of vectors [N, Z], in order."""
+        batches = [z[start : start + self.rows] for start in range(0, len(z), self.rows)]
+        with ThreadPoolExecutor(self._threads) as pool:
+            for start in range(0, len(batches), 4 * self._threads):
+                group = batches[start : start + 4 * self._threads]
+                for decoded in pool.map(self.decode_batch, group):
+                    yield from decoded
+
+
+def _search(
+    frozen: tuple[Model, Injection],
+    row: tuple[Array, Array],
+    *,
+    start_id: int,
+    end_ids: tuple[int, ...],
+    width: int,
+    max_tokens: int,
+) -> SearchResult:
+    (network, injection), (z, limit) = frozen, row
+    return beam_search(
+        step_function(network, injection, z),
+        network.initial_state(max_tokens + 1),
+        start_id=start_id,
+        end_ids=end_ids,
+        width=width,
+        max_tokens=max_tokens,
+        limit=limit,
+    )

@@ -1,0 +1,200 @@
+"""Fits many sentences: finished ones leave their batch, and new ones take their rows."""
+
+import dataclasses
+import functools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from sentspace_jax import devices
+from sentspace_jax.base import Tokenizer
+from sentspace_jax.batching import pad_tokens
+from sentspace_jax.decoding.decoder import Decoded, Decoder
+from sentspace_jax.fitting.rounds import Fit, Problem, new_fit, run_round
+from sentspace_jax.fitting.shapes import Shape, ShapePlan
+from sentspace_jax.status import Status
+from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.trees import take
+
+# Sentences are sorted by length within windows of this many batches, so progress stays even.
+_WINDOW_BATCHES = 64
+# A candidate's search may run this far past the sentence's end before it counts as failed.
+_SEARCH_SLACK = 8
+# After a failed search, the loss must fall to this share before the next.
+_RECHECK_SHARE = 0.8
+
+
+class Outcome(NamedTuple):
+    """What became of a sentence."""
+
+    row: int
+    z: np.ndarray
+    status: Status
+    loss: float
+    margin: float
+    evaluations: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The sentences to fit, and all that fitting them takes."""
+
+    problem: Problem
+    tokenizer: Tokenizer
+    decoder: Decoder
+    sentences: Sequence[Sentence]
+    start: Callable[[Sentence], np.ndarray]
+    batch_size: int | None = None
+
+
+def fit_sentences(job: Job) -> Iterator[list[Outcome]]:
+    """Yields the sentences that finished, often none, after each round.
+
+    The schedule depends on results and never on timing, so a job repeats exactly.
+    """
+    if not job.sentences:
+        return
+    driver = _Driver(job)
+    with ThreadPoolExecutor(driver.threads) as pool:
+        while driver.unfinished:
+            yield driver.advance(pool)
+
+
+class _Driver:
+    """Keeps each live sentence's `Fit` in a slot of host arrays, and batches them anew each round."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        mesh = devices.row_mesh(jax.local_devices())
+        self.threads = devices.parallel_batches(mesh)
+        problem = job.problem
+        self._plan = ShapePlan(
+            [len(sentence.ids) + 1 for sentence in job.sentences],
+            positions=devices.batch_positions(mesh, problem.network, problem.injection.dim),
+            multiple=mesh.size,
+            rows=job.batch_size,
+        )
+        self._run_round = functools.partial(
+            devices.map_rows(run_round, mesh), devices.replicate(problem, mesh)
+        )
+        most_rows = max(shape.rows for shape in self._plan.shapes)
+        self._queue = _longest_first(job.sentences, window=_WINDOW_BATCHES * most_rows)
+        slots = min(len(job.sentences), self.threads * most_rows + job.decoder.rows)
+        self._blank: Fit = jax.device_get(
+            jax.jit(new_fit)(problem, np.zeros(problem.injection.dim, np.float32))
+        )
+        self._fits: Fit = jax.tree.map(lambda leaf: np.repeat(leaf[None], slots, 0), self._blank)
+        self._free = list(range(slots))
+        self._live: dict[int, Sentence] = {}
+        self._fitting: list[int] = []
+        self._to_decode: list[int] = []
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self._queue or self._live)
+
+    def advance(self, pool: ThreadPoolExecutor) -> list[Outcome]:
+        """Runs one round on every live sentence, and the decoder on those that are due."""
+        self._admit()
+        rounds = [(slots, pool.submit(self._fit, slots, shape)) for slots, shape in self._batches()]
+        searches = [(slots, pool.submit(self._decode, slots)) for slots in self._due(bool(rounds))]
+        for slots, future in rounds:
+            self._store(slots, take(future.result(), slice(len(slots))))
+            for slot in slots:
+                paused = self._fits.candidate[slot] or not self._is_running(slot)
+                (self._to_decode if paused else self._fitting).append(slot)
+        outcomes = [
+            self._judge(slot, decoded)
+            for slots, search in searches
+            for slot, decoded in zip(slots, search.result(), strict=True)
+        ]
+        return [outcome for outcome in outcomes if outcome]
+
+    def _length(self, slot: int) -> int:
+        return len(self._live[slot].ids) + 1
+
+    def _is_running(self, slot: int) -> bool:
+        return bool(self._fits.status[slot] == Status.RUNNING.code)
+
+    def _store(self, slots: list[int], fits: Fit) -> None:
+        for stored, leaf in zip(jax.tree.leaves(self._fits), jax.tree.leaves(fits), strict=True):
+            stored[slots] = leaf
+
+    def _admit(self) -> None:
+        """Takes in new sentences until every thread has a full batch."""
+        while self._queue and self._free:
+            shapes = self._plan.cut(map(self._length, self._fitting))
+            spare = sum(shape.rows for shape in shapes) - len(self._fitting)
+            if len(shapes) > self.threads or (len(shapes) == self.threads and not spare):
+                return
+            count = min(max(spare, 1), len(self._queue), len(self._free))
+            slots = [self._free.pop() for _ in range(count)]
+            self._live.update((slot, self._queue.popleft()) for slot in slots)
+            starts = np.stack([self._job.start(self._live[slot]) for slot in slots])
+            self._store(slots, self._blank._replace(start=starts, z=starts))
+            self._fitting += slots
+
+    def _batches(self) -> list[tuple[list[int], Shape]]:
+        """Takes one batch for each thread, longest sentences first."""
+        self._fitting.sort(key=self._length, reverse=True)
+        batches = []
+        for shape in self._plan.cut(map(self._length, self._fitting))[: self.threads]:
+            batches.append((self._fitting[: shape.rows], shape))
+            del self._fitting[: shape.rows]
+        return batches
+
+    def _due(self, busy: bool) -> list[list[int]]:
+        """Takes batches to decode: only full ones, while there is fitting to get on with."""
+        rows = self._job.decoder.rows
+        self._to_decode.sort(key=self._length, reverse=True)
+        count = len(self._to_decode) // rows * rows if busy else len(self._to_decode)
+        due, self._to_decode = self._to_decode[:count], self._to_decode[count:]
+        return [due[start : start + rows] for start in range(0, count, rows)]
+
+    def _fit(self, slots: list[int], shape: Shape) -> Fit:
+        tokens = pad_tokens(
+            [self._live[slot].ids for slot in slots],
+            start_id=self._job.tokenizer.start_id,
+            end_id=self._job.tokenizer.end_ids[0],
+            positions=shape.positions,
+            rows=shape.rows,
+        )
+        return self._run_round((take(self._fits, np.resize(slots, shape.rows)), tokens))
+
+    def _decode(self, slots: list[int]) -> list[Decoded]:
+        cap = self._job.decoder.max_tokens
+        limits = [self._length(s) + _SEARCH_SLACK if self._is_running(s) else cap for s in slots]
+        return self._job.decoder.decode_batch(np.asarray(self._fits.z)[slots], np.array(limits))
+
+    def _judge(self, slot: int, decoded: Decoded) -> Outcome | None:
+        """Releases a sentence that is recovered or can go no further; sends any other back."""
+        fit: Fit = take(self._fits, slot)
+        sentence, running = self._live[slot], self._is_running(slot)
+        recovered = decoded.finished and decoded.text == sentence.text
+        if running and not (recovered and decoded.settled):
+            check_below = _RECHECK_SHARE * fit.evaluation.loss
+            self._store([slot], fit._replace(candidate=np.False_, check_below=check_below))
+            self._fitting.append(slot)
+            return None
+        del self._live[slot]
+        self._free.append(slot)
+        return Outcome(
+            row=sentence.row,
+            z=np.array(fit.z),
+            status=Status.RECOVERED if recovered else Status.from_code(int(fit.status)),
+            loss=float(fit.evaluation.loss),
+            margin=float(fit.evaluation.margin),
+            evaluations=int(fit.evaluations),
+        )
+
+
+def _longest_first(sentences: Sequence[Sentence], *, window: int) -> deque[Sentence]:
+    """Long sentences take the most steps, so they start first and overlap with the rest."""
+    queue: deque[Sentence] = deque()
+    for start in range(0, len(sentences), window):
+        queue.extend(sorted(sentences[start : start + window], key=lambda s: -len(s.ids)))
+    return queue

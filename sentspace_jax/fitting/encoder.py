@@ -1,0 +1,128 @@
+"""One encoding job, from sentences to filled arrays: starts, hosts, journal and progress."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from sentspace_jax import hosts
+from sentspace_jax.base import Injection, LanguageModel
+from sentspace_jax.decoding.decoder import Decoder
+from sentspace_jax.fitting.driver import Job, Outcome, fit_sentences
+from sentspace_jax.fitting.journal import Journal
+from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fitting.rounds import Problem
+from sentspace_jax.progress import progress_bar
+from sentspace_jax.status import Status
+from sentspace_jax.text.sentences import Sentence
+
+logger = logging.getLogger(__name__)
+
+_START_SCALE = 0.01
+
+
+def random_start(ids: np.ndarray, dim: int, seed: int) -> np.ndarray:
+    """Small Gaussian noise that depends on the seed and the sentence, not on its place in a job."""
+    random = np.random.RandomState([seed, len(ids), *ids.tolist()])
+    return (_START_SCALE * random.standard_normal(dim)).astype(np.float32)
+
+
+class Results:
+    """The outcome of every sentence, as arrays in input order."""
+
+    def __init__(self, count: int, dim: int) -> None:
+        self.z = np.zeros((count, dim), np.float32)
+        self.status = np.full(count, Status.RUNNING.code, np.int32)
+        self.loss = np.full(count, np.nan, np.float32)
+        self.margin = np.full(count, np.nan, np.float32)
+        self.evaluations = np.zeros(count, np.int32)
+
+    def record(self, outcome: Outcome) -> None:
+        """Fills one row."""
+        for name, array in vars(self).items():
+            array[outcome.row] = outcome.status.code if name == "status" else getattr(outcome, name)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Encoder:
+    """Fits sentences under one model, injection and recipe."""
+
+    model: LanguageModel
+    injection: Injection
+    recipe: Recipe
+    preconditioner: Callable[[], Preconditioner]  # called only if the recipe needs it
+    seed: int
+    init: np.ndarray | None
+    max_tokens: int
+    batch_size: int | None
+
+    def run(
+        self, sentences: Sequence[Sentence], journal: Journal | None, progress: bool
+    ) -> Results:
+        """Fits this host's share, less what the journal holds, then gathers the other hosts'."""
+        results = Results(len(sentences), self.injection.dim)
+        for outcome in journal.replay() if journal else ():
+            results.record(outcome)
+        share = sentences[hosts.own_share()]
+        remaining = [one for one in share if results.status[one.row] == Status.RUNNING.code]
+        if len(remaining) < len(share):
+            logger.info(f"resuming: {len(share) - len(remaining):,} of {len(share):,} are done")
+        pending = []
+        for sentence in remaining:
+            if obstacle := self._obstacle(sentence):
+                results.status[sentence.row] = obstacle.code
+            else:
+                pending.append(sentence)
+        shown, done = progress and jax.process_index() == 0, len(share) - len(pending)
+        with progress_bar(
+            "encoding", unit="sentences", shown=shown, total=len(share), done=done
+        ) as bar:
+            for outcomes in fit_sentences(self._job(pending)) if pending else ():
+                if journal:
+                    journal.append(outcomes)
+                for outcome in outcomes:
+                    results.record(outcome)
+                bar.update(len(outcomes))
+        hosts.wait_for_all()
+        for array in vars(results).values():
+            hosts.exchange_shares(array)
+        return results
+
+    def _obstacle(self, sentence: Sentence) -> Status | None:
+        """Why no vector could give this sentence back."""
+        if len(sentence.ids) > self.max_tokens:
+            return Status.TOO_LONG
+        if self.model.tokenizer.decode(sentence.ids.tolist()) != sentence.text:
+            return Status.LOSSY_TOKENS
+        return None
+
+    def _start(self, sentence: Sentence) -> np.ndarray:
+        if self.init is None:
+            return random_start(sentence.ids, self.injection.dim, self.seed)
+        return self.init[sentence.row]
+
+    def _job(self, sentences: Sequence[Sentence]) -> Job:
+        recipe, network = self.recipe, self.model.network
+        decoder = Decoder(
+            self.model,
+            self.injection,
+            beam=recipe.beam,
+            max_tokens=self.max_tokens,
+            count=len(sentences),
+        )
+        problem = Problem(
+            network=network,
+            injection=self.injection,
+            preconditioner=self.preconditioner() if recipe.precondition else None,
+            objective=recipe.objective,
+            solver=recipe.solver,
+            steps=recipe.steps,
+            safe_margin=recipe.safe_margin if recipe.early_stop else math.inf,
+            round_length=recipe.round_length,
+            shortlist_size=min(recipe.shortlist, len(network.readout.bias)),
+        )
+        return Job(problem, self.model.tokenizer, decoder, sentences, self._start, self.batch_size)

@@ -1,0 +1,90 @@
+"""Finished sentences, saved as they come so that an interrupted job can resume."""
+
+import contextlib
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentspace_jax.errors import InputError, check_format_version, describe_changes
+from sentspace_jax.files import read_json, sole_use_of, write_json
+from sentspace_jax.fitting.driver import Outcome
+from sentspace_jax.status import Status
+
+FORMAT_VERSION = 1
+_SECONDS_BETWEEN_SYNCS = 5.0
+
+
+class Journal:
+    """An append-only file of fixed-size records, each ending in its own CRC-32."""
+
+    def __init__(self, folder: Path, dim: int) -> None:
+        self._folder = folder
+        self._path = folder / "rows.bin"
+        self._synced = time.monotonic()
+        self._record = np.dtype(
+            [
+                ("row", "<i8"),
+                ("z", "<f4", (dim,)),
+                ("status", "S24"),
+                ("loss", "<f4"),
+                ("margin", "<f4"),
+                ("evaluations", "<i4"),
+            ]
+        )
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, folder: Path, dim: int, identity: dict[str, Any]) -> Iterator["Journal"]:
+        """Locks the folder. Refuses if it holds finished rows of a job other than `identity`."""
+        with sole_use_of(folder):
+            journal = cls(folder, dim)
+            record = folder / "job.json"
+            if journal._path.exists() and journal._path.stat().st_size:
+                before = read_json(record)
+                check_format_version(record, before.pop("format_version", None), FORMAT_VERSION)
+                if changes := describe_changes(before, identity):
+                    raise InputError(f"cannot resume: {changes}; remove {folder} to start again")
+            else:
+                write_json(record, {"format_version": FORMAT_VERSION, **identity})
+                journal._path.touch()
+            yield journal
+
+    def replay(self) -> Iterator[Outcome]:
+        """Yields the intact records, and cuts off a last one that a kill left incomplete."""
+        size = self._record.itemsize + 4
+        with self._path.open("r+b") as file:
+            while len(chunk := file.read(size)) == size:
+                if chunk == _sealed(chunk[:-4]):
+                    row = np.frombuffer(chunk[:-4], self._record)[0]
+                    outcome = Outcome(**{name: row[name] for name in Outcome._fields})
+                    yield outcome._replace(status=Status(row["status"].decode()))
+            file.truncate(file.tell() - len(chunk))
+
+    def append(self, outcomes: Sequence[Outcome]) -> None:
+        """Survives a kill at once, and a power cut after a few seconds."""
+        if not outcomes:
+            return
+        records = np.array([tuple(outcome) for outcome in outcomes], self._record)
+        try:
+            with self._path.open("ab") as file:
+                file.write(b"".join(_sealed(record.tobytes()) for record in records))
+                if time.monotonic() - self._synced > _SECONDS_BETWEEN_SYNCS:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    self._synced = time.monotonic()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+
+    def remove(self) -> None:
+        """Deletes the folder, once its rows are safe elsewhere."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _sealed(record: bytes) -> bytes:
+    return record + zlib.crc32(record).to_bytes(4, "little")

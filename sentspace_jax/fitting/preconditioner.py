@@ -1,0 +1,91 @@
+"""Coordinates in which every direction of z moves the logits about equally.
+
+A few directions of z move a model's logits a hundred times more than the typical one, and they
+limit the step size. They differ little between sentences, so they are measured once for a
+space, on text that the model samples itself.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree
+from sentspace_jax.conditioning import step_function
+
+_TEXTS = 32
+_POSITIONS = 24
+_PROBES_FOR_EACH_TEXT = 16
+
+
+class Preconditioner(struct.PyTreeNode):
+    """A linear map from a solver's coordinates to z. A unit step moves a logit by about one."""
+
+    scale: Array  # [Z]
+    directions: Array  # [R, Z], orthonormal
+    shrinkage: Array  # [R]: the share removed along each direction
+
+    def __call__(self, point: Array) -> Array:
+        along = (point @ self.directions.T) * self.shrinkage
+        return self.scale * (point - along @ self.directions)
+
+
+def estimate_preconditioner(
+    model: LanguageModel, injection: Injection, *, rank: int = 128, floor: float = 0.5
+) -> Preconditioner:
+    """Equalises z's coordinates, then damps the `rank` most sensitive directions that remain.
+
+    Directions less sensitive than `floor` times the average are left nearly as they are.
+    """
+    start_id = model.tokenizer.start_id
+    gradients = np.asarray(_probe(model.network, injection, start_id), np.float64)
+    gradients = np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
+    if not gradients.any():  # z has no effect, or the model gives NaN; the fit will say which
+        gradients = np.eye(*gradients.shape)
+    # Unit rows, so that one unstable text does not decide the result.
+    norms = np.linalg.norm(gradients, axis=1, keepdims=True)
+    samples = gradients / np.where(norms > 0, norms, 1)
+    power = np.mean(samples**2, axis=0)
+    scale = (power + 1e-3 * power.mean()) ** -0.5
+    samples *= scale
+    # The samples are fewer than Z in large spaces, so their Gram matrix is the cheaper to solve.
+    values, mixtures = np.linalg.eigh(samples @ samples.T)
+    strongest = np.flatnonzero(values > 1e-9 * values[-1])[-rank:]
+    directions = (mixtures[:, strongest] / np.sqrt(values[strongest])).T @ samples
+    shrinkage = 1 - (1 + values[strongest] / len(samples) / floor) ** -0.5
+    pulled_back = gradients * scale
+    pulled_back -= (pulled_back @ directions.T * shrinkage) @ directions
+    typical = np.median(np.linalg.norm(pulled_back, axis=1)[norms[:, 0] > 0]) / np.sqrt(_POSITIONS)
+    parts = scale / typical, directions, shrinkage
+    return Preconditioner(*(jnp.asarray(part.astype(np.float32)) for part in parts))
+
+
+@jax.jit
+def _probe(network: Model, injection: Injection, start_id: int) -> Array:
+    """[samples, Z]: gradients at z = 0 of sums of logit differences, with random signs."""
+    positions = min(_POSITIONS, network.max_positions or _POSITIONS)
+    origin = jnp.zeros(injection.dim, jnp.float32)
+    step = step_function(network, injection, origin)
+
+    def sample(carry: PyTree, quantile: Array) -> tuple[PyTree, tuple[Array, Array]]:
+        state, logits = step(*carry)
+        below = jnp.cumsum(jax.nn.softmax(logits))[:-1] < quantile
+        token = below.sum(dtype=jnp.int32)
+        return (state, token), (carry[1], token)
+
+    def probe_text(quantiles: Array, rivals: Array, signs: Array) -> Array:
+        first = network.initial_state(positions), jnp.int32(start_id)
+        inputs, targets = jax.lax.scan(sample, first, quantiles)[1]
+        precomputed = network.precompute(inputs)
+        _, pullback = jax.vjp(lambda z: network.features(precomputed, injection(z)), origin)
+        rows = network.readout.weight[targets]
+        return jax.vmap(pullback)(signs[..., None] * (rows - rows[rivals]))[0]
+
+    # NumPy's stream costs no compilation, and no JAX setting changes it.
+    random = np.random.RandomState(0)
+    shape = _TEXTS, _PROBES_FOR_EACH_TEXT, positions
+    return jax.vmap(probe_text)(
+        random.random_sample((_TEXTS, positions)).astype(np.float32),
+        random.randint(positions, size=shape),
+        random.choice(np.array([-1, 1], np.float32), shape),
+    ).reshape(-1, injection.dim)

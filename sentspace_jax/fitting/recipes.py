@@ -1,0 +1,129 @@
+"""Recipes: presets of objective, solver and decoder."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from sentspace_jax.base import Objective, Solver
+from sentspace_jax.errors import InputError, check_choice, check_integer
+from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
+from sentspace_jax.fitting.descent import Adam, Polyak
+from sentspace_jax.fitting.objectives import Likelihood, Margin
+from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
+
+_SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
+_SHORTLIST = 256
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to fit. Start from `make_recipe`, and change fields with `dataclasses.replace`.
+
+    Attributes:
+      objective: what is minimised.
+      solver: what minimises it.
+      beam: the width of the search that must give the sentence back.
+      steps: the cap on solver iterations for a sentence.
+      early_stop: whether a sentence stops once it is recovered with `safe_margin`.
+      safe_margin: the least lead of every target's logit, so that rounding cannot undo it.
+      precondition: whether the solver works in the space's preconditioned coordinates.
+      shortlist: the tokens read out between exact evaluations; 0 makes every one exact.
+      round_length: evaluations between two visits of the host, and two shortlists.
+    """
+
+    objective: Objective
+    solver: Solver
+    beam: int
+    steps: int
+    early_stop: bool
+    safe_margin: float = 0.1
+    precondition: bool = False
+    shortlist: int = 0
+    round_length: int = 4
+
+    def __post_init__(self) -> None:
+        check_integer("beam", self.beam, 1, MAX_BEAM)
+        check_integer("steps", self.steps, 0, MAX_STEPS)
+        check_integer("shortlist", self.shortlist, 0)
+        check_integer("round_length", self.round_length, 1)
+        if not callable(self.objective):
+            raise InputError(f"objective must be a name or an Objective, not {self.objective!r}")
+        if not hasattr(self.solver, "step"):
+            raise InputError(f"solver must be a name or a Solver, not {self.solver!r}")
+        if self.shortlist and isinstance(self.solver, ConjugateGradient):
+            raise InputError("a line search needs exact losses: use shortlist 0 with cg")
+
+    def describe(self) -> dict[str, Any]:
+        """The recipe as plain JSON values."""
+        description: dict[str, Any] = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.name in ("objective", "solver"):
+                description[field.name] = type(value).__name__
+            for path, leaf in jax.tree.leaves_with_path(value):
+                description[field.name + jax.tree_util.keystr(path)] = np.asarray(leaf).tolist()
+        return description
+
+
+def make_recipe(
+    recipe: str | Recipe = "fast",
+    *,
+    beam: int | None = None,
+    steps: int | None = None,
+    objective: str | Objective | None = None,
+    solver: str | Solver | None = None,
+    early_stop: bool | None = None,
+) -> Recipe:
+    """The recipe "fast" or "paper", or one of your own, with the changes that are not None."""
+    if beam is not None:
+        check_integer("beam", beam, 1, MAX_BEAM)
+    if not isinstance(recipe, Recipe):
+        check_choice("recipe", recipe, ("fast", "paper"))
+        recipe = _fast(beam or 1) if recipe == "fast" else _paper()
+    if isinstance(objective, str):
+        objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
+        check_choice("objective", objective, objectives)
+        objective = objectives[objective]
+    if isinstance(solver, str):
+        check_choice("solver", solver, _SOLVERS)
+        solver = _SOLVERS[solver]
+    given = {
+        "beam": beam,
+        "steps": steps,
+        "objective": objective,
+        "solver": solver,
+        "early_stop": early_stop,
+    }
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    # Only a margin ignores distant tokens, and only a solver without a line search bears a
+    # loss that shifts under it.
+    if not isinstance(objective or recipe.objective, Margin) or isinstance(
+        solver, ConjugateGradient
+    ):
+        changes["shortlist"] = 0
+    return dataclasses.replace(recipe, **changes)
+
+
+def _margin(beam: int) -> Objective:
+    """A beam compares whole sentences, so there a target must beat all its rivals together."""
+    return Margin() if beam == 1 else Margin(lead=2.0, temperature=1.0)
+
+
+def _fast(beam: int) -> Recipe:
+    return Recipe(
+        objective=_margin(beam),
+        solver=Polyak(),
+        beam=beam,
+        steps=1000,
+        early_stop=True,
+        precondition=True,
+        shortlist=_SHORTLIST,
+    )
+
+
+def _paper() -> Recipe:
+    return Recipe(
+        objective=Likelihood(), solver=ConjugateGradient(), beam=5, steps=10_000, early_stop=False
+    )

@@ -1,0 +1,133 @@
+"""A round: the few solver steps that a sentence takes on the device between two host visits."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from sentspace_jax.base import Array, Injection, Model, Objective, Solver, SolverState, Tokens
+from sentspace_jax.conditioning import full_precision
+from sentspace_jax.fitting.evaluation import Evaluation, Shortlist, evaluate, evaluate_and_shortlist
+from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.status import Status
+from sentspace_jax.trees import choose
+
+
+class Problem(struct.PyTreeNode):
+    """What all sentences of a job share."""
+
+    network: Model
+    injection: Injection
+    preconditioner: Preconditioner | None
+    objective: Objective
+    solver: Solver
+    steps: int
+    safe_margin: float  # from which a vector is put to the decoder; infinite for no early stop
+    round_length: int = struct.field(pytree_node=False)
+    shortlist_size: int = struct.field(pytree_node=False)  # 0 for the whole vocabulary
+
+
+class Fit(NamedTuple):
+    """One sentence's state. The solver moves a point u, and z = start + preconditioner(u)."""
+
+    start: Array  # [Z]
+    solver: SolverState
+    shortlist: Array  # [M]
+    z: Array  # [Z]: the candidate, or else the best vector evaluated exactly
+    evaluation: Evaluation  # of `z`
+    evaluations: Array
+    check_below: Array  # the loss under which another try at decoding is worth its cost
+    candidate: Array  # `z` awaits the decoder
+    status: Array  # a `Status.code`
+
+
+def new_fit(problem: Problem, start: Array) -> Fit:
+    """The state before the first round."""
+    bias = problem.network.readout.bias
+    return Fit(
+        start=start,
+        solver=problem.solver.init(jnp.zeros_like(start)),
+        shortlist=jax.lax.top_k(bias, problem.shortlist_size)[1],
+        z=start,
+        evaluation=Evaluation(jnp.float32(jnp.nan), jnp.float32(jnp.nan)),
+        evaluations=jnp.int32(0),
+        check_below=jnp.float32(jnp.inf),
+        candidate=jnp.bool_(False),
+        status=jnp.int32(Status.RUNNING.code),
+    )
+
+
+@full_precision
+def run_round(problem: Problem, row: tuple[Fit, Tokens]) -> Fit:
+    """Advances one sentence by `round_length` evaluations, or until it is a candidate or done.
+
+    With a shortlist, only the round's last evaluation reads out the whole vocabulary. That one
+    renews the shortlist, and it alone can change `z`, `evaluation`, `candidate` or `status`.
+    """
+    fit, tokens = row
+    network, readout = problem.network, problem.network.readout
+    precomputed = network.precompute(tokens.inputs)
+    shortlist = Shortlist.of(readout, fit.shortlist) if problem.shortlist_size else None
+
+    def features_at(point: Array, start: Array) -> tuple[Array, Array]:
+        z = start + (problem.preconditioner(point) if problem.preconditioner else point)
+        return network.features(precomputed, problem.injection(z)), z
+
+    def estimate(features: Array, rows: Shortlist | None) -> tuple[Array, Evaluation]:
+        def loss(features: Array) -> tuple[Array, Evaluation]:
+            evaluation = evaluate(problem.objective, readout, features, tokens, rows)
+            return evaluation.loss, evaluation
+
+        return jax.grad(loss, has_aux=True)(features)
+
+    def renew(features: Array) -> tuple[Array, Evaluation, Array]:
+        evaluation, ids = evaluate_and_shortlist(
+            problem.objective, readout, features, tokens, problem.shortlist_size
+        )
+        return estimate(features, Shortlist.of(readout, ids))[0], evaluation, ids
+
+    def reuse(features: Array) -> tuple[Array, Evaluation, Array]:
+        return *estimate(features, shortlist), fit.shortlist
+
+    def advance(carry: tuple[Fit, Array], last: Array) -> tuple[tuple[Fit, Array], None]:
+        fit, waiting = carry
+        features, pullback, z = jax.vjp(
+            lambda point: features_at(point, fit.start), fit.solver.point, has_aux=True
+        )
+        exact = last if shortlist else jnp.bool_(True)
+        cotangent, evaluation, ids = (
+            jax.lax.cond(last, renew, reuse, features) if shortlist else reuse(features)
+        )
+        stepped = problem.solver.step(fit.solver, evaluation.loss, *pullback(cotangent))
+        observed, now_waiting = _observe(problem, fit, z, evaluation, stepped, exact)
+        active = (fit.status == Status.RUNNING.code) & ~fit.candidate & (exact | ~waiting)
+        return choose(active, (observed._replace(shortlist=ids), now_waiting), carry), None
+
+    fit = fit._replace(status=jnp.where(tokens.length == 0, Status.EMPTY.code, fit.status))
+    is_last = jnp.arange(problem.round_length) == problem.round_length - 1
+    return jax.lax.scan(advance, (fit, jnp.bool_(False)), is_last)[0][0]
+
+
+def _observe(
+    problem: Problem, fit: Fit, z: Array, evaluation: Evaluation, stepped: SolverState, exact: Array
+) -> tuple[Fit, Array]:
+    """Records an evaluation. Also says whether the point must wait for an exact one."""
+    # A shortlist understates the loss, so it cannot be held against `check_below`.
+    low_enough = jnp.where(exact, evaluation.loss < fit.check_below, fit.check_below == jnp.inf)
+    promising = (evaluation.margin >= problem.safe_margin) & low_enough
+    status = jnp.where(
+        fit.solver.iterations < problem.steps, stepped.status, Status.STEP_LIMIT.code
+    )
+    stays = promising | (status != Status.RUNNING.code)
+    improves = (evaluation.loss < fit.evaluation.loss) | ~jnp.isfinite(fit.evaluation.loss)
+    z, evaluation = choose(exact & (promising | improves), (z, evaluation), (fit.z, fit.evaluation))
+    fit = fit._replace(
+        solver=choose(stays, fit.solver, stepped),
+        z=z,
+        evaluation=evaluation,
+        evaluations=fit.evaluations + 1,
+        candidate=exact & promising,
+        status=jnp.where(exact, status, fit.status),
+    )
+    return fit, stays

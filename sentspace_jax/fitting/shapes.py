@@ -1,0 +1,47 @@
+"""Which batch shapes a job compiles, and which sentences share a batch."""
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sentspace_jax.batching import bucket_length, fit_rows
+
+
+class Shape(NamedTuple):
+    """The shape of a batch."""
+
+    rows: int
+    positions: int
+
+
+class ShapePlan:
+    """At most one shape for each length bucket."""
+
+    def __init__(
+        self, lengths: Sequence[int], *, positions: int, multiple: int, rows: int | None = None
+    ) -> None:
+        """Plans for sentences of these lengths (end token included).
+
+        Args:
+          lengths: of every sentence in the job.
+          positions: rows x length to aim for in a batch.
+          multiple: the number of rows must be a multiple of this.
+          rows: replaces what `positions` implies.
+        """
+        self.shapes: list[Shape] = []
+        counts = collections.Counter(map(bucket_length, lengths))
+        for bucket in sorted(counts, reverse=True):
+            wanted = fit_rows(rows or positions // bucket, len(lengths))
+            # A bucket that cannot fill one batch is not worth a compilation: it joins a longer one.
+            if not self.shapes or counts[bucket] >= wanted:
+                self.shapes.insert(0, Shape(-(-wanted // multiple) * multiple, bucket))
+
+    def cut(self, lengths: Iterable[int]) -> list[Shape]:
+        """Cuts sentences, longest first, into batches. Only the last may have spare rows."""
+        ordered = sorted(lengths, reverse=True)
+        shapes: list[Shape] = []
+        start = 0
+        while start < len(ordered):
+            shapes.append(next(shape for shape in self.shapes if shape.positions >= ordered[start]))
+            start += shapes[-1].rows
+        return shapes

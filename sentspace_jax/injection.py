@@ -1,0 +1,80 @@
+"""The paper's three ways to turn a vector into an offset (its Eq. 5)."""
+
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from sentspace_jax.base import Array, ConstantOffset, Injection, Offset
+from sentspace_jax.errors import InputError, check_integer, check_seed
+from sentspace_jax.limits import MAX_DIM
+
+
+class Identity(struct.PyTreeNode):
+    """dim = d*: the vector is the offset."""
+
+    dim: int = struct.field(pytree_node=False)
+
+    def __call__(self, z: Array) -> Offset:
+        return ConstantOffset(z)
+
+
+class Projection(struct.PyTreeNode):
+    """dim < d*: the offset is a fixed matrix times the vector."""
+
+    matrix: Array  # [S, Z]
+
+    @property
+    def dim(self) -> int:
+        return self.matrix.shape[1]
+
+    def __call__(self, z: Array) -> Offset:
+        return ConstantOffset(z @ self.matrix.T)
+
+
+class Attention(struct.PyTreeNode):
+    """dim > d*: the offset is a mean of the vector's slices, weighted by the previous state."""
+
+    slices: int = struct.field(pytree_node=False)
+    offset_dim: int = struct.field(pytree_node=False)
+
+    @property
+    def dim(self) -> int:
+        return self.slices * self.offset_dim
+
+    def __call__(self, z: Array) -> Offset:
+        slices = z.reshape(self.slices, self.offset_dim)
+        return lambda state: jax.nn.softmax(slices @ state) @ slices
+
+
+def make_injection(offset_dim: int, dim: int | None = None, projection_seed: int = 0) -> Injection:
+    """The injection for vectors of size `dim`, which defaults to the model's `offset_dim`."""
+    dim = offset_dim if dim is None else dim
+    check_integer("dim", dim, 1, MAX_DIM)
+    check_seed("projection_seed", projection_seed)
+    if dim == offset_dim:
+        return Identity(offset_dim)
+    if dim < offset_dim:
+        # NumPy promises never to change this stream, and saved vectors depend on it.
+        matrix = np.random.RandomState(projection_seed).standard_normal((offset_dim, dim))
+        return Projection(jnp.asarray((matrix / np.linalg.norm(matrix, axis=0)).astype(np.float32)))
+    slices, rest = divmod(int(dim), offset_dim)
+    if rest:
+        raise InputError(
+            f"dim {dim} is above this model's {offset_dim}, so it must be a multiple of it: "
+            f"the nearest are {slices * offset_dim} and {(slices + 1) * offset_dim}"
+        )
+    return Attention(slices, offset_dim)
+
+
+def describe_injection(injection: Injection, projection_seed: int) -> dict[str, Any]:
+    """What a vector file records, to rebuild the injection and to check that it is the same."""
+    description: dict[str, Any] = {"kind": type(injection).__name__.lower(), "dim": injection.dim}
+    if isinstance(injection, Projection):
+        # At half precision, a last-bit difference between maths libraries does not show.
+        checksum = hashlib.sha256(np.asarray(injection.matrix).astype("<f2").tobytes()).hexdigest()
+        description |= {"projection_seed": int(projection_seed), "checksum": checksum}
+    return description

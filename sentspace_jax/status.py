@@ -1,0 +1,45 @@
+"""What became of a sentence."""
+
+import enum
+
+
+class Status(enum.StrEnum):
+    """Equal to its own lower-case name, which is what files hold. `message` is for people."""
+
+    RUNNING = enum.auto()
+    RECOVERED = enum.auto()
+    STEP_LIMIT = enum.auto()
+    CONVERGED = enum.auto()
+    LINE_SEARCH_FAILED = enum.auto()
+    NOT_FINITE = enum.auto()
+    EMPTY = enum.auto()
+    TOO_LONG = enum.auto()
+    LOSSY_TOKENS = enum.auto()
+
+    @property
+    def code(self) -> int:
+        """Stands for the status inside compiled code. It is never saved."""
+        return list(Status).index(self)
+
+    @classmethod
+    def from_code(cls, code: int) -> "Status":
+        """The inverse of `code`."""
+        return list(cls)[code]
+
+    @property
+    def message(self) -> str:
+        """What happened, and what to try."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.RUNNING: "still being fitted",
+    Status.RECOVERED: "decoding the vector gives the text back",
+    Status.STEP_LIMIT: "the solver ran out of steps; try more steps, another seed or a larger dim",
+    Status.CONVERGED: "the solver reached a minimum that decodes to other text; try another seed",
+    Status.LINE_SEARCH_FAILED: "no step was found that lowers the loss; try the fast recipe",
+    Status.NOT_FINITE: "the loss or its gradient is NaN or infinite; check the model and the init",
+    Status.EMPTY: "the row holds only padding",
+    Status.TOO_LONG: "it has more tokens than the cap; raise max_tokens or split the text",
+    Status.LOSSY_TOKENS: "the model's tokenizer does not give this text back unchanged",
+}

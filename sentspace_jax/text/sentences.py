@@ -1,0 +1,49 @@
+"""From a caller's texts to the token ids that a model is asked for."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.errors import InputError
+
+
+class Sentence(NamedTuple):
+    """One text of a job."""
+
+    row: int
+    text: str  # after the model's preprocessing
+    ids: np.ndarray  # without start or end token
+
+
+def as_texts(texts: str | Iterable[str]) -> list[str]:
+    """A checked list. A single string is one text, not a list of characters."""
+    if isinstance(texts, bytes) or not isinstance(texts, Iterable):
+        raise InputError(f"texts must be strings, not {type(texts).__name__}")
+    listed = [texts] if isinstance(texts, str) else list(texts)
+    for row, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise InputError(f"texts[{row}] must be a string, not {type(text).__name__}")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"texts[{row}] is not valid Unicode: {error.reason}") from error
+    return listed
+
+
+def tokenize(model: LanguageModel, texts: Iterable[str]) -> list[Sentence]:
+    """Preprocesses and tokenizes. Ids are checked here, since a device would clamp them silently."""
+    vocab_size = len(model.network.readout.bias)
+
+    def checked(ids: list[int]) -> np.ndarray:
+        for token in ids:
+            if not 0 <= token < vocab_size:
+                raise InputError(f"token id {token} is outside the vocabulary of {vocab_size}")
+        return np.array(ids, np.int32)
+
+    checked([model.tokenizer.start_id, *model.tokenizer.end_ids])
+    return [
+        Sentence(row, text, checked(model.tokenizer.encode(text)))
+        for row, text in enumerate(map(model.preprocess, texts))
+    ]

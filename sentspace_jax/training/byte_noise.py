@@ -1,0 +1,53 @@
+"""Made-up words in rare characters, so that every byte piece gets trained.
+
+A piece that never occurs is only ever pushed down, until no vector can make the model say it.
+English Wikipedia's prose, for one, has no emoji, no Cyrillic and no backslash.
+"""
+
+import random
+import string
+from collections.abc import Iterable, Iterator
+
+_SYMBOLS = string.punctuation * 2 + "".join(map(chr, [*range(32), 127]))
+_BLOCK = 128
+# Ranges of code points that a word's block comes from, with their weights.
+_RANGES = {
+    (0x80, 0x800): 4.0,  # two bytes: accents, Greek, Cyrillic, Hebrew, Arabic
+    (0x800, 0xD800): 3.0,  # three bytes: Indic and East Asian scripts
+    (0xE000, 0x10000): 0.5,  # ligatures and full-width forms
+    (0x2000, 0x2080): 1.0,  # typographic punctuation
+    (0x1F300, 0x1FB00): 1.5,  # four bytes: emoji
+    (0x10000, 0x110000): 0.5,
+}
+_SYMBOL_SHARE = 0.35
+_LENGTHS = (1, 1, 1, 2, 3, 4, 6, 8)
+# A repeat can be predicted only by telling the bytes apart, which keeps their embeddings apart.
+_REPEAT_SHARE = 0.4
+
+
+def add_byte_noise(sentences: Iterable[str], *, share: float, seed: int) -> Iterator[str]:
+    """Puts one made-up word into about `share` of the sentences."""
+    chooser = random.Random(seed)
+    for text in sentences:
+        if chooser.random() >= share:
+            yield text
+            continue
+        words, noise = text.split(" "), _made_up_word(chooser)
+        place = chooser.randrange(len(words))
+        word = words[place]
+        words[place] = chooser.choice(
+            [f"{noise} {word}", f"{word} {noise}", noise + word, word + noise]
+        )
+        yield " ".join(words)
+
+
+def _made_up_word(chooser: random.Random) -> str:
+    alphabet = _SYMBOLS
+    if chooser.random() >= _SYMBOL_SHARE:
+        [(first, stop)] = chooser.choices(list(_RANGES), list(_RANGES.values()))
+        start = chooser.randrange(first, stop, _BLOCK)
+        alphabet = "".join(map(chr, range(start, start + _BLOCK)))
+    word = chooser.choice(alphabet)
+    for _ in range(chooser.choice(_LENGTHS) - 1):
+        word += word[-1] if chooser.random() < _REPEAT_SHARE else chooser.choice(alphabet)
+    return word

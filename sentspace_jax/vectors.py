@@ -1,0 +1,152 @@
+"""Fitted vectors, and their file."""
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentspace_jax.errors import (
+    InputError,
+    check_format_version,
+    check_integer,
+)
+from sentspace_jax.files import PathLike, atomic_write
+from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
+from sentspace_jax.status import Status
+
+FORMAT_VERSION = 1
+
+# Each array's name, and its kind in NumPy's letters.
+_ARRAYS = {
+    "z": "f",
+    "recovered": "b",
+    "status": "U",
+    "margin": "f",
+    "loss": "f",
+    "evaluations": "i",
+    "text_index": "i",
+    "text_checksum": "u",
+}
+_METADATA = {
+    "model": str,
+    "fingerprint": str,
+    "injection": dict,
+    "beam": int,
+    "max_tokens": int,
+    "fitting": dict,
+}
+
+
+def text_checksum(text: str) -> int:
+    """Lets `decode` tell whether it produced the right text, though the file holds no text."""
+    return zlib.crc32(text.encode())
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Vectors:
+    """One vector for each text, in input order, with all that is needed to decode it."""
+
+    z: np.ndarray  # float32 [N, Z]
+    recovered: np.ndarray  # bool [N]: decoding z gave the whole text, and ended there
+    status: np.ndarray  # str [N]: values of `Status`
+    margin: np.ndarray  # float32 [N]: the least lead of a target's logit over the best other
+    loss: np.ndarray  # float32 [N]: the objective at z
+    evaluations: np.ndarray  # int [N]: losses and gradients computed
+    text_index: np.ndarray  # int [N]: the input that each row belongs to
+    text_checksum: np.ndarray  # uint32 [N]
+    model: str
+    fingerprint: str
+    injection: dict[str, Any]
+    beam: int
+    max_tokens: int
+    fitting: dict[str, Any]  # how they were fitted; decoding does not read it
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> "Vectors":
+        """The chosen rows, which keep their `text_index`."""
+        chosen = np.atleast_1d(np.arange(len(self))[rows])
+        return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in _ARRAYS})
+
+    def __repr__(self) -> str:
+        return (
+            f"<Vectors: {len(self)} of dim {self.z.shape[1]}, {self.recovered.sum()} recovered, "
+            f"model {self.model}, beam {self.beam}>"
+        )
+
+    def stands_for(self, row: int, text: str) -> bool:
+        """Whether `text` has the checksum of the text that this row was fitted to."""
+        return bool(self.text_checksum[row] == text_checksum(text))
+
+    def save(self, path: PathLike) -> None:
+        """Writes an .npz file atomically, at exactly this path."""
+        arrays: dict[str, Any] = {name: np.asarray(getattr(self, name)) for name in _ARRAYS}
+        metadata = {name: getattr(self, name) for name in _METADATA}
+        _check_arrays(arrays, metadata, f"the vectors for {path}")
+        with atomic_write(path) as file:
+            np.savez(file, format_version=FORMAT_VERSION, metadata=json.dumps(metadata), **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Vectors":
+        """Reads and checks a file that `save` wrote."""
+        content = _read_archive(path)
+        if "format_version" not in content or content["format_version"].size != 1:
+            raise InputError(f"{path} is not a vector file: it has no format_version")
+        check_format_version(path, content["format_version"].item(), FORMAT_VERSION)
+        for name in ("metadata", *_ARRAYS):
+            if name not in content:
+                raise InputError(f"{path} is damaged: it has no {name}")
+        metadata = _parse_metadata(str(content["metadata"]), path)
+        _check_arrays(content, metadata, path)
+        content["z"] = content["z"].astype(np.float32, copy=False)
+        return cls(**{name: content[name] for name in _ARRAYS}, **metadata)
+
+
+def _read_archive(path: PathLike) -> dict[str, np.ndarray]:
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115 (closed below, under another handler)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with file:
+        start = file.peek(4)[:4]
+        if start != b"PK\x03\x04":
+            raise InputError(f"{path} is not a vector file (.npz)" if start else f"{path} is empty")
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                return {name: np.asarray(archive[name]) for name in archive.files}
+        except Exception as error:  # zipfile and NumPy raise a dozen types for a damaged archive
+            raise InputError(f"{path} is damaged: {error or type(error).__name__}") from error
+
+
+def _parse_metadata(text: str, path: PathLike) -> dict[str, Any]:
+    try:
+        metadata = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: its metadata is not JSON") from error
+    for name, kind in _METADATA.items():
+        if not isinstance(metadata, dict) or not isinstance(metadata.get(name), kind):
+            raise InputError(f"{path} is damaged: its metadata has no valid {name}")
+    check_integer(f"{path}: beam", metadata["beam"], 1, MAX_BEAM)
+    check_integer(f"{path}: max_tokens", metadata["max_tokens"], 1, MAX_TOKENS)
+    return {name: metadata[name] for name in _METADATA}
+
+
+def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], source: object) -> None:
+    z, dim = arrays["z"], metadata["injection"].get("dim")
+    if z.ndim != 2 or z.shape[1] != dim:
+        raise InputError(f"{source}: z has shape {z.shape}, but the metadata says dim {dim}")
+    for name, kind in _ARRAYS.items():
+        array = arrays[name]
+        if array.dtype.kind != kind or (name != "z" and array.shape != (len(z),)):
+            raise InputError(
+                f"{source}: {name} is {array.dtype} {array.shape}, "
+                f"which does not suit {len(z)} vectors"
+            )
+    if unknown := set(arrays["status"].tolist()) - set(Status):
+        raise InputError(f"{source}: unknown status {min(unknown)!r}")
+    if not np.isfinite(z).all():
+        raise InputError(f"{source}: z holds NaN or infinity")
