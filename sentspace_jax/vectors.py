@@ -103,7 +103,8 @@ class Vectors:
         metadata = _parse_metadata(str(content["metadata"]), path)
         _check_arrays(content, metadata, path)
         content["z"] = content["z"].astype(np.float32, copy=False)
-        return cls(**{name: content[name] for name in _ARRAYS}, **metadata)
+        arrays: dict[str, Any] = {name: content[name] for name in _ARRAYS}
+        return cls(**arrays, **metadata)
 
 
 def _read_archive(path: PathLike) -> dict[str, np.ndarray]:

@@ -58,4 +58,3 @@ def configure_streams(level: int) -> None:
     logger = logging.getLogger("sentspace_jax")
     logger.handlers = [_NoticeHandler()]
     logger.setLevel(level)
-    logger.propagate = False

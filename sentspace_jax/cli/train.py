@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", required=True, metavar="FOLDER", help="the model folder; run again to resume"
     )
     parser.add_argument("--dev", metavar="FILE", help="dev text (default: held-out sentences)")
+    parser.add_argument("--init", metavar="MODEL", help="go on from its weights and tokenizer")
     parser.add_argument(
         "--preset", choices=PRESETS, default="small", help="2 x 256 (default), 512 or 1,024 units"
     )
@@ -69,6 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.output,
         settings,
         dev=arguments.dev,
+        init=arguments.init,
         dtype=arguments.dtype,
         stop_at=arguments.stop_at,
         progress=not arguments.quiet,

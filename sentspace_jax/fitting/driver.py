@@ -23,9 +23,9 @@ from sentspace_jax.trees import take
 # Sentences are sorted by length within windows of this many batches, so progress stays even.
 _WINDOW_BATCHES = 64
 # A candidate's search may run this far past the sentence's end before it counts as failed.
-_SEARCH_SLACK = 8
+SEARCH_SLACK = 8
 # After a failed search, the loss must fall to this share before the next.
-_RECHECK_SHARE = 0.8
+RECHECK_SHARE = 0.8
 
 
 class Outcome(NamedTuple):
@@ -65,7 +65,7 @@ def fit_sentences(job: Job) -> Iterator[list[Outcome]]:
 
 
 class _Driver:
-    """Keeps each live sentence's `Fit` in a slot of host arrays, and batches them anew each round."""
+    """Keeps each live sentence's `Fit` in a slot of host arrays, and rebatches them each round."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -77,6 +77,7 @@ class _Driver:
             positions=devices.batch_positions(mesh, problem.network, problem.injection.dim),
             multiple=mesh.size,
             rows=job.batch_size,
+            longest=problem.network.max_positions,
         )
         self._run_round = functools.partial(
             devices.map_rows(run_round, mesh), devices.replicate(problem, mesh)
@@ -84,10 +85,10 @@ class _Driver:
         most_rows = max(shape.rows for shape in self._plan.shapes)
         self._queue = _longest_first(job.sentences, window=_WINDOW_BATCHES * most_rows)
         slots = min(len(job.sentences), self.threads * most_rows + job.decoder.rows)
-        self._blank: Fit = jax.device_get(
+        self._blank = jax.device_get(
             jax.jit(new_fit)(problem, np.zeros(problem.injection.dim, np.float32))
         )
-        self._fits: Fit = jax.tree.map(lambda leaf: np.repeat(leaf[None], slots, 0), self._blank)
+        self._fits = jax.tree.map(lambda leaf: np.repeat(leaf[None], slots, 0), self._blank)
         self._free = list(range(slots))
         self._live: dict[int, Sentence] = {}
         self._fitting: list[int] = []
@@ -167,16 +168,16 @@ class _Driver:
 
     def _decode(self, slots: list[int]) -> list[Decoded]:
         cap = self._job.decoder.max_tokens
-        limits = [self._length(s) + _SEARCH_SLACK if self._is_running(s) else cap for s in slots]
-        return self._job.decoder.decode_batch(np.asarray(self._fits.z)[slots], np.array(limits))
+        limits = [self._length(s) + SEARCH_SLACK if self._is_running(s) else cap for s in slots]
+        return self._job.decoder.decode_batch(self._fits.z[slots], np.array(limits))
 
     def _judge(self, slot: int, decoded: Decoded) -> Outcome | None:
         """Releases a sentence that is recovered or can go no further; sends any other back."""
-        fit: Fit = take(self._fits, slot)
+        fit = take(self._fits, slot)
         sentence, running = self._live[slot], self._is_running(slot)
         recovered = decoded.finished and decoded.text == sentence.text
         if running and not (recovered and decoded.settled):
-            check_below = _RECHECK_SHARE * fit.evaluation.loss
+            check_below = RECHECK_SHARE * fit.evaluation.loss
             self._store([slot], fit._replace(candidate=np.False_, check_below=check_below))
             self._fitting.append(slot)
             return None

@@ -85,7 +85,7 @@ def _probe(network: Model, injection: Injection, start_id: int) -> Array:
     random = np.random.RandomState(0)
     shape = _TEXTS, _PROBES_FOR_EACH_TEXT, positions
     return jax.vmap(probe_text)(
-        random.random_sample((_TEXTS, positions)).astype(np.float32),
-        random.randint(positions, size=shape),
-        random.choice(np.array([-1, 1], np.float32), shape),
+        jnp.asarray(random.random_sample((_TEXTS, positions)), jnp.float32),
+        jnp.asarray(random.randint(positions, size=shape)),
+        jnp.asarray(random.choice([-1, 1], shape), jnp.float32),
     ).reshape(-1, injection.dim)

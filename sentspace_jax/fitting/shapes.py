@@ -18,7 +18,13 @@ class ShapePlan:
     """At most one shape for each length bucket."""
 
     def __init__(
-        self, lengths: Sequence[int], *, positions: int, multiple: int, rows: int | None = None
+        self,
+        lengths: Sequence[int],
+        *,
+        positions: int,
+        multiple: int,
+        rows: int | None = None,
+        longest: int | None = None,
     ) -> None:
         """Plans for sentences of these lengths (end token included).
 
@@ -27,6 +33,7 @@ class ShapePlan:
           positions: rows x length to aim for in a batch.
           multiple: the number of rows must be a multiple of this.
           rows: replaces what `positions` implies.
+          longest: the most positions that the model takes.
         """
         self.shapes: list[Shape] = []
         counts = collections.Counter(map(bucket_length, lengths))
@@ -34,7 +41,9 @@ class ShapePlan:
             wanted = fit_rows(rows or positions // bucket, len(lengths))
             # A bucket that cannot fill one batch is not worth a compilation: it joins a longer one.
             if not self.shapes or counts[bucket] >= wanted:
-                self.shapes.insert(0, Shape(-(-wanted // multiple) * multiple, bucket))
+                self.shapes.insert(
+                    0, Shape(-(-wanted // multiple) * multiple, min(bucket, longest or bucket))
+                )
 
     def cut(self, lengths: Iterable[int]) -> list[Shape]:
         """Cuts sentences, longest first, into batches. Only the last may have spare rows."""

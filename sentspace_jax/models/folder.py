@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,27 @@ FORMAT_VERSION = 1
 CONFIG, WEIGHTS, TOKENIZER = FILES = ("config.json", "model.safetensors", "tokenizer.model")
 
 Tensors = dict[str, np.ndarray]
+
+
+class LSTMParts(NamedTuple):
+    """A `LanguageModel` that came from a model folder, with its parts' own types."""
+
+    network: LSTM
+    tokenizer: SentencePieceTokenizer
+    preprocessing: Preprocessing
+    fingerprint: str
+
+
+def lstm_parts(model: LanguageModel) -> LSTMParts:
+    """Refuses any other kind of model."""
+    network, tokenizer, preprocessing = model.network, model.tokenizer, model.preprocess
+    if not (
+        isinstance(network, LSTM)
+        and isinstance(tokenizer, SentencePieceTokenizer)
+        and isinstance(preprocessing, Preprocessing)
+    ):
+        raise InputError(f"{model.name} is not an LSTM from a model folder")
+    return LSTMParts(network, tokenizer, preprocessing, model.fingerprint)
 
 
 def save_model(

@@ -33,7 +33,7 @@ def as_texts(texts: str | Iterable[str]) -> list[str]:
 
 
 def tokenize(model: LanguageModel, texts: Iterable[str]) -> list[Sentence]:
-    """Preprocesses and tokenizes. Ids are checked here, since a device would clamp them silently."""
+    """Preprocesses and tokenizes. Ids are checked here: a device would clamp them silently."""
     vocab_size = len(model.network.readout.bias)
 
     def checked(ids: list[int]) -> np.ndarray:

@@ -50,9 +50,10 @@ def prepare_data(
     dev: PathLike | None,
     settings: TrainingSettings,
     *,
+    tokenizer: SentencePieceTokenizer | None,
     progress: bool,
 ) -> None:
-    """Trains the tokenizer and writes both corpora. Without `dev`, sentences are held out."""
+    """Writes both corpora, and a tokenizer unless given one. Without `dev`, holds sentences out."""
     preprocess = Preprocessing(lowercase=settings.lowercase)
 
     def sentences(sources: Sequence[PathLike], label: str) -> Iterator[str]:
@@ -63,13 +64,8 @@ def prepare_data(
                     yield preprocess(line.text)
 
     sample, count = _sample(sentences(files, "reading"), _TOKENIZER_SENTENCES)
-    tokenizer = train_tokenizer(sample, vocab_size=settings.vocab_size)
+    tokenizer = tokenizer or _new_tokenizer(sample, settings.vocab_size)
     del sample
-    if tokenizer.vocab_size < settings.vocab_size:
-        logger.warning(
-            f"this text yields {tokenizer.vocab_size:,} pieces, not the {settings.vocab_size:,} "
-            "asked for; training with those"
-        )
     with atomic_write(folder / "tokenizer.model") as file:
         file.write(tokenizer.serialized)
 
@@ -91,8 +87,6 @@ def prepare_data(
         write("dev", sentences([dev], "tokenizing"))
         write("train", sentences(files, "tokenizing"))
         return
-    if count < 2:
-        raise InputError("training needs at least 2 sentences, or a separate dev file")
     stride = max(min(_HELD_OUT_ONE_IN, count), count // _MOST_HELD_OUT)
     held_out: list[str] = []
 
@@ -100,13 +94,15 @@ def prepare_data(
         due = False
         for index, text in enumerate(sentences(files, "tokenizing")):
             due = due or index % stride == 0
-            if due and len(tokenizer.encode(text)) <= settings.max_tokens:
+            if due and count > 1 and len(tokenizer.encode(text)) <= settings.max_tokens:
                 held_out.append(text)
                 due = False
             else:
                 yield text
 
     write("train", without_held_out())
+    if not held_out:
+        raise InputError("training needs at least 2 sentences, or a separate dev file")
     write("dev", iter(held_out))
     logger.info(f"no dev file given: held out {len(held_out):,} of {count:,} sentences")
 
@@ -119,6 +115,16 @@ def open_data(folder: Path) -> TrainingData:
         Corpus(folder / "train", tokenizer.vocab_size),
         Corpus(folder / "dev", tokenizer.vocab_size),
     )
+
+
+def _new_tokenizer(sample: list[str], vocab_size: int) -> SentencePieceTokenizer:
+    tokenizer = train_tokenizer(sample, vocab_size=vocab_size)
+    if tokenizer.vocab_size < vocab_size:
+        logger.warning(
+            f"this text yields {tokenizer.vocab_size:,} pieces, not the {vocab_size:,} asked for; "
+            "training with those"
+        )
+    return tokenizer
 
 
 def _sample(sentences: Iterator[str], size: int) -> tuple[list[str], int]:

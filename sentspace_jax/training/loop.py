@@ -12,7 +12,7 @@ import numpy as np
 
 from sentspace_jax import devices
 from sentspace_jax.errors import InputError
-from sentspace_jax.models.lstm import LSTM, init_lstm
+from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.training import update
 from sentspace_jax.training.batches import Batch, Batches
@@ -37,11 +37,12 @@ class TrainingResult(NamedTuple):
 def optimize(
     data: TrainingData,
     settings: TrainingSettings,
+    network: LSTM,
     checkpoints: Checkpoints,
     stop_at: int | None,
     progress: bool,
 ) -> tuple[LSTM, TrainingResult]:
-    """Trains from the newest checkpoint, or from the start, to `stop_at` or the end."""
+    """Trains from the newest checkpoint, or else from `network`, to `stop_at` or the end."""
     mesh = devices.row_mesh(jax.devices())
     rows = devices.round_up_rows(settings.batch_size, mesh)
     batches, dev_batches = (
@@ -51,7 +52,8 @@ def optimize(
     total = settings.steps or settings.epochs * len(batches)
     last = min(total, stop_at or total)
     mean_targets = data.train.target_count / len(batches)
-    step, (learner, plateau) = checkpoints.restore((_new_learner(data, settings), update.Plateau()))
+    learner = update.Learner(network, update.make_optimizer(settings).init(network))
+    step, (learner, plateau) = checkpoints.restore(jax.device_get((learner, update.Plateau())))
     plateau = update.Plateau(int(plateau.halvings), float(plateau.last_perplexity))
     learner = devices.replicate(learner, mesh)
     logger.info(
@@ -106,16 +108,6 @@ def optimize(
                 if jax.process_index() == 0:
                     checkpoints.save(step, (learner, plateau))
     return learner.network, TrainingResult(step, total, perplexity, plateau.halvings)
-
-
-def _new_learner(data: TrainingData, settings: TrainingSettings) -> update.Learner:
-    network = init_lstm(
-        jax.random.key(settings.seed),
-        vocab_size=data.tokenizer.vocab_size,
-        units=settings.units,
-        layers=settings.layers,
-    ).replace(output_bias=data.train.unigram_log_probs(data.tokenizer.end_ids[0]))
-    return jax.device_get(update.Learner(network, update.make_optimizer(settings).init(network)))
 
 
 def _compile_for_buckets(

@@ -19,9 +19,11 @@ from sentspace_jax.errors import (
 )
 from sentspace_jax.files import PathLike, read_json, sole_use_of, write_json
 from sentspace_jax.models import folder as model_folder
+from sentspace_jax.models.loading import load_model
+from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.training.checkpoints import Checkpoints
-from sentspace_jax.training.data import digest_files, open_data, prepare_data
+from sentspace_jax.training.data import TrainingData, digest_files, open_data, prepare_data
 from sentspace_jax.training.loop import TrainingResult, optimize
 from sentspace_jax.training.settings import DTYPES, TrainingSettings
 
@@ -34,6 +36,7 @@ def train(
     settings: TrainingSettings | None = None,
     *,
     dev: PathLike | None = None,
+    init: PathLike | None = None,
     dtype: str = "float32",
     stop_at: int | None = None,
     progress: bool = False,
@@ -45,6 +48,7 @@ def train(
       output: the model folder; its `training` subfolder holds the corpus and checkpoints.
       settings: by default, the small preset on the fast schedule.
       dev: text for dev perplexity; by default some training sentences are held out.
+      init: a model to go on from; its sizes, tokenizer and casing replace those in `settings`.
       dtype: how the exported weights are stored, "float32" or "float16".
       stop_at: a step at which to save, export and return, leaving the schedule as it is.
       progress: whether to show progress bars.
@@ -56,21 +60,34 @@ def train(
     check_choice("dtype", dtype, DTYPES)
     if stop_at is not None:
         check_integer("stop_at", stop_at, 1)
+    parent = None if init is None else model_folder.lstm_parts(load_model(init))
+    if parent:
+        settings = dataclasses.replace(
+            settings,
+            units=parent.network.units,
+            layers=len(parent.network.layers),
+            vocab_size=parent.tokenizer.vocab_size,
+            lowercase=parent.preprocessing.lowercase,
+        )
+    identity = _identity(files, dev, settings) | {"init": parent and parent.fingerprint[:12]}
     output = Path(output)
     work = output / "training"
     leader = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leader:
-            identity = _identity(files, dev, settings)
             _check_output(output, work)
             stack.enter_context(sole_use_of(work))
             if not _is_resumable(work, identity):
-                prepare_data(work, files, dev, settings, progress=progress)
+                tokenizer = parent.tokenizer if parent else None
+                prepare_data(work, files, dev, settings, tokenizer=tokenizer, progress=progress)
                 write_json(work / "run.json", {"format_version": FORMAT_VERSION, **identity})
         hosts.wait_for_all()
         data = open_data(work)
         checkpoints = Checkpoints(work / "checkpoints")
-        network, result = optimize(data, settings, checkpoints, stop_at, progress and leader)
+        network = parent.network if parent else _new_network(data, settings)
+        network, result = optimize(
+            data, settings, network, checkpoints, stop_at, progress and leader
+        )
         if leader:
             model_folder.save_model(
                 output,
@@ -84,6 +101,15 @@ def train(
             )
         hosts.wait_for_all()
     return result
+
+
+def _new_network(data: TrainingData, settings: TrainingSettings) -> LSTM:
+    return init_lstm(
+        jax.random.key(settings.seed),
+        vocab_size=data.tokenizer.vocab_size,
+        units=settings.units,
+        layers=settings.layers,
+    ).replace(output_bias=data.train.unigram_log_probs(data.tokenizer.end_ids[0]))
 
 
 def _identity(

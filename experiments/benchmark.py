@@ -1,0 +1,69 @@
+"""Measures recovered sentences per second. docs/performance.md explains the method."""
+
+import functools
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from absl import app, flags
+
+import sentspace_jax as ss
+from sentspace_jax.analysis import benchmark
+from sentspace_jax.files import check_writable, write_json
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+
+FLAGS = flags.FLAGS
+flags.DEFINE_list("files", None, "Text files with one sentence a line.", required=True)
+flags.DEFINE_integer("count", 500, "Sentences taken from the start of each file.", lower_bound=1)
+flags.DEFINE_integer("min_tokens", 0, "Pass over shorter sentences.")
+flags.DEFINE_integer("max_tokens", DEFAULT_MAX_TOKENS, "Pass over longer sentences.")
+flags.DEFINE_list(
+    "methods",
+    "scipy:30,adam:150,paper:30,fast",
+    f"Each is NAME[@ADAM_RATE][:SUBSAMPLE]. Names: {', '.join(benchmark.METHODS)}.",
+)
+flags.DEFINE_string("model", "wiki-small", "A bundled model or a model folder.")
+flags.DEFINE_integer("dim", None, "Size of a vector; by default the model's state.")
+flags.DEFINE_integer("beam", 1, "Beam width, for every method.")
+flags.DEFINE_integer("most_evaluations", 2000, "The baselines' cap for a sentence.", lower_bound=1)
+flags.DEFINE_integer("steps", None, "One cap on iterations for every method, instead of their own.")
+flags.DEFINE_bool("early_stop", True, "Stop each sentence once it is recovered.")
+flags.DEFINE_integer("short_tokens", 64, "Also count recovery among sentences up to this long.")
+flags.DEFINE_bool("stability", False, "Decode the fast recipe's vectors again in a new process.")
+flags.DEFINE_integer("seed", 0, "Seed of the starts and the subsamples.")
+flags.DEFINE_string("output", None, "A JSON file for all figures, rewritten after each method.")
+
+
+def run() -> None:
+    if FLAGS.output:
+        check_writable(FLAGS.output)
+    methods = [benchmark.Method.parse(text) for text in FLAGS.methods]
+    fields = benchmark.BenchmarkSettings.__dataclass_fields__
+    settings: dict[str, Any] = {name: FLAGS[name].value for name in fields}
+    new_space = functools.partial(ss.load, FLAGS.model, dim=FLAGS.dim)
+    texts = benchmark.first_sentences(
+        new_space(), FLAGS.files, FLAGS.count, FLAGS.min_tokens, FLAGS.max_tokens
+    )
+    rows = []
+    for row in benchmark.run_benchmark(
+        new_space, texts, methods, benchmark.BenchmarkSettings(**settings)
+    ):
+        rows.append(row)
+        print(json.dumps(row), file=sys.stderr, flush=True)
+        if FLAGS.output:
+            write_json(FLAGS.output, {"settings": settings, "rows": rows})
+    print(benchmark.format_table(rows))
+
+
+def main(arguments: Sequence[str]) -> None:
+    try:
+        if arguments[1:]:
+            raise ss.InputError(f"unexpected argument {arguments[1]}")
+        run()
+    except ss.InputError as error:
+        raise app.UsageError(str(error), exitcode=2) from error
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,64 @@
+"""Measuring time, compilation, memory and the machine's arithmetic rate."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import psutil
+
+_SAMPLE_SECONDS = 0.05
+
+
+@dataclasses.dataclass
+class Usage:
+    """What a block of code took."""
+
+    seconds: float = 0.0
+    compile_seconds: float = 0.0  # summed over threads; loading from the cache counts
+    peak_bytes: int = 0  # of the whole process, on the host
+
+
+@contextlib.contextmanager
+def measure() -> Iterator[Usage]:
+    """Fills the `Usage` as the block ends."""
+    usage, done, process = Usage(), threading.Event(), psutil.Process()
+
+    def watch_memory() -> None:
+        while True:
+            usage.peak_bytes = max(usage.peak_bytes, process.memory_info().rss)
+            if done.wait(_SAMPLE_SECONDS):
+                return
+
+    def on_event(event: str, duration_secs: float, **_: str | int) -> None:
+        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
+            usage.compile_seconds += duration_secs
+
+    watcher = threading.Thread(target=watch_memory, daemon=True)
+    watcher.start()
+    jax.monitoring.register_event_duration_secs_listener(on_event)
+    start = time.perf_counter()
+    try:
+        yield usage
+    finally:
+        usage.seconds = time.perf_counter() - start
+        jax.monitoring.unregister_event_duration_listener(on_event)
+        done.set()
+        watcher.join()
+
+
+def matrix_product_rate() -> float:
+    """Operations a second in a large float32 product: the best of five, on all local devices."""
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    product = jax.jit(lambda matrix: jnp.dot(matrix, matrix, precision="highest"))
+    matrix = jax.random.normal(jax.random.key(0), (size, size))
+    timings = []
+    for _ in range(6):
+        start = time.perf_counter()
+        product(matrix).block_until_ready()
+        timings.append(time.perf_counter() - start)
+    chips = 1 if jax.default_backend() == "cpu" else jax.local_device_count()
+    return chips * 2 * size**3 / min(timings[1:])

@@ -1,0 +1,60 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sentspace_jax as ss
+from sentspace_jax.analysis.benchmark import Method, same_mix_of_lengths
+from sentspace_jax.analysis.scipy_baseline import fit_with_scipy
+from sentspace_jax.text.sentences import tokenize
+from tests.helpers import CORPUS
+
+LAUNCHER = Path(__file__).parents[2] / "experiments" / "benchmark.py"
+
+
+def test_the_launcher_measures_each_method(tmp_path, corpus):
+    flags = f"--files={corpus}", f"--output={tmp_path / 'figures.json'}", "--count=4", "--stability"
+    methods = "--methods=scipy:2,adam@0.1:2,fast"
+    done = subprocess.run(
+        [sys.executable, LAUNCHER, *flags, methods], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "| fast | 4 of 4 | 100.0 |" in done.stdout
+    rows = json.loads((tmp_path / "figures.json").read_text())["rows"]
+    assert [(row["method"], row["recovered"]) for row in rows] == [
+        ("scipy", 2),
+        ("adam", 2),
+        ("fast", 4),
+    ]
+    assert all(row["compile_seconds"] > row["compile_seconds_in_timed_run"] == 0 for row in rows)
+    assert rows[2]["survivors"] == {"alone": 4, "shuffled": 4, "float16": 4}
+
+
+def test_the_baseline_stops_at_recovery_or_at_its_cap(bundled):
+    [sentence] = tokenize(bundled.model, CORPUS[:1])
+
+    def fit(**options):
+        return fit_with_scipy(bundled, sentence, beam=1, steps=60, seed=0, **options)
+
+    early, whole = fit(early_stop=True), fit(early_stop=False)
+    assert bundled.decode(np.stack([early.z, whole.z])) == CORPUS[:1] * 2
+    assert early.recovered and early.evaluations < whole.evaluations
+    assert fit(early_stop=True, most_evaluations=2)[1:] == (False, 2)
+
+
+@given(st.integers(0, 99))
+def test_a_subsample_keeps_the_mix_of_lengths(seed):
+    lengths = np.random.RandomState(0).permutation(100)
+    chosen = same_mix_of_lengths(lengths, 10, seed)
+    assert sorted(lengths[chosen] // 10) == list(range(10))
+
+
+@pytest.mark.parametrize("text", ["newton", "adam@fast", "fast:0", "adam@-1"])
+def test_bad_methods_are_refused(text):
+    with pytest.raises(ss.InputError):
+        Method.parse(text)

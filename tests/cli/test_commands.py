@@ -1,0 +1,166 @@
+import subprocess
+import sys
+
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.cli.main import main
+from sentspace_jax.cli.recover import EXAMPLES
+from sentspace_jax.cli.terminal import highlight_differences, printable
+from tests.helpers import command, read_rows, run_command
+
+ROW_KEYS = {"text", "decoded", "recovered", "status", "tokens", "margin", "evaluations"}
+ROW_KEYS |= {"exact_match", "prefix_match", "bleu"}
+LINES = ["red\u2029fox", "blue\u0085jay", "owl"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, bundled):
+    path = tmp_path_factory.mktemp("saved") / "v.npz"
+    bundled.encode(["two\nlines", "a \x1b[2J", "word " * 300], output=path)
+    return path
+
+
+def test_encode_then_decode_in_a_new_process_elsewhere(tmp_path):
+    piped = "\r\n".join(LINES).encode("utf-8-sig")
+    encoded = run_command("encode", "-", "--output", "v.npz", input=piped, cwd=tmp_path)
+    assert (encoded.stdout, b"recovered 3 of 3" in encoded.stderr) == (b"", True)
+    decoded = run_command(
+        "decode", tmp_path / "v.npz", "--output", tmp_path / "r.jsonl", "--strict"
+    )
+    assert decoded.stdout == "".join(f"{line}\n" for line in LINES).encode()
+    assert [row["decoded"] for row in read_rows(tmp_path / "r.jsonl")] == LINES
+    assert {path.name for path in tmp_path.iterdir()} == {"v.npz", "r.jsonl"}
+
+
+def test_recover_runs_on_its_examples(run):
+    status, out, err = run("recover", "--strict")
+    assert status == 0
+    assert all(out.count(text) == 2 for text in EXAMPLES)
+    assert f"recovered {len(EXAMPLES)} of {len(EXAMPLES)}" in err
+
+
+def test_recover_writes_a_row_for_every_sentence(run, tmp_path):
+    (tmp_path / "in.txt").write_text("owl\n\n" + "word " * 300)
+    arguments = "recover", "in.txt", "--text", LINES[0], "--output", "r.jsonl"
+    status, out, err = run(*arguments)
+    rows = read_rows(tmp_path / "r.jsonl")
+    assert all(row.keys() >= ROW_KEYS for row in rows)
+    assert [(row["line"], row["status"], row["bleu"]) for row in rows] == [
+        (1, "recovered", 100),
+        (3, "too_long", 0),
+        (None, "recovered", 100),
+    ]
+    assert rows[1]["margin"] is None and rows[2]["text"] == LINES[0]
+    assert "[-word" in out and "1 too_long (line 3)" in err
+    assert (status, run(*arguments, "--strict")[0]) == (0, 1)
+
+
+def test_decode_keeps_lines_aligned_and_the_output_exact(run, saved, tmp_path):
+    status, out, err = run("decode", saved, "--output", "r.jsonl", "--strict")
+    assert out.split("\n")[:2] == ["two lines", "a \x1b[2J"] and out.count("\n") == 3
+    assert "line breaks as spaces" in err and "recovered 2 of 3" in err and status == 1
+    rows = read_rows(tmp_path / "r.jsonl")
+    assert all(row.keys() >= ROW_KEYS for row in rows)
+    assert [row["text"] for row in rows] == ["two\nlines", "a \x1b[2J", None]
+
+
+def test_decode_notices_vectors_that_no_longer_give_their_text(run, saved):
+    vectors = ss.Vectors.load(saved)
+    vectors.z[0] = 0
+    vectors.save("changed.npz")
+    assert "recovered 1 of 3" in run("decode", "changed.npz")[2]
+
+
+def test_a_terminal_is_sent_no_control_codes(run, saved, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "a \\x1b[2J" in run("decode", saved)[1]
+    assert printable("a\u202eb\rc\x9b 猫") == "a\\u202eb\\rc\\x9b 猫"
+
+
+def test_differences_are_marked():
+    marked = highlight_differences("the red fox", "the blue fox ran", colour=False)
+    assert marked == ("the [-red-] fox", "the {+blue+} fox{+ ran+}")
+
+
+def test_score_prints_a_table_and_totals(run, bundled, tmp_path):
+    status, out, err = run("score", "--text", "a\tb", "--text", "He won.", "--output", "r.jsonl")
+    expected = bundled.score(["a\tb", "He won."])
+    table = [line.split("\t") for line in out.splitlines()]
+    assert (status, [len(row) for row in table]) == (0, [4, 4, 4])
+    assert [float(row[0]) for row in table[1:]] == pytest.approx(expected.log_prob, abs=1e-3)
+    assert f"perplexity {expected.total_perplexity:.2f}" in err
+    rows = read_rows(tmp_path / "r.jsonl")
+    assert [row["perplexity"] for row in rows] == pytest.approx(expected.perplexity)
+
+
+def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
+    texts = "--text", "two\nlines", "--text", "b", "--text", "c"
+    plain, steered = (
+        float(run("score", *texts, *extra)[1].splitlines()[1].split("\t")[0])
+        for extra in ([], ["--vectors", saved])
+    )
+    assert steered > plain + 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("encode absent.txt --output old", "absent.txt: No such file"),
+        ("encode empty.txt --output old", "empty.txt is empty"),
+        ("encode --output old", "no sentences"),
+        ("encode in.txt --output old --dim 1500", "1024 and 2048"),
+        ("encode in.txt --output old --dim x", "invalid int"),
+        ("encode in.txt --output old --model absent", "model absent is neither"),
+        ("encode in.txt --output old --model .", "has no config.json"),
+        ("encode in.txt --output old --coordinator x:1", "go together"),
+        ("encode in.txt --output absent/v.npz", "folder absent does not exist"),
+        ("encode in.txt --output .", "it is a folder"),
+        ("encode in.txt --output ./in.txt", "would overwrite the input"),
+        ("encode in.txt", "--output"),
+        ("recover in.txt --output old --recipe slow", "one of fast, paper"),
+        ("recover empty.txt --output old", "is empty"),
+        ("decode absent.npz --output old", "absent.npz: No such file"),
+        ("decode in.txt --output old", "not a vector file"),
+        ("decode cut.npz --output old", "cut.npz is damaged"),
+        ("decode v.npz --output old --dim 512", "has dim 1024, not 512"),
+        ("decode v.npz --output old --model other", "fitted for the model wiki-small"),
+        ("score empty.txt --output old", "is empty"),
+        ("score in.txt --vectors v.npz --output old", "3 rows for 1 texts"),
+        ("train absent.txt --output model", "absent.txt: No such file"),
+        ("train in.txt --output old", "it is a file"),
+        ("", "COMMAND"),
+    ],
+)
+def test_bad_input_gets_one_line_and_loses_nothing(
+    run, tmp_path, saved, tiny_folders, arguments, cause
+):
+    files = {"old": b"old", "in.txt": b"owl\n", "empty.txt": b"", "v.npz": saved.read_bytes()}
+    files["cut.npz"] = files["v.npz"][:-99]
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "other").symlink_to(tiny_folders[0])
+    status, out, err = run(*arguments.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+    assert {
+        path.name: path.read_bytes() for path in tmp_path.iterdir() if path.name != "other"
+    } == files
+
+
+def test_a_closed_pipe_ends_quietly(saved):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command("decode", saved), **pipes) as process:
+        process.stdout.close()
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 141

@@ -1,0 +1,50 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+import sentspace_jax as ss
+from sentspace_jax.models.folder import save_model
+from tests.helpers import CORPUS, random_lstm, small_tokenizer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    """Shared by the workers and their subprocesses, and apart from the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
+    ss.enable_compilation_cache()
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    return ss.load()
+
+
+@pytest.fixture(scope="session")
+def tiny_folders(tmp_path_factory):
+    """Two untrained models of one shape, with 2 x 32 units and one tokenizer."""
+    tokenizer = small_tokenizer()
+    folders = [tmp_path_factory.mktemp(name) for name in ("first", "second")]
+    for seed, folder in enumerate(folders):
+        save_model(folder, random_lstm(seed, vocab_size=tokenizer.vocab_size, units=32), tokenizer)
+    return folders
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folders):
+    return ss.load(tiny_folders[0])
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    path = tmp_path / "corpus.txt"
+    path.write_text("\n".join(CORPUS) + "\n")
+    return path

@@ -1,0 +1,93 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.files import sole_use_of
+from sentspace_jax.fitting import encoder
+from tests.helpers import digit_model
+
+TEXTS = ["".join(digits) for digits in itertools.product("0123", repeat=3)]
+OPTIONS = {"max_tokens": 11, "batch_size": 4}
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The rows fitted so far. The first job is interrupted once it has finished 20."""
+    rows = []
+    real = encoder.fit_sentences
+
+    def watched(job):
+        first = not rows
+        for outcomes in real(job):
+            yield outcomes
+            rows.extend(outcome.row for outcome in outcomes)
+            if first and len(rows) >= 20:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(encoder, "fit_sentences", watched)
+    return rows
+
+
+@pytest.fixture
+def output(tmp_path, fitted):
+    path = tmp_path / "vectors.npz"
+    path.write_bytes(b"an older output")
+    with pytest.raises(KeyboardInterrupt):
+        ss.load(digit_model()).encode(TEXTS, output=path, **OPTIONS)
+    assert path.read_bytes() == b"an older output"
+    return path
+
+
+def resume(output):
+    space = ss.load(digit_model())
+    vectors = space.encode(TEXTS, output=output, **OPTIONS)
+    assert space.decode(ss.Vectors.load(output)) == TEXTS
+    assert vectors.recovered.all() and vectors.evaluations.all()
+    assert list(output.parent.iterdir()) == [output]
+
+
+def test_resuming_fits_every_sentence_exactly_once(output, fitted):
+    assert 20 <= len(fitted) < len(TEXTS)
+    resume(output)
+    assert sorted(fitted) == list(range(len(TEXTS)))
+
+
+def test_only_cut_and_altered_records_are_redone(output, fitted):
+    journal = output.with_name("vectors.npz.partial") / "rows.bin"
+    content = bytearray(journal.read_bytes()[:-7])
+    content[20] ^= 0xFF
+    journal.write_bytes(content)
+    redone = [fitted[0], fitted[-1]]
+    resume(output)
+    assert sorted(fitted) == sorted([*range(len(TEXTS)), *redone])
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"beam": 2}, "beam was 1 and is now 2"),
+        ({"texts": ["1", *TEXTS[1:]]}, "input was"),
+        ({"init": np.zeros(60)}, "init was None"),
+    ],
+)
+def test_a_changed_job_is_refused_and_loses_nothing(output, fitted, change, named):
+    with pytest.raises(ss.InputError, match=named):
+        ss.load(digit_model()).encode(output=output, **{"texts": TEXTS, **OPTIONS, **change})
+    resume(output)
+    assert len(fitted) == len(TEXTS)
+
+
+def test_changed_weights_are_refused(output):
+    model = digit_model()
+    other = type(model)(**vars(model) | {"fingerprint": "another"})
+    with pytest.raises(ss.InputError, match="model was digits and is now another"):
+        ss.load(other).encode(TEXTS, output=output, **OPTIONS)
+
+
+def test_a_second_run_on_one_output_is_refused(output):
+    partial = output.with_name("vectors.npz.partial")
+    with sole_use_of(partial), pytest.raises(ss.InputError, match="another run is using"):
+        resume(output)

@@ -1,0 +1,100 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+
+from sentspace_jax import Status
+from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
+from sentspace_jax.fitting.descent import Adam, Polyak
+from sentspace_jax.trees import choose
+
+CG = ConjugateGradient()
+
+
+@functools.partial(jax.jit, static_argnames=("function", "budget"))
+def minimize(solver, function, start, *arguments, budget=300):
+    """Returns the lowest point seen, the status, and the value of every evaluation."""
+
+    def advance(state, _):
+        value, gradient = jax.value_and_grad(function)(state.point, *arguments)
+        running = state.status == Status.RUNNING.code
+        stepped = choose(running, solver.step(state, value, gradient), state)
+        return stepped, (state.point, jnp.where(running, value, jnp.inf))
+
+    state, (points, values) = jax.lax.scan(advance, solver.init(start), length=budget)
+    return points[jnp.nanargmin(values)], state.status, values
+
+
+def test_cg_backs_away_from_nan():
+    point, _, values = minimize(CG, lambda z: (100 * z - jnp.log(z)).sum(), jnp.array([1.0]))
+    assert not np.isfinite(values[:4]).all()
+    assert point[0] == pytest.approx(0.01, rel=1e-2)
+
+
+@pytest.mark.parametrize("solver", [CG, Polyak(), Adam()], ids=lambda s: type(s).__name__)
+def test_rows_of_very_different_scales_all_converge(solver):
+    def bowl(z, scale):
+        return scale * ((z - 1) ** 2).sum()
+
+    points, status, _ = jax.vmap(lambda scale: minimize(solver, bowl, jnp.array([-2.3]), scale))(
+        jnp.array([0.01, 1, 1e7])
+    )
+    np.testing.assert_allclose(points, 1, atol=1e-3)
+    if solver is CG:
+        assert status.tolist() == [Status.CONVERGED.code] * 3
+
+
+@pytest.mark.parametrize(
+    ("solver", "on_a_slope"),
+    [(CG, Status.LINE_SEARCH_FAILED), (Adam(), Status.RUNNING), (Polyak(), Status.RUNNING)],
+)
+def test_each_bad_row_has_its_own_status_and_spares_its_neighbour(solver, on_a_slope):
+    def mixture(z, weights):
+        return weights @ jnp.array([((z - 1) ** 2).sum(), 1e4 + z.sum(), 1])
+
+    run = jax.vmap(lambda weights: minimize(solver, mixture, jnp.zeros(2), weights))
+    healthy, flat, sloped, broken = [1, 0, 0], [0, 0, 1], [0, 1, 0], [jnp.nan, 0, 0]
+    points, status, _ = run(jnp.array([healthy, flat, sloped, broken]))
+    assert list(map(Status.from_code, status[1:])) == [
+        Status.CONVERGED,
+        on_a_slope,
+        Status.NOT_FINITE,
+    ]
+    np.testing.assert_array_equal(points[0], run(jnp.array([healthy] * 4, float))[0][0])
+
+
+def test_cg_fails_when_the_gradient_points_uphill():
+    def misleading(z):
+        return (2 * jax.lax.stop_gradient(z**2) - z**2).sum()
+
+    point, status, _ = minimize(CG, misleading, jnp.ones(2))
+    assert status == Status.LINE_SEARCH_FAILED.code
+    np.testing.assert_array_equal(point, 1)
+
+
+def test_cg_needs_about_as_many_evaluations_as_scipys():
+    curvatures = np.logspace(0, 3, 50, dtype=np.float32)
+
+    def valley(z):
+        return (curvatures * z**2).sum()
+
+    theirs = []
+
+    def counted(z):
+        theirs.append(valley(z))
+        return theirs[-1], 2 * curvatures * z
+
+    scipy.optimize.minimize(counted, np.ones(50), jac=True, method="CG")
+    ours = minimize(CG, valley, jnp.ones(50), budget=1000)[2]
+    needed = [np.flatnonzero(np.array(values) < 1e-4)[0] for values in (ours, theirs)]
+    assert needed[0] < 1.3 * needed[1]
+
+
+def test_cg_solves_rosenbrock():
+    point, _, _ = minimize(
+        CG, lambda z: 100 * (z[1] - z[0] ** 2) ** 2 + (1 - z[0]) ** 2, jnp.array([-1.2, 1.0])
+    )
+    np.testing.assert_allclose(point, 1, atol=1e-2)

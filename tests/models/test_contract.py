@@ -1,0 +1,62 @@
+"""What fitting and decoding rely on, checked on every model."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.injection import make_injection
+from tests.helpers import PositionModel, random_lstm
+
+INPUTS = np.array([1, 3, 0, 4, 4, 2], np.int32)
+MODELS = {
+    "one layer": lambda: random_lstm(layers=1),
+    "three layers": lambda: random_lstm(layers=3),
+    "no lstm": PositionModel,
+}
+
+
+@pytest.fixture(params=MODELS)
+def network(request):
+    return MODELS[request.param]()
+
+
+@pytest.fixture(params=[0.5, 1, 3], ids=["projection", "identity", "attention"])
+def injection(request, network):
+    return make_injection(network.offset_dim, int(request.param * network.offset_dim))
+
+
+@jax.jit
+def stepwise_logits(network, injection, z, inputs):
+    step = ss.step_function(network, injection, z)
+    return jax.lax.scan(step, network.initial_state(len(inputs)), inputs)[1]
+
+
+def test_steps_agree_with_teacher_forcing_and_z_reaches_the_first_token(network, injection):
+    z = np.random.RandomState(0).standard_normal(injection.dim).astype(np.float32)
+    forced = jax.jit(ss.logits)(network, injection, z, INPUTS)
+    np.testing.assert_allclose(stepwise_logits(network, injection, z, INPUTS), forced, atol=1e-5)
+    plain = jax.jit(ss.logits)(network, injection, 0 * z, INPUTS)
+    assert np.abs(forced[0] - plain[0]).max() > 1e-2
+
+
+def test_no_position_sees_a_later_input():
+    network = random_lstm()
+    offset = make_injection(network.offset_dim)(jnp.ones(network.offset_dim))
+    jacobian = jax.jit(jax.jacfwd(lambda drives: network.features(drives, offset)))(
+        network.precompute(INPUTS)
+    )
+    reach = np.abs(jacobian).sum(axis=(1, 3)) > 0
+    np.testing.assert_array_equal(reach, np.tri(len(INPUTS), dtype=bool))
+
+
+def test_dropout_is_random_and_vanishes_at_rate_zero():
+    network = random_lstm(units=16)
+    run = jax.jit(
+        lambda seed, rate: network.features_with_dropout(INPUTS, jax.random.key(seed), rate)
+    )
+    plain = ss.logits(network, make_injection(64), jnp.zeros(64), INPUTS)
+    np.testing.assert_allclose(network.readout(run(0, 0.0)), plain, atol=1e-5)
+    assert 0.3 < np.mean(run(0, 0.5) == 0) < 0.7
+    assert not np.array_equal(run(0, 0.5), run(1, 0.5))

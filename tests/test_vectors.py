@@ -1,0 +1,92 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sentspace_jax as ss
+from sentspace_jax.files import atomic_write
+from tests.helpers import digit_model
+
+
+@pytest.fixture(scope="module")
+def vectors():
+    return ss.load(digit_model(), dim=50).encode(["0123210", "3", "0" * 20], max_tokens=11, beam=2)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, vectors):
+    folder = tmp_path_factory.mktemp("vectors")
+    vectors.save(folder / "whole")
+    return folder
+
+
+def assert_same(found, expected):
+    np.testing.assert_equal(vars(found), vars(expected))
+
+
+def test_a_round_trip_keeps_everything(folder, vectors):
+    assert_same(ss.Vectors.load(folder / "whole"), vectors)
+
+
+def test_plain_numpy_reads_it_and_finds_no_text(folder):
+    with np.load(folder / "whole") as saved:
+        assert (saved["z"].dtype, saved["z"].shape) == (np.float32, (3, 50))
+        assert saved["recovered"].dtype == bool
+        assert saved["text_index"].tolist() == [0, 1, 2]
+        metadata = json.loads(saved["metadata"].item())
+        assert not any("0123210" in str(saved[name].tolist()) for name in ("metadata", "status"))
+    assert (metadata["beam"], metadata["max_tokens"]) == (2, 11)
+    assert len(metadata["injection"]["checksum"]) == 64
+
+
+@given(st.data())
+def test_a_cut_file_is_refused(folder, data):
+    content = (folder / "whole").read_bytes()
+    (folder / "cut").write_bytes(content[: data.draw(st.integers(0, len(content) - 1))])
+    with pytest.raises(ss.InputError):
+        ss.Vectors.load(folder / "cut")
+
+
+@given(st.data())
+def test_an_altered_file_is_refused_or_unharmed(folder, vectors, data):
+    content = bytearray((folder / "whole").read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
+    (folder / "altered").write_bytes(content)
+    try:
+        found = ss.Vectors.load(folder / "altered")
+    except ss.InputError:
+        return
+    assert_same(found, vectors)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "format version 2"),
+        ({"z": np.zeros((3, 7))}, "says dim 50"),
+        ({"z": np.full((3, 50), np.nan)}, "NaN"),
+        ({"recovered": np.ones(2, bool)}, "does not suit 3 vectors"),
+        ({"status": np.array(["?"] * 3)}, "unknown status"),
+        ({"metadata": "[]"}, "no valid model"),
+        ({"margin": np.array([{}] * 3)}, "allow_pickle=False"),
+    ],
+)
+def test_wrong_content_is_named(folder, change, message):
+    with np.load(folder / "whole") as saved:
+        np.savez(folder / "changed.npz", **dict(saved) | change)
+    with pytest.raises(ss.InputError, match=message):
+        ss.Vectors.load(folder / "changed.npz")
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, vectors):
+    path = tmp_path / "old.npz"
+    path.write_bytes(b"old")
+    with pytest.raises(OSError, match=r"No space left: .*old\.npz"), atomic_write(path) as file:
+        file.write(b"half")
+        raise OSError(28, "No space left")
+    with pytest.raises(ss.InputError, match="says dim 50"):
+        dataclasses.replace(vectors, z=vectors.z[:, :9]).save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
