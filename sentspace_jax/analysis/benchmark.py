@@ -24,6 +24,7 @@ from sentspace_jax.vectors import Vectors
 _ABLATIONS: dict[str, Callable[[Recipe, Adam], Recipe]] = {
     "no_shortlist": lambda fast, _: dataclasses.replace(fast, shortlist=0),
     "no_preconditioner": lambda fast, _: dataclasses.replace(fast, precondition=False),
+    "no_handicaps": lambda fast, _: dataclasses.replace(fast, handicap=0.0),
     "no_margin": lambda fast, _: make_recipe(fast, objective="likelihood"),
     "no_polyak": lambda fast, adam: make_recipe(fast, solver=adam),
     "no_batching": lambda fast, _: fast,

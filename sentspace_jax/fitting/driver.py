@@ -14,6 +14,7 @@ from sentspace_jax import devices
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.batching import pad_tokens
 from sentspace_jax.decoding.decoder import Decoded, Decoder
+from sentspace_jax.fitting.handicaps import first_handicaps, raised_handicaps
 from sentspace_jax.fitting.rounds import Fit, Problem, new_fit, run_round
 from sentspace_jax.fitting.shapes import Shape, ShapePlan
 from sentspace_jax.status import Status
@@ -121,7 +122,7 @@ class _Driver:
     def _is_running(self, slot: int) -> bool:
         return bool(self._fits.status[slot] == Status.RUNNING.code)
 
-    def _store(self, slots: list[int], fits: Fit) -> None:
+    def _store(self, slots: int | list[int], fits: Fit) -> None:
         for stored, leaf in zip(jax.tree.leaves(self._fits), jax.tree.leaves(fits), strict=True):
             stored[slots] = leaf
 
@@ -133,11 +134,30 @@ class _Driver:
             if len(shapes) > self.threads or (len(shapes) == self.threads and not spare):
                 return
             count = min(max(spare, 1), len(self._queue), len(self._free))
-            slots = [self._free.pop() for _ in range(count)]
-            self._live.update((slot, self._queue.popleft()) for slot in slots)
-            starts = np.stack([self._job.start(self._live[slot]) for slot in slots])
-            self._store(slots, self._blank._replace(start=starts, z=starts))
-            self._fitting += slots
+            for _ in range(count):
+                slot = self._free.pop()
+                self._live[slot] = self._queue.popleft()
+                self._store(slot, self._first_fit(self._live[slot]))
+                self._fitting.append(slot)
+
+    def _first_fit(self, sentence: Sentence) -> Fit:
+        start, step = self._job.start(sentence), self._job.problem.handicap
+        fit = self._blank._replace(start=start, z=start)
+        if step:
+            end_ids, vocab_size = self._job.tokenizer.end_ids, len(fit.handicaps)
+            fit = fit._replace(handicaps=first_handicaps(sentence.ids, end_ids, vocab_size, step))
+        return fit
+
+    def _send_back(self, slot: int, found: Decoded) -> None:
+        """Asks more of a candidate that failed, before it is put to the decoder again."""
+        fits, step = self._fits, self._job.problem.handicap
+        fits.candidate[slot] = False
+        if step:
+            ids, end_ids = self._live[slot].ids, self._job.tokenizer.end_ids
+            fits.handicaps[slot] = raised_handicaps(fits.handicaps[slot], ids, found, end_ids, step)
+        else:
+            fits.check_below[slot] = RECHECK_SHARE * fits.evaluation.loss[slot]
+        self._fitting.append(slot)
 
     def _batches(self) -> list[tuple[list[int], Shape]]:
         """Takes one batch for each thread, longest sentences first."""
@@ -177,9 +197,7 @@ class _Driver:
         sentence, running = self._live[slot], self._is_running(slot)
         recovered = decoded.finished and decoded.text == sentence.text
         if running and not (recovered and decoded.settled):
-            check_below = RECHECK_SHARE * fit.evaluation.loss
-            self._store([slot], fit._replace(candidate=np.False_, check_below=check_below))
-            self._fitting.append(slot)
+            self._send_back(slot, decoded)
             return None
         del self._live[slot]
         self._free.append(slot)

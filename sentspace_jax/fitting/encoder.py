@@ -123,6 +123,7 @@ class Encoder:
             steps=recipe.steps,
             safe_margin=recipe.safe_margin if recipe.early_stop else math.inf,
             round_length=recipe.round_length,
+            handicap=recipe.handicap,
             shortlist_size=min(recipe.shortlist, len(network.readout.bias)),
         )
         return Job(problem, self.model.tokenizer, decoder, sentences, self._start, self.batch_size)

@@ -36,29 +36,38 @@ def evaluate(
     features: Array,
     tokens: Tokens,
     shortlist: Shortlist | None = None,
+    handicaps: Array | None = None,
 ) -> Evaluation:
-    """Evaluates features [T, F] against every token, or only against those shortlisted."""
-    target, rivals = _logits(readout, features, tokens, shortlist)
-    return _summarize(objective, target, rivals, tokens)
+    """Evaluates features [T, F] against every token, or only against those shortlisted.
+
+    `handicaps` [V] are added to the rivals' logits, and so count in the loss and the margin.
+    """
+    return _summarize(objective, *_logits(readout, features, tokens, shortlist, handicaps), tokens)
 
 
-def evaluate_and_shortlist(
-    objective: Objective, readout: Readout, features: Array, tokens: Tokens, size: int
-) -> tuple[Evaluation, Array]:
-    """The exact evaluation, and the `size` ids that come closest to winning at any position."""
-    target, rivals = _logits(readout, features, tokens, None)
+def choose_shortlist(
+    readout: Readout, features: Array, tokens: Tokens, size: int, handicaps: Array | None = None
+) -> Array:
+    """The `size` ids that come closest to winning at any position."""
+    target, rivals = _logits(readout, features, tokens, None, handicaps)
     best_rival = rivals.max(axis=1)
     bar = jnp.where(tokens.mask, jnp.maximum(best_rival, (best_rival + target) / 2), jnp.inf)
-    threat = (rivals - bar[:, None]).max(axis=0)
-    return _summarize(objective, target, rivals, tokens), jax.lax.top_k(threat, size)[1]
+    return jax.lax.top_k((rivals - bar[:, None]).max(axis=0), size)[1]
 
 
 def _logits(
-    readout: Readout, features: Array, tokens: Tokens, shortlist: Shortlist | None
+    readout: Readout,
+    features: Array,
+    tokens: Tokens,
+    shortlist: Shortlist | None,
+    handicaps: Array | None,
 ) -> tuple[Array, Array]:
     ids, rows = shortlist or (jnp.arange(len(readout.bias)), readout)
     target = (features * readout.weight[tokens.targets]).sum(axis=1) + readout.bias[tokens.targets]
-    return target, jnp.where(ids == tokens.targets[:, None], _MASKED, rows(features))
+    rivals = rows(features)
+    if handicaps is not None:
+        rivals += handicaps[ids] if shortlist else handicaps
+    return target, jnp.where(ids == tokens.targets[:, None], _MASKED, rivals)
 
 
 def _summarize(objective: Objective, target: Array, rivals: Array, tokens: Tokens) -> Evaluation:

@@ -1,6 +1,7 @@
 """Recipes: presets of objective, solver and decoder."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -30,6 +31,7 @@ class Recipe:
       safe_margin: the least lead of every target's logit, so that rounding cannot undo it.
       precondition: whether the solver works in the space's preconditioned coordinates.
       shortlist: the tokens read out between exact evaluations; 0 makes every one exact.
+      handicap: the extra lead asked over a token each time a search fails through it; 0 for none.
       round_length: evaluations between two visits of the host, and two shortlists.
     """
 
@@ -41,6 +43,7 @@ class Recipe:
     safe_margin: float = 0.1
     precondition: bool = False
     shortlist: int = 0
+    handicap: float = 0.0
     round_length: int = 4
 
     def __post_init__(self) -> None:
@@ -52,8 +55,10 @@ class Recipe:
             raise InputError(f"objective must be a name or an Objective, not {self.objective!r}")
         if not hasattr(self.solver, "step"):
             raise InputError(f"solver must be a name or a Solver, not {self.solver!r}")
-        if self.shortlist and isinstance(self.solver, ConjugateGradient):
-            raise InputError("a line search needs exact losses: use shortlist 0 with cg")
+        if not 0 <= self.handicap < math.inf:
+            raise InputError(f"handicap must be 0 or a positive number, not {self.handicap}")
+        if (self.shortlist or self.handicap) and isinstance(self.solver, ConjugateGradient):
+            raise InputError("a line search needs a fixed loss: cg takes no shortlist or handicap")
 
     def describe(self) -> dict[str, Any]:
         """The recipe as plain JSON values."""
@@ -97,29 +102,28 @@ def make_recipe(
         "early_stop": early_stop,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    # Only a margin ignores distant tokens, and only a solver without a line search bears a
-    # loss that shifts under it.
-    if not isinstance(objective or recipe.objective, Margin) or isinstance(
-        solver, ConjugateGradient
-    ):
+    if not isinstance(objective or recipe.objective, Margin):  # only a margin ignores far tokens
         changes["shortlist"] = 0
+    if isinstance(solver, ConjugateGradient):
+        changes |= {"shortlist": 0, "handicap": 0.0}
     return dataclasses.replace(recipe, **changes)
 
 
 def _margin(beam: int) -> Objective:
-    """A beam compares whole sentences, so there a target must beat all its rivals together."""
-    return Margin() if beam == 1 else Margin(lead=2.0, temperature=1.0)
+    """A beam compares whole sentences, so there a target must also beat its rivals in sum."""
+    return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
 
 
 def _fast(beam: int) -> Recipe:
     return Recipe(
         objective=_margin(beam),
-        solver=Polyak(),
+        solver=Polyak() if beam == 1 else Polyak(share=0.35),
         beam=beam,
         steps=1000,
         early_stop=True,
         precondition=True,
         shortlist=_SHORTLIST,
+        handicap=0.0 if beam == 1 else 2.0,
     )
 
 

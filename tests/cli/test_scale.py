@@ -84,19 +84,22 @@ def test_two_hosts_train_as_one_does(tmp_path, corpus):
     assert_trees_close(*networks, atol=1e-4)
 
 
-def test_encode_resumes_after_ctrl_c_and_after_a_kill(tmp_path, bundled):
+@pytest.fixture
+def interruptible():
+    """A test run in the background ignores SIGINT, and its subprocesses would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_encode_resumes_after_ctrl_c_and_after_a_kill(tmp_path, bundled, interruptible):
     many = [f"{text[:-1]} {number}." for number in range(4) for text in CORPUS]
     (tmp_path / "many.txt").write_text("\n".join(many))
     arguments = "encode", tmp_path / "many.txt", "--output", tmp_path / "v.npz", "--batch-size", 8
     journal = tmp_path / "v.npz.partial/rows.bin"
     saved = b""
     for stop, expected in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
-        with subprocess.Popen(
-            command(*arguments),
-            env=cpu_environment(),
-            # A test run in the background passes on an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as process:
+        with subprocess.Popen(command(*arguments), env=cpu_environment()) as process:
             while process.poll() is None and not (
                 journal.exists() and journal.stat().st_size > len(saved)
             ):

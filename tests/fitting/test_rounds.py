@@ -4,7 +4,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.descent import Polyak
-from sentspace_jax.fitting.evaluation import Shortlist, evaluate, evaluate_and_shortlist
+from sentspace_jax.fitting.evaluation import Shortlist, choose_shortlist, evaluate
 from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.fitting.preconditioner import estimate_preconditioner
 from sentspace_jax.fitting.rounds import Problem, new_fit, run_round
@@ -33,12 +33,13 @@ def test_objectives_match_their_definitions():
 
 
 def test_a_fresh_shortlist_keeps_the_margin_and_nearly_the_loss():
-    exact, ids = evaluate_and_shortlist(Margin(), NETWORK.readout, FEATURES, TOKENS, 24)
+    exact = evaluate(Margin(), NETWORK.readout, FEATURES, TOKENS)
+    ids = choose_shortlist(NETWORK.readout, FEATURES, TOKENS, 24)
     short = evaluate(
         Margin(), NETWORK.readout, FEATURES, TOKENS, Shortlist.of(NETWORK.readout, ids)
     )
-    assert short.margin == pytest.approx(exact.margin, abs=1e-5)
-    assert short.loss == pytest.approx(exact.loss, rel=1e-2)
+    assert short.margin == pytest.approx(float(exact.margin), abs=1e-5)
+    assert short.loss == pytest.approx(float(exact.loss), rel=1e-2)
 
 
 @pytest.mark.parametrize("shortlist", [0, 16])

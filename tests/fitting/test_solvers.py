@@ -29,9 +29,10 @@ def minimize(solver, function, start, *arguments, budget=300):
 
 
 def test_cg_backs_away_from_nan():
-    point, _, values = minimize(CG, lambda z: (100 * z - jnp.log(z)).sum(), jnp.array([1.0]))
-    assert not np.isfinite(values[:4]).all()
-    assert point[0] == pytest.approx(0.01, rel=1e-2)
+    run = jax.vmap(lambda start: minimize(CG, lambda z: (100 * z - jnp.log(z)).sum(), start))
+    points, _, values = run(jnp.array([[1.0], [0.5]]))
+    assert np.isnan(values).any()
+    np.testing.assert_allclose(points, 0.01, rtol=1e-2)
 
 
 @pytest.mark.parametrize("solver", [CG, Polyak(), Adam()], ids=lambda s: type(s).__name__)

@@ -46,7 +46,7 @@ def test_it_learns_and_loads_from_another_folder_whatever_the_names(tmp_path, mo
     (tmp_path / "my data/a,b é.txt").write_text("\n".join(CORPUS))
     monkeypatch.chdir(tmp_path)
     text = "my data/a,b é.txt"
-    settings = dataclasses.replace(FAST, steps=150, learning_rate=0.03, eval_every=1000)
+    settings = dataclasses.replace(FAST, steps=400, learning_rate=0.03, eval_every=1000)
     result = ss.train(text, "runs/try 1", settings, dev=text)
     monkeypatch.chdir(tmp_path / "my data")
     perplexity = ss.load("../runs/try 1").score(CORPUS).total_perplexity
