@@ -9,8 +9,8 @@ import numpy as np
 
 from sentspace_jax.decoding.decoder import Decoded
 
-END = 2.0
-LAST = 1.0
+# Most lost sentences are lost to the end token, so it starts two steps up.
+_END_STEPS = 2
 
 
 def first_handicaps(
@@ -18,8 +18,8 @@ def first_handicaps(
 ) -> np.ndarray:
     """[V]: handicaps for the end tokens, and for the last token, which invites an end."""
     handicaps = np.zeros(vocab_size, np.float32)
-    handicaps[ids[-1:]] = LAST * step
-    handicaps[list(end_ids)] = END * step
+    handicaps[ids[-1:]] = step
+    handicaps[list(end_ids)] = _END_STEPS * step
     return handicaps
 
 
