@@ -3,10 +3,10 @@
 import functools
 import json
 import sys
-from collections.abc import Sequence
 from typing import Any
 
-from absl import app, flags
+import launching
+from absl import flags
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import benchmark
@@ -20,13 +20,14 @@ flags.DEFINE_integer("min_tokens", 0, "Pass over shorter sentences.")
 flags.DEFINE_integer("max_tokens", DEFAULT_MAX_TOKENS, "Pass over longer sentences.")
 flags.DEFINE_list(
     "methods",
-    "scipy:30,adam:150,paper:30,fast",
+    "scipy:24,adam@0.15:120,paper:24,fast",
     f"Each is NAME[@ADAM_RATE][:SUBSAMPLE]. Names: {', '.join(benchmark.METHODS)}.",
 )
 flags.DEFINE_string("model", "wiki-small", "A bundled model or a model folder.")
 flags.DEFINE_integer("dim", None, "Size of a vector; by default the model's state.")
 flags.DEFINE_integer("beam", 1, "Beam width, for every method.")
-flags.DEFINE_integer("most_evaluations", 2000, "The baselines' cap for a sentence.", lower_bound=1)
+flags.DEFINE_integer("most_evaluations", 2000, "CG's cap for a sentence.", lower_bound=1)
+flags.DEFINE_integer("adam_evaluations", 300, "Adam's cap for a sentence.", lower_bound=1)
 flags.DEFINE_integer("steps", None, "One cap on iterations for every method, instead of their own.")
 flags.DEFINE_bool("early_stop", True, "Stop each sentence once it is recovered.")
 flags.DEFINE_integer("short_tokens", 64, "Also count recovery among sentences up to this long.")
@@ -56,14 +57,5 @@ def run() -> None:
     print(benchmark.format_table(rows))
 
 
-def main(arguments: Sequence[str]) -> None:
-    try:
-        if arguments[1:]:
-            raise ss.InputError(f"unexpected argument {arguments[1]}")
-        run()
-    except ss.InputError as error:
-        raise app.UsageError(str(error), exitcode=2) from error
-
-
 if __name__ == "__main__":
-    app.run(main)
+    launching.launch(run)

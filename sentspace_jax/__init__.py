@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sentspace_jax.scoring import Scores
     from sentspace_jax.space import Recovery, SentenceSpace, load, load_for
     from sentspace_jax.status import Status
+    from sentspace_jax.text.preparation.pipeline import prepare
+    from sentspace_jax.text.preparation.settings import PreparationSettings
     from sentspace_jax.text.reading import read_sentences
     from sentspace_jax.training.settings import TrainingSettings
     from sentspace_jax.training.trainer import train
@@ -27,6 +29,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "InputError",
+    "PreparationSettings",
     "Recipe",
     "Recovery",
     "Scores",
@@ -42,6 +45,7 @@ __all__ = [
     "logits",
     "make_recipe",
     "pad_tokens",
+    "prepare",
     "read_sentences",
     "step_function",
     "token_log_probs",
@@ -54,6 +58,7 @@ _MODULES = (
     "status",
     "vectors",
     "text.reading",
+    "text.preparation.pipeline",
     "training.settings",
     "batching",
     "conditioning",

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from sentspace_jax.base import Array, Tokens
+from sentspace_jax.errors import InputError
 
 TokenIds = Sequence[int] | np.ndarray
 
@@ -35,6 +36,12 @@ def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
     return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
+def check_ids(ids: np.ndarray, vocab_size: int) -> None:
+    """Refuses an id outside the vocabulary, which a device would clamp silently."""
+    if len(outside := ids[(ids < 0) | (ids >= vocab_size)]):
+        raise InputError(f"token id {outside[0]} is outside the vocabulary of {vocab_size}")
+
+
 def pad_tokens(
     sentences: Sequence[TokenIds],
     *,
@@ -42,8 +49,12 @@ def pad_tokens(
     end_id: int,
     positions: int | None = None,
     rows: int | None = None,
+    vocab_size: int | None = None,
 ) -> Tokens:
-    """Lays sentences out as [rows, positions] on the host. Spare rows have length 0."""
+    """Lays sentences out as [rows, positions] on the host. Spare rows have length 0.
+
+    Give `vocab_size` to have ids checked: compiled code cannot refuse one that is too large.
+    """
     if positions is None:
         positions = max(map(len, sentences)) + 1
     targets = np.full((len(sentences) if rows is None else rows, positions), end_id, np.int32)
@@ -53,4 +64,6 @@ def pad_tokens(
         length[row] = len(ids) + 1
     inputs = np.roll(targets, 1, axis=1)
     inputs[:, 0] = start_id
+    if vocab_size is not None:
+        check_ids(np.append(targets, start_id), vocab_size)
     return Tokens(cast(Array, inputs), cast(Array, targets), cast(Array, length))

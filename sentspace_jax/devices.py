@@ -1,7 +1,6 @@
 """Spreading the rows of a batch over devices."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sentspace_jax.base import Model, PyTree
+from sentspace_jax.limits import usable_cores
 
 ROWS = "rows"
 
@@ -75,8 +75,7 @@ def parallel_batches(mesh: Mesh) -> int:
     """How many batches to run at once: on a CPU, one recurrent loop cannot fill several cores."""
     if mesh.devices[0].platform != "cpu":
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(_MOST_PARALLEL_BATCHES, max(1, (cores or 1) // mesh.size))
+    return min(_MOST_PARALLEL_BATCHES, max(1, usable_cores() // mesh.size))
 
 
 def batch_positions(mesh: Mesh, network: Model, dim: int) -> int:

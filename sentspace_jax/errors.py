@@ -1,7 +1,8 @@
 """The one error that bad input raises, and the checks that many modules share."""
 
+import contextlib
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 
@@ -47,3 +48,15 @@ def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     )
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wraps imports of optional packages, to say how a missing one is installed."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"this needs {error.name}: in the project's folder, run pip install '.[{extra}]'",
+            name=error.name,
+        ) from error

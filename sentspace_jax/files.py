@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,10 +14,29 @@ from sentspace_jax.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.model")
+
+
+def as_paths(files: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    """A list. A single path is one file, not a list of characters."""
+    return [files] if isinstance(files, str | os.PathLike) else list(files)
+
 
 def is_stream(path: Path) -> bool:
     """Whether the path is a terminal, a pipe or the like, which cannot be replaced."""
-    return path.is_char_device() or path.is_fifo()
+    return path.is_char_device() or path.is_fifo() or bool(_own_descriptor(path))
+
+
+def is_open_as(path: PathLike, descriptor: int) -> bool:
+    """Whether the path names the file behind one of this process's descriptors."""
+    try:
+        return os.path.samestat(Path(path).stat(), os.fstat(descriptor))
+    except OSError:
+        return False
+
+
+def _own_descriptor(path: Path) -> int | None:
+    return next((descriptor for descriptor in (1, 2) if is_open_as(path, descriptor)), None)
 
 
 def _temporary_beside(path: Path) -> Path:
@@ -45,7 +65,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` only once it is whole and on disk."""
     if is_stream(Path(path)):
         # Renaming over /dev/stdout or a pipe would replace it rather than write to it.
-        with Path(path).open("wb") as stream:
+        descriptor = _own_descriptor(Path(path))
+        with os.fdopen(os.dup(descriptor), "wb") if descriptor else Path(path).open("wb") as stream:
             yield stream
         return
     check_writable(path)
@@ -69,6 +90,17 @@ def write_json(path: PathLike, content: dict[str, Any]) -> None:
     """Writes a JSON object atomically."""
     with atomic_write(path) as file:
         file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+def write_rows(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Writes JSON Lines in ASCII, so that no reader finds a line break inside a row."""
+    with atomic_write(path) as file:
+        for row in rows:
+            cleaned = {
+                key: None if isinstance(value, float) and not math.isfinite(value) else value
+                for key, value in row.items()
+            }
+            file.write(json.dumps(cleaned).encode() + b"\n")
 
 
 def read_json(path: PathLike) -> dict[str, Any]:

@@ -50,10 +50,21 @@ class Attention(struct.PyTreeNode):
         return lambda state: jax.nn.softmax(slices @ state) @ slices
 
 
+def check_dim(offset_dim: int, dim: int) -> None:
+    """Refuses a size that no injection takes."""
+    check_integer("dim", dim, 1, MAX_DIM)
+    slices, rest = divmod(int(dim), offset_dim)
+    if slices and rest:
+        raise InputError(
+            f"dim {dim} is above this model's {offset_dim}, so it must be a multiple of it: "
+            f"the nearest are {slices * offset_dim} and {(slices + 1) * offset_dim}"
+        )
+
+
 def make_injection(offset_dim: int, dim: int | None = None, projection_seed: int = 0) -> Injection:
     """The injection for vectors of size `dim`, which defaults to the model's `offset_dim`."""
     dim = offset_dim if dim is None else dim
-    check_integer("dim", dim, 1, MAX_DIM)
+    check_dim(offset_dim, dim)
     check_seed("projection_seed", projection_seed)
     if dim == offset_dim:
         return Identity(offset_dim)
@@ -61,13 +72,7 @@ def make_injection(offset_dim: int, dim: int | None = None, projection_seed: int
         # NumPy promises never to change this stream, and saved vectors depend on it.
         matrix = np.random.RandomState(projection_seed).standard_normal((offset_dim, dim))
         return Projection(jnp.asarray((matrix / np.linalg.norm(matrix, axis=0)).astype(np.float32)))
-    slices, rest = divmod(int(dim), offset_dim)
-    if rest:
-        raise InputError(
-            f"dim {dim} is above this model's {offset_dim}, so it must be a multiple of it: "
-            f"the nearest are {slices * offset_dim} and {(slices + 1) * offset_dim}"
-        )
-    return Attention(slices, offset_dim)
+    return Attention(int(dim) // offset_dim, offset_dim)
 
 
 def describe_injection(injection: Injection, projection_seed: int) -> dict[str, Any]:

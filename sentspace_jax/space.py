@@ -1,26 +1,20 @@
 """The facade: a frozen model and an injection, with encoding, decoding and scoring."""
 
-import contextlib
 import dataclasses
 import functools
-import hashlib
-import json
 import logging
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sentspace_jax import hosts, metrics
+from sentspace_jax import metrics
 from sentspace_jax.base import LanguageModel, Objective, Solver
 from sentspace_jax.decoding.decoder import Decoded, Decoder
 from sentspace_jax.errors import InputError, check_integer, check_seed, describe_changes
-from sentspace_jax.files import PathLike, check_writable, is_stream
-from sentspace_jax.fitting.encoder import Encoder
-from sentspace_jax.fitting.journal import Journal
+from sentspace_jax.files import PathLike, check_writable
+from sentspace_jax.fitting.encoder import Encoder, random_start
 from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.injection import describe_injection, make_injection
@@ -30,7 +24,7 @@ from sentspace_jax.progress import progress_bar
 from sentspace_jax.scoring import Scores, score_sentences
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
-from sentspace_jax.vectors import Vectors, text_checksum
+from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -124,35 +118,15 @@ class SentenceSpace:
         encoder = Encoder(
             model=self.model,
             injection=self.injection,
+            described_injection=self._described_injection,
             recipe=recipe,
             preconditioner=lambda: self._preconditioner,
             seed=seed,
-            init=None if init is None else self._one_row_each("init", init, len(sentences)),
+            init=None if init is None else self._starts(init, sentences, seed),
             max_tokens=max_tokens,
             batch_size=batch_size,
         )
-        fitting = recipe.describe() | {"seed": int(seed)}
-        with self._journal(encoder, sentences, fitting, output) as journal:
-            results = encoder.run(sentences, journal, progress)
-            vectors = Vectors(
-                z=results.z,
-                recovered=results.status == Status.RECOVERED.code,
-                status=np.array([status.value for status in Status])[results.status],
-                margin=results.margin,
-                loss=results.loss,
-                evaluations=results.evaluations,
-                text_index=np.arange(len(sentences)),
-                text_checksum=np.array([text_checksum(one.text) for one in sentences], np.uint32),
-                model=self.model.name,
-                fingerprint=self.model.fingerprint,
-                injection=dict(self._described_injection),
-                beam=int(recipe.beam),
-                max_tokens=int(max_tokens),
-                fitting=fitting,
-            )
-            if output is not None and jax.process_index() == 0:
-                vectors.save(output)
-        return vectors
+        return encoder.encode(sentences, output=output, progress=progress)
 
     def search(
         self,
@@ -249,6 +223,8 @@ class SentenceSpace:
             z = np.asarray(vectors, np.float32)
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be Vectors or an array of numbers") from error
+        if z.shape == (0,):
+            return z.reshape(0, self.dim)
         if z.ndim not in (1, 2) or z.shape[-1] != self.dim:
             raise InputError(f"{name} must have shape [N, {self.dim}], not {list(z.shape)}")
         if not np.isfinite(z).all():
@@ -267,41 +243,23 @@ class SentenceSpace:
         if changes := describe_changes(vectors.injection, self._described_injection):
             raise InputError(f"these vectors were fitted for another injection: {changes}")
 
-    @contextlib.contextmanager
-    def _journal(
-        self,
-        encoder: Encoder,
-        sentences: list[Sentence],
-        fitting: dict[str, Any],
-        output: PathLike | None,
-    ) -> Iterator[Journal | None]:
-        """The journal beside `output`, which is removed when the block ends well."""
-        texts = hashlib.sha256()
-        for sentence in sentences:
-            texts.update(json.dumps(sentence.text).encode())
-        init = encoder.init
-        identity = fitting | {
-            "input": f"{len(sentences)} texts, sha256:{texts.hexdigest()[:12]}",
-            "model": self.model.fingerprint[:12],
-            "init": None if init is None else hashlib.sha256(init.tobytes()).hexdigest()[:12],
-            "max_tokens": int(encoder.max_tokens),
-            "hosts": jax.process_count(),
-            **self._described_injection,
-        }
-        hosts.check_same_on_all(
-            "texts or settings", hashlib.sha256(repr(identity).encode()).digest()
-        )
-        if output is None or is_stream(Path(output)):
-            yield None
-            return
-        suffix = f"-{jax.process_index()}" if jax.process_index() else ""
-        with Journal.open(Path(f"{output}.partial{suffix}"), self.dim, identity) as journal:
-            yield journal
-            hosts.wait_for_all()
-            journal.remove()
+    def _starts(
+        self, init: Vectors | ArrayLike, sentences: list[Sentence], seed: int
+    ) -> np.ndarray:
+        starts = self._one_row_each("init", init, len(sentences))
+        if isinstance(init, Vectors):  # a row that was never fitted is zero, and no start
+            starts = starts.copy()
+            for row in np.flatnonzero(init.evaluations == 0):
+                starts[row] = random_start(sentences[row].ids, self.dim, seed)
+        return starts
 
 
 def _check_model(vectors: Vectors, model: LanguageModel) -> None:
+    if vectors.fingerprint != model.fingerprint and vectors.model == model.name:
+        raise InputError(
+            f"the model {model.name} has changed since these vectors were fitted: its fingerprint "
+            f"was {vectors.fingerprint[:12]} and is now {model.fingerprint[:12]}"
+        )
     if vectors.fingerprint != model.fingerprint:
         raise InputError(
             f"these vectors were fitted for the model {vectors.model} "
@@ -329,6 +287,8 @@ def load(
 
 def load_for(vectors: Vectors, model: PathLike | LanguageModel | None = None) -> SentenceSpace:
     """The space that `vectors` were fitted in. Give `model` if its folder has moved."""
+    if not isinstance(vectors, Vectors):
+        raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
     if model is None:
         try:
             model = load_model(vectors.model)

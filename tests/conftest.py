@@ -1,4 +1,5 @@
 import os
+import signal
 
 import jax
 import pytest
@@ -48,3 +49,11 @@ def corpus(tmp_path):
     path = tmp_path / "corpus.txt"
     path.write_text("\n".join(CORPUS) + "\n")
     return path
+
+
+@pytest.fixture
+def interruptible():
+    """A test run in the background ignores SIGINT, and its subprocesses would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

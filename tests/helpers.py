@@ -4,8 +4,10 @@ import functools
 import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
+import time
 
 import jax
 import jax.numpy as jnp
@@ -123,6 +125,17 @@ def run_command(*arguments, devices=None, **options):
     done = subprocess.run(command(*arguments), capture_output=True, timeout=600, **options)
     assert done.returncode == 0, done.stderr.decode()
     return done
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, process):
+    while process.poll() is None and not condition():
+        time.sleep(0.01)
 
 
 def read_rows(path):

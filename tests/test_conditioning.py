@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,3 +47,15 @@ def test_buckets_hold_their_sentences_with_little_padding(positions):
     bucket = bucket_length(positions)
     assert positions <= bucket < max(positions + 8, 1.5 * positions)
     assert bucket_length(bucket) == bucket
+
+
+def test_products_ask_for_full_precision_whatever_the_default():
+    arguments = random_lstm(), make_injection(16), np.zeros(16), np.zeros(3, int)
+    with jax.default_matmul_precision("bfloat16"):
+        program = str(jax.make_jaxpr(ss.logits)(*arguments))
+    assert program.count("dot_general") == program.count("precision=(Precision.HIGHEST") > 0
+
+
+def test_padding_can_check_ids():
+    with pytest.raises(ss.InputError, match="id 11 is outside"):
+        ss.pad_tokens([[1, 11]], start_id=0, end_id=0, vocab_size=11)

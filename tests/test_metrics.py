@@ -24,11 +24,6 @@ def test_known_scores(reference, hypothesis, bleu, exact, prefix):
     assert metrics.match(reference, hypothesis) == pytest.approx((exact, prefix, bleu), abs=0.05)
 
 
-def test_the_mean_is_over_sentences_not_batches():
-    batches = [[metrics.match([1], [1])] * 4, [metrics.match([1], [2])]]
-    assert metrics.mean_match(match for batch in batches for match in batch) == (80, 80, 80)
-
-
 @given(ids, ids)
 def test_scores_are_bounded_and_ordered(reference, hypothesis):
     exact, prefix, bleu = metrics.match(reference, hypothesis)

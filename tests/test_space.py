@@ -182,3 +182,27 @@ assert (dict(jax.config.values), set(flags.FLAGS)) == before
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ss.load(None),
+        lambda: ss.load_for("v.npz"),
+        lambda: ss.make_recipe(objective=lambda target, rivals: target),
+        lambda: ss.make_recipe(solver=type(ss.make_recipe().solver)),
+        lambda: ss.make_recipe(early_stop="no"),
+        lambda: ss.TrainingSettings.create(dtype="float16"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_refused(call):
+    with pytest.raises(ss.InputError):
+        call()
+
+
+def test_a_row_that_was_never_fitted_gets_a_random_start_when_given_as_init():
+    space = ss.load(digit_model())
+    unfitted = space.encode("0123", max_tokens=2)
+    again, fresh = (space.encode("0123", init=z, steps=0, max_tokens=7) for z in (unfitted, None))
+    assert not unfitted.z.any() and fresh.z.any()
+    np.testing.assert_array_equal(again.z, fresh.z)

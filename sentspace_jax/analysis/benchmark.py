@@ -8,7 +8,7 @@ import numpy as np
 
 from sentspace_jax import metrics
 from sentspace_jax.analysis.meters import matrix_product_rate, measure
-from sentspace_jax.analysis.scipy_baseline import fit_with_scipy
+from sentspace_jax.analysis.scipy_baseline import fit_with_scipy, least_margin
 from sentspace_jax.analysis.stability import survivors
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
@@ -40,6 +40,7 @@ class BenchmarkSettings:
     steps: int | None = None
     early_stop: bool = True
     most_evaluations: int = 2000
+    adam_evaluations: int = 300
     seed: int = 0
     short_tokens: int = 64
     stability: bool = False
@@ -151,12 +152,15 @@ def _recipe(method: Method, settings: BenchmarkSettings) -> Recipe:
         return fast
     if method.name in _ABLATIONS:
         return _ABLATIONS[method.name](fast, adam)
-    shared["steps"] = settings.most_evaluations if settings.steps is None else settings.steps
+    # Giving up on its few hopeless sentences sooner only raises Adam's speed.
+    most = settings.adam_evaluations if method.name == "adam" else settings.most_evaluations
+    cap = most if settings.steps is None else None
+    shared["steps"] = cap or settings.steps
     if method.name == "cg_margin":
-        return make_recipe("fast", solver="cg", **shared)
+        return dataclasses.replace(make_recipe("fast", solver="cg", **shared), evaluations=cap)
     recipe = make_recipe("paper", solver=adam if method.name == "adam" else None, **shared)
     # The baselines stop at the first vector that decodes, without the fast recipe's safe margin.
-    return dataclasses.replace(recipe, safe_margin=0.0)
+    return dataclasses.replace(recipe, safe_margin=least_margin(settings.beam), evaluations=cap)
 
 
 def _fit(
@@ -176,7 +180,7 @@ def _fit(
             sentence,
             beam=recipe.beam,
             steps=recipe.steps,
-            most_evaluations=settings.most_evaluations if settings.steps is None else np.inf,
+            most_evaluations=recipe.evaluations or np.inf,
             early_stop=recipe.early_stop,
             seed=settings.seed,
         )

@@ -38,6 +38,11 @@ class _Stop(Exception):
     """Leaves SciPy's loop from inside an evaluation, even in the middle of a line search."""
 
 
+def least_margin(beam: int) -> float:
+    """From where a baseline tries the decoder: a beam can recover a token that loses narrowly."""
+    return 0.0 if beam == 1 else -1.0
+
+
 def fit_with_scipy(
     space: SentenceSpace,
     sentence: Sentence,
@@ -74,7 +79,7 @@ def fit_with_scipy(
         z = point.astype(np.float32)
         (loss, margin), gradient = jax.device_get(_evaluate(z, *fixed))
         evaluations += 1
-        if early_stop and margin > 0 and loss < check_below:
+        if early_stop and margin > least_margin(beam) and loss < check_below:
             recovered = decodes(z, len(sentence.ids) + 1 + SEARCH_SLACK)
             check_below = RECHECK_SHARE * loss
         if recovered or loss < best_loss:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from sentspace_jax.cli import options, reports
 from sentspace_jax.cli.terminal import verbatim
 from sentspace_jax.errors import InputError
+from sentspace_jax.files import write_rows
+from sentspace_jax.status import Status
 
 if TYPE_CHECKING:
     from sentspace_jax.decoding.decoder import Decoded
@@ -32,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from sentspace_jax.vectors import Vectors
 
-    options.check_output(arguments.output, arguments.vectors)
     vectors = Vectors.load(arguments.vectors)
+    options.check_output(arguments.output, arguments.vectors, arguments.model or vectors.model)
     if arguments.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{arguments.vectors} has dim {vectors.z.shape[1]}, not {arguments.dim}")
     options.start_jax(arguments)
@@ -44,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     rows = [_row(vectors, index, decoded) for index, decoded in enumerate(found)]
     if arguments.output:
-        reports.write_rows(arguments.output, rows)
+        write_rows(arguments.output, rows)
     for decoded in found:
         print(verbatim(_LINE_BREAK.sub(" ", decoded.text)))
     sys.stdout.flush()
@@ -60,6 +62,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _row(vectors: "Vectors", index: int, decoded: "Decoded") -> dict[str, Any]:
     """The file holds no text, so what depends on it is known only when the checksum agrees."""
     recovered = decoded.finished and vectors.stands_for(index, decoded.text)
+    fit_status = str(vectors.status[index])
+    failure = "decoded_differently" if fit_status == Status.RECOVERED else fit_status
     known = {
         "text": decoded.text,
         "tokens": len(decoded.ids),
@@ -68,7 +72,8 @@ def _row(vectors: "Vectors", index: int, decoded: "Decoded") -> dict[str, Any]:
     return (known if recovered else dict.fromkeys(known)) | {
         "decoded": decoded.text,
         "recovered": recovered,
-        "status": str(vectors.status[index]),
+        "status": Status.RECOVERED if recovered else failure,
+        "fit_status": fit_status,
         "margin": float(vectors.margin[index]),
         "evaluations": int(vectors.evaluations[index]),
         "text_index": int(vectors.text_index[index]),

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input)
+    options.check_output(arguments.output, arguments.input, arguments.model)
     lines = options.read_texts(arguments)
     leader = options.start_jax(arguments)
     from sentspace_jax.space import load

@@ -5,15 +5,22 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from sentspace_jax import __version__
-from sentspace_jax.cli import decode, encode, recover, score, train
-from sentspace_jax.cli.terminal import configure_streams, printable
+from sentspace_jax.cli import decode, encode, prepare, recover, score, train
+from sentspace_jax.cli.terminal import command_streams, printable
 from sentspace_jax.errors import InputError
 
-_COMMANDS = {"recover": recover, "encode": encode, "decode": decode, "score": score, "train": train}
+_COMMANDS = {
+    "recover": recover,
+    "encode": encode,
+    "decode": decode,
+    "score": score,
+    "prepare": prepare,
+    "train": train,
+}
 _BAD_INPUT = 2
 
 
@@ -44,10 +51,24 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    try:
+
+    def run() -> int:
         arguments = build_parser().parse_args(argv)
-        configure_streams(logging.WARNING if arguments.quiet else logging.INFO)
-        status = arguments.run(arguments)
+        with command_streams(logging.WARNING if arguments.quiet else logging.INFO):
+            try:
+                return arguments.run(arguments)
+            except KeyboardInterrupt:
+                if arguments.run in (encode.run, train.run):
+                    raise KeyboardInterrupt("; the same command resumes") from None
+                raise
+
+    return run_reporting_errors(run)
+
+
+def run_reporting_errors(run: Callable[[], int]) -> int:
+    """The exit status of `run`, or of the fault that stopped it, which gets one line."""
+    try:
+        status = run()
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more at exit, and would report the same closed pipe there.
@@ -57,8 +78,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except KeyboardInterrupt:
-        print("sentspace: interrupted", file=sys.stderr)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return _fail("out of memory: lower --batch-size, or choose a smaller model or dim")
+    except KeyboardInterrupt as advice:
+        print(f"sentspace: interrupted{advice}", file=sys.stderr)
         return 128 + signal.SIGINT
     return status
 

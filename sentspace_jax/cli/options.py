@@ -1,14 +1,17 @@
 """Flags that several commands share, and their way into the library."""
 
 import argparse
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import check_writable
+from sentspace_jax.files import MODEL_FILES, check_writable, is_open_as
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS
 from sentspace_jax.text.reading import STANDARD_INPUT, Line, iter_lines
+
+logger = logging.getLogger(__name__)
 
 _ENCODE_OPTIONS = (
     "recipe",
@@ -39,6 +42,8 @@ def read_texts(arguments: argparse.Namespace, default: Sequence[str] = ()) -> li
     texts = arguments.text if lines else arguments.text or default
     if not lines and not texts:
         raise InputError("no sentences: give a file, - for standard input, or --text")
+    if lines and (blank := lines[-1].number - len(lines)):
+        logger.warning(f"passed over {blank:,} blank lines: results have no rows for them")
     return lines + [Line(0, text) for text in texts]
 
 
@@ -101,7 +106,7 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
     add("--host-index", type=int, metavar="I", help="with --coordinator: this host, from 0")
 
 
-def start_jax(arguments: argparse.Namespace) -> bool:
+def start_jax(arguments: object) -> bool:
     """Turns on the compilation cache and joins any other hosts. True on the host that reports."""
     import jax
 
@@ -116,17 +121,20 @@ def start_jax(arguments: argparse.Namespace) -> bool:
 
 
 def check_output(output: str | None, *inputs: str | None) -> None:
-    """Refuses, before any work, an output that is unwritable or would replace an input."""
+    """Refuses, before any work, an output that is unwritable or would replace an input.
+
+    An input is a file, standard input or a model folder.
+    """
     if output is None:
         return
     if output == STANDARD_INPUT:
         raise InputError("--output takes a file name, not -")
     check_writable(output)
-    for source in inputs:
-        if (
-            source
-            and Path(source).is_file()
-            and Path(output).exists()
-            and Path(output).samefile(source)
+    if not Path(output).is_file():
+        return
+    for source in filter(None, inputs):
+        paths = [Path(source), *(Path(source) / name for name in MODEL_FILES)]
+        if any(path.is_file() and path.samefile(output) for path in paths) or (
+            source == STANDARD_INPUT and is_open_as(output, 0)
         ):
             raise InputError(f"--output {output} would overwrite the input")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sentspace_jax.cli import options, reports
 from sentspace_jax.cli.terminal import highlight_differences, printable, wants_colour
+from sentspace_jax.files import write_rows
 
 if TYPE_CHECKING:
     from sentspace_jax.metrics import Match
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input)
+    options.check_output(arguments.output, arguments.input, arguments.model)
     lines = options.read_texts(arguments, default=EXAMPLES)
     leader = options.start_jax(arguments)
     from sentspace_jax import metrics
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not leader:
         return 0
     if arguments.output:
-        reports.write_rows(
+        write_rows(
             arguments.output,
             (
                 dataclasses.asdict(result)

@@ -1,28 +1,13 @@
-"""Results files, and the closing count on standard error."""
+"""The closing count on standard error."""
 
 import collections
-import json
-import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from sentspace_jax.files import atomic_write
 from sentspace_jax.status import Status
 from sentspace_jax.text.reading import Line
 
 _LINES_NAMED = 5
-
-
-def write_rows(path: str, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Writes JSON Lines in ASCII, so that no reader finds a line break inside a row."""
-    with atomic_write(path) as file:
-        for row in rows:
-            cleaned = {
-                key: None if isinstance(value, float) and not math.isfinite(value) else value
-                for key, value in row.items()
-            }
-            file.write(json.dumps(cleaned).encode() + b"\n")
 
 
 def print_count(recovered: int, total: int) -> None:

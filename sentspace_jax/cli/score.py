@@ -5,8 +5,9 @@ import logging
 import math
 import sys
 
-from sentspace_jax.cli import options, reports
+from sentspace_jax.cli import options
 from sentspace_jax.cli.terminal import printable
+from sentspace_jax.files import write_rows
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.status import Status
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input, arguments.vectors)
+    options.check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
     lines = options.read_texts(arguments)
     options.start_jax(arguments)
     from sentspace_jax.models.loading import DEFAULT_MODEL
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     ]
     if arguments.output:
-        reports.write_rows(arguments.output, rows)
+        write_rows(arguments.output, rows)
     print("log_prob\tperplexity\ttokens\ttext")
     for text, log_prob, perplexity, tokens in zip(scores.texts, *columns, strict=True):
         shown = printable(text).replace("\t", "\\t")

@@ -1,11 +1,13 @@
 """Showing text on a terminal without letting it act on the terminal."""
 
+import contextlib
 import difflib
 import io
 import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
 
 # Control codes, Unicode's line separators, direction overrides and unpaired surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,10 +53,18 @@ class _NoticeHandler(logging.Handler):
         tqdm.write(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
-def configure_streams(level: int) -> None:
+@contextlib.contextmanager
+def command_streams(level: int) -> Iterator[None]:
     """Makes results UTF-8 in any locale, and sends the library's notices to standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     logger = logging.getLogger("sentspace_jax")
-    logger.handlers = [_NoticeHandler()]
+    handlers, propagate, old_level = logger.handlers, logger.propagate, logger.level
+    # absl, which orbax uses, gives the root logger a handler that would print each notice again.
+    logger.handlers, logger.propagate = [_NoticeHandler()], False
     logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(old_level)

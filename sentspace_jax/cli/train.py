@@ -15,6 +15,7 @@ _SETTINGS = {
     "byte_noise": (float, "share of sentences given rare characters (default: the schedule's)"),
     "epochs": (int, "passes over the text (default: 1)"),
     "steps": (int, "train for this many batches instead of whole epochs"),
+    "sentences": (int, "train on a random subset of this many (default: all)"),
     "batch_size": (int, "sentences in a batch (default: the schedule's)"),
     "learning_rate": (float, "Adam's peak rate (default: the schedule's)"),
     "weight_decay": (float, "decoupled weight decay (default: the schedule's)"),
@@ -26,7 +27,10 @@ _SETTINGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="a sentence a line; gz, bz2 or xz too"
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a sentence a line (gz, bz2 or xz too), or a prepared folder",
     )
     parser.add_argument(
         "--output", required=True, metavar="FOLDER", help="the model folder; run again to resume"
@@ -49,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     parser.add_argument("--lowercase", action="store_true", help="lowercase now and when encoding")
     parser.add_argument(
-        "--dtype", choices=DTYPES, default="float32", help="weights on disk (default: float32)"
+        "--dtype", choices=DTYPES, help="weights on disk (default: as before, or float32)"
     )
     parser.add_argument("--stop-at", type=int, metavar="STEP", help="pause there and export")
     options.add_host_flags(parser)

@@ -23,10 +23,12 @@ from sentspace_jax.trees import take
 
 # Sentences are sorted by length within windows of this many batches, so progress stays even.
 _WINDOW_BATCHES = 64
+# About what compiling one more shape costs, so most jobs end without it.
+_SPARSE_ROUNDS = 24
 # A candidate's search may run this far past the sentence's end before it counts as failed.
 SEARCH_SLACK = 8
 # After a failed search, the loss must fall to this share before the next.
-RECHECK_SHARE = 0.8
+RECHECK_SHARE = 0.9
 
 
 class Outcome(NamedTuple):
@@ -94,6 +96,7 @@ class _Driver:
         self._live: dict[int, Sentence] = {}
         self._fitting: list[int] = []
         self._to_decode: list[int] = []
+        self._sparse_rounds = 0
 
     @property
     def unfinished(self) -> bool:
@@ -103,7 +106,8 @@ class _Driver:
         """Runs one round on every live sentence, and the decoder on those that are due."""
         self._admit()
         rounds = [(slots, pool.submit(self._fit, slots, shape)) for slots, shape in self._batches()]
-        searches = [(slots, pool.submit(self._decode, slots)) for slots in self._due(bool(rounds))]
+        due = self._due(busy=len(rounds) == self.threads)
+        searches = [(slots, pool.submit(self._decode, slots)) for slots in due]
         for slots, future in rounds:
             self._store(slots, take(future.result(), slice(len(slots))))
             for slot in slots:
@@ -163,13 +167,24 @@ class _Driver:
         """Takes one batch for each thread, longest sentences first."""
         self._fitting.sort(key=self._length, reverse=True)
         batches = []
-        for shape in self._plan.cut(map(self._length, self._fitting))[: self.threads]:
+        for shape in self._shapes()[: self.threads]:
             batches.append((self._fitting[: shape.rows], shape))
             del self._fitting[: shape.rows]
         return batches
 
+    def _shapes(self) -> list[Shape]:
+        """Narrow ones, once the last few sentences have long kept nearly empty batches going."""
+        lengths = [self._length(slot) for slot in self._fitting]
+        if lengths and not self._queue:
+            narrow = self._plan.cut(lengths, narrow=True)
+            if len(narrow) <= self.threads:
+                self._sparse_rounds += 1
+                if self._sparse_rounds > _SPARSE_ROUNDS:
+                    return narrow
+        return self._plan.cut(lengths)
+
     def _due(self, busy: bool) -> list[list[int]]:
-        """Takes batches to decode: only full ones, while there is fitting to get on with."""
+        """Takes batches to decode: only full ones, while every thread has fitting to do."""
         rows = self._job.decoder.rows
         self._to_decode.sort(key=self._length, reverse=True)
         count = len(self._to_decode) // rows * rows if busy else len(self._to_decode)

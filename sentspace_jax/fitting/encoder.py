@@ -1,9 +1,14 @@
-"""One encoding job, from sentences to filled arrays: starts, hosts, journal and progress."""
+"""One encoding job, from sentences to vectors: starts, hosts, journal and progress."""
 
+import contextlib
 import dataclasses
+import hashlib
+import json
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +16,7 @@ import numpy as np
 from sentspace_jax import hosts
 from sentspace_jax.base import Injection, LanguageModel
 from sentspace_jax.decoding.decoder import Decoder
+from sentspace_jax.files import PathLike, is_stream
 from sentspace_jax.fitting.driver import Job, Outcome, fit_sentences
 from sentspace_jax.fitting.journal import Journal
 from sentspace_jax.fitting.preconditioner import Preconditioner
@@ -19,6 +25,7 @@ from sentspace_jax.fitting.rounds import Problem
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.vectors import Vectors, text_checksum
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +60,7 @@ class Encoder:
 
     model: LanguageModel
     injection: Injection
+    described_injection: dict[str, Any]
     recipe: Recipe
     preconditioner: Callable[[], Preconditioner]  # called only if the recipe needs it
     seed: int
@@ -60,14 +68,85 @@ class Encoder:
     max_tokens: int
     batch_size: int | None
 
-    def run(
-        self, sentences: Sequence[Sentence], journal: Journal | None, progress: bool
+    def encode(
+        self, sentences: Sequence[Sentence], *, output: PathLike | None, progress: bool
+    ) -> Vectors:
+        """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
+        with self._journal(sentences, output) as journal:
+            shown = progress and jax.process_index() == 0
+            results = self._fit(sentences, hosts.own_share(), journal, shown)
+            hosts.wait_for_all()
+            for array in vars(results).values():
+                hosts.exchange_shares(array)
+            vectors = self._vectors(sentences, results)
+            if output is not None and jax.process_index() == 0:
+                vectors.save(output)
+        return vectors
+
+    def encode_alone(self, sentences: Sequence[Sentence]) -> Vectors:
+        """Fits them all on this host, while other hosts have work of their own."""
+        return self._vectors(sentences, self._fit(sentences, slice(None), None, progress=False))
+
+    @property
+    def _fitting(self) -> dict[str, Any]:
+        return self.recipe.describe() | {"seed": int(self.seed)}
+
+    def _vectors(self, sentences: Sequence[Sentence], results: Results) -> Vectors:
+        return Vectors(
+            z=results.z,
+            recovered=results.status == Status.RECOVERED.code,
+            status=np.array([status.value for status in Status])[results.status],
+            margin=results.margin,
+            loss=results.loss,
+            evaluations=results.evaluations,
+            text_index=np.arange(len(sentences)),
+            text_checksum=np.array([text_checksum(one.text) for one in sentences], np.uint32),
+            model=self.model.name,
+            fingerprint=self.model.fingerprint,
+            injection=dict(self.described_injection),
+            beam=int(self.recipe.beam),
+            max_tokens=int(self.max_tokens),
+            fitting=self._fitting,
+        )
+
+    @contextlib.contextmanager
+    def _journal(
+        self, sentences: Sequence[Sentence], output: PathLike | None
+    ) -> Iterator[Journal | None]:
+        """The journal beside `output`, which is removed when the block ends well."""
+        texts = hashlib.sha256()
+        for sentence in sentences:
+            texts.update(json.dumps(sentence.text).encode())
+        init = None if self.init is None else hashlib.sha256(self.init.tobytes()).hexdigest()[:12]
+        identity = self._fitting | {
+            "input": f"{len(sentences)} texts, sha256:{texts.hexdigest()[:12]}",
+            "model": self.model.fingerprint[:12],
+            "init": init,
+            "max_tokens": int(self.max_tokens),
+            "hosts": jax.process_count(),
+            **self.described_injection,
+        }
+        hosts.check_same_on_all(
+            "texts or settings", hashlib.sha256(repr(identity).encode()).digest()
+        )
+        if output is None or is_stream(Path(output)):
+            yield None
+            return
+        suffix = f"-{jax.process_index()}" if jax.process_index() else ""
+        folder = Path(f"{output}.partial{suffix}")
+        with Journal.open(folder, self.injection.dim, identity) as journal:
+            yield journal
+            hosts.wait_for_all()
+            journal.remove()
+
+    def _fit(
+        self, sentences: Sequence[Sentence], rows: slice, journal: Journal | None, progress: bool
     ) -> Results:
-        """Fits this host's share, less what the journal holds, then gathers the other hosts'."""
+        """Fits the sentences in `rows`, less what the journal holds."""
         results = Results(len(sentences), self.injection.dim)
         for outcome in journal.replay() if journal else ():
             results.record(outcome)
-        share = sentences[hosts.own_share()]
+        share = sentences[rows]
         remaining = [one for one in share if results.status[one.row] == Status.RUNNING.code]
         if len(remaining) < len(share):
             logger.info(f"resuming: {len(share) - len(remaining):,} of {len(share):,} are done")
@@ -77,9 +156,9 @@ class Encoder:
                 results.status[sentence.row] = obstacle.code
             else:
                 pending.append(sentence)
-        shown, done = progress and jax.process_index() == 0, len(share) - len(pending)
+        done = len(share) - len(pending)
         with progress_bar(
-            "encoding", unit="sentences", shown=shown, total=len(share), done=done
+            "encoding", unit="sentences", shown=progress, total=len(share), done=done
         ) as bar:
             for outcomes in fit_sentences(self._job(pending)) if pending else ():
                 if journal:
@@ -87,9 +166,6 @@ class Encoder:
                 for outcome in outcomes:
                     results.record(outcome)
                 bar.update(len(outcomes))
-        hosts.wait_for_all()
-        for array in vars(results).values():
-            hosts.exchange_shares(array)
         return results
 
     def _obstacle(self, sentence: Sentence) -> Status | None:
@@ -124,6 +200,7 @@ class Encoder:
             safe_margin=recipe.safe_margin if recipe.early_stop else math.inf,
             round_length=recipe.round_length,
             handicap=recipe.handicap,
+            most_evaluations=recipe.evaluations or Problem.most_evaluations,
             shortlist_size=min(recipe.shortlist, len(network.readout.bias)),
         )
         return Job(problem, self.model.tokenizer, decoder, sentences, self._start, self.batch_size)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -53,7 +52,12 @@ class Journal:
             else:
                 write_json(record, {"format_version": FORMAT_VERSION, **identity})
                 journal._path.touch()
-            yield journal
+            try:
+                yield journal
+            except InputError:
+                if not journal._path.stat().st_size:
+                    journal.remove()
+                raise
 
     def replay(self) -> Iterator[Outcome]:
         """Yields the intact records, and cuts off a last one that a kill left incomplete."""
@@ -82,8 +86,11 @@ class Journal:
             raise OSError(error.errno, error.strerror, str(self._path)) from error
 
     def remove(self) -> None:
-        """Deletes the folder, once its rows are safe elsewhere."""
-        shutil.rmtree(self._folder, ignore_errors=True)
+        """Deletes its own files, once the rows are safe elsewhere, and the folder if empty."""
+        with contextlib.suppress(OSError):
+            for name in (self._path.name, "job.json", "lock"):
+                (self._folder / name).unlink(missing_ok=True)
+            self._folder.rmdir()
 
 
 def _sealed(record: bytes) -> bytes:

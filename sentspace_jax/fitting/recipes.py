@@ -1,7 +1,9 @@
 """Recipes: presets of objective, solver and decoder."""
 
 import dataclasses
+import json
 import math
+import numbers
 from typing import Any
 
 import jax
@@ -27,6 +29,7 @@ class Recipe:
       solver: what minimises it.
       beam: the width of the search that must give the sentence back.
       steps: the cap on solver iterations for a sentence.
+      evaluations: a cap on evaluations too, which counts a line search's trials; None for none.
       early_stop: whether a sentence stops once it is recovered with `safe_margin`.
       safe_margin: the least lead of every target's logit, so that rounding cannot undo it.
       precondition: whether the solver works in the space's preconditioned coordinates.
@@ -40,6 +43,7 @@ class Recipe:
     beam: int
     steps: int
     early_stop: bool
+    evaluations: int | None = None
     safe_margin: float = 0.1
     precondition: bool = False
     shortlist: int = 0
@@ -51,11 +55,18 @@ class Recipe:
         check_integer("steps", self.steps, 0, MAX_STEPS)
         check_integer("shortlist", self.shortlist, 0)
         check_integer("round_length", self.round_length, 1)
-        if not callable(self.objective):
-            raise InputError(f"objective must be a name or an Objective, not {self.objective!r}")
-        if not hasattr(self.solver, "step"):
-            raise InputError(f"solver must be a name or a Solver, not {self.solver!r}")
-        if not 0 <= self.handicap < math.inf:
+        if self.evaluations is not None:
+            check_integer("evaluations", self.evaluations, 1, MAX_STEPS)
+        for name, method in (("objective", "__call__"), ("solver", "step")):
+            part = getattr(self, name)
+            if not hasattr(part, method) or any(map(callable, jax.tree.leaves(part))):
+                raise InputError(f"{name} must be a name or a pytree with {method}, not {part!r}")
+        for name in ("early_stop", "precondition"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if not (isinstance(self.safe_margin, numbers.Real) and math.isfinite(self.safe_margin)):
+            raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
+        if not (isinstance(self.handicap, numbers.Real) and 0 <= self.handicap < math.inf):
             raise InputError(f"handicap must be 0 or a positive number, not {self.handicap}")
         if (self.shortlist or self.handicap) and isinstance(self.solver, ConjugateGradient):
             raise InputError("a line search needs a fixed loss: cg takes no shortlist or handicap")
@@ -102,11 +113,34 @@ def make_recipe(
         "early_stop": early_stop,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if not isinstance(objective or recipe.objective, Margin):  # only a margin ignores far tokens
-        changes["shortlist"] = 0
-    if isinstance(solver, ConjugateGradient):
+    # Only a margin ignores far tokens, and handicaps would bend any other objective.
+    if isinstance(solver, ConjugateGradient) or not isinstance(objective or Margin(), Margin):
         changes |= {"shortlist": 0, "handicap": 0.0}
     return dataclasses.replace(recipe, **changes)
+
+
+def parse_recipe(text: str, *, beam: int | None = None) -> Recipe:
+    """Reads NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`.
+
+    The options are the fields of `Recipe` other than `beam`, and `rate` for Adam's.
+    """
+    name, *parts = text.split(":")
+    options: dict[str, Any] = {}
+    for part in parts:
+        option, _, value = part.partition("=")
+        known = [*(field for field in Recipe.__dataclass_fields__ if field != "beam"), "rate"]
+        check_choice("a recipe's option", option, known)
+        try:
+            options[option] = value if option in ("objective", "solver") else json.loads(value)
+        except ValueError as error:
+            raise InputError(f"{option} takes a number, true or false, not {value!r}") from error
+    if "rate" in options:
+        rate = options.pop("rate")
+        if options.get("solver") != "adam" or not (isinstance(rate, int | float) and rate > 0):
+            raise InputError(f"rate must be a positive number, with solver=adam, in {text!r}")
+        options["solver"] = Adam(float(rate))
+    chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
+    return dataclasses.replace(make_recipe(name, beam=beam, **chosen), **options)
 
 
 def _margin(beam: int) -> Objective:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, Injection, Model, Objective, Solver, SolverState, Tokens
@@ -27,6 +28,7 @@ class Problem(struct.PyTreeNode):
     round_length: int = struct.field(pytree_node=False)
     shortlist_size: int = struct.field(pytree_node=False)  # 0 for the whole vocabulary
     handicap: float = struct.field(pytree_node=False, default=0.0)  # the step; 0 for none
+    most_evaluations: int = np.iinfo(np.int32).max
 
 
 class Fit(NamedTuple):
@@ -130,9 +132,10 @@ def _observe(
     low_enough = jnp.where(exact, evaluation.loss < fit.check_below, fit.check_below == jnp.inf)
     margin = jnp.minimum(evaluation.margin, reading.guide.margin)
     promising = (margin >= problem.safe_margin) & low_enough
-    status = jnp.where(
-        fit.solver.iterations < problem.steps, stepped.status, Status.STEP_LIMIT.code
+    within_limits = (fit.solver.iterations < problem.steps) & (
+        fit.evaluations + 1 < problem.most_evaluations
     )
+    status = jnp.where(within_limits, stepped.status, Status.STEP_LIMIT.code)
     stays = promising | (status != Status.RUNNING.code)
     improves = (evaluation.loss < fit.evaluation.loss) | ~jnp.isfinite(fit.evaluation.loss)
     z, evaluation = choose(exact & (promising | improves), (z, evaluation), (fit.z, fit.evaluation))

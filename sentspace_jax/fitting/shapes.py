@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from sentspace_jax.batching import bucket_length, fit_rows
 
+_NARROWING = 4
+
 
 class Shape(NamedTuple):
     """The shape of a batch."""
@@ -15,7 +17,7 @@ class Shape(NamedTuple):
 
 
 class ShapePlan:
-    """At most one shape for each length bucket."""
+    """At most one shape for each length bucket, and a narrow form of it for stragglers."""
 
     def __init__(
         self,
@@ -36,6 +38,7 @@ class ShapePlan:
           longest: the most positions that the model takes.
         """
         self.shapes: list[Shape] = []
+        self._multiple = multiple
         counts = collections.Counter(map(bucket_length, lengths))
         for bucket in sorted(counts, reverse=True):
             wanted = fit_rows(rows or positions // bucket, len(lengths))
@@ -45,12 +48,15 @@ class ShapePlan:
                     0, Shape(-(-wanted // multiple) * multiple, min(bucket, longest or bucket))
                 )
 
-    def cut(self, lengths: Iterable[int]) -> list[Shape]:
+    def cut(self, lengths: Iterable[int], *, narrow: bool = False) -> list[Shape]:
         """Cuts sentences, longest first, into batches. Only the last may have spare rows."""
         ordered = sorted(lengths, reverse=True)
         shapes: list[Shape] = []
         start = 0
         while start < len(ordered):
-            shapes.append(next(shape for shape in self.shapes if shape.positions >= ordered[start]))
+            rows, positions = next(one for one in self.shapes if one.positions >= ordered[start])
+            if narrow:
+                rows = max(1, rows // _NARROWING // self._multiple) * self._multiple
+            shapes.append(Shape(rows, positions))
             start += shapes[-1].rows
         return shapes

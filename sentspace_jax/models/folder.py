@@ -13,13 +13,13 @@ import safetensors.numpy
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_format_version, check_integer
-from sentspace_jax.files import PathLike, atomic_write, read_json, write_json
+from sentspace_jax.files import MODEL_FILES, PathLike, atomic_write, read_json, write_json
 from sentspace_jax.models.lstm import LSTM, Layer
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS, TOKENIZER = FILES = ("config.json", "model.safetensors", "tokenizer.model")
+CONFIG, WEIGHTS, TOKENIZER = MODEL_FILES
 
 Tensors = dict[str, np.ndarray]
 
@@ -79,7 +79,7 @@ def save_model(
 
 def read_model(folder: Path, name: str) -> LanguageModel:
     """Reads and checks a model folder."""
-    for file in FILES:
+    for file in MODEL_FILES:
         if not (folder / file).is_file():
             raise InputError(f"{folder} is not a model folder: it has no {file}")
     config = _read_config(folder / CONFIG)

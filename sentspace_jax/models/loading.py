@@ -16,6 +16,8 @@ def load_model(model: PathLike = DEFAULT_MODEL) -> LanguageModel:
     """Loads a bundled model or a model folder. Write `./wiki-small` for a folder of that name."""
     if isinstance(model, str) and model in _BUNDLED:
         return read_model(_BUNDLED[model], model)
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"model must be a name or a folder, not {model!r}")
     folder = Path(model).expanduser()
     if not folder.is_dir():
         raise InputError(

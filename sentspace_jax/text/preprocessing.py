@@ -1,6 +1,8 @@
 """What is done to text before a model's tokenizer sees it."""
 
 import dataclasses
+import functools
+from typing import Any
 
 from sentspace_jax.errors import InputError
 
@@ -10,8 +12,11 @@ class Preprocessing:
     """Stored with a model, so that encoding treats text as training did."""
 
     lowercase: bool = False
+    moses: bool = False
 
     def __call__(self, text: str) -> str:
+        if self.moses:  # first, because it tells abbreviations by their case
+            text = _moses().tokenize(text, escape=False, return_str=True)
         return text.lower() if self.lowercase else text
 
     @classmethod
@@ -24,3 +29,10 @@ class Preprocessing:
             if step not in known or not isinstance(value, bool):
                 raise InputError(f"{source}: unknown preprocessing {step}: {value!r}")
         return cls(**config)
+
+
+@functools.cache
+def _moses() -> Any:
+    import sacremoses  # slow to import
+
+    return sacremoses.MosesTokenizer("en")

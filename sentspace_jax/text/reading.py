@@ -4,6 +4,7 @@ import bz2
 import codecs
 import contextlib
 import gzip
+import hashlib
 import io
 import itertools
 import lzma
@@ -11,7 +12,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,26 +43,15 @@ def iter_lines(source: PathLike) -> Iterator[Line]:
     Only LF, CRLF and CR end a line: Unicode's other separators are text. A source with no
     sentence at all is refused.
     """
-    name = "standard input" if source == STANDARD_INPUT else os.fspath(source)
     found = False
-    try:
-        with _open_text(source) as stream:
-            for number in itertools.count(1):
-                raw = stream.readline(MAX_LINE_CHARACTERS + 1)
-                if not raw:
-                    break
-                # Files joined with `cat` keep a byte-order mark at the start of each part.
-                text = raw.removesuffix("\n").removeprefix("\ufeff")
-                _check_line(text, name, number)
-                if text.strip():
-                    found = True
-                    yield Line(number, text)
-    except (EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
-        raise InputError(f"{name} is damaged: {error}") from error
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror or error}") from error
+    for line in iter_raw_lines(source):
+        if fault := line_fault(line.text):
+            raise InputError(f"{source_name(source)}, line {line.number}: {fault}")
+        if line.text.strip():
+            found = True
+            yield line
     if not found:
-        raise InputError(f"{name} is empty: it holds no sentence")
+        raise InputError(f"{source_name(source)} is empty: it holds no sentence")
 
 
 def read_sentences(source: PathLike) -> list[str]:
@@ -69,24 +59,64 @@ def read_sentences(source: PathLike) -> list[str]:
     return [line.text for line in iter_lines(source)]
 
 
-def _check_line(text: str, name: str, number: int) -> None:
+def iter_raw_lines(source: PathLike) -> Iterator[Line]:
+    """Streams every line, blank or not. The caller asks `line_fault` whether one is text."""
+    name = source_name(source)
+    try:
+        with _open_text(source) as stream:
+            for number in itertools.count(1):
+                raw = stream.readline(MAX_LINE_CHARACTERS + 1)
+                if not raw:
+                    return
+                text = raw.removesuffix("\n")
+                if len(text) > MAX_LINE_CHARACTERS:
+                    fault = line_fault(text) or f"over {MAX_LINE_CHARACTERS:,} characters long"
+                    raise InputError(f"{name}, line {number}: {fault}")
+                # Files joined with `cat` keep a byte-order mark at the start of each part.
+                yield Line(number, text.removeprefix("\ufeff"))
+    except (EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
+        raise InputError(f"{name} is damaged: {error}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from error
+
+
+def line_fault(text: str) -> str | None:
+    """Why a raw line is not text, or None."""
     if "\0" in text:
-        raise InputError(f"{name}, line {number}: holds a NUL byte, so this is not UTF-8 text")
+        return "holds a NUL byte, so this is not UTF-8 text"
     if not text.isascii() and (byte := _UNDECODED.search(text)):
-        raise InputError(
-            f"{name}, line {number}: byte 0x{ord(byte[0]) - 0xDC00:02X} is not UTF-8; "
-            "save the file as UTF-8"
-        )
-    if len(text) > MAX_LINE_CHARACTERS:
-        raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters long")
+        return f"byte 0x{ord(byte[0]) - 0xDC00:02X} is not UTF-8; save the file as UTF-8"
+    return None
+
+
+def source_name(source: PathLike) -> str:
+    """What messages call a source."""
+    return "standard input" if source == STANDARD_INPUT else os.fspath(source)
+
+
+def digest_files(files: Sequence[PathLike]) -> str:
+    """Identifies the files' content, and refuses early those that cannot be read twice."""
+    digest = hashlib.sha256()
+    for file in files:
+        if file == STANDARD_INPUT or Path(file).is_fifo():
+            raise InputError("this text is read twice, so it must be files rather than a pipe")
+        if not any(line.text.strip() for line in iter_raw_lines(file)):
+            raise InputError(f"{file} is empty: it holds no sentence")
+        with Path(file).open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return f"sha256:{digest.hexdigest()[:16]}"
 
 
 @contextlib.contextmanager
 def _open_text(source: PathLike) -> Iterator[io.TextIOWrapper]:
     with contextlib.ExitStack() as stack:
-        stream: Any = sys.stdin.buffer
+        stream: Any
         if source != STANDARD_INPUT:
             stream = stack.enter_context(Path(source).open("rb"))
+        elif sys.stdin is None:
+            raise InputError("standard input is closed")
+        else:
+            stream = sys.stdin.buffer
         for magic, decompress in _DECOMPRESSORS.items():
             if re.match(magic, stream.peek(10)):
                 stream = stack.enter_context(decompress(stream))

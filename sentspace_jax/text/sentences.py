@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.batching import check_ids
 from sentspace_jax.errors import InputError
 
 
@@ -33,13 +34,11 @@ def as_texts(texts: str | Iterable[str]) -> list[str]:
 
 
 def tokenize(model: LanguageModel, texts: Iterable[str]) -> list[Sentence]:
-    """Preprocesses and tokenizes. Ids are checked here: a device would clamp them silently."""
+    """Preprocesses and tokenizes, and checks the ids."""
     vocab_size = len(model.network.readout.bias)
 
     def checked(ids: list[int]) -> np.ndarray:
-        for token in ids:
-            if not 0 <= token < vocab_size:
-                raise InputError(f"token id {token} is outside the vocabulary of {vocab_size}")
+        check_ids(np.array(ids), vocab_size)
         return np.array(ids, np.int32)
 
     checked([model.tokenizer.start_id, *model.tokenizer.end_ids])

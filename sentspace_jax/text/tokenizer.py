@@ -3,8 +3,9 @@
 import io
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
@@ -67,31 +68,48 @@ class SentencePieceTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._pieces.decode([int(token) for token in ids])
 
+    def learned_ids(self) -> list[int]:
+        """The ids of the pieces that came from text: neither special tokens nor bytes."""
+        others = self._pieces.is_control, self._pieces.is_unknown, self._pieces.is_byte
+        return [one for one in range(self.vocab_size) if not any(test(one) for test in others)]
+
     def _byte_ids(self, character: str) -> list[int]:
         return [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in character.encode()]
 
 
 def train_tokenizer(sentences: Iterable[str], *, vocab_size: int) -> SentencePieceTokenizer:
     """Learns at most `vocab_size` pieces, counting 256 bytes, 3 specials and the characters."""
-    serialized = io.BytesIO()
     # The trainer needs at least one word that it accepts, whatever the corpus holds.
     lines = itertools.chain((text[:_TRAINING_CHARACTERS] for text in sentences), ["a"])
+    return _train(lines, model_type="bpe", vocab_size=vocab_size)
+
+
+def learn_merges(words: Mapping[str, int], merges: int) -> tuple[SentencePieceTokenizer, int]:
+    """Learns at most `merges` BPE merges from words and their counts. Also says how many it got."""
+    lines = [f"{word[:_TRAINING_CHARACTERS]}\t{count}" for word, count in words.items()] + ["a\t1"]
+    # SentencePiece's size counts the pieces that exist before any merge too.
+    unmerged = _train(lines, model_type="char", vocab_size=100_000, input_format="tsv").vocab_size
+    tokenizer = _train(lines, model_type="bpe", vocab_size=unmerged + merges, input_format="tsv")
+    return tokenizer, tokenizer.vocab_size - unmerged
+
+
+def _train(lines: Iterable[str], **options: Any) -> SentencePieceTokenizer:
+    serialized = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=lines,
+            sentence_iterator=iter(lines),
             model_writer=serialized,
-            model_type="bpe",
-            vocab_size=vocab_size,
             hard_vocab_limit=False,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
             byte_fallback=True,
             minloglevel=2,
+            **options,
         )
     except (RuntimeError, ValueError) as error:
-        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+        if needed := re.search(r"smaller than required_chars\. (\d+) vs (\d+)", str(error)):
             raise InputError(
-                f"vocab_size {vocab_size} is too small: this text needs at least {needed[1]}"
+                f"vocab_size {needed[1]} is too small: this text needs at least {needed[2]}"
             ) from error
         raise InputError(f"cannot train a tokenizer on this text: {error}") from error
     return SentencePieceTokenizer(serialized.getvalue())

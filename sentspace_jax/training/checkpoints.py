@@ -35,7 +35,9 @@ class Checkpoints:
         self._folder.mkdir(exist_ok=True)
         for path in self._folder.iterdir():
             # Anything unfinished, or at or past this step, is what `restore` passed over.
-            if not path.name.isdecimal() or int(path.name) >= step:
+            if ".orbax-checkpoint-tmp" in path.name or (
+                path.name.isdecimal() and int(path.name) >= step
+            ):
                 shutil.rmtree(path, ignore_errors=True)
         try:
             _checkpointer().save(self._folder / str(step), _named_leaves(state))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sentspace_jax.errors import InputError
 from sentspace_jax.files import atomic_write
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
@@ -50,6 +51,8 @@ class Corpus:
             np.memmap(stem.with_suffix(".tokens"), _token_dtype(vocab_size), "r")
         )
         self._offsets = np.asarray(np.memmap(stem.with_suffix(".offsets"), _OFFSET, "r"))
+        if self._offsets[-1] != len(self._tokens):
+            raise InputError(f"{stem}.tokens or {stem}.offsets is cut short")
         self.lengths = np.diff(self._offsets).astype(np.uint16)
 
     def __len__(self) -> int:

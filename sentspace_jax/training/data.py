@@ -1,17 +1,17 @@
 """From text files to a tokenizer and corpora in a run's working folder."""
 
-import hashlib
+import itertools
 import logging
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike, atomic_write
 from sentspace_jax.progress import progress_bar
+from sentspace_jax.subsets import reservoir_sample, sample_mask
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.reading import STANDARD_INPUT, iter_lines
+from sentspace_jax.text.reading import iter_lines
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, train_tokenizer
 from sentspace_jax.training.byte_noise import add_byte_noise
 from sentspace_jax.training.corpus import Corpus, write_corpus
@@ -32,39 +32,38 @@ class TrainingData(NamedTuple):
     dev: Corpus
 
 
-def digest_files(files: Sequence[PathLike]) -> str:
-    """Identifies the files' content, and refuses early those that training cannot read."""
-    digest = hashlib.sha256()
-    for file in files:
-        if file == STANDARD_INPUT or Path(file).is_fifo():
-            raise InputError("training reads its text twice, so it needs files rather than a pipe")
-        next(iter_lines(file))
-        with Path(file).open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return f"sha256:{digest.hexdigest()[:16]}"
+class TrainingText(NamedTuple):
+    """The text of a run, and what is already settled about it."""
+
+    files: Sequence[PathLike]
+    dev: PathLike | None
+    preprocessing: Preprocessing
+    preprocessed: bool = False  # the files hold the result of `preprocessing`
+    tokenizer: SentencePieceTokenizer | None = None
 
 
 def prepare_data(
-    folder: Path,
-    files: Sequence[PathLike],
-    dev: PathLike | None,
-    settings: TrainingSettings,
-    *,
-    tokenizer: SentencePieceTokenizer | None,
-    progress: bool,
+    folder: Path, text: TrainingText, settings: TrainingSettings, *, progress: bool
 ) -> None:
-    """Writes both corpora, and a tokenizer unless given one. Without `dev`, holds sentences out."""
-    preprocess = Preprocessing(lowercase=settings.lowercase)
+    """Writes both corpora and the tokenizer. Without dev text, holds sentences out."""
 
-    def sentences(sources: Sequence[PathLike], label: str) -> Iterator[str]:
+    def sentences(
+        sources: Sequence[PathLike], label: str, chosen: Iterable[bool] = itertools.repeat(True)
+    ) -> Iterator[str]:
+        lines = itertools.chain.from_iterable(map(iter_lines, sources))
         with progress_bar(label, unit="sentences", shown=progress) as bar:
-            for source in sources:
-                for line in iter_lines(source):
-                    bar.update()
-                    yield preprocess(line.text)
+            for line in itertools.compress(lines, chosen):
+                bar.update()
+                yield line.text if text.preprocessed else text.preprocessing(line.text)
 
-    sample, count = _sample(sentences(files, "reading"), _TOKENIZER_SENTENCES)
-    tokenizer = tokenizer or _new_tokenizer(sample, settings.vocab_size)
+    # The seeds are fixed, so that runs on one text share their tokenizer and their subset.
+    sample_size = 0 if text.tokenizer else _TOKENIZER_SENTENCES
+    sample, available = reservoir_sample(sentences(text.files, "reading"), sample_size, seed=0)
+    count = min(available, settings.sentences or available)
+    if count < (settings.sentences or 0):
+        logger.warning(f"the text has {count:,} sentences, not {settings.sentences:,}; using all")
+    training = sentences(text.files, "tokenizing", sample_mask(count, available, seed=0))
+    tokenizer = text.tokenizer or _new_tokenizer(sample, settings.vocab_size)
     del sample
     with atomic_write(folder / "tokenizer.model") as file:
         file.write(tokenizer.serialized)
@@ -83,22 +82,22 @@ def prepare_data(
                 f"left out {dropped:,} of {kept + dropped:,} {part} sentences: over {limit}"
             )
 
-    if dev is not None:
-        write("dev", sentences([dev], "tokenizing"))
-        write("train", sentences(files, "tokenizing"))
+    if text.dev is not None:
+        write("dev", sentences([text.dev], "tokenizing"))
+        write("train", training)
         return
     stride = max(min(_HELD_OUT_ONE_IN, count), count // _MOST_HELD_OUT)
     held_out: list[str] = []
 
     def without_held_out() -> Iterator[str]:
         due = False
-        for index, text in enumerate(sentences(files, "tokenizing")):
+        for index, sentence in enumerate(training):
             due = due or index % stride == 0
-            if due and count > 1 and len(tokenizer.encode(text)) <= settings.max_tokens:
-                held_out.append(text)
+            if due and count > 1 and len(tokenizer.encode(sentence)) <= settings.max_tokens:
+                held_out.append(sentence)
                 due = False
             else:
-                yield text
+                yield sentence
 
     write("train", without_held_out())
     if not held_out:
@@ -117,6 +116,16 @@ def open_data(folder: Path) -> TrainingData:
     )
 
 
+def is_whole(folder: Path) -> bool:
+    """Whether `open_data` would succeed. Data that was cut or deleted is simply made again."""
+    try:
+        open_data(folder)
+    except (OSError, ValueError) as error:
+        logger.warning(f"tokenizing the text again: {error}")
+        return False
+    return True
+
+
 def _new_tokenizer(sample: list[str], vocab_size: int) -> SentencePieceTokenizer:
     tokenizer = train_tokenizer(sample, vocab_size=vocab_size)
     if tokenizer.vocab_size < vocab_size:
@@ -125,16 +134,3 @@ def _new_tokenizer(sample: list[str], vocab_size: int) -> SentencePieceTokenizer
             "training with those"
         )
     return tokenizer
-
-
-def _sample(sentences: Iterator[str], size: int) -> tuple[list[str], int]:
-    """A uniform sample, and the number of sentences seen. Runs on one text share a tokenizer."""
-    chooser = random.Random(0)
-    sample: list[str] = []
-    count = 0
-    for count, text in enumerate(sentences, start=1):
-        if len(sample) < size:
-            sample.append(text)
-        elif (place := chooser.randrange(count)) < size:
-            sample[place] = text
-    return sample, count

@@ -1,9 +1,11 @@
 """The training loop, data-parallel over every device."""
 
+import contextlib
 import logging
 import math
-import os
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from sentspace_jax import devices
 from sentspace_jax.errors import InputError
+from sentspace_jax.limits import usable_cores
 from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.training import update
@@ -50,7 +53,7 @@ def optimize(
         for part in (data.train, data.dev)
     )
     total = settings.steps or settings.epochs * len(batches)
-    last = min(total, stop_at or total)
+    last = total if stop_at is None else min(total, stop_at)
     mean_targets = data.train.target_count / len(batches)
     learner = update.Learner(network, update.make_optimizer(settings).init(network))
     step, (learner, plateau) = checkpoints.restore(jax.device_get((learner, update.Plateau())))
@@ -78,6 +81,8 @@ def optimize(
         return math.exp(loss)
 
     if step >= last:
+        if not checkpoints.steps() and jax.process_index() == 0:  # paused before the first step
+            checkpoints.save(step, (learner, plateau))
         return learner.network, TrainingResult(step, total, dev_perplexity(), plateau.halvings)
     train_step = _compile_for_buckets(
         batches,
@@ -86,7 +91,10 @@ def optimize(
         ),
     )
     stream = batches.from_step(step)
-    with progress_bar("training", unit="steps", shown=progress, total=total, done=step) as bar:
+    with (
+        progress_bar("training", unit="steps", shown=progress, total=total, done=step) as bar,
+        _deferred_interrupt() as interrupted,
+    ):
         while step < last:
             batch = next(stream)
             rate = update.learning_rate(settings, step, total, plateau)
@@ -105,16 +113,42 @@ def optimize(
                 # A pause must not count as a measurement, or resuming would change the run.
                 if scheduled and settings.schedule == "paper":
                     plateau = plateau.after(perplexity)
-                if jax.process_index() == 0:
-                    checkpoints.save(step, (learner, plateau))
+            stopping = interrupted.is_set()
+            if (scheduled or step == last or stopping) and jax.process_index() == 0:
+                checkpoints.save(step, (learner, plateau))
+            if stopping:
+                logger.info(f"saved step {step:,}")
+                raise KeyboardInterrupt
     return learner.network, TrainingResult(step, total, perplexity, plateau.halvings)
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C into an event, so that the step can end and be saved."""
+    interrupted = threading.Event()
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield interrupted
+        return
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _compile_for_buckets(
     batches: Batches, lower: Callable[[Batch], Any]
 ) -> Callable[[Batch], Callable[..., Any]]:
     """Compiles all batch shapes side by side, and returns the way from a batch to its program."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         programs = {
             positions: pool.submit(lower(batch).compile)
             for positions, batch in batches.one_of_each_shape().items()

@@ -45,6 +45,7 @@ class TrainingSettings:
     byte_noise: float
     epochs: int = 1
     steps: int | None = None  # replaces `epochs` when given
+    sentences: int | None = None  # a random subset of the text; by default all
     clip_norm: float = 1.0
     vocab_size: int = 8000
     max_tokens: int = 100
@@ -59,14 +60,17 @@ class TrainingSettings:
         check_choice("preset", preset, PRESETS)
         check_choice("schedule", schedule, SCHEDULES)
         given = {name: value for name, value in changes.items() if value is not None}
+        if unknown := given.keys() - cls.__dataclass_fields__.keys():
+            raise InputError(f"{min(unknown)} is not a training setting")
         return cls(schedule=schedule, **(PRESETS[preset] | SCHEDULES[schedule] | given))
 
     def __post_init__(self) -> None:
         check_choice("schedule", self.schedule, SCHEDULES)
         for name in ("units", "layers", "batch_size", "eval_every", "epochs"):
             check_integer(name, getattr(self, name), 1)
-        if self.steps is not None:
-            check_integer("steps", self.steps, 1)
+        for name in ("steps", "sentences"):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), 1)
         check_integer("vocab_size", self.vocab_size, 260, 1_000_000)
         check_integer("max_tokens", self.max_tokens, 1, 65_535)
         check_seed("seed", self.seed)

@@ -62,8 +62,29 @@ def test_recover_writes_a_row_for_every_sentence(run, tmp_path):
         (None, "recovered", 100),
     ]
     assert rows[1]["margin"] is None and rows[2]["text"] == LINES[0]
-    assert "[-word" in out and "1 too_long (line 3)" in err
+    assert "[-word" in out and "1 too_long (line 3)" in err and "1 blank lines" in err
     assert (status, run(*arguments, "--strict")[0]) == (0, 1)
+
+
+def test_the_mean_is_over_sentences_not_batches(run):
+    texts = [f"--text={text}" for text in ("owl", "fox", "hen", "jay", "word " * 300)]
+    assert "mean exact match 80.0" in run("recover", *texts, "--batch-size", 4)[1]
+
+
+def test_standard_streams_and_neighbouring_files_are_not_replaced(tmp_path):
+    log, notes = tmp_path / "log", tmp_path / "v.npz.partial/notes"
+    notes.parent.mkdir()
+    for path in (log, notes):
+        path.write_text("owl\n")
+    with log.open() as source:
+        assert subprocess.run(command("encode", "-", "--output", log), stdin=source).returncode == 2
+    assert main(["encode", str(log), "--output", str(tmp_path / "v.npz")]) == 0
+    with log.open("a") as sink:
+        decode = command("decode", tmp_path / "v.npz", "--output", "/dev/stdout")
+        subprocess.run(decode, stdout=sink, check=True)
+    first, row, last = log.read_text().splitlines()
+    assert (first, '"decoded": "owl"' in row, last) == ("owl", True, "owl")
+    assert list(notes.parent.iterdir()) == [notes]
 
 
 def test_decode_keeps_lines_aligned_and_the_output_exact(run, saved, tmp_path):
@@ -75,11 +96,13 @@ def test_decode_keeps_lines_aligned_and_the_output_exact(run, saved, tmp_path):
     assert [row["text"] for row in rows] == ["two\nlines", "a \x1b[2J", None]
 
 
-def test_decode_notices_vectors_that_no_longer_give_their_text(run, saved):
+def test_decode_notices_vectors_that_no_longer_give_their_text(run, saved, tmp_path):
     vectors = ss.Vectors.load(saved)
     vectors.z[0] = 0
     vectors.save("changed.npz")
-    assert "recovered 1 of 3" in run("decode", "changed.npz")[2]
+    assert "recovered 1 of 3" in run("decode", "changed.npz", "--output", "r.jsonl")[2]
+    row = read_rows(tmp_path / "r.jsonl")[0]
+    assert (row["status"], row["fit_status"]) == ("decoded_differently", "recovered")
 
 
 def test_a_terminal_is_sent_no_control_codes(run, saved, monkeypatch):
@@ -135,6 +158,8 @@ def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
         ("decode cut.npz --output old", "cut.npz is damaged"),
         ("decode v.npz --output old --dim 512", "has dim 1024, not 512"),
         ("decode v.npz --output old --model other", "fitted for the model wiki-small"),
+        ("score in.txt --model other --output other/config.json", "would overwrite the input"),
+        ("prepare empty.txt --output corpus", "is empty"),
         ("score empty.txt --output old", "is empty"),
         ("score in.txt --vectors v.npz --output old", "3 rows for 1 texts"),
         ("train absent.txt --output model", "absent.txt: No such file"),

@@ -1,15 +1,21 @@
 """Several devices, several hosts and killed runs, each in real processes."""
 
 import signal
-import socket
 import subprocess
-import time
 
 import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from tests.helpers import CORPUS, assert_trees_close, command, cpu_environment, run_command
+from tests.helpers import (
+    CORPUS,
+    assert_trees_close,
+    command,
+    cpu_environment,
+    free_port,
+    run_command,
+    wait_for,
+)
 
 TEXTS = CORPUS[:21]
 
@@ -22,9 +28,7 @@ def texts(tmp_path):
 
 
 def run_on_two_hosts(*arguments, second=()):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     place = "--coordinator", address, "--host-count", 2, "--host-index"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     processes = [
@@ -84,14 +88,6 @@ def test_two_hosts_train_as_one_does(tmp_path, corpus):
     assert_trees_close(*networks, atol=1e-4)
 
 
-@pytest.fixture
-def interruptible():
-    """A test run in the background ignores SIGINT, and its subprocesses would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def test_encode_resumes_after_ctrl_c_and_after_a_kill(tmp_path, bundled, interruptible):
     many = [f"{text[:-1]} {number}." for number in range(4) for text in CORPUS]
     (tmp_path / "many.txt").write_text("\n".join(many))
@@ -100,10 +96,8 @@ def test_encode_resumes_after_ctrl_c_and_after_a_kill(tmp_path, bundled, interru
     saved = b""
     for stop, expected in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
         with subprocess.Popen(command(*arguments), env=cpu_environment()) as process:
-            while process.poll() is None and not (
-                journal.exists() and journal.stat().st_size > len(saved)
-            ):
-                time.sleep(0.01)
+            size = len(saved)
+            wait_for(lambda size=size: journal.exists() and journal.stat().st_size > size, process)
             process.send_signal(stop)
         assert process.returncode == expected
         assert journal.read_bytes().startswith(saved)

@@ -1,16 +1,18 @@
 import collections
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
-from flax import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.batching import bucket_length
-from sentspace_jax.fitting.objectives import Margin
+from sentspace_jax.fitting import driver
+from sentspace_jax.fitting.descent import Adam
 from sentspace_jax.fitting.shapes import ShapePlan
+from sentspace_jax.models.lstm import LSTM
 from tests.helpers import digit_model
 
 DIGITS = ["".join(digits) for n in (0, 1, 3) for digits in itertools.product("0123", repeat=n)]
@@ -43,22 +45,38 @@ def test_the_start_depends_on_the_sentence_and_not_on_its_place():
     assert len(np.unique(together.z, axis=0)) == len(DIGITS)
 
 
-def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders):
-    traces = collections.Counter()
+def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, monkeypatch):
+    traces, features = collections.Counter(), LSTM.features
 
-    class Counting(struct.PyTreeNode):
-        def __call__(self, target, rivals):
-            traces[len(target)] += 1
-            return Margin()(target, rivals)
+    def counting(network, precomputed, offset):
+        traces[len(precomputed)] += 1
+        return features(network, precomputed, offset)
 
+    monkeypatch.setattr(LSTM, "features", counting)
     texts = ["#" * (length - 1) for length in range(3, 41)]
-    options = {"objective": Counting(), "steps": 4, "batch_size": 8, "max_tokens": 40}
+    recipe = dataclasses.replace(ss.make_recipe(steps=4), precondition=False, round_length=5)
+    options = {"recipe": recipe, "batch_size": 8, "max_tokens": 40}
     ss.load(tiny_folders[0]).encode(texts, **options)
     first = traces.copy()
     assert set(first.values()) == {1}
     assert len(first) > 1 and set(first) <= {8, 16, 24, 32, 48}
     ss.load(tiny_folders[1]).encode(texts, **options)
     assert traces == first
+
+
+def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(monkeypatch):
+    rows, fit = [], driver._Driver._fit
+    monkeypatch.setattr(
+        driver._Driver, "_fit", lambda *given: rows.append(given[2].rows) or fit(*given)
+    )
+    space = ss.load(digit_model())
+    init = np.stack([space.encode("01", max_tokens=11).z[0]] * 7 + [np.zeros(60)])
+    options = {"solver": Adam(2e-4), "init": init, "max_tokens": 11, "steps": 200}
+    narrowed = space.encode(["01"] * 8, **options)
+    assert (rows[-1], narrowed.status.tolist()) == (2, ["recovered"] * 7 + ["step_limit"])
+    monkeypatch.setattr(driver, "_SPARSE_ROUNDS", 10**6)
+    np.testing.assert_allclose(space.encode(["01"] * 8, **options).z, narrowed.z, atol=1e-5)
+    assert rows[-1] == 8
 
 
 @given(st.lists(st.integers(1, 300), min_size=1), st.integers(1, 4), st.integers(1, 4096))

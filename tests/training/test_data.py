@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sentspace_jax as ss
+from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.training.batches import Batches
 from sentspace_jax.training.byte_noise import add_byte_noise
 from sentspace_jax.training.corpus import Corpus, write_corpus
-from sentspace_jax.training.data import open_data, prepare_data
+from sentspace_jax.training.data import TrainingText, open_data, prepare_data
 from tests.helpers import CORPUS, small_tokenizer
 
 TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]
@@ -26,7 +27,8 @@ def stored(tmp_path_factory):
 
 def prepare(folder, path, **changes):
     settings = ss.TrainingSettings.create(byte_noise=0.0, **changes)
-    prepare_data(folder, [path], None, settings, tokenizer=None, progress=False)
+    text = TrainingText([path], None, Preprocessing(lowercase=settings.lowercase))
+    prepare_data(folder, text, settings, progress=False)
     return open_data(folder)
 
 

@@ -1,11 +1,13 @@
 import dataclasses
 import shutil
+import signal
 
 import orbax.checkpoint as ocp
 import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
+from sentspace_jax.training import update
 from sentspace_jax.training.update import Plateau, learning_rate
 from tests.helpers import CORPUS, assert_trees_close, run_command
 
@@ -118,6 +120,43 @@ def test_a_model_without_checkpoints_is_not_overwritten(runs):
     shutil.rmtree(runs / "whole/training")
     with pytest.raises(ss.InputError, match=r"already holds config\.json"):
         ss.train(runs / "corpus.txt", runs / "whole", FAST)
+
+
+def test_files_that_training_did_not_write_are_left_alone(runs):
+    (runs / "project/training").mkdir(parents=True)
+    (runs / "project/training/tokenizer.model").write_text("mine")
+    with pytest.raises(ss.InputError, match="no training run wrote"):
+        ss.train(runs / "corpus.txt", runs / "project", FAST)
+    (runs / "paused/training/checkpoints/best").mkdir()
+    assert_resumes(runs)
+    assert (runs / "paused/training/checkpoints/best").exists()
+
+
+@pytest.mark.parametrize("size", [0, 20])
+def test_a_cut_corpus_is_tokenized_again(runs, size):
+    tokens = runs / "paused/training/train.tokens"
+    tokens.write_bytes(tokens.read_bytes()[:size])
+    assert_resumes(runs)
+
+
+def test_ctrl_c_saves_the_step_under_way(runs, monkeypatch, interruptible):
+    def rate_then_interrupt(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return learning_rate(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(update, "learning_rate", rate_then_interrupt)
+        ss.train(runs / "corpus.txt", runs / "paused", FAST)
+    assert (runs / "paused/training/checkpoints/5").exists()
+    assert_resumes(runs)
+
+
+def test_running_again_exports_the_same_model(runs):
+    def export(**options):
+        ss.train(runs / "corpus.txt", runs / "whole", FAST, **options)
+        return ss.load(runs / "whole").model.fingerprint
+
+    assert export() != export(dtype="float16") == export()
 
 
 def test_training_goes_on_from_another_model(runs):

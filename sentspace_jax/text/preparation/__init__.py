@@ -1,0 +1,1 @@
+"""The paper's pipeline, from raw documents to a corpus that is ready for training."""

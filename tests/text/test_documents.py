@@ -1,0 +1,139 @@
+import datetime
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sentspace_jax as ss
+from sentspace_jax.text.preparation import documents
+from sentspace_jax.text.preparation.settings import parse_date
+from sentspace_jax.text.preparation.splitting import make_splitter
+
+GIGAWORD = """<DOC id="XYZ_ENG_20101105.0001" type="story" >
+<HEADLINE>
+Not a sentence
+</HEADLINE>
+<TEXT>
+<P>
+Smith &amp; Sons fell, and
+R&D rose.
+</P>
+<P>
+It was &lt;fine&gt;.
+</P>
+</TEXT>
+</DOC>
+<DOC id="XYZ_ENG_20101105.0002" type="advis" >
+<TEXT>
+<P>
+Editors: a note.
+</P>
+</TEXT>
+</DOC>
+"""
+IWSLT = """<?xml version="1.0" encoding="UTF-8"?>
+<mteval><srcset setid="x" srclang="english">
+<doc docid="1" genre="lectures">
+<title>A title</title>
+<seg id="1"> Salt & pepper. </seg><seg id="2">It's
+here. </seg>
+</doc>
+</srcset></mteval>
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **settings):
+        path = tmp_path / "raw"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return list(documents.read_documents(path, ss.PreparationSettings(**settings)))
+
+    return read
+
+
+def test_gigaword_gives_the_paragraphs_and_date_of_stories(read):
+    [story] = read(gzip.compress(GIGAWORD.encode()))
+    assert story.paragraphs == ["Smith & Sons fell, and R&D rose.", "It was <fine>."]
+    assert story.date == datetime.date(2010, 11, 5)
+
+
+def test_iwslt_gives_segments(read):
+    assert [one.paragraphs for one in read(IWSLT)] == [["Salt & pepper.", "It's here."]]
+
+
+def test_plain_text_is_blocks_if_it_has_blank_lines_and_else_lines(read):
+    assert [one.paragraphs for one in read("a\r\nb\r\n \r\nc\r\n")] == [["a b"], ["c"]]
+    assert [one.paragraphs for one in read("a\nb\n\n")] == [["a"], ["b"]]
+    assert len(read("a\nb\n\nc", format="lines")) == 3
+
+
+def test_json_lines_take_their_keys_from_the_settings(read):
+    line = json.dumps({"body": "One.\n\nTwo.", "at": "2010-12-01T08:00:00Z"})
+    [found] = read(line, text_field="body", date_field="at")
+    assert (found.paragraphs, found.date) == (["One.", "Two."], datetime.date(2010, 12, 1))
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ('{"text": "a"}\n\n{"text": "b"\n', 3, "not valid JSON"),
+        ('{"text": "a"}\n{"body": "b"}\n', 2, "no string under 'text'"),
+        ('{"text": "a"}\n[1]\n', 2, "no string under"),
+        ('{"text": "a"}\n{"text": "\\ud800"}\n', 2, "surrogate"),
+        (b"a\n\nb\ncaf\xe9\n\nc", 4, "0xE9"),
+        (GIGAWORD.replace("</DOC>\n", "", 1) + GIGAWORD, 1, "not closed"),
+        (GIGAWORD + GIGAWORD[:100], 22, "the file ends"),
+        (GIGAWORD + GIGAWORD.replace("</P>\n", "", 1), 30, "opens inside another"),
+        (GIGAWORD.encode() + GIGAWORD.encode().replace(b"Sons", b"\xff"), 28, "0xFF"),
+        (IWSLT + IWSLT.replace("here. </seg>", ""), 15, "ends inside a <seg>"),
+        (IWSLT + "<seg>a</seg>", 9, "outside any document"),
+    ],
+)
+def test_a_malformed_document_names_its_line_and_spares_the_others(read, content, line, cause):
+    found = read(content)
+    [bad] = [one for one in found if one.fault]
+    assert (bad.line, cause in bad.fault) == (line, True)
+    assert any(one.paragraphs for one in found)
+
+
+def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_DOCUMENT_CHARACTERS", 20)
+    assert "give the format lines" in read("word\n" * 9, format="text")[0].fault
+    assert "characters" in read(GIGAWORD)[0].fault
+
+
+def test_the_wrong_format_is_named(read):
+    with pytest.raises(ss.InputError, match=r"no document \(read as gigaword\)"):
+        read("Plain text.", format="gigaword")
+
+
+@given(st.lists(st.sampled_from([*GIGAWORD.splitlines(), "<", "<![x[", "&#", "<!--", "é"])))
+def test_any_jumble_of_markup_is_read_or_refused(tmp_path_factory, lines):
+    path = tmp_path_factory.getbasetemp() / "jumble"
+    path.write_text(GIGAWORD + "\n".join(lines))
+    found = list(documents.read_documents(path, ss.PreparationSettings()))
+    assert len(found[0].paragraphs) == 2
+    assert all(1 <= one.line <= 22 + len(lines) for one in found)
+
+
+@given(st.dates(datetime.date(1000, 1, 1)))
+def test_dates_are_read_with_or_without_hyphens(day):
+    assert parse_date(day.isoformat()) == parse_date(f"{day:%Y%m%d}") == day
+    assert parse_date(f"{day:%Y-%m}") == day.replace(day=1)
+    assert parse_date(f"{day:%d/%m/%Y}") is None
+
+
+def test_the_trained_splitter_knows_titles_without_any_download():
+    text = "Mr. Hale met Dr. Reed. They paid 3.50 each. Was it fair?"
+    split = make_splitter("trained", ["Nothing to learn from."]).load()
+    assert split(text) == ["Mr. Hale met Dr. Reed.", "They paid 3.50 each.", "Was it fair?"]
+
+
+def test_without_punkt_auto_trains_and_punkt_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr("nltk.data.path", [])
+    assert make_splitter("auto", ["A text."]).kind == "trained"
+    with pytest.raises(ss.InputError, match=r"nltk\.downloader punkt_tab"):
+        make_splitter("punkt", [])

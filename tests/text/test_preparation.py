@@ -1,0 +1,135 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.cli.main import main
+from sentspace_jax.text.preparation import pipeline, sentences
+from sentspace_jax.text.preprocessing import Preprocessing
+from sentspace_jax.text.tokenizer import learn_merges
+from tests.helpers import CORPUS, read_rows
+
+DOCUMENTS = Path(__file__).parents[2] / "examples" / "documents.txt"
+SETTINGS = ss.PreparationSettings(merges=40, dev_share=0.2, test_share=0.2, splitter="trained")
+
+
+def parts(corpus):
+    return {
+        part: corpus.preprocessed(part).read_text().splitlines()
+        for part in ("train", "dev", "test")
+    }
+
+
+def dated(tmp_path, *days):
+    path = tmp_path / "dated.jsonl"
+    path.write_text("\n".join(json.dumps({"text": f"On {day}.", "date": day}) for day in days))
+    return path
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    return ss.prepare(DOCUMENTS, tmp_path_factory.mktemp("prepared"), SETTINGS)
+
+
+def test_moses_comes_before_lowercasing_and_escapes_nothing():
+    preprocess = Preprocessing(lowercase=True, moses=True)
+    assert preprocess("Mr. Hale isn't <in> R&D yet.") == "mr. hale isn 't < in > r & d yet ."
+
+
+def test_every_sentence_lands_once_and_documents_stay_whole(prepared):
+    found = parts(prepared)
+    assert sum(map(len, found.values())) == 80
+    assert all(len(lines) % 5 == 0 and lines for lines in found.values())
+    [home] = [lines for lines in found.values() if "mr. hale sold the tickets ." in lines]
+    assert "the ferry came back at noon ." in home
+    originals = ss.read_sentences(prepared.original("dev"))
+    assert list(map(prepared.preprocessing, originals)) == found["dev"] != originals
+    assert (prepared.record["splitter"], prepared.record["merges"]) == ("trained", 40)
+
+
+def test_merges_are_counted_as_the_paper_counts_them():
+    tokenizer, merges = learn_merges(dict.fromkeys(" ".join(CORPUS).split(), 50), 25)
+    pieces = [tokenizer._pieces.id_to_piece(one) for one in tokenizer.learned_ids()]
+    assert merges == sum(len(piece) > 1 for piece in pieces) == 25
+    assert learn_merges({"ab": 5}, 20_000)[1] < 10
+
+
+def test_workers_and_batches_do_not_change_the_result(prepared, tmp_path, monkeypatch):
+    monkeypatch.setattr(sentences, "_BATCH_CHARACTERS", 200)
+    monkeypatch.setattr(pipeline, "_CHUNK_SENTENCES", 7)
+    again = ss.prepare(DOCUMENTS, tmp_path, SETTINGS, workers=2)
+    assert (parts(again), again.record) == (parts(prepared), prepared.record)
+
+
+def test_long_sentences_are_left_out_and_counted(tmp_path):
+    corpus = ss.prepare(DOCUMENTS, tmp_path, dataclasses.replace(SETTINGS, max_tokens=12))
+    lengths = [
+        len(corpus.tokenizer().encode(line)) for part in parts(corpus).values() for line in part
+    ]
+    too_long = sum(counts["too_long"] for counts in corpus.record["counts"].values())
+    assert (max(lengths), len(lengths) + too_long) == (12, 80) and too_long
+
+
+def test_a_split_by_date_begins_on_the_days_given(tmp_path):
+    raw = dated(tmp_path, "2010-10-31", "2010-11-01", "2010-11-30", "2010-12-01")
+    settings = dataclasses.replace(SETTINGS, dev_from="2010-11", test_from="2010-12", moses=False)
+    assert parts(ss.prepare(raw, tmp_path / "out", settings)) == {
+        "train": ["on 2010-10-31."],
+        "dev": ["on 2010-11-01.", "on 2010-11-30."],
+        "test": ["on 2010-12-01."],
+    }
+
+
+def test_a_split_by_file(tmp_path, corpus):
+    found = parts(ss.prepare(corpus, tmp_path / "out", SETTINGS, dev=DOCUMENTS))
+    assert list(map(len, found.values())) == [len(CORPUS), 80, 0]
+
+
+def test_a_malformed_document_stops_the_run_or_is_skipped(tmp_path, capsys):
+    raw = dated(tmp_path, "2010-01-01", "soon", "2010-11-02")
+    arguments = ["prepare", str(raw), "--output", str(tmp_path / "out")]
+    arguments += ["--dev-from", "2010-11", "--test-from", "2010-12"]
+    assert main(arguments) == 2
+    assert f"{raw}, line 2: the document has no date" in capsys.readouterr().err
+    assert not list((tmp_path / "out").iterdir())
+    assert main([*arguments, "--skip-malformed"]) == 0
+    out, err = capsys.readouterr()
+    assert err.count("line 2") == 1 and "dev: 1 documents, 1 sentences" in out
+
+
+def test_a_finished_folder_is_reused_and_never_replaced(prepared, tmp_path):
+    assert ss.prepare(DOCUMENTS, prepared.folder, SETTINGS) == prepared
+    with pytest.raises(ss.InputError, match="merges was 40 and is now 41"):
+        ss.prepare(DOCUMENTS, prepared.folder, dataclasses.replace(SETTINGS, merges=41))
+    (tmp_path / "dev.txt").write_text("mine")
+    with pytest.raises(ss.InputError, match=r"already holds dev\.txt"):
+        ss.prepare(DOCUMENTS, tmp_path, SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"dev_share": 1e-9}, "none of 16 documents fell to the dev part"),
+        ({"dev_share": 0.9}, "less than 1"),
+        ({"dev_from": "2010-11"}, "needs dev_from and test_from"),
+        ({"dev_from": "2011", "test_from": "2010"}, "must come before"),
+        ({"max_tokens": 1}, "no train sentence has 1 tokens"),
+    ],
+)
+def test_settings_that_cannot_work_are_named(tmp_path, changes, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        ss.prepare(DOCUMENTS, tmp_path, dataclasses.replace(SETTINGS, **changes))
+
+
+def test_a_model_keeps_the_preprocessing_and_applies_it(prepared, tmp_path, capsys):
+    model, rows = tmp_path / "model", tmp_path / "r.jsonl"
+    flags = "--units=8", "--steps=1", "--sentences=30", "--byte-noise=0"
+    assert main(["train", str(prepared.folder), "--output", str(model), *flags]) == 0
+    assert "30 sentences" in capsys.readouterr().err
+    assert (model / "tokenizer.model").read_bytes() == prepared.tokenizer().serialized
+    main(["recover", f"--model={model}", "--text=Paris, at last.", "--steps=0", f"--output={rows}"])
+    assert "Paris, at last.  (changed by preprocessing)" in capsys.readouterr().out
+    [row] = read_rows(rows)
+    assert (row["text"], row["preprocessed"]) == ("paris , at last .", True)
