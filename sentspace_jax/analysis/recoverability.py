@@ -1,0 +1,138 @@
+"""Summaries of a sweep's rows, averaged as in the paper."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sentspace_jax.errors import InputError, check_choice, check_integer, needs_extra
+
+with needs_extra("study"):
+    import pandas as pd
+
+MEASURES = ("exact_match", "prefix_match", "bleu", "recovered")
+SETTINGS = ("model", "dim", "dataset", "recipe", "beam")
+
+Rows: TypeAlias = Iterable[Mapping[str, Any]] | pd.DataFrame
+
+
+def summarize(
+    rows: Rows, by: Sequence[str] = SETTINGS, *, length_step: int | None = None
+) -> pd.DataFrame:
+    """One line for each group: the mean over each sentence's runs, and then over sentences.
+
+    Each measure runs from 0 to 100. Its `_sd` is the standard deviation of that mean between
+    repeats (a start and a projection each), and NaN where there is one repeat.
+
+    Args:
+      rows: from `run_sweep` or `read_rows`.
+      by: the columns that define a group.
+      length_step: also group by length, in bins of this many tokens. The column `length` is
+        then each bin's upper end.
+    """
+    table, keys = _table(rows), list(by)
+    if length_step is not None:
+        check_integer("length_step", length_step, 1)
+        table["length"] = -(-table["tokens"] // length_step) * length_step
+        keys.append("length")
+    values = [*MEASURES, "tokens", "evaluations"]
+    groups = table.groupby(keys, sort=False)
+    each_sentence = table.groupby(_with(keys, "dataset", "sentence"), sort=False)[values].mean()
+    each_repeat = table.groupby(_with(keys, "init", "projection"), sort=False)[
+        list(MEASURES)
+    ].mean()
+    sentences, repeats = (one.groupby(keys, sort=False) for one in (each_sentence, each_repeat))
+    after = groups[["right_after_error", "tokens_after_error"]].sum()
+    parts = [
+        sentences.size().rename("sentences"),
+        groups.size().rename("runs"),
+        sentences.mean(),
+        repeats.std().add_suffix("_sd"),
+        after["tokens_after_error"],
+        (100 * after["right_after_error"] / after["tokens_after_error"]).rename(
+            "right_after_error"
+        ),
+    ]
+    return pd.concat(parts, axis=1).reset_index()
+
+
+class EffectiveDimension(NamedTuple):
+    """A dim and its 95% bootstrap interval. None stands for "not reached" by any dim tried."""
+
+    dim: int | None
+    low: int | None
+    high: int | None
+
+    def __str__(self) -> str:
+        dim, low, high = (one or "not reached" for one in self)
+        return f"{dim} ({low} to {high})" if self.low else str(dim)
+
+
+def check_threshold(threshold: float | None) -> None:
+    """Refuses one that no mean can exceed."""
+    if threshold is not None and not 0 <= threshold < 100:
+        raise InputError(f"threshold must be from 0 to below 100, not {threshold}")
+
+
+def effective_dimension(
+    rows: Rows,
+    threshold: float | None = None,
+    *,
+    measure: str = "exact_match",
+    resamples: int = 2000,
+    seed: int = 0,
+) -> EffectiveDimension:
+    """The least dim whose mean exceeds `threshold` (Eq. 7), or else that has the best (Eq. 8).
+
+    The rows must be of one model, data set, recipe and width. The bootstrap draws sentences, the
+    same ones at every dim.
+    """
+    check_choice("measure", measure, MEASURES)
+    check_integer("resamples", resamples, 1)
+    check_threshold(threshold)
+    table = _table(rows)
+    for column in SETTINGS:
+        if column != "dim" and table[column].nunique() > 1:
+            raise InputError(
+                f"an effective dimension belongs to one {column}; the rows hold several"
+            )
+    scores = table.pivot_table(measure, "sentence", "dim", "mean")
+    if scores.isna().to_numpy().any():
+        raise InputError("an effective dimension needs the same sentences at every dim")
+    dims, values = scores.columns.to_numpy(float), scores.to_numpy()
+
+    def least_dim(means: np.ndarray) -> float:
+        good = np.isclose(means, means.max()) if threshold is None else means > threshold
+        return dims[good][0] if good.any() else math.inf
+
+    draws = np.random.RandomState(seed).randint(len(values), size=(resamples, len(values)))
+    resampled = np.sort([least_dim(values[draw].mean(axis=0)) for draw in draws])
+    tail = int(0.025 * resamples)
+    found = least_dim(values.mean(axis=0)), resampled[tail], resampled[-1 - tail]
+    return EffectiveDimension(*(None if math.isinf(dim) else int(dim) for dim in found))
+
+
+def effective_dimensions(rows: Rows, thresholds: Sequence[float | None]) -> pd.DataFrame:
+    """`effective_dimension` for each model, data set, recipe, width and threshold."""
+    keys = [column for column in SETTINGS if column != "dim"]
+    lines = [
+        dict(zip(keys, values, strict=True))
+        | {"threshold": threshold, **effective_dimension(group, threshold)._asdict()}
+        for values, group in pd.DataFrame(rows).groupby(keys, sort=False)
+        for threshold in thresholds
+    ]
+    return pd.DataFrame(lines).astype(dict.fromkeys(EffectiveDimension._fields, "Int64"))
+
+
+def _table(rows: Rows) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    if table.empty:
+        raise InputError("there are no rows to summarize")
+    # Grouping drops a missing key, and only dims below the model's have a projection.
+    projection = table["projection"].astype(float).fillna(-1)
+    return table.assign(recovered=100.0 * table["recovered"], projection=projection)
+
+
+def _with(keys: list[str], *more: str) -> list[str]:
+    return list(dict.fromkeys([*keys, *more]))

@@ -1,0 +1,155 @@
+"""Fitting and decoding one chunk. Each result is a file named by what decides it."""
+
+import functools
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentspace_jax import metrics
+from sentspace_jax.analysis.sweep.grid import Chunk
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.errors import InputError, check_format_version
+from sentspace_jax.files import read_json, write_json
+from sentspace_jax.fitting.encoder import Encoder, random_start
+from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
+from sentspace_jax.injection import describe_injection
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.vectors import Vectors
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+
+
+class ChunkStore:
+    """A folder of finished chunks, which any number of sweeps and hosts may share."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def is_done(self, chunk: Chunk) -> bool:
+        """Whether every width's measures are there, whole."""
+        return all(self._measures(chunk, beam) for beam in chunk.beams)
+
+    def run(self, chunk: Chunk, model: LanguageModel, max_tokens: int) -> None:
+        """Computes what is missing. A chunk is fitted whole, so a second try repeats the first."""
+        space = _space(model, chunk.dim, chunk.projection or 0)
+        vectors = self._saved_vectors(chunk)
+        if vectors is None:
+            vectors = _fit(chunk, space, max_tokens)
+            vectors.save(self._folder / f"{chunk.key}.npz")
+        for beam in chunk.beams:
+            if not self._measures(chunk, beam):
+                found = space.search(vectors, beam=beam)
+                measures = [
+                    _measure(trial.sentence, found[row]) | _fit_measures(vectors, row)
+                    for row, trial in enumerate(chunk.trials)
+                ]
+                content = {"format_version": FORMAT_VERSION, "measures": measures}
+                write_json(self._path(chunk, beam), content)
+
+    def rows(self, chunk: Chunk) -> list[Row]:
+        """One for each trial and width."""
+        rows = []
+        for beam in chunk.beams:
+            measures = self._measures(chunk, beam)
+            if not measures:
+                raise InputError(
+                    f"{self._path(chunk, beam)} is missing: all hosts must share that folder"
+                )
+            rows += [
+                {
+                    "model": chunk.model,
+                    "dim": chunk.dim,
+                    "dataset": trial.dataset,
+                    "recipe": chunk.recipe_name,
+                    "beam": int(beam),
+                    "sentence": trial.sentence.row,
+                    "init": trial.init,
+                    "projection": chunk.projection,
+                    **measured,
+                }
+                for trial, measured in zip(chunk.trials, measures, strict=True)
+            ]
+        return rows
+
+    def _path(self, chunk: Chunk, beam: int) -> Path:
+        return self._folder / f"{chunk.key}-beam{beam}.json"
+
+    def _measures(self, chunk: Chunk, beam: int) -> list[Row] | None:
+        path = self._path(chunk, beam)
+        try:
+            content = read_json(path)
+        except (FileNotFoundError, InputError):
+            return None
+        check_format_version(path, content.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        measures = content.get("measures")
+        whole = isinstance(measures, list) and len(measures) == len(chunk.trials)
+        return measures if whole else None
+
+    def _saved_vectors(self, chunk: Chunk) -> Vectors | None:
+        path = self._folder / f"{chunk.key}.npz"
+        try:
+            return Vectors.load(path) if path.exists() else None
+        except InputError as error:
+            logger.warning(f"fitting again: {error}")
+            return None
+
+
+# Consecutive chunks mostly share these.
+@functools.lru_cache(maxsize=1)
+def _space(model: LanguageModel, dim: int, projection_seed: int) -> SentenceSpace:
+    return SentenceSpace(model, dim=dim, projection_seed=projection_seed)
+
+
+@functools.lru_cache(maxsize=1)
+def _preconditioner(space: SentenceSpace) -> Preconditioner:
+    return estimate_preconditioner(space.model, space.injection)
+
+
+def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
+    starts = [random_start(one.sentence.ids, space.dim, one.init) for one in chunk.trials]
+    encoder = Encoder(
+        model=space.model,
+        injection=space.injection,
+        described_injection=describe_injection(space.injection, chunk.projection or 0),
+        recipe=chunk.recipe,
+        preconditioner=lambda: _preconditioner(space),
+        seed=min(trial.init for trial in chunk.trials),
+        init=np.stack(starts),
+        max_tokens=max_tokens,
+        batch_size=None,
+    )
+    return encoder.encode_alone(
+        [trial.sentence._replace(row=row) for row, trial in enumerate(chunk.trials)]
+    )
+
+
+def _measure(sentence: Sentence, decoded: Decoded) -> Row:
+    match = metrics.match(sentence.ids, decoded.ids)
+    count = len(sentence.ids)
+    agreeing, prefix = (round(share * count / 100) for share in match[:2])
+    return {
+        "tokens": count,
+        "recovered": decoded.finished and decoded.text == sentence.text,
+        **match._asdict(),
+        "tokens_after_error": max(0, count - prefix - 1),
+        "right_after_error": agreeing - prefix,
+    }
+
+
+def _fit_measures(vectors: Vectors, row: int) -> Row:
+    margin, loss = float(vectors.margin[row]), float(vectors.loss[row])
+    return {
+        "fit_beam": vectors.beam,
+        "fit_status": str(vectors.status[row]),
+        "margin": margin if np.isfinite(margin) else None,
+        "loss": loss if np.isfinite(loss) else None,
+        "evaluations": int(vectors.evaluations[row]),
+    }

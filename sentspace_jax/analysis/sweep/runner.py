@@ -1,0 +1,135 @@
+"""Running a grid: resumable, and shared among hosts."""
+
+import contextlib
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from sentspace_jax import hosts
+from sentspace_jax.analysis.sweep.chunks import FORMAT_VERSION, ChunkStore, Row
+from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_chunks
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.errors import InputError, check_format_version, describe_changes
+from sentspace_jax.files import PathLike, read_json, sole_use_of, write_json, write_rows
+from sentspace_jax.injection import check_dim
+from sentspace_jax.models.loading import load_model
+from sentspace_jax.progress import progress_bar
+from sentspace_jax.text.reading import iter_lines
+from sentspace_jax.text.sentences import Sentence
+
+logger = logging.getLogger(__name__)
+
+RECORD, ROWS = "sweep.json", "rows.jsonl"
+
+
+def run_sweep(
+    grid: Grid, output: PathLike, *, store: PathLike | None = None, progress: bool = False
+) -> list[Row]:
+    """Runs what is not done yet, writes `rows.jsonl` in the folder `output`, and returns the rows.
+
+    The same call after a kill resumes, and ends with the same rows. After a change to the grid,
+    its text or its models, it names the change and computes what that affects.
+
+    Args:
+      grid: what to run.
+      output: a folder. With several hosts it must be on a shared file system.
+      store: the folder of finished chunks, by default `output/chunks`. Sweeps that share one
+        reuse each other's fits.
+      progress: whether to show a progress bar.
+    """
+    output = Path(output)
+    folder = output / "chunks" if store is None else Path(store)
+    models, chunks, description = _plan(grid)
+    hosts.check_same_on_all("sweeps", hashlib.sha256(repr(description).encode()).digest())
+    leader = jax.process_index() == 0
+    with contextlib.ExitStack() as stack:
+        if leader:
+            stack.enter_context(sole_use_of(output))
+            _record(output, description)
+        folder.mkdir(parents=True, exist_ok=True)
+        finished = ChunkStore(folder)
+        own = chunks[hosts.own_share()]
+        pending = [chunk for chunk in own if not finished.is_done(chunk)]
+        total, left = (sum(len(chunk.trials) for chunk in part) for part in (own, pending))
+        with progress_bar(
+            "sweep", unit="fits", shown=progress and leader, total=total, done=total - left
+        ) as bar:
+            for chunk in pending:
+                finished.run(chunk, models[chunk.model], grid.max_tokens)
+                bar.update(len(chunk.trials))
+        hosts.wait_for_all()
+        rows = sorted((row for chunk in chunks for row in finished.rows(chunk)), key=_order(grid))
+        if leader:
+            write_rows(output / ROWS, rows)
+            write_json(output / RECORD, {"format_version": FORMAT_VERSION, "grid": description})
+    return rows
+
+
+def read_rows(output: PathLike) -> list[Row]:
+    """The rows of a finished sweep's folder."""
+    folder = Path(output)
+    if not (folder / ROWS).is_file():
+        raise InputError(f"{folder} holds no finished sweep: it has no {ROWS}")
+    _read_record(folder)
+    rows = []
+    for line in iter_lines(folder / ROWS):
+        try:
+            rows.append(json.loads(line.text))
+        except ValueError as error:
+            raise InputError(
+                f"{folder / ROWS}, line {line.number} is damaged: run the sweep again to rewrite it"
+            ) from error
+    return rows
+
+
+def _plan(grid: Grid) -> tuple[dict[str, LanguageModel], list[Chunk], dict[str, Any]]:
+    """Loads and checks everything, so that a fault in the last model costs no work."""
+    models: dict[str, LanguageModel] = {}
+    chunks: list[Chunk] = []
+    drawn: dict[str, list[Sentence]] = {}
+    for name, given in grid.models.items():
+        model = models[name] = given if isinstance(given, LanguageModel) else load_model(given)
+        for dim in grid.dims_of(name):
+            if dim is not None:
+                check_dim(model.network.offset_dim, dim)
+        datasets = {
+            key: one.sentences(model, grid.max_tokens) for key, one in grid.datasets.items()
+        }
+        chunks += plan_chunks(grid, name, model, datasets)
+        drawn = drawn or datasets
+    fingerprints = {name: model.fingerprint for name, model in models.items()}
+    return models, chunks, describe_grid(grid, fingerprints, drawn)
+
+
+def _read_record(output: Path) -> dict[str, Any]:
+    record = read_json(output / RECORD)
+    check_format_version(output / RECORD, record.get("format_version"), FORMAT_VERSION)
+    return record
+
+
+def _record(output: Path, description: dict[str, Any]) -> None:
+    """Names what changed. The record describes the rows on disk until they are replaced."""
+    if not (output / RECORD).exists():
+        if (output / ROWS).exists():
+            raise InputError(f"{output} holds a {ROWS} that no sweep wrote; choose another output")
+        write_json(output / RECORD, {"format_version": FORMAT_VERSION, "grid": description})
+    elif changes := describe_changes(_read_record(output).get("grid", {}), description):
+        logger.warning(
+            f"the sweep has changed, so what depends on this is computed anew: {changes}"
+        )
+
+
+def _order(grid: Grid) -> Callable[[Row], list[int]]:
+    places = {
+        column: {name: place for place, name in enumerate(getattr(grid, f"{column}s"))}
+        for column in ("model", "dataset", "recipe")
+    }
+    columns = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
+    return lambda row: [
+        places[column][row[column]] if column in places else row[column] or 0 for column in columns
+    ]

@@ -1,0 +1,76 @@
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.analysis.recoverability import (
+    effective_dimension,
+    effective_dimensions,
+    summarize,
+)
+
+
+def row(score, **changes):
+    settings = {"model": "m", "dim": 8, "dataset": "d", "recipe": "r", "beam": 5}
+    run = {"sentence": 0, "init": 0, "projection": None, "tokens": 10, "evaluations": 1}
+    measures = dict.fromkeys(("exact_match", "prefix_match", "bleu"), score)
+    after = {"tokens_after_error": 0, "right_after_error": 0}
+    return settings | run | measures | after | {"recovered": score == 100} | changes
+
+
+def curve(**scores):
+    return [
+        row(score, dim=int(dim[1:]), sentence=sentence)
+        for dim, listed in scores.items()
+        for sentence, score in enumerate(listed)
+    ]
+
+
+def test_runs_are_averaged_within_a_sentence_first():
+    rows = [row(100, init=init) for init in range(4)] + [row(0, sentence=1)]
+    [line] = summarize(rows).to_dict("records")
+    assert (line["bleu"], line["recovered"], line["sentences"], line["runs"]) == (50, 50, 2, 5)
+
+
+def test_the_band_is_the_deviation_between_repeats_not_between_sentences():
+    scores = {(0, 0): 100, (1, 0): 0, (0, 1): 100, (1, 1): 20}
+    rows = [row(score, sentence=s, projection=p) for (s, p), score in scores.items()]
+    assert summarize(rows)["bleu_sd"].item() == pytest.approx(50**0.5)
+    assert summarize(rows[:2])["bleu_sd"].isna().all()
+
+
+def test_lengths_fall_in_bins_named_by_their_upper_end():
+    rows = [row(n, sentence=n, tokens=n) for n in (1, 10, 11)]
+    assert summarize(rows, length_step=10)[["length", "bleu"]].to_numpy().tolist() == [
+        [10, 5.5],
+        [20, 11],
+    ]
+
+
+def test_the_share_right_after_a_first_error_is_pooled_over_tokens():
+    rows = [row(0, sentence=n, tokens_after_error=n, right_after_error=1) for n in (1, 9)]
+    assert summarize(rows)["right_after_error"].item() == 20
+
+
+def test_equations_7_and_8():
+    rows = curve(d128=[10] * 9, d256=[80] * 9, d512=[95] * 9, d1024=[95] * 9, d2048=[90] * 9)
+    assert effective_dimension(rows, 79) == (256, 256, 256)
+    assert effective_dimension(rows, 80).dim == effective_dimension(rows).dim == 512
+    assert str(effective_dimension(rows, 99)) == "not reached"
+    assert effective_dimensions(rows, [None, 99])["dim"].isna().tolist() == [False, True]
+
+
+def test_the_interval_widens_where_sentences_disagree():
+    rows = curve(d128=[0] * 10, d256=[100] * 5 + [0] * 5, d512=[100] * 7 + [0] * 3)
+    assert str(effective_dimension(rows, 60)) == "512 (256 to not reached)"
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([row(1), row(1, beam=1)], "one beam"),
+        ([row(1), row(1, dim=16, sentence=1)], "same sentences"),
+        ([], "no rows"),
+    ],
+)
+def test_rows_that_do_not_compare_are_refused(rows, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        effective_dimension(rows)

@@ -1,0 +1,172 @@
+import dataclasses
+import shutil
+
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.analysis.sweep import Dataset, Grid, chunks, read_rows, run_sweep
+from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.fitting.descent import Adam
+from sentspace_jax.fitting.recipes import parse_recipe
+from sentspace_jax.text.sentences import Sentence
+from tests.helpers import CORPUS, digit_model
+
+DIGITS = ["0123", "321", "00", "1212", "33301"]
+RUN = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
+
+
+def grid_in(folder, **changes):
+    return Grid(
+        **{
+            "models": {"digits é": digit_model()},
+            "datasets": {"text": Dataset(folder / "digits.txt", 4)},
+            "dims": [8, None],
+            "recipes": {"whole": "paper:solver=adam:rate=0.5:steps=12", "fast": "fast:steps=40"},
+            "beams": [1, 2],
+            "inits": 2,
+            "projections": 2,
+            "max_tokens": 7,
+            "chunk_size": 4,
+        }
+        | changes
+    )
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    (folder / "digits.txt").write_text("\n".join(DIGITS))
+    return folder, run_sweep(grid_in(folder), folder / "out")
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "copy")
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The chunks that get fitted."""
+    seen, fit = [], chunks._fit
+    monkeypatch.setattr(
+        chunks, "_fit", lambda chunk, *rest: seen.append(chunk) or fit(chunk, *rest)
+    )
+    return seen
+
+
+def test_there_is_one_row_for_each_run_and_no_text(finished):
+    folder, rows = finished
+    assert len({tuple(row[key] for key in RUN) for row in rows}) == len(rows) == 3 * 2 * 2 * 4 * 2
+    assert {(row["dim"], row["projection"]) for row in rows} == {(8, 0), (8, 1), (60, None)}
+    assert all(row["recovered"] and row["bleu"] == 100 for row in rows if row["dim"] == 60)
+    assert not all(row["recovered"] for row in rows if row["dim"] == 8)
+    assert read_rows(folder / "out") == rows and not {"text", "decoded"} & rows[0].keys()
+
+
+def test_only_a_recipe_that_stops_early_is_fitted_for_each_width(finished):
+    pairs = {(row["recipe"], row["beam"], row["fit_beam"]) for row in finished[1]}
+    assert pairs == {("whole", 1, 5), ("whole", 2, 5), ("fast", 1, 1), ("fast", 2, 2)}
+
+
+def test_repeats_differ(finished):
+    rows = [
+        row
+        for row in finished[1]
+        if (row["dim"], row["recipe"], row["sentence"]) == (8, "whole", 0)
+    ]
+    assert len({row["loss"] for row in rows}) == 4
+
+
+def test_cut_and_missing_files_give_every_run_exactly_once(finished, copy, fitted):
+    results = copy / "out/rows.jsonl"
+    whole = results.read_bytes()
+    results.write_bytes(whole[: whole.rindex(b"\\u00e9") + 3])
+    with pytest.raises(ss.InputError, match="damaged: run the sweep again"):
+        read_rows(copy / "out")
+    first, second = sorted((copy / "out/chunks").glob("*.npz"))[:2]
+    for path in [*first.parent.glob(f"{first.stem}*"), *first.parent.glob(f"{second.stem}*.json")]:
+        path.write_bytes(path.read_bytes()[:99])
+    assert run_sweep(grid_in(copy), copy / "out") == finished[1]
+    assert results.read_bytes() == whole
+    assert [chunk.key for chunk in fitted] == [first.stem]
+
+
+def test_a_new_width_reuses_the_fits_that_do_not_depend_on_it(copy, fitted, caplog):
+    rows = run_sweep(grid_in(copy, beams=[1, 3], dims=[None]), copy / "out")
+    assert "beams was [1, 2] and is now [1, 3]" in caplog.text
+    assert {row["beam"] for row in rows} == {1, 3}
+    assert {(chunk.recipe_name, chunk.recipe.beam) for chunk in fitted} == {("fast", 3)}
+
+
+@pytest.mark.parametrize("change", ["seed", "model digits é", "dataset text", "recipe whole"])
+def test_a_change_is_named_and_recomputed(finished, copy, caplog, change):
+    changes = {"dims": [None], "recipes": {"whole": "paper:solver=adam:rate=0.5:steps=12"}}
+    if change == "seed":
+        changes["seed"] = 7
+    elif change == "dataset text":
+        (copy / "digits.txt").write_text("\n".join(line[::-1] + "1" for line in DIGITS))
+    elif change == "recipe whole":
+        changes["recipes"] = {"whole": "paper:solver=adam:rate=0.4:steps=12"}
+    else:
+        other = dataclasses.replace(digit_model(gain=0.5), fingerprint="other")
+        changes["models"] = {"digits é": other}
+    rows = run_sweep(grid_in(copy, **changes), copy / "out")
+    assert f"{change} was" in caplog.text
+    assert not {row["loss"] for row in rows} & {row["loss"] for row in finished[1]}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"dims": [8, 70]}, "60 and 120"),
+        ({"beams": [2, 2]}, "none twice"),
+        ({"recipes": {"x": "paper:pace=2"}}, "a recipe's option"),
+        ({"recipes": {"x": "paper:rate=2"}}, "with solver=adam"),
+        ({"recipes": {"x": "fast:steps=many"}}, "steps takes a number"),
+        ({"max_tokens": 1}, "1 tokens or fewer"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_work(copy, changes, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        run_sweep(grid_in(copy, **changes), copy / "new")
+    assert not (copy / "new").exists()
+
+
+def test_recipes_are_read_from_text():
+    recipe = parse_recipe("paper:solver=adam:rate=1e-4:evaluations=9:precondition=true")
+    assert (recipe.solver, recipe.evaluations, recipe.precondition) == (Adam(1e-4), 9, True)
+    assert parse_recipe("fast", beam=5) == ss.make_recipe(beam=5)
+
+
+@pytest.mark.parametrize("solver", ["cg", "adam"])
+def test_a_cap_on_evaluations_is_exact_for_any_solver(solver):
+    recipe = parse_recipe(f"paper:solver={solver}:evaluations=6")
+    vectors = ss.load(digit_model(gain=0.01)).encode("0123", recipe=recipe, max_tokens=7)
+    assert vectors.evaluations.tolist() == [6]
+
+
+def test_what_follows_the_first_error_is_counted():
+    found = Decoded("", [1, 9, 3, 9, 5], 0.0, finished=True, settled=True)
+    measured = chunks._measure(Sentence(0, "text", [1, 2, 3, 4, 5, 6]), found)
+    assert (measured["tokens_after_error"], measured["right_after_error"]) == (4, 2)
+
+
+def test_the_controls_keep_the_words_or_the_lengths(tiny, corpus):
+    text, shuffled, drawn = (
+        Dataset(corpus, 9, kind).sentences(tiny.model, 100)
+        for kind in ("text", "shuffled", "random")
+    )
+    assert {one.text for one in text} < set(CORPUS) and len(text) == 9
+    assert [one.text for one in text] != [one.text for one in shuffled]
+    for one, mixed, made_up in zip(text, shuffled, drawn, strict=True):
+        assert sorted(one.text.split()) == sorted(mixed.text.split())
+        assert len(made_up.ids) == len(one.ids) and made_up.ids.min() >= 259
+
+
+def test_iwslts_xml_is_a_data_set(tiny, tmp_path):
+    (tmp_path / "talk.xml").write_text(
+        '<mteval><doc id="1">\n<seg> An owl. </seg>\n</doc></mteval>'
+    )
+    assert [one.text for one in Dataset(tmp_path / "talk.xml").sentences(tiny.model, 99)] == [
+        "An owl."
+    ]
