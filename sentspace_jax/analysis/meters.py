@@ -23,13 +23,16 @@ class Usage:
 
 
 @contextlib.contextmanager
-def measure() -> Iterator[Usage]:
-    """Fills the `Usage` as the block ends."""
+def measure(*, children: bool = False) -> Iterator[Usage]:
+    """Fills the `Usage` as the block ends. With `children`, the memory is theirs."""
     usage, done, process = Usage(), threading.Event(), psutil.Process()
 
     def watch_memory() -> None:
         while True:
-            usage.peak_bytes = max(usage.peak_bytes, process.memory_info().rss)
+            watched = process.children(recursive=True) if children else [process]
+            with contextlib.suppress(psutil.NoSuchProcess):
+                resident = sum(one.memory_info().rss for one in watched)
+                usage.peak_bytes = max(usage.peak_bytes, resident)
             if done.wait(_SAMPLE_SECONDS):
                 return
 

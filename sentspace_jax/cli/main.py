@@ -81,7 +81,7 @@ def run_reporting_errors(run: Callable[[], int]) -> int:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        return _fail("out of memory: lower --batch-size, or choose a smaller model or dim")
+        return _fail("out of memory: choose smaller batches, or a smaller model or dim")
     except KeyboardInterrupt as advice:
         print(f"sentspace: interrupted{advice}", file=sys.stderr)
         return 128 + signal.SIGINT

@@ -106,7 +106,7 @@ class _Driver:
         """Runs one round on every live sentence, and the decoder on those that are due."""
         self._admit()
         rounds = [(slots, pool.submit(self._fit, slots, shape)) for slots, shape in self._batches()]
-        due = self._due(busy=len(rounds) == self.threads)
+        due = self._due(busy=len(rounds) == self.threads and self._sparse_rounds <= _SPARSE_ROUNDS)
         searches = [(slots, pool.submit(self._decode, slots)) for slots in due]
         for slots, future in rounds:
             self._store(slots, take(future.result(), slice(len(slots))))
@@ -184,7 +184,7 @@ class _Driver:
         return self._plan.cut(lengths)
 
     def _due(self, busy: bool) -> list[list[int]]:
-        """Takes batches to decode: only full ones, while every thread has fitting to do."""
+        """Takes batches to decode: only full ones, while the threads are busy fitting."""
         rows = self._job.decoder.rows
         self._to_decode.sort(key=self._length, reverse=True)
         count = len(self._to_decode) // rows * rows if busy else len(self._to_decode)

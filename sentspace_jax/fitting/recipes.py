@@ -122,14 +122,14 @@ def make_recipe(
 def parse_recipe(text: str, *, beam: int | None = None) -> Recipe:
     """Reads NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`.
 
-    The options are the fields of `Recipe` other than `beam`, and `rate` for Adam's.
+    The options are the fields of `Recipe`, and `rate` for Adam's. `beam` applies unless the text
+    has its own.
     """
     name, *parts = text.split(":")
     options: dict[str, Any] = {}
     for part in parts:
         option, _, value = part.partition("=")
-        known = [*(field for field in Recipe.__dataclass_fields__ if field != "beam"), "rate"]
-        check_choice("a recipe's option", option, known)
+        check_choice("a recipe's option", option, [*Recipe.__dataclass_fields__, "rate"])
         try:
             options[option] = value if option in ("objective", "solver") else json.loads(value)
         except ValueError as error:
@@ -140,6 +140,7 @@ def parse_recipe(text: str, *, beam: int | None = None) -> Recipe:
             raise InputError(f"rate must be a positive number, with solver=adam, in {text!r}")
         options["solver"] = Adam(float(rate))
     chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
+    beam = options.pop("beam", beam)
     return dataclasses.replace(make_recipe(name, beam=beam, **chosen), **options)
 
 

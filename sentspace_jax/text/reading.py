@@ -60,7 +60,7 @@ def read_sentences(source: PathLike) -> list[str]:
 
 
 def iter_raw_lines(source: PathLike) -> Iterator[Line]:
-    """Streams every line, blank or not. The caller asks `line_fault` whether one is text."""
+    """Streams every line, blank, cut short or not text. The caller asks `line_fault` of each."""
     name = source_name(source)
     try:
         with _open_text(source) as stream:
@@ -68,12 +68,12 @@ def iter_raw_lines(source: PathLike) -> Iterator[Line]:
                 raw = stream.readline(MAX_LINE_CHARACTERS + 1)
                 if not raw:
                     return
-                text = raw.removesuffix("\n")
-                if len(text) > MAX_LINE_CHARACTERS:
-                    fault = line_fault(text) or f"over {MAX_LINE_CHARACTERS:,} characters long"
-                    raise InputError(f"{name}, line {number}: {fault}")
                 # Files joined with `cat` keep a byte-order mark at the start of each part.
-                yield Line(number, text.removeprefix("\ufeff"))
+                text = raw.removesuffix("\n")
+                cut = len(text) > MAX_LINE_CHARACTERS
+                yield Line(number, text if cut else text.removeprefix("\ufeff"))
+                while cut and raw and not raw.endswith("\n"):
+                    raw = stream.readline(MAX_LINE_CHARACTERS)
     except (EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
         raise InputError(f"{name} is damaged: {error}") from error
     except OSError as error:
@@ -86,6 +86,8 @@ def line_fault(text: str) -> str | None:
         return "holds a NUL byte, so this is not UTF-8 text"
     if not text.isascii() and (byte := _UNDECODED.search(text)):
         return f"byte 0x{ord(byte[0]) - 0xDC00:02X} is not UTF-8; save the file as UTF-8"
+    if len(text) > MAX_LINE_CHARACTERS:
+        return f"over {MAX_LINE_CHARACTERS:,} characters long"
     return None
 
 

@@ -127,7 +127,8 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
     """Turns the first Ctrl-C into an event, so that the step can end and be saved."""
     interrupted = threading.Event()
     if (
-        threading.current_thread() is not threading.main_thread()
+        jax.process_count() > 1  # they would not agree on the step
+        or threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
     ):
         yield interrupted

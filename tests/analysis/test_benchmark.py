@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.benchmark import Method, same_mix_of_lengths
+from sentspace_jax.analysis.preparation_benchmark import measure_preparation
 from sentspace_jax.analysis.scipy_baseline import fit_with_scipy
 from sentspace_jax.text.sentences import tokenize
 from tests.helpers import CORPUS
@@ -33,6 +34,13 @@ def test_the_launcher_measures_each_method(tmp_path, corpus):
     ]
     assert all(row["compile_seconds"] > row["compile_seconds_in_timed_run"] == 0 for row in rows)
     assert rows[2]["survivors"] == {"alone": 4, "shuffled": 4, "float16": 4}
+
+
+def test_a_preparation_is_measured_in_its_own_process(tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(f"Line {number}." for number in range(900)))
+    assert measure_preparation(tmp_path / "text.txt", 900).peak_bytes > 0
+    with pytest.raises(ss.InputError, match="only 900 lines"):
+        measure_preparation(tmp_path / "text.txt", 901)
 
 
 def test_the_baseline_stops_at_recovery_or_at_its_cap(bundled):

@@ -68,6 +68,11 @@ def test_only_a_recipe_that_stops_early_is_fitted_for_each_width(finished):
     assert pairs == {("whole", 1, 5), ("whole", 2, 5), ("fast", 1, 1), ("fast", 2, 2)}
 
 
+def test_a_recipe_that_names_its_width_runs_at_that_one(tmp_path):
+    [(_, recipe, beams)] = grid_in(tmp_path, recipes={"fast": "fast:beam=3"}).fittings()
+    assert (recipe, beams) == (ss.make_recipe(beam=3), (3,))
+
+
 def test_repeats_differ(finished):
     rows = [
         row

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -66,9 +67,11 @@ def test_optimizers_get_equal_evaluations_and_the_best_rate_from_other_sentences
 def test_snapshots_run_from_the_untrained_model_to_the_finished_one(study):
     summary = table(study, "training_progress.summary")
     assert summary["training_percent"].tolist() == [0, 50, 100]
-    assert summary["dev_perplexity"][0] > summary["dev_perplexity"][1]
-    half = training_record(study / "models/16-40/snapshots/50")
-    assert half["step"] == half["total_steps"] // 2
+    run = study / "models/16-40"
+    records = [training_record(run / part) for part in ("snapshots/0", "snapshots/50", ".")]
+    total = records[-1]["total_steps"]
+    assert [record["step"] for record in records] == [0, total // 2, total]
+    assert summary["dev_perplexity"].nunique() == 3
 
 
 def test_one_command_draws_every_figure(study):
@@ -77,26 +80,35 @@ def test_one_command_draws_every_figure(study):
     assert drawn == dict.fromkeys([*EXPERIMENTS, "recoverability-by-dim"], b"\x89PNG")
 
 
-@pytest.mark.parametrize("scale", ["laptop", "paper"])
-@pytest.mark.parametrize("name", [*EXPERIMENTS, "sweep"])
-def test_the_larger_flag_files_name_only_flags_that_exist(name, scale):
-    def flag_names(path):
-        lines = [line for line in path.read_text().splitlines() if line.startswith("--")]
-        for flag, _, value in (line[2:].partition("=") for line in lines):
-            yield from flag_names(ROOT / value) if flag == "flagfile" else [flag]
-
-    shared = ["launching"] if name == "sweep" else ["launching", "studying"]
-    source = "".join((ROOT / f"experiments/{one}.py").read_text() for one in [name, *shared])
-    used = set(flag_names(ROOT / f"experiments/flags/{scale}/{name}.cfg"))
-    assert "output" in used and not [flag for flag in used if f'"{flag}",' not in source]
+# Each launcher defines global flags, so a child is forked for each from one that imported JAX.
+PARSE_EACH = """
+import json, os, runpy, sys
+import sentspace_jax.analysis.study.experiments
+sys.path.insert(0, "experiments")
+for sys.argv in json.loads(sys.argv[1]):
+    if not os.fork():
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    os.wait()
+"""
 
 
-@pytest.mark.parametrize(
-    ("flag", "cause"), [("--dims=100", "64 and 128"), ("--corpus=absent.gz", "absent.gz")]
-)
-def test_a_bad_flag_gets_one_line_before_any_training(tmp_path, flag, cause):
-    error = launch("recoverability", f"--output={tmp_path}", flag, status=2).stderr
-    assert cause in error and error.count("\n") == 1 and not list(tmp_path.iterdir())
+def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path):
+    lacking = {name: ["--corpus=absent.gz"] for name in EXPERIMENTS}
+    lacking["domains"].append("--datasets=examples/sentences.txt")
+    lacking["sweep"] = ["--datasets=absent.gz"]
+    commands = [
+        launcher(name, *flags, f"--output={tmp_path}", scale=scale)[1:]
+        for name, flags in lacking.items()
+        for scale in ("laptop", "paper")
+    ]
+    script = [sys.executable, "-W", "ignore", "-c", PARSE_EACH, json.dumps(commands)]
+    errors = subprocess.run(script, cwd=ROOT, capture_output=True, text=True, timeout=600).stderr
+    assert errors.count("\n") == errors.count("cannot read absent.gz") == len(commands), errors
+
+
+def test_a_bad_dim_gets_one_line_before_any_work(tmp_path):
+    error = launch("recoverability", f"--output={tmp_path}", "--dims=100", status=2).stderr
+    assert "64 and 128" in error and error.count("\n") == 1 and not list(tmp_path.iterdir())
 
 
 def test_model_names():

@@ -105,6 +105,11 @@ def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
     assert "characters" in read(GIGAWORD)[0].fault
 
 
+def test_an_overlong_line_spoils_only_its_own_document(read):
+    found = read("a\n" + "b" * 2_500_000 + "\nc", format="lines")
+    assert [(one.line, bool(one.fault)) for one in found] == [(1, False), (2, True), (3, False)]
+
+
 def test_the_wrong_format_is_named(read):
     with pytest.raises(ss.InputError, match=r"no document \(read as gigaword\)"):
         read("Plain text.", format="gigaword")

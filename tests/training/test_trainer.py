@@ -151,6 +151,12 @@ def test_ctrl_c_saves_the_step_under_way(runs, monkeypatch, interruptible):
     assert_resumes(runs)
 
 
+def test_a_run_can_pause_before_its_first_step(runs):
+    assert ss.train(runs / "corpus.txt", runs / "new", FAST, stop_at=0)[:2] == (0, 6)
+    ss.train(runs / "corpus.txt", runs / "new", FAST)
+    assert_trees_close(weights(runs / "new"), weights(runs / "whole"))
+
+
 def test_running_again_exports_the_same_model(runs):
     def export(**options):
         ss.train(runs / "corpus.txt", runs / "whole", FAST, **options)

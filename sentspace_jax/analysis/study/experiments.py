@@ -42,7 +42,7 @@ class Design:
 
 def perplexity(workspace: Workspace, names: Sequence[str], most_sentences: int) -> Tables:
     """Table 1: dev and test perplexity by model and corpus size."""
-    models, corpus = workspace.models(names), workspace.corpus
+    models, corpus = workspace.models(names), workspace.prepare()
     texts = {
         part: reservoir_sample(iter_lines(corpus.original(part)), most_sentences, 0)[0]
         for part in ("dev", "test")
@@ -167,6 +167,8 @@ def _sweep(
         **{"max_tokens": workspace.preparation.max_tokens, **design.grid},
     )
     workspace.check_dims(design.dims)
+    workspace.prepare()
+    digest_files([dataset.path for dataset in grid.datasets.values()])  # refuses an empty part
     models = workspace.models(list(design.dims))
     rows = run_sweep(
         dataclasses.replace(grid, models=models),

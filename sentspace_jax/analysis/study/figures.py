@@ -166,10 +166,10 @@ def _optimizers(tables: Tables) -> _Drawings:
 
 def _domains(tables: Tables) -> _Drawings:
     yield from _each(
-        _with_cell(tables["lengths"]),
-        ["recipe", "beam"],
+        tables["lengths"],
+        ["model", "recipe", "beam"],
         lambda part: line_panels(
-            part, x="length", lines="cell", columns="dataset", measures=["bleu"]
+            part, x="length", lines="dim", columns="dataset", measures=["bleu"]
         ),
     )
 

@@ -15,7 +15,8 @@ def write_tables(folder: Path, experiment: str, tables: Tables) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         with atomic_write(folder / f"{experiment}.{name}.csv") as file:
-            file.write(table.round(4).to_csv(index=False, lineterminator="\n").encode())
+            text = table.to_csv(index=False, lineterminator="\n", float_format="%.6g")
+            file.write(text.encode())
 
 
 def read_tables(folder: Path, experiment: str) -> Tables:

@@ -73,12 +73,15 @@ class Workspace:
 
     @property
     def corpus_folder(self) -> Path:
-        """Where `corpus` is, or will be."""
+        """Where the corpus is, or will be."""
         return self.folder / "corpus"
 
+    def prepare(self) -> PreparedCorpus:
+        """The corpus, which the first host prepares unless it has already."""
+        return self._corpus
+
     @functools.cached_property
-    def corpus(self) -> PreparedCorpus:
-        """Prepared by the first host."""
+    def _corpus(self) -> PreparedCorpus:
         if jax.process_index() == 0:
             options: dict[str, Any] = {
                 "dev": self.dev,
@@ -120,11 +123,17 @@ class Workspace:
         """Goes on from wherever the run stands. `train` refuses it if the settings have changed."""
         run = self._path(name)
         train_to = functools.partial(
-            train, self.corpus.folder, run, self._settings(name), progress=self.progress
+            train, self.prepare().folder, run, self._settings(name), progress=self.progress
         )
         paths = {share: self._path(name._replace(percent=share)) for share in self.snapshots}
         missing = sorted(share for share, path in paths.items() if not path.exists())
-        total = train_to(stop_at=0).total_steps if missing else 0
+        total = train_to(stop_at=0).total_steps
+        # On the paper's schedule `train` lets a run's length change, which would shift the shares.
+        for path in paths.values():
+            if path.exists() and (before := training_record(path)["total_steps"]) != total:
+                raise InputError(
+                    f"{run} was begun for {before} steps, not {total}; choose another output"
+                )
         for percent in missing:
             step = total * percent // 100
             if train_to(stop_at=step).step != step:

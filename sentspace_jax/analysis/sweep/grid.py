@@ -25,7 +25,8 @@ class Grid:
       datasets: each name's sentences.
       dims: the sizes of z; None is the model's own. A mapping gives each model its own list.
       recipes: each name's recipe, as `parse_recipe` reads it. One that stops early is fitted for
-        each width in turn. Any other is fitted once and decoded at every width.
+        each width in turn, or only for one that it names. Any other is fitted once and decoded at
+        every width.
       beams: the widths.
       inits: random starts for each sentence.
       projections: random matrices, for each dim below the model's.
@@ -70,7 +71,8 @@ class Grid:
         for name, text in self.recipes.items():
             recipe = parse_recipe(text)
             if recipe.early_stop:
-                yield from ((name, parse_recipe(text, beam=beam), (beam,)) for beam in self.beams)
+                for beam in dict.fromkeys(parse_recipe(text, beam=one).beam for one in self.beams):
+                    yield name, parse_recipe(text, beam=beam), (beam,)
             else:
                 yield name, recipe, tuple(self.beams)
 

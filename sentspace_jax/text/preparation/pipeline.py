@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 # Merges are learned from this many of the commonest words, which bounds the memory.
 _WORDS_KEPT = 200_000
 _CHUNK_SENTENCES = 5000
+# Removed whole at the end, so it has a name that nothing else would have.
+_WORKING_FOLDER = ".sentspace-preparing"
 
 
 def prepare(
@@ -68,7 +70,7 @@ def prepare(
     }
     if (output / layout.RECORD).exists():
         return _reopen(output, identity)
-    work = output / "preparing"
+    work = output / _WORKING_FOLDER
     _check_output(output, work)
     with sole_use_of(work):
         try:
