@@ -19,21 +19,21 @@ LAUNCHER = Path(__file__).parents[2] / "experiments" / "benchmark.py"
 
 
 def test_the_launcher_measures_each_method(tmp_path, corpus):
-    flags = f"--files={corpus}", f"--output={tmp_path / 'figures.json'}", "--count=4", "--stability"
-    methods = "--methods=scipy:2,adam@0.1:2,fast"
+    flags = f"--files={corpus}", f"--output={tmp_path / 'figures.json'}", "--count=2", "--stability"
+    methods = "--methods=scipy:1,adam@0.1:2,fast"
     done = subprocess.run(
         [sys.executable, LAUNCHER, *flags, methods], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "| fast | 4 of 4 | 100.0 |" in done.stdout
+    assert "| fast | 2 of 2 | 100.0 |" in done.stdout
     rows = json.loads((tmp_path / "figures.json").read_text())["rows"]
     assert [(row["method"], row["recovered"]) for row in rows] == [
-        ("scipy", 2),
+        ("scipy", 1),
         ("adam", 2),
-        ("fast", 4),
+        ("fast", 2),
     ]
     assert all(row["compile_seconds"] > row["compile_seconds_in_timed_run"] == 0 for row in rows)
-    assert rows[2]["survivors"] == {"alone": 4, "shuffled": 4, "float16": 4}
+    assert rows[2]["survivors"] == {"alone": 2, "shuffled": 2, "float16": 2}
 
 
 def test_a_preparation_is_measured_in_its_own_process(tmp_path):

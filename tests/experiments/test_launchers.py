@@ -20,19 +20,32 @@ def launcher(name, *flags, scale="smoke"):
     return [sys.executable, f"experiments/{name}.py", *flag_file, *flags]
 
 
-def launch(*arguments, status=0, **options):
-    done = subprocess.run(
-        launcher(*arguments, **options), cwd=ROOT, capture_output=True, text=True, timeout=600
-    )
-    assert done.returncode == status, done.stderr
+# Flags are global, so each launcher needs a process. Forked ones share the seconds of importing.
+FORK_EACH = """
+import json, os, runpy, sys
+import sentspace_jax.analysis.study.experiments, sentspace_jax.analysis.study.figures
+sys.path.insert(0, "experiments")
+for sys.argv in json.loads(sys.argv[1]):
+    if not os.fork():
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    print("exit", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+def launch_each(commands, status):
+    script = [sys.executable, "-c", FORK_EACH, json.dumps([command[1:] for command in commands])]
+    done = subprocess.run(script, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert done.stdout.count(f"exit {status}\n") == len(commands), done.stderr
     return done
 
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    for name in EXPERIMENTS:
-        assert "16:40" in launch(name, f"--output={folder}").stdout
+    commands = [launcher(name, f"--output={folder}") for name in EXPERIMENTS]
+    drawing = f"--results={folder}/results", f"--output={folder}/figures"
+    printed = launch_each([*commands, launcher("figures", *drawing, scale=None)], status=0).stdout
+    assert all("16:40" in part for part in printed.split("exit 0")[: len(commands)])
     return folder
 
 
@@ -50,7 +63,7 @@ def test_each_experiment_measures_what_it_names(study):
     assert table(study, "beam_width.summary")["beam"].tolist() == [1, 2]
     assert set(table(study, "domains.summary")["dataset"]) == {
         "in-domain",
-        "examples",
+        "talk",
         "shuffled",
         "random",
     }
@@ -75,21 +88,8 @@ def test_snapshots_run_from_the_untrained_model_to_the_finished_one(study):
 
 
 def test_one_command_draws_every_figure(study):
-    launch("figures", f"--results={study}/results", f"--output={study}/figures", scale=None)
     drawn = {path.stem: path.read_bytes()[:4] for path in (study / "figures").iterdir()}
     assert drawn == dict.fromkeys([*EXPERIMENTS, "recoverability-by-dim"], b"\x89PNG")
-
-
-# Each launcher defines global flags, so a child is forked for each from one that imported JAX.
-PARSE_EACH = """
-import json, os, runpy, sys
-import sentspace_jax.analysis.study.experiments
-sys.path.insert(0, "experiments")
-for sys.argv in json.loads(sys.argv[1]):
-    if not os.fork():
-        runpy.run_path(sys.argv[0], run_name="__main__")
-    os.wait()
-"""
 
 
 def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path):
@@ -97,17 +97,18 @@ def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path)
     lacking["domains"].append("--datasets=examples/sentences.txt")
     lacking["sweep"] = ["--datasets=absent.gz"]
     commands = [
-        launcher(name, *flags, f"--output={tmp_path}", scale=scale)[1:]
+        launcher(name, *flags, f"--output={tmp_path}", scale=scale)
         for name, flags in lacking.items()
         for scale in ("laptop", "paper")
     ]
-    script = [sys.executable, "-W", "ignore", "-c", PARSE_EACH, json.dumps(commands)]
-    errors = subprocess.run(script, cwd=ROOT, capture_output=True, text=True, timeout=600).stderr
+    errors = launch_each(commands, status=2).stderr
     assert errors.count("\n") == errors.count("cannot read absent.gz") == len(commands), errors
 
 
 def test_a_bad_dim_gets_one_line_before_any_work(tmp_path):
-    error = launch("recoverability", f"--output={tmp_path}", "--dims=100", status=2).stderr
+    error = launch_each(
+        [launcher("recoverability", f"--output={tmp_path}", "--dims=100")], 2
+    ).stderr
     assert "64 and 128" in error and error.count("\n") == 1 and not list(tmp_path.iterdir())
 
 

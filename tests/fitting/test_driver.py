@@ -73,7 +73,7 @@ def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(monkeypatch):
     init = np.stack([space.encode("01", max_tokens=11).z[0]] * 7 + [np.zeros(60)])
     options = {"solver": Adam(2e-4), "init": init, "max_tokens": 11, "steps": 200}
     narrowed = space.encode(["01"] * 8, **options)
-    assert (rows[-1], narrowed.status.tolist()) == (2, ["recovered"] * 7 + ["step_limit"])
+    assert (rows[-1], (narrowed.evaluations > 200).tolist()) == (2, [False] * 7 + [True])
     monkeypatch.setattr(driver, "_SPARSE_ROUNDS", 10**6)
     np.testing.assert_allclose(space.encode(["01"] * 8, **options).z, narrowed.z, atol=1e-5)
     assert rows[-1] == 8

@@ -125,11 +125,19 @@ def test_settings_that_cannot_work_are_named(tmp_path, changes, cause):
 
 def test_a_model_keeps_the_preprocessing_and_applies_it(prepared, tmp_path, capsys):
     model, rows = tmp_path / "model", tmp_path / "r.jsonl"
-    flags = "--units=8", "--steps=1", "--sentences=30", "--byte-noise=0"
+    flags = "--units=8", "--steps=1", "--sentences=30", "--byte-noise=0", "--max-tokens=23"
     assert main(["train", str(prepared.folder), "--output", str(model), *flags]) == 0
     assert "30 sentences" in capsys.readouterr().err
     assert (model / "tokenizer.model").read_bytes() == prepared.tokenizer().serialized
-    main(["recover", f"--model={model}", "--text=Paris, at last.", "--steps=0", f"--output={rows}"])
+    main(
+        [
+            "recover",
+            f"--model={model}",
+            "--text=Paris, at last.",
+            "--max-tokens=1",
+            f"--output={rows}",
+        ]
+    )
     assert "Paris, at last.  (changed by preprocessing)" in capsys.readouterr().out
     [row] = read_rows(rows)
     assert (row["text"], row["preprocessed"]) == ("paris , at last .", True)
