@@ -81,6 +81,7 @@ def test_json_lines_take_their_keys_from_the_settings(read):
     [
         ('{"text": "a"}\n\n{"text": "b"\n', 3, "not valid JSON"),
         ('{"text": "a"}\n{"body": "b"}\n', 2, "no string under 'text'"),
+        ('// exported\n{"text": "a"}\n', 1, "not valid JSON"),
         ('{"text": "a"}\n[1]\n', 2, "no string under"),
         ('{"text": "a"}\n{"text": "\\ud800"}\n', 2, "surrogate"),
         (b"a\n\nb\ncaf\xe9\n\nc", 4, "0xE9"),
@@ -108,6 +109,10 @@ def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
 def test_an_overlong_line_spoils_only_its_own_document(read):
     found = read("a\n" + "b" * 2_500_000 + "\nc", format="lines")
     assert [(one.line, bool(one.fault)) for one in found] == [(1, False), (2, True), (3, False)]
+
+
+def test_a_json_array_is_not_taken_for_text(read):
+    assert all(one.fault for one in read(json.dumps([{"text": "a"}], indent=2)))
 
 
 def test_the_wrong_format_is_named(read):

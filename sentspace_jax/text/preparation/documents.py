@@ -68,7 +68,8 @@ def _detect(head: list[Line]) -> str:
         return "gigaword"
     if re.match(r"<(\?xml|mteval|srcset|refset|tstset|doc )", text) and "<seg" in text:
         return "iwslt"
-    if re.match(r'\{\s*"', text):
+    # Also after a stray first line or in an array: an error beats training on JSON's syntax.
+    if re.match(r'(.*\n)?\s*(\[\s*)?\{\s*"', text):
         return "jsonl"
     return "text" if re.search(r"\n[^\S\n]*\n", text) else "lines"
 
