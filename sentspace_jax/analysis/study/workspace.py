@@ -98,8 +98,9 @@ class Workspace:
         for text, name in parsed.items():
             if name.percent not in (*self.snapshots, 100):
                 raise InputError(f"{text} is not among the snapshots {list(self.snapshots)}")
-        for run in {name._replace(percent=100): self._settings(name) for name in parsed.values()}:
-            self._train(run)
+        runs = {name._replace(percent=100): self._settings(name) for name in parsed.values()}
+        for run, settings in runs.items():
+            self._train(run, settings)
         return {text: self._path(name) for text, name in parsed.items()}
 
     def check_dims(self, dims: Mapping[str, Sequence[int | None]]) -> None:
@@ -119,15 +120,16 @@ class Workspace:
         given = {"sentences": name.sentences, "max_tokens": self.preparation.max_tokens}
         return TrainingSettings.create(**{**self.training, **size, **given})
 
-    def _train(self, name: ModelName) -> None:
+    def _train(self, name: ModelName, settings: TrainingSettings) -> None:
         """Goes on from wherever the run stands. `train` refuses it if the settings have changed."""
         run = self._path(name)
         train_to = functools.partial(
-            train, self.prepare().folder, run, self._settings(name), progress=self.progress
+            train, self.prepare().folder, run, settings, progress=self.progress
         )
         paths = {share: self._path(name._replace(percent=share)) for share in self.snapshots}
         missing = sorted(share for share, path in paths.items() if not path.exists())
-        total = train_to(stop_at=0).total_steps
+        standing = train_to(stop_at=0)
+        total = standing.total_steps
         # On the paper's schedule `train` lets a run's length change, which would shift the shares.
         for path in paths.values():
             if path.exists() and (before := training_record(path)["total_steps"]) != total:
@@ -140,7 +142,8 @@ class Workspace:
                 raise InputError(f"{run} is past its {percent}% snapshot; remove it to train again")
             if jax.process_index() == 0:
                 _copy_model(run, paths[percent])
-        train_to()
+        if standing.step < total:
+            train_to()
 
 
 def training_record(model: Path) -> dict[str, Any]:

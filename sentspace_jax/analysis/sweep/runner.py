@@ -66,7 +66,7 @@ def run_sweep(
         rows = sorted((row for chunk in chunks for row in finished.rows(chunk)), key=_order(grid))
         if leader:
             write_rows(output / ROWS, rows)
-            write_json(output / RECORD, {"format_version": FORMAT_VERSION, "grid": description})
+            _write_record(output, description)
     return rows
 
 
@@ -112,12 +112,16 @@ def _read_record(output: Path) -> dict[str, Any]:
     return record
 
 
+def _write_record(output: Path, description: dict[str, Any]) -> None:
+    write_json(output / RECORD, {"format_version": FORMAT_VERSION, "grid": description})
+
+
 def _record(output: Path, description: dict[str, Any]) -> None:
     """Names what changed. The record describes the rows on disk until they are replaced."""
     if not (output / RECORD).exists():
         if (output / ROWS).exists():
             raise InputError(f"{output} holds a {ROWS} that no sweep wrote; choose another output")
-        write_json(output / RECORD, {"format_version": FORMAT_VERSION, "grid": description})
+        _write_record(output, description)
     elif changes := describe_changes(_read_record(output).get("grid", {}), description):
         logger.warning(
             f"the sweep has changed, so what depends on this is computed anew: {changes}"
