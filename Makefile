@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The dev set-up compiles no bytecode, so the tests' many processes must be able to keep theirs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint wheel clean
+.PHONY: demo test test-pretrained lint wheel clean
 
 # Encodes a few sentences, decodes them in a new process, and compares the two files.
 demo: $(VENV)/.installed
@@ -16,6 +16,11 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# Downloads GPT-2, SmolLM2 and Pythia (1.2 GB), and installs PyTorch to compare against.
+test-pretrained: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[reference]'
+	$(BIN)/python -m pytest -m pretrained -rs
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -23,8 +23,9 @@ flags.DEFINE_list(
     "scipy:24,adam@0.15:120,paper:24,fast",
     f"Each is NAME[@ADAM_RATE][:SUBSAMPLE]. Names: {', '.join(benchmark.METHODS)}.",
 )
-flags.DEFINE_string("model", "wiki-small", "A bundled model or a model folder.")
-flags.DEFINE_integer("dim", None, "Size of a vector; by default the model's state.")
+flags.DEFINE_string("model", "wiki-small", "Bundled, a folder or a Hugging Face id.")
+flags.DEFINE_string("site", None, "For a transformer; by default its middle block.")
+flags.DEFINE_integer("dim", None, "Size of a vector; by default the model's own.")
 flags.DEFINE_integer("beam", 1, "Beam width, for every method.")
 flags.DEFINE_integer("most_evaluations", 2000, "CG's cap for a sentence.", lower_bound=1)
 flags.DEFINE_integer("adam_evaluations", 300, "Adam's cap for a sentence.", lower_bound=1)
@@ -42,7 +43,9 @@ def run() -> None:
     methods = [benchmark.Method.parse(text) for text in FLAGS.methods]
     fields = benchmark.BenchmarkSettings.__dataclass_fields__
     settings: dict[str, Any] = {name: FLAGS[name].value for name in fields}
-    new_space = functools.partial(ss.load, FLAGS.model, dim=FLAGS.dim)
+    new_space = functools.partial(
+        ss.load, ss.load(FLAGS.model, site=FLAGS.site).model, dim=FLAGS.dim
+    )
     texts = benchmark.first_sentences(
         new_space(), FLAGS.files, FLAGS.count, FLAGS.min_tokens, FLAGS.max_tokens
     )

@@ -1,15 +1,19 @@
 """Runs any grid of models, dims, data sets and recipes. docs/sweeps.md explains it."""
 
+import dataclasses
+
 import launching
 from absl import flags
 from launching import FLAGS
 
+import sentspace_jax as ss
 from sentspace_jax.analysis.recoverability import summarize
 from sentspace_jax.analysis.study.tables import format_table
 from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
 
 flags.DEFINE_string("output", None, "A folder for the results; run again to resume.", required=True)
-flags.DEFINE_list("models", "wiki-small", "Each is [LABEL=]MODEL, bundled or a folder.")
+flags.DEFINE_list("models", "wiki-small", "Each is [LABEL=]MODEL: bundled, a folder or a hub id.")
+flags.DEFINE_list("sites", [], "For transformers: each model is run at each of these.")
 flags.DEFINE_list("datasets", None, "Each is [LABEL=]FILE.", required=True)
 flags.DEFINE_list("controls", [], "shuffled, random or both: made from the first data set.")
 launching.define_grid_flags()
@@ -31,6 +35,14 @@ def run() -> None:
         **launching.grid_options(),
     )
     leader = launching.join_hosts()
+    if FLAGS.sites:
+        loaded = {name: ss.load(model).model for name, model in grid.models.items()}
+        models = {
+            f"{name} {site}": ss.load(model, site=site).model
+            for name, model in loaded.items()
+            for site in FLAGS.sites
+        }
+        grid = dataclasses.replace(grid, models=models)
     rows = run_sweep(grid, FLAGS.output, progress=FLAGS.progress)
     if leader:
         print(format_table(summarize(rows)))

@@ -48,7 +48,10 @@ class Readout(NamedTuple):
 
 
 class Model(Protocol):
-    """A frozen autoregressive network. It is a pytree, and is passed to jitted functions."""
+    """A frozen autoregressive network. It is a pytree, and is passed to jitted functions.
+
+    It may also have the attribute `costly = True`: see `is_costly`.
+    """
 
     @property
     def offset_dim(self) -> int:
@@ -73,6 +76,15 @@ class Model(Protocol):
 
     def features(self, precomputed: PyTree, offset: Offset) -> Array:
         """The rest of that pass: [T, F], equal to what T calls of `step` return."""
+
+
+def is_costly(network: Model) -> bool:
+    """Whether a position takes so much arithmetic that compiling and copying are cheap beside it.
+
+    Fitting then keeps what `precompute` returns for each sentence. Every leaf of that must have
+    the leading axis T, and its row t may depend only on the inputs up to t.
+    """
+    return getattr(network, "costly", False)
 
 
 class Injection(Protocol):
@@ -147,6 +159,8 @@ class LanguageModel:
     preprocess: Callable[[str], str]
     name: str  # what `load` takes to find it again
     fingerprint: str  # changes with the weights and the tokenizer
+    revision: str | None = None  # the commit, for a model from Hugging Face
+    site: str | None = None  # where the offset is added, for a model that offers a choice
 
 
 class Tokens(struct.PyTreeNode):

@@ -2,22 +2,27 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sentspace_jax.base import Model, PyTree
+from sentspace_jax.base import Model, PyTree, is_costly
+from sentspace_jax.errors import InputError
 from sentspace_jax.limits import usable_cores
 
 ROWS = "rows"
 
 # On a CPU larger batches fall out of the cache, and leave more rows idle at the end of a job.
 _CPU_POSITIONS = 512
+_CPU_POSITIONS_IF_COSTLY = 256
 _MOST_POSITIONS = 1 << 16
 _ASSUMED_MEMORY = 8 << 30
 _MOST_PARALLEL_BATCHES = 16
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def row_mesh(devices: Sequence[Any]) -> Mesh:
@@ -82,9 +87,32 @@ def batch_positions(mesh: Mesh, network: Model, dim: int) -> int:
     """How many positions (rows x length) a batch should hold."""
     device = mesh.devices[0]
     if device.platform == "cpu":
-        return _CPU_POSITIONS * mesh.size
+        return (_CPU_POSITIONS_IF_COSTLY if is_costly(network) else _CPU_POSITIONS) * mesh.size
     # Logits, their gradient and temporaries; then the activations kept for the backward pass.
-    bytes_each = 4 * (4 * len(network.readout.bias) + 12 * network.offset_dim + dim)
+    outputs = sum(leaf.shape[1] for leaf in jax.tree.leaves(network) if np.ndim(leaf) == 2)
+    activations = max(12 * network.offset_dim, 3 * outputs)
+    bytes_each = 4 * (4 * len(network.readout.bias) + activations + dim)
     memory = (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
     fitting = max(_CPU_POSITIONS, memory // 3 // bytes_each)
     return min(_MOST_POSITIONS, 1 << (fitting.bit_length() - 1)) * mesh.size
+
+
+def check_room(name: str, weight_bytes: int) -> None:
+    """Refuses a model whose weights, with half as much again to work in, a device cannot hold."""
+    device, needed = jax.local_devices()[0], 1.5 * weight_bytes
+    if device.platform == "cpu":
+        room = min(psutil.virtual_memory().available, _container_limit())
+    else:
+        room = (device.memory_stats() or {}).get("bytes_limit", np.inf)
+    if needed > room:
+        raise InputError(
+            f"{name} does not fit in memory: in float32 it needs about {needed / 1e9:,.1f} GB, "
+            f"and this {device.platform.upper()} has {room / 1e9:,.1f} GB free"
+        )
+
+
+def _container_limit() -> float:
+    try:
+        return int(_CONTAINER_LIMIT.read_text())
+    except (OSError, ValueError):  # no cgroup, or "max"
+        return np.inf

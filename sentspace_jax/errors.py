@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A file, text or setting cannot be used. The message is one line and names the cause."""
 
 
+class MissingExtraError(ModuleNotFoundError):
+    """An optional package is not installed. The message says how to install it."""
+
+
 def check_integer(name: str, value: object, least: int, most: int | None = None) -> None:
     """Refuses anything but a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -56,7 +60,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
+        raise MissingExtraError(
             f"this needs {error.name}: in the project's folder, run pip install '.[{extra}]'",
             name=error.name,
         ) from error

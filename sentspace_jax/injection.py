@@ -75,11 +75,13 @@ def make_injection(offset_dim: int, dim: int | None = None, projection_seed: int
     return Attention(int(dim) // offset_dim, offset_dim)
 
 
-def describe_injection(injection: Injection, projection_seed: int) -> dict[str, Any]:
+def describe_injection(
+    injection: Injection, projection_seed: int, site: str | None = None
+) -> dict[str, Any]:
     """What a vector file records, to rebuild the injection and to check that it is the same."""
     description: dict[str, Any] = {"kind": type(injection).__name__.lower(), "dim": injection.dim}
     if isinstance(injection, Projection):
         # At half precision, a last-bit difference between maths libraries does not show.
         checksum = hashlib.sha256(np.asarray(injection.matrix).astype("<f2").tobytes()).hexdigest()
         description |= {"projection_seed": int(projection_seed), "checksum": checksum}
-    return description
+    return description | ({"site": site} if site else {})

@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax import metrics
 from sentspace_jax.base import LanguageModel, Objective, Solver
-from sentspace_jax.decoding.decoder import Decoded, Decoder
+from sentspace_jax.decoding.decoder import Decoded, Decoder, length_cap
 from sentspace_jax.errors import InputError, check_integer, check_seed, describe_changes
 from sentspace_jax.files import PathLike, check_writable
 from sentspace_jax.fitting.encoder import Encoder, random_start
 from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.injection import describe_injection, make_injection
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS, MAX_BEAM, MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
 from sentspace_jax.models.loading import DEFAULT_MODEL, load_model
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.scoring import Scores, score_sentences
@@ -54,7 +54,7 @@ class SentenceSpace:
     ) -> None:
         self.model = model
         self.injection = make_injection(model.network.offset_dim, dim, projection_seed)
-        self._described_injection = describe_injection(self.injection, projection_seed)
+        self.described_injection = describe_injection(self.injection, projection_seed, model.site)
 
     @property
     def dim(self) -> int:
@@ -62,8 +62,9 @@ class SentenceSpace:
         return self.injection.dim
 
     def __repr__(self) -> str:
-        kind = self._described_injection["kind"]
-        return f"<SentenceSpace: model {self.model.name}, dim {self.dim} ({kind})>"
+        kind = self.described_injection["kind"]
+        site = f" at {self.model.site}" if self.model.site else ""
+        return f"<SentenceSpace: model {self.model.name}{site}, dim {self.dim} ({kind})>"
 
     def encode(
         self,
@@ -77,7 +78,7 @@ class SentenceSpace:
         objective: str | Objective | None = None,
         solver: str | Solver | None = None,
         early_stop: bool | None = None,
-        max_tokens: int = DEFAULT_MAX_TOKENS,
+        max_tokens: int | None = None,
         batch_size: int | None = None,
         output: PathLike | None = None,
         progress: bool = False,
@@ -94,7 +95,8 @@ class SentenceSpace:
           objective: "margin", "likelihood" or a `base.Objective`.
           solver: "polyak", "adam", "cg" or a `base.Solver`.
           early_stop: whether a sentence stops as soon as it is recovered.
-          max_tokens: the length cap. A longer text gets the status `too_long`.
+          max_tokens: the length cap: by default 256, or what the model's positions allow. A
+            longer text gets the status `too_long`.
           batch_size: sentences in a batch; by default it suits the device.
           output: a vector file to write. Finished sentences are saved beside it as they come,
             and the same call after an interruption resumes.
@@ -109,7 +111,7 @@ class SentenceSpace:
             early_stop=early_stop,
         )
         check_seed("seed", seed)
-        check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
+        max_tokens = length_cap(self.model, max_tokens)
         if batch_size is not None:
             check_integer("batch_size", batch_size, 1)
         if output is not None:
@@ -118,9 +120,9 @@ class SentenceSpace:
         encoder = Encoder(
             model=self.model,
             injection=self.injection,
-            described_injection=self._described_injection,
+            described_injection=self.described_injection,
             recipe=recipe,
-            preconditioner=lambda: self._preconditioner,
+            preconditioner=lambda: self.preconditioner,
             seed=seed,
             init=None if init is None else self._starts(init, sentences, seed),
             max_tokens=max_tokens,
@@ -141,10 +143,10 @@ class SentenceSpace:
         fitted = vectors if isinstance(vectors, Vectors) else None
         if beam is None:
             beam = 1 if fitted is None else fitted.beam
-        if max_tokens is None:
-            max_tokens = DEFAULT_MAX_TOKENS if fitted is None else fitted.max_tokens
+        if max_tokens is None and fitted is not None:
+            max_tokens = fitted.max_tokens
         check_integer("beam", beam, 1, MAX_BEAM)
-        check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
+        max_tokens = length_cap(self.model, max_tokens)
         decoder = Decoder(
             self.model, self.injection, beam=beam, max_tokens=max_tokens, count=len(z)
         )
@@ -197,6 +199,8 @@ class SentenceSpace:
     ) -> Scores:
         """How likely each text is under the plain model, or under its row of `vectors`."""
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
+        if vectors is None and (plain := self.without_prefix()) is not self:
+            return plain.score(texts, max_tokens=max_tokens, progress=progress)
         sentences = self._tokenize(as_texts(texts))
         given = np.zeros(self.dim) if vectors is None else vectors
         z = self._one_row_each("vectors", given, len(sentences))
@@ -204,8 +208,14 @@ class SentenceSpace:
             self.model, self.injection, sentences, z, max_tokens=max_tokens, progress=progress
         )
 
+    def without_prefix(self) -> "SentenceSpace":
+        """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""
+        has_prefix = (self.model.site or "").startswith("prefix")
+        return load(self.model, site="block") if has_prefix else self
+
     @functools.cached_property
-    def _preconditioner(self) -> Preconditioner:
+    def preconditioner(self) -> Preconditioner:
+        """The coordinates that the fast recipe works in, measured when first needed."""
         return estimate_preconditioner(self.model, self.injection)
 
     def _tokenize(self, texts: list[str]) -> list[Sentence]:
@@ -240,7 +250,7 @@ class SentenceSpace:
 
     def _check_own(self, vectors: Vectors) -> None:
         _check_model(vectors, self.model)
-        if changes := describe_changes(vectors.injection, self._described_injection):
+        if changes := describe_changes(vectors.injection, self.described_injection):
             raise InputError(f"these vectors were fitted for another injection: {changes}")
 
     def _starts(
@@ -273,16 +283,19 @@ def load(
     *,
     dim: int | None = None,
     projection_seed: int = 0,
+    site: str | int | None = None,
 ) -> SentenceSpace:
-    """The sentence space of a bundled model, a model folder or a `LanguageModel` of your own.
+    """The sentence space of a frozen model.
 
     Args:
-      model: by default, the bundled LSTM.
-      dim: the size of a vector; by default, that of the model's state.
-      projection_seed: decides the random projection used when `dim` is smaller than the state.
+      model: the bundled LSTM, a folder, a Hugging Face id as OWNER/NAME[@REVISION], or a
+        `LanguageModel` of your own.
+      dim: the size of a vector; by default, that of an LSTM's state or a transformer's site.
+      projection_seed: decides the random projection used when `dim` is smaller than that.
+      site: where a transformer takes the vector, as "block:6", "block:9-11", "first:6" or
+        "prefix:2"; by default before its middle block, at every position.
     """
-    loaded = model if isinstance(model, LanguageModel) else load_model(model)
-    return SentenceSpace(loaded, dim=dim, projection_seed=projection_seed)
+    return SentenceSpace(load_model(model, site=site), dim=dim, projection_seed=projection_seed)
 
 
 def load_for(vectors: Vectors, model: PathLike | LanguageModel | None = None) -> SentenceSpace:
@@ -291,10 +304,10 @@ def load_for(vectors: Vectors, model: PathLike | LanguageModel | None = None) ->
         raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
     if model is None:
         try:
-            model = load_model(vectors.model)
+            model = load_model(vectors.model + (f"@{vectors.revision}" if vectors.revision else ""))
         except InputError as error:
             raise InputError(f"{error}; if the vectors' model has moved, name it") from error
-    loaded = model if isinstance(model, LanguageModel) else load_model(model)
+    loaded = load_model(model)
     _check_model(vectors, loaded)
-    seed = vectors.injection.get("projection_seed", 0)
-    return SentenceSpace(loaded, dim=vectors.injection["dim"], projection_seed=seed)
+    seed, site = vectors.injection.get("projection_seed", 0), vectors.injection.get("site")
+    return load(loaded, dim=vectors.injection["dim"], projection_seed=seed, site=site)

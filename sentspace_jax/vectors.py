@@ -30,13 +30,14 @@ _ARRAYS = {
     "text_index": "i",
     "text_checksum": "u",
 }
-_METADATA = {
+_METADATA: dict[str, Any] = {
     "model": str,
     "fingerprint": str,
     "injection": dict,
     "beam": int,
     "max_tokens": int,
     "fitting": dict,
+    "revision": str | None,
 }
 
 
@@ -63,6 +64,7 @@ class Vectors:
     beam: int
     max_tokens: int
     fitting: dict[str, Any]  # how they were fitted; decoding does not read it
+    revision: str | None = None  # the model's commit, if it came from Hugging Face
 
     def __len__(self) -> int:
         return len(self.z)
@@ -133,7 +135,7 @@ def _parse_metadata(text: str, path: PathLike) -> dict[str, Any]:
             raise InputError(f"{path} is damaged: its metadata has no valid {name}")
     check_integer(f"{path}: beam", metadata["beam"], 1, MAX_BEAM)
     check_integer(f"{path}: max_tokens", metadata["max_tokens"], 1, MAX_TOKENS)
-    return {name: metadata[name] for name in _METADATA}
+    return {name: metadata.get(name) for name in _METADATA}
 
 
 def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], source: object) -> None:

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 import sentspace_jax as ss
 from sentspace_jax.models.folder import save_model
-from tests.helpers import CORPUS, random_lstm, small_tokenizer
+from tests.helpers import CORPUS, pretrained_folder, random_lstm, small_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -42,6 +42,12 @@ def tiny_folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tiny_folders):
     return ss.load(tiny_folders[0])
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    """The folder of a random transformer with 3 blocks of width 32."""
+    return pretrained_folder("llama-tied", tmp_path_factory.mktemp("transformer"))
 
 
 @pytest.fixture

@@ -4,10 +4,12 @@ import functools
 import itertools
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,7 @@ from sentspace_jax.base import LanguageModel, Readout
 from sentspace_jax.models.lstm import LSTM, Layer
 from sentspace_jax.text.tokenizer import train_tokenizer
 
+PRETRAINED = Path(__file__).parent / "models/pretrained"
 CORPUS = [
     " ".join(words) + "."
     for words in itertools.product(
@@ -145,3 +148,28 @@ def read_rows(path):
 def assert_trees_close(first, second, atol=0.0):
     for one, other in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
         np.testing.assert_allclose(one, other, rtol=0, atol=atol)
+
+
+def pretrained_folder(name, parent):
+    """A copy of a tiny checkpoint, with a tokenizer of single bytes and one special token, 256."""
+    folder = Path(shutil.copytree(PRETRAINED / name, parent / name))
+    # Byte-level vocabularies spell the 68 unprintable bytes with the letters from U+0100 on.
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 256 + 68)])
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    special = {"id": 256, "content": "<|endoftext|>", "special": True}
+    special |= dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    vocab = {piece: index for index, piece in enumerate([*alphabet, special["content"]])}
+    content = {
+        "version": "1.0",
+        "added_tokens": [special],
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocab, "merges": []},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    return folder
+
+
+def change_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

@@ -8,13 +8,13 @@ import numpy as np
 
 from sentspace_jax import metrics
 from sentspace_jax.analysis.meters import matrix_product_rate, measure
+from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.analysis.scipy_baseline import fit_with_scipy, least_margin
 from sentspace_jax.analysis.stability import survivors
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.descent import Adam
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.models.folder import lstm_parts
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.sentences import Sentence, tokenize
@@ -118,7 +118,8 @@ def run_benchmark(
         found = space.search(fits.z, beam=settings.beam)
         pairs = list(zip(sentences, found, strict=True))
         confirmed = fits.recovered & [one.finished and one.text == s.text for s, one in pairs]
-        operations = _operations(space, recipe) * ((lengths + 1) @ fits.evaluations.astype(float))
+        positions = (lengths + 1) @ fits.evaluations.astype(float)
+        operations = positions * operations_per_position(space.model.network, recipe)
         short = lengths <= settings.short_tokens
         row = {
             "method": method.name,
@@ -187,17 +188,6 @@ def _fit(
         for sentence in sentences
     ]
     return _Fits(*map(np.array, zip(*fits, strict=True)))
-
-
-def _operations(space: SentenceSpace, recipe: Recipe) -> float:
-    """Matrix-product operations in one evaluation of one position: no padding, no decoding."""
-    network = lstm_parts(space.model).network
-    vocab_size, units = network.embedding.shape
-    forward = (2 * len(network.layers) - 1) * 4 * units * units + (
-        recipe.shortlist or vocab_size
-    ) * units
-    renewal = vocab_size * units / recipe.round_length if recipe.shortlist else 0
-    return 2 * (2 * forward + renewal)
 
 
 def format_table(rows: Sequence[dict[str, Any]]) -> str:

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="where the model is, if it has moved")
     parser.add_argument("--dim", type=int, metavar="N", help="refuse vectors of any other size")
     parser.add_argument("--beam", type=int, metavar="N", help="beam width (default: as fitted)")
-    options.add_max_tokens_flag(parser, None)
+    options.add_max_tokens_flag(parser, "as fitted")
     options.add_strict_flag(parser)
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 from sentspace_jax import __version__
 from sentspace_jax.cli import decode, encode, prepare, recover, score, train
 from sentspace_jax.cli.terminal import command_streams, printable
-from sentspace_jax.errors import InputError
+from sentspace_jax.errors import InputError, MissingExtraError
 
 _COMMANDS = {
     "recover": recover,
@@ -74,7 +74,7 @@ def run_reporting_errors(run: Callable[[], int]) -> int:
         # Python flushes once more at exit, and would report the same closed pipe there.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
-    except InputError as error:
+    except (InputError, MissingExtraError) as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -50,8 +50,12 @@ def read_texts(arguments: argparse.Namespace, default: Sequence[str] = ()) -> li
 def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
     """What `load` and `encode` take."""
     add = parser.add_argument_group("model").add_argument
-    add("--model", default="wiki-small", help="a model folder (default: the bundled wiki-small)")
-    add("--dim", type=int, metavar="N", help="size of a vector (default: the model's state)")
+    add("--model", default="wiki-small", help="a folder or a Hugging Face id (default: wiki-small)")
+    add(
+        "--site",
+        help="for a transformer: block:6, block:9-11, first:6 or prefix:2 (default: middle block)",
+    )
+    add("--dim", type=int, metavar="N", help="size of a vector (default: the model's own)")
     add(
         "--projection-seed", type=int, default=0, metavar="N", help="for a smaller dim (default: 0)"
     )
@@ -67,16 +71,17 @@ def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
         help="stop each sentence once it is recovered (fast: yes, paper: no)",
     )
     add("--seed", type=int, default=0, metavar="N", help="seed of the start (default: 0)")
-    add_max_tokens_flag(parser, DEFAULT_MAX_TOKENS)
+    add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS}, or what the model allows")
     add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
     add_strict_flag(parser)
     add_host_flags(parser)
 
 
-def add_max_tokens_flag(parser: argparse.ArgumentParser, default: int | None) -> None:
-    """The length cap."""
-    description = f"length cap (default: {default or 'as fitted'})"
-    parser.add_argument("--max-tokens", type=int, default=default, metavar="N", help=description)
+def add_max_tokens_flag(parser: argparse.ArgumentParser, default: int | str) -> None:
+    """The length cap. A default in words is left to the library."""
+    description = f"length cap (default: {default})"
+    value = default if isinstance(default, int) else None
+    parser.add_argument("--max-tokens", type=int, default=value, metavar="N", help=description)
 
 
 def add_strict_flag(parser: argparse.ArgumentParser) -> None:
@@ -88,7 +93,7 @@ def add_strict_flag(parser: argparse.ArgumentParser) -> None:
 
 def space_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `load`."""
-    return {name: getattr(arguments, name) for name in ("model", "dim", "projection_seed")}
+    return {name: getattr(arguments, name) for name in ("model", "site", "dim", "projection_seed")}
 
 
 def encode_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -17,7 +17,9 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_text_flags(parser)
     parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
-    parser.add_argument("--model", help="a model folder (default: the vectors', or wiki-small)")
+    parser.add_argument(
+        "--model", help="a folder or a Hugging Face id (default: the vectors', or wiki-small)"
+    )
     parser.add_argument("--vectors", metavar="V.npz", help="score each sentence under its vector")
     options.add_max_tokens_flag(parser, DEFAULT_MAX_SCORED_TOKENS)
 

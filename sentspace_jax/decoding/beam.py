@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
+from sentspace_jax.lockstep import any_row
 from sentspace_jax.trees import choose, take
 
 # Steps scanned between two tests of the stopping rule.
@@ -101,7 +102,7 @@ def beam_search(
         active = running(search)
         return _Search(
             position=search.position + 1,
-            model_state=take(model_state, parent[kept]),
+            model_state=take(model_state, parent[kept]) if width > 1 else model_state,
             last_token=token[kept],
             live=choose(active & (search.position < cap), live, search.live),
             ended=choose(active, ended, search.ended),
@@ -128,7 +129,8 @@ def beam_search(
         ended=empty(best, finished=True),
         settled=jnp.bool_(False),
     )
-    search = jax.lax.while_loop(running, scan_chunk, search)
+    # With a test for each row, `vmap` would copy the model's state to hold finished rows still.
+    search = jax.lax.while_loop(lambda search: any_row(running(search)), scan_chunk, search)
     found = _join(search.ended, search.live)
     exists = found.log_prob > -jnp.inf
     found = found._replace(finished=found.finished & exists)

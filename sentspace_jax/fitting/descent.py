@@ -42,15 +42,17 @@ class Adam(struct.PyTreeNode):
     learning_rate: float = 0.1
     b1: float = 0.9
     b2: float = 0.999
+    weight_decay: float = 0.0  # as in AdamW, towards the start
 
     def init(self, point: Array) -> SolverState:
         return SolverState.at(point, self._optimizer().init(point))
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
-        return _moved(state, value, gradient, *self._optimizer().update(gradient, state.memory))
+        update = self._optimizer().update(gradient, state.memory, state.point)
+        return _moved(state, value, gradient, *update)
 
     def _optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(self.learning_rate, self.b1, self.b2)
+        return optax.adamw(self.learning_rate, self.b1, self.b2, weight_decay=self.weight_decay)
 
 
 def _moved(

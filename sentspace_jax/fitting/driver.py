@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +12,11 @@ import jax
 import numpy as np
 
 from sentspace_jax import devices
-from sentspace_jax.base import Tokenizer
+from sentspace_jax.base import Tokenizer, Tokens, is_costly
 from sentspace_jax.batching import pad_tokens
 from sentspace_jax.decoding.decoder import Decoded, Decoder
 from sentspace_jax.fitting.handicaps import first_handicaps, raised_handicaps
+from sentspace_jax.fitting.precomputing import Precomputed
 from sentspace_jax.fitting.rounds import Fit, Problem, new_fit, run_round
 from sentspace_jax.fitting.shapes import Shape, ShapePlan
 from sentspace_jax.status import Status
@@ -25,6 +27,8 @@ from sentspace_jax.trees import take
 _WINDOW_BATCHES = 64
 # About what compiling one more shape costs, so most jobs end without it.
 _SPARSE_ROUNDS = 24
+# Without early stopping, this many steps make padding dearer than compiling.
+_LONG_RUN = 100
 # A candidate's search may run this far past the sentence's end before it counts as failed.
 SEARCH_SLACK = 8
 # After a failed search, the loss must fall to this share before the next.
@@ -75,13 +79,16 @@ class _Driver:
         mesh = devices.row_mesh(jax.local_devices())
         self.threads = devices.parallel_batches(mesh)
         problem = job.problem
+        costly = is_costly(problem.network)
         self._plan = ShapePlan(
             [len(sentence.ids) + 1 for sentence in job.sentences],
             positions=devices.batch_positions(mesh, problem.network, problem.injection.dim),
             multiple=mesh.size,
             rows=job.batch_size,
             longest=problem.network.max_positions,
+            tight=costly or (problem.safe_margin == np.inf and problem.steps >= _LONG_RUN),
         )
+        self._precomputed = Precomputed(problem.network, mesh) if costly else None
         self._run_round = functools.partial(
             devices.map_rows(run_round, mesh), devices.replicate(problem, mesh)
         )
@@ -106,7 +113,7 @@ class _Driver:
         """Runs one round on every live sentence, and the decoder on those that are due."""
         self._admit()
         rounds = [(slots, pool.submit(self._fit, slots, shape)) for slots, shape in self._batches()]
-        due = self._due(busy=len(rounds) == self.threads and self._sparse_rounds <= _SPARSE_ROUNDS)
+        due = self._due(self._is_busy(len(rounds)))
         searches = [(slots, pool.submit(self._decode, slots)) for slots in due]
         for slots, future in rounds:
             self._store(slots, take(future.result(), slice(len(slots))))
@@ -139,10 +146,20 @@ class _Driver:
                 return
             count = min(max(spare, 1), len(self._queue), len(self._free))
             for _ in range(count):
+                self._precompute_ahead()
                 slot = self._free.pop()
                 self._live[slot] = self._queue.popleft()
                 self._store(slot, self._first_fit(self._live[slot]))
                 self._fitting.append(slot)
+
+    def _precompute_ahead(self) -> None:
+        """For the head of the queue, and for as many after it as fill its batch."""
+        if self._precomputed is None or self._queue[0] in self._precomputed:
+            return
+        [shape] = self._plan.cut([len(self._queue[0].ids) + 1])
+        ahead = itertools.islice(self._queue, shape.rows)
+        sentences = [one for one in ahead if len(one.ids) < shape.positions]
+        self._precomputed.add(sentences, self._tokens(sentences, shape))
 
     def _first_fit(self, sentence: Sentence) -> Fit:
         start, step = self._job.start(sentence), self._job.problem.handicap
@@ -183,6 +200,11 @@ class _Driver:
                     return narrow
         return self._plan.cut(lengths)
 
+    def _is_busy(self, batches: int) -> bool:
+        if is_costly(self._job.problem.network):  # where a search costs as much as many rounds
+            return batches > 0
+        return batches == self.threads and self._sparse_rounds <= _SPARSE_ROUNDS
+
     def _due(self, busy: bool) -> list[list[int]]:
         """Takes batches to decode: only full ones, while the threads are busy fitting."""
         rows = self._job.decoder.rows
@@ -191,15 +213,22 @@ class _Driver:
         due, self._to_decode = self._to_decode[:count], self._to_decode[count:]
         return [due[start : start + rows] for start in range(0, count, rows)]
 
-    def _fit(self, slots: list[int], shape: Shape) -> Fit:
-        tokens = pad_tokens(
-            [self._live[slot].ids for slot in slots],
+    def _tokens(self, sentences: Sequence[Sentence], shape: Shape) -> Tokens:
+        return pad_tokens(
+            [sentence.ids for sentence in sentences],
             start_id=self._job.tokenizer.start_id,
             end_id=self._job.tokenizer.end_ids[0],
             positions=shape.positions,
             rows=shape.rows,
         )
-        return self._run_round((take(self._fits, np.resize(slots, shape.rows)), tokens))
+
+    def _fit(self, slots: list[int], shape: Shape) -> Fit:
+        tokens = self._tokens([self._live[slot] for slot in slots], shape)
+        filled = np.resize(slots, shape.rows)
+        kept = self._precomputed and self._precomputed.batch(
+            (self._live[slot] for slot in filled), shape.positions
+        )
+        return self._run_round((take(self._fits, filled), tokens, kept))
 
     def _decode(self, slots: list[int]) -> list[Decoded]:
         cap = self._job.decoder.max_tokens
@@ -214,6 +243,8 @@ class _Driver:
         if running and not (recovered and decoded.settled):
             self._send_back(slot, decoded)
             return None
+        if self._precomputed:
+            self._precomputed.remove(sentence)
         del self._live[slot]
         self._free.append(slot)
         return Outcome(

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from sentspace_jax import hosts
-from sentspace_jax.base import Injection, LanguageModel
+from sentspace_jax.base import Injection, LanguageModel, Model
 from sentspace_jax.decoding.decoder import Decoder
 from sentspace_jax.files import PathLike, is_stream
 from sentspace_jax.fitting.driver import Job, Outcome, fit_sentences
@@ -36,6 +36,28 @@ def random_start(ids: np.ndarray, dim: int, seed: int) -> np.ndarray:
     """Small Gaussian noise that depends on the seed and the sentence, not on its place in a job."""
     random = np.random.RandomState([seed, len(ids), *ids.tolist()])
     return (_START_SCALE * random.standard_normal(dim)).astype(np.float32)
+
+
+def pose_problem(
+    network: Model,
+    injection: Injection,
+    recipe: Recipe,
+    preconditioner: Callable[[], Preconditioner],
+) -> Problem:
+    """A recipe in the form that compiled code takes. It calls `preconditioner` only if needed."""
+    return Problem(
+        network=network,
+        injection=injection,
+        preconditioner=preconditioner() if recipe.precondition else None,
+        objective=recipe.objective,
+        solver=recipe.solver,
+        steps=recipe.steps,
+        safe_margin=recipe.safe_margin if recipe.early_stop else math.inf,
+        round_length=recipe.round_length,
+        handicap=recipe.handicap,
+        most_evaluations=recipe.evaluations or Problem.most_evaluations,
+        shortlist_size=min(recipe.shortlist, len(network.readout.bias)),
+    )
 
 
 class Results:
@@ -107,6 +129,7 @@ class Encoder:
             beam=int(self.recipe.beam),
             max_tokens=int(self.max_tokens),
             fitting=self._fitting,
+            revision=self.model.revision,
         )
 
     @contextlib.contextmanager
@@ -182,25 +205,12 @@ class Encoder:
         return self.init[sentence.row]
 
     def _job(self, sentences: Sequence[Sentence]) -> Job:
-        recipe, network = self.recipe, self.model.network
         decoder = Decoder(
             self.model,
             self.injection,
-            beam=recipe.beam,
+            beam=self.recipe.beam,
             max_tokens=self.max_tokens,
             count=len(sentences),
         )
-        problem = Problem(
-            network=network,
-            injection=self.injection,
-            preconditioner=self.preconditioner() if recipe.precondition else None,
-            objective=recipe.objective,
-            solver=recipe.solver,
-            steps=recipe.steps,
-            safe_margin=recipe.safe_margin if recipe.early_stop else math.inf,
-            round_length=recipe.round_length,
-            handicap=recipe.handicap,
-            most_evaluations=recipe.evaluations or Problem.most_evaluations,
-            shortlist_size=min(recipe.shortlist, len(network.readout.bias)),
-        )
+        problem = pose_problem(self.model.network, self.injection, self.recipe, self.preconditioner)
         return Job(problem, self.model.tokenizer, decoder, sentences, self._start, self.batch_size)

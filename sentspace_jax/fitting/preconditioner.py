@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree
+from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, is_costly
 from sentspace_jax.conditioning import step_function
 
-_TEXTS = 32
 _POSITIONS = 24
-_PROBES_FOR_EACH_TEXT = 16
+# Texts, and probes of each.
+_SAMPLES = 32, 16
+_SAMPLES_IF_COSTLY = 16, 8
 
 
 class Preconditioner(struct.PyTreeNode):
@@ -83,9 +84,10 @@ def _probe(network: Model, injection: Injection, start_id: int) -> Array:
 
     # NumPy's stream costs no compilation, and no JAX setting changes it.
     random = np.random.RandomState(0)
-    shape = _TEXTS, _PROBES_FOR_EACH_TEXT, positions
+    texts, probes = _SAMPLES_IF_COSTLY if is_costly(network) else _SAMPLES
+    shape = texts, probes, positions
     return jax.vmap(probe_text)(
-        jnp.asarray(random.random_sample((_TEXTS, positions)), jnp.float32),
+        jnp.asarray(random.random_sample((texts, positions)), jnp.float32),
         jnp.asarray(random.randint(positions, size=shape)),
         jnp.asarray(random.choice([-1, 1], shape), jnp.float32),
     ).reshape(-1, injection.dim)

@@ -1,13 +1,23 @@
 """A round: the few solver steps that a sentence takes on the device between two host visits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, Injection, Model, Objective, Solver, SolverState, Tokens
+from sentspace_jax.base import (
+    Array,
+    Injection,
+    Model,
+    Objective,
+    PyTree,
+    Solver,
+    SolverState,
+    Tokens,
+    is_costly,
+)
 from sentspace_jax.conditioning import full_precision
 from sentspace_jax.fitting.evaluation import Evaluation, Shortlist, choose_shortlist, evaluate
 from sentspace_jax.fitting.preconditioner import Preconditioner
@@ -52,7 +62,7 @@ class _Reading(NamedTuple):
     cotangent: Array  # [T, F]: the gradient of `guide.loss` with respect to the features
     guide: Evaluation  # with the handicaps: what the solver sees
     plain: Evaluation  # without them: what is reported
-    shortlist: Array
+    shortlist: Any  # its ids
 
 
 def new_fit(problem: Problem, start: Array) -> Fit:
@@ -73,69 +83,119 @@ def new_fit(problem: Problem, start: Array) -> Fit:
 
 
 @full_precision
-def run_round(problem: Problem, row: tuple[Fit, Tokens]) -> Fit:
-    """Advances one sentence by `round_length` evaluations, or until it is a candidate or done.
+def run_round(problem: Problem, row: tuple[Fit, Tokens, PyTree | None]) -> Fit:
+    """Advances one sentence by some evaluations, or until it is a candidate or done.
 
-    With a shortlist, only the round's last evaluation reads out the whole vocabulary. That one
-    renews the shortlist, and it alone can change `z`, `evaluation`, `candidate` or `status`.
+    With a shortlist, few evaluations are exact, reading out the whole vocabulary. Those renew the
+    shortlist, and they alone can change `z`, `evaluation`, `candidate` or `status`.
+
+    A round has `round_length` evaluations, and the last is exact. For a costly model it has one,
+    which is exact only for the sentences that need it, and the row brings what was precomputed.
     """
-    fit, tokens = row
+    fit, tokens, precomputed = row
     network, readout = problem.network, problem.network.readout
-    precomputed = network.precompute(tokens.inputs)
+    if precomputed is None:
+        precomputed = network.precompute(tokens.inputs)
     shortlist = Shortlist.of(readout, fit.shortlist) if problem.shortlist_size else None
 
     def features_at(point: Array, start: Array) -> tuple[Array, Array]:
         z = start + (problem.preconditioner(point) if problem.preconditioner else point)
         return network.features(precomputed, problem.injection(z)), z
 
-    def read(features: Array, rows: Shortlist | None) -> _Reading:
-        def loss(features: Array) -> tuple[Array, Evaluation]:
-            guide = evaluate(problem.objective, readout, features, tokens, rows, fit.handicaps)
-            return guide.loss, guide
-
-        cotangent, guide = jax.grad(loss, has_aux=True)(features)
-        plain = evaluate(problem.objective, readout, features, tokens, rows)
-        return _Reading(cotangent, guide, plain, rows.ids if rows else fit.shortlist)
-
-    def renew(features: Array) -> _Reading:
-        ids = choose_shortlist(readout, features, tokens, problem.shortlist_size, fit.handicaps)
-        # The compiler computes the full readout once for both.
-        plain = evaluate(problem.objective, readout, features, tokens)
-        return read(features, Shortlist.of(readout, ids))._replace(plain=plain)
-
-    def reuse(features: Array) -> _Reading:
-        return read(features, shortlist)
+    def read(fit: Fit, features: Array, last: Array) -> tuple[_Reading, Array]:
+        given = features, tokens, fit.handicaps
+        if shortlist is None:
+            return _read(problem, *given, None)._replace(shortlist=fit.shortlist), jnp.bool_(True)
+        if is_costly(network):
+            return _read_as_needed(problem, fit, features, tokens, shortlist)
+        exactly, roughly = (
+            lambda: _renew(problem, *given),
+            lambda: _read(problem, *given, shortlist),
+        )
+        return jax.lax.cond(last, exactly, roughly), last
 
     def advance(carry: tuple[Fit, Array], last: Array) -> tuple[tuple[Fit, Array], None]:
-        fit, waiting = carry
+        current, waiting = carry
         features, pullback, z = jax.vjp(
-            lambda point: features_at(point, fit.start), fit.solver.point, has_aux=True
+            lambda point: features_at(point, current.start), current.solver.point, has_aux=True
         )
-        exact = last if shortlist else jnp.bool_(True)
-        reading = jax.lax.cond(last, renew, reuse, features) if shortlist else reuse(features)
-        stepped = problem.solver.step(fit.solver, reading.guide.loss, *pullback(reading.cotangent))
-        observed, now_waiting = _observe(problem, fit, z, reading, stepped, exact)
-        active = (fit.status == Status.RUNNING.code) & ~fit.candidate & (exact | ~waiting)
+        reading, exact = read(fit, features, last)
+        gradient = pullback(reading.cotangent)[0]
+        stepped = problem.solver.step(current.solver, reading.guide.loss, gradient)
+        observed, now_waiting = _observe(problem, current, z, reading, stepped, exact)
+        active = (current.status == Status.RUNNING.code) & ~current.candidate & (exact | ~waiting)
         return choose(active, (observed, now_waiting), carry), None
 
     fit = fit._replace(status=jnp.where(tokens.length == 0, Status.EMPTY.code, fit.status))
-    is_last = jnp.arange(problem.round_length) == problem.round_length - 1
-    return jax.lax.scan(advance, (fit, jnp.bool_(False)), is_last)[0][0]
+    length = 1 if is_costly(network) else problem.round_length
+    return jax.lax.scan(advance, (fit, jnp.bool_(False)), jnp.arange(length) == length - 1)[0][0]
+
+
+def _read(
+    problem: Problem,
+    features: Array,
+    tokens: Tokens,
+    handicaps: Array | None,
+    rows: Shortlist | None,
+) -> _Reading:
+    readout = problem.network.readout
+
+    def loss(features: Array) -> tuple[Array, Evaluation]:
+        guide = evaluate(problem.objective, readout, features, tokens, rows, handicaps)
+        return guide.loss, guide
+
+    cotangent, guide = jax.grad(loss, has_aux=True)(features)
+    plain = evaluate(problem.objective, readout, features, tokens, rows)
+    return _Reading(cotangent, guide, plain, rows and rows.ids)
+
+
+def _renew(problem: Problem, features: Array, tokens: Tokens, handicaps: Array | None) -> _Reading:
+    readout = problem.network.readout
+    ids = choose_shortlist(readout, features, tokens, problem.shortlist_size, handicaps)
+    # The compiler computes the full readout once for both.
+    plain = evaluate(problem.objective, readout, features, tokens)
+    reading = _read(problem, features, tokens, handicaps, Shortlist.of(readout, ids))
+    return reading._replace(plain=plain)
+
+
+def _read_as_needed(
+    problem: Problem, fit: Fit, features: Array, tokens: Tokens, shortlist: Shortlist
+) -> tuple[_Reading, Array]:
+    """Exact at the start, every `round_length` evaluations, and wherever the fit could end."""
+    rough = _read(problem, features, tokens, fit.handicaps, shortlist)
+    due = (fit.evaluations % problem.round_length == 0) | ~_within_limits(problem, fit)
+    exact = (due | _promising(problem, fit, rough, jnp.bool_(False))) & (tokens.length > 0)
+    return _renew_if(exact, rough, problem, features, tokens, fit.handicaps), exact
+
+
+# One row at a time: under a plain vmap, every row would pay for the full readout.
+@jax.custom_batching.sequential_vmap
+def _renew_if(exact: Array, rough: _Reading, *given: Any) -> _Reading:
+    return jax.lax.cond(exact, lambda: _renew(*given), lambda: rough)
+
+
+def _promising(problem: Problem, fit: Fit, reading: _Reading, exact: Array) -> Array:
+    # A shortlist understates the loss, so holding it against `check_below` raises false alarms.
+    # They would stall a long round, and cost a costly model only a readout.
+    trusted = exact | is_costly(problem.network)
+    low_enough = jnp.where(
+        trusted, reading.plain.loss < fit.check_below, fit.check_below == jnp.inf
+    )
+    margin = jnp.minimum(reading.plain.margin, reading.guide.margin)
+    return (margin >= problem.safe_margin) & low_enough
+
+
+def _within_limits(problem: Problem, fit: Fit) -> Array:
+    steps_left = fit.solver.iterations < problem.steps
+    return steps_left & (fit.evaluations + 1 < problem.most_evaluations)
 
 
 def _observe(
     problem: Problem, fit: Fit, z: Array, reading: _Reading, stepped: SolverState, exact: Array
 ) -> tuple[Fit, Array]:
     """Records an evaluation. Also says whether the point must wait for an exact one."""
-    evaluation = reading.plain
-    # A shortlist understates the loss, so it cannot be held against `check_below`.
-    low_enough = jnp.where(exact, evaluation.loss < fit.check_below, fit.check_below == jnp.inf)
-    margin = jnp.minimum(evaluation.margin, reading.guide.margin)
-    promising = (margin >= problem.safe_margin) & low_enough
-    within_limits = (fit.solver.iterations < problem.steps) & (
-        fit.evaluations + 1 < problem.most_evaluations
-    )
-    status = jnp.where(within_limits, stepped.status, Status.STEP_LIMIT.code)
+    evaluation, promising = reading.plain, _promising(problem, fit, reading, exact)
+    status = jnp.where(_within_limits(problem, fit), stepped.status, Status.STEP_LIMIT.code)
     stays = promising | (status != Status.RUNNING.code)
     improves = (evaluation.loss < fit.evaluation.loss) | ~jnp.isfinite(fit.evaluation.loss)
     z, evaluation = choose(exact & (promising | improves), (z, evaluation), (fit.z, fit.evaluation))

@@ -27,6 +27,7 @@ class ShapePlan:
         multiple: int,
         rows: int | None = None,
         longest: int | None = None,
+        tight: bool = False,
     ) -> None:
         """Plans for sentences of these lengths (end token included).
 
@@ -36,6 +37,7 @@ class ShapePlan:
           multiple: the number of rows must be a multiple of this.
           rows: replaces what `positions` implies.
           longest: the most positions that the model takes.
+          tight: whether padding costs more than compiling, so that every bucket gets a shape.
         """
         self.shapes: list[Shape] = []
         self._multiple = multiple
@@ -43,7 +45,7 @@ class ShapePlan:
         for bucket in sorted(counts, reverse=True):
             wanted = fit_rows(rows or positions // bucket, len(lengths))
             # A bucket that cannot fill one batch is not worth a compilation: it joins a longer one.
-            if not self.shapes or counts[bucket] >= wanted:
+            if tight or not self.shapes or counts[bucket] >= wanted:
                 self.shapes.insert(
                     0, Shape(-(-wanted // multiple) * multiple, min(bucket, longest or bucket))
                 )

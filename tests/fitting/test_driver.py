@@ -79,9 +79,15 @@ def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(monkeypatch):
     assert rows[-1] == 8
 
 
-@given(st.lists(st.integers(1, 300), min_size=1), st.integers(1, 4), st.integers(1, 4096))
-def test_every_sentence_gets_a_row_that_holds_it(lengths, multiple, positions):
-    plan = ShapePlan(lengths, positions=positions, multiple=multiple)
+@given(
+    st.lists(st.integers(1, 300), min_size=1),
+    st.integers(1, 4),
+    st.integers(1, 4096),
+    st.booleans(),
+)
+def test_every_sentence_gets_a_row_that_holds_it(lengths, multiple, positions, tight):
+    plan = ShapePlan(lengths, positions=positions, multiple=multiple, tight=tight)
+    assert not tight or {one.positions for one in plan.shapes} == set(map(bucket_length, lengths))
     assert len(plan.shapes) <= len(set(map(bucket_length, lengths)))
     shapes = plan.cut(lengths)
     rows = [shape.positions for shape in shapes for _ in range(shape.rows)]

@@ -14,8 +14,6 @@ from sentspace_jax.decoding.decoder import Decoded
 from sentspace_jax.errors import InputError, check_format_version
 from sentspace_jax.files import read_json, write_json
 from sentspace_jax.fitting.encoder import Encoder, random_start
-from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
-from sentspace_jax.injection import describe_injection
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.vectors import Vectors
@@ -102,15 +100,10 @@ class ChunkStore:
             return None
 
 
-# Consecutive chunks mostly share these.
+# Consecutive chunks mostly share it, and so its preconditioner.
 @functools.lru_cache(maxsize=1)
 def _space(model: LanguageModel, dim: int, projection_seed: int) -> SentenceSpace:
     return SentenceSpace(model, dim=dim, projection_seed=projection_seed)
-
-
-@functools.lru_cache(maxsize=1)
-def _preconditioner(space: SentenceSpace) -> Preconditioner:
-    return estimate_preconditioner(space.model, space.injection)
 
 
 def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
@@ -118,9 +111,9 @@ def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
     encoder = Encoder(
         model=space.model,
         injection=space.injection,
-        described_injection=describe_injection(space.injection, chunk.projection or 0),
+        described_injection=space.described_injection,
         recipe=chunk.recipe,
-        preconditioner=lambda: _preconditioner(space),
+        preconditioner=lambda: space.preconditioner,
         seed=min(trial.init for trial in chunk.trials),
         init=np.stack(starts),
         max_tokens=max_tokens,

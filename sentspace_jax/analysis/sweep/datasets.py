@@ -13,6 +13,7 @@ from sentspace_jax.files import PathLike
 from sentspace_jax.subsets import reservoir_sample
 from sentspace_jax.text.preparation.documents import detect_format, read_documents
 from sentspace_jax.text.preparation.settings import PreparationSettings
+from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 from sentspace_jax.text.reading import STANDARD_INPUT, iter_lines
 from sentspace_jax.text.sentences import Sentence, tokenize
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
@@ -83,7 +84,7 @@ def _shuffled(model: LanguageModel, sentence: Sentence, seed: int) -> Sentence:
 
 def _ordinary_ids(model: LanguageModel) -> np.ndarray:
     """The paper's vocabulary has no byte pieces, and a run of random bytes is no text."""
-    if isinstance(model.tokenizer, SentencePieceTokenizer):
+    if isinstance(model.tokenizer, SentencePieceTokenizer | PretrainedTokenizer):
         return np.array(model.tokenizer.learned_ids())
     specials = [model.tokenizer.start_id, *model.tokenizer.end_ids]
     return np.setdiff1d(np.arange(len(model.network.readout.bias)), specials)

@@ -21,7 +21,7 @@ class Grid:
     """Every combination of these is one run for each sentence.
 
     Attributes:
-      models: each name's bundled model, model folder or `LanguageModel`.
+      models: each name's model, as `load` takes it. For a site, give `load(..., site=).model`.
       datasets: each name's sentences.
       dims: the sizes of z; None is the model's own. A mapping gives each model its own list.
       recipes: each name's recipe, as `parse_recipe` reads it. One that stops early is fitted for
@@ -119,19 +119,24 @@ def plan_chunks(
     for dim in dict.fromkeys(dim or own_dim for dim in grid.dims_of(name)):
         seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
         for (recipe_name, recipe, beams), seed in itertools.product(grid.fittings(), seeds):
-            shared = model.fingerprint, int(dim), seed, recipe.describe(), int(grid.max_tokens)
+            shared = identify(model), int(dim), seed, recipe.describe(), int(grid.max_tokens)
             for part, digest in zip(parts, digests, strict=True):
                 key = _digest([shared, digest])
                 yield Chunk(name, int(dim), seed, recipe_name, recipe, beams, part, key)
 
 
+def identify(model: LanguageModel, digits: int | None = None) -> str:
+    """The fingerprint, or its first digits, and any site."""
+    return model.fingerprint[:digits] + (f" at {model.site}" if model.site else "")
+
+
 def describe_grid(
-    grid: Grid, fingerprints: Mapping[str, str], sentences: Mapping[str, list[Sentence]]
+    grid: Grid, models: Mapping[str, LanguageModel], sentences: Mapping[str, list[Sentence]]
 ) -> dict[str, Any]:
     """The grid as flat JSON values, so that a change between two runs can be named."""
     description: dict[str, Any] = {}
-    for name, fingerprint in fingerprints.items():
-        description[f"model {name}"] = fingerprint[:12]
+    for name, model in models.items():
+        description[f"model {name}"] = identify(model, 12)
         description[f"dims of {name}"] = [dim and int(dim) for dim in grid.dims_of(name)]
     for name, drawn in sentences.items():
         digest = _digest([one.text for one in drawn])[:12]

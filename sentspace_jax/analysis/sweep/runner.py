@@ -14,6 +14,7 @@ from sentspace_jax import hosts
 from sentspace_jax.analysis.sweep.chunks import FORMAT_VERSION, ChunkStore, Row
 from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_chunks
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
 from sentspace_jax.files import PathLike, read_json, sole_use_of, write_json, write_rows
 from sentspace_jax.injection import check_dim
@@ -93,7 +94,8 @@ def _plan(grid: Grid) -> tuple[dict[str, LanguageModel], list[Chunk], dict[str, 
     chunks: list[Chunk] = []
     drawn: dict[str, list[Sentence]] = {}
     for name, given in grid.models.items():
-        model = models[name] = given if isinstance(given, LanguageModel) else load_model(given)
+        model = models[name] = load_model(given)
+        length_cap(model, grid.max_tokens)
         for dim in grid.dims_of(name):
             if dim is not None:
                 check_dim(model.network.offset_dim, dim)
@@ -102,8 +104,7 @@ def _plan(grid: Grid) -> tuple[dict[str, LanguageModel], list[Chunk], dict[str, 
         }
         chunks += plan_chunks(grid, name, model, datasets)
         drawn = drawn or datasets
-    fingerprints = {name: model.fingerprint for name, model in models.items()}
-    return models, chunks, describe_grid(grid, fingerprints, drawn)
+    return models, chunks, describe_grid(grid, models, drawn)
 
 
 def _read_record(output: Path) -> dict[str, Any]:

@@ -1,0 +1,158 @@
+import shutil
+import sys
+
+import huggingface_hub.constants
+import jax
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
+
+import sentspace_jax as ss
+from sentspace_jax.cli.main import main
+from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
+from tests.helpers import AWKWARD_TEXTS, assert_trees_close, change_json, pretrained_folder
+
+COMMIT, LATER_COMMIT = "a" * 40, "b" * 40
+
+
+def rewrite_weights(folder, change):
+    path = folder / "model.safetensors"
+    save_file(change({name: one.copy() for name, one in load_file(path).items()}), path)
+
+
+def assert_same_model(first, second):
+    assert first.fingerprint == second.fingerprint
+    assert jax.tree.structure(first.network) == jax.tree.structure(second.network)
+    assert_trees_close(first.network, second.network)
+
+
+def test_gpt2_loads_without_its_prefix_and_with_mask_buffers(tmp_path):
+    folder = pretrained_folder("gpt2", tmp_path)
+    before = ss.load(folder).model
+    buffers = {"h.0.attn.bias": np.ones((1, 1, 4, 4), bool), "h.1.attn.masked_bias": np.zeros(1)}
+    rewrite_weights(
+        folder, lambda all: {name[len("transformer.") :]: all[name] for name in all} | buffers
+    )
+    assert_same_model(ss.load(folder).model, before)
+    assert "torch" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("name", "older"),
+    [("llama-tied", {"rope_theta": 100}), ("neox", {"rotary_emb_base": 100, "rotary_pct": 0.5})],
+)
+def test_the_rotary_base_may_stand_at_the_top_level(name, older, tmp_path):
+    folder = pretrained_folder(name, tmp_path)
+    before = ss.load(folder).model
+    change_json(folder / "config.json", rope_parameters=None)
+    assert ss.load(folder).model.fingerprint != before.fingerprint
+    change_json(folder / "config.json", **older)
+    assert_same_model(ss.load(folder).model, before)
+
+
+def test_the_fingerprint_that_saved_vectors_hold_stays_the_same(tiny_llama):
+    assert ss.load(tiny_llama, site="prefix").model.fingerprint[:16] == "0c1ceacbeed1e1a3"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("gpt2", {"model_type": "t5"}, "model_type must be one of gpt2, llama, gpt_neox, not 't5'"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"auto_map": {"AutoModel": "code.Model"}}, "auto_map"),
+        ("gpt2", {"activation_function": "mish"}, "not 'mish'"),
+        ("gpt2", {"n_head": 5}, "n_head is 5"),
+        ("gpt2", {"n_layer": 4}, r"lacks the tensor h\.3\."),
+        ("gpt2", {"n_layer": 2}, r"has the tensor h\.2\."),
+        ("gpt2", {"n_inner": 64}, r"h\.0\.mlp\.c_fc\.weight has shape \(32, 48\)"),
+        ("gpt2", {"n_embd": 1 << 22}, "does not fit in memory"),
+        ("gpt2", {"eos_token_id": 50256}, "eos_token_id must be at most 259"),
+        ("llama-tied", {"tie_word_embeddings": False}, r"lacks the tensor lm_head\.weight"),
+        ("llama-tied", {"rope_scaling": {"type": "yarn"}}, "not 'yarn'"),
+        ("llama-tied", {"rope_parameters": {"rope_type": "dynamic"}}, "not 'dynamic'"),
+        ("neox", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("neox", {"hidden_size": "32"}, "hidden_size must be a whole number"),
+    ],
+)
+def test_an_unsupported_or_wrong_setting_is_named(name, changes, cause, tmp_path):
+    folder = pretrained_folder(name, tmp_path)
+    change_json(folder / "config.json", **changes)
+    with pytest.raises(ss.InputError, match=cause):
+        ss.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("model-00002-of-00002.safetensors", None, "has no model-00002"),
+        ("model-00002-of-00002.safetensors", b"\x10", "model-00002.* is damaged"),
+        ("model.safetensors.index.json", None, "pickled weights are never loaded"),
+        ("model.safetensors.index.json", b'{"weight_map": {"a": "../b.safetensors"}}', "beside"),
+        ("tokenizer.json", None, r"has no tokenizer\.json"),
+        ("tokenizer.json", b"{}", "is not a tokenizer"),
+    ],
+)
+def test_a_missing_or_damaged_file_is_named(file, content, cause, tmp_path):
+    folder = pretrained_folder("llama-shards", tmp_path)
+    (folder / file).unlink()
+    if content:
+        (folder / file).write_bytes(content)
+    with pytest.raises(ss.InputError, match=cause):
+        ss.load(folder)
+
+
+def test_every_text_comes_back_through_the_tokenizer(tiny_llama):
+    tokenizer = PretrainedTokenizer(tiny_llama / "tokenizer.json", start_id=256, end_ids=(256,))
+
+    @given(st.text() | st.sampled_from(AWKWARD_TEXTS))
+    @example("<|endoftext|> e\u0301")
+    def comes_back(text):
+        ids = tokenizer.encode(text)
+        assert tokenizer.decode(ids) == text and set(ids) <= set(tokenizer.learned_ids())
+
+    comes_back()
+    assert tokenizer.decode([259]) == ""
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """The hub's own cache with one model in it, and no network."""
+    repository = tmp_path / "hub/models--owner--tiny"
+    shutil.move(pretrained_folder("gpt2", tmp_path), repository / "snapshots" / COMMIT)
+    (repository / "snapshots" / COMMIT / "generation_config.json").unlink()
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(COMMIT)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return repository
+
+
+def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tmp_path):
+    space = ss.load("owner/tiny", site="first:2")
+    space.encode("too long to be fitted", max_tokens=2).save(tmp_path / "v.npz")
+    later = shutil.copytree(
+        hub_cache / "snapshots" / COMMIT, hub_cache / "snapshots" / LATER_COMMIT
+    )
+    rewrite_weights(later, lambda all: {name: 2 * tensor for name, tensor in all.items()})
+    (hub_cache / "refs/main").write_text(LATER_COMMIT)
+    vectors = ss.Vectors.load(tmp_path / "v.npz")
+    assert (vectors.model, vectors.revision) == ("owner/tiny", COMMIT)
+    found = ss.load_for(vectors).model
+    assert (found.fingerprint, found.site) == (space.model.fingerprint, "first:2")
+    with pytest.raises(ss.InputError, match="owner/tiny has changed"):
+        ss.load("owner/tiny").decode(vectors)
+    with pytest.raises(ss.InputError, match="site was first:2 and is now block:1"):
+        ss.load(f"owner/tiny@{COMMIT}").decode(vectors)
+
+
+@pytest.mark.usefixtures("hub_cache")
+def test_a_model_out_of_reach_or_a_missing_extra_gets_one_line(capsys, monkeypatch):
+    assert main(["recover", "--model", "owner/other"]) == 2
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    assert main(["recover", "--model", "owner/tiny"]) == 2
+    assert main(["recover", "--site", "6"]) == 2
+    first, second, third = capsys.readouterr().err.splitlines()
+    assert "owner/other" in first and "out of reach" in first
+    assert "pip install '.[transformers]'" in second and "only a transformer has sites" in third

@@ -1,0 +1,77 @@
+"""Each family against the logits that `transformers` gave: see make_references.py."""
+
+import jax
+import numpy as np
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.injection import make_injection
+from sentspace_jax.models.transformer.sites import parse_site
+from tests.helpers import PRETRAINED, pretrained_folder
+
+NAMES = sorted(path.name for path in PRETRAINED.iterdir())
+
+
+@jax.jit
+def forced_and_cached(network, injection, z, inputs):
+    step = ss.step_function(network, injection, z)
+    cached = jax.lax.scan(step, network.initial_state(len(inputs) + 3), inputs)[1]
+    return ss.logits(network, injection, z, inputs), cached
+
+
+@pytest.mark.parametrize(
+    ("name", "site"),
+    [(name, "block:0+2") for name in NAMES]
+    + [("gpt2", "prefix:2"), ("llama-tied", "prefix:2"), ("neox", "first:0+2")],
+)
+def test_full_and_cached_passes_give_the_logits_of_transformers(name, site, tmp_path):
+    reference = np.load(PRETRAINED / name / "reference.npz")
+    space = ss.load(pretrained_folder(name, tmp_path), site=site)
+    cases = {site: reference["z"]}
+    if not site.startswith("prefix"):
+        cases["plain"] = 0 * reference["z"]
+    for case, z in cases.items():
+        found = forced_and_cached(space.model.network, space.injection, z, reference["inputs"])
+        np.testing.assert_allclose(found, [reference[case]] * 2, atol=1e-4)
+
+
+@pytest.mark.parametrize(("site", "dim"), [("block:1-2", 192), ("first:1", 64), ("block", 8)])
+def test_passes_agree_under_attention_and_projection(site, dim, tiny_llama):
+    space, inputs = ss.load(tiny_llama, site=site, dim=dim), np.array([256, 3, 0, 9, 9])
+    z = np.random.RandomState(0).standard_normal(dim).astype(np.float32)
+    forced, cached = forced_and_cached(space.model.network, space.injection, z, inputs)
+    np.testing.assert_allclose(cached, forced, atol=1e-4)
+    plain = forced_and_cached(space.model.network, space.injection, 0 * z, inputs)[0]
+    assert np.abs(forced[0] - plain[0]).max() > 1e-2
+
+
+def test_no_position_sees_a_later_one(tiny_llama):
+    network = ss.load(tiny_llama, site=2).model.network
+    offset = make_injection(32, 64)(np.linspace(-1, 1, 64, dtype=np.float32))
+    stream = np.random.RandomState(0).standard_normal((4, 32)).astype(np.float32)
+    jacobian = jax.jit(jax.jacfwd(lambda stream: network.features(stream, offset)))(stream)
+    np.testing.assert_array_equal(np.abs(jacobian).sum(axis=(1, 3)) > 0, np.tri(4, dtype=bool))
+
+
+@pytest.mark.parametrize(
+    ("given", "spelled"),
+    [
+        (None, "block:6"),
+        (3, "block:3"),
+        ("first", "first:6"),
+        ("block:9-11,3", "block:3+9+10+11"),
+        ("prefix", "prefix:1"),
+    ],
+)
+def test_a_site_has_one_spelling(given, spelled):
+    site = parse_site(given, depth=12, positions=64)
+    assert str(site) == spelled and parse_site(spelled, depth=12, positions=64) == site
+
+
+@pytest.mark.parametrize(
+    ("site", "cause"),
+    [("12", "0 to 11"), ("block:5-3", "0 to 11"), ("prefix:63", "1 to 62"), ("middle", "block:6")],
+)
+def test_a_bad_site_is_refused(site, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        parse_site(site, depth=12, positions=64)
