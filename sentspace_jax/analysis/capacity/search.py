@@ -1,0 +1,159 @@
+"""The longest start of one text that a method fits into one vector, within a budget."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from sentspace_jax.analysis.capacity.methods import Method
+from sentspace_jax.analysis.operations import operations_per_position
+from sentspace_jax.base import is_costly
+from sentspace_jax.batching import pad_tokens
+from sentspace_jax.conditioning import full_precision, token_log_probs
+from sentspace_jax.decoding.decoder import length_cap
+from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.encoder import pose_problem, random_start
+from sentspace_jax.fitting.rounds import Fit, new_fit, run_round
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.status import Status
+from sentspace_jax.text.sentences import tokenize
+
+# A growing vector keeps this share of the budget for learning to end where its text does.
+_CLOSING_SHARE = 0.15
+# A search by new starts ends once its bounds lie this close together.
+_RESOLUTION = 1.15
+_FIRST_LENGTH = 16
+
+_run_round = jax.jit(run_round)
+_precompute = jax.jit(full_precision(lambda network, inputs: network.precompute(inputs)))
+
+
+class Capacity(NamedTuple):
+    """A lower bound: `z` decodes freely to the text's first `tokens` tokens, and then ends."""
+
+    tokens: int
+    whole: bool  # that is all of the text under the cap, so the vector may hold far more
+    bits: float  # the plain model's code length for those tokens, without the end token
+    z: np.ndarray | None  # None if not one token was held
+    operations: float  # spent on `z`
+    search_operations: float  # and on all that was tried
+
+
+def measure_capacity(
+    space: SentenceSpace,
+    text: str,
+    method: Method,
+    *,
+    budget: float,
+    max_tokens: int | None = None,
+    seed: int = 0,
+) -> Capacity:
+    """Searches with at most `budget` operations for one vector.
+
+    A method that starts anew at each length gets the whole budget each time.
+    """
+    if not 0 < budget < math.inf:
+        raise InputError(f"budget must be a positive number, not {budget}")
+    ids = tokenize(space.model, [text])[0].ids[: length_cap(space.model, max_tokens)]
+    if not len(ids):
+        raise InputError("capacity cannot be measured on an empty text")
+    trials = _Trials(space, ids, method, seed)
+    held = _grow(trials, method.stride, budget) if method.stride else _bisect(trials, budget)
+    tokens, z, operations = held or (0, None, 0.0)
+    bits = _bits(space, ids[:tokens])
+    return Capacity(tokens, tokens == len(ids), bits, z, operations, trials.spent)
+
+
+class _Held(NamedTuple):
+    tokens: int
+    z: np.ndarray
+    operations: float
+
+
+class _Trials:
+    """Fits starts of one text, and counts what that costs."""
+
+    def __init__(self, space: SentenceSpace, ids: np.ndarray, method: Method, seed: int) -> None:
+        self.longest, self.spent = len(ids), 0.0
+        self._space, self._ids, network = space, ids, space.model.network
+        self._problem = pose_problem(
+            network, space.injection, method.recipe, lambda: space.preconditioner
+        )
+        self._cost = operations_per_position(network, method.recipe)
+        self.first_fit = new_fit(self._problem, jax.device_put(random_start(ids, space.dim, seed)))
+        tokenizer = space.model.tokenizer
+        self._specials = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}
+        inputs = pad_tokens([ids], **self._specials).inputs[0]
+        self._precomputed = _precompute(network, inputs) if is_costly(network) else None
+
+    def fit(self, fit: Fit, count: int, *, until: float, ending: bool) -> Fit | None:
+        """Goes on until `count` tokens win, and the end token if `ending`. None if they do not."""
+        # Finer than the library's buckets: a long fit repays a compilation.
+        positions = min(-(-(count + 1) // 16) * 16, self.longest + 1)
+        batch = pad_tokens([self._ids[:count]], positions=positions, **self._specials)
+        tokens = jax.tree.map(lambda leaf: leaf[0], batch).replace(length=np.int32(count + ending))
+        precomputed = jax.tree.map(lambda leaf: leaf[:positions], self._precomputed)
+        each = self._cost * (count + ending)
+        fit = fit._replace(candidate=self.first_fit.candidate, evaluation=self.first_fit.evaluation)
+        most = 1 if is_costly(self._problem.network) else self._problem.round_length
+        while self.spent + most * each <= until:
+            before, fit = fit, _run_round(self._problem, (fit, tokens, precomputed))
+            self.spent += each * int(fit.evaluations - before.evaluations)
+            if fit.candidate:
+                return fit
+            if fit.status != Status.RUNNING.code:
+                break
+        return None
+
+    def holds(self, fit: Fit | None, count: int) -> bool:
+        """Whether free decoding gives exactly those tokens, and ends."""
+        if fit is None:
+            return False
+        [found] = self._space.search(fit.z, beam=1, max_tokens=self.longest)
+        return found.finished and found.ids == self._ids[:count].tolist()
+
+
+def _grow(trials: _Trials, stride: int, budget: float) -> _Held | None:
+    stages: list[tuple[int, Fit]] = []
+    count, fit = 0, trials.first_fit
+    while count < trials.longest:
+        count = min(count + stride, trials.longest)
+        grown = trials.fit(fit, count, until=(1 - _CLOSING_SHARE) * budget, ending=False)
+        if grown is None:
+            break
+        stages.append((count, fit := grown))
+    while stages:
+        count, fit = stages.pop()
+        # A third stays in hand, to fall back on a text that is a quarter shorter.
+        closed = trials.fit(fit, count, until=(trials.spent + 2 * budget) / 3, ending=True)
+        if closed and trials.holds(closed, count):
+            return _Held(count, np.asarray(closed.z), trials.spent)
+        stages = [stage for stage in stages if stage[0] <= 0.75 * count]
+    return None
+
+
+def _bisect(trials: _Trials, budget: float) -> _Held | None:
+    best, low, high = None, 0, math.inf
+    while low < trials.longest and high > max(low + 1, _RESOLUTION * low):
+        doubled = min(2 * low or _FIRST_LENGTH, trials.longest)
+        count, before = doubled if high == math.inf else int(low + high) // 2, trials.spent
+        fit = trials.fit(trials.first_fit, count, until=before + budget, ending=True)
+        if fit and trials.holds(fit, count):
+            best, low = _Held(count, np.asarray(fit.z), trials.spent - before), count
+        else:
+            high = count
+    return best
+
+
+def _bits(space: SentenceSpace, ids: np.ndarray) -> float:
+    plain = space.without_prefix()
+    tokenizer = plain.model.tokenizer
+    batch = pad_tokens([ids], start_id=tokenizer.start_id, end_id=tokenizer.end_ids[0])
+    log_probs = jax.jit(token_log_probs)(
+        plain.model.network,
+        plain.injection,
+        np.zeros(plain.dim, np.float32),
+        jax.tree.map(lambda leaf: leaf[0], batch),
+    )
+    return abs(float(log_probs[:-1].sum())) / math.log(2)

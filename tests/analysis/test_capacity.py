@@ -1,0 +1,78 @@
+import math
+
+import numpy as np
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.analysis import capacity
+from sentspace_jax.analysis.capacity import runner, search
+from tests.helpers import read_rows
+
+TEXT = "Owls do audit."
+FAST = capacity.METHODS["fast"]
+FAST = FAST._replace(stride=1)
+
+
+class Trials:
+    """Holds up to `most` tokens, for one operation each."""
+
+    first_fit = type("Fit", (), {"z": np.zeros(1)})
+
+    def __init__(self, most, longest):
+        self.most, self.longest, self.spent = most, longest, 0
+
+    def fit(self, fit, count, *, until, ending):
+        solved = count + ending <= self.most + 1 and self.spent + count <= until
+        self.spent = self.spent + count if solved else until
+        return fit if solved else None
+
+    def holds(self, fit, count):
+        return True
+
+
+@pytest.mark.parametrize("most", [0, 1, 7, 40, 99, 100])
+def test_new_starts_close_in_on_the_longest_text(most):
+    held = search._bisect(Trials(most, 100), budget=1000)
+    assert most / 1.15 <= (held.tokens if held else 0) <= most
+
+
+@pytest.mark.parametrize(("most", "expected"), [(0, None), (41, 40), (39, 28), (200, 100)])
+def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
+    trials = Trials(most, 100)
+    held = search._grow(trials, stride=4, budget=10_000)
+    assert (held and held.tokens) == expected and trials.spent <= 10_000
+
+
+def test_a_result_decodes_keeps_to_its_budget_and_counts_bits(tiny_llama):
+    space = ss.load(tiny_llama, site="0-2")
+    found = capacity.measure_capacity(space, TEXT, FAST, budget=6e8)
+    assert found.tokens >= 1 and 0 < found.operations <= 6e8
+    held = TEXT[: found.tokens]
+    assert space.decode(found.z, max_tokens=len(TEXT)) == [held]
+    with_end = -space.score(held).log_prob[0] / math.log(2)
+    assert 0 < with_end - found.bits < 2 * math.log2(260)
+    assert capacity.measure_capacity(space, TEXT, FAST, budget=1)[:4] == (0, False, 0, None)
+
+
+def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypatch):
+    calls = []
+
+    def measure(space, text, method, **options):
+        calls.append((space.model.site, text))
+        return capacity.Capacity(len(text), text == "abc", 64.0, np.zeros(32), 1.0, 2.0)
+
+    monkeypatch.setattr(runner, "measure_capacity", measure)
+    spaces = [ss.load(tiny_llama, site=site) for site in (1, 2)]
+    capacity.run_capacity(spaces[:1], [FAST], ["a", "ab", "xyz"], tmp_path, budget=2e12)
+    rows = capacity.run_capacity(spaces, [FAST], ["a", "ab", "abc"], tmp_path, budget=2e12)
+    assert calls[3:] == [("block:1", "abc"), *[("block:2", text) for text in ("a", "ab", "abc")]]
+    assert rows == read_rows(tmp_path / "rows.jsonl")
+    assert "| block:2 | 32 | fast | 2 | 2 | 1, 2, 3+ | 2.00 |" in capacity.format_table(rows)
+
+
+def test_only_a_published_recipe_takes_a_rate():
+    solver = capacity.Method.parse("kuratov@0.5").recipe.solver
+    assert (solver.learning_rate, solver.b2, solver.weight_decay) == (0.5, 0.9, 0.01)
+    for text in ("fast@1", "kuratov@x", "kuratov@0", "other"):
+        with pytest.raises(ss.InputError):
+            capacity.Method.parse(text)
