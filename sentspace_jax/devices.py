@@ -107,7 +107,7 @@ def check_room(name: str, weight_bytes: int) -> None:
     if needed > room:
         raise InputError(
             f"{name} does not fit in memory: in float32 it needs about {needed / 1e9:,.1f} GB, "
-            f"and this {device.platform.upper()} has {room / 1e9:,.1f} GB free"
+            f"and this {device.platform.upper()} has {room / 1e9:,.1f} GB for it"
         )
 
 

@@ -55,12 +55,12 @@ def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra(extra: str, purpose: str = "this") -> Iterator[None]:
     """Wraps imports of optional packages, to say how a missing one is installed."""
     try:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"this needs {error.name}: in the project's folder, run pip install '.[{extra}]'",
+            f"{purpose} needs {error.name}: in the project's folder, run pip install '.[{extra}]'",
             name=error.name,
         ) from error

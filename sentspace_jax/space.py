@@ -306,6 +306,8 @@ def load_for(vectors: Vectors, model: PathLike | LanguageModel | None = None) ->
         try:
             model = load_model(vectors.model + (f"@{vectors.revision}" if vectors.revision else ""))
         except InputError as error:
+            if vectors.revision:
+                raise
             raise InputError(f"{error}; if the vectors' model has moved, name it") from error
     loaded = load_model(model)
     _check_model(vectors, loaded)

@@ -102,7 +102,7 @@ def run_benchmark(
 ) -> Iterator[dict[str, Any]]:
     """Yields one row of figures for each method.
 
-    A method first runs for no steps, which compiles it. The timed run then gets a new space, so
+    A method first runs one evaluation, which compiles it. The timed run then gets a new space, so
     that it pays for its own preconditioner. Time spent on failures and on decoding counts.
     """
     machine_rate = matrix_product_rate()
@@ -112,7 +112,9 @@ def run_benchmark(
         recipe, space, lengths = _recipe(method, settings), new_space(), every_length[chosen]
         sentences = tokenize(space.model, [texts[index] for index in chosen])
         with measure() as warm_up:
-            _fit(new_space(), sentences, method, dataclasses.replace(recipe, steps=0), settings)
+            _fit(
+                new_space(), sentences, method, dataclasses.replace(recipe, evaluations=1), settings
+            )
         with measure() as usage:
             fits = _fit(space, sentences, method, recipe, settings)
         found = space.search(fits.z, beam=settings.beam)

@@ -1,4 +1,4 @@
-"""Counting the arithmetic of fitting: matrix products only, with no padding and no decoding."""
+"""Counting the arithmetic of fitting: products with weights, and no padding or decoding."""
 
 from sentspace_jax.base import Model
 from sentspace_jax.errors import InputError
@@ -7,11 +7,18 @@ from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.models.transformer.network import Transformer
 
 
-def operations_per_position(network: Model, recipe: Recipe) -> float:
-    """In one evaluation, forward and backward, with its share of the shortlist's renewals."""
+def operations_per_position(
+    network: Model, recipe: Recipe, exact_share: float | None = None
+) -> float:
+    """In one evaluation, forward and backward.
+
+    With a shortlist, `exact_share` of evaluations also read out the whole vocabulary: by default,
+    one in each round.
+    """
     vocab_size, width = network.readout.weight.shape
     rows = min(recipe.shortlist or vocab_size, vocab_size)
-    renewal = vocab_size * width / recipe.round_length if recipe.shortlist else 0
+    share = 1 / recipe.round_length if exact_share is None else exact_share
+    renewal = share * vocab_size * width if recipe.shortlist else 0
     return 2 * (2 * (_weights_above_offset(network) + rows * width) + renewal)
 
 

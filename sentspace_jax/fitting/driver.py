@@ -27,6 +27,8 @@ from sentspace_jax.trees import take
 _WINDOW_BATCHES = 64
 # About what compiling one more shape costs, so most jobs end without it.
 _SPARSE_ROUNDS = 24
+# A costly model's candidates wait this many rounds for a full batch, which decodes no slower.
+_PATIENCE = 32
 # Without early stopping, this many steps make padding dearer than compiling.
 _LONG_RUN = 100
 # A candidate's search may run this far past the sentence's end before it counts as failed.
@@ -104,6 +106,7 @@ class _Driver:
         self._fitting: list[int] = []
         self._to_decode: list[int] = []
         self._sparse_rounds = 0
+        self._rounds_waited = 0
 
     @property
     def unfinished(self) -> bool:
@@ -201,8 +204,8 @@ class _Driver:
         return self._plan.cut(lengths)
 
     def _is_busy(self, batches: int) -> bool:
-        if is_costly(self._job.problem.network):  # where a search costs as much as many rounds
-            return batches > 0
+        if is_costly(self._job.problem.network):
+            return batches > 0 and self._rounds_waited < _PATIENCE
         return batches == self.threads and self._sparse_rounds <= _SPARSE_ROUNDS
 
     def _due(self, busy: bool) -> list[list[int]]:
@@ -211,6 +214,7 @@ class _Driver:
         self._to_decode.sort(key=self._length, reverse=True)
         count = len(self._to_decode) // rows * rows if busy else len(self._to_decode)
         due, self._to_decode = self._to_decode[:count], self._to_decode[count:]
+        self._rounds_waited = self._rounds_waited + 1 if self._to_decode and not due else 0
         return [due[start : start + rows] for start in range(0, count, rows)]
 
     def _tokens(self, sentences: Sequence[Sentence], shape: Shape) -> Tokens:

@@ -51,6 +51,7 @@ class Fit(NamedTuple):
     z: Array  # [Z]: the candidate, or else the best vector evaluated exactly
     evaluation: Evaluation  # of `z`
     evaluations: Array
+    renewals: Array  # those of them that read out the whole vocabulary
     check_below: Array  # the loss under which another try at decoding is worth its cost
     candidate: Array  # `z` awaits the decoder
     status: Array  # a `Status.code`
@@ -76,6 +77,7 @@ def new_fit(problem: Problem, start: Array) -> Fit:
         z=start,
         evaluation=Evaluation(jnp.float32(jnp.nan), jnp.float32(jnp.nan)),
         evaluations=jnp.int32(0),
+        renewals=jnp.int32(0),
         check_below=jnp.float32(jnp.inf),
         candidate=jnp.bool_(False),
         status=jnp.int32(Status.RUNNING.code),
@@ -205,6 +207,7 @@ def _observe(
         z=z,
         evaluation=evaluation,
         evaluations=fit.evaluations + 1,
+        renewals=fit.renewals + exact,
         candidate=exact & promising,
         status=jnp.where(exact, status, fit.status),
     )

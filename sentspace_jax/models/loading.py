@@ -33,6 +33,8 @@ def load_model(
             return read_transformer(Folder(folder), site)
         return load_model(read_model(folder, str(folder.resolve())), site=site)
     if isinstance(model, str) and not folder.exists() and (found := HUB_ID.fullmatch(model)):
+        if folder.parent.is_dir() and not found[2]:  # most likely a mistyped folder
+            raise InputError(f"the folder {model} does not exist; for the hub, write {model}@main")
         return read_transformer(Repository(found[1], found[2]), site)
     raise InputError(
         f"model {os.fspath(model)} is neither a folder nor a bundled model "

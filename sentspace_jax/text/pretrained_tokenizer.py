@@ -20,9 +20,7 @@ class PretrainedTokenizer:
         self.start_id, self.end_ids = start_id, end_ids
         content = read_json(path) | {"truncation": None, "padding": None}
         try:
-            # Such a normalizer does nothing but lose the difference between two spellings.
-            if (content.get("normalizer") or {}).get("type") in _UNICODE_FORMS:
-                content["normalizer"] = None
+            content["normalizer"] = _without_unicode_forms(content.get("normalizer"))
             self._tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(content))
             self._options = {"add_special_tokens": False}
             if hasattr(self._tokenizer, "compile"):  # from version 1.0
@@ -48,3 +46,13 @@ class PretrainedTokenizer:
     def learned_ids(self) -> list[int]:
         """The ids of all but the special tokens."""
         return sorted(self._ids - self._special_ids - {self.start_id, *self.end_ids})
+
+
+def _without_unicode_forms(normalizer: dict[str, Any] | None) -> dict[str, Any] | None:
+    """They do nothing but lose the difference between two spellings."""
+    if normalizer is None or normalizer["type"] in _UNICODE_FORMS:
+        return None
+    if normalizer["type"] != "Sequence":
+        return normalizer
+    kept = filter(None, map(_without_unicode_forms, normalizer["normalizers"]))
+    return normalizer | {"normalizers": list(kept)}

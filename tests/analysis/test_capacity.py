@@ -6,6 +6,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.capacity import runner, search
+from sentspace_jax.analysis.operations import operations_per_position
 from tests.helpers import read_rows
 
 TEXT = "Owls do audit."
@@ -26,9 +27,6 @@ class Trials:
         self.spent = self.spent + count if solved else until
         return fit if solved else None
 
-    def holds(self, fit, count):
-        return True
-
 
 @pytest.mark.parametrize("most", [0, 1, 7, 40, 99, 100])
 def test_new_starts_close_in_on_the_longest_text(most):
@@ -36,7 +34,7 @@ def test_new_starts_close_in_on_the_longest_text(most):
     assert most / 1.15 <= (held.tokens if held else 0) <= most
 
 
-@pytest.mark.parametrize(("most", "expected"), [(0, None), (41, 40), (39, 28), (200, 100)])
+@pytest.mark.parametrize(("most", "expected"), [(0, None), (5, 4), (43, 42), (41, 30), (200, 100)])
 def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
     trials = Trials(most, 100)
     held = search._grow(trials, stride=4, budget=10_000)
@@ -52,6 +50,14 @@ def test_a_result_decodes_keeps_to_its_budget_and_counts_bits(tiny_llama):
     with_end = -space.score(held).log_prob[0] / math.log(2)
     assert 0 < with_end - found.bits < 2 * math.log2(260)
     assert capacity.measure_capacity(space, TEXT, FAST, budget=1)[:4] == (0, False, 0, None)
+
+
+def test_operations_count_the_blocks_above_the_site_and_the_readout(tiny_llama):
+    network = ss.load(tiny_llama, site=1).model.network
+    blocks, readout = 2 * 32 * (32 + 16 + 16 + 32 + 3 * 48), 260 * 32
+    plain, short = capacity.METHODS["kuratov"].recipe, FAST.recipe
+    assert operations_per_position(network, plain) == 4 * (blocks + readout)
+    assert operations_per_position(network, short, 1) == 4 * (blocks + 256 * 32) + 2 * readout
 
 
 def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import shutil
 import sys
+import types
 
 import huggingface_hub.constants
 import jax
@@ -70,6 +71,7 @@ def test_the_fingerprint_that_saved_vectors_hold_stays_the_same(tiny_llama):
         ("gpt2", {"n_embd": 1 << 22}, "does not fit in memory"),
         ("gpt2", {"eos_token_id": 50256}, "eos_token_id must be at most 259"),
         ("llama-tied", {"tie_word_embeddings": False}, r"lacks the tensor lm_head\.weight"),
+        ("neox", {"tie_word_embeddings": True}, r"embed_out\.weight is not embed_in"),
         ("llama-tied", {"rope_scaling": {"type": "yarn"}}, "not 'yarn'"),
         ("llama-tied", {"rope_parameters": {"rope_type": "dynamic"}}, "not 'dynamic'"),
         ("neox", {"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -122,6 +124,8 @@ def hub_cache(tmp_path, monkeypatch):
     repository = tmp_path / "hub/models--owner--tiny"
     shutil.move(pretrained_folder("gpt2", tmp_path), repository / "snapshots" / COMMIT)
     (repository / "snapshots" / COMMIT / "generation_config.json").unlink()
+    (repository / ".no_exist" / COMMIT).mkdir(parents=True)
+    (repository / ".no_exist" / COMMIT / "generation_config.json").touch()
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(COMMIT)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
@@ -136,6 +140,7 @@ def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tm
         hub_cache / "snapshots" / COMMIT, hub_cache / "snapshots" / LATER_COMMIT
     )
     rewrite_weights(later, lambda all: {name: 2 * tensor for name, tensor in all.items()})
+    shutil.copytree(hub_cache / ".no_exist" / COMMIT, hub_cache / ".no_exist" / LATER_COMMIT)
     (hub_cache / "refs/main").write_text(LATER_COMMIT)
     vectors = ss.Vectors.load(tmp_path / "v.npz")
     assert (vectors.model, vectors.revision) == ("owner/tiny", COMMIT)
@@ -145,6 +150,30 @@ def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tm
         ss.load("owner/tiny").decode(vectors)
     with pytest.raises(ss.InputError, match="site was first:2 and is now block:1"):
         ss.load(f"owner/tiny@{COMMIT}").decode(vectors)
+
+
+def test_a_file_counts_as_absent_only_once_the_server_says_so(hub_cache, monkeypatch):
+    shutil.rmtree(hub_cache / ".no_exist")
+    with pytest.raises(ss.InputError, match=r"generation_config\.json cannot be downloaded"):
+        ss.load("owner/tiny")
+    answer, download = OSError(), huggingface_hub.hf_hub_download
+    answer.response = types.SimpleNamespace(status_code=404)
+
+    def mirror(name, file, **options):
+        if file == "generation_config.json":
+            raise huggingface_hub.errors.LocalEntryNotFoundError("no such file") from answer
+        return download(name, file, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(huggingface_hub, "hf_hub_download", mirror)
+        online = ss.load("owner/tiny").model
+    assert ss.load("owner/tiny").model.fingerprint == online.fingerprint
+
+
+def test_a_mistyped_folder_is_not_sought_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(ss.InputError, match="does not exist"):
+        ss.load(f"{tmp_path.name}/mistyped")
 
 
 @pytest.mark.usefixtures("hub_cache")

@@ -20,7 +20,7 @@ def space(request):
     try:
         return ss.load(request.param)
     except ss.InputError as error:
-        if "cannot be downloaded" not in str(error):
+        if not any(cause in str(error) for cause in ("out of reach", "the server answered")):
             raise
         pytest.skip(str(error))
 

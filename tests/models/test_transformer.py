@@ -22,7 +22,7 @@ def forced_and_cached(network, injection, z, inputs):
 @pytest.mark.parametrize(
     ("name", "site"),
     [(name, "block:0+2") for name in NAMES]
-    + [("gpt2", "prefix:2"), ("llama-tied", "prefix:2"), ("neox", "first:0+2")],
+    + [("gpt2", "prefix:2"), ("neox", "prefix:2"), ("llama-tied", "first:0+2")],
 )
 def test_full_and_cached_passes_give_the_logits_of_transformers(name, site, tmp_path):
     reference = np.load(PRETRAINED / name / "reference.npz")

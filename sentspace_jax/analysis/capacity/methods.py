@@ -15,7 +15,9 @@ class Method(NamedTuple):
 
     name: str
     recipe: Recipe
-    stride: int  # the tokens added to one vector at a time; 0 fits each length from a new start
+    stride: (
+        int  # the most tokens added to one vector at a time; 0 fits each length from a new start
+    )
 
     @classmethod
     def parse(cls, text: str) -> "Method":

@@ -13,6 +13,7 @@ from sentspace_jax.batching import pad_tokens
 from sentspace_jax.conditioning import full_precision, token_log_probs
 from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.driver import RECHECK_SHARE
 from sentspace_jax.fitting.encoder import pose_problem, random_start
 from sentspace_jax.fitting.rounds import Fit, new_fit, run_round
 from sentspace_jax.space import SentenceSpace
@@ -24,6 +25,7 @@ _CLOSING_SHARE = 0.15
 # A search by new starts ends once its bounds lie this close together.
 _RESOLUTION = 1.15
 _FIRST_LENGTH = 16
+_OF_ONE_TEXT = "evaluation", "check_below", "candidate", "status"
 
 _run_round = jax.jit(run_round)
 _precompute = jax.jit(full_precision(lambda network, inputs: network.precompute(inputs)))
@@ -80,7 +82,7 @@ class _Trials:
         self._problem = pose_problem(
             network, space.injection, method.recipe, lambda: space.preconditioner
         )
-        self._cost = operations_per_position(network, method.recipe)
+        self._costs = [operations_per_position(network, method.recipe, share) for share in (0, 1)]
         self.first_fit = new_fit(self._problem, jax.device_put(random_start(ids, space.dim, seed)))
         tokenizer = space.model.tokenizer
         self._specials = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}
@@ -88,28 +90,28 @@ class _Trials:
         self._precomputed = _precompute(network, inputs) if is_costly(network) else None
 
     def fit(self, fit: Fit, count: int, *, until: float, ending: bool) -> Fit | None:
-        """Goes on until `count` tokens win, and the end token if `ending`. None if they do not."""
+        """Goes on until `count` tokens win or, if `ending`, until decoding gives them and ends."""
         # Finer than the library's buckets: a long fit repays a compilation.
         positions = min(-(-(count + 1) // 16) * 16, self.longest + 1)
         batch = pad_tokens([self._ids[:count]], positions=positions, **self._specials)
         tokens = jax.tree.map(lambda leaf: leaf[0], batch).replace(length=np.int32(count + ending))
         precomputed = jax.tree.map(lambda leaf: leaf[:positions], self._precomputed)
-        each = self._cost * (count + ending)
-        fit = fit._replace(candidate=self.first_fit.candidate, evaluation=self.first_fit.evaluation)
+        blank = self.first_fit
+        fit = fit._replace(**{name: getattr(blank, name) for name in _OF_ONE_TEXT})
+        rough, exact = (cost * (count + ending) for cost in self._costs)
         most = 1 if is_costly(self._problem.network) else self._problem.round_length
-        while self.spent + most * each <= until:
+        while self.spent + most * exact <= until and fit.status == Status.RUNNING.code:
             before, fit = fit, _run_round(self._problem, (fit, tokens, precomputed))
-            self.spent += each * int(fit.evaluations - before.evaluations)
+            self.spent += rough * int(fit.evaluations - before.evaluations)
+            self.spent += (exact - rough) * int(fit.renewals - before.renewals)
             if fit.candidate:
-                return fit
-            if fit.status != Status.RUNNING.code:
-                break
+                if not ending or self._decodes(fit, count):
+                    return fit
+                lower = RECHECK_SHARE * fit.evaluation.loss
+                fit = fit._replace(candidate=blank.candidate, check_below=lower)
         return None
 
-    def holds(self, fit: Fit | None, count: int) -> bool:
-        """Whether free decoding gives exactly those tokens, and ends."""
-        if fit is None:
-            return False
+    def _decodes(self, fit: Fit, count: int) -> bool:
         [found] = self._space.search(fit.z, beam=1, max_tokens=self.longest)
         return found.finished and found.ids == self._ids[:count].tolist()
 
@@ -118,7 +120,7 @@ def _grow(trials: _Trials, stride: int, budget: float) -> _Held | None:
     stages: list[tuple[int, Fit]] = []
     count, fit = 0, trials.first_fit
     while count < trials.longest:
-        count = min(count + stride, trials.longest)
+        count = min(count + min(stride, max(1, count // 4)), trials.longest)
         grown = trials.fit(fit, count, until=(1 - _CLOSING_SHARE) * budget, ending=False)
         if grown is None:
             break
@@ -126,8 +128,7 @@ def _grow(trials: _Trials, stride: int, budget: float) -> _Held | None:
     while stages:
         count, fit = stages.pop()
         # A third stays in hand, to fall back on a text that is a quarter shorter.
-        closed = trials.fit(fit, count, until=(trials.spent + 2 * budget) / 3, ending=True)
-        if closed and trials.holds(closed, count):
+        if closed := trials.fit(fit, count, until=(trials.spent + 2 * budget) / 3, ending=True):
             return _Held(count, np.asarray(closed.z), trials.spent)
         stages = [stage for stage in stages if stage[0] <= 0.75 * count]
     return None
@@ -138,8 +139,7 @@ def _bisect(trials: _Trials, budget: float) -> _Held | None:
     while low < trials.longest and high > max(low + 1, _RESOLUTION * low):
         doubled = min(2 * low or _FIRST_LENGTH, trials.longest)
         count, before = doubled if high == math.inf else int(low + high) // 2, trials.spent
-        fit = trials.fit(trials.first_fit, count, until=before + budget, ending=True)
-        if fit and trials.holds(fit, count):
+        if fit := trials.fit(trials.first_fit, count, until=before + budget, ending=True):
             best, low = _Held(count, np.asarray(fit.z), trials.spent - before), count
         else:
             high = count

@@ -29,9 +29,6 @@ class Checkpoint:
                 names = file.keys()
                 self._places |= {name.removeprefix(root): (path, name) for name in names}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._places
-
     def fetch(self, name: str, *shape: int) -> np.ndarray:
         """A finite float32 tensor of this shape."""
         if name not in self._places:
@@ -49,9 +46,21 @@ class Checkpoint:
         self._digests[name] = hashlib.sha256(tensor.data).hexdigest()
         return tensor
 
-    def finish(self, *, spare: str) -> dict[str, str]:
-        """Each fetched tensor's SHA-256. Refuses any that was left, but buffers and `spare`."""
-        for name in sorted(self._places.keys() - self._digests.keys() - {spare}):
+    def drop_copy(self, name: str, original: str) -> None:
+        """Forgets a tensor that is tied to one already fetched. Refuses it if they differ."""
+        if name in self._places:
+            path, stored_name = self._places[original]
+            with _open(path) as file:
+                self.fetch(name, *file.get_slice(stored_name).get_shape())
+            if self._digests.pop(name) != self._digests[original]:
+                raise InputError(
+                    f"{self._source}: tie_word_embeddings is true, but {name} is not {original}"
+                )
+            del self._places[name]
+
+    def finish(self) -> dict[str, str]:
+        """Each fetched tensor's SHA-256. Refuses any that was left, but buffers."""
+        for name in sorted(self._places.keys() - self._digests.keys()):
             if not _BUFFER.fullmatch(name):
                 raise InputError(
                     f"{self._source} has the tensor {name}, which its config.json has no place for"

@@ -36,7 +36,10 @@ def read_transformer(source: Source, site: str | int | None = None) -> LanguageM
     tokenizer = _read_tokenizer(source, config, sizes.vocab_size)
     checkpoint = Checkpoint(_weight_files(source), root=layout.names.root, source=source.name)
     weights = _read_weights(layout, checkpoint)
-    digests = checkpoint.finish(spare=f"{layout.names.unembedding}.weight")
+    if layout.tied:
+        names = layout.names
+        checkpoint.drop_copy(f"{names.unembedding}.weight", f"{names.embedding}.weight")
+    digests = checkpoint.finish()
     return LanguageModel(
         network=Transformer(
             **weights, architecture=sizes, site=parsed, start_id=tokenizer.start_id
@@ -116,7 +119,7 @@ def _read_weights(layout: Layout, checkpoint: Checkpoint) -> dict[str, Any]:
 def _fingerprint(
     sizes: Architecture, digests: Mapping[str, str], tokenizer: PretrainedTokenizer
 ) -> str:
-    """All that decides what a vector decodes to. Saved vectors depend on this exact recipe."""
+    """What decides the tokens that a vector decodes to. Saved vectors hold this exact hash."""
     content = {
         "tensors": digests,
         "vocabulary": tokenizer.vocabulary,

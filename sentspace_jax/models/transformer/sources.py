@@ -1,5 +1,6 @@
 """Where a pretrained model's files come from: a folder, or a repository on Hugging Face."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Protocol, cast
@@ -7,7 +8,6 @@ from typing import Protocol, cast
 from sentspace_jax.errors import InputError, needs_extra
 
 HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
-_OPTIONAL_FILES = ("generation_config.json", "model.safetensors")
 
 
 class Source(Protocol):
@@ -43,31 +43,30 @@ class Repository:
 
     def __init__(self, name: str, revision: str | None) -> None:
         self.name, self.revision = name, revision
-        self._snapshot: Path | None = None
-        self._snapshot = cast(Path, self.find("config.json")).parent
-        self.revision = self._snapshot.name  # the cache names each snapshot by its commit
+        self._absent: Path | None = None
+        snapshot = cast(Path, self.find("config.json")).parent
+        self.revision = snapshot.name  # the cache names each snapshot by its commit
+        self._absent = snapshot.parents[1] / ".no_exist" / snapshot.name
 
     def find(self, file: str) -> Path | None:
-        with needs_extra("transformers"):
+        with needs_extra("transformers", f"{self.name} is no folder here, and downloading it"):
             import huggingface_hub
-            from huggingface_hub import errors
+        # The cache's record of what a commit lacks lets a model load offline. The client keeps it
+        # only for the hub's own answers, not a mirror's, and does not read it here.
+        if self._absent and (self._absent / file).exists():
+            return None
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.revision))
         except Exception as error:  # each version raises those of its own HTTP client too
-            if isinstance(error, errors.EntryNotFoundError) and self._lacks(file, error):
+            if self._absent and _status(error) == 404:
+                with contextlib.suppress(OSError):
+                    self._absent.mkdir(parents=True, exist_ok=True)
+                    (self._absent / file).touch()
                 return None
             raise InputError(
                 f"model {self.name} is no folder here, and its {file} cannot be downloaded from "
                 f"Hugging Face: {self._reason(error)}"
             ) from error
-
-    def _lacks(self, file: str, error: Exception) -> bool:
-        """Whether the file is absent, rather than out of reach."""
-        if self._snapshot is None:
-            return False
-        # Weights come last, so once they are cached every optional file that exists is too.
-        weights_cached = any(self._snapshot.glob("model.safetensors*"))
-        return _status(error) == 404 or (weights_cached and file in _OPTIONAL_FILES)
 
     def _reason(self, error: Exception) -> str:
         from huggingface_hub import errors
@@ -87,5 +86,5 @@ class Repository:
 
 def _status(error: BaseException) -> int | None:
     """The HTTP status. An answer that the client does not know comes wrapped as a cache miss."""
-    response = getattr(error.__cause__ or error, "response", None)
-    return getattr(response, "status_code", None)
+    responses = [getattr(one, "response", None) for one in (error, error.__cause__)]
+    return next((one.status_code for one in responses if one is not None), None)
