@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax import metrics
-from sentspace_jax.base import LanguageModel, Objective, Solver
+from sentspace_jax.base import LanguageModel, Objective, Solver, is_costly
 from sentspace_jax.decoding.decoder import Decoded, Decoder, length_cap
 from sentspace_jax.errors import InputError, check_integer, check_seed, describe_changes
 from sentspace_jax.files import PathLike, check_writable
@@ -109,6 +109,7 @@ class SentenceSpace:
             objective=objective,
             solver=solver,
             early_stop=early_stop,
+            costly=is_costly(self.model.network),
         )
         check_seed("seed", seed)
         max_tokens = length_cap(self.model, max_tokens)

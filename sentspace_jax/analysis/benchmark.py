@@ -11,6 +11,7 @@ from sentspace_jax.analysis.meters import matrix_product_rate, measure
 from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.analysis.scipy_baseline import fit_with_scipy, least_margin
 from sentspace_jax.analysis.stability import survivors
+from sentspace_jax.base import is_costly
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.descent import Adam
@@ -109,7 +110,8 @@ def run_benchmark(
     every_length = np.array([len(one.ids) for one in tokenize(new_space().model, texts)])
     for method in methods:
         chosen = same_mix_of_lengths(every_length, method.sample or len(texts), settings.seed)
-        recipe, space, lengths = _recipe(method, settings), new_space(), every_length[chosen]
+        space, lengths = new_space(), every_length[chosen]
+        recipe = _recipe(method, settings, is_costly(space.model.network))
         sentences = tokenize(space.model, [texts[index] for index in chosen])
         with measure() as warm_up:
             _fit(
@@ -148,9 +150,10 @@ def run_benchmark(
         yield row
 
 
-def _recipe(method: Method, settings: BenchmarkSettings) -> Recipe:
+def _recipe(method: Method, settings: BenchmarkSettings, costly: bool) -> Recipe:
     shared: dict[str, Any] = {"beam": settings.beam, "early_stop": settings.early_stop}
-    adam, fast = Adam(method.rate), make_recipe("fast", steps=settings.steps, **shared)
+    adam = Adam(method.rate)
+    fast = make_recipe("fast", steps=settings.steps, costly=costly, **shared)
     if method.name == "fast":
         return fast
     if method.name in _ABLATIONS:

@@ -58,7 +58,7 @@ class Decoder:
         self.rows = devices.round_up_rows(
             fit_rows(max(hypotheses, _LEAST_HYPOTHESES) // beam, count), mesh
         )
-        self.max_tokens = max_tokens
+        self.beam, self.max_tokens = beam, max_tokens
         self._tokenizer = model.tokenizer
         self._threads = devices.parallel_batches(mesh)
         self._frozen = devices.replicate((model.network, injection), mesh)

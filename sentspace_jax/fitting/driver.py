@@ -235,9 +235,15 @@ class _Driver:
         return self._run_round((take(self._fits, filled), tokens, kept))
 
     def _decode(self, slots: list[int]) -> list[Decoded]:
-        cap = self._job.decoder.max_tokens
-        limits = [self._length(s) + SEARCH_SLACK if self._is_running(s) else cap for s in slots]
-        return self._job.decoder.decode_batch(self._fits.z[slots], np.array(limits))
+        decoder = self._job.decoder
+        # The last word on a wide beam needs the whole cap, as a longer hypothesis may still win.
+        limits = [
+            self._length(slot) + SEARCH_SLACK
+            if self._is_running(slot) or decoder.beam == 1
+            else decoder.max_tokens
+            for slot in slots
+        ]
+        return decoder.decode_batch(self._fits.z[slots], np.array(limits))
 
     def _judge(self, slot: int, decoded: Decoded) -> Outcome | None:
         """Releases a sentence that is recovered or can go no further; sends any other back."""

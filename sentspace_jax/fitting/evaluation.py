@@ -46,13 +46,26 @@ def evaluate(
 
 
 def choose_shortlist(
-    readout: Readout, features: Array, tokens: Tokens, size: int, handicaps: Array | None = None
+    readout: Readout,
+    features: Array,
+    tokens: Tokens,
+    size: int,
+    handicaps: Array | None = None,
+    *,
+    with_targets: bool = False,
 ) -> Array:
-    """The `size` ids that come closest to winning at any position."""
+    """The `size` ids that come closest to winning at any position.
+
+    `with_targets` gives up to half the places to the sentence's own tokens. Fitting raises each
+    of them at every position, so they soon become each other's rivals.
+    """
     target, rivals = _logits(readout, features, tokens, None, handicaps)
     best_rival = rivals.max(axis=1)
     bar = jnp.where(tokens.mask, jnp.maximum(best_rival, (best_rival + target) / 2), jnp.inf)
-    return jax.lax.top_k((rivals - bar[:, None]).max(axis=0), size)[1]
+    closeness = (rivals - bar[:, None]).max(axis=0)
+    if with_targets:
+        closeness = closeness.at[tokens.targets[: size // 2]].set(jnp.inf)
+    return jax.lax.top_k(closeness, size)[1]
 
 
 def _logits(

@@ -14,9 +14,9 @@ from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, i
 from sentspace_jax.conditioning import step_function
 
 _POSITIONS = 24
-# Texts, and probes of each.
-_SAMPLES = 32, 16
-_SAMPLES_IF_COSTLY = 16, 8
+# Texts, probes of each, and directions damped. Few probes can show only the strongest ones.
+_EFFORT = 32, 16, 128
+_EFFORT_IF_COSTLY = 8, 4, 4
 
 
 class Preconditioner(struct.PyTreeNode):
@@ -32,13 +32,13 @@ class Preconditioner(struct.PyTreeNode):
 
 
 def estimate_preconditioner(
-    model: LanguageModel, injection: Injection, *, rank: int = 128, floor: float = 0.5
+    model: LanguageModel, injection: Injection, *, floor: float = 0.5
 ) -> Preconditioner:
-    """Equalises z's coordinates, then damps the `rank` most sensitive directions that remain.
+    """Equalises z's coordinates, then damps the most sensitive directions that remain.
 
     Directions less sensitive than `floor` times the average are left nearly as they are.
     """
-    start_id = model.tokenizer.start_id
+    start_id, rank = model.tokenizer.start_id, _effort(model.network)[2]
     gradients = np.asarray(_probe(model.network, injection, start_id), np.float64)
     gradients = np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
     if not gradients.any():  # z has no effect, or the model gives NaN; the fit will say which
@@ -59,6 +59,10 @@ def estimate_preconditioner(
     typical = np.median(np.linalg.norm(pulled_back, axis=1)[norms[:, 0] > 0]) / np.sqrt(_POSITIONS)
     parts = scale / typical, directions, shrinkage
     return Preconditioner(*(jnp.asarray(part.astype(np.float32)) for part in parts))
+
+
+def _effort(network: Model) -> tuple[int, int, int]:
+    return _EFFORT_IF_COSTLY if is_costly(network) else _EFFORT
 
 
 @jax.jit
@@ -84,7 +88,7 @@ def _probe(network: Model, injection: Injection, start_id: int) -> Array:
 
     # NumPy's stream costs no compilation, and no JAX setting changes it.
     random = np.random.RandomState(0)
-    texts, probes = _SAMPLES_IF_COSTLY if is_costly(network) else _SAMPLES
+    texts, probes, _ = _effort(network)
     shape = texts, probes, positions
     return jax.vmap(probe_text)(
         jnp.asarray(random.random_sample((texts, positions)), jnp.float32),

@@ -17,7 +17,6 @@ from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
-_SHORTLIST = 256
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,20 +90,25 @@ def make_recipe(
     objective: str | Objective | None = None,
     solver: str | Solver | None = None,
     early_stop: bool | None = None,
+    costly: bool = False,
 ) -> Recipe:
-    """The recipe "fast" or "paper", or one of your own, with the changes that are not None."""
+    """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
+
+    `costly` gives "fast" its settings for transformers, and other models that `base.is_costly`.
+    """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, ("fast", "paper"))
-        recipe = _fast(beam or 1) if recipe == "fast" else _paper()
+        recipe = _fast(beam or 1, costly) if recipe == "fast" else _paper()
     if isinstance(objective, str):
         objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
         check_choice("objective", objective, objectives)
         objective = objectives[objective]
     if isinstance(solver, str):
         check_choice("solver", solver, _SOLVERS)
-        solver = _SOLVERS[solver]
+        already = solver == "polyak" and isinstance(recipe.solver, Polyak)
+        solver = recipe.solver if already else _SOLVERS[solver]
     given = {
         "beam": beam,
         "steps": steps,
@@ -119,7 +123,7 @@ def make_recipe(
     return dataclasses.replace(recipe, **changes)
 
 
-def parse_recipe(text: str, *, beam: int | None = None) -> Recipe:
+def parse_recipe(text: str, *, beam: int | None = None, costly: bool = False) -> Recipe:
     """Reads NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`.
 
     The options are the fields of `Recipe`, and `rate` for Adam's. `beam` applies unless the text
@@ -141,7 +145,7 @@ def parse_recipe(text: str, *, beam: int | None = None) -> Recipe:
         options["solver"] = Adam(float(rate))
     chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
     beam = options.pop("beam", beam)
-    return dataclasses.replace(make_recipe(name, beam=beam, **chosen), **options)
+    return dataclasses.replace(make_recipe(name, beam=beam, costly=costly, **chosen), **options)
 
 
 def _margin(beam: int) -> Objective:
@@ -149,15 +153,17 @@ def _margin(beam: int) -> Objective:
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
 
 
-def _fast(beam: int) -> Recipe:
+def _fast(beam: int, costly: bool) -> Recipe:
+    greedy = Polyak(share=0.45, boldness=1.0) if costly else Polyak()
     return Recipe(
         objective=_margin(beam),
-        solver=Polyak() if beam == 1 else Polyak(share=0.35),
+        solver=greedy if beam == 1 else Polyak(share=0.35),
         beam=beam,
         steps=1000,
         early_stop=True,
         precondition=True,
-        shortlist=_SHORTLIST,
+        shortlist=1024 if costly else 256,
+        round_length=12 if costly else 4,
         handicap=0.0 if beam == 1 else 2.0,
     )
 

@@ -152,8 +152,9 @@ def _read(
 
 
 def _renew(problem: Problem, features: Array, tokens: Tokens, handicaps: Array | None) -> _Reading:
-    readout = problem.network.readout
-    ids = choose_shortlist(readout, features, tokens, problem.shortlist_size, handicaps)
+    readout, size = problem.network.readout, problem.shortlist_size
+    lasting = is_costly(problem.network)
+    ids = choose_shortlist(readout, features, tokens, size, handicaps, with_targets=lasting)
     # The compiler computes the full readout once for both.
     plain = evaluate(problem.objective, readout, features, tokens)
     reading = _read(problem, features, tokens, handicaps, Shortlist.of(readout, ids))

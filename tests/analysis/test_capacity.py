@@ -57,7 +57,7 @@ def test_operations_count_the_blocks_above_the_site_and_the_readout(tiny_llama):
     blocks, readout = 2 * 32 * (32 + 16 + 16 + 32 + 3 * 48), 260 * 32
     plain, short = capacity.METHODS["kuratov"].recipe, FAST.recipe
     assert operations_per_position(network, plain) == 4 * (blocks + readout)
-    assert operations_per_position(network, short, 1) == 4 * (blocks + 256 * 32) + 2 * readout
+    assert operations_per_position(network, short, 1) == 4 * (blocks + readout) + 2 * readout
 
 
 def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypatch):

@@ -55,6 +55,12 @@ def test_each_sentence_is_precomputed_once_and_reports_exact_figures(monkeypatch
     assert (capped.status[3], capped.evaluations[3]) == ("step_limit", 3)
 
 
+def test_a_named_recipe_takes_the_settings_for_a_costly_model():
+    fitting = costly_space().encode("01", solver="polyak").fitting
+    assert fitting == ss.make_recipe(costly=True).describe() | {"seed": 0}
+    assert fitting["solver.boldness"] > ss.make_recipe().solver.boldness
+
+
 def test_a_search_that_outgrows_its_first_cache_runs_again():
     space, texts = costly_space(max_positions=100), ["0123" * 20, "1" * 64, "2"]
     z = np.zeros((3, 100, 5), np.float32)

@@ -42,6 +42,13 @@ def test_a_fresh_shortlist_keeps_the_margin_and_nearly_the_loss():
     assert short.loss == pytest.approx(float(exact.loss), rel=1e-2)
 
 
+def test_a_shortlist_can_give_up_to_half_its_places_to_the_targets():
+    plain = choose_shortlist(NETWORK.readout, FEATURES, TOKENS, 6).tolist()
+    mixed = choose_shortlist(NETWORK.readout, FEATURES, TOKENS, 6, with_targets=True).tolist()
+    assert not {5, 0, 7} <= set(plain)
+    assert set(mixed) == {5, 0, 7, *[one for one in plain if one not in (5, 0, 7)][:3]}
+
+
 @pytest.mark.parametrize("shortlist", [0, 16])
 def test_padding_and_nan_rows_stop_and_spare_their_neighbour(shortlist):
     problem = Problem(NETWORK, make_injection(32), None, Margin(), Polyak(), 9, 0.1, 4, shortlist)

@@ -15,9 +15,7 @@ class Method(NamedTuple):
 
     name: str
     recipe: Recipe
-    stride: (
-        int  # the most tokens added to one vector at a time; 0 fits each length from a new start
-    )
+    stride: int  # the most tokens added to a vector at a time; 0 starts anew at each length
 
     @classmethod
     def parse(cls, text: str) -> "Method":
@@ -46,7 +44,7 @@ def _published(solver: Adam, steps: int) -> Recipe:
 METHODS = {
     method.name: method
     for method in (
-        Method("fast", make_recipe("fast", steps=MAX_STEPS), stride=16),
+        Method("fast", make_recipe("fast", steps=MAX_STEPS, costly=True), stride=16),
         # Subramani, Suresh and Peters 2022, with a third party's rate and steps.
         Method("subramani", _published(Adam(1.0), steps=500), stride=0),
         # Kuratov et al. 2025.
