@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sentspace_jax.compilation_cache import enable_compilation_cache
     from sentspace_jax.conditioning import log_prob, logits, step_function, token_log_probs
     from sentspace_jax.decoding.beam import beam_search
+    from sentspace_jax.decoding.sampling import Sampler, sample
     from sentspace_jax.errors import InputError
     from sentspace_jax.fitting.recipes import Recipe, make_recipe
     from sentspace_jax.scoring import Scores
@@ -32,6 +33,7 @@ __all__ = [
     "PreparationSettings",
     "Recipe",
     "Recovery",
+    "Sampler",
     "Scores",
     "SentenceSpace",
     "Status",
@@ -47,6 +49,7 @@ __all__ = [
     "pad_tokens",
     "prepare",
     "read_sentences",
+    "sample",
     "step_function",
     "token_log_probs",
     "train",
@@ -64,6 +67,7 @@ _MODULES = (
     "conditioning",
     "compilation_cache",
     "decoding.beam",
+    "decoding.sampling",
     "space",
     "training.trainer",
 )

@@ -26,6 +26,19 @@ Offset = Callable[[Array], Array]
 StepFunction = Callable[[PyTree, Array], tuple[PyTree, Array]]
 """All that a decoder sees of a model: (state, token) -> (next state, logits [V])."""
 
+Tap = Callable[[str, Array], Array]
+"""Sees a named group of units [..., units] in passing, and returns what stands in their place."""
+
+
+def untouched(group: str, values: Array) -> Array:
+    """The `Tap` that changes nothing."""
+    return values
+
+
+def numbered(tap: Tap, number: int) -> Tap:
+    """The tap for one layer, which adds that layer's number to each name."""
+    return tap if tap is untouched else lambda kind, values: tap(f"{kind}{number}", values)
+
 
 @dataclasses.dataclass(frozen=True)
 class ConstantOffset:
@@ -76,6 +89,19 @@ class Model(Protocol):
 
     def features(self, precomputed: PyTree, offset: Offset) -> Array:
         """The rest of that pass: [T, F], equal to what T calls of `step` return."""
+
+
+class Inspectable(Model, Protocol):
+    """A model whose inner units can be shown and clamped. Any other offers only its features."""
+
+    @property
+    def unit_groups(self) -> dict[str, int]:
+        """The size of each group."""
+
+    def step(
+        self, state: PyTree, token: Array, offset: Offset, tap: Tap = untouched
+    ) -> tuple[PyTree, Array]:
+        """Passes every group through `tap`, once."""
 
 
 def is_costly(network: Model) -> bool:

@@ -1,6 +1,7 @@
 """The one error that bad input raises, and the checks that many modules share."""
 
 import contextlib
+import math
 import numbers
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -22,6 +23,12 @@ def check_integer(name: str, value: object, least: int, most: int | None = None)
         raise InputError(f"{name} must be at least {least}, not {value}")
     if most is not None and int(value) > most:
         raise InputError(f"{name} must be at most {most}, not {value}")
+
+
+def check_not_negative(name: str, value: object) -> None:
+    """Refuses anything but a finite number from 0 up."""
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+        raise InputError(f"{name} must be 0 or a positive number, not {value!r}")
 
 
 def check_seed(name: str, value: object) -> None:

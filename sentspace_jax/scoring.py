@@ -4,14 +4,11 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
-from sentspace_jax import devices
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, Tokens
-from sentspace_jax.batching import fit_rows, group_by_bucket, pad_rows, pad_tokens
-from sentspace_jax.conditioning import log_prob
-from sentspace_jax.progress import progress_bar
+from sentspace_jax.base import Injection, LanguageModel
+from sentspace_jax.conditioning import token_log_probs
+from sentspace_jax.teacher_forcing import longest_sentence, map_sentences
 from sentspace_jax.text.sentences import Sentence
 
 
@@ -22,6 +19,7 @@ class Scores:
     texts: list[str] = dataclasses.field(repr=False)  # as scored, after preprocessing
     log_prob: np.ndarray  # [N]: in nats, the end token's included
     tokens: np.ndarray  # [N]: without the end token
+    end_log_prob: np.ndarray  # [N]: the end token's part of `log_prob`
 
     @property
     def perplexity(self) -> np.ndarray:
@@ -56,33 +54,11 @@ def score_sentences(
     progress: bool,
 ) -> Scores:
     """Scores each sentence under its row of z [N, Z]."""
-    mesh = devices.row_mesh(jax.local_devices())
-    frozen = devices.replicate((model.network, injection), mesh)
-    budget = devices.batch_positions(mesh, model.network, injection.dim)
-    room = (model.network.max_positions or math.inf) - 1
-    fitting = [one for one in sentences if len(one.ids) <= min(max_tokens, room)]
-    log_probs = np.full(len(sentences), np.nan)
-    with progress_bar("scoring", unit="sentences", shown=progress, total=len(fitting)) as bar:
-        for bucket, members in group_by_bucket(len(one.ids) + 1 for one in fitting).items():
-            rows = devices.round_up_rows(fit_rows(budget // bucket, len(members)), mesh)
-            for start in range(0, len(members), rows):
-                batch = [fitting[member] for member in members[start : start + rows]]
-                tokens = pad_tokens(
-                    [one.ids for one in batch],
-                    start_id=model.tokenizer.start_id,
-                    end_id=model.tokenizer.end_ids[0],
-                    positions=min(bucket, model.network.max_positions or bucket),
-                    rows=rows,
-                )
-                places = [one.row for one in batch]
-                found = devices.map_rows(_log_prob, mesh)(
-                    frozen, (pad_rows(z[places], rows), tokens)
-                )
-                log_probs[places] = found[: len(batch)]
-                bar.update(len(batch))
+    fitting = [one for one in sentences if len(one.ids) <= longest_sentence(model, max_tokens)]
+    log_probs, end_log_probs = np.full((2, len(sentences)), np.nan)
+    for one, each in map_sentences(
+        token_log_probs, model, injection, fitting, z, progress=progress
+    ):
+        log_probs[one.row], end_log_probs[one.row] = each.sum(dtype=float), each[-1]
     lengths = np.array([len(one.ids) for one in sentences], int)
-    return Scores([one.text for one in sentences], log_probs, lengths)
-
-
-def _log_prob(frozen: tuple[Model, Injection], row: tuple[Array, Tokens]) -> Array:
-    return log_prob(*frozen, *row)
+    return Scores([one.text for one in sentences], log_probs, lengths, end_log_probs)

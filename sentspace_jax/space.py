@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,21 +12,26 @@ from numpy.typing import ArrayLike
 from sentspace_jax import metrics
 from sentspace_jax.base import LanguageModel, Objective, Solver, is_costly
 from sentspace_jax.decoding.decoder import Decoded, Decoder, length_cap
-from sentspace_jax.errors import InputError, check_integer, check_seed, describe_changes
+from sentspace_jax.decoding.generation import Generated, generate, make_strategy
+from sentspace_jax.errors import InputError, check_integer, check_seed
 from sentspace_jax.files import PathLike, check_writable
 from sentspace_jax.fitting.encoder import Encoder, random_start
 from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.injection import describe_injection, make_injection
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
-from sentspace_jax.models.loading import DEFAULT_MODEL, load_model
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MODEL, MAX_BEAM, MAX_TOKENS
+from sentspace_jax.models.loading import load_model
 from sentspace_jax.progress import progress_bar
+from sentspace_jax.provenance import ENCODER, VECTORS, Provenance
 from sentspace_jax.scoring import Scores, score_sentences
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
+from sentspace_jax.units import Clamped
 from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
+
+Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +66,12 @@ class SentenceSpace:
         """The size of a vector."""
         return self.injection.dim
 
+    @property
+    def provenance(self) -> Provenance:
+        """What vectors and encoders record of this space."""
+        model = self.model
+        return Provenance(model.name, model.fingerprint, self.described_injection, model.revision)
+
     def __repr__(self) -> str:
         kind = self.described_injection["kind"]
         site = f" at {self.model.site}" if self.model.site else ""
@@ -74,10 +85,12 @@ class SentenceSpace:
         beam: int | None = None,
         steps: int | None = None,
         seed: int = 0,
-        init: Vectors | ArrayLike | None = None,
+        init: Start | None = None,
         objective: str | Objective | None = None,
         solver: str | Solver | None = None,
         early_stop: bool | None = None,
+        norm_penalty: float | None = None,
+        noise: float | None = None,
         max_tokens: int | None = None,
         batch_size: int | None = None,
         output: PathLike | None = None,
@@ -91,10 +104,13 @@ class SentenceSpace:
           beam: the width that the vectors are fitted for, and later decoded with.
           steps: the cap on solver iterations for a sentence.
           seed: decides the random start.
-          init: starting vectors [N, dim], or one [dim] for all, instead of a random start.
+          init: instead of a random start: vectors [N, dim], one [dim] for all, or an encoder,
+            which is any function from the list of texts to [N, dim].
           objective: "margin", "likelihood" or a `base.Objective`.
           solver: "polyak", "adam", "cg" or a `base.Solver`.
           early_stop: whether a sentence stops as soon as it is recovered.
+          norm_penalty: the weight of a penalty on the vector's squared length.
+          noise: the size of noise on the vector while it is fitted, in about logits.
           max_tokens: the length cap: by default 256, or what the model's positions allow. A
             longer text gets the status `too_long`.
           batch_size: sentences in a batch; by default it suits the device.
@@ -109,6 +125,8 @@ class SentenceSpace:
             objective=objective,
             solver=solver,
             early_stop=early_stop,
+            norm_penalty=norm_penalty,
+            noise=noise,
             costly=is_costly(self.model.network),
         )
         check_seed("seed", seed)
@@ -117,7 +135,12 @@ class SentenceSpace:
             check_integer("batch_size", batch_size, 1)
         if output is not None:
             check_writable(output)
-        sentences = self._tokenize(as_texts(texts))
+        texts = as_texts(texts)
+        sentences = self.tokenize(texts)
+        if callable(init):
+            getattr(init, "provenance", self.provenance).check(self.provenance, ENCODER)
+            # A text over the cap is not fitted, and must not stop the encoder.
+            init = init([texts[one.row] if len(one.ids) <= max_tokens else "" for one in sentences])
         encoder = Encoder(
             model=self.model,
             injection=self.injection,
@@ -140,7 +163,7 @@ class SentenceSpace:
         progress: bool = False,
     ) -> list[Decoded]:
         """`decode`, with each text's ids, log-probability and whether it reached an end token."""
-        z = self._as_array("vectors", vectors)
+        z = self.as_array("vectors", vectors)
         fitted = vectors if isinstance(vectors, Vectors) else None
         if beam is None:
             beam = 1 if fitted is None else fitted.beam
@@ -174,7 +197,15 @@ class SentenceSpace:
         """Encodes, decodes and compares. It takes the options of `encode`."""
         originals = as_texts(texts)
         vectors = self.encode(originals, **options)
-        found = self.search(vectors, progress=options.get("progress", False))
+        return self.compare(originals, vectors, progress=options.get("progress", False))
+
+    def compare(
+        self, texts: str | Iterable[str], vectors: Vectors, *, progress: bool = False
+    ) -> list[Recovery]:
+        """`recover`, for texts whose vectors are already fitted."""
+        originals = as_texts(texts)
+        sentences = self.fitted_sentences(originals, vectors)
+        found = self.search(vectors, progress=progress)
         return [
             Recovery(
                 text=sentence.text,
@@ -187,7 +218,7 @@ class SentenceSpace:
                 margin=float(vectors.margin[sentence.row]),
                 evaluations=int(vectors.evaluations[sentence.row]),
             )
-            for sentence, decoded in zip(tokenize(self.model, originals), found, strict=True)
+            for sentence, decoded in zip(sentences, found, strict=True)
         ]
 
     def score(
@@ -202,12 +233,61 @@ class SentenceSpace:
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
         if vectors is None and (plain := self.without_prefix()) is not self:
             return plain.score(texts, max_tokens=max_tokens, progress=progress)
-        sentences = self._tokenize(as_texts(texts))
-        given = np.zeros(self.dim) if vectors is None else vectors
-        z = self._one_row_each("vectors", given, len(sentences))
+        sentences = self.tokenize(texts)
+        z = self.rows_for(vectors, len(sentences))
         return score_sentences(
             self.model, self.injection, sentences, z, max_tokens=max_tokens, progress=progress
         )
+
+    def generate(
+        self,
+        prompts: str | Iterable[str] | None = None,
+        vectors: Vectors | ArrayLike | None = None,
+        *,
+        samples: int = 1,
+        seed: int = 0,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        beam: int | None = None,
+        clamp: Mapping[Any, float] | None = None,
+        max_tokens: int | None = None,
+        progress: bool = False,
+    ) -> list[Generated]:
+        """`samples` texts for each prompt or vector in turn, or for neither.
+
+        Args:
+          prompts: what the texts begin with. A single one serves every vector.
+          vectors: what steers the model. A single one serves every prompt.
+          samples: how many draws, or how many of a beam's best.
+          seed: with its prompt, its vector and its number, it decides each draw.
+          temperature: divides the logits; 0 is greedy.
+          top_k: draws only from this many of the likeliest tokens.
+          top_p: draws only from the fewest that together have this probability.
+          beam: searches with this width instead of sampling.
+          clamp: values to hold units at, as in `{"c2:17": 3.0}`.
+          max_tokens: the cap on tokens after the prompt: by default 256, or what fits.
+          progress: whether to show a progress bar.
+        """
+        strategy = make_strategy(
+            samples=samples, seed=seed, temperature=temperature, top_k=top_k, top_p=top_p, beam=beam
+        )
+        space = self.without_prefix() if vectors is None else self
+        model, texts = space.model, as_texts("" if prompts is None else prompts)
+        if clamp:
+            model = dataclasses.replace(model, network=Clamped.of(model.network, clamp))
+        z = space.as_array("vectors", np.zeros(space.dim) if vectors is None else vectors)
+        texts *= len(z) if len(texts) == 1 else 1
+        z = space.rows_for(z[0] if len(z) == 1 else z, len(texts))
+        found = generate(model, space.injection, self.tokenize(texts), z, strategy, max_tokens)
+        texts_made = []
+        with progress_bar(
+            "generating", unit="texts", shown=progress, total=len(z) * samples
+        ) as bar:
+            for one in found:
+                texts_made.append(one)
+                bar.update()
+        return texts_made
 
     def without_prefix(self) -> "SentenceSpace":
         """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""
@@ -219,16 +299,35 @@ class SentenceSpace:
         """The coordinates that the fast recipe works in, measured when first needed."""
         return estimate_preconditioner(self.model, self.injection)
 
-    def _tokenize(self, texts: list[str]) -> list[Sentence]:
+    def fitted_sentences(self, texts: str | Iterable[str], vectors: Vectors) -> list[Sentence]:
+        """The texts as the model reads them. Refuses vectors that were fitted to other texts."""
+        if not isinstance(vectors, Vectors):
+            raise InputError(f"this takes Vectors, as from encode, not {vectors!r:.60}")
+        sentences = tokenize(self.model, as_texts(texts))
+        self.rows_for(vectors, len(sentences))
+        for one in sentences:
+            if not vectors.stands_for(one.row, one.text):
+                raise InputError(f"vector {one.row} was not fitted to the text {one.text!r:.60}")
+        return sentences
+
+    def rows_for(self, vectors: Vectors | ArrayLike | None, count: int) -> np.ndarray:
+        """Checked z [count, dim], from as many vectors, from one [dim] for all, or else zero."""
+        return self._one_row_each(
+            "vectors", np.zeros(self.dim) if vectors is None else vectors, count
+        )
+
+    def tokenize(self, texts: str | Iterable[str]) -> list[Sentence]:
+        """Each text as the model reads it, with a warning if preprocessing changed any."""
+        texts = as_texts(texts)
         sentences = tokenize(self.model, texts)
         if changed := sum(one.text != texts[one.row] for one in sentences):
             logger.warning(f"the model's preprocessing changed {changed} of {len(texts)} texts")
         return sentences
 
-    def _as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
-        """Finite float32 [N, dim]. Refuses `Vectors` from another space."""
+    def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
+        """Finite float32 [N, dim]. Refuses `Vectors` from another space, calling them `name`."""
         if isinstance(vectors, Vectors):
-            self._check_own(vectors)
+            vectors.provenance.check(self.provenance, VECTORS)
             vectors = vectors.z
         try:
             z = np.asarray(vectors, np.float32)
@@ -243,16 +342,11 @@ class SentenceSpace:
         return np.atleast_2d(z)
 
     def _one_row_each(self, name: str, vectors: Vectors | ArrayLike, count: int) -> np.ndarray:
-        z = self._as_array(name, vectors)
+        z = self.as_array(name, vectors)
         shared = not isinstance(vectors, Vectors) and np.ndim(vectors) == 1
         if len(z) != count and not shared:
             raise InputError(f"{name} has {len(z)} rows for {count} texts")
         return np.broadcast_to(z, (count, self.dim))
-
-    def _check_own(self, vectors: Vectors) -> None:
-        _check_model(vectors, self.model)
-        if changes := describe_changes(vectors.injection, self.described_injection):
-            raise InputError(f"these vectors were fitted for another injection: {changes}")
 
     def _starts(
         self, init: Vectors | ArrayLike, sentences: list[Sentence], seed: int
@@ -263,20 +357,6 @@ class SentenceSpace:
             for row in np.flatnonzero(init.evaluations == 0):
                 starts[row] = random_start(sentences[row].ids, self.dim, seed)
         return starts
-
-
-def _check_model(vectors: Vectors, model: LanguageModel) -> None:
-    if vectors.fingerprint != model.fingerprint and vectors.model == model.name:
-        raise InputError(
-            f"the model {model.name} has changed since these vectors were fitted: its fingerprint "
-            f"was {vectors.fingerprint[:12]} and is now {model.fingerprint[:12]}"
-        )
-    if vectors.fingerprint != model.fingerprint:
-        raise InputError(
-            f"these vectors were fitted for the model {vectors.model} "
-            f"(fingerprint {vectors.fingerprint[:12]}), not for {model.name} "
-            f"({model.fingerprint[:12]})"
-        )
 
 
 def load(
@@ -303,14 +383,21 @@ def load_for(vectors: Vectors, model: PathLike | LanguageModel | None = None) ->
     """The space that `vectors` were fitted in. Give `model` if its folder has moved."""
     if not isinstance(vectors, Vectors):
         raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
+    return load_recorded(vectors.provenance, model, VECTORS)
+
+
+def load_recorded(
+    recorded: Provenance, model: PathLike | LanguageModel | None, subject: str
+) -> SentenceSpace:
+    """`load_for`, for anything that records its space."""
     if model is None:
         try:
-            model = load_model(vectors.model + (f"@{vectors.revision}" if vectors.revision else ""))
+            model = load_model("@".join(filter(None, [recorded.model, recorded.revision])))
         except InputError as error:
-            if vectors.revision:
+            if recorded.revision:
                 raise
-            raise InputError(f"{error}; if the vectors' model has moved, name it") from error
+            raise InputError(f"{error}; if that model has moved, name it") from error
     loaded = load_model(model)
-    _check_model(vectors, loaded)
-    seed, site = vectors.injection.get("projection_seed", 0), vectors.injection.get("site")
-    return load(loaded, dim=vectors.injection["dim"], projection_seed=seed, site=site)
+    recorded.check_model(loaded.name, loaded.fingerprint, subject)
+    seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")
+    return load(loaded, dim=recorded.injection.get("dim"), projection_seed=seed, site=site)

@@ -15,9 +15,11 @@ from sentspace_jax.errors import (
 )
 from sentspace_jax.files import PathLike, atomic_write
 from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
+from sentspace_jax.provenance import Provenance
 from sentspace_jax.status import Status
 
 FORMAT_VERSION = 1
+_ARCHIVE_START = b"PK\x03\x04"
 
 # Each array's name, and its kind in NumPy's letters.
 _ARRAYS = {
@@ -80,6 +82,11 @@ class Vectors:
             f"model {self.model}, beam {self.beam}>"
         )
 
+    @property
+    def provenance(self) -> Provenance:
+        """The space that they were fitted in."""
+        return Provenance(self.model, self.fingerprint, self.injection, self.revision)
+
     def stands_for(self, row: int, text: str) -> bool:
         """Whether `text` has the checksum of the text that this row was fitted to."""
         return bool(self.text_checksum[row] == text_checksum(text))
@@ -109,6 +116,24 @@ class Vectors:
         return cls(**arrays, **metadata)
 
 
+def is_archive(path: Path) -> bool:
+    """Whether this is a file that begins as a vector file does."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_ARCHIVE_START)) == _ARCHIVE_START
+
+
+def read_array(path: PathLike) -> np.ndarray:
+    """Reads what `numpy.save` wrote. It is mapped, so a false header takes no memory."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except Exception as error:  # as for an archive
+        raise InputError(f"{path} is not an array of numbers (.npy): {error}") from error
+
+
 def _read_archive(path: PathLike) -> dict[str, np.ndarray]:
     try:
         file = Path(path).open("rb")  # noqa: SIM115 (closed below, under another handler)
@@ -116,7 +141,7 @@ def _read_archive(path: PathLike) -> dict[str, np.ndarray]:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     with file:
         start = file.peek(4)[:4]
-        if start != b"PK\x03\x04":
+        if start != _ARCHIVE_START:
             raise InputError(f"{path} is not a vector file (.npz)" if start else f"{path} is empty")
         try:
             with np.load(file, allow_pickle=False) as archive:

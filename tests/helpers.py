@@ -112,6 +112,13 @@ def digit_model(**changes):
     return LanguageModel(PositionModel(**changes), DigitTokenizer(), str, "digits", "digits")
 
 
+def digit_vector(text):
+    """Under it, each of the text's digits and then its end leads by 5 in `digit_model`."""
+    z = np.zeros((12, 5), np.float32)
+    z[np.arange(len(text) + 1), [*map(int, text), 4]] = 5
+    return z.ravel()
+
+
 def command(*arguments):
     return [sys.executable, "-m", "sentspace_jax", *map(str, arguments)]
 

@@ -2,12 +2,10 @@
 
 import argparse
 import logging
-import re
-import sys
 from typing import TYPE_CHECKING, Any
 
 from sentspace_jax.cli import options, reports
-from sentspace_jax.cli.terminal import verbatim
+from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import write_rows
 from sentspace_jax.status import Status
@@ -17,8 +15,6 @@ if TYPE_CHECKING:
     from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
-
-_LINE_BREAK = re.compile(r"\r\n|[\r\n]")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,11 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     rows = [_row(vectors, index, decoded) for index, decoded in enumerate(found)]
     if arguments.output:
         write_rows(arguments.output, rows)
-    for decoded in found:
-        print(verbatim(_LINE_BREAK.sub(" ", decoded.text)))
-    sys.stdout.flush()
-    if broken := sum(bool(_LINE_BREAK.search(decoded.text)) for decoded in found):
-        logger.warning(f"printed line breaks as spaces in {broken} texts; --output keeps them")
+    print_texts([decoded.text for decoded in found])
     if arguments.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {arguments.beam}")
     recovered = sum(row["recovered"] for row in rows)

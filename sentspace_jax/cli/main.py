@@ -5,21 +5,44 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from sentspace_jax import __version__
-from sentspace_jax.cli import decode, encode, prepare, recover, score, train
-from sentspace_jax.cli.terminal import command_streams, printable
+from sentspace_jax.cli import (
+    agreement,
+    decode,
+    encode,
+    generate,
+    interpolate,
+    neighbours,
+    neurons,
+    prepare,
+    recover,
+    score,
+    seq2seq,
+    steer,
+    train,
+)
+from sentspace_jax.cli.terminal import command_streams
 from sentspace_jax.errors import InputError, MissingExtraError
+from sentspace_jax.text.display import printable
 
 _COMMANDS = {
     "recover": recover,
     "encode": encode,
     "decode": decode,
     "score": score,
+    "generate": generate,
+    "neurons": neurons,
+    "agreement": agreement,
+    "interpolate": interpolate,
+    "steer": steer,
+    "neighbours": neighbours,
     "prepare": prepare,
     "train": train,
+    "seq2seq": seq2seq,
 }
 _BAD_INPUT = 2
 
@@ -37,16 +60,23 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"sentspace {__version__}")
+    _add_commands(parser, _COMMANDS)
+    return parser
+
+
+def _add_commands(parser: argparse.ArgumentParser, modules: Mapping[str, ModuleType]) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name, module in modules.items():
         # Abbreviations would stop working whenever a later release adds a flag.
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
+        if hasattr(module, "COMMANDS"):
+            _add_commands(command, module.COMMANDS)
+            continue
         module.add_arguments(command)
         command.add_argument("--quiet", action="store_true", help="show no progress")
-        command.set_defaults(run=module.run)
-    return parser
+        command.set_defaults(run=module.run, resumes=getattr(module, "RESUMES", False))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             try:
                 return arguments.run(arguments)
             except KeyboardInterrupt:
-                if arguments.run in (encode.run, train.run):
+                if arguments.resumes:
                     raise KeyboardInterrupt("; the same command resumes") from None
                 raise
 

@@ -4,12 +4,16 @@ import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import MODEL_FILES, check_writable, is_open_as
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.text.reading import STANDARD_INPUT, Line, iter_lines
+
+if TYPE_CHECKING:
+    from sentspace_jax.space import SentenceSpace, Start
+    from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +24,8 @@ _ENCODE_OPTIONS = (
     "beam",
     "steps",
     "early_stop",
+    "norm_penalty",
+    "noise",
     "seed",
     "max_tokens",
     "batch_size",
@@ -47,10 +53,19 @@ def read_texts(arguments: argparse.Namespace, default: Sequence[str] = ()) -> li
     return lines + [Line(0, text) for text in texts]
 
 
-def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
-    """What `load` and `encode` take."""
-    add = parser.add_argument_group("model").add_argument
-    add("--model", default="wiki-small", help="a folder or a Hugging Face id (default: wiki-small)")
+def add_model_flag(parser: argparse._ActionsContainer) -> None:
+    """--model, which `model_name` reads."""
+    parser.add_argument("--model", help="a folder or a Hugging Face id (default: wiki-small)")
+
+
+def model_name(arguments: argparse.Namespace) -> str:
+    """What --model says, or the bundled model."""
+    return DEFAULT_MODEL if arguments.model is None else arguments.model
+
+
+def add_space_flags(parser: argparse._ActionsContainer) -> None:
+    """What `load` takes besides the model."""
+    add = parser.add_argument
     add(
         "--site",
         help="for a transformer: block:6, block:9-11, first:6 or prefix:2 (default: middle block)",
@@ -59,6 +74,13 @@ def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--projection-seed", type=int, default=0, metavar="N", help="for a smaller dim (default: 0)"
     )
+
+
+def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
+    """What `load` and `encode` take."""
+    group = parser.add_argument_group("model")
+    add_model_flag(group)
+    add_space_flags(group)
     add = parser.add_argument_group("fitting", "Defaults come from the recipe.").add_argument
     add("--recipe", default="fast", help="fast (default) or paper")
     add("--objective", help="margin or likelihood")
@@ -71,10 +93,31 @@ def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
         help="stop each sentence once it is recovered (fast: yes, paper: no)",
     )
     add("--seed", type=int, default=0, metavar="N", help="seed of the start (default: 0)")
+    add("--init", metavar="PATH", help="start from an encoder's folder, a .npz or a .npy file")
+    add("--norm-penalty", type=float, metavar="X", help="weight of a penalty on a vector's length")
+    add("--noise", type=float, metavar="X", help="noise on a vector while it is fitted, in logits")
     add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS}, or what the model allows")
     add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
     add_strict_flag(parser)
-    add_host_flags(parser)
+
+
+def add_model_and_vectors_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
+    """What `load_space_and_vectors` reads."""
+    parser.add_argument(
+        "--model", help="a folder or a Hugging Face id (default: the vectors', or wiki-small)"
+    )
+    parser.add_argument("--vectors", metavar="V.npz", help=purpose)
+
+
+def load_space_and_vectors(arguments: argparse.Namespace) -> "tuple[SentenceSpace, Vectors | None]":
+    """The vectors' own space, or without vectors the model's."""
+    from sentspace_jax.space import load, load_for
+    from sentspace_jax.vectors import Vectors
+
+    if arguments.vectors is None:
+        return load(model_name(arguments)), None
+    vectors = Vectors.load(arguments.vectors)
+    return load_for(vectors, arguments.model), vectors
 
 
 def add_max_tokens_flag(parser: argparse.ArgumentParser, default: int | str) -> None:
@@ -93,13 +136,30 @@ def add_strict_flag(parser: argparse.ArgumentParser) -> None:
 
 def space_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `load`."""
-    return {name: getattr(arguments, name) for name in ("model", "site", "dim", "projection_seed")}
+    given = {name: getattr(arguments, name) for name in ("site", "dim", "projection_seed")}
+    return given | {"model": model_name(arguments)}
 
 
-def encode_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def shapes_the_space(arguments: argparse.Namespace) -> bool:
+    """Whether any flag of `add_space_flags` was given."""
+    return (arguments.site, arguments.dim, arguments.projection_seed) != (None, None, 0)
+
+
+def encode_options(arguments: argparse.Namespace, space: "SentenceSpace") -> dict[str, Any]:
     """The options of `SentenceSpace.encode`."""
     options = {name: getattr(arguments, name) for name in _ENCODE_OPTIONS}
-    return options | {"progress": not arguments.quiet}
+    init = None if arguments.init is None else _read_start(Path(arguments.init), space)
+    return options | {"init": init, "progress": not arguments.quiet}
+
+
+def _read_start(path: Path, space: "SentenceSpace") -> "Start":
+    from sentspace_jax.vectors import Vectors, is_archive, read_array
+
+    if not path.is_dir():
+        return Vectors.load(path) if is_archive(path) else read_array(path)
+    from sentspace_jax import seq2seq
+
+    return seq2seq.load(path, space.model)
 
 
 def add_host_flags(parser: argparse.ArgumentParser) -> None:
@@ -125,7 +185,7 @@ def start_jax(arguments: object) -> bool:
     return jax.process_index() == 0
 
 
-def check_output(output: str | None, *inputs: str | None) -> None:
+def check_output(output: str | None, *inputs: str | None, flag: str = "--output") -> None:
     """Refuses, before any work, an output that is unwritable or would replace an input.
 
     An input is a file, standard input or a model folder.
@@ -133,7 +193,7 @@ def check_output(output: str | None, *inputs: str | None) -> None:
     if output is None:
         return
     if output == STANDARD_INPUT:
-        raise InputError("--output takes a file name, not -")
+        raise InputError(f"{flag} takes a file name, not -")
     check_writable(output)
     if not Path(output).is_file():
         return
@@ -142,4 +202,4 @@ def check_output(output: str | None, *inputs: str | None) -> None:
         if any(path.is_file() and path.samefile(output) for path in paths) or (
             source == STANDARD_INPUT and is_open_as(output, 0)
         ):
-            raise InputError(f"--output {output} would overwrite the input")
+            raise InputError(f"{flag} {output} would overwrite the input")

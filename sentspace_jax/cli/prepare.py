@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 
-from sentspace_jax.cli.terminal import printable
+from sentspace_jax.text.display import printable
 from sentspace_jax.text.preparation.settings import FORMATS, PARTS, SPLITTERS, PreparationSettings
 
 

@@ -6,8 +6,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from sentspace_jax.cli import options, reports
-from sentspace_jax.cli.terminal import highlight_differences, printable, wants_colour
+from sentspace_jax.cli.terminal import highlight_differences, wants_colour
+from sentspace_jax.errors import InputError
 from sentspace_jax.files import write_rows
+from sentspace_jax.text.display import printable
 
 if TYPE_CHECKING:
     from sentspace_jax.metrics import Match
@@ -24,21 +26,27 @@ EXAMPLES = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_text_flags(parser)
     parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
+    parser.add_argument("--page", metavar="P.html", help="also show each token's margin on a page")
     options.add_fitting_flags(parser)
+    options.add_host_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input, arguments.model)
+    inputs = arguments.input, arguments.model, arguments.init
+    options.check_output(arguments.output, *inputs)
+    options.check_output(arguments.page, *inputs, flag="--page")
+    if arguments.page and arguments.page == arguments.output:
+        raise InputError(f"--page and --output both name {arguments.page}")
     lines = options.read_texts(arguments, default=EXAMPLES)
     leader = options.start_jax(arguments)
     from sentspace_jax import metrics
     from sentspace_jax.space import load
 
-    results = load(**options.space_options(arguments)).recover(
-        [line.text for line in lines], **options.encode_options(arguments)
-    )
+    space, texts = load(**options.space_options(arguments)), [line.text for line in lines]
+    vectors = space.encode(texts, **options.encode_options(arguments, space))
     if not leader:
         return 0
+    results = space.compare(texts, vectors, progress=not arguments.quiet)
     if arguments.output:
         write_rows(
             arguments.output,
@@ -48,6 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
                 for line, result in zip(lines, results, strict=True)
             ),
         )
+    if arguments.page:
+        from sentspace_jax.analysis.neurons import recovery_page
+
+        recovery_page(space, texts, vectors).save(arguments.page)
     for result in results:
         print(_describe(result))
     mean = metrics.mean_match(

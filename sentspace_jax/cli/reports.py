@@ -15,14 +15,16 @@ def print_count(recovered: int, total: int) -> None:
     print(f"recovered {recovered} of {total}; {total - recovered} not recovered", file=sys.stderr)
 
 
-def report_statuses(lines: Sequence[Line], statuses: Iterable[str], strict: bool) -> int:
+def report_statuses(
+    lines: Sequence[Line], statuses: Iterable[str], strict: bool, *, unnumbered: str = "--text"
+) -> int:
     """Says how many were recovered and why the rest were not. Returns the exit status."""
     groups = collections.defaultdict(list)
     for line, status in zip(lines, statuses, strict=True):
         groups[Status(status)].append(line.number)
     print_count(len(groups.pop(Status.RECOVERED, [])), len(lines))
     for status, numbers in groups.items():
-        places = [f"line {number}" if number else "--text" for number in numbers[:_LINES_NAMED]]
+        places = [f"line {number}" if number else unnumbered for number in numbers[:_LINES_NAMED]]
         places += ["..."] * (len(numbers) > _LINES_NAMED)
         print(f"  {len(numbers)} {status} ({', '.join(places)}): {status.message}", file=sys.stderr)
     return int(strict and bool(groups))

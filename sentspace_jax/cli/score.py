@@ -6,7 +6,7 @@ import math
 import sys
 
 from sentspace_jax.cli import options
-from sentspace_jax.cli.terminal import printable
+from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.files import write_rows
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.status import Status
@@ -17,10 +17,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_text_flags(parser)
     parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
-    parser.add_argument(
-        "--model", help="a folder or a Hugging Face id (default: the vectors', or wiki-small)"
-    )
-    parser.add_argument("--vectors", metavar="V.npz", help="score each sentence under its vector")
+    options.add_model_and_vectors_flags(parser, "score each sentence under its vector")
     options.add_max_tokens_flag(parser, DEFAULT_MAX_SCORED_TOKENS)
 
 
@@ -28,15 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     options.check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
     lines = options.read_texts(arguments)
     options.start_jax(arguments)
-    from sentspace_jax.models.loading import DEFAULT_MODEL
-    from sentspace_jax.space import load, load_for
-    from sentspace_jax.vectors import Vectors
-
-    if arguments.vectors is None:
-        vectors, space = None, load(DEFAULT_MODEL if arguments.model is None else arguments.model)
-    else:
-        vectors = Vectors.load(arguments.vectors)
-        space = load_for(vectors, arguments.model)
+    space, vectors = options.load_space_and_vectors(arguments)
     scores = space.score(
         [line.text for line in lines],
         vectors,
@@ -61,11 +50,13 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     if arguments.output:
         write_rows(arguments.output, rows)
-    print("log_prob\tperplexity\ttokens\ttext")
-    for text, log_prob, perplexity, tokens in zip(scores.texts, *columns, strict=True):
-        shown = printable(text).replace("\t", "\\t")
-        print(f"{log_prob:.3f}\t{perplexity:.2f}\t{tokens}\t{shown}")
-    sys.stdout.flush()
+    print_table(
+        ["log_prob", "perplexity", "tokens", "text"],
+        (
+            [f"{log_prob:.3f}", f"{perplexity:.2f}", tokens, text]
+            for text, log_prob, perplexity, tokens in zip(scores.texts, *columns, strict=True)
+        ),
+    )
     if skipped := sum(row["status"] == Status.TOO_LONG for row in rows):
         logger.warning(f"{skipped} not scored, {Status.TOO_LONG}: {Status.TOO_LONG.message}")
     print(

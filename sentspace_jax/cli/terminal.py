@@ -3,19 +3,34 @@
 import contextlib
 import difflib
 import io
+import itertools
 import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-# Control codes, Unicode's line separators, direction overrides and unpaired surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from sentspace_jax.text.display import printable
+
+logger = logging.getLogger(__name__)
+
+_LINE_BREAK = re.compile(r"\r\n|[\r\n]")
 
 
-def printable(text: str) -> str:
-    """Spells out, as Python escapes, the characters that would move the cursor or recolour."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+def print_texts(texts: Sequence[str]) -> None:
+    """Prints each on one line, so that lines stay aligned with whatever the texts came from."""
+    for text in texts:
+        print(verbatim(_LINE_BREAK.sub(" ", text)))
+    sys.stdout.flush()
+    if broken := sum(bool(_LINE_BREAK.search(text)) for text in texts):
+        logger.warning(f"printed line breaks as spaces in {broken} texts; --output keeps them")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints tab-separated lines, which no cell can break."""
+    for cells in itertools.chain([header], rows):
+        print(*(printable(str(cell)).replace("\t", "\\t") for cell in cells), sep="\t")
+    sys.stdout.flush()
 
 
 def verbatim(text: str) -> str:
@@ -58,13 +73,13 @@ def command_streams(level: int) -> Iterator[None]:
     """Makes results UTF-8 in any locale, and sends the library's notices to standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    logger = logging.getLogger("sentspace_jax")
-    handlers, propagate, old_level = logger.handlers, logger.propagate, logger.level
+    library = logging.getLogger("sentspace_jax")
+    handlers, propagate, old_level = library.handlers, library.propagate, library.level
     # absl, which orbax uses, gives the root logger a handler that would print each notice again.
-    logger.handlers, logger.propagate = [_NoticeHandler()], False
-    logger.setLevel(level)
+    library.handlers, library.propagate = [_NoticeHandler()], False
+    library.setLevel(level)
     try:
         yield
     finally:
-        logger.handlers, logger.propagate = handlers, propagate
-        logger.setLevel(old_level)
+        library.handlers, library.propagate = handlers, propagate
+        library.setLevel(old_level)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from sentspace_jax import devices
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, is_costly
@@ -46,6 +47,12 @@ def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
     return max_tokens
 
 
+def decoding_rows(mesh: Mesh, network: Model, dim: int, beam: int, count: int) -> int:
+    """How many of a job's `count` searches share a batch."""
+    hypotheses = devices.batch_positions(mesh, network, dim) // _TYPICAL_LENGTH
+    return devices.round_up_rows(fit_rows(max(hypotheses, _LEAST_HYPOTHESES) // beam, count), mesh)
+
+
 class Decoder:
     """Beam search under one model, injection, width and cap, for a job of `count` vectors."""
 
@@ -54,10 +61,7 @@ class Decoder:
     ) -> None:
         length_cap(model, max_tokens)
         mesh = devices.row_mesh(jax.local_devices())
-        hypotheses = devices.batch_positions(mesh, model.network, injection.dim) // _TYPICAL_LENGTH
-        self.rows = devices.round_up_rows(
-            fit_rows(max(hypotheses, _LEAST_HYPOTHESES) // beam, count), mesh
-        )
+        self.rows = decoding_rows(mesh, model.network, injection.dim, beam, count)
         self.beam, self.max_tokens = beam, max_tokens
         self._tokenizer = model.tokenizer
         self._threads = devices.parallel_batches(mesh)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
@@ -21,6 +22,7 @@ from sentspace_jax.fitting.driver import Job, Outcome, fit_sentences
 from sentspace_jax.fitting.journal import Journal
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fitting.regularizer import regularize, regularizing_evaluations
 from sentspace_jax.fitting.rounds import Problem
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.status import Status
@@ -30,6 +32,8 @@ from sentspace_jax.vectors import Vectors, text_checksum
 logger = logging.getLogger(__name__)
 
 _START_SCALE = 0.01
+# On each device. An interruption loses at most the work on these.
+_REGULARIZED_TOGETHER = 512
 
 
 def random_start(ids: np.ndarray, dim: int, seed: int) -> np.ndarray:
@@ -183,13 +187,28 @@ class Encoder:
         with progress_bar(
             "encoding", unit="sentences", shown=progress, total=len(share), done=done
         ) as bar:
-            for outcomes in fit_sentences(self._job(pending)) if pending else ():
+            for outcomes in self._outcomes(pending):
                 if journal:
                     journal.append(outcomes)
                 for outcome in outcomes:
                     results.record(outcome)
                 bar.update(len(outcomes))
         return results
+
+    def _outcomes(self, sentences: Sequence[Sentence]) -> Iterator[list[Outcome]]:
+        recipe = self.recipe
+        if not (recipe.norm_penalty or recipe.noise):
+            yield from fit_sentences(self._job(sentences, self._start)) if sentences else ()
+            return
+        spent, size = regularizing_evaluations(recipe), _REGULARIZED_TOGETHER * jax.device_count()
+        for first in range(0, len(sentences), size):
+            part = sentences[first : first + size]
+            starts = np.stack([self._start(one) for one in part])
+            moved = regularize(
+                self.model, self.injection, self.preconditioner(), recipe, part, starts, self.seed
+            )
+            for outcomes in fit_sentences(self._job(part, functools.partial(_start_in, moved))):
+                yield [one._replace(evaluations=one.evaluations + spent) for one in outcomes]
 
     def _obstacle(self, sentence: Sentence) -> Status | None:
         """Why no vector could give this sentence back."""
@@ -204,7 +223,7 @@ class Encoder:
             return random_start(sentence.ids, self.injection.dim, self.seed)
         return self.init[sentence.row]
 
-    def _job(self, sentences: Sequence[Sentence]) -> Job:
+    def _job(self, sentences: Sequence[Sentence], start: Callable[[Sentence], np.ndarray]) -> Job:
         decoder = Decoder(
             self.model,
             self.injection,
@@ -213,4 +232,8 @@ class Encoder:
             count=len(sentences),
         )
         problem = pose_problem(self.model.network, self.injection, self.recipe, self.preconditioner)
-        return Job(problem, self.model.tokenizer, decoder, sentences, self._start, self.batch_size)
+        return Job(problem, self.model.tokenizer, decoder, sentences, start, self.batch_size)
+
+
+def _start_in(starts: dict[int, np.ndarray], sentence: Sentence) -> np.ndarray:
+    return starts[sentence.row]

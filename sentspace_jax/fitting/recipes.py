@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from sentspace_jax.base import Objective, Solver
-from sentspace_jax.errors import InputError, check_choice, check_integer
+from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
 from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fitting.descent import Adam, Polyak
 from sentspace_jax.fitting.objectives import Likelihood, Margin
@@ -35,6 +35,9 @@ class Recipe:
       shortlist: the tokens read out between exact evaluations; 0 makes every one exact.
       handicap: the extra lead asked over a token each time a search fails through it; 0 for none.
       round_length: evaluations between two visits of the host, and two shortlists.
+      norm_penalty: the weight of a penalty on z's squared length; 0 for none.
+      noise: the deviation of noise on z, which moves a logit by about as much; 0 for none.
+      regularizing_steps: with either of those, the steps taken under them before the solver's.
     """
 
     objective: Objective
@@ -48,12 +51,16 @@ class Recipe:
     shortlist: int = 0
     handicap: float = 0.0
     round_length: int = 4
+    norm_penalty: float = 0.0
+    noise: float = 0.0
+    regularizing_steps: int = 80
 
     def __post_init__(self) -> None:
         check_integer("beam", self.beam, 1, MAX_BEAM)
         check_integer("steps", self.steps, 0, MAX_STEPS)
         check_integer("shortlist", self.shortlist, 0)
         check_integer("round_length", self.round_length, 1)
+        check_integer("regularizing_steps", self.regularizing_steps, 1, 100_000)
         if self.evaluations is not None:
             check_integer("evaluations", self.evaluations, 1, MAX_STEPS)
         for name, method in (("objective", "__call__"), ("solver", "step")):
@@ -65,8 +72,8 @@ class Recipe:
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if not (isinstance(self.safe_margin, numbers.Real) and math.isfinite(self.safe_margin)):
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
-        if not (isinstance(self.handicap, numbers.Real) and 0 <= self.handicap < math.inf):
-            raise InputError(f"handicap must be 0 or a positive number, not {self.handicap}")
+        for name in ("handicap", "norm_penalty", "noise"):
+            check_not_negative(name, getattr(self, name))
         if (self.shortlist or self.handicap) and isinstance(self.solver, ConjugateGradient):
             raise InputError("a line search needs a fixed loss: cg takes no shortlist or handicap")
 
@@ -90,6 +97,8 @@ def make_recipe(
     objective: str | Objective | None = None,
     solver: str | Solver | None = None,
     early_stop: bool | None = None,
+    norm_penalty: float | None = None,
+    noise: float | None = None,
     costly: bool = False,
 ) -> Recipe:
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
@@ -115,6 +124,8 @@ def make_recipe(
         "objective": objective,
         "solver": solver,
         "early_stop": early_stop,
+        "norm_penalty": norm_penalty,
+        "noise": noise,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     # Only a margin ignores far tokens, and handicaps would bend any other objective.

@@ -61,7 +61,7 @@ def save_model(
         name: np.ascontiguousarray(tensor, dtype) for name, tensor in _to_tensors(network).items()
     }
     # The checksum travels with the weights, so a file rewritten by PyTorch simply has none.
-    metadata = {"sentspace_fingerprint": _fingerprint(tensors, tokenizer)}
+    metadata = {"sentspace_fingerprint": fingerprint(tensors, tokenizer.serialized)}
     with atomic_write(folder / WEIGHTS) as weights, atomic_write(folder / TOKENIZER) as pieces:
         weights.write(safetensors.numpy.save(tensors, metadata))
         pieces.write(tokenizer.serialized)
@@ -89,16 +89,16 @@ def read_model(folder: Path, name: str) -> LanguageModel:
             f"{folder / TOKENIZER} has {tokenizer.vocab_size} pieces, "
             f"but {CONFIG} says {config['vocab_size']}"
         )
-    tensors, recorded = _read_tensors(folder / WEIGHTS, config)
-    fingerprint = _fingerprint(tensors, tokenizer)
-    if recorded not in (None, fingerprint):
+    tensors, recorded = read_tensors(folder / WEIGHTS, _expected_shapes(config))
+    found = fingerprint(tensors, tokenizer.serialized)
+    if recorded not in (None, found):
         raise InputError(f"{folder} is damaged: {WEIGHTS} and {TOKENIZER} fail their checksum")
     return LanguageModel(
         network=jax.device_put(_from_tensors(tensors, config["layers"])),
         tokenizer=tokenizer,
         preprocess=Preprocessing.from_config(config.get("preprocessing", {}), folder / CONFIG),
         name=name,
-        fingerprint=fingerprint,
+        fingerprint=found,
     )
 
 
@@ -122,7 +122,8 @@ def _expected_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _read_tensors(path: Path, config: Mapping[str, Any]) -> tuple[Tensors, str | None]:
+def read_tensors(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> tuple[Tensors, str | None]:
+    """Exactly these tensors, finite and in float32, and any fingerprint that the file records."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             recorded = (file.metadata() or {}).get("sentspace_fingerprint")
@@ -130,7 +131,6 @@ def _read_tensors(path: Path, config: Mapping[str, Any]) -> tuple[Tensors, str |
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
     except (safetensors.SafetensorError, TypeError) as error:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
-    shapes = _expected_shapes(config)
     for name, shape in shapes.items():
         if name not in tensors:
             raise InputError(f"{path} lacks the tensor {name}")
@@ -169,9 +169,9 @@ def _from_tensors(tensors: Mapping[str, Any], layers: int) -> LSTM:
     )
 
 
-def _fingerprint(tensors: Tensors, tokenizer: SentencePieceTokenizer) -> str:
+def fingerprint(tensors: Mapping[str, np.ndarray], tokenizer: bytes) -> str:
     """Hashes values rather than files, so the dtype on disk and the folder's name do not count."""
-    digest = hashlib.sha256(tokenizer.serialized)
+    digest = hashlib.sha256(tokenizer)
     for name in sorted(tensors):
         digest.update(name.encode())
         digest.update(np.ascontiguousarray(tensors[name], "<f4").data)

@@ -6,11 +6,11 @@ from pathlib import Path
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike, read_json
+from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models.folder import CONFIG, read_model
 from sentspace_jax.models.transformer.loading import at_site, read_transformer
 from sentspace_jax.models.transformer.sources import HUB_ID, Folder, Repository
 
-DEFAULT_MODEL = "wiki-small"
 _BUNDLED = {DEFAULT_MODEL: Path(__file__).parent.parent / "assets" / DEFAULT_MODEL}
 
 

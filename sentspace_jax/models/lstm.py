@@ -1,23 +1,23 @@
 """An LSTM language model with tied embeddings, as pure functions of its weights."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, ConstantOffset, Offset, Readout
+from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 
 
-# Recomputing this in the backward pass is cheaper than storing its ten intermediates.
-@functools.partial(jax.checkpoint, prevent_cse=False)
-def _apply_gates(gates: Array, cell: Array) -> tuple[Array, Array]:
+def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> tuple[Array, Array]:
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all four gates.
     halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cell.shape[-1])
     write, keep, candidate, show = jnp.split(jnp.tanh(gates * halves), 4, axis=-1)
-    cell = (0.5 * keep + 0.5) * cell + (0.5 * write + 0.5) * candidate
-    return (0.5 * show + 0.5) * jnp.tanh(cell), cell
+    cell = tap("c", (0.5 * keep + 0.5) * cell + (0.5 * write + 0.5) * candidate)
+    return tap("h", (0.5 * show + 0.5) * jnp.tanh(cell)), cell
+
+
+# Recomputing this in the backward pass is cheaper than storing its ten intermediates.
+_apply_gates_lightly = jax.checkpoint(_apply_gates, prevent_cse=False)
 
 
 class Layer(struct.PyTreeNode):
@@ -31,23 +31,31 @@ class Layer(struct.PyTreeNode):
         """The inputs' share of the gates: [..., d] -> [..., 4d]."""
         return inputs @ self.input_kernel + self.bias
 
-    def transition(self, hidden: Array, cell: Array, drive: Array) -> tuple[Array, Array]:
-        """The next hidden and cell state."""
-        return _apply_gates(drive + hidden @ self.recurrent_kernel, cell)
+    def transition(
+        self, hidden: Array, cell: Array, drive: Array, tap: Tap = untouched
+    ) -> tuple[Array, Array]:
+        """The next hidden and cell state, which `tap` sees as "h" and "c"."""
+        gates = drive + hidden @ self.recurrent_kernel
+        if tap is untouched:
+            return _apply_gates_lightly(gates, cell)
+        return _apply_gates(gates, cell, tap)
 
-    def unroll(self, drives: Array, offset: Array) -> Array:
-        """Hidden states [T, d] for drives [T, 4d], adding `offset` [2, d] before each step."""
+    def unroll(self, drives: Array, offset: Array, first: Array | None = None) -> Array:
+        """Hidden states [T, d] for drives [T, 4d], adding `offset` [2, d] before each step.
+
+        The state starts at `first` [2, d], or at zero.
+        """
 
         def advance(state: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
             state = self.transition(state[0] + offset[0], state[1] + offset[1], drive)
             return state, state[0]
 
-        zeros = jnp.zeros_like(offset[0])
-        return jax.lax.scan(advance, (zeros, zeros), drives)[1]
+        hidden, cell = jnp.zeros_like(offset) if first is None else first
+        return jax.lax.scan(advance, (hidden, cell), drives)[1]
 
 
 class LSTM(struct.PyTreeNode):
-    """A `base.Model` whose state is [h1, c1, h2, c2, ...], of size 2 x units x layers."""
+    """A `base.Inspectable` whose state is [h1, c1, h2, c2, ...], of size 2 x units x layers."""
 
     embedding: Array  # [V, d], also the readout
     output_bias: Array  # [V]
@@ -69,11 +77,18 @@ class LSTM(struct.PyTreeNode):
     def readout(self) -> Readout:
         return Readout(self.embedding, self.output_bias)
 
+    @property
+    def unit_groups(self) -> dict[str, int]:
+        numbers = range(1, len(self.layers) + 1)
+        return {f"{kind}{number}": self.units for number in numbers for kind in "hc"}
+
     def initial_state(self, positions: int) -> Array:
         return jnp.zeros(self.offset_dim, self.embedding.dtype)
 
-    def step(self, state: Array, token: Array, offset: Offset) -> tuple[Array, Array]:
-        return self._advance(state, self.precompute(token), offset)
+    def step(
+        self, state: Array, token: Array, offset: Offset, tap: Tap = untouched
+    ) -> tuple[Array, Array]:
+        return self._advance(state, self.precompute(token), offset, tap)
 
     def precompute(self, inputs: Array) -> Array:
         return self.layers[0].drive(self.embedding[inputs])
@@ -92,23 +107,33 @@ class LSTM(struct.PyTreeNode):
             hidden = layer.unroll(layer.drive(hidden), offsets[index])
         return hidden
 
-    def features_with_dropout(self, inputs: Array, key: Array, rate: Array | float) -> Array:
-        """The training pass over `inputs` [T]: no offset, and dropout after every layer."""
+    def features_with_dropout(
+        self, inputs: Array, key: Array | None, rate: float, first: Array | None = None
+    ) -> Array:
+        """The training pass over `inputs` [T], from the state `first` [S] or zero, with no offset.
+
+        With a key, dropout follows every layer.
+        """
         hidden = self.embedding[inputs]
         no_offset = jnp.zeros((2, self.units), hidden.dtype)
         for index, layer in enumerate(self.layers):
-            hidden = layer.unroll(layer.drive(hidden), no_offset)
-            kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - rate, hidden.shape)
-            hidden = jnp.where(kept, hidden / (1 - rate), 0)
+            state = None if first is None else first.reshape(-1, 2, self.units)[index]
+            hidden = layer.unroll(layer.drive(hidden), no_offset, state)
+            if key is not None:
+                kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - rate, hidden.shape)
+                hidden = jnp.where(kept, hidden / (1 - rate), 0)
         return hidden
 
-    def _advance(self, state: Array, drive: Array, offset: Offset) -> tuple[Array, Array]:
+    def _advance(
+        self, state: Array, drive: Array, offset: Offset, tap: Tap = untouched
+    ) -> tuple[Array, Array]:
         shifted = (state + offset(state)).reshape(len(self.layers), 2, self.units)
         parts: list[Array] = []
         for index, layer in enumerate(self.layers):
             if index:
                 drive = layer.drive(parts[-2])
-            parts += layer.transition(shifted[index, 0], shifted[index, 1], drive)
+            hidden, cell = shifted[index]
+            parts += layer.transition(hidden, cell, drive, numbered(tap, index + 1))
         return jnp.concatenate(parts), parts[-2]
 
 

@@ -1,11 +1,11 @@
 """From a caller's texts to the token ids that a model is asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from sentspace_jax.base import LanguageModel
+from sentspace_jax.base import LanguageModel, Tokenizer
 from sentspace_jax.batching import check_ids
 from sentspace_jax.errors import InputError
 
@@ -16,6 +16,13 @@ class Sentence(NamedTuple):
     row: int
     text: str  # after the model's preprocessing
     ids: np.ndarray  # without start or end token
+
+
+class Reader(NamedTuple):
+    """How text becomes ids, where no language model comes with it."""
+
+    tokenizer: Tokenizer
+    preprocess: Callable[[str], str]
 
 
 def as_texts(texts: str | Iterable[str]) -> list[str]:

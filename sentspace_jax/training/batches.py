@@ -10,28 +10,47 @@ from sentspace_jax.batching import bucket_length, pad_tokens
 from sentspace_jax.training.corpus import Corpus
 
 
+class Examples(NamedTuple):
+    """Sentences to predict and, for an encoder-decoder, the sentence that each comes from."""
+
+    corpus: Corpus
+    tokenizer: Tokenizer
+    source: "Examples | None" = None
+
+
 class Batch(NamedTuple):
     """Padded sentences of one length bucket."""
 
     tokens: Tokens
     sentence_ids: np.ndarray  # [B]: places in the corpus, from which dropout keys derive
+    source: Tokens | None
 
 
 class Batches:
-    """Cuts a corpus into batches of `batch_size` sentences, padded to `rows` rows."""
+    """Cuts a corpus into batches of `batch_size` sentences, padded to `rows` rows.
+
+    No batch has more positions than `longest`.
+    """
 
     def __init__(
-        self, corpus: Corpus, tokenizer: Tokenizer, *, batch_size: int, rows: int, seed: int
+        self,
+        examples: Examples,
+        *,
+        batch_size: int,
+        rows: int,
+        seed: int,
+        longest: int | None = None,
     ) -> None:
-        self._corpus, self._tokenizer = corpus, tokenizer
+        self._examples = examples
+        lengths = np.maximum(examples.corpus.lengths, (examples.source or examples).corpus.lengths)
         self._batch_size, self._rows, self._seed = batch_size, rows, seed
         bucket_of_length = np.array(
-            [bucket_length(length + 1) for length in range(int(corpus.lengths.max()) + 1)], np.int32
-        )
-        buckets = bucket_of_length[corpus.lengths]
+            [bucket_length(length + 1) for length in range(int(lengths.max()) + 1)], np.int32
+        ).clip(max=longest or np.iinfo(np.int32).max)
+        buckets = bucket_of_length[lengths]
         self._members = {
             int(positions): np.flatnonzero(buckets == positions).astype(np.uint32)
-            for positions in np.unique(bucket_of_length[np.unique(corpus.lengths)])
+            for positions in np.unique(bucket_of_length[np.unique(lengths)])
         }
         self._slices = [
             (positions, start)
@@ -65,11 +84,18 @@ class Batches:
             number, skip = number + 1, 0
 
     def _batch(self, ids: np.ndarray, positions: int) -> Batch:
-        tokens = pad_tokens(
-            [self._corpus[sentence] for sentence in ids.tolist()],
-            start_id=self._tokenizer.start_id,
-            end_id=self._tokenizer.end_ids[0],
-            positions=positions,
-            rows=self._rows,
+        def padded(side: Examples) -> Tokens:
+            return pad_tokens(
+                [side.corpus[sentence] for sentence in ids.tolist()],
+                start_id=side.tokenizer.start_id,
+                end_id=side.tokenizer.end_ids[0],
+                positions=positions,
+                rows=self._rows,
+            )
+
+        source = self._examples.source
+        return Batch(
+            padded(self._examples),
+            np.pad(ids, (0, self._rows - len(ids))),
+            None if source is None else padded(source),
         )
-        return Batch(tokens, np.pad(ids, (0, self._rows - len(ids))))

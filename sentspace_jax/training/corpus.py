@@ -1,7 +1,7 @@
-"""A tokenized corpus on disk, read through memory maps."""
+"""A tokenized corpus: on disk, read through memory maps, or in memory."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,18 +42,27 @@ def write_corpus(
 
 
 class Corpus:
-    """The sentences that `write_corpus` wrote, by index."""
+    """Sentences' token ids, by index."""
 
-    def __init__(self, stem: Path, vocab_size: int) -> None:
-        self._vocab_size = vocab_size
+    def __init__(self, tokens: np.ndarray, offsets: np.ndarray, vocab_size: int) -> None:
+        self._tokens, self._offsets, self._vocab_size = tokens, offsets, vocab_size
+        self.lengths = np.diff(offsets).astype(np.uint16)
+
+    @classmethod
+    def open(cls, stem: Path, vocab_size: int) -> "Corpus":
+        """What `write_corpus` wrote."""
         # Plain views index several times faster than `np.memmap` itself.
-        self._tokens = np.asarray(
-            np.memmap(stem.with_suffix(".tokens"), _token_dtype(vocab_size), "r")
-        )
-        self._offsets = np.asarray(np.memmap(stem.with_suffix(".offsets"), _OFFSET, "r"))
-        if self._offsets[-1] != len(self._tokens):
+        tokens = np.asarray(np.memmap(stem.with_suffix(".tokens"), _token_dtype(vocab_size), "r"))
+        offsets = np.asarray(np.memmap(stem.with_suffix(".offsets"), _OFFSET, "r"))
+        if offsets[-1] != len(tokens):
             raise InputError(f"{stem}.tokens or {stem}.offsets is cut short")
-        self.lengths = np.diff(self._offsets).astype(np.uint16)
+        return cls(tokens, offsets, vocab_size)
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sequence[int]], vocab_size: int) -> "Corpus":
+        """These sentences, in memory."""
+        tokens = np.fromiter(itertools.chain.from_iterable(sentences), _token_dtype(vocab_size))
+        return cls(tokens, np.cumsum([0, *map(len, sentences)]), vocab_size)
 
     def __len__(self) -> int:
         return len(self.lengths)

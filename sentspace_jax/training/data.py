@@ -19,7 +19,7 @@ from sentspace_jax.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
-_TOKENIZER_SENTENCES = 500_000
+TOKENIZER_SENTENCES = 500_000
 _MOST_HELD_OUT = 2000
 _HELD_OUT_ONE_IN = 20
 
@@ -57,13 +57,13 @@ def prepare_data(
                 yield line.text if text.preprocessed else text.preprocessing(line.text)
 
     # The seeds are fixed, so that runs on one text share their tokenizer and their subset.
-    sample_size = 0 if text.tokenizer else _TOKENIZER_SENTENCES
+    sample_size = 0 if text.tokenizer else TOKENIZER_SENTENCES
     sample, available = reservoir_sample(sentences(text.files, "reading"), sample_size, seed=0)
     count = min(available, settings.sentences or available)
     if count < (settings.sentences or 0):
         logger.warning(f"the text has {count:,} sentences, not {settings.sentences:,}; using all")
     training = sentences(text.files, "tokenizing", sample_mask(count, available, seed=0))
-    tokenizer = text.tokenizer or _new_tokenizer(sample, settings.vocab_size)
+    tokenizer = text.tokenizer or new_tokenizer(sample, settings.vocab_size)
     del sample
     with atomic_write(folder / "tokenizer.model") as file:
         file.write(tokenizer.serialized)
@@ -86,7 +86,7 @@ def prepare_data(
         write("dev", sentences([text.dev], "tokenizing"))
         write("train", training)
         return
-    stride = max(min(_HELD_OUT_ONE_IN, count), count // _MOST_HELD_OUT)
+    stride = held_out_stride(count)
     held_out: list[str] = []
 
     def without_held_out() -> Iterator[str]:
@@ -106,13 +106,18 @@ def prepare_data(
     logger.info(f"no dev file given: held out {len(held_out):,} of {count:,} sentences")
 
 
+def held_out_stride(count: int) -> int:
+    """Without dev text, one sentence in this many is held out."""
+    return max(min(_HELD_OUT_ONE_IN, count), count // _MOST_HELD_OUT)
+
+
 def open_data(folder: Path) -> TrainingData:
     """Opens what `prepare_data` wrote."""
     tokenizer = SentencePieceTokenizer.from_file(folder / "tokenizer.model")
     return TrainingData(
         tokenizer,
-        Corpus(folder / "train", tokenizer.vocab_size),
-        Corpus(folder / "dev", tokenizer.vocab_size),
+        Corpus.open(folder / "train", tokenizer.vocab_size),
+        Corpus.open(folder / "dev", tokenizer.vocab_size),
     )
 
 
@@ -126,7 +131,8 @@ def is_whole(folder: Path) -> bool:
     return True
 
 
-def _new_tokenizer(sample: list[str], vocab_size: int) -> SentencePieceTokenizer:
+def new_tokenizer(sample: list[str], vocab_size: int) -> SentencePieceTokenizer:
+    """Warns if the text yields fewer pieces."""
     tokenizer = train_tokenizer(sample, vocab_size=vocab_size)
     if tokenizer.vocab_size < vocab_size:
         logger.warning(

@@ -13,14 +13,13 @@ import jax
 import numpy as np
 
 from sentspace_jax import devices
+from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import usable_cores
-from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.training import update
-from sentspace_jax.training.batches import Batch, Batches
+from sentspace_jax.training.batches import Batch, Batches, Examples
 from sentspace_jax.training.checkpoints import Checkpoints
-from sentspace_jax.training.data import TrainingData
 from sentspace_jax.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
@@ -37,45 +36,62 @@ class TrainingResult(NamedTuple):
     halvings: int
 
 
+class Task(NamedTuple):
+    """What is trained, and on what."""
+
+    network: PyTree  # the weights before the first step
+    loss: update.Loss
+    train: Examples
+    dev: Examples
+    frozen: PyTree = None
+    max_positions: int | None = None  # that a batch may be padded to
+
+
 def optimize(
-    data: TrainingData,
+    task: Task,
     settings: TrainingSettings,
-    network: LSTM,
     checkpoints: Checkpoints,
     stop_at: int | None,
     progress: bool,
-) -> tuple[LSTM, TrainingResult]:
-    """Trains from the newest checkpoint, or else from `network`, to `stop_at` or the end."""
+) -> tuple[PyTree, TrainingResult]:
+    """Trains from the newest checkpoint, or else from the start, to `stop_at` or the end."""
     mesh = devices.row_mesh(jax.devices())
     rows = devices.round_up_rows(settings.batch_size, mesh)
     batches, dev_batches = (
-        Batches(part, data.tokenizer, batch_size=settings.batch_size, rows=rows, seed=settings.seed)
-        for part in (data.train, data.dev)
+        Batches(
+            part,
+            batch_size=settings.batch_size,
+            rows=rows,
+            seed=settings.seed,
+            longest=task.max_positions,
+        )
+        for part in (task.train, task.dev)
     )
     total = settings.steps or settings.epochs * len(batches)
     last = total if stop_at is None else min(total, stop_at)
-    mean_targets = data.train.target_count / len(batches)
-    learner = update.Learner(network, update.make_optimizer(settings).init(network))
+    corpus = task.train.corpus
+    mean_targets = corpus.target_count / len(batches)
+    learner = update.Learner(task.network, update.make_optimizer(settings).init(task.network))
     step, (learner, plateau) = checkpoints.restore(jax.device_get((learner, update.Plateau())))
     plateau = update.Plateau(int(plateau.halvings), float(plateau.last_perplexity))
-    learner = devices.replicate(learner, mesh)
+    learner, frozen = devices.replicate((learner, task.frozen), mesh)
     logger.info(
-        f"{len(data.train):,} sentences, {data.train.target_count:,} tokens an epoch; "
+        f"{len(corpus):,} sentences, {corpus.target_count:,} tokens an epoch; "
         + (f"resuming at step {step:,} of {total:,}" if step else f"{total:,} steps")
     )
     evaluation_loss = _compile_for_buckets(
         dev_batches,
         lambda batch: update.evaluation_loss.lower(
-            learner.network, devices.split_rows(batch.tokens, mesh)
+            learner.network, frozen, devices.split_rows(batch, mesh), loss=task.loss
         ),
     )
 
     def dev_perplexity() -> float:
         losses = [
-            evaluation_loss(batch)(learner.network, devices.split_rows(batch.tokens, mesh))
+            evaluation_loss(batch)(learner.network, frozen, devices.split_rows(batch, mesh))
             for batch in dev_batches.epoch(0)
         ]
-        loss = np.sum(jax.device_get(losses), dtype=np.float64) / data.dev.target_count
+        loss = np.sum(jax.device_get(losses), dtype=np.float64) / task.dev.corpus.target_count
         if not loss < math.log(np.finfo(np.float32).max):
             raise InputError(f"training diverged by step {step:,}: lower the learning rate")
         return math.exp(loss)
@@ -87,7 +103,14 @@ def optimize(
     train_step = _compile_for_buckets(
         batches,
         lambda batch: update.train_step.lower(
-            learner, devices.split_rows(batch, mesh), 0, 0.0, 0.0, settings=settings
+            learner,
+            frozen,
+            devices.split_rows(batch, mesh),
+            0,
+            0.0,
+            0.0,
+            loss=task.loss,
+            settings=settings,
         ),
     )
     stream = batches.from_step(step)
@@ -99,7 +122,7 @@ def optimize(
             batch = next(stream)
             rate = update.learning_rate(settings, step, total, plateau)
             learner, loss = train_step(batch)(
-                learner, devices.split_rows(batch, mesh), step, rate, mean_targets
+                learner, frozen, devices.split_rows(batch, mesh), step, rate, mean_targets
             )
             step += 1
             bar.update()

@@ -27,6 +27,17 @@ SCHEDULES: dict[str, dict[str, Any]] = {
         "byte_noise": 0.0,
     },
 }
+SEQ2SEQ: dict[str, Any] = {
+    "units": 256,
+    "layers": 1,
+    "dropout": 0.25,
+    "vocab_size": 4000,
+    "epochs": 10,
+    "batch_size": 128,
+    "learning_rate": 4e-3,
+    "weight_decay": 0.1,
+    "eval_every": 500,
+}
 DTYPES = ("float32", "float16")
 
 
@@ -80,3 +91,9 @@ class TrainingSettings:
         for name in ("learning_rate", "clip_norm"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be a positive number, not {getattr(self, name)}")
+
+
+def seq2seq_settings(**changes: Any) -> TrainingSettings:
+    """An encoder-decoder's defaults, with the changes that are not None."""
+    given = {name: value for name, value in changes.items() if value is not None}
+    return TrainingSettings.create("small", "fast", **(SEQ2SEQ | {"byte_noise": 0.0} | given))

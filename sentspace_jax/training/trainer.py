@@ -9,33 +9,25 @@ from typing import Any
 import jax
 
 from sentspace_jax import hosts
-from sentspace_jax.errors import (
-    InputError,
-    check_choice,
-    check_format_version,
-    check_integer,
-    describe_changes,
-)
-from sentspace_jax.files import MODEL_FILES, PathLike, as_paths, read_json, sole_use_of, write_json
+from sentspace_jax.errors import InputError, check_choice, check_integer
+from sentspace_jax.files import PathLike, as_paths, read_json, sole_use_of
 from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.text.preparation.folder import PreparedCorpus
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
-from sentspace_jax.training.checkpoints import Checkpoints
+from sentspace_jax.training.batches import Examples
 from sentspace_jax.training.data import (
-    TrainingData,
     TrainingText,
     is_whole,
     open_data,
     prepare_data,
 )
-from sentspace_jax.training.loop import TrainingResult, optimize
+from sentspace_jax.training.loop import Task, TrainingResult, optimize
+from sentspace_jax.training.run_folder import RunFolder, deciding_settings
 from sentspace_jax.training.settings import DTYPES, TrainingSettings
-
-FORMAT_VERSION = 1
-_RECORD = "run.json"
+from sentspace_jax.training.update import language_model_loss
 
 
 def train(
@@ -81,22 +73,21 @@ def train(
     )
     identity = _identity(text, settings) | {"init": parent and parent.fingerprint[:12]}
     output = Path(output)
-    work = output / "training"
-    leader = jax.process_index() == 0
+    run, leader = RunFolder(output), jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leader:
-            _claim_output(output, work)
-            stack.enter_context(sole_use_of(work))
-            if not _is_resumable(work, identity):
-                prepare_data(work, text, settings, progress=progress)
-                _write_record(work, identity)
+            run.claim()
+            stack.enter_context(sole_use_of(run.path))
+            if not (run.holds(identity) and is_whole(run.path)):
+                prepare_data(run.path, text, settings, progress=progress)
+                run.record(identity)
         hosts.wait_for_all()
-        data = open_data(work)
-        checkpoints = Checkpoints(work / "checkpoints")
-        network = parent.network if parent else _new_network(data, settings)
-        network, result = optimize(
-            data, settings, network, checkpoints, stop_at, progress and leader
-        )
+        data = open_data(run.path)
+        parts = Examples(data.train, data.tokenizer), Examples(data.dev, data.tokenizer)
+        vocab_size = data.tokenizer.vocab_size
+        network = parent.network if parent else new_network(parts[0], vocab_size, settings)
+        task = Task(network, language_model_loss, *parts)
+        network, result = optimize(task, settings, run.checkpoints, stop_at, progress and leader)
         if leader:
             dtype = dtype or _exported_dtype(output)
             model_folder.save_model(
@@ -143,24 +134,21 @@ def _training_text(
     )
 
 
-def _new_network(data: TrainingData, settings: TrainingSettings) -> LSTM:
+def new_network(train: Examples, vocab_size: int, settings: TrainingSettings) -> LSTM:
+    """An untrained LSTM, whose output bias holds the targets' frequencies."""
     return init_lstm(
         jax.random.key(settings.seed),
-        vocab_size=data.tokenizer.vocab_size,
+        vocab_size=vocab_size,
         units=settings.units,
         layers=settings.layers,
-    ).replace(output_bias=data.train.unigram_log_probs(data.tokenizer.end_ids[0]))
+    ).replace(output_bias=train.corpus.unigram_log_probs(train.tokenizer.end_ids[0]))
 
 
 def _identity(text: TrainingText, settings: TrainingSettings) -> dict[str, Any]:
     """What must stay the same for a resumed run to end with the same weights."""
-    identity = dataclasses.asdict(settings)
-    if settings.schedule == "paper":  # its rate ignores the run's length, so a run can be extended
-        del identity["epochs"], identity["steps"]
-    else:  # here dev perplexity is only reported
-        del identity["eval_every"]
     dev_digest = None if text.dev is None else digest_files([text.dev])
-    return identity | {"training_text": digest_files(text.files), "dev_text": dev_digest}
+    texts = {"training_text": digest_files(text.files), "dev_text": dev_digest}
+    return deciding_settings(settings) | texts
 
 
 def _exported_dtype(output: Path) -> str:
@@ -169,41 +157,3 @@ def _exported_dtype(output: Path) -> str:
         if (dtype := read_json(output / model_folder.CONFIG)["training"]["dtype"]) in DTYPES:
             return dtype
     return DTYPES[0]
-
-
-def _claim_output(output: Path, work: Path) -> None:
-    """Refuses a folder in which training would replace files that it did not write."""
-    if output.exists() and not output.is_dir():
-        raise InputError(f"cannot write a model to {output}: it is a file")
-    existing = [name for name in MODEL_FILES if (output / name).exists()]
-    if existing and not Checkpoints(work / "checkpoints").steps():
-        raise InputError(
-            f"{output} already holds {existing[0]} and has no checkpoint to resume from; "
-            "choose another output"
-        )
-    if not (work / _RECORD).exists():
-        if any(work.glob("[!.]*")):
-            raise InputError(
-                f"{work} holds files that no training run wrote; choose another output"
-            )
-        work.mkdir(parents=True, exist_ok=True)
-        _write_record(work, {})
-
-
-def _write_record(work: Path, identity: dict[str, Any]) -> None:
-    """An empty identity marks the folder as ours, and its data as not ready."""
-    write_json(work / _RECORD, {"format_version": FORMAT_VERSION, **identity})
-
-
-def _is_resumable(work: Path, identity: dict[str, Any]) -> bool:
-    """Whether the prepared data can be used. Refuses to mix a changed run with saved work."""
-    record = work / _RECORD
-    started = bool(Checkpoints(work / "checkpoints").steps())
-    before = read_json(record)
-    check_format_version(record, before.pop("format_version", None), FORMAT_VERSION)
-    changes = describe_changes(before, identity)
-    if changes and started:
-        raise InputError(f"cannot resume {work.parent}: {changes}; choose another output")
-    if changes:
-        _write_record(work, {})
-    return not changes and is_whole(work)

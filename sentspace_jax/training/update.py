@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
-from sentspace_jax.base import Array, ConstantOffset, PyTree, Tokens
+from sentspace_jax.base import Array, PyTree, Readout, Tokens
 from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.training.batches import Batch
 from sentspace_jax.training.settings import TrainingSettings
@@ -16,11 +17,14 @@ from sentspace_jax.training.settings import TrainingSettings
 _WARMUP_SHARE = 0.02
 _MOST_WARMUP_STEPS = 500
 
+Loss = Callable[[PyTree, PyTree, Batch, Array | None, float], Array]
+"""(trained weights, frozen ones, batch, each row's dropout key or None, rate) -> summed loss."""
+
 
 class Learner(struct.PyTreeNode):
     """What a training step changes."""
 
-    network: LSTM
+    network: PyTree
     optimizer_state: PyTree
 
 
@@ -54,21 +58,32 @@ def make_optimizer(settings: TrainingSettings) -> optax.GradientTransformation:
     )
 
 
-def _summed_loss(network: LSTM, features: Array, tokens: Tokens) -> Array:
-    losses = optax.softmax_cross_entropy_with_integer_labels(
-        network.readout(features), tokens.targets
-    )
+def summed_loss(readout: Readout, features: Array, tokens: Tokens) -> Array:
+    """The negative log-probability of a batch's targets."""
+    losses = optax.softmax_cross_entropy_with_integer_labels(readout(features), tokens.targets)
     return jnp.sum(losses, where=tokens.mask)
 
 
-@functools.partial(jax.jit, static_argnames="settings", donate_argnames="learner")
+def language_model_loss(
+    network: LSTM, frozen: None, batch: Batch, keys: Array | None, dropout: float
+) -> Array:
+    """The `Loss` of a plain LSTM."""
+    features = jax.vmap(network.features_with_dropout, (0, 0, None))(
+        batch.tokens.inputs, keys, dropout
+    )
+    return summed_loss(network.readout, features, batch.tokens)
+
+
+@functools.partial(jax.jit, static_argnames=("loss", "settings"), donate_argnames="learner")
 def train_step(
     learner: Learner,
+    frozen: PyTree,
     batch: Batch,
     step: int,
     rate: float,
     mean_targets: float,
     *,
+    loss: Loss,
     settings: TrainingSettings,
 ) -> tuple[Learner, Array]:
     """Returns the updated learner and the batch's summed loss.
@@ -78,14 +93,9 @@ def train_step(
     """
     step_key = jax.random.fold_in(jax.random.key(settings.seed), step)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, batch.sentence_ids)
-
-    def loss(network: LSTM) -> Array:
-        features = jax.vmap(network.features_with_dropout, (0, 0, None))(
-            batch.tokens.inputs, keys, settings.dropout
-        )
-        return _summed_loss(network, features, batch.tokens) / mean_targets
-
-    value, gradient = jax.value_and_grad(loss)(learner.network)
+    value, gradient = jax.value_and_grad(
+        lambda network: loss(network, frozen, batch, keys, settings.dropout) / mean_targets
+    )(learner.network)
     directions, optimizer_state = make_optimizer(settings).update(
         gradient, learner.optimizer_state, learner.network
     )
@@ -93,11 +103,7 @@ def train_step(
     return Learner(network, optimizer_state), value * mean_targets
 
 
-@jax.jit
-def evaluation_loss(network: LSTM, tokens: Tokens) -> Array:
+@functools.partial(jax.jit, static_argnames="loss")
+def evaluation_loss(network: PyTree, frozen: PyTree, batch: Batch, *, loss: Loss) -> Array:
     """The summed loss of a batch, without dropout."""
-    no_offset = ConstantOffset(jnp.zeros(network.offset_dim))
-    features = jax.vmap(lambda inputs: network.features(network.precompute(inputs), no_offset))(
-        tokens.inputs
-    )
-    return _summed_loss(network, features, tokens)
+    return loss(network, frozen, batch, None, 0.0)

@@ -6,22 +6,13 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
 from sentspace_jax.cli.recover import EXAMPLES
-from sentspace_jax.cli.terminal import highlight_differences, printable
+from sentspace_jax.cli.terminal import highlight_differences
+from sentspace_jax.text.display import printable
 from tests.helpers import command, read_rows, run_command
 
 ROW_KEYS = {"text", "decoded", "recovered", "status", "tokens", "margin", "evaluations"}
 ROW_KEYS |= {"exact_match", "prefix_match", "bleu"}
 LINES = ["red\u2029fox", "blue\u0085jay", "owl"]
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        return main(list(map(str, arguments))), *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.training.batches import Batches
+from sentspace_jax.training.batches import Batches, Examples
 from sentspace_jax.training.byte_noise import add_byte_noise
 from sentspace_jax.training.corpus import Corpus, write_corpus
 from sentspace_jax.training.data import TrainingText, open_data, prepare_data
@@ -20,7 +20,7 @@ TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]
 def stored(tmp_path_factory):
     stem = tmp_path_factory.mktemp("corpus") / "train"
     assert write_corpus(stem, [*TEXTS, "#" * 99], small_tokenizer(), max_tokens=90) == (50, 1)
-    corpus = Corpus(stem, small_tokenizer().vocab_size)
+    corpus = Corpus.open(stem, small_tokenizer().vocab_size)
     assert stem.with_suffix(".tokens").stat().st_size == 2 * corpus.lengths.sum()
     return corpus
 
@@ -42,9 +42,11 @@ def test_the_corpus_gives_its_sentences_back(stored):
 
 @given(st.integers(1, 9), st.integers(0, 99), st.integers(0, 40))
 def test_an_epoch_holds_each_sentence_once_and_resumes_anywhere(stored, size, seed, step):
-    batches = Batches(stored, small_tokenizer(), batch_size=size, rows=size + 1, seed=seed)
+    batches = Batches(
+        Examples(stored, small_tokenizer()), batch_size=size, rows=size + 1, seed=seed
+    )
     seen = []
-    for tokens, sentence_ids in batches.epoch(1):
+    for tokens, sentence_ids, _ in batches.epoch(1):
         for targets, length, index in zip(tokens.targets, tokens.length, sentence_ids, strict=True):
             if length:
                 assert targets[:length].tolist() == [*stored[index], 2]

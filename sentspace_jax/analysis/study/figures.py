@@ -11,10 +11,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sentspace_jax.analysis.plotting import as_label, lighten, new_figure, save_figure
 from sentspace_jax.analysis.recoverability import MEASURES
 from sentspace_jax.analysis.study.tables import Tables, read_tables
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike, atomic_write
+from sentspace_jax.files import PathLike
 
 _LABELS = {
     "exact_match": "Exact match",
@@ -42,8 +43,7 @@ def draw_figures(results: PathLike, output: PathLike) -> list[Path]:
         for suffix, figure in drawings:
             paths.append(Path(output) / (re.sub(r"\W+", "-", experiment + suffix) + ".png"))
             Path(output).mkdir(parents=True, exist_ok=True)
-            with atomic_write(paths[-1]) as file:
-                figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
+            save_figure(figure, paths[-1])
     if not paths:
         raise InputError(f"{results} holds no experiment's tables")
     return paths
@@ -63,7 +63,7 @@ def line_panels(
     """
     titles, names = table[columns].unique(), list(table[lines].unique())
     names = sorted(names) if lines == "dim" else names
-    figure = _figure(len(titles), len(measures))
+    figure = new_figure(len(titles), len(measures))
     panels = figure.subplots(len(measures), len(titles), sharex=True, sharey=True, squeeze=False)
     shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(names)))
     handles: dict[Any, Any] = {}
@@ -76,30 +76,20 @@ def line_panels(
             panel.fill_between(
                 points[x], mean - spread, mean + spread, color=colour, alpha=0.2, lw=0
             )
-        _style(panel, _LABELS.get(x, x), _LABELS[measure], _text(titles[column]) * (row == 0))
+        _style(panel, _LABELS.get(x, x), _LABELS[measure], as_label(titles[column]) * (row == 0))
         if x == "dim":
             panel.set_xscale("log", base=2)
             panel.xaxis.set_major_formatter("{x:.0f}")
         elif x == "beam":
             panel.set_xticks(table[x].unique())
-    legend = [handles[name] for name in names], list(map(_text, names))
+    legend = [handles[name] for name in names], list(map(as_label, names))
     figure.legend(*legend, title=lines, loc="outside right center", frameon=False)
     return figure
 
 
-def _figure(columns: int, rows: int) -> Figure:
-    return Figure(figsize=(3.1 * columns + 2, 2.1 * rows + 1), layout="constrained")
-
-
-def _text(value: object) -> str:
-    """Names come from users, and matplotlib would read dollar signs as mathematics."""
-    return str(value).replace("$", r"\$")
-
-
 def _style(panel: Axes, horizontal: str, vertical: str, title: str) -> None:
     panel.set(xlabel=horizontal, ylabel=vertical, title=title, ylim=(-3, 103))
-    panel.grid(alpha=0.25)
-    panel.spines[["top", "right"]].set_visible(False)
+    lighten(panel)
     panel.label_outer()
 
 
@@ -108,7 +98,7 @@ def _each(table: pd.DataFrame, keys: list[str], draw: Callable[..., Figure]) -> 
     for values, part in table.groupby(keys, sort=False):
         chosen = dict(zip(keys, values, strict=True))
         figure = draw(part)
-        figure.suptitle(_text(", ".join(f"{key} {value}" for key, value in chosen.items())))
+        figure.suptitle(as_label(", ".join(f"{key} {value}" for key, value in chosen.items())))
         yield "".join(f"-{chosen[key]}" for key in keys if table[key].nunique() > 1), figure
 
 
@@ -117,7 +107,7 @@ def _with_cell(table: pd.DataFrame, model: str = "model") -> pd.DataFrame:
 
 
 def _perplexity(tables: Tables) -> _Drawings:
-    figure = _figure(1, 1)
+    figure = new_figure(1, 1)
     panel = figure.subplots()
     for units, points in tables["summary"].sort_values("training_sentences").groupby("units"):
         panel.plot(points["training_sentences"], points["dev_perplexity"], "o-", label=f"{units}")
@@ -150,14 +140,14 @@ def _beam_width(tables: Tables) -> _Drawings:
 def _optimizers(tables: Tables) -> _Drawings:
     def draw(part: pd.DataFrame) -> Figure:
         cells = part["cell"].unique()
-        figure = _figure(len(cells), 1)
+        figure = new_figure(len(cells), 1)
         panels = figure.subplots(1, len(cells), sharey=True, squeeze=False)[0]
         for cell, panel in zip(cells, panels, strict=True):
             bars = part[part["cell"] == cell]
-            names = [_text(name).replace(" ", "\n") for name in bars["recipe"]]
+            names = [as_label(name).replace(" ", "\n") for name in bars["recipe"]]
             drawn = panel.bar(names, bars["bleu"], yerr=bars["bleu_sd"].fillna(0))
             panel.bar_label(drawn, fmt="%.1f")
-            _style(panel, "", "BLEU", _text(cell))
+            _style(panel, "", "BLEU", as_label(cell))
             panel.set_ylim(0, 115)
         return figure
 

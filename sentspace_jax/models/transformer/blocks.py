@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array
+from sentspace_jax.base import Array, Tap
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
@@ -90,11 +90,17 @@ def normalize(architecture: Architecture, norm: Norm, hidden: Array) -> Array:
 
 
 def run_block(
-    architecture: Architecture, block: Block, hidden: Array, start: Array | int, cache: Cache | None
+    architecture: Architecture,
+    block: Block,
+    hidden: Array,
+    start: Array | int,
+    cache: Cache | None,
+    tap: Tap,
 ) -> tuple[Array, Cache | None]:
     """Advances the residual stream [T, width] of the T positions from `start` on.
 
-    With a cache they also see the positions before `start`, and are added to it.
+    With a cache they also see the positions before `start`, and are added to it. `tap` sees the
+    MLP's inner units as "mlp", and the new stream as "residual".
     """
     attended, cache = _attend(
         architecture, block, normalize(architecture, block.attention_norm, hidden), start, cache
@@ -107,9 +113,9 @@ def run_block(
         inner = activation(gates) * values
     else:
         inner = activation(inner)
-    if architecture.parallel:
-        return block.mlp_out(inner) + attended + hidden, cache
-    return mlp_input + block.mlp_out(inner), cache
+    update = block.mlp_out(tap("mlp", inner))
+    hidden = update + attended + hidden if architecture.parallel else mlp_input + update
+    return tap("residual", hidden), cache
 
 
 def _attend(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from sentspace_jax.base import Array, ConstantOffset, Offset, Readout
+from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 from sentspace_jax.lockstep import any_row
 from sentspace_jax.models.transformer.blocks import (
     Architecture,
@@ -30,7 +30,7 @@ class State(NamedTuple):
 
 
 class Transformer(struct.PyTreeNode):
-    """A `base.Model`. What it precomputes is the residual stream below its site."""
+    """A `base.Inspectable`. What it precomputes is the residual stream below its site."""
 
     embedding: Array  # [V, width]
     position_embedding: Array | None  # [positions, width]
@@ -56,13 +56,21 @@ class Transformer(struct.PyTreeNode):
         weight = self.embedding if self.unembedding is None else self.unembedding
         return Readout(weight, jnp.zeros(len(weight), weight.dtype))
 
+    @property
+    def unit_groups(self) -> dict[str, int]:
+        sizes = {"mlp": self.architecture.mlp_width, "residual": self.architecture.width}
+        blocks = range(len(self.blocks))
+        return {f"{kind}{block}": size for block in blocks for kind, size in sizes.items()}
+
     def initial_state(self, positions: int) -> State:
         architecture, prefix = self.architecture, self.site.prefix
         shape = architecture.key_heads, prefix + positions, architecture.head_size
         empty = jnp.zeros(shape, self.embedding.dtype)
         return State(jnp.int32(prefix), [Cache(empty, empty)] * len(self.blocks))
 
-    def step(self, state: State, token: Array, offset: Offset) -> tuple[State, Array]:
+    def step(
+        self, state: State, token: Array, offset: Offset, tap: Tap = untouched
+    ) -> tuple[State, Array]:
         position, caches = state
         if self.site.prefix:
             # Reading the prefix again would change nothing, so rows need not agree on when.
@@ -72,8 +80,8 @@ class Transformer(struct.PyTreeNode):
                 lambda caches: caches,
                 caches,
             )
-        hidden, caches = self._below(jnp.reshape(token, 1), position, caches)
-        features, caches = self._above(hidden, position, caches, offset)
+        hidden, caches = self._below(jnp.reshape(token, 1), position, caches, tap)
+        features, caches = self._above(hidden, position, caches, offset, tap)
         return State(position + 1, caches), features[0]
 
     def precompute(self, inputs: Array) -> Array:
@@ -95,23 +103,35 @@ class Transformer(struct.PyTreeNode):
         starts = self._embed(jnp.full(self.site.prefix, self.start_id), 0)
         return starts + offset(jnp.zeros(self.offset_dim, starts.dtype)).reshape(starts.shape)
 
-    def _below(self, inputs: Array, start: Array | int, caches: _Caches) -> tuple[Array, _Caches]:
+    def _below(
+        self, inputs: Array, start: Array | int, caches: _Caches, tap: Tap = untouched
+    ) -> tuple[Array, _Caches]:
         hidden, caches = self._embed(inputs, start), list(caches)
         for index, block in enumerate(self.blocks[: self.site.lowest_block]):
             hidden, caches[index] = run_block(
-                self.architecture, block, hidden, start, caches[index]
+                self.architecture, block, hidden, start, caches[index], numbered(tap, index)
             )
         return hidden, caches
 
     def _above(
-        self, hidden: Array, start: Array | int, caches: _Caches, offset: Offset
+        self,
+        hidden: Array,
+        start: Array | int,
+        caches: _Caches,
+        offset: Offset,
+        tap: Tap = untouched,
     ) -> tuple[Array, _Caches]:
         shifts, caches = self._shifts(hidden, start, offset), list(caches)
         for index in range(self.site.lowest_block, len(self.blocks)):
             if index in shifts:
                 hidden += shifts[index]
             hidden, caches[index] = run_block(
-                self.architecture, self.blocks[index], hidden, start, caches[index]
+                self.architecture,
+                self.blocks[index],
+                hidden,
+                start,
+                caches[index],
+                numbered(tap, index),
             )
         return normalize(self.architecture, self.final_norm, hidden), caches
 

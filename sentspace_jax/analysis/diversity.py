@@ -1,0 +1,113 @@
+"""Decoding strategies beside human text: coherence, diversity and token probabilities."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sentspace_jax.analysis.plotting import lighten, new_figure
+from sentspace_jax.analysis.study.tables import Tables
+from sentspace_jax.analysis.tokenwise import read_tokenwise
+from sentspace_jax.errors import InputError
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.text.sentences import Sentence
+
+_STRATEGIES: list[tuple[str, float]] = [
+    ("beam", 5),
+    *(("temperature", value) for value in (0, 0.4, 0.6, 0.8, 0.9, 1, 1.2)),
+    *(("top_k", value) for value in (2, 10, 40, 400)),
+    *(("top_p", value) for value in (0.3, 0.6, 0.8, 0.95)),
+]
+_TRACED = {("beam", 5): "beam 5", ("temperature", 1): "sampled", ("top_p", 0.8): "top-p 0.8"}
+_PROMPT_WORDS = 3
+# Longer texts repeat more pairs, so only each continuation's first words count.
+_COUNTED_WORDS = 8
+_TRACED_TOKENS = 120
+
+
+def compare_strategies(
+    space: SentenceSpace,
+    texts: Sequence[str],
+    *,
+    judge: SentenceSpace | None = None,
+    max_tokens: int = 60,
+    seed: int = 0,
+) -> Tables:
+    """Continues each text's first three words by every strategy.
+
+    Coherence is the bits for each byte that `judge`, or else the model itself, needs for the
+    texts. Diversity is the share of distinct word pairs among the continuations' first words.
+    """
+    human = [one for one in space.tokenize(texts) if len(one.text.split()) > _PROMPT_WORDS + 1]
+    if not human:
+        raise InputError(f"this needs texts of more than {_PROMPT_WORDS + 1} words")
+    prompts = space.tokenize(" ".join(one.text.split()[:_PROMPT_WORDS]) for one in human)
+    rows, traces = [], []
+
+    def measure(setting: str, value: float, made: list[Sentence], label: str | None) -> None:
+        scores = (judge or space).score([one.text for one in made])
+        continuations = (one.text.split()[_PROMPT_WORDS:][:_COUNTED_WORDS] for one in made)
+        pairs = [pair for words in continuations for pair in itertools.pairwise(words)]
+        rated = read_tokenwise(space, made)
+        chances = np.exp(
+            np.concatenate([rated[one.row].log_prob[len(prompts[one.row].ids) :] for one in made])
+        )
+        rows.append(
+            {
+                "setting": setting,
+                "value": value,
+                "texts": len(made),
+                "bits_per_byte": scores.bits_per_byte,
+                "distinct_pairs": 100 * len(set(pairs)) / max(len(pairs), 1),
+                "median_probability": np.median(chances),
+                "under_one_percent": 100 * np.mean(chances < 0.01),
+            }
+        )
+        if label:
+            traces.append(pd.DataFrame({"text": label, "probability": chances[:_TRACED_TOKENS]}))
+
+    measure("human", np.nan, [one._replace(row=row) for row, one in enumerate(human)], "human")
+    for setting, value in _STRATEGIES:
+        options: dict[str, Any] = {setting: value, "max_tokens": max_tokens, "seed": seed}
+        made = [
+            Sentence(one.source, one.text, np.array([*prompts[one.source].ids, *one.ids], np.int32))
+            for one in space.generate([prompt.text for prompt in prompts], **options)
+        ]
+        measure(setting, value, made, _TRACED.get((setting, value)))
+    return {"summary": pd.DataFrame(rows), "probabilities": pd.concat(traces)}
+
+
+def draw_strategies(tables: Tables) -> Figure:
+    """Coherence against diversity, beside the probabilities of the first tokens made."""
+    traces = tables["probabilities"].groupby("text", sort=False)["probability"]
+    figure = new_figure(2.8, 1.7)
+    grid = figure.add_gridspec(len(traces), 2)
+    panel = figure.add_subplot(grid[:, 0])
+    for setting, points in tables["summary"].groupby("setting", sort=False):
+        places = points[["distinct_pairs", "bits_per_byte"]].to_numpy()
+        [line] = panel.plot(*places.T, "k*" if setting == "human" else ".-", ms=9, label=setting)
+        for value, place in zip(points["value"].dropna(), places, strict=False):
+            offset = (4, -9) if setting == "temperature" else (-4, 4)
+            panel.annotate(
+                f"{value:g}",
+                place,
+                offset,
+                textcoords="offset points",
+                ha="left" if offset[0] > 0 else "right",
+                fontsize=7,
+                color=line.get_color(),
+            )
+    panel.set(xlabel="Distinct word pairs (%)", ylabel="Bits a byte (lower is more coherent)")
+    panel.legend(frameon=False)
+    lighten(panel)
+    for row, (label, chances) in enumerate(traces):
+        panel = figure.add_subplot(grid[row, 1])
+        panel.plot(chances.to_numpy(), lw=1)
+        panel.set(ylabel=label, ylim=(0, 1), xlabel="Token", xlim=(0, _TRACED_TOKENS))
+        panel.set_title("The model's probability of each token" * (row == 0))
+        panel.xaxis.set_visible(row == len(traces) - 1)
+        lighten(panel)
+    return figure

@@ -1,0 +1,117 @@
+"""Moving through the sentence space: interpolation, steering and nearest neighbours."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sentspace_jax.errors import InputError, check_integer
+from sentspace_jax.limits import MAX_POINTS
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.vectors import Vectors
+
+_COSINES_AT_ONCE = 1 << 24
+
+
+class Interpolation(NamedTuple):
+    """The texts along a straight line between two vectors."""
+
+    shares: np.ndarray  # [points]: of the way, from 0 to 1
+    texts: list[str]
+    ends: Vectors  # where they are `recovered`, the first and last text are the ones given
+
+
+class Neighbours(NamedTuple):
+    """For each query, its nearest rows of a pool, nearest first."""
+
+    rows: np.ndarray  # [queries, top]
+    similarity: np.ndarray  # [queries, top]: cosines
+
+
+def interpolate(
+    space: SentenceSpace, first: str, last: str, *, points: int = 9, **options: Any
+) -> Interpolation:
+    """Fits both texts, with the options of `encode`, and decodes evenly spaced points."""
+    check_integer("points", points, 2, MAX_POINTS)
+    ends, shares = space.encode([first, last], **options), np.linspace(0, 1, points)
+    z = np.outer(1 - shares, ends.z[0]) + np.outer(shares, ends.z[1])
+    texts = space.decode(z, beam=ends.beam, max_tokens=ends.max_tokens)
+    return Interpolation(shares, texts, ends)
+
+
+def direction(
+    space: SentenceSpace, source: Vectors | ArrayLike, target: Vectors | ArrayLike
+) -> np.ndarray:
+    """[dim]: `target`'s mean less `source`'s. Of `Vectors`, only recovered ones count."""
+
+    def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
+        z = space.as_array(name, group)
+        z = z[group.recovered] if isinstance(group, Vectors) else z
+        if not len(z):
+            raise InputError(f"the {name} group has no recovered vector")
+        return z.mean(axis=0, dtype=np.float64)
+
+    return (mean("target", target) - mean("source", source)).astype(np.float32)
+
+
+def check_strength(strength: float) -> None:
+    """Refuses anything but a finite number."""
+    if not (isinstance(strength, numbers.Real) and math.isfinite(strength)):
+        raise InputError(f"strength must be a finite number, not {strength!r}")
+
+
+def steer(
+    space: SentenceSpace,
+    vectors: Vectors | ArrayLike,
+    direction: ArrayLike,
+    *,
+    strength: float = 1.0,
+    progress: bool = False,
+) -> list[str]:
+    """Decodes each vector with `strength` times `direction` added, as it would be decoded."""
+    check_strength(strength)
+    z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
+    if len(shift) not in (1, len(z)):
+        raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
+    fitted = vectors if isinstance(vectors, Vectors) else None
+    beam, cap = (None, None) if fitted is None else (fitted.beam, fitted.max_tokens)
+    return space.decode(z + strength * shift, beam=beam, max_tokens=cap, progress=progress)
+
+
+def nearest_neighbours(
+    queries: Vectors | ArrayLike, pool: Vectors | ArrayLike, *, top: int = 5
+) -> Neighbours:
+    """By the cosine of vectors less the pool's mean, which all of them share."""
+    check_integer("top", top, 1)
+    if isinstance(queries, Vectors) and isinstance(pool, Vectors):
+        queries.provenance.check(pool.provenance, "the queries were fitted")
+    asked, held = _rows("queries", queries), _rows("pool", pool)
+    if asked.shape[1] != held.shape[1]:
+        raise InputError(f"the queries have dim {asked.shape[1]}, and the pool {held.shape[1]}")
+    # With fewer, the mean would be the row itself, or leave only two opposite directions.
+    centre = held.mean(axis=0) if len(held) > 2 else 0.0
+    asked, held = unit_rows(asked - centre), unit_rows(held - centre)
+    parts, stride = [], max(1, _COSINES_AT_ONCE // len(held))
+    for first in range(0, len(asked), stride):
+        cosines = asked[first : first + stride] @ held.T
+        rows = np.argsort(-cosines, axis=1, kind="stable")[:, :top].copy()
+        parts.append((rows, np.take_along_axis(cosines, rows, axis=1)))
+    return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def unit_rows(z: np.ndarray) -> np.ndarray:
+    """Each row at length 1, unless it is zero."""
+    lengths = np.linalg.norm(z, axis=-1, keepdims=True)
+    return z / np.where(lengths > 0, lengths, 1)
+
+
+def _rows(name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
+    try:
+        z = np.atleast_2d(np.asarray(getattr(vectors, "z", vectors), np.float32))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the {name} must be Vectors or an array of numbers") from error
+    if z.ndim != 2 or not z.size or not np.isfinite(z).all():
+        raise InputError(f"the {name} must be finite numbers [N, dim], not {list(z.shape)}")
+    return z

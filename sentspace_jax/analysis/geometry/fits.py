@@ -1,0 +1,44 @@
+"""The shape of a recipe's fits: how long, how sturdy, and how far from another of one sentence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sentspace_jax.analysis.editing import nearest_neighbours
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.vectors import Vectors
+
+_NOISE_SHARE = 0.25
+_MIDPOINT_TOKENS = 64
+
+
+def describe_fits(
+    space: SentenceSpace, texts: Sequence[str], fits: Vectors, refits: Vectors, seed: int = 0
+) -> dict[str, float]:
+    """`fits` and `refits` are of the same distinct texts, from two seeds."""
+    z, random = fits.z, np.random.RandomState(seed)
+    lengths = np.linalg.norm(z, axis=1)
+    partners = np.roll(refits.z, len(z) // 2, axis=0)
+
+    def holds(moved: np.ndarray) -> float:
+        found = space.decode(moved, beam=fits.beam, max_tokens=fits.max_tokens)
+        return 100 * np.mean([fits.stands_for(row, text) for row, text in enumerate(found)])
+
+    noise = random.standard_normal(z.shape) * lengths[:, None] * space.dim**-0.5
+    cap = min(_MIDPOINT_TOKENS, fits.max_tokens)
+    midpoints = space.search((z + partners) / 2, beam=fits.beam, max_tokens=cap)
+    nearest = nearest_neighbours(refits, fits, top=1).rows[:, 0]
+    return {
+        "sentences": len(texts),
+        "recovered": 100 * fits.recovered.mean(),
+        "evaluations": fits.evaluations.mean(),
+        "length": lengths.mean(),
+        "holds_under_noise": holds(z + _NOISE_SHARE * noise),
+        "same_sentence_distance": np.linalg.norm(z - refits.z, axis=1).mean(),
+        "other_sentence_distance": np.linalg.norm(z - partners, axis=1).mean(),
+        "nearest_is_own": 100 * np.mean(nearest == np.arange(len(z))),
+        "mean_of_two_fits_holds": holds((z + refits.z) / 2),
+        "midpoints_ended": 100 * np.mean([one.finished for one in midpoints]),
+        "midpoint_bits_per_byte": space.score([one.text for one in midpoints]).bits_per_byte,
+        "text_bits_per_byte": space.score(texts).bits_per_byte,
+    }

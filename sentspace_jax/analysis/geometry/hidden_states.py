@@ -1,0 +1,49 @@
+"""The baseline that needs no fitting: the plain model's states, averaged over a sentence."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from sentspace_jax.base import Array, Injection, Model, Tokens
+from sentspace_jax.errors import InputError
+from sentspace_jax.injection import Identity
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.models.lstm import LSTM
+from sentspace_jax.models.transformer.network import Transformer
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.teacher_forcing import check_lengths, map_sentences
+from sentspace_jax.units import record_units
+
+
+def groups_at_site(space: SentenceSpace) -> tuple[str, ...]:
+    """The groups of units that z is added to, in z's order."""
+    network = space.model.network
+    if isinstance(space.injection, Identity):
+        if isinstance(network, LSTM):
+            return tuple(network.unit_groups)
+        if isinstance(network, Transformer) and network.site.lowest_block:
+            return tuple(f"residual{block - 1}" for block in network.site.blocks)
+    raise InputError(
+        "hidden states compare with z only at the model's own dim: "
+        "of an LSTM, or of a transformer at blocks after the first"
+    )
+
+
+def mean_states(space: SentenceSpace, texts: Sequence[str]) -> np.ndarray:
+    """[N, dim]: the state that z would be added to, averaged over each text's tokens."""
+    groups, sentences = groups_at_site(space), space.tokenize(texts)
+    check_lengths(space.model, sentences, DEFAULT_MAX_SCORED_TOKENS)
+    z, means = space.rows_for(None, len(sentences)), np.zeros((len(sentences), space.dim))
+    for one, states in map_sentences(
+        _states, space.model, space.injection, sentences, z, groups=groups
+    ):
+        means[one.row] = states[1:].mean(axis=0)
+    return means
+
+
+def _states(
+    network: Model, injection: Injection, z: Array, tokens: Tokens, *, groups: Sequence[str]
+) -> Array:
+    recorded = record_units(network, injection(z), tokens.inputs)
+    return jnp.concatenate([recorded[group] for group in groups], axis=1)

@@ -1,0 +1,40 @@
+"""How a model rates each token of known sentences."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
+from sentspace_jax.conditioning import logits
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.teacher_forcing import map_sentences
+from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.vectors import Vectors
+
+
+class Tokenwise(NamedTuple):
+    """Arrays over a sentence's tokens and its end token."""
+
+    log_prob: PyTree
+    margin: PyTree  # the token's logit less the best other
+
+
+def read_tokenwise(
+    space: SentenceSpace, sentences: Sequence[Sentence], vectors: Vectors | None = None
+) -> dict[int, Tokenwise]:
+    """For each sentence's `row`: under that row of `vectors`, or under the plain model."""
+    space = space.without_prefix() if vectors is None else space
+    count = 1 + max((one.row for one in sentences), default=0)
+    z: np.ndarray = space.rows_for(vectors, count if vectors is None else len(vectors))
+    found = map_sentences(_rate, space.model, space.injection, sentences, z)
+    return {one.row: rated for one, rated in found}
+
+
+def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tokenwise:
+    log_probs = jax.nn.log_softmax(logits(network, injection, z, tokens.inputs))
+    is_target = jnp.arange(log_probs.shape[1]) == tokens.targets[:, None]
+    target = log_probs.sum(axis=1, where=is_target)
+    return Tokenwise(target, target - log_probs.max(axis=1, where=~is_target, initial=-jnp.inf))

@@ -1,0 +1,49 @@
+"""Measure how often a model prefers the grammatical sentence of a minimal pair."""
+
+import argparse
+
+from sentspace_jax.cli import options
+from sentspace_jax.cli.terminal import print_table
+from sentspace_jax.files import write_rows
+from sentspace_jax.text.pairs import read_pairs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="BLiMP's JSON Lines, or two columns: good, bad")
+    add("--output", metavar="R.jsonl", help="also write one row for each pair")
+    options.add_model_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options.check_output(arguments.output, *arguments.files, arguments.model)
+    pairs = [pair for file in arguments.files for pair in read_pairs(file)]
+    options.start_jax(arguments)
+    from sentspace_jax.analysis import agreement
+    from sentspace_jax.space import load
+
+    judged = agreement.judge_pairs(
+        load(options.model_name(arguments)), pairs, progress=not arguments.quiet
+    )
+    if arguments.output:
+        write_rows(
+            arguments.output,
+            (
+                {
+                    "set": one.pair.group,
+                    "line": one.pair.line,
+                    "sentence_good": one.pair.good,
+                    "sentence_bad": one.pair.bad,
+                    "good_log_prob": one.good_log_prob,
+                    "bad_log_prob": one.bad_log_prob,
+                    "correct": one.correct,
+                }
+                for one in judged
+            ),
+        )
+    found = [*agreement.accuracy_by_set(judged).items(), ("all", agreement.accuracy(judged))]
+    print_table(
+        ["accuracy", "low", "high", "pairs", "set"],
+        ([*(f"{share:.1f}" for share in one[1:]), one.pairs, name] for name, one in found),
+    )
+    return 0

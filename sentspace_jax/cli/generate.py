@@ -1,0 +1,72 @@
+"""Generate text, from nothing, a prompt or saved vectors."""
+
+import argparse
+import sys
+
+from sentspace_jax.cli import options
+from sentspace_jax.cli.terminal import print_texts
+from sentspace_jax.errors import InputError
+from sentspace_jax.files import write_rows
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.text.reading import read_sentences
+
+_STRATEGY = "samples", "seed", "temperature", "top_k", "top_p", "beam"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", nargs="?", metavar="INPUT", help="a file with one prompt a line, or - for stdin")
+    add("--prompt", action="append", default=[], metavar="S", help="a prompt; may be repeated")
+    add("--output", metavar="R.jsonl", help="also write one row for each text")
+    options.add_model_and_vectors_flags(parser, "generate under each vector")
+    options.add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS} after the prompt")
+    add(
+        "--clamp",
+        action="append",
+        default=[],
+        metavar="UNIT=VALUE",
+        help="hold a unit at a value, as in c2:17=3; may be repeated",
+    )
+    add = parser.add_argument_group("strategy", "The default is ancestral sampling.").add_argument
+    add("--samples", type=int, default=1, metavar="N", help="texts for each prompt or vector")
+    add("--seed", type=int, default=0, metavar="N", help="seed of the draws (default: 0)")
+    add("--temperature", type=float, default=1.0, metavar="T", help="0 is greedy (default: 1)")
+    add("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    add("--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P")
+    add("--beam", type=int, metavar="N", help="search with this width instead of sampling")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options.check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
+    clamp = dict(map(_parse_clamp, arguments.clamp))
+    prompts = (
+        [] if arguments.input is None else read_sentences(arguments.input)
+    ) + arguments.prompt
+    options.start_jax(arguments)
+    from sentspace_jax.decoding.generation import make_strategy
+
+    strategy = {name: getattr(arguments, name) for name in _STRATEGY}
+    make_strategy(**strategy)  # before a model is downloaded
+    space, vectors = options.load_space_and_vectors(arguments)
+    found = space.generate(
+        prompts or None,
+        vectors,
+        **strategy,
+        clamp=clamp,
+        max_tokens=arguments.max_tokens,
+        progress=not arguments.quiet,
+    )
+    if arguments.output:
+        write_rows(arguments.output, (one._asdict() for one in found))
+    print_texts([one.text for one in found])
+    if cut := sum(not one.finished for one in found):
+        print(f"{cut} of {len(found)} texts reached the length cap", file=sys.stderr)
+    return 0
+
+
+def _parse_clamp(text: str) -> tuple[str, float]:
+    unit, _, value = text.partition("=")
+    try:
+        return unit, float(value)
+    except ValueError as error:
+        raise InputError(f"--clamp takes UNIT=VALUE, as in c2:17=3, not {text!r}") from error

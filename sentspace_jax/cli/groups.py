@@ -1,0 +1,78 @@
+"""Arguments that name either a text file, which is then fitted, or a vector file."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from sentspace_jax.cli import options, reports
+from sentspace_jax.errors import InputError
+from sentspace_jax.text.reading import Line, iter_lines
+
+if TYPE_CHECKING:
+    from sentspace_jax.space import SentenceSpace
+    from sentspace_jax.vectors import Vectors
+
+
+class Group(NamedTuple):
+    """Vectors, and the lines that they were just fitted to, if any."""
+
+    vectors: "Vectors"
+    lines: list[Line] | None
+
+    def texts(self, space: "SentenceSpace", rows: Sequence[int]) -> list[str]:
+        """As they were given or, for a vector file, as they decode."""
+        if self.lines is None:
+            return space.decode(self.vectors[list(rows)])
+        return [self.lines[row].text for row in rows]
+
+
+def read_group(path: str) -> "list[Line] | Vectors":
+    """A vector file is known by its content."""
+    from sentspace_jax.vectors import Vectors, is_archive
+
+    return Vectors.load(path) if is_archive(Path(path)) else list(iter_lines(path))
+
+
+def read_input(arguments: argparse.Namespace) -> "list[Line] | Vectors":
+    """INPUT and --text, where INPUT may be a vector file."""
+    from sentspace_jax.vectors import Vectors, is_archive
+
+    if arguments.input is None or not is_archive(Path(arguments.input)):
+        return options.read_texts(arguments)
+    if arguments.text:
+        raise InputError(f"{arguments.input} holds vectors, so --text cannot be added to it")
+    return Vectors.load(arguments.input)
+
+
+def fit_groups(
+    arguments: argparse.Namespace, given: "Sequence[list[Line] | Vectors]"
+) -> "tuple[SentenceSpace, list[Group]]":
+    """Fits all texts in one job: in the space of any vector file, unless flags name another."""
+    from sentspace_jax.space import load, load_for
+
+    saved = [one for one in given if not isinstance(one, list)]
+    if saved and not options.shapes_the_space(arguments):
+        space = load_for(saved[0], arguments.model)
+    else:
+        space = load(**options.space_options(arguments))
+    for vectors in saved:
+        space.as_array("vectors", vectors)
+    texts = [line.text for one in given if isinstance(one, list) for line in one]
+    fitted = space.encode(texts, **options.encode_options(arguments, space))
+    groups, first = [], 0
+    for one in given:
+        if isinstance(one, list):
+            groups.append(Group(fitted[first : first + len(one)], one))
+            first += len(one)
+        else:
+            groups.append(Group(one, None))
+    return space, groups
+
+
+def report_groups(groups: Sequence[Group], strict: bool) -> int:
+    """Says how many of all their vectors were recovered. Returns the exit status."""
+    recovered = sum(int(group.vectors.recovered.sum()) for group in groups)
+    total = sum(len(group.vectors) for group in groups)
+    reports.print_count(recovered, total)
+    return int(strict and recovered < total)

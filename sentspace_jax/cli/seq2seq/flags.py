@@ -1,0 +1,38 @@
+"""What the commands that use a trained encoder-decoder share."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from sentspace_jax.cli import options
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_TRANSLATION_BEAM
+
+if TYPE_CHECKING:
+    from sentspace_jax.seq2seq import EncoderDecoder
+
+
+def add_folder_flags(parser: argparse.ArgumentParser) -> None:
+    """What `load_folder` reads."""
+    parser.add_argument("folder", metavar="FOLDER", help="what seq2seq train wrote")
+    parser.add_argument("--model", help="the frozen model, if its folder has moved")
+
+
+def load_folder(arguments: argparse.Namespace) -> "EncoderDecoder":
+    """Also starts JAX."""
+    options.start_jax(arguments)
+    from sentspace_jax import seq2seq
+
+    return seq2seq.load(arguments.folder, arguments.model)
+
+
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    """What `search_options` reads, and --output."""
+    add, width = parser.add_argument, DEFAULT_TRANSLATION_BEAM
+    add("--output", metavar="R.jsonl", help="also write one row for each sentence")
+    add("--beam", type=int, default=width, metavar="N", help=f"beam width (default: {width})")
+    options.add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS}, or what the model allows")
+
+
+def search_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `translate`."""
+    given = {"beam": arguments.beam, "max_tokens": arguments.max_tokens}
+    return given | {"progress": not arguments.quiet}

@@ -1,0 +1,115 @@
+"""A trained encoder with its decoder: states, vectors, translations and BLEU."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import sacrebleu
+
+from sentspace_jax.base import Array, PyTree, Tokens
+from sentspace_jax.conditioning import full_precision
+from sentspace_jax.errors import InputError, check_seed
+from sentspace_jax.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
+from sentspace_jax.provenance import Provenance
+from sentspace_jax.seq2seq.networks import SentenceEncoder
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.teacher_forcing import check_lengths, map_batches
+from sentspace_jax.text.sentences import Reader, Sentence, as_texts
+
+
+class Bleu(NamedTuple):
+    """sacrebleu's corpus BLEU, with its default settings."""
+
+    bleu: float
+    shuffled: float  # the control: each reference against another source's translation
+    signature: str
+    translations: list[str]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class EncoderDecoder:
+    """`seq2seq.load` makes one. Called with texts it gives their z, so it serves as an `init`."""
+
+    space: SentenceSpace  # the decoder
+    reader: Reader  # of sources
+    layout: SentenceEncoder
+    weights: PyTree
+
+    def __repr__(self) -> str:
+        return f"<EncoderDecoder: into {self.space.model.name}, dim {self.space.dim}>"
+
+    @property
+    def provenance(self) -> Provenance:
+        """The space that its vectors belong to."""
+        return self.space.provenance
+
+    def __call__(self, texts: str | Iterable[str]) -> np.ndarray:
+        """z [N, dim], in one pass."""
+        return self._encode(texts)[1]
+
+    def states(self, texts: str | Iterable[str]) -> np.ndarray:
+        """[N, 4 x units]: the encoder's last cell and hidden state in each direction."""
+        return self._encode(texts)[0]
+
+    def translate(
+        self,
+        texts: str | Iterable[str],
+        *,
+        beam: int = DEFAULT_TRANSLATION_BEAM,
+        max_tokens: int | None = None,
+        progress: bool = False,
+    ) -> list[str]:
+        """What the decoder says under each text's z."""
+        return self.space.decode(self(texts), beam=beam, max_tokens=max_tokens, progress=progress)
+
+    def score(
+        self,
+        sources: Iterable[str],
+        references: Iterable[str],
+        *,
+        beam: int = DEFAULT_TRANSLATION_BEAM,
+        max_tokens: int | None = None,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> Bleu:
+        """Translates and scores. References get the decoder's preprocessing, as targets did."""
+        check_seed("seed", seed)
+        sources, references = as_texts(sources), as_texts(references)
+        if len(sources) != len(references) or not sources:
+            raise InputError(
+                f"there are {len(sources):,} sources for {len(references):,} references"
+            )
+        found = self.translate(sources, beam=beam, max_tokens=max_tokens, progress=progress)
+        wanted = list(map(self.space.model.preprocess, references))
+        metric = sacrebleu.BLEU(force=True)
+        # Neighbours in a random cycle, so that no reference meets its own source.
+        cycle = np.random.RandomState(seed).permutation(len(found))
+        others = [found[row] for row in np.roll(cycle, 1)], [[wanted[row] for row in cycle]]
+        scores = metric.corpus_score(found, [wanted]).score, metric.corpus_score(*others).score
+        return Bleu(*scores, str(metric.get_signature()), found)
+
+    def _encode(self, texts: str | Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        reader, layout = self.reader, self.layout
+        sentences = [
+            Sentence(row, text, np.array(reader.tokenizer.encode(text), np.int32))
+            for row, text in enumerate(map(reader.preprocess, as_texts(texts)))
+        ]
+        # The decoder sizes the batches, and the source's tokenizer lays them out.
+        model = dataclasses.replace(self.space.model, tokenizer=reader.tokenizer)
+        check_lengths(model, sentences, MAX_TOKENS)
+        states = np.zeros((len(sentences), 4 * layout.units), np.float32)
+        z = np.zeros((len(sentences), layout.dim), np.float32)
+        for one, found in map_batches(
+            _apply, self.weights, model, sentences, None, dim=layout.dim, layout=layout
+        ):
+            states[one.row], z[one.row] = found
+        return states, z
+
+
+@full_precision
+def _apply(
+    weights: PyTree, row: tuple[None, Tokens], *, layout: SentenceEncoder
+) -> tuple[Array, Array]:
+    found: PyTree = layout.apply({"params": weights}, row[1])
+    return found

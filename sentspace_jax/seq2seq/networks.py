@@ -1,0 +1,115 @@
+"""The encoder, the lecture's decoder, and the one loss that trains both modes."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from flax import struct
+
+from sentspace_jax.base import Array, Injection, Model, Offset, PyTree, Readout, Tokens
+from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.models.lstm import LSTM
+from sentspace_jax.training.batches import Batch
+from sentspace_jax.training.update import summed_loss
+
+
+class SentenceEncoder(nn.Module):
+    """An LSTM in each direction. Their last states, normalised, are mapped linearly to z."""
+
+    vocab_size: int
+    units: int
+    layers: int
+    dim: int
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, dropout: float = 0.0) -> tuple[Array, Array]:
+        """One sentence's state [4 x units] and its z [Z]."""
+        drop = nn.Dropout(dropout, deterministic=False)
+        embed = nn.Embed(self.vocab_size, self.units, embedding_init=nn.initializers.normal(0.5))
+        hidden = embed(tokens.targets)[None]
+        for _ in range(self.layers):
+            forward, backward = (nn.RNN(nn.OptimizedLSTMCell(self.units)) for _ in range(2))
+            last, hidden = nn.Bidirectional(forward, backward, return_carry=True)(
+                drop(hidden), seq_lengths=jnp.maximum(tokens.length, 1)[None]
+            )
+        parts = [nn.LayerNorm()(part[0]) for part in jax.tree.leaves(last)]
+        state = jnp.concatenate(parts)
+        output = nn.Dense(self.dim, kernel_init=nn.initializers.normal(0.01), name="output")
+        return state, output(drop(state))
+
+    def new_weights(self, key: Array) -> PyTree:
+        """Untrained weights."""
+        ids = jnp.zeros(1, jnp.int32)
+        return jax.jit(self.init)(key, Tokens(ids, ids, jnp.int32(1)))["params"]
+
+
+class Started(struct.PyTreeNode):
+    """The lecture's decoder, as a `base.Model`: the offset is an LSTM's first state."""
+
+    lstm: LSTM
+
+    max_positions = None
+
+    @property
+    def offset_dim(self) -> int:
+        return self.lstm.offset_dim
+
+    @property
+    def readout(self) -> Readout:
+        return self.lstm.readout
+
+    def initial_state(self, positions: int) -> tuple[Array, Array]:
+        return self.lstm.initial_state(positions), jnp.float32(1)
+
+    def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
+        inner, share = state
+        inner, features = self.lstm.step(inner, token, lambda before: share * offset(before))
+        return (inner, jnp.float32(0)), features
+
+    def precompute(self, inputs: Array) -> Array:
+        return inputs
+
+    def features(self, precomputed: Array, offset: Offset) -> Array:
+        first = offset(self.lstm.initial_state(len(precomputed)))
+        return self.lstm.features_with_dropout(precomputed, None, 0.0, first)
+
+
+class Trained(struct.PyTreeNode):
+    """The weights that training changes."""
+
+    encoder: PyTree
+    decoder: LSTM | None  # None where the decoder is frozen
+    layout: SentenceEncoder = struct.field(pytree_node=False)
+
+
+class Frozen(NamedTuple):
+    """A space to train into. The encoder learns its preconditioned coordinates."""
+
+    network: Model
+    injection: Injection
+    preconditioner: Preconditioner
+
+
+def translation_loss(
+    trained: Trained, frozen: Frozen | None, batch: Batch, keys: Array | None, dropout: float
+) -> Array:
+    """An `update.Loss`: of each target, given the z of its source."""
+
+    def features(source: PyTree, inputs: Array, key: Array | None) -> Array:
+        keys = [None, None] if key is None else jax.random.split(key)
+        rngs: PyTree = None if key is None else {"dropout": keys[0]}
+        z: PyTree = trained.layout.apply({"params": trained.encoder}, source, dropout, rngs=rngs)[1]
+        if frozen is None:
+            return decoder.features_with_dropout(inputs, keys[1], dropout, z)
+        offset = frozen.injection(frozen.preconditioner(z))
+        return decoder.features(decoder.precompute(inputs), offset)
+
+    decoder: PyTree = trained.decoder if frozen is None else frozen.network
+    found = jax.vmap(features)(batch.source, batch.tokens.inputs, keys)
+    return summed_loss(decoder.readout, found, batch.tokens)
+
+
+def in_plain_coordinates(weights: PyTree, preconditioner: Preconditioner) -> PyTree:
+    """Folds the preconditioner, which is linear, into the last layer."""
+    return {**weights, "output": jax.tree.map(preconditioner, weights["output"])}

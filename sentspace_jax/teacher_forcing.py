@@ -1,0 +1,114 @@
+"""Running a function over many known sentences, each under its own vector, in batches."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from sentspace_jax import devices
+from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
+from sentspace_jax.batching import fit_rows, group_by_bucket, pad_rows, pad_tokens
+from sentspace_jax.errors import InputError
+from sentspace_jax.progress import progress_bar
+from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.trees import take
+
+
+def longest_sentence(model: LanguageModel, max_tokens: int) -> int:
+    """`max_tokens`, or as many as the model's positions allow."""
+    return int(min(max_tokens, (model.network.max_positions or math.inf) - 1))
+
+
+def check_lengths(model: LanguageModel, sentences: Sequence[Sentence], max_tokens: int) -> None:
+    """Refuses a sentence over `longest_sentence`."""
+    most = longest_sentence(model, max_tokens)
+    for one in sentences:
+        if len(one.ids) > most:
+            raise InputError(
+                f"the text {one.text[:30]!r}... has {len(one.ids):,} tokens; the most is {most:,}"
+            )
+
+
+def map_sentences(
+    function: Callable[..., PyTree],
+    model: LanguageModel,
+    injection: Injection,
+    sentences: Sequence[Sentence],
+    z: np.ndarray,
+    *,
+    progress: bool = False,
+    **options: Any,
+) -> Iterator[tuple[Sentence, PyTree]]:
+    """Yields each sentence with `function(network, injection, z, tokens, **options)`.
+
+    Shorter sentences come first. The function's leaves have the leading axis T, which is cut to
+    the sentence's tokens and its end token. z is [N, Z], and a sentence takes its `row`.
+    """
+    shared, rows = (model.network, injection), z[[one.row for one in sentences]]
+    found = map_batches(
+        _apply, shared, model, sentences, rows, dim=injection.dim, call=function, **options
+    )
+    with progress_bar("reading", unit="sentences", shown=progress, total=len(sentences)) as bar:
+        for one, result in found:
+            yield one, take(result, slice(len(one.ids) + 1))
+            bar.update()
+
+
+def map_batches(
+    function: Callable[..., PyTree],
+    shared: PyTree,
+    model: LanguageModel,
+    sentences: Sequence[Sentence],
+    rows: PyTree,
+    *,
+    dim: int,
+    **options: Any,
+) -> Iterator[tuple[Sentence, PyTree]]:
+    """Yields each sentence with `function(shared, (row, tokens), **options)`, shorter ones first.
+
+    The leaves of `rows` have one entry for each sentence, in order.
+    """
+    mesh = devices.row_mesh(jax.local_devices())
+    run = functools.partial(
+        devices.map_rows(function, mesh, **options), devices.replicate(shared, mesh)
+    )
+    budget = devices.batch_positions(mesh, model.network, dim)
+    batches = []
+    for bucket, members in group_by_bucket(len(one.ids) + 1 for one in sentences).items():
+        size = devices.round_up_rows(fit_rows(budget // bucket, len(members)), mesh)
+        positions = min(bucket, model.network.max_positions or bucket)
+        batches += [
+            (members[at : at + size], size, positions) for at in range(0, len(members), size)
+        ]
+
+    def compute(batch: tuple[list[int], int, int]) -> list[tuple[Sentence, PyTree]]:
+        members, size, positions = batch
+        tokens = pad_tokens(
+            [sentences[member].ids for member in members],
+            start_id=model.tokenizer.start_id,
+            end_id=model.tokenizer.end_ids[0],
+            positions=positions,
+            rows=size,
+        )
+        found = run((jax.tree.map(lambda leaf: pad_rows(leaf[members], size), rows), tokens))
+        return [(sentences[member], take(found, index)) for index, member in enumerate(members)]
+
+    threads = devices.parallel_batches(mesh)
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(batches), 2 * threads):  # a few at a time, to bound the memory
+            for results in pool.map(compute, batches[first : first + 2 * threads]):
+                yield from results
+
+
+def _apply(
+    frozen: tuple[Model, Injection],
+    row: tuple[Array, Tokens],
+    *,
+    call: Callable[..., PyTree],
+    **options: Any,
+) -> PyTree:
+    return call(*frozen, *row, **options)

@@ -1,0 +1,128 @@
+"""A model's units by name: recording their activations, and clamping them."""
+
+import functools
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from sentspace_jax.base import Array, Inspectable, Model, Offset, PyTree, Readout, Tap
+from sentspace_jax.conditioning import full_precision
+from sentspace_jax.errors import InputError
+
+# The one group of a model that is not `Inspectable`.
+_FEATURES = "features"
+
+
+class Unit(NamedTuple):
+    """One unit. As text it is GROUP:NUMBER, as in `c2:17`."""
+
+    group: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.group}:{self.number}"
+
+
+UnitName = Unit | str | int
+
+
+def unit_groups(network: Model) -> dict[str, int]:
+    """The size of each group of units."""
+    return getattr(network, "unit_groups", {_FEATURES: network.readout.weight.shape[1]})
+
+
+def find_unit(network: Model, name: UnitName) -> Unit:
+    """Reads GROUP:NUMBER, or a bare number that counts through all groups."""
+    groups = unit_groups(network)
+    if found := re.fullmatch(r"(?:(\w+):)?([0-9]{1,9})", str(name)):
+        number = int(found[2])
+        for group, size in groups.items():
+            if found[1] in (None, group):
+                if number < size:
+                    return Unit(group, number)
+                number -= size
+    known = ", ".join(f"{group}:0-{size - 1}" for group, size in groups.items())
+    raise InputError(f"this model has no unit {str(name)!r}: its units are {known}")
+
+
+def _tapped_step(
+    network: Model, state: PyTree, token: Array, offset: Offset, tap: Tap
+) -> tuple[PyTree, Array]:
+    if hasattr(network, "unit_groups"):
+        return cast(Inspectable, network).step(state, token, offset, tap)
+    state, features = network.step(state, token, offset)
+    return state, tap(_FEATURES, features)
+
+
+@full_precision
+def record_units(network: Model, offset: Offset, inputs: Array) -> dict[str, Array]:
+    """Each group's activations [T, units], after reading each of `inputs` [T]."""
+
+    def advance(state: PyTree, token: Array) -> tuple[PyTree, dict[str, Array]]:
+        seen = {}
+
+        def record(group: str, values: Array) -> Array:
+            seen[group] = values.ravel()
+            return values
+
+        return _tapped_step(network, state, token, offset, record)[0], seen
+
+    return jax.lax.scan(advance, network.initial_state(len(inputs)), inputs)[1]
+
+
+class Clamped(struct.PyTreeNode):
+    """A `base.Model` whose chosen units always hold given values."""
+
+    network: Model
+    values: dict[str, Array]  # for some groups; NaN leaves a unit free
+
+    @classmethod
+    def of(cls, network: Model, clamps: Mapping[UnitName, float]) -> "Clamped":
+        """Refuses an unknown unit, and a value that is not finite."""
+        if not isinstance(clamps, Mapping):
+            raise InputError(f"clamp must map units to values, not {clamps!r}")
+        values: dict[str, PyTree] = {}
+        for name, value in clamps.items():
+            group, number = find_unit(network, name)
+            if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+                raise InputError(f"unit {name} must be clamped to a finite number, not {value!r}")
+            free = np.full(unit_groups(network)[group], np.nan, np.float32)
+            values.setdefault(group, free)[number] = value
+        return cls(network, values)
+
+    @property
+    def offset_dim(self) -> int:
+        return self.network.offset_dim
+
+    @property
+    def max_positions(self) -> int | None:
+        return self.network.max_positions
+
+    @property
+    def readout(self) -> Readout:
+        return self.network.readout
+
+    def initial_state(self, positions: int) -> PyTree:
+        return self.network.initial_state(positions)
+
+    def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
+        return _tapped_step(self.network, state, token, offset, self._clamp)
+
+    def precompute(self, inputs: Array) -> Array:
+        return inputs
+
+    def features(self, precomputed: Array, offset: Offset) -> Array:
+        first = self.initial_state(len(precomputed))
+        return jax.lax.scan(functools.partial(self.step, offset=offset), first, precomputed)[1]
+
+    def _clamp(self, group: str, activations: Array) -> Array:
+        if group not in self.values:
+            return activations
+        return jnp.where(jnp.isnan(self.values[group]), activations, self.values[group])

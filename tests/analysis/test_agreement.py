@@ -1,0 +1,56 @@
+import dataclasses
+import gzip
+
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.analysis.agreement import MinimalPair, accuracy_by_set, judge_pairs, read_pairs
+from tests.helpers import digit_model
+
+GOOD, BAD = "Well, owls fly.", "Well, owls flies."
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'{{"sentence_good": "{GOOD}", "sentence_bad": "{BAD}"}}\n',
+        f"{GOOD}\t{BAD}",
+        f'\ufeff"{GOOD}", "{BAD}"\r\n\r\n',
+        f"{GOOD};{BAD}\n",
+        f'id,Sentence_Bad,Sentence_Good\n1,"{BAD}","{GOOD}"\n',
+    ],
+)
+def test_each_layout_gives_the_same_pair(tmp_path, content):
+    path = tmp_path / "owls.v1.txt.gz"
+    path.write_bytes(gzip.compress(content.encode()))
+    assert [pair[:3] for pair in read_pairs(path)] == [(GOOD, BAD, "owls.v1")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a\tb\n\nc\n", "line 3: expected 2 columns and found 1"),
+        ("a, b,c, d\n", "line 1: expected 2 columns and found 4"),
+        ("a\t \n", "line 1: a pair needs"),
+        ('{"sentence_good": "a", "sentence_bad": 3}', "line 1: a pair needs"),
+        ('{"good": "a", "bad": "b"}\n{"good":', "line 2: not valid JSON"),
+        ("good\tbad\n", "no pair"),
+    ],
+)
+def test_a_malformed_pair_is_named(tmp_path, content, message):
+    (tmp_path / "pairs").write_text(content)
+    with pytest.raises(ss.InputError, match=message):
+        read_pairs(tmp_path / "pairs")
+
+
+def test_accuracy_by_set_with_ties_wrong_and_no_end_token():
+    # The plain model is uniform over 5 tokens, so it prefers the shorter text.
+    space = ss.load(dataclasses.replace(digit_model(), preprocess=str.strip))
+    pairs = [("1", "11", "a"), ("11", "1", "b"), ("2", "123", "a"), ("1", "1 ", "a")]
+    judged = judge_pairs(space, [MinimalPair(*pair) for pair in pairs])
+    assert judged[0].good_log_prob == pytest.approx(-1.6094, abs=1e-4)
+    found = accuracy_by_set(judged)
+    assert found["a"] == pytest.approx((3, 66.67, 20.77, 93.85), abs=0.01)
+    assert found["b"][:2] == (1, 0)
+    with pytest.raises(ss.InputError, match="12 tokens; the most is 11"):
+        judge_pairs(space, [MinimalPair("1", "1" * 12)])
