@@ -13,12 +13,13 @@ from sentspace_jax import devices
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
 from sentspace_jax.batching import fit_rows, group_by_bucket, pad_rows, pad_tokens
 from sentspace_jax.errors import InputError
+from sentspace_jax.limits import MAX_TOKENS
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
 
 
-def longest_sentence(model: LanguageModel, max_tokens: int) -> int:
+def longest_sentence(model: LanguageModel, max_tokens: int = MAX_TOKENS) -> int:
     """`max_tokens`, or as many as the model's positions allow."""
     return int(min(max_tokens, (model.network.max_positions or math.inf) - 1))
 
@@ -48,9 +49,16 @@ def map_sentences(
     Shorter sentences come first. The function's leaves have the leading axis T, which is cut to
     the sentence's tokens and its end token. z is [N, Z], and a sentence takes its `row`.
     """
-    shared, rows = (model.network, injection), z[[one.row for one in sentences]]
+    shared = model.network, injection
     found = map_batches(
-        _apply, shared, model, sentences, rows, dim=injection.dim, call=function, **options
+        _apply,
+        shared,
+        model,
+        sentences,
+        lambda one: z[one.row],
+        dim=injection.dim,
+        call=function,
+        **options,
     )
     with progress_bar("reading", unit="sentences", shown=progress, total=len(sentences)) as bar:
         for one, result in found:
@@ -63,14 +71,15 @@ def map_batches(
     shared: PyTree,
     model: LanguageModel,
     sentences: Sequence[Sentence],
-    rows: PyTree,
+    row_of: Callable[[Sentence], PyTree],
     *,
     dim: int,
+    batch_size: int | None = None,
     **options: Any,
 ) -> Iterator[tuple[Sentence, PyTree]]:
-    """Yields each sentence with `function(shared, (row, tokens), **options)`, shorter ones first.
+    """Yields each sentence with `function(shared, (row_of(it), tokens), **options)`.
 
-    The leaves of `rows` have one entry for each sentence, in order.
+    Shorter sentences come first.
     """
     mesh = devices.row_mesh(jax.local_devices())
     run = functools.partial(
@@ -79,7 +88,7 @@ def map_batches(
     budget = devices.batch_positions(mesh, model.network, dim)
     batches = []
     for bucket, members in group_by_bucket(len(one.ids) + 1 for one in sentences).items():
-        size = devices.round_up_rows(fit_rows(budget // bucket, len(members)), mesh)
+        size = devices.round_up_rows(fit_rows(batch_size or budget // bucket, len(members)), mesh)
         positions = min(bucket, model.network.max_positions or bucket)
         batches += [
             (members[at : at + size], size, positions) for at in range(0, len(members), size)
@@ -94,7 +103,8 @@ def map_batches(
             positions=positions,
             rows=size,
         )
-        found = run((jax.tree.map(lambda leaf: pad_rows(leaf[members], size), rows), tokens))
+        rows = (row_of(sentences[member]) for member in members)
+        found = run((jax.tree.map(lambda *leaves: pad_rows(np.stack(leaves), size), *rows), tokens))
         return [(sentences[member], take(found, index)) for index, member in enumerate(members)]
 
     threads = devices.parallel_batches(mesh)

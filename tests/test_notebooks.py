@@ -8,7 +8,8 @@ NOTEBOOKS = Path(__file__).parent.parent / "colab"
 
 
 @pytest.mark.parametrize(
-    ("name", "shown"), [("quick_start", "purple otters"), ("study", "image/png")]
+    ("name", "shown"),
+    [("quick_start", "purple otters"), ("study", "image/png"), ("tour", "Two houses.")],
 )
 def test_a_notebook_is_stored_without_output_and_runs(tmp_path, name, shown):
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)

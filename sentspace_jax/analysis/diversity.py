@@ -1,5 +1,6 @@
 """Decoding strategies beside human text: coherence, diversity and token probabilities."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,9 @@ from sentspace_jax.analysis.plotting import lighten, new_figure
 from sentspace_jax.analysis.study.tables import Tables
 from sentspace_jax.analysis.tokenwise import read_tokenwise
 from sentspace_jax.errors import InputError
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.teacher_forcing import check_lengths
 from sentspace_jax.text.sentences import Sentence
 
 _STRATEGIES: list[tuple[str, float]] = [
@@ -23,7 +26,6 @@ _STRATEGIES: list[tuple[str, float]] = [
 ]
 _TRACED = {("beam", 5): "beam 5", ("temperature", 1): "sampled", ("top_p", 0.8): "top-p 0.8"}
 _PROMPT_WORDS = 3
-# Longer texts repeat more pairs, so only each continuation's first words count.
 _COUNTED_WORDS = 8
 _TRACED_TOKENS = 120
 
@@ -45,39 +47,47 @@ def compare_strategies(
     if not human:
         raise InputError(f"this needs texts of more than {_PROMPT_WORDS + 1} words")
     prompts = space.tokenize(" ".join(one.text.split()[:_PROMPT_WORDS]) for one in human)
+    check_lengths(space.model, human, DEFAULT_MAX_SCORED_TOKENS)
+    made = {("human", np.nan): [one._replace(row=row) for row, one in enumerate(human)]}
+    for setting, value in _STRATEGIES:
+        options: dict[str, Any] = {setting: value, "max_tokens": max_tokens, "seed": seed}
+        made[setting, value] = [
+            Sentence(one.source, one.text, np.array([*prompts[one.source].ids, *one.ids], np.int32))
+            for one in space.generate([prompt.text for prompt in prompts], **options)
+        ]
+    pairs = {strategy: _word_pairs(found) for strategy, found in made.items()}
+    # More pairs repeat more, so every strategy is judged on equally many.
+    counted = max(1, min(map(len, pairs.values())))
     rows, traces = [], []
-
-    def measure(setting: str, value: float, made: list[Sentence], label: str | None) -> None:
-        scores = (judge or space).score([one.text for one in made])
-        continuations = (one.text.split()[_PROMPT_WORDS:][:_COUNTED_WORDS] for one in made)
-        pairs = [pair for words in continuations for pair in itertools.pairwise(words)]
-        rated = read_tokenwise(space, made)
+    for strategy, found in made.items():
+        # End tokens are left out, as a text that reached the cap has none.
+        scores, rated = (
+            (judge or space).score([one.text for one in found]),
+            read_tokenwise(space, found),
+        )
+        scores = dataclasses.replace(scores, log_prob=scores.log_prob - scores.end_log_prob)
         chances = np.exp(
-            np.concatenate([rated[one.row].log_prob[len(prompts[one.row].ids) :] for one in made])
+            np.concatenate([rated[one.row].log_prob[len(one.ids) : -1] for one in prompts])
         )
         rows.append(
-            {
-                "setting": setting,
-                "value": value,
-                "texts": len(made),
+            dict(zip(("setting", "value"), strategy, strict=True))
+            | {
+                "texts": len(found),
                 "bits_per_byte": scores.bits_per_byte,
-                "distinct_pairs": 100 * len(set(pairs)) / max(len(pairs), 1),
+                "pairs": counted,
+                "distinct_pairs": 100 * len(set(pairs[strategy][:counted])) / counted,
                 "median_probability": np.median(chances),
                 "under_one_percent": 100 * np.mean(chances < 0.01),
             }
         )
-        if label:
+        if label := "human" if strategy[0] == "human" else _TRACED.get(strategy):
             traces.append(pd.DataFrame({"text": label, "probability": chances[:_TRACED_TOKENS]}))
-
-    measure("human", np.nan, [one._replace(row=row) for row, one in enumerate(human)], "human")
-    for setting, value in _STRATEGIES:
-        options: dict[str, Any] = {setting: value, "max_tokens": max_tokens, "seed": seed}
-        made = [
-            Sentence(one.source, one.text, np.array([*prompts[one.source].ids, *one.ids], np.int32))
-            for one in space.generate([prompt.text for prompt in prompts], **options)
-        ]
-        measure(setting, value, made, _TRACED.get((setting, value)))
     return {"summary": pd.DataFrame(rows), "probabilities": pd.concat(traces)}
+
+
+def _word_pairs(texts: Sequence[Sentence]) -> list[tuple[str, str]]:
+    continuations = (one.text.split()[_PROMPT_WORDS:][:_COUNTED_WORDS] for one in texts)
+    return [pair for words in continuations for pair in itertools.pairwise(words)]
 
 
 def draw_strategies(tables: Tables) -> Figure:

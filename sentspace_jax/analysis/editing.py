@@ -83,21 +83,24 @@ def steer(
 def nearest_neighbours(
     queries: Vectors | ArrayLike, pool: Vectors | ArrayLike, *, top: int = 5
 ) -> Neighbours:
-    """By the cosine of vectors less the pool's mean, which all of them share."""
+    """By the cosine of vectors less the pool's mean. A row that was never fitted is left out."""
     check_integer("top", top, 1)
     if isinstance(queries, Vectors) and isinstance(pool, Vectors):
         queries.provenance.check(pool.provenance, "the queries were fitted")
     asked, held = _rows("queries", queries), _rows("pool", pool)
     if asked.shape[1] != held.shape[1]:
         raise InputError(f"the queries have dim {asked.shape[1]}, and the pool {held.shape[1]}")
+    kept = np.flatnonzero(pool.evaluations) if isinstance(pool, Vectors) else np.arange(len(held))
+    if not len(held := held[kept]):
+        raise InputError("no vector of the pool was fitted")
     # With fewer, the mean would be the row itself, or leave only two opposite directions.
     centre = held.mean(axis=0) if len(held) > 2 else 0.0
     asked, held = unit_rows(asked - centre), unit_rows(held - centre)
     parts, stride = [], max(1, _COSINES_AT_ONCE // len(held))
     for first in range(0, len(asked), stride):
         cosines = asked[first : first + stride] @ held.T
-        rows = np.argsort(-cosines, axis=1, kind="stable")[:, :top].copy()
-        parts.append((rows, np.take_along_axis(cosines, rows, axis=1)))
+        rows = np.argsort(-cosines, axis=1, kind="stable")[:, :top]
+        parts.append((kept[rows], np.take_along_axis(cosines, rows, axis=1)))
     return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
 
 

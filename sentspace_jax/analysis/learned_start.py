@@ -19,7 +19,8 @@ def measure_start(
 ) -> dict[str, Any]:
     """Recovery in one pass, and the fast recipe from a random start and from the encoder's.
 
-    Each fit runs twice and the second is timed, so that neither pays for compiling.
+    The control starts every text at the mean of the encoder's vectors. Each fit runs twice and the
+    second is timed, so that none pays for compiling.
     """
     space = encoder.space
     recipe = make_recipe("fast", beam=beam, costly=is_costly(space.model.network))
@@ -34,7 +35,11 @@ def measure_start(
         found.finished and found.text == one.text for one, found in pairs
     )
     row |= {f"one_pass_{name}": value for name, value in match._asdict().items()}
-    for name, init in (("random", None), ("learned", encoder)):
+    for name, init in (
+        ("random", None),
+        ("mean", encoder(texts).mean(axis=0)),
+        ("learned", encoder),
+    ):
         space.encode(texts, recipe=recipe, init=init)
         began = time.perf_counter()
         vectors = space.encode(texts, recipe=recipe, init=init)

@@ -1,6 +1,7 @@
 """Generate text, from nothing, a prompt or saved vectors."""
 
 import argparse
+import logging
 import sys
 
 from sentspace_jax.cli import options
@@ -9,6 +10,8 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.files import write_rows
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS
 from sentspace_jax.text.reading import read_sentences
+
+logger = logging.getLogger(__name__)
 
 _STRATEGY = "samples", "seed", "temperature", "top_k", "top_p", "beam"
 
@@ -48,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
     strategy = {name: getattr(arguments, name) for name in _STRATEGY}
     make_strategy(**strategy)  # before a model is downloaded
     space, vectors = options.load_space_and_vectors(arguments)
+    if vectors is not None and arguments.temperature and not arguments.beam:
+        logger.info("sampling under the vectors; sentspace decode gives their own texts")
     found = space.generate(
         prompts or None,
         vectors,

@@ -59,7 +59,11 @@ def fit_groups(
     for vectors in saved:
         space.as_array("vectors", vectors)
     texts = [line.text for one in given if isinstance(one, list) for line in one]
-    fitted = space.encode(texts, **options.encode_options(arguments, space))
+    chosen = options.encode_options(arguments, space)
+    # Vectors compare only if they were fitted alike.
+    for name in ("beam", "norm_penalty", "noise") if saved else ():
+        chosen[name] = saved[0].fitting.get(name) if chosen[name] is None else chosen[name]
+    fitted = space.encode(texts, **chosen)
     groups, first = [], 0
     for one in given:
         if isinstance(one, list):

@@ -41,7 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     tracked: Any = "position" if arguments.property is None else arguments.property
     tracked = tracked if arguments.labels is None else neurons.read_labels(arguments.labels)
     space, vectors = options.load_space_and_vectors(arguments)
-    space.rows_for(vectors, len(texts))
+    if vectors is not None:
+        space.fitted_sentences(texts, vectors)
     progress, rows = not arguments.quiet, list(range(len(texts)))
     units: list[Any] = [find_unit(space.model.network, name) for name in arguments.unit or []]
     if not units:

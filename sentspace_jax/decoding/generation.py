@@ -18,7 +18,8 @@ from sentspace_jax.decoding.beam import Hypotheses, beam_search
 from sentspace_jax.decoding.decoder import decoding_rows, length_cap
 from sentspace_jax.decoding.sampling import Sampler, sample
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
-from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES, MAX_TOKENS
+from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES
+from sentspace_jax.teacher_forcing import longest_sentence
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
 
@@ -88,7 +89,7 @@ def generate(
 ) -> Iterator[Generated]:
     """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order."""
     limits = [_limit(model, prompt, max_tokens) for prompt in prompts]
-    room = min(bucket_length(max(limits, default=0)), _most_tokens(model))
+    room = min(bucket_length(max(limits, default=0)), longest_sentence(model))
     jobs = _jobs(prompts, z, 1 if strategy.beam else strategy.samples)
     mesh = devices.row_mesh(jax.local_devices())
     rows = decoding_rows(mesh, model.network, injection.dim, strategy.beam or 1, len(jobs))
@@ -121,17 +122,13 @@ def generate(
                 yield Generated(text, prompt.text, new, float(log_prob), bool(finished), prompt.row)
 
 
-def _most_tokens(model: LanguageModel) -> int:
-    return (model.network.max_positions or MAX_TOKENS + 1) - 1
-
-
 def _limit(model: LanguageModel, prompt: Sentence, max_tokens: int | None) -> int:
     """The cap on the prompt and its continuation together."""
-    cap, left = length_cap(model, max_tokens), _most_tokens(model) - len(prompt.ids)
+    cap, left = length_cap(model, max_tokens), longest_sentence(model) - len(prompt.ids)
     if left < (max_tokens or 1):
         raise InputError(
             f"a prompt of {len(prompt.ids):,} tokens leaves room for {max(left, 0):,} more: "
-            f"this model's texts have at most {_most_tokens(model):,}"
+            f"this model's texts have at most {longest_sentence(model):,}"
         )
     return len(prompt.ids) + min(cap, left)
 

@@ -14,8 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax import hosts
-from sentspace_jax.base import Injection, LanguageModel, Model
+from sentspace_jax import devices, hosts
+from sentspace_jax.base import Injection, LanguageModel, Model, is_costly
 from sentspace_jax.decoding.decoder import Decoder
 from sentspace_jax.files import PathLike, is_stream
 from sentspace_jax.fitting.driver import Job, Outcome, fit_sentences
@@ -32,8 +32,6 @@ from sentspace_jax.vectors import Vectors, text_checksum
 logger = logging.getLogger(__name__)
 
 _START_SCALE = 0.01
-# On each device. An interruption loses at most the work on these.
-_REGULARIZED_TOGETHER = 512
 
 
 def random_start(ids: np.ndarray, dim: int, seed: int) -> np.ndarray:
@@ -200,12 +198,22 @@ class Encoder:
         if not (recipe.norm_penalty or recipe.noise):
             yield from fit_sentences(self._job(sentences, self._start)) if sentences else ()
             return
-        spent, size = regularizing_evaluations(recipe), _REGULARIZED_TOGETHER * jax.device_count()
+        mesh, spent = devices.row_mesh(jax.local_devices()), regularizing_evaluations(recipe)
+        size = devices.batch_positions(mesh, self.model.network, self.injection.dim)
+        size //= 8 if is_costly(self.model.network) else 2
+        # Sentences of like length fill their batches, and each part reaches the journal.
+        sentences = sorted(sentences, key=lambda one: len(one.ids))
         for first in range(0, len(sentences), size):
             part = sentences[first : first + size]
-            starts = np.stack([self._start(one) for one in part])
             moved = regularize(
-                self.model, self.injection, self.preconditioner(), recipe, part, starts, self.seed
+                self.model,
+                self.injection,
+                self.preconditioner(),
+                recipe,
+                part,
+                self._start,
+                seed=self.seed,
+                batch_size=self.batch_size,
             )
             for outcomes in fit_sentences(self._job(part, functools.partial(_start_in, moved))):
                 yield [one._replace(evaluations=one.evaluations + spent) for one in outcomes]

@@ -17,6 +17,8 @@ from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
+# They describe a recipe only where they act, so saved work outlives a change to their defaults.
+_REGULARIZING = "norm_penalty", "noise", "regularizing_steps"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,8 @@ class Recipe:
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
         for name in ("handicap", "norm_penalty", "noise"):
             check_not_negative(name, getattr(self, name))
+        if (self.norm_penalty or self.noise) and not self.early_stop:
+            raise InputError("norm_penalty and noise need early_stop, or the solver undoes them")
         if (self.shortlist or self.handicap) and isinstance(self.solver, ConjugateGradient):
             raise InputError("a line search needs a fixed loss: cg takes no shortlist or handicap")
 
@@ -82,6 +86,8 @@ class Recipe:
         description: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if field.name in _REGULARIZING and not (self.norm_penalty or self.noise):
+                continue
             if field.name in ("objective", "solver"):
                 description[field.name] = type(value).__name__
             for path, leaf in jax.tree.leaves_with_path(value):

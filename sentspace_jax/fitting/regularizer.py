@@ -4,7 +4,7 @@ It runs for a fixed number of steps, ahead of the ordinary fit. That fit starts 
 so it has nothing left to do unless the sentence does not decode yet.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -34,20 +34,26 @@ def regularize(
     preconditioner: Preconditioner,
     recipe: Recipe,
     sentences: Sequence[Sentence],
-    starts: np.ndarray,
+    start: Callable[[Sentence], np.ndarray],
+    *,
     seed: int,
+    batch_size: int | None,
 ) -> dict[int, np.ndarray]:
-    """For each sentence's `row`, the vector that its start in `starts` [N, Z] moves to."""
+    """For each sentence's `row`, the vector that its start moves to."""
     strengths = np.float32(recipe.norm_penalty), np.float32(recipe.noise)
     shared = model.network, injection, preconditioner, recipe.objective, *strengths
-    seeds = [np.random.RandomState([seed, *one.ids.tolist()]).randint(2**31) for one in sentences]
+
+    def start_and_seed(one: Sentence) -> tuple[np.ndarray, np.int32]:
+        return start(one), np.int32(np.random.RandomState([seed, *one.ids.tolist()]).randint(2**31))
+
     found = map_batches(
         _descend,
         shared,
         model,
         sentences,
-        (starts, np.array(seeds, np.int32)),
+        start_and_seed,
         dim=injection.dim,
+        batch_size=batch_size,
         steps=regularizing_evaluations(recipe),
         shortlist_size=min(recipe.shortlist, len(model.network.readout.bias)),
     )

@@ -81,7 +81,7 @@ def load(folder: PathLike, model: PathLike | LanguageModel | None = None) -> Enc
         space = own_decoder(folder)
         recorded.check(space.provenance, ENCODER)
     else:
-        raise InputError(f"{folder} has a decoder of its own, so it takes no model")
+        raise InputError(f"{folder} was trained with a decoder of its own, not for a frozen model")
     reader = Reader(space.model.tokenizer, space.model.preprocess)
     if tokenizer:
         preprocessing = Preprocessing.from_config(config["preprocessing"], folder / CONFIG)

@@ -15,6 +15,7 @@ from sentspace_jax.provenance import Provenance
 from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.teacher_forcing import check_lengths, map_batches
+from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Reader, Sentence, as_texts
 
 
@@ -87,7 +88,11 @@ class EncoderDecoder:
         cycle = np.random.RandomState(seed).permutation(len(found))
         others = [found[row] for row in np.roll(cycle, 1)], [[wanted[row] for row in cycle]]
         scores = metric.corpus_score(found, [wanted]).score, metric.corpus_score(*others).score
-        return Bleu(*scores, str(metric.get_signature()), found)
+        preprocess, signature = self.space.model.preprocess, str(metric.get_signature())
+        if isinstance(preprocess, Preprocessing):
+            signature = signature.replace("case:mixed", "case:lc", preprocess.lowercase)
+            signature += "|references:moses" * preprocess.moses
+        return Bleu(*scores, signature, found)
 
     def _encode(self, texts: str | Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         reader, layout = self.reader, self.layout
@@ -101,7 +106,7 @@ class EncoderDecoder:
         states = np.zeros((len(sentences), 4 * layout.units), np.float32)
         z = np.zeros((len(sentences), layout.dim), np.float32)
         for one, found in map_batches(
-            _apply, self.weights, model, sentences, None, dim=layout.dim, layout=layout
+            _apply, self.weights, model, sentences, lambda _: None, dim=layout.dim, layout=layout
         ):
             states[one.row], z[one.row] = found
         return states, z

@@ -35,6 +35,7 @@ def test_steering_changes_what_the_groups_differ_in_and_keeps_the_rest(digits):
 def test_only_recovered_vectors_set_a_direction(digits):
     some, other = digits.encode(["01", "0" * 20]), digits.encode(["23", "23"])
     np.testing.assert_allclose(editing.direction(digits, some, other), other.z[0] - some.z[0])
+    assert editing.nearest_neighbours(other, some).rows.tolist() == [[0], [0]]
     with pytest.raises(ss.InputError, match="source group has no recovered"):
         editing.direction(digits, some[1], other)
 

@@ -45,8 +45,10 @@ def test_the_units_found_are_the_most_correlated(tiny):
     pieces = [token_pieces(tiny.model.tokenizer, one) for one in ids]
     targets = [token_labels(*pair, 0) for pair in zip(pieces, labels, strict=True)]
     chosen, held_out = (
-        np.corrcoef(np.concatenate(found[half::2]).T, np.concatenate(targets[half::2]))[-1, :-1]
-        for half in (0, 1)
+        np.corrcoef(
+            np.concatenate([found[r] for r in half]).T, np.concatenate([targets[r] for r in half])
+        )[-1, :-1]
+        for half in ([0, 3, 5, 6, 9, 10, 12, 15], [1, 2, 4, 7, 8, 11, 13, 14])
     )
     order = np.argsort(-np.abs(chosen))[:3]
     np.testing.assert_allclose([one[1:] for one in best], np.c_[chosen, held_out][order], atol=1e-4)

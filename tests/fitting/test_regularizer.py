@@ -37,6 +37,11 @@ def test_a_penalty_too_strong_to_decode_under_is_repaired(digits):
     assert digits.decode(digits.encode(TEXTS, norm_penalty=1e6)) == TEXTS
 
 
+def test_a_recipe_that_would_undo_it_is_refused(digits):
+    with pytest.raises(ss.InputError, match="need early_stop"):
+        digits.encode(TEXTS, recipe="paper", noise=1)
+
+
 @pytest.mark.parametrize("name", ["noise", "norm_penalty"])
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, "1"])
 def test_a_bad_strength_is_refused(digits, name, value):

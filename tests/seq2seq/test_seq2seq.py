@@ -65,13 +65,13 @@ def test_a_state_depends_on_its_sentence_alone(lecture):
 
 
 def test_states_are_exported_and_plotted_by_group(lecture, tmp_path, capsys):
-    groups = [[SOURCES[0], SOURCES[0] + " $^$"], [SOURCES[-1], SOURCES[-1]]]
+    groups = [[SOURCES[0], SOURCES[0]], [SOURCES[-1] + " $^$"] * 2]
     (tmp_path / "in.txt").write_text("\n\n".join(map("\n".join, groups)))
     outputs = "--output", tmp_path / "s.npy", "--plot", tmp_path / "p.png"
     assert main(list(map(str, ["seq2seq", "states", lecture, tmp_path / "in.txt", *outputs]))) == 0
     assert np.load(tmp_path / "s.npy").shape == (4, 128)
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
-    assert " of 4 sentences lie nearest" in capsys.readouterr().out
+    assert "4 of 4 sentences lie nearest" in capsys.readouterr().out
 
 
 def test_a_paused_run_ends_with_the_same_weights_and_a_changed_one_is_refused(
@@ -142,7 +142,8 @@ def test_a_damaged_folder_is_refused(lecture, tmp_path, changes, cause):
 
 def test_a_folder_may_move(lecture, tmp_path):
     folder = shutil.copytree(lecture, tmp_path / "my models/é", ignore=lambda *_: ["training"])
-    assert seq2seq.load(folder).translate(SOURCES) == TARGETS
+    model = seq2seq.load(folder)
+    assert model.translate(SOURCES) == TARGETS and model.space.model.name == str(folder / "decoder")
     assert json.loads((folder / "config.json").read_text())["training"]["step"] == 150
 
 

@@ -80,8 +80,7 @@ def run_geometry(
         found = transfer(space, moved, directions, strengths, judge)
         rows["sentiment"] += [{"recipe": label} | row for row in found]
         texts = [sources[row] for row in distinct]
-        refits = space.encode(texts, seed=seed + 1, max_tokens=cap, **options)
-        shape = describe_fits(space, texts, moved[distinct], refits, seed)
+        shape = describe_fits(space, texts, moved[distinct], seed, max_tokens=cap, **options)
         rows["fits"].append({"recipe": label, **shape})
         z = space.encode(rated, seed=seed, **options).z
         rows["similarity"].append({"vectors": f"z, {label}"} | correlate(z, pairs, seed))

@@ -1,6 +1,7 @@
 """The shape of a recipe's fits: how long, how sturdy, and how far from another of one sentence."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,18 @@ _MIDPOINT_TOKENS = 64
 
 
 def describe_fits(
-    space: SentenceSpace, texts: Sequence[str], fits: Vectors, refits: Vectors, seed: int = 0
+    space: SentenceSpace, texts: Sequence[str], fits: Vectors, seed: int, **options: Any
 ) -> dict[str, float]:
-    """`fits` and `refits` are of the same distinct texts, from two seeds."""
+    """Fits these distinct texts again with the options of `encode`: from the next seed, and,
+    since two seeds' starts nearly coincide, from the vector of another sentence.
+    """
     z, random = fits.z, np.random.RandomState(seed)
+    refits = space.encode(texts, seed=seed + 1, **options)
     lengths = np.linalg.norm(z, axis=1)
-    partners = np.roll(refits.z, len(z) // 2, axis=0)
+    cycle, partners = random.permutation(len(z)), np.empty_like(z)
+    partners[cycle] = refits.z[np.roll(cycle, 1)]
+
+    from_afar = space.encode(texts, seed=seed + 1, init=partners, **options).z
 
     def holds(moved: np.ndarray) -> float:
         found = space.decode(moved, beam=fits.beam, max_tokens=fits.max_tokens)
@@ -35,6 +42,7 @@ def describe_fits(
         "length": lengths.mean(),
         "holds_under_noise": holds(z + _NOISE_SHARE * noise),
         "same_sentence_distance": np.linalg.norm(z - refits.z, axis=1).mean(),
+        "distance_from_a_far_start": np.linalg.norm(z - from_afar, axis=1).mean(),
         "other_sentence_distance": np.linalg.norm(z - partners, axis=1).mean(),
         "nearest_is_own": 100 * np.mean(nearest == np.arange(len(z))),
         "mean_of_two_fits_holds": holds((z + refits.z) / 2),

@@ -27,17 +27,19 @@ class Reviews(NamedTuple):
 
 def read_reviews(examples: PathLike, rewrites: PathLike, *, group: int, count: int) -> Reviews:
     """The first `group` examples, and `count` lines of a sentence, a tab and its rewrite."""
-    texts, pairs = read_sentences(examples), []
-    if len(texts) <= group:
-        raise InputError(
-            f"{source_name(examples)} needs over {group} lines: the rest teach a judge"
-        )
+    pairs = []
     for line in itertools.islice(iter_lines(rewrites), count):
         source, _, rewrite = line.text.partition("\t")
         if not (source.strip() and rewrite.strip()):
             place = f"{source_name(rewrites)}, line {line.number}"
             raise InputError(f"{place}: expected a sentence, a tab and its rewrite")
         pairs.append((source, rewrite))
+    moved = {source for source, _ in pairs}
+    texts = [text for text in read_sentences(examples) if text not in moved]
+    if len(texts) <= group:
+        raise InputError(
+            f"{source_name(examples)} needs over {group} lines: the rest teach a judge"
+        )
     return Reviews(texts[:group], texts[group:], *map(list, zip(*pairs, strict=True)))
 
 

@@ -23,7 +23,7 @@ class UnitScore(NamedTuple):
     """Pearson correlations, over tokens, between a unit and a property."""
 
     unit: Unit
-    correlation: float  # on the 1st, 3rd, ... texts, which chose the unit
+    correlation: float  # on the half of the texts that chose the unit
     held_out: float  # on the others; NaN where the property does not vary there
 
 
@@ -65,21 +65,27 @@ def find_units(
     space = space.without_prefix()
     model, sentences = space.model, _sentences(space, texts)
     targets = property_values(space, sentences, tracked)
-    if len(np.unique(np.concatenate([[], *targets[::2]]))) < 2:
+    choosing = [target for row, target in enumerate(targets) if not is_held_out(row)]
+    if len(np.unique(np.concatenate([[], *choosing]))) < 2:
         name = tracked if isinstance(tracked, str) else "the labels"
-        raise InputError(f"no unit can track {name}: it never varies in the 1st, 3rd, ... texts")
+        raise InputError(f"no unit can track {name}: it never varies in the half that is searched")
     halves = _Moments(), _Moments()
     z = space.rows_for(None, len(sentences))
     for one, values in map_sentences(
         _all_units, model, space.injection, sentences, z, progress=progress
     ):
-        halves[one.row % 2].add(values[1:], targets[one.row])
+        halves[is_held_out(one.row)].add(values[1:], targets[one.row])
     chosen, held_out = np.broadcast_arrays(*(half.correlations() for half in halves))
     best = np.argsort(-np.abs(chosen), kind="stable")[:top]
     return [
         UnitScore(find_unit(model.network, index), float(chosen[index]), float(held_out[index]))
         for index in best.tolist()
     ]
+
+
+def is_held_out(row: int) -> bool:
+    """One of every two neighbours, in a pattern with no period that a file could share."""
+    return row.bit_count() % 2 == 1
 
 
 def property_values(

@@ -11,6 +11,7 @@ from sentspace_jax.analysis.neurons.markup import Markup, Page, element
 from sentspace_jax.analysis.neurons.pieces import token_pieces
 from sentspace_jax.analysis.neurons.search import UnitScore, activations
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import as_texts, tokenize
 from sentspace_jax.units import UnitName, find_unit
 from sentspace_jax.vectors import Vectors
@@ -32,18 +33,23 @@ def unit_page(
     tokenizer = space.model.tokenizer
     pieces = [token_pieces(tokenizer, one.ids.tolist()) for one in tokenize(space.model, texts)]
     parts = [element("p", "Each token shows the unit just after reading it. Hover for the value.")]
+    notes = [""] * len(texts)
+    if isinstance(vectors, Vectors):
+        notes = ["" if status == Status.RECOVERED else str(status) for status in vectors.status]
     for index, (name, one) in enumerate(zip(names, given, strict=True)):
         parts.append(element("h3", f"Unit {find_unit(space.model.network, name)}"))
         if isinstance(one, UnitScore):
             facts = f"Correlation {one.correlation:.2f}; on held-out texts {one.held_out:.2f}."
             parts.append(element("p", facts))
         values = {label: [text[:, index] for text in found] for label, found in readings.items()}
-        parts += _entries(pieces, values)
+        parts += _entries(pieces, values, notes)
     return Page(f"Units of {space.model.name}", parts)
 
 
 def _entries(
-    pieces: Sequence[Sequence[str]], values: Mapping[str, Sequence[np.ndarray]]
+    pieces: Sequence[Sequence[str]],
+    values: Mapping[str, Sequence[np.ndarray]],
+    notes: Sequence[str],
 ) -> Iterator[Markup]:
     """One scale serves a unit's rows, so that their colours compare."""
     sizes = np.abs(np.concatenate([[], *(text for found in values.values() for text in found)]))
@@ -56,4 +62,5 @@ def _entries(
     yield markup.row("scale", (coloured(f" {x:.2g} ", x) for x in np.linspace(-scale, scale, 5)))
     for index, text in enumerate(pieces):
         rows = (markup.row(name, map(coloured, text, one[index])) for name, one in values.items())
-        yield element("div", *rows, class_="entry")
+        failure = [markup.row("not recovered", [notes[index]])] if notes[index] else []
+        yield element("div", *rows, *failure, class_="entry")
