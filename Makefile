@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The dev set-up compiles no bytecode, so the tests' many processes must be able to keep theirs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-pretrained lint wheel clean
+.PHONY: demo test test-slow test-pretrained lint wheel clean
 
 # Encodes a few sentences, decodes them in a new process, and compares the two files.
 demo: $(VENV)/.installed
@@ -14,8 +14,16 @@ demo: $(VENV)/.installed
 	@cat runs/demo/decoded.txt
 	cmp examples/sentences.txt runs/demo/decoded.txt
 
+# glibc otherwise maps and clears fresh pages for every large array: see docs/performance.md.
+test test-slow: export MALLOC_MMAP_MAX_ = 0
+test test-slow: export MALLOC_TRIM_THRESHOLD_ = 4000000000
+
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# Twenty kills of each job, the manual's long examples, and installing into clean environments.
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 -m slow
 
 # Downloads GPT-2, SmolLM2 and Pythia (1.2 GB), and installs PyTorch to compare against.
 test-pretrained: $(VENV)/.installed-dev

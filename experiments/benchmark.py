@@ -35,6 +35,7 @@ flags.DEFINE_integer("short_tokens", 64, "Also count recovery among sentences up
 flags.DEFINE_bool("stability", False, "Decode the fast recipe's vectors again in a new process.")
 flags.DEFINE_integer("seed", 0, "Seed of the starts and the subsamples.")
 flags.DEFINE_string("output", None, "A JSON file for all figures, rewritten after each method.")
+launching.define_reading_flags()
 
 
 def run() -> None:
@@ -47,7 +48,11 @@ def run() -> None:
         ss.load, ss.load(FLAGS.model, site=FLAGS.site).model, dim=FLAGS.dim
     )
     texts = benchmark.first_sentences(
-        new_space(), FLAGS.files, FLAGS.count, FLAGS.min_tokens, FLAGS.max_tokens
+        new_space(),
+        list(map(launching.text_file, FLAGS.files)),
+        FLAGS.count,
+        FLAGS.min_tokens,
+        FLAGS.max_tokens,
     )
     rows = []
     for row in benchmark.run_benchmark(

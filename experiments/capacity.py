@@ -17,11 +17,12 @@ flags.DEFINE_list("methods", "fast", f"Each is NAME[@RATE]. Names: {', '.join(ca
 flags.DEFINE_float("budget", 10, "For one vector, in 10^12 floating-point operations.")
 flags.DEFINE_integer("max_tokens", None, "The longest text tried; by default 256.")
 flags.DEFINE_integer("seed", 0, "Of the starts.")
+launching.define_reading_flags()
 
 
 def run() -> None:
     methods = [capacity.Method.parse(text) for text in FLAGS.methods]
-    texts = ss.read_sentences(FLAGS.passages)[: FLAGS.count]
+    texts = ss.read_sentences(launching.text_file(FLAGS.passages))[: FLAGS.count]
     dims: list[int | None] = [*launching.numbers("dims", int)] or [None]
     ss.enable_compilation_cache()
     spaces = [

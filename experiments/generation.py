@@ -17,10 +17,14 @@ flags.DEFINE_string("model", "wiki-small", "Bundled, a folder or a Hugging Face 
 flags.DEFINE_string("judge", None, "The model that rates coherence; by default the same.")
 flags.DEFINE_integer("max_tokens", 60, "The cap on a continuation.")
 flags.DEFINE_integer("seed", 0, "Of the draws.")
+launching.define_reading_flags()
 
 
 def run() -> None:
-    texts, output = ss.read_sentences(FLAGS.texts)[: FLAGS.count], Path(FLAGS.output)
+    texts, output = (
+        ss.read_sentences(launching.text_file(FLAGS.texts))[: FLAGS.count],
+        Path(FLAGS.output),
+    )
     output.mkdir(parents=True, exist_ok=True)
     ss.enable_compilation_cache()
     space, judge = ss.load(FLAGS.model), FLAGS.judge and ss.load(FLAGS.judge)

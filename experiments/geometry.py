@@ -31,9 +31,8 @@ def run() -> None:
         geometry.read_reviews(*files, group=FLAGS.group, count=FLAGS.count)
         for files in zip(FLAGS.reviews, FLAGS.rewrites, strict=True)
     ]
-    pairs = reservoir_sample(geometry.read_rated_pairs(FLAGS.pairs), FLAGS.pair_count, FLAGS.seed)[
-        0
-    ]
+    rated = geometry.read_rated_pairs(FLAGS.pairs)
+    pairs = reservoir_sample(rated, FLAGS.pair_count, FLAGS.seed)[0]
     recipes, strengths = launching.named("recipes"), launching.numbers("strengths", float)
     ss.enable_compilation_cache()
     space = ss.load(FLAGS.model, site=FLAGS.site)

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from absl import app, flags
 from absl import logging as absl_logging
 
+from sentspace_jax.cli import inputs
 from sentspace_jax.cli.main import run_reporting_errors
 from sentspace_jax.cli.options import start_jax
 from sentspace_jax.cli.terminal import command_streams
 from sentspace_jax.errors import InputError
+from sentspace_jax.text.reading import TextFile
 
 FLAGS = flags.FLAGS
 
@@ -59,6 +61,19 @@ def named(flag: str) -> dict[str, str]:
             raise InputError(f"--{flag} has {name} twice")
         entries[name] = value
     return entries
+
+
+def define_reading_flags() -> None:
+    """The flags that `text_file` reads."""
+    for name in ("column", "encoding", "delimiter"):
+        flags.DEFINE_string(name, None, "As for the `sentspace` command.")
+    flags.DEFINE_string("format", "auto", "As for the `sentspace` command.")
+    flags.DEFINE_bool("quoting", None, "As for the `sentspace` command.")
+
+
+def text_file(path: str) -> TextFile:
+    """With what the reading flags say."""
+    return inputs.text_file(path, FLAGS)
 
 
 def define_host_flags() -> None:

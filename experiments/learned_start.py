@@ -14,10 +14,13 @@ flags.DEFINE_string("encoder", None, "A folder from sentspace seq2seq train.", r
 flags.DEFINE_list("files", None, "Text files, each of which gets a row.", required=True)
 flags.DEFINE_integer("count", 200, "Sentences taken from the start of each.", lower_bound=1)
 flags.DEFINE_integer("beam", 1, "Beam width.")
+launching.define_reading_flags()
 
 
 def run() -> None:
-    texts = {file: ss.read_sentences(file)[: FLAGS.count] for file in FLAGS.files}
+    texts = {
+        file: ss.read_sentences(launching.text_file(file))[: FLAGS.count] for file in FLAGS.files
+    }
     ss.enable_compilation_cache()
     encoder = seq2seq.load(FLAGS.encoder)
     for file, chosen in texts.items():

@@ -13,14 +13,13 @@ from sentspace_jax.analysis.study.experiments import Design
 from sentspace_jax.analysis.study.tables import Tables, format_table
 from sentspace_jax.analysis.study.workspace import Workspace
 
-_PREPARATION = "format", "splitter", "merges", "dev_share", "test_share", "dev_from", "test_from"
+_PREPARATION = "splitter", "merges", "dev_share", "test_share", "dev_from", "test_from"
 _TRAINING = "schedule", "epochs", "batch_size", "learning_rate"
 
 flags.DEFINE_string("output", None, "The study's folder, shared by all.", required=True)
 flags.DEFINE_list("corpus", None, "Files or patterns of raw documents.", required=True)
 flags.DEFINE_string("dev", None, "Dev documents, instead of a split of the corpus.")
 flags.DEFINE_string("test", None, "Test documents, with --dev.")
-flags.DEFINE_string("format", "auto", "As for `sentspace prepare`.")
 flags.DEFINE_string("splitter", "auto", "As for `sentspace prepare`.")
 flags.DEFINE_integer("merges", 20_000, "As for `sentspace prepare`.")
 flags.DEFINE_float("dev_share", 0.01, "As for `sentspace prepare`.")
@@ -36,6 +35,7 @@ flags.DEFINE_list("snapshots", "0,10,30", "Percentages of training at which mode
 flags.DEFINE_enum("in_domain", "dev", ["dev", "test"], "Where in-domain sentences come from.")
 flags.DEFINE_list("models", None, "Each is SIZE:SENTENCES[@DIM+DIM...].", required=True)
 flags.DEFINE_integer("length_step", 10, "The width of a bin of lengths.", lower_bound=1)
+launching.define_reading_flags()
 launching.define_grid_flags()
 launching.define_host_flags()
 
@@ -56,12 +56,13 @@ def launch(experiment: Callable[[Workspace, Design], Tables]) -> None:
 
 def _workspace() -> Workspace:
     preparation = {name: getattr(FLAGS, name) for name in (*_PREPARATION, "skip_malformed")}
+    # A pattern that matches nothing stays, for the reader to name in its error.
+    paths = [path for entry in FLAGS.corpus for path in sorted(glob.glob(entry)) or [entry]]  # noqa: PTH207
     return Workspace(
         folder=Path(FLAGS.output),
-        # A pattern that matches nothing stays, for the reader to name in its error.
-        files=[path for entry in FLAGS.corpus for path in sorted(glob.glob(entry)) or [entry]],  # noqa: PTH207
-        dev=FLAGS.dev,
-        test=FLAGS.test,
+        files=list(map(launching.text_file, paths)),
+        dev=FLAGS.dev and launching.text_file(FLAGS.dev),
+        test=FLAGS.test and launching.text_file(FLAGS.test),
         preparation=ss.PreparationSettings(**preparation),
         training={name: FLAGS[name].value for name in _TRAINING},
         snapshots=launching.numbers("snapshots", int),

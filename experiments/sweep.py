@@ -16,13 +16,15 @@ flags.DEFINE_list("models", "wiki-small", "Each is [LABEL=]MODEL: bundled, a fol
 flags.DEFINE_list("sites", [], "For transformers: each model is run at each of these.")
 flags.DEFINE_list("datasets", None, "Each is [LABEL=]FILE.", required=True)
 flags.DEFINE_list("controls", [], "shuffled, random or both: made from the first data set.")
+launching.define_reading_flags()
 launching.define_grid_flags()
 launching.define_host_flags()
 
 
 def run() -> None:
     datasets = {
-        name: Dataset(path, FLAGS.count) for name, path in launching.named("datasets").items()
+        name: Dataset(launching.text_file(path), FLAGS.count)
+        for name, path in launching.named("datasets").items()
     }
     for name, first in list(datasets.items())[:1]:
         datasets |= {

@@ -15,13 +15,17 @@ if TYPE_CHECKING:
     from sentspace_jax.decoding.beam import beam_search
     from sentspace_jax.decoding.sampling import Sampler, sample
     from sentspace_jax.errors import InputError
+    from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
+    from sentspace_jax.fitting.descent import Adam, Polyak
+    from sentspace_jax.fitting.objectives import Likelihood, Margin
     from sentspace_jax.fitting.recipes import Recipe, make_recipe
+    from sentspace_jax.recovery import Recovery
     from sentspace_jax.scoring import Scores
-    from sentspace_jax.space import Recovery, SentenceSpace, load, load_for
+    from sentspace_jax.space import SentenceSpace, load, load_for
     from sentspace_jax.status import Status
     from sentspace_jax.text.preparation.pipeline import prepare
     from sentspace_jax.text.preparation.settings import PreparationSettings
-    from sentspace_jax.text.reading import read_sentences
+    from sentspace_jax.text.reading import TextFile, read_sentences
     from sentspace_jax.training.settings import TrainingSettings
     from sentspace_jax.training.trainer import train
     from sentspace_jax.vectors import Vectors
@@ -29,7 +33,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Adam",
+    "ConjugateGradient",
     "InputError",
+    "Likelihood",
+    "Margin",
+    "Polyak",
     "PreparationSettings",
     "Recipe",
     "Recovery",
@@ -37,6 +46,7 @@ __all__ = [
     "Scores",
     "SentenceSpace",
     "Status",
+    "TextFile",
     "TrainingSettings",
     "Vectors",
     "beam_search",
@@ -68,6 +78,7 @@ _MODULES = (
     "compilation_cache",
     "decoding.beam",
     "decoding.sampling",
+    "fitting.recipes",
     "space",
     "training.trainer",
 )

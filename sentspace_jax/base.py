@@ -17,6 +17,20 @@ from flax import struct
 
 from sentspace_jax.status import Status
 
+__all__ = [
+    "ConstantOffset",
+    "Injection",
+    "Inspectable",
+    "LanguageModel",
+    "Model",
+    "Objective",
+    "Readout",
+    "Solver",
+    "SolverState",
+    "Tokenizer",
+    "Tokens",
+]
+
 Array = jax.Array
 PyTree = Any
 

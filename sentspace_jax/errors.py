@@ -68,6 +68,6 @@ def needs_extra(extra: str, purpose: str = "this") -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{purpose} needs {error.name}: in the project's folder, run pip install '.[{extra}]'",
+            f"{purpose} needs {error.name}: pip install 'sentspace-jax[{extra}]'",
             name=error.name,
         ) from error

@@ -1,11 +1,13 @@
 """Writing files so that a failure never damages what was there."""
 
 import contextlib
+import glob
 import json
 import math
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +17,9 @@ from sentspace_jax.errors import InputError
 PathLike = str | os.PathLike[str]
 
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.model")
+LOCK = "lock"
+_TEMPORARY = ".sentspace-tmp"
+_MOST_JSON_BYTES = 1 << 28
 
 
 def as_paths(files: PathLike | Sequence[PathLike]) -> list[PathLike]:
@@ -40,7 +45,23 @@ def _own_descriptor(path: Path) -> int | None:
 
 
 def _temporary_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
+    return path.with_name(f"{_temporary_prefix(path)}.{secrets.token_hex(4)}{_TEMPORARY}")
+
+
+def _temporary_prefix(path: Path) -> str:
+    return f".{path.name[:40]}.{zlib.crc32(os.fsencode(path.name)):08x}"
+
+
+def remove_temporaries(*paths: Path) -> None:
+    """Removes what killed runs left of writing these files. The caller holds their lock."""
+    for path in map(Path.resolve, paths):
+        _remove_all(path.parent, f"{glob.escape(_temporary_prefix(path))}.*{_TEMPORARY}")
+
+
+def _remove_all(folder: Path, pattern: str) -> None:
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def check_writable(path: PathLike) -> None:
@@ -55,7 +76,7 @@ def check_writable(path: PathLike) -> None:
     probe = _temporary_beside(target)
     try:
         probe.touch()
-        probe.unlink()
+        probe.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
@@ -105,6 +126,8 @@ def write_rows(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def read_json(path: PathLike) -> dict[str, Any]:
     """Reads a JSON object, and names the file if it is anything else."""
+    if (size := Path(path).stat().st_size) > _MOST_JSON_BYTES:
+        raise InputError(f"{path} is damaged: at {size:,} bytes it is too large for its kind")
     try:
         content = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -119,13 +142,16 @@ def sole_use_of(folder: Path) -> Iterator[None]:
     """Creates a working folder and keeps other runs out of it. A killed run leaves no lock."""
     import filelock  # 0.1 s, which `--help` need not pay
 
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / "lock", timeout=0)
+    lock = filelock.FileLock(folder / LOCK, timeout=0)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout as error:
         raise InputError(f"another run is using {folder}") from error
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from error
     try:
+        _remove_all(folder, f".*{_TEMPORARY}")
         yield
     finally:
         lock.release()

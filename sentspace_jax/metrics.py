@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+__all__ = ["Match", "bleu", "exact_match", "match", "mean_match", "prefix_match"]
+
 Ids = Sequence[int] | np.ndarray
 
 

@@ -1,8 +1,17 @@
 """Progress bars on standard error."""
 
 import sys
+from typing import Any
 
 from tqdm.auto import tqdm
+
+
+class _Bar(tqdm):
+    def refresh(self, *arguments: Any, **options: Any) -> Any:
+        # A notice redraws a bar before its delay is over, and closing must then end its line.
+        if hasattr(self, "start_t"):
+            self.delay = 0
+        return super().refresh(*arguments, **options)
 
 
 def progress_bar(
@@ -11,7 +20,7 @@ def progress_bar(
     """A bar with the time left. In a log file it appears only in long jobs, and updates rarely."""
     interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if interactive else 15.0
-    return tqdm(
+    return _Bar(
         desc=label,
         unit=f" {unit}",
         total=total,

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sentspace_jax import metrics
-from sentspace_jax.base import LanguageModel, Objective, Solver, is_costly
+from sentspace_jax.base import LanguageModel, Objective, Solver
 from sentspace_jax.decoding.decoder import Decoded, Decoder, length_cap
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
 from sentspace_jax.errors import InputError, check_integer, check_seed
@@ -23,8 +22,8 @@ from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MODEL, MAX_B
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.provenance import ENCODER, VECTORS, Provenance
+from sentspace_jax.recovery import Recovery, compare_texts, join_pieces
 from sentspace_jax.scoring import Scores, score_sentences
-from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
 from sentspace_jax.units import Clamped
 from sentspace_jax.vectors import Vectors
@@ -32,23 +31,6 @@ from sentspace_jax.vectors import Vectors
 logger = logging.getLogger(__name__)
 
 Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
-
-
-@dataclasses.dataclass(frozen=True)
-class Recovery:
-    """One text's round trip."""
-
-    text: str  # what was fitted and scored: `original` after the model's preprocessing
-    original: str
-    decoded: str
-    recovered: bool
-    status: Status
-    tokens: int  # without the end token
-    exact_match: float
-    prefix_match: float
-    bleu: float
-    margin: float
-    evaluations: int
 
 
 class SentenceSpace:
@@ -92,7 +74,9 @@ class SentenceSpace:
         norm_penalty: float | None = None,
         noise: float | None = None,
         max_tokens: int | None = None,
+        split: bool = False,
         batch_size: int | None = None,
+        lines: ArrayLike | None = None,
         output: PathLike | None = None,
         progress: bool = False,
     ) -> Vectors:
@@ -113,7 +97,9 @@ class SentenceSpace:
           noise: the size of noise on the vector while it is fitted, in about logits.
           max_tokens: the length cap: by default 256, or what the model's positions allow. A
             longer text gets the status `too_long`.
+          split: whether a text that one vector cannot hold, or fails to, is cut into several.
           batch_size: sentences in a batch; by default it suits the device.
+          lines: where each text began in its file, for the vectors to record.
           output: a vector file to write. Finished sentences are saved beside it as they come,
             and the same call after an interruption resumes.
           progress: whether to show a progress bar.
@@ -127,7 +113,7 @@ class SentenceSpace:
             early_stop=early_stop,
             norm_penalty=norm_penalty,
             noise=noise,
-            costly=is_costly(self.model.network),
+            model=self.model,
         )
         check_seed("seed", seed)
         max_tokens = length_cap(self.model, max_tokens)
@@ -137,6 +123,9 @@ class SentenceSpace:
             check_writable(output)
         texts = as_texts(texts)
         sentences = self.tokenize(texts)
+        numbers = np.zeros(len(texts), int) if lines is None else np.asarray(lines)
+        if numbers.shape != (len(texts),) or (len(texts) and numbers.dtype.kind not in "iu"):
+            raise InputError(f"lines must be {len(texts)} whole numbers, one for each text")
         if callable(init):
             getattr(init, "provenance", self.provenance).check(self.provenance, ENCODER)
             # A text over the cap is not fitted, and must not stop the encoder.
@@ -151,8 +140,11 @@ class SentenceSpace:
             init=None if init is None else self._starts(init, sentences, seed),
             max_tokens=max_tokens,
             batch_size=batch_size,
+            split=bool(split),
         )
-        return encoder.encode(sentences, output=output, progress=progress)
+        return encoder.encode(
+            sentences, lines=numbers.astype(int), output=output, progress=progress
+        )
 
     def search(
         self,
@@ -162,7 +154,7 @@ class SentenceSpace:
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[Decoded]:
-        """`decode`, with each text's ids, log-probability and whether it reached an end token."""
+        """For each row, its text, ids and log-probability, and whether it reached an end token."""
         z = self.as_array("vectors", vectors)
         fitted = vectors if isinstance(vectors, Vectors) else None
         if beam is None:
@@ -189,8 +181,13 @@ class SentenceSpace:
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[str]:
-        """The text for each vector. `Vectors` bring their width and cap; a bare array is greedy."""
+        """The texts. `Vectors` bring their width and cap, and their split texts are joined.
+
+        A bare array is decoded greedily, row by row.
+        """
         found = self.search(vectors, beam=beam, max_tokens=max_tokens, progress=progress)
+        if isinstance(vectors, Vectors):
+            found = join_pieces(vectors, found, self.model.tokenizer)
         return [decoded.text for decoded in found]
 
     def recover(self, texts: str | Iterable[str], **options: Any) -> list[Recovery]:
@@ -205,21 +202,8 @@ class SentenceSpace:
         """`recover`, for texts whose vectors are already fitted."""
         originals = as_texts(texts)
         sentences = self.fitted_sentences(originals, vectors)
-        found = self.search(vectors, progress=progress)
-        return [
-            Recovery(
-                text=sentence.text,
-                original=originals[sentence.row],
-                decoded=decoded.text,
-                recovered=bool(vectors.recovered[sentence.row]),
-                status=Status(vectors.status[sentence.row]),
-                tokens=len(sentence.ids),
-                **metrics.match(sentence.ids, decoded.ids)._asdict(),
-                margin=float(vectors.margin[sentence.row]),
-                evaluations=int(vectors.evaluations[sentence.row]),
-            )
-            for sentence, decoded in zip(sentences, found, strict=True)
-        ]
+        found = join_pieces(vectors, self.search(vectors, progress=progress), self.model.tokenizer)
+        return compare_texts(originals, sentences, vectors, found)
 
     def score(
         self,
@@ -304,9 +288,11 @@ class SentenceSpace:
         if not isinstance(vectors, Vectors):
             raise InputError(f"this takes Vectors, as from encode, not {vectors!r:.60}")
         sentences = tokenize(self.model, as_texts(texts))
-        self.rows_for(vectors, len(sentences))
-        for one in sentences:
-            if not vectors.stands_for(one.row, one.text):
+        self.as_array("vectors", vectors)
+        if len(spans := vectors.spans()) != len(sentences):
+            raise InputError(f"vectors has {len(spans)} rows for {len(sentences)} texts")
+        for one, span in zip(sentences, spans, strict=True):
+            if not vectors.stands_for(span.stop - 1, one.text):
                 raise InputError(f"vector {one.row} was not fitted to the text {one.text!r:.60}")
         return sentences
 
@@ -343,6 +329,8 @@ class SentenceSpace:
 
     def _one_row_each(self, name: str, vectors: Vectors | ArrayLike, count: int) -> np.ndarray:
         z = self.as_array(name, vectors)
+        if isinstance(vectors, Vectors):
+            vectors.check_unsplit(name)
         shared = not isinstance(vectors, Vectors) and np.ndim(vectors) == 1
         if len(z) != count and not shared:
             raise InputError(f"{name} has {len(z)} rows for {count} texts")

@@ -31,15 +31,25 @@ class Status(enum.StrEnum):
         """What happened, and what to try."""
         return _MESSAGES[self]
 
+    @property
+    def shorter_text_helps(self) -> bool:
+        """Whether the text may be more than one vector holds."""
+        return self in (
+            Status.STEP_LIMIT,
+            Status.CONVERGED,
+            Status.LINE_SEARCH_FAILED,
+            Status.TOO_LONG,
+        )
+
 
 _MESSAGES = {
     Status.RUNNING: "still being fitted",
     Status.RECOVERED: "decoding the vector gives the text back",
-    Status.STEP_LIMIT: "the solver ran out of steps; try more steps, another seed or a larger dim",
-    Status.CONVERGED: "the solver reached a minimum that decodes to other text; try another seed",
-    Status.LINE_SEARCH_FAILED: "no step was found that lowers the loss; try the fast recipe",
+    Status.STEP_LIMIT: "the solver ran out of steps; try more --steps or another --seed",
+    Status.CONVERGED: "the solver's minimum decodes to other text; try another --seed",
+    Status.LINE_SEARCH_FAILED: "no step was found that lowers the loss; try --recipe fast",
     Status.NOT_FINITE: "the loss or its gradient is NaN or infinite; check the model and the init",
     Status.EMPTY: "the row holds only padding",
-    Status.TOO_LONG: "it has more tokens than the cap; raise max_tokens or split the text",
+    Status.TOO_LONG: "it has more tokens than the cap; raise --max-tokens",
     Status.LOSSY_TOKENS: "the model's tokenizer does not give this text back unchanged",
 }

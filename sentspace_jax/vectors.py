@@ -1,13 +1,14 @@
 """Fitted vectors, and their file."""
 
 import dataclasses
+import itertools
 import json
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sentspace_jax.arrays import read_archive
 from sentspace_jax.errors import (
     InputError,
     check_format_version,
@@ -19,7 +20,6 @@ from sentspace_jax.provenance import Provenance
 from sentspace_jax.status import Status
 
 FORMAT_VERSION = 1
-_ARCHIVE_START = b"PK\x03\x04"
 
 # Each array's name, and its kind in NumPy's letters.
 _ARRAYS = {
@@ -30,6 +30,8 @@ _ARRAYS = {
     "loss": "f",
     "evaluations": "i",
     "text_index": "i",
+    "piece": "i",
+    "line": "i",
     "text_checksum": "u",
 }
 _METADATA: dict[str, Any] = {
@@ -43,14 +45,17 @@ _METADATA: dict[str, Any] = {
 }
 
 
-def text_checksum(text: str) -> int:
-    """Lets `decode` tell whether it produced the right text, though the file holds no text."""
-    return zlib.crc32(text.encode())
+def text_checksum(text: str, before: int = 0) -> int:
+    """Lets `decode` tell whether it produced the right text, though the file holds no text.
+
+    A piece's goes on from the one `before`, so the last piece has that of the whole text.
+    """
+    return zlib.crc32(text.encode(), before)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Vectors:
-    """One vector for each text, in input order, with all that is needed to decode it."""
+    """One vector for each text, or for each piece of a split one, in input order."""
 
     z: np.ndarray  # float32 [N, Z]
     recovered: np.ndarray  # bool [N]: decoding z gave the whole text, and ended there
@@ -59,6 +64,8 @@ class Vectors:
     loss: np.ndarray  # float32 [N]: the objective at z
     evaluations: np.ndarray  # int [N]: losses and gradients computed
     text_index: np.ndarray  # int [N]: the input that each row belongs to
+    piece: np.ndarray  # int [N]: its place in a split text, from 0
+    line: np.ndarray  # int [N]: where the text began in its file; 0 if that is not known
     text_checksum: np.ndarray  # uint32 [N]
     model: str
     fingerprint: str
@@ -87,9 +94,24 @@ class Vectors:
         """The space that they were fitted in."""
         return Provenance(self.model, self.fingerprint, self.injection, self.revision)
 
+    def spans(self) -> list[slice]:
+        """The rows of each text. There are several where consecutive pieces follow each other."""
+        follows = (np.diff(self.piece) == 1) & (np.diff(self.text_index) == 0)
+        edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), len(self)] if len(self) else []
+        return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+    def status_of(self, span: slice) -> Status:
+        """A text's: that of its first piece that was not recovered, if there is one."""
+        return Status(self.status[span][np.argmin(self.recovered[span])])
+
     def stands_for(self, row: int, text: str) -> bool:
-        """Whether `text` has the checksum of the text that this row was fitted to."""
+        """Whether `text` has the checksum of this row's text, up to the end of its piece."""
         return bool(self.text_checksum[row] == text_checksum(text))
+
+    def check_unsplit(self, name: object) -> None:
+        """Refuses split texts, for work that takes a vector to stand for a whole one."""
+        if self.piece.any():
+            raise InputError(f"{name} holds split texts, and this needs one vector for each text")
 
     def save(self, path: PathLike) -> None:
         """Writes an .npz file atomically, at exactly this path."""
@@ -102,7 +124,7 @@ class Vectors:
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
         """Reads and checks a file that `save` wrote."""
-        content = _read_archive(path)
+        content = read_archive(path, ["format_version", "metadata", *_ARRAYS])
         if "format_version" not in content or content["format_version"].size != 1:
             raise InputError(f"{path} is not a vector file: it has no format_version")
         check_format_version(path, content["format_version"].item(), FORMAT_VERSION)
@@ -110,44 +132,12 @@ class Vectors:
             if name not in content:
                 raise InputError(f"{path} is damaged: it has no {name}")
         metadata = _parse_metadata(str(content["metadata"]), path)
+        if content["z"].dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                content["z"] = content["z"].astype(np.float32, copy=False)
         _check_arrays(content, metadata, path)
-        content["z"] = content["z"].astype(np.float32, copy=False)
         arrays: dict[str, Any] = {name: content[name] for name in _ARRAYS}
         return cls(**arrays, **metadata)
-
-
-def is_archive(path: Path) -> bool:
-    """Whether this is a file that begins as a vector file does."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_ARCHIVE_START)) == _ARCHIVE_START
-
-
-def read_array(path: PathLike) -> np.ndarray:
-    """Reads what `numpy.save` wrote. It is mapped, so a false header takes no memory."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except Exception as error:  # as for an archive
-        raise InputError(f"{path} is not an array of numbers (.npy): {error}") from error
-
-
-def _read_archive(path: PathLike) -> dict[str, np.ndarray]:
-    try:
-        file = Path(path).open("rb")  # noqa: SIM115 (closed below, under another handler)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    with file:
-        start = file.peek(4)[:4]
-        if start != _ARCHIVE_START:
-            raise InputError(f"{path} is not a vector file (.npz)" if start else f"{path} is empty")
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
-        except Exception as error:  # zipfile and NumPy raise a dozen types for a damaged archive
-            raise InputError(f"{path} is damaged: {error or type(error).__name__}") from error
 
 
 def _parse_metadata(text: str, path: PathLike) -> dict[str, Any]:
@@ -176,5 +166,7 @@ def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], sourc
             )
     if unknown := set(arrays["status"].tolist()) - set(Status):
         raise InputError(f"{source}: unknown status {min(unknown)!r}")
+    if (arrays["recovered"] != (arrays["status"] == Status.RECOVERED.value)).any():
+        raise InputError(f"{source}: recovered and status disagree")
     if not np.isfinite(z).all():
         raise InputError(f"{source}: z holds NaN or infinity")

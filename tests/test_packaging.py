@@ -1,27 +1,86 @@
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
+# Python runs this in every process of the environment that holds it.
+NO_NETWORK = """import sys
+def refuse(event, _):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit("reached for the network")
+sys.addaudithook(refuse)
+"""
 
 
-def test_the_wheel_holds_the_model_the_command_and_the_licence(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT / "sentspace_jax", source / "sentspace_jax")
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
-    done = subprocess.run(build, capture_output=True, text=True)
+def run(*arguments, **options):
+    done = subprocess.run(arguments, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    source = tmp_path / "source"
+    ignore = shutil.ignore_patterns("__pycache__")
+    for name in ("sentspace_jax", "examples"):
+        shutil.copytree(ROOT / name, source / name, ignore=ignore)
+    for name in ("setup.py", "pyproject.toml", "Makefile", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    return source
+
+
+def build_wheel(source):
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", source.parent, source)
+    return next(source.parent.glob("*.whl"))
+
+
+def git_url(source):
+    git = "git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        run(*git, *step, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+def test_the_wheel_holds_the_model_the_command_and_the_licence(tmp_path, source):
+    with zipfile.ZipFile(build_wheel(source)) as wheel:
         wheel.extractall(tmp_path / "site")
     assert "sentspace =" in next(tmp_path.glob("site/*/entry_points.txt")).read_text()
     assert list(tmp_path.glob("site/*/licenses/LICENSE"))
     assert (tmp_path / "site/sentspace_jax/assets/wiki-small/README.md").is_file()
     script = "import sentspace_jax as ss; print(ss.__file__, ss.load().dim)"
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=tmp_path / "site", text=True
-    )
+    loaded = run(sys.executable, "-c", script, cwd=tmp_path / "site")
     assert loaded.strip() == f"{tmp_path}/site/sentspace_jax/__init__.py 1024"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "python"), [(build_wheel, "python3.11"), (git_url, "python3.12")]
+)
+def test_a_clean_installation_does_the_main_job_offline(tmp_path, source, package, python):
+    if not shutil.which(python) or subprocess.run([python, "-V"], capture_output=True).returncode:
+        pytest.skip(f"needs {python}")
+    environment, home = tmp_path / "environment", tmp_path / "home"
+    run(python, "-m", "venv", environment)
+    run(environment / "bin/pip", "install", "--no-compile", package(source))
+    shutil.rmtree(source)
+    site = next(environment.glob("lib/*/site-packages"))
+    (site / "no_network.py").write_text(NO_NETWORK)
+    (site / "no_network.pth").write_text("import no_network\n")
+    home.mkdir()
+    options = {"cwd": home, "env": {"HOME": str(home), "PATH": os.defpath}}
+    command, text = environment / "bin/sentspace", "Seven otters, and a 猫.\n"
+    run(command, "encode", "-", "--output", "v.npz", input=text, **options)
+    assert run(command, "decode", "v.npz", **options) == text
+    hub = subprocess.run([command, "recover", "--model", "a/b"], capture_output=True, **options)
+    assert hub.returncode == 2 and b"pip install 'sentspace-jax[transformers]'" in hub.stderr
+
+
+@pytest.mark.slow
+def test_make_demo_works_in_a_fresh_clone(source):
+    printed = run("make", "demo", f"PYTHON={sys.executable}", cwd=source)
+    assert (ROOT / "examples/sentences.txt").read_text() in printed

@@ -1,10 +1,13 @@
 import dataclasses
+import io
 import json
+import zipfile
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 import sentspace_jax as ss
 from sentspace_jax.files import atomic_write
@@ -68,6 +71,8 @@ def test_an_altered_file_is_refused_or_unharmed(folder, vectors, data):
         ({"format_version": 2}, "format version 2"),
         ({"z": np.zeros((3, 7))}, "says dim 50"),
         ({"z": np.full((3, 50), np.nan)}, "NaN"),
+        ({"z": np.full((3, 50), 1e300)}, "NaN or infinity"),
+        ({"recovered": np.ones(3, bool)}, "recovered and status disagree"),
         ({"recovered": np.ones(2, bool)}, "does not suit 3 vectors"),
         ({"status": np.array(["?"] * 3)}, "unknown status"),
         ({"metadata": "[]"}, "no valid model"),
@@ -79,6 +84,35 @@ def test_wrong_content_is_named(folder, change, message):
         np.savez(folder / "changed.npz", **dict(saved) | change)
     with pytest.raises(ss.InputError, match=message):
         ss.Vectors.load(folder / "changed.npz")
+
+
+@pytest.mark.parametrize(
+    ("shape", "zeros", "message"),
+    [((1 << 40, 50), 600, "claims the shape"), ((1 << 19, 50), 200 << 19, "it claims 104,")],
+)
+def test_a_huge_size_is_not_believed(folder, shape, zeros, message):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": shape}
+    )
+    with zipfile.ZipFile(folder / "huge", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("z.npy", header.getvalue() + bytes(zeros))
+    with pytest.raises(ss.InputError, match=message):
+        ss.Vectors.load(folder / "huge")
+
+
+@given(
+    arrays(
+        np.float32, (3, 50), elements=st.floats(width=32, allow_nan=False, allow_infinity=False)
+    ),
+    arrays(np.float32, 3),
+    st.lists(st.integers(0, 2)),
+    st.text(),
+)
+def test_any_rows_survive_a_round_trip(folder, vectors, z, margin, rows, model):
+    changed = dataclasses.replace(vectors, z=z, margin=margin, model=model)[rows]
+    changed.save(folder / "any")
+    assert_same(ss.Vectors.load(folder / "any"), changed)
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, vectors):

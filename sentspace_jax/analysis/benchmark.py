@@ -11,7 +11,7 @@ from sentspace_jax.analysis.meters import matrix_product_rate, measure
 from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.analysis.scipy_baseline import fit_with_scipy, least_margin
 from sentspace_jax.analysis.stability import survivors
-from sentspace_jax.base import is_costly
+from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.descent import Adam
@@ -111,7 +111,7 @@ def run_benchmark(
     for method in methods:
         chosen = same_mix_of_lengths(every_length, method.sample or len(texts), settings.seed)
         space, lengths = new_space(), every_length[chosen]
-        recipe = _recipe(method, settings, is_costly(space.model.network))
+        recipe = _recipe(method, settings, space.model)
         sentences = tokenize(space.model, [texts[index] for index in chosen])
         with measure() as warm_up:
             _fit(
@@ -150,10 +150,10 @@ def run_benchmark(
         yield row
 
 
-def _recipe(method: Method, settings: BenchmarkSettings, costly: bool) -> Recipe:
+def _recipe(method: Method, settings: BenchmarkSettings, model: LanguageModel) -> Recipe:
     shared: dict[str, Any] = {"beam": settings.beam, "early_stop": settings.early_stop}
     adam = Adam(method.rate)
-    fast = make_recipe("fast", steps=settings.steps, costly=costly, **shared)
+    fast = make_recipe("fast", steps=settings.steps, model=model, **shared)
     if method.name == "fast":
         return fast
     if method.name in _ABLATIONS:

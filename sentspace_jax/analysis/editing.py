@@ -12,6 +12,8 @@ from sentspace_jax.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.vectors import Vectors
 
+__all__ = ["Interpolation", "Neighbours", "direction", "interpolate", "nearest_neighbours", "steer"]
+
 _COSINES_AT_ONCE = 1 << 24
 
 
@@ -35,7 +37,7 @@ def interpolate(
 ) -> Interpolation:
     """Fits both texts, with the options of `encode`, and decodes evenly spaced points."""
     check_integer("points", points, 2, MAX_POINTS)
-    ends, shares = space.encode([first, last], **options), np.linspace(0, 1, points)
+    ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
     z = np.outer(1 - shares, ends.z[0]) + np.outer(shares, ends.z[1])
     texts = space.decode(z, beam=ends.beam, max_tokens=ends.max_tokens)
     return Interpolation(shares, texts, ends)

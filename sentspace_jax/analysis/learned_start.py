@@ -9,7 +9,6 @@ import numpy as np
 
 from sentspace_jax import metrics
 from sentspace_jax.analysis.operations import operations_per_position
-from sentspace_jax.base import is_costly
 from sentspace_jax.fitting.recipes import make_recipe
 from sentspace_jax.seq2seq import EncoderDecoder
 
@@ -23,7 +22,7 @@ def measure_start(
     second is timed, so that none pays for compiling.
     """
     space = encoder.space
-    recipe = make_recipe("fast", beam=beam, costly=is_costly(space.model.network))
+    recipe = make_recipe("fast", beam=beam, model=space.model)
     pairs = list(zip(space.tokenize(texts), space.search(encoder(texts), beam=beam), strict=True))
     match = metrics.mean_match(metrics.match(one.ids, found.ids) for one, found in pairs)
     positions = np.array([len(one.ids) + 1 for one, _ in pairs])

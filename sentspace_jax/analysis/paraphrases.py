@@ -12,6 +12,8 @@ from sentspace_jax.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+__all__ = ["nearest_in_group", "plot_states"]
+
 _MOST_LABELS = 40
 
 

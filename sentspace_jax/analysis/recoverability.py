@@ -11,6 +11,8 @@ from sentspace_jax.errors import InputError, check_choice, check_integer, needs_
 with needs_extra("study"):
     import pandas as pd
 
+__all__ = ["EffectiveDimension", "effective_dimension", "effective_dimensions", "summarize"]
+
 MEASURES = ("exact_match", "prefix_match", "bleu", "recovered")
 SETTINGS = ("model", "dim", "dataset", "recipe", "beam")
 

@@ -2,10 +2,11 @@
 
 import argparse
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs, options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.files import write_rows
-from sentspace_jax.text.pairs import read_pairs
+from sentspace_jax.text.reading.pairs import read_pairs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,10 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="FILE", help="BLiMP's JSON Lines, or two columns: good, bad")
     add("--output", metavar="R.jsonl", help="also write one row for each pair")
     options.add_model_flag(parser)
+    inputs.add_reading_flags(parser, "files", formats=["auto", "csv", "tsv", "jsonl"], column=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, *arguments.files, arguments.model)
+    check_output(arguments.output, *arguments.files, arguments.model)
     pairs = [pair for file in arguments.files for pair in read_pairs(file)]
     options.start_jax(arguments)
     from sentspace_jax.analysis import agreement

@@ -1,10 +1,11 @@
-"""Print the sentence that each saved vector stands for."""
+"""Print the texts that saved vectors stand for."""
 
 import argparse
 import logging
 from typing import TYPE_CHECKING, Any
 
 from sentspace_jax.cli import options, reports
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import write_rows
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vectors", metavar="V.npz", help="a file from sentspace encode")
-    parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each vector")
+    parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each text")
     parser.add_argument("--model", help="where the model is, if it has moved")
     parser.add_argument("--dim", type=int, metavar="N", help="refuse vectors of any other size")
     parser.add_argument("--beam", type=int, metavar="N", help="beam width (default: as fitted)")
@@ -31,16 +32,19 @@ def run(arguments: argparse.Namespace) -> int:
     from sentspace_jax.vectors import Vectors
 
     vectors = Vectors.load(arguments.vectors)
-    options.check_output(arguments.output, arguments.vectors, arguments.model or vectors.model)
+    check_output(arguments.output, arguments.vectors, arguments.model or vectors.model)
     if arguments.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{arguments.vectors} has dim {vectors.z.shape[1]}, not {arguments.dim}")
     options.start_jax(arguments)
+    from sentspace_jax.recovery import join_pieces
     from sentspace_jax.space import load_for
 
-    found = load_for(vectors, arguments.model).search(
+    space = load_for(vectors, arguments.model)
+    found = space.search(
         vectors, beam=arguments.beam, max_tokens=arguments.max_tokens, progress=not arguments.quiet
     )
-    rows = [_row(vectors, index, decoded) for index, decoded in enumerate(found)]
+    found = join_pieces(vectors, found, space.model.tokenizer)
+    rows = [_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
     if arguments.output:
         write_rows(arguments.output, rows)
     print_texts([decoded.text for decoded in found])
@@ -51,10 +55,10 @@ def run(arguments: argparse.Namespace) -> int:
     return int(arguments.strict and recovered < len(rows))
 
 
-def _row(vectors: "Vectors", index: int, decoded: "Decoded") -> dict[str, Any]:
+def _row(vectors: "Vectors", span: slice, decoded: "Decoded") -> dict[str, Any]:
     """The file holds no text, so what depends on it is known only when the checksum agrees."""
-    recovered = decoded.finished and vectors.stands_for(index, decoded.text)
-    fit_status = str(vectors.status[index])
+    recovered = decoded.finished and vectors.stands_for(span.stop - 1, decoded.text)
+    fit_status = vectors.status_of(span)
     failure = "decoded_differently" if fit_status == Status.RECOVERED else fit_status
     known = {
         "text": decoded.text,
@@ -66,9 +70,11 @@ def _row(vectors: "Vectors", index: int, decoded: "Decoded") -> dict[str, Any]:
         "recovered": recovered,
         "status": Status.RECOVERED if recovered else failure,
         "fit_status": fit_status,
-        "margin": float(vectors.margin[index]),
-        "evaluations": int(vectors.evaluations[index]),
-        "text_index": int(vectors.text_index[index]),
+        "margin": float(vectors.margin[span].min()),
+        "evaluations": int(vectors.evaluations[span].sum()),
+        "text_index": int(vectors.text_index[span.start]),
+        "line": int(vectors.line[span.start]) or None,
+        "pieces": span.stop - span.start,
         "log_prob": decoded.log_prob,
         "finished": decoded.finished,
     }

@@ -4,12 +4,12 @@ import argparse
 import logging
 import sys
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs, options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import write_rows
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS
-from sentspace_jax.text.reading import read_sentences
 
 logger = logging.getLogger(__name__)
 
@@ -18,9 +18,10 @@ _STRATEGY = "samples", "seed", "temperature", "top_k", "top_p", "beam"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", nargs="?", metavar="INPUT", help="a file with one prompt a line, or - for stdin")
+    add("input", nargs="?", metavar="INPUT", help="a file of prompts, or - for stdin")
     add("--prompt", action="append", default=[], metavar="S", help="a prompt; may be repeated")
     add("--output", metavar="R.jsonl", help="also write one row for each text")
+    inputs.add_reading_flags(parser, "input")
     options.add_model_and_vectors_flags(parser, "generate under each vector")
     options.add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS} after the prompt")
     add(
@@ -40,11 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
+    check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
     clamp = dict(map(_parse_clamp, arguments.clamp))
-    prompts = (
-        [] if arguments.input is None else read_sentences(arguments.input)
-    ) + arguments.prompt
+    prompts = inputs.read_input(arguments, arguments.prompt)
     options.start_jax(arguments)
     from sentspace_jax.decoding.generation import make_strategy
 
@@ -54,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     if vectors is not None and arguments.temperature and not arguments.beam:
         logger.info("sampling under the vectors; sentspace decode gives their own texts")
     found = space.generate(
-        prompts or None,
+        [prompt.text for prompt in prompts] or None,
         vectors,
         **strategy,
         clamp=clamp,
@@ -62,7 +61,10 @@ def run(arguments: argparse.Namespace) -> int:
         progress=not arguments.quiet,
     )
     if arguments.output:
-        write_rows(arguments.output, (one._asdict() for one in found))
+        # A single prompt serves every vector.
+        lines = [prompt.number or None for prompt in prompts] or [None]
+        rows = (one._asdict() | {"line": lines[one.source % len(lines)]} for one in found)
+        write_rows(arguments.output, rows)
     print_texts([one.text for one in found])
     if cut := sum(not one.finished for one in found):
         print(f"{cut} of {len(found)} texts reached the length cap", file=sys.stderr)

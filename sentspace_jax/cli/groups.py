@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from sentspace_jax.cli import options, reports
+from sentspace_jax.cli import inputs, options, reports
 from sentspace_jax.errors import InputError
-from sentspace_jax.text.reading import Line, iter_lines
+from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 
 if TYPE_CHECKING:
     from sentspace_jax.space import SentenceSpace
@@ -26,23 +26,32 @@ class Group(NamedTuple):
             return space.decode(self.vectors[list(rows)])
         return [self.lines[row].text for row in rows]
 
+    def line(self, row: int) -> int | None:
+        """Where its text stood in its file."""
+        return int(self.vectors.line[row]) or None
 
-def read_group(path: str) -> "list[Line] | Vectors":
+
+def read_group(file: TextFile) -> "list[Line] | Vectors":
     """A vector file is known by its content."""
-    from sentspace_jax.vectors import Vectors, is_archive
+    from sentspace_jax.arrays import is_archive
+    from sentspace_jax.vectors import Vectors
 
-    return Vectors.load(path) if is_archive(Path(path)) else list(iter_lines(path))
+    if not is_archive(Path(file)):
+        return list(iter_sentences(file))
+    vectors = Vectors.load(file.path)
+    vectors.check_unsplit(file)
+    return vectors
 
 
 def read_input(arguments: argparse.Namespace) -> "list[Line] | Vectors":
     """INPUT and --text, where INPUT may be a vector file."""
-    from sentspace_jax.vectors import Vectors, is_archive
+    from sentspace_jax.arrays import is_archive
 
     if arguments.input is None or not is_archive(Path(arguments.input)):
-        return options.read_texts(arguments)
+        return inputs.read_texts(arguments)
     if arguments.text:
         raise InputError(f"{arguments.input} holds vectors, so --text cannot be added to it")
-    return Vectors.load(arguments.input)
+    return read_group(arguments.input)
 
 
 def fit_groups(
@@ -58,12 +67,14 @@ def fit_groups(
         space = load(**options.space_options(arguments))
     for vectors in saved:
         space.as_array("vectors", vectors)
-    texts = [line.text for one in given if isinstance(one, list) for line in one]
+    lines = [line for one in given if isinstance(one, list) for line in one]
     chosen = options.encode_options(arguments, space)
     # Vectors compare only if they were fitted alike.
     for name in ("beam", "norm_penalty", "noise") if saved else ():
         chosen[name] = saved[0].fitting.get(name) if chosen[name] is None else chosen[name]
-    fitted = space.encode(texts, **chosen)
+    fitted = space.encode(
+        [line.text for line in lines], lines=[line.number for line in lines], **chosen
+    )
     groups, first = [], 0
     for one in given:
         if isinstance(one, list):

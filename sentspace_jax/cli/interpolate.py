@@ -3,6 +3,7 @@
 import argparse
 
 from sentspace_jax.cli import options, reports
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import check_integer
 from sentspace_jax.files import write_rows
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.model, arguments.init)
+    check_output(arguments.output, arguments.model, arguments.init)
     check_integer("--points", arguments.points, 2, MAX_POINTS)
     options.start_jax(arguments)
     from sentspace_jax.analysis.editing import interpolate

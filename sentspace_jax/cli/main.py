@@ -1,13 +1,15 @@
 """The entry point: picks a command, and turns bad input into one line and exit status 2."""
 
 import argparse
+import contextlib
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from sentspace_jax import __version__
 from sentspace_jax.cli import (
@@ -15,6 +17,7 @@ from sentspace_jax.cli import (
     decode,
     encode,
     generate,
+    inputs,
     interpolate,
     neighbours,
     neurons,
@@ -25,7 +28,7 @@ from sentspace_jax.cli import (
     steer,
     train,
 )
-from sentspace_jax.cli.terminal import command_streams
+from sentspace_jax.cli.terminal import Expendable, command_streams, discard
 from sentspace_jax.errors import InputError, MissingExtraError
 from sentspace_jax.text.display import printable
 
@@ -84,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def run() -> int:
         arguments = build_parser().parse_args(argv)
+        inputs.describe_files(arguments)
         with command_streams(logging.WARNING if arguments.quiet else logging.INFO):
             try:
                 return arguments.run(arguments)
@@ -97,16 +101,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_reporting_errors(run: Callable[[], int]) -> int:
     """The exit status of `run`, or of the fault that stopped it, which gets one line."""
+    with contextlib.ExitStack() as stack:
+        stderr: Any = Expendable(sys.stderr or stack.enter_context(Path(os.devnull).open("w")))
+        stack.enter_context(contextlib.redirect_stderr(stderr))
+        return _status_of(run)
+
+
+def _status_of(run: Callable[[], int]) -> int:
     try:
         status = run()
         sys.stdout.flush()
     except BrokenPipeError:
-        # Python flushes once more at exit, and would report the same closed pipe there.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return 128 + 13
     except (InputError, MissingExtraError) as error:
         return _fail(str(error))
     except OSError as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            discard(sys.stdout)
+            return _fail(f"standard output: {error.strerror}")
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):

@@ -2,14 +2,15 @@
 
 import argparse
 
-from sentspace_jax.cli import groups, options
+from sentspace_jax.cli import groups, inputs, options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.errors import check_integer
 from sentspace_jax.files import write_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_text_flags(parser)
+    inputs.add_text_flags(parser, "pool")
     add = parser.add_argument
     add(
         "--pool",
@@ -23,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs = arguments.input, arguments.pool, arguments.model, arguments.init
-    options.check_output(arguments.output, *inputs)
+    sources = arguments.input, arguments.pool, arguments.model, arguments.init
+    check_output(arguments.output, *sources)
     check_integer("--top", arguments.top, 1)
     given = [groups.read_input(arguments), groups.read_group(arguments.pool)]
     options.start_jax(arguments)
@@ -36,12 +37,23 @@ def run(arguments: argparse.Namespace) -> int:
     texts = dict(zip(named, pool.texts(space, named), strict=True))
     asked = queries.texts(space, range(len(queries.vectors)))
     rows = [
-        {"similarity": cosine, "row": row, "query": query, "neighbour": texts[row]}
-        for query, *near in zip(asked, found.rows.tolist(), found.similarity.tolist(), strict=True)
-        for row, cosine in zip(*near, strict=True)
+        {
+            "similarity": cosine,
+            "line": queries.line(index),
+            "query": query,
+            "pool_line": pool.line(row),
+            "neighbour": texts[row],
+            "row": row,
+        }
+        for index, query in enumerate(asked)
+        for row, cosine in zip(
+            found.rows[index].tolist(), found.similarity[index].tolist(), strict=True
+        )
     ]
     if arguments.output:
         write_rows(arguments.output, rows)
-    shown = (row | {"similarity": f"{row['similarity']:.3f}"} for row in rows)
-    print_table(list(rows[0]), (list(row.values()) for row in shown))
+    print_table(
+        ["similarity", "row", "query", "neighbour"],
+        ([f"{row['similarity']:.3f}", row["row"], row["query"], row["neighbour"]] for row in rows),
+    )
     return groups.report_groups([queries, pool], arguments.strict)

@@ -3,7 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs, options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.errors import InputError, check_integer
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_text_flags(parser)
+    inputs.add_text_flags(parser)
     add = parser.add_argument
     add("--output", metavar="P.html", help="write a page that colours the text by each unit")
     options.add_model_and_vectors_flags(parser, "the texts' vectors, instead of fitting new ones")
@@ -26,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs = arguments.input, arguments.vectors, arguments.labels, arguments.model
-    options.check_output(arguments.output, *inputs)
+    sources = arguments.input, arguments.vectors, arguments.labels, arguments.model
+    check_output(arguments.output, *sources)
     check_integer("--show", arguments.show, 1)
     if arguments.unit and not arguments.output:
         raise InputError("--unit shows a unit on a page, so it needs --output P.html")
     if arguments.vectors and arguments.no_fit:
         raise InputError("--no-fit shows no vectors, so it takes no --vectors")
-    texts = [line.text for line in options.read_texts(arguments)]
+    texts = [line.text for line in inputs.read_texts(arguments)]
     options.start_jax(arguments)
     from sentspace_jax.analysis import neurons
     from sentspace_jax.units import find_unit

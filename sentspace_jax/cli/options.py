@@ -1,21 +1,14 @@
-"""Flags that several commands share, and their way into the library."""
+"""The flags that choose a space and a fit, and their way into the library."""
 
 import argparse
-import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sentspace_jax.errors import InputError
-from sentspace_jax.files import MODEL_FILES, check_writable, is_open_as
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
-from sentspace_jax.text.reading import STANDARD_INPUT, Line, iter_lines
 
 if TYPE_CHECKING:
     from sentspace_jax.space import SentenceSpace, Start
     from sentspace_jax.vectors import Vectors
-
-logger = logging.getLogger(__name__)
 
 _ENCODE_OPTIONS = (
     "recipe",
@@ -30,27 +23,6 @@ _ENCODE_OPTIONS = (
     "max_tokens",
     "batch_size",
 )
-
-
-def add_text_flags(parser: argparse.ArgumentParser) -> None:
-    """INPUT and --text."""
-    parser.add_argument(
-        "input", nargs="?", metavar="INPUT", help="a file with one sentence a line, or - for stdin"
-    )
-    parser.add_argument(
-        "--text", action="append", default=[], metavar="S", help="a sentence; may be repeated"
-    )
-
-
-def read_texts(arguments: argparse.Namespace, default: Sequence[str] = ()) -> list[Line]:
-    """INPUT's sentences and then each --text, which has line number 0."""
-    lines = [] if arguments.input is None else list(iter_lines(arguments.input))
-    texts = arguments.text if lines else arguments.text or default
-    if not lines and not texts:
-        raise InputError("no sentences: give a file, - for standard input, or --text")
-    if lines and (blank := lines[-1].number - len(lines)):
-        logger.warning(f"passed over {blank:,} blank lines: results have no rows for them")
-    return lines + [Line(0, text) for text in texts]
 
 
 def add_model_flag(parser: argparse._ActionsContainer) -> None:
@@ -99,6 +71,13 @@ def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
     add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS}, or what the model allows")
     add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
     add_strict_flag(parser)
+
+
+def add_split_flag(parser: argparse.ArgumentParser) -> None:
+    """--split."""
+    parser.add_argument(
+        "--split", action="store_true", help="cut a text that one vector cannot hold into several"
+    )
 
 
 def add_model_and_vectors_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -153,7 +132,8 @@ def encode_options(arguments: argparse.Namespace, space: "SentenceSpace") -> dic
 
 
 def _read_start(path: Path, space: "SentenceSpace") -> "Start":
-    from sentspace_jax.vectors import Vectors, is_archive, read_array
+    from sentspace_jax.arrays import is_archive, read_array
+    from sentspace_jax.vectors import Vectors
 
     if not path.is_dir():
         return Vectors.load(path) if is_archive(path) else read_array(path)
@@ -183,23 +163,3 @@ def start_jax(arguments: object) -> bool:
     if getattr(arguments, "distributed", False) or place != [None] * 3:
         hosts.join(*place)
     return jax.process_index() == 0
-
-
-def check_output(output: str | None, *inputs: str | None, flag: str = "--output") -> None:
-    """Refuses, before any work, an output that is unwritable or would replace an input.
-
-    An input is a file, standard input or a model folder.
-    """
-    if output is None:
-        return
-    if output == STANDARD_INPUT:
-        raise InputError(f"{flag} takes a file name, not -")
-    check_writable(output)
-    if not Path(output).is_file():
-        return
-    for source in filter(None, inputs):
-        paths = [Path(source), *(Path(source) / name for name in MODEL_FILES)]
-        if any(path.is_file() and path.samefile(output) for path in paths) or (
-            source == STANDARD_INPUT and is_open_as(output, 0)
-        ):
-            raise InputError(f"{flag} {output} would overwrite the input")

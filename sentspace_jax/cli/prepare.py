@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 
+from sentspace_jax.cli import inputs
 from sentspace_jax.text.display import printable
 from sentspace_jax.text.preparation.settings import FORMATS, PARTS, SPLITTERS, PreparationSettings
 
@@ -11,10 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="documents; gz, bz2 or xz too")
     parser.add_argument("--output", required=True, metavar="FOLDER", help="for `sentspace train`")
     parser.add_argument("--workers", type=int, metavar="N", help="processes (default: all cores)")
-    add = parser.add_argument_group("reading").add_argument
-    add("--format", choices=FORMATS, help="of the files (default: %(default)s)")
-    add("--text-field", metavar="KEY", help="in JSON Lines (default: %(default)s)")
-    add("--date-field", metavar="KEY", help="in JSON Lines (default: %(default)s)")
+    inputs.add_reading_flags(parser, "files", "dev", "test", formats=FORMATS)
+    add = parser.add_argument_group("documents").add_argument
+    add("--date-column", metavar="NAME", help="of a table or JSON Lines (default: %(default)s)")
     add("--skip-malformed", action="store_true", help="warn of a bad document instead of stopping")
     add = parser.add_argument_group("sentences").add_argument
     add("--splitter", choices=SPLITTERS, help="auto (default): punkt if installed, else trained")

@@ -5,7 +5,8 @@ import dataclasses
 import sys
 from typing import TYPE_CHECKING
 
-from sentspace_jax.cli import options, reports
+from sentspace_jax.cli import inputs, options, reports
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import highlight_differences, wants_colour
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import write_rows
@@ -13,7 +14,7 @@ from sentspace_jax.text.display import printable
 
 if TYPE_CHECKING:
     from sentspace_jax.metrics import Match
-    from sentspace_jax.space import Recovery
+    from sentspace_jax.recovery import Recovery
 
 EXAMPLES = (
     "The model never saw this sentence, and none of its weights will change.",
@@ -24,26 +25,29 @@ EXAMPLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_text_flags(parser)
+    inputs.add_text_flags(parser)
     parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
     parser.add_argument("--page", metavar="P.html", help="also show each token's margin on a page")
+    options.add_split_flag(parser)
     options.add_fitting_flags(parser)
     options.add_host_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs = arguments.input, arguments.model, arguments.init
-    options.check_output(arguments.output, *inputs)
-    options.check_output(arguments.page, *inputs, flag="--page")
+    sources = arguments.input, arguments.model, arguments.init
+    check_output(arguments.output, *sources)
+    check_output(arguments.page, *sources, flag="--page")
     if arguments.page and arguments.page == arguments.output:
         raise InputError(f"--page and --output both name {arguments.page}")
-    lines = options.read_texts(arguments, default=EXAMPLES)
+    if arguments.page and arguments.split:
+        raise InputError("--page shows one vector for each text, so it takes no --split")
+    lines = inputs.read_texts(arguments, default=EXAMPLES)
     leader = options.start_jax(arguments)
     from sentspace_jax import metrics
     from sentspace_jax.space import load
 
     space, texts = load(**options.space_options(arguments)), [line.text for line in lines]
-    vectors = space.encode(texts, **options.encode_options(arguments, space))
+    vectors = space.encode(texts, split=arguments.split, **options.encode_options(arguments, space))
     if not leader:
         return 0
     results = space.compare(texts, vectors, progress=not arguments.quiet)
@@ -67,7 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     print(f"mean {_format_match(mean)}")
     sys.stdout.flush()
-    return reports.report_statuses(lines, [result.status for result in results], arguments.strict)
+    statuses = [result.status for result in results]
+    return reports.report_statuses(lines, statuses, arguments.strict, can_split=not arguments.split)
 
 
 def _format_match(match: "Match | Recovery") -> str:
@@ -80,6 +85,8 @@ def _format_match(match: "Match | Recovery") -> str:
 def _describe(result: "Recovery") -> str:
     text, decoded = highlight_differences(result.text, result.decoded, colour=wants_colour())
     facts = f"{result.tokens} tokens, {result.evaluations} evaluations"
+    if result.pieces > 1:
+        facts += f", {result.pieces} vectors"
     if not result.recovered:
         facts += f", {_format_match(result)}"
     rows = [f"{result.status}: {facts}", f"  text     {text}", f"  decoded  {decoded}"]

@@ -15,8 +15,19 @@ def print_count(recovered: int, total: int) -> None:
     print(f"recovered {recovered} of {total}; {total - recovered} not recovered", file=sys.stderr)
 
 
+def report_pieces(texts: int, vectors: int) -> None:
+    """Says so if any text was split."""
+    if vectors > texts:
+        print(f"{vectors:,} vectors hold {texts:,} texts", file=sys.stderr)
+
+
 def report_statuses(
-    lines: Sequence[Line], statuses: Iterable[str], strict: bool, *, unnumbered: str = "--text"
+    lines: Sequence[Line],
+    statuses: Iterable[str],
+    strict: bool,
+    *,
+    can_split: bool = False,
+    unnumbered: str = "--text",
 ) -> int:
     """Says how many were recovered and why the rest were not. Returns the exit status."""
     groups = collections.defaultdict(list)
@@ -26,5 +37,9 @@ def report_statuses(
     for status, numbers in groups.items():
         places = [f"line {number}" if number else unnumbered for number in numbers[:_LINES_NAMED]]
         places += ["..."] * (len(numbers) > _LINES_NAMED)
-        print(f"  {len(numbers)} {status} ({', '.join(places)}): {status.message}", file=sys.stderr)
+        advice = ", or give --split" * (can_split and status.shorter_text_helps)
+        print(
+            f"  {len(numbers)} {status} ({', '.join(places)}): {status.message}{advice}",
+            file=sys.stderr,
+        )
     return int(strict and bool(groups))

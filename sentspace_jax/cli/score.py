@@ -5,7 +5,8 @@ import logging
 import math
 import sys
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs, options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.files import write_rows
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
@@ -15,15 +16,15 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_text_flags(parser)
+    inputs.add_text_flags(parser)
     parser.add_argument("--output", metavar="R.jsonl", help="also write one row for each sentence")
     options.add_model_and_vectors_flags(parser, "score each sentence under its vector")
     options.add_max_tokens_flag(parser, DEFAULT_MAX_SCORED_TOKENS)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
-    lines = options.read_texts(arguments)
+    check_output(arguments.output, arguments.input, arguments.vectors, arguments.model)
+    lines = inputs.read_texts(arguments)
     options.start_jax(arguments)
     space, vectors = options.load_space_and_vectors(arguments)
     scores = space.score(
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         ),
     )
     if skipped := sum(row["status"] == Status.TOO_LONG for row in rows):
-        logger.warning(f"{skipped} not scored, {Status.TOO_LONG}: {Status.TOO_LONG.message}")
+        logger.warning(f"{skipped} not scored, {Status.TOO_LONG}: raise --max-tokens")
     print(
         f"{len(rows) - skipped} sentences: perplexity {scores.total_perplexity:.2f}, "
         f"{scores.bits_per_byte:.3f} bits per byte",

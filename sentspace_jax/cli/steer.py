@@ -2,13 +2,14 @@
 
 import argparse
 
-from sentspace_jax.cli import groups, options
+from sentspace_jax.cli import groups, inputs, options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.files import write_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_text_flags(parser)
+    inputs.add_text_flags(parser, "source", "target")
     add, either = parser.add_argument, "a text file or a vector file, as INPUT may be"
     add("--from", required=True, dest="source", metavar="FILE", help=f"move away from it: {either}")
     add("--to", required=True, dest="target", metavar="FILE", help="move towards it: likewise")
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     files = arguments.source, arguments.target
-    options.check_output(arguments.output, arguments.input, *files, arguments.model, arguments.init)
+    check_output(arguments.output, arguments.input, *files, arguments.model, arguments.init)
     given = [groups.read_input(arguments), *map(groups.read_group, files)]
     options.start_jax(arguments)
     from sentspace_jax.analysis import editing
@@ -33,8 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     if arguments.output:
         before = found[0].texts(space, range(len(moved)))
-        rows = zip(before, texts, moved.recovered.tolist(), strict=True)
-        keys = "text", "steered", "recovered"
+        lines = map(found[0].line, range(len(moved)))
+        rows = zip(before, texts, moved.recovered.tolist(), lines, strict=True)
+        keys = "text", "steered", "recovered", "line"
         write_rows(arguments.output, (dict(zip(keys, row, strict=True)) for row in rows))
     print_texts(texts)
     return groups.report_groups(found, arguments.strict)

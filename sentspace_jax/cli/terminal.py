@@ -9,7 +9,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO
 
+from sentspace_jax.text import reading
 from sentspace_jax.text.display import printable
 
 logger = logging.getLogger(__name__)
@@ -61,11 +64,44 @@ def highlight_differences(wanted: str, found: str, *, colour: bool) -> tuple[str
 class _NoticeHandler(logging.Handler):
     """Writes above any progress bar."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        message = record.getMessage()
+        if record.name.startswith(reading.__name__):  # some files are read several times
+            if message in self._shown:
+                return
+            self._shown.add(message)
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + printable(record.getMessage()), file=sys.stderr)
+        tqdm.write(prefix + printable(message), file=sys.stderr)
+
+
+class Expendable:
+    """Standard error, whose closed pipe or full disk must not stop the work."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            discard(self._stream)
+        return len(text)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends a broken stream nowhere. Python flushes it once more at exit, and would fail again."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs, options
 from sentspace_jax.text.display import printable
 from sentspace_jax.training.settings import DTYPES, PRESETS, SCHEDULES, TrainingSettings
 
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a sentence a line (gz, bz2 or xz too), or a prepared folder",
+        help="text, CSV, TSV or JSON Lines, or a prepared folder",
     )
     parser.add_argument(
         "--output", required=True, metavar="FOLDER", help="the model folder; run again to resume"
@@ -73,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype", choices=DTYPES, help="weights on disk (default: as before, or float32)"
     )
     parser.add_argument("--stop-at", type=int, metavar="STEP", help="pause there and export")
+    inputs.add_reading_flags(parser, "files", "dev")
     options.add_host_flags(parser)
 
 

@@ -17,15 +17,18 @@ import numpy as np
 from sentspace_jax import devices, hosts
 from sentspace_jax.base import Injection, LanguageModel, Model, is_costly
 from sentspace_jax.decoding.decoder import Decoder
-from sentspace_jax.files import PathLike, is_stream
+from sentspace_jax.files import PathLike, is_stream, remove_temporaries
 from sentspace_jax.fitting.driver import Job, Outcome, fit_sentences
 from sentspace_jax.fitting.journal import Journal
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.fitting.regularizer import regularize, regularizing_evaluations
+from sentspace_jax.fitting.results import Results
 from sentspace_jax.fitting.rounds import Problem
+from sentspace_jax.fitting.splitting import fit_in_pieces
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.status import Status
+from sentspace_jax.text.pieces import Piece
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.vectors import Vectors, text_checksum
 
@@ -62,22 +65,6 @@ def pose_problem(
     )
 
 
-class Results:
-    """The outcome of every sentence, as arrays in input order."""
-
-    def __init__(self, count: int, dim: int) -> None:
-        self.z = np.zeros((count, dim), np.float32)
-        self.status = np.full(count, Status.RUNNING.code, np.int32)
-        self.loss = np.full(count, np.nan, np.float32)
-        self.margin = np.full(count, np.nan, np.float32)
-        self.evaluations = np.zeros(count, np.int32)
-
-    def record(self, outcome: Outcome) -> None:
-        """Fills one row."""
-        for name, array in vars(self).items():
-            array[outcome.row] = outcome.status.code if name == "status" else getattr(outcome, name)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Encoder:
     """Fits sentences under one model, injection and recipe."""
@@ -91,31 +78,62 @@ class Encoder:
     init: np.ndarray | None
     max_tokens: int
     batch_size: int | None
+    split: bool = False
 
     def encode(
-        self, sentences: Sequence[Sentence], *, output: PathLike | None, progress: bool
+        self,
+        sentences: Sequence[Sentence],
+        *,
+        lines: np.ndarray,
+        output: PathLike | None,
+        progress: bool,
     ) -> Vectors:
         """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
+        pieces, leader = list(map(Piece.of, sentences)), jax.process_index() == 0
         with self._journal(sentences, output) as journal:
-            shown = progress and jax.process_index() == 0
-            results = self._fit(sentences, hosts.own_share(), journal, shown)
-            hosts.wait_for_all()
-            for array in vars(results).values():
-                hosts.exchange_shares(array)
-            vectors = self._vectors(sentences, results)
-            if output is not None and jax.process_index() == 0:
+            fit = functools.partial(self._fit_on_all, journal=journal, progress=progress and leader)
+            if self.split:
+                sizes = {"dim": self.injection.dim, "max_tokens": self.max_tokens}
+                pieces, results = fit_in_pieces(pieces, fit, self.model.tokenizer, **sizes)
+            else:
+                results = fit(pieces)
+            vectors = self._vectors(pieces, results, lines)
+            if output is not None and leader:
                 vectors.save(output)
         return vectors
 
     def encode_alone(self, sentences: Sequence[Sentence]) -> Vectors:
         """Fits them all on this host, while other hosts have work of their own."""
-        return self._vectors(sentences, self._fit(sentences, slice(None), None, progress=False))
+        results = self._fit(sentences, slice(None), None, progress=False)
+        return self._vectors(list(map(Piece.of, sentences)), results, np.zeros(len(sentences), int))
 
     @property
     def _fitting(self) -> dict[str, Any]:
         return self.recipe.describe() | {"seed": int(self.seed)}
 
-    def _vectors(self, sentences: Sequence[Sentence], results: Results) -> Vectors:
+    def _fit_on_all(
+        self, pieces: Sequence[Piece], *, journal: Journal | None, progress: bool
+    ) -> Results:
+        sentences = [Sentence(row, one.text, one.ids) for row, one in enumerate(pieces)]
+        encoder = self
+        if self.init is not None and self.split:  # a text's start does not suit part of it
+            starts = [
+                self.init[one.text_index] if one.whole else self._random_start(one.ids)
+                for one in pieces
+            ]
+            encoder = dataclasses.replace(self, init=np.stack(starts))
+        keyed = journal and journal.with_keys([one.key for one in pieces])
+        results = encoder._fit(sentences, hosts.own_share(), keyed, progress)
+        hosts.wait_for_all()
+        for array in vars(results).values():
+            hosts.exchange_shares(array)
+        return results
+
+    def _vectors(self, pieces: Sequence[Piece], results: Results, lines: np.ndarray) -> Vectors:
+        text_index = np.array([one.text_index for one in pieces], int)
+        checksums: list[int] = []
+        for one in pieces:
+            checksums.append(text_checksum(one.text, checksums[-1] if one.start else 0))
         return Vectors(
             z=results.z,
             recovered=results.status == Status.RECOVERED.code,
@@ -123,8 +141,10 @@ class Encoder:
             margin=results.margin,
             loss=results.loss,
             evaluations=results.evaluations,
-            text_index=np.arange(len(sentences)),
-            text_checksum=np.array([text_checksum(one.text) for one in sentences], np.uint32),
+            text_index=text_index,
+            piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
+            line=lines[text_index],
+            text_checksum=np.array(checksums, np.uint32),
             model=self.model.name,
             fingerprint=self.model.fingerprint,
             injection=dict(self.described_injection),
@@ -148,6 +168,7 @@ class Encoder:
             "model": self.model.fingerprint[:12],
             "init": init,
             "max_tokens": int(self.max_tokens),
+            "split": self.split,
             "hosts": jax.process_count(),
             **self.described_injection,
         }
@@ -160,6 +181,8 @@ class Encoder:
         suffix = f"-{jax.process_index()}" if jax.process_index() else ""
         folder = Path(f"{output}.partial{suffix}")
         with Journal.open(folder, self.injection.dim, identity) as journal:
+            if not jax.process_index():
+                remove_temporaries(Path(output))
             yield journal
             hosts.wait_for_all()
             journal.remove()
@@ -227,9 +250,10 @@ class Encoder:
         return None
 
     def _start(self, sentence: Sentence) -> np.ndarray:
-        if self.init is None:
-            return random_start(sentence.ids, self.injection.dim, self.seed)
-        return self.init[sentence.row]
+        return self._random_start(sentence.ids) if self.init is None else self.init[sentence.row]
+
+    def _random_start(self, ids: np.ndarray) -> np.ndarray:
+        return random_start(ids, self.injection.dim, self.seed)
 
     def _job(self, sentences: Sequence[Sentence], start: Callable[[Sentence], np.ndarray]) -> Job:
         decoder = Decoder(

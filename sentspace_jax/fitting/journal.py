@@ -1,6 +1,7 @@
 """Finished sentences, saved as they come so that an interrupted job can resume."""
 
 import contextlib
+import copy
 import os
 import time
 import zlib
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.files import read_json, sole_use_of, write_json
+from sentspace_jax.files import LOCK, read_json, sole_use_of, write_json
 from sentspace_jax.fitting.driver import Outcome
 from sentspace_jax.status import Status
 
@@ -26,9 +27,10 @@ class Journal:
         self._folder = folder
         self._path = folder / "rows.bin"
         self._synced = time.monotonic()
+        self._keys: Sequence[int] = ()
         self._record = np.dtype(
             [
-                ("row", "<i8"),
+                ("key", "<i8"),
                 ("z", "<f4", (dim,)),
                 ("status", "S24"),
                 ("loss", "<f4"),
@@ -59,22 +61,28 @@ class Journal:
                     journal.remove()
                 raise
 
+    def with_keys(self, keys: Sequence[int]) -> "Journal":
+        """The same file, for sentences whose rows have these keys."""
+        journal = copy.copy(self)
+        journal._keys = keys
+        return journal
+
     def replay(self) -> Iterator[Outcome]:
         """Yields the intact records, and cuts off a last one that a kill left incomplete."""
         size = self._record.itemsize + 4
+        rows = {key: row for row, key in enumerate(self._keys)}
         with self._path.open("r+b") as file:
             while len(chunk := file.read(size)) == size:
-                if chunk == _sealed(chunk[:-4]):
-                    row = np.frombuffer(chunk[:-4], self._record)[0]
-                    outcome = Outcome(**{name: row[name] for name in Outcome._fields})
-                    yield outcome._replace(status=Status(row["status"].decode()))
+                key, z, status, *measures = np.frombuffer(chunk[:-4], self._record)[0]
+                if key in rows and chunk == _sealed(chunk[:-4]):
+                    yield Outcome(rows[key], z, Status(status.decode()), *measures)
             file.truncate(file.tell() - len(chunk))
 
     def append(self, outcomes: Sequence[Outcome]) -> None:
         """Survives a kill at once, and a power cut after a few seconds."""
         if not outcomes:
             return
-        records = np.array([tuple(outcome) for outcome in outcomes], self._record)
+        records = np.array([(self._keys[one.row], *one[1:]) for one in outcomes], self._record)
         try:
             with self._path.open("ab") as file:
                 file.write(b"".join(_sealed(record.tobytes()) for record in records))
@@ -88,7 +96,7 @@ class Journal:
     def remove(self) -> None:
         """Deletes its own files, once the rows are safe elsewhere, and the folder if empty."""
         with contextlib.suppress(OSError):
-            for name in (self._path.name, "job.json", "lock"):
+            for name in (self._path.name, "job.json", LOCK):
                 (self._folder / name).unlink(missing_ok=True)
             self._folder.rmdir()
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax.base import Objective, Solver
+from sentspace_jax.base import LanguageModel, Objective, Solver, is_costly
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
 from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fitting.descent import Adam, Polyak
@@ -105,17 +105,17 @@ def make_recipe(
     early_stop: bool | None = None,
     norm_penalty: float | None = None,
     noise: float | None = None,
-    costly: bool = False,
+    model: LanguageModel | None = None,
 ) -> Recipe:
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
 
-    `costly` gives "fast" its settings for transformers, and other models that `base.is_costly`.
+    Given the `model`, "fast" takes the settings that suit its cost and its site.
     """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, ("fast", "paper"))
-        recipe = _fast(beam or 1, costly) if recipe == "fast" else _paper()
+        recipe = _fast(beam or 1, model) if recipe == "fast" else _paper()
     if isinstance(objective, str):
         objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
         check_choice("objective", objective, objectives)
@@ -140,7 +140,9 @@ def make_recipe(
     return dataclasses.replace(recipe, **changes)
 
 
-def parse_recipe(text: str, *, beam: int | None = None, costly: bool = False) -> Recipe:
+def parse_recipe(
+    text: str, *, beam: int | None = None, model: LanguageModel | None = None
+) -> Recipe:
     """Reads NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`.
 
     The options are the fields of `Recipe`, and `rate` for Adam's. `beam` applies unless the text
@@ -162,7 +164,7 @@ def parse_recipe(text: str, *, beam: int | None = None, costly: bool = False) ->
         options["solver"] = Adam(float(rate))
     chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
     beam = options.pop("beam", beam)
-    return dataclasses.replace(make_recipe(name, beam=beam, costly=costly, **chosen), **options)
+    return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
 
 
 def _margin(beam: int) -> Objective:
@@ -170,11 +172,17 @@ def _margin(beam: int) -> Objective:
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
 
 
-def _fast(beam: int, costly: bool) -> Recipe:
-    greedy = Polyak(share=0.45, boldness=1.0) if costly else Polyak()
+def _fast(beam: int, model: LanguageModel | None) -> Recipe:
+    costly = model is not None and is_costly(model.network)
+    solver = Polyak(share=0.35) if beam > 1 else Polyak()
+    if model is not None and (model.site or "").startswith(("prefix", "first")):
+        # One position steers all others through attention, and a long step there is not undone.
+        solver = solver.replace(longest_step=1.5)
+    elif costly and beam == 1:
+        solver = Polyak(share=0.45, boldness=1.0)
     return Recipe(
         objective=_margin(beam),
-        solver=greedy if beam == 1 else Polyak(share=0.35),
+        solver=solver,
         beam=beam,
         steps=1000,
         early_stop=True,

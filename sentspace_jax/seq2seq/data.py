@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike, atomic_write
 from sentspace_jax.subsets import reservoir_sample
-from sentspace_jax.text.parallel import read_parallel
 from sentspace_jax.text.reading import read_sentences
+from sentspace_jax.text.reading.parallel import read_parallel
 from sentspace_jax.text.sentences import Reader
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 from sentspace_jax.training.batches import Examples
@@ -31,7 +31,7 @@ class Side(NamedTuple):
 def read_pairs(files: Sequence[PathLike]) -> Pairs:
     """Of two files; or of one, whose sentences are their own targets."""
     if len(files) == 2:
-        return read_parallel(*files)
+        return [(source.text, target.text) for source, target in read_parallel(*files)]
     return [(text, text) for text in read_sentences(files[0])]
 
 

@@ -11,7 +11,7 @@ import jax
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.files import PathLike, as_paths, sole_use_of
+from sentspace_jax.files import PathLike, as_paths
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.seq2seq import data, folder
 from sentspace_jax.seq2seq.networks import (
@@ -63,8 +63,7 @@ def train(
     identity = deciding_settings(settings) | _identity(pairs, len(files), frozen)
     output = Path(output)
     run = RunFolder(output)
-    run.claim()
-    with sole_use_of(run.path):
+    with run.in_use():
         resuming, preprocessing = run.holds(identity), Preprocessing(lowercase=settings.lowercase)
 
         def new_side(name: str, column: int) -> data.Side:

@@ -1,7 +1,12 @@
 """Training state on disk, through orbax."""
 
+import contextlib
 import logging
+import os
+import re
 import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -14,6 +19,7 @@ from sentspace_jax.errors import InputError
 logger = logging.getLogger(__name__)
 
 _KEPT = 2
+_LEFT = "Event loop is closed"
 
 
 class Checkpoints:
@@ -40,9 +46,11 @@ class Checkpoints:
             ):
                 shutil.rmtree(path, ignore_errors=True)
         try:
-            _checkpointer().save(self._folder / str(step), _named_leaves(state))
+            with _without_echoes():
+                _checkpointer().save(self._folder / str(step), _named_leaves(state))
         except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0][:200]
+            code = re.search(r"os_error_code='(\d+)'|OS error (\d+)", str(error))
+            cause = os.strerror(int(code[1] or code[2])) if code else str(error)[:200]
             raise OSError(f"cannot save step {step} in {self._folder}: {cause}") from error
         for old in self.steps()[_KEPT:]:
             shutil.rmtree(self._folder / str(old))
@@ -62,6 +70,20 @@ class Checkpoints:
         if steps:
             raise InputError(f"every checkpoint in {self._folder} is damaged; remove it to restart")
         return 0, like
+
+
+@contextlib.contextmanager
+def _without_echoes() -> Iterator[None]:
+    """Keeps a failed save to its one exception."""
+    log, report = logging.getLogger("absl"), sys.unraisablehook
+    was_disabled, log.disabled = log.disabled, True
+    # Each write still under way complains that orbax has left, so after a failure this stays.
+    sys.unraisablehook = lambda one: None if str(one.exc_value) == _LEFT else report(one)
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
+    sys.unraisablehook = report
 
 
 def _named_leaves(state: PyTree) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from sentspace_jax.files import PathLike, atomic_write
 from sentspace_jax.progress import progress_bar
 from sentspace_jax.subsets import reservoir_sample, sample_mask
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.reading import iter_lines
+from sentspace_jax.text.reading import iter_sentences
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, train_tokenizer
 from sentspace_jax.training.byte_noise import add_byte_noise
 from sentspace_jax.training.corpus import Corpus, write_corpus
@@ -50,7 +50,7 @@ def prepare_data(
     def sentences(
         sources: Sequence[PathLike], label: str, chosen: Iterable[bool] = itertools.repeat(True)
     ) -> Iterator[str]:
-        lines = itertools.chain.from_iterable(map(iter_lines, sources))
+        lines = itertools.chain.from_iterable(map(iter_sentences, sources))
         with progress_bar(label, unit="sentences", shown=progress) as bar:
             for line in itertools.compress(lines, chosen):
                 bar.update()

@@ -1,11 +1,21 @@
 """A run's working folder: claiming it, and refusing to resume a run that has changed."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.files import MODEL_FILES, read_json, write_json
+from sentspace_jax.files import (
+    LOCK,
+    MODEL_FILES,
+    check_writable,
+    read_json,
+    remove_temporaries,
+    sole_use_of,
+    write_json,
+)
 from sentspace_jax.training.checkpoints import Checkpoints
 from sentspace_jax.training.settings import TrainingSettings
 
@@ -30,8 +40,20 @@ class RunFolder:
         self._record = self.path / "run.json"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
-    def claim(self) -> None:
-        """Refuses a folder in which training would replace files that it did not write."""
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps other runs out. Refuses an output that is unwritable or holds others' files."""
+        self._check()
+        exports = [self._output / name for name in MODEL_FILES]
+        with sole_use_of(self.path):
+            if not self._record.exists():
+                self.record({})
+            for path in (*exports, self._record):
+                check_writable(path)
+            remove_temporaries(*exports)
+            yield
+
+    def _check(self) -> None:
         output = self._output
         if output.exists() and not output.is_dir():
             raise InputError(f"cannot write a model to {output}: it is a file")
@@ -41,13 +63,11 @@ class RunFolder:
                 f"{output} already holds {existing[0]} and has no checkpoint to resume from; "
                 "choose another output"
             )
-        if not self._record.exists():
-            if any(self.path.glob("[!.]*")):
-                raise InputError(
-                    f"{self.path} holds files that no training run wrote; choose another output"
-                )
-            self.path.mkdir(parents=True, exist_ok=True)
-            self.record({})
+        others = [path for path in self.path.glob("[!.]*") if path.name != LOCK]
+        if others and not self._record.exists():
+            raise InputError(
+                f"{self.path} holds files that no training run wrote; choose another output"
+            )
 
     def record(self, identity: dict[str, Any]) -> None:
         """An empty identity marks the folder as ours, and its data as not ready."""

@@ -10,7 +10,7 @@ import jax
 
 from sentspace_jax import hosts
 from sentspace_jax.errors import InputError, check_choice, check_integer
-from sentspace_jax.files import PathLike, as_paths, read_json, sole_use_of
+from sentspace_jax.files import PathLike, as_paths, read_json
 from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
@@ -44,7 +44,7 @@ def train(
     """Trains an LSTM on text files and writes a model folder. The same call again resumes.
 
     Args:
-      files: text with one sentence a line, plain or compressed; or the folder that `prepare`
+      files: files of sentences; or the folder that `prepare`
         wrote, whose tokenizer, preprocessing and dev text are then used.
       output: the model folder; its `training` subfolder holds the corpus and checkpoints.
       settings: by default, the small preset on the fast schedule.
@@ -76,8 +76,7 @@ def train(
     run, leader = RunFolder(output), jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leader:
-            run.claim()
-            stack.enter_context(sole_use_of(run.path))
+            stack.enter_context(run.in_use())
             if not (run.holds(identity) and is_whole(run.path)):
                 prepare_data(run.path, text, settings, progress=progress)
                 run.record(identity)

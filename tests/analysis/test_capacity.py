@@ -55,7 +55,10 @@ def test_a_result_decodes_keeps_to_its_budget_and_counts_bits(tiny_llama):
 def test_operations_count_the_blocks_above_the_site_and_the_readout(tiny_llama):
     network = ss.load(tiny_llama, site=1).model.network
     blocks, readout = 2 * 32 * (32 + 16 + 16 + 32 + 3 * 48), 260 * 32
-    plain, short = capacity.METHODS["kuratov"].recipe, FAST.recipe
+    plain, short = (
+        capacity.METHODS["kuratov"].published,
+        ss.make_recipe(model=ss.load(tiny_llama).model),
+    )
     assert operations_per_position(network, plain) == 4 * (blocks + readout)
     assert operations_per_position(network, short, 1) == 4 * (blocks + readout) + 2 * readout
 
@@ -77,7 +80,7 @@ def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypat
 
 
 def test_only_a_published_recipe_takes_a_rate():
-    solver = capacity.Method.parse("kuratov@0.5").recipe.solver
+    solver = capacity.Method.parse("kuratov@0.5").published.solver
     assert (solver.learning_rate, solver.b2, solver.weight_decay) == (0.5, 0.9, 0.01)
     for text in ("fast@1", "kuratov@x", "kuratov@0", "other"):
         with pytest.raises(ss.InputError):

@@ -54,7 +54,25 @@ def test_recover_writes_a_row_for_every_sentence(run, tmp_path):
     ]
     assert rows[1]["margin"] is None and rows[2]["text"] == LINES[0]
     assert "[-word" in out and "1 too_long (line 3)" in err and "1 blank lines" in err
+    assert "or give --split" in err
     assert (status, run(*arguments, "--strict")[0]) == (0, 1)
+
+
+def test_a_table_is_encoded_in_pieces_and_comes_back_with_its_lines(run, tmp_path):
+    long = "The fox saw a boat.\nAn owl fed two hens, and 猫 lost the map."
+    table = f'Notes\n\nid;Review\n1;owl\n2;\n3;"{long}"\n4;fox\n'
+    (tmp_path / "in.csv").write_text(table, "utf-16")
+    flags = "in.csv", "--column", "review", "--split", "--max-tokens", 7, "--strict"
+    status, _, err = run("encode", *flags, "--output", "v.npz")
+    assert status == 0 and "vectors hold 3 texts" in err and "recovered 3 of 3" in err
+    out = run("decode", "v.npz", "--output", "decoded.jsonl")[1]
+    assert out.splitlines() == ["owl", long.replace("\n", " "), "fox"]
+    run("recover", *flags, "--output", "recovered.jsonl")
+    for name in ("decoded", "recovered"):
+        rows = read_rows(tmp_path / f"{name}.jsonl")
+        found = [(row["line"], row["decoded"], row["pieces"] > 1, row["bleu"]) for row in rows]
+        assert found == [(4, "owl", False, 100), (6, long, True, 100), (8, "fox", False, 100)]
+    assert "holds split texts" in run("neighbours", "v.npz", "--pool", "v.npz")[2]
 
 
 def test_the_mean_is_over_sentences_not_batches(run):
@@ -133,6 +151,11 @@ def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
         ("encode absent.txt --output old", "absent.txt: No such file"),
         ("encode empty.txt --output old", "empty.txt is empty"),
         ("encode --output old", "no sentences"),
+        ("encode v.npz --output old", "ZIP archive"),
+        ("encode in.txt --output old --column body", "no column 'body'"),
+        ("encode in.txt --output old --column 1 --format text", "takes no --column"),
+        ("encode in.txt --output old --delimiter ab", "one character"),
+        ("recover in.txt --page old --split", "takes no --split"),
         ("encode in.txt --output old --dim 1500", "1024 and 2048"),
         ("encode in.txt --output old --dim x", "invalid int"),
         ("encode in.txt --output old --model absent", "model absent is neither"),

@@ -57,8 +57,14 @@ def test_each_sentence_is_precomputed_once_and_reports_exact_figures(monkeypatch
 
 def test_a_named_recipe_takes_the_settings_for_a_costly_model():
     fitting = costly_space().encode("01", solver="polyak").fitting
-    assert fitting == ss.make_recipe(costly=True).describe() | {"seed": 0}
+    assert fitting == ss.make_recipe(model=costly_space().model).describe() | {"seed": 0}
     assert fitting["solver.boldness"] > ss.make_recipe().solver.boldness
+
+
+@pytest.mark.parametrize("site", ["prefix", "first:1"])
+def test_a_site_at_one_position_takes_short_steps(tiny_llama, site):
+    gentle, bold = (ss.make_recipe(model=ss.load(tiny_llama, site=at).model) for at in (site, 1))
+    assert gentle.solver.boldness == 0 and gentle.solver.longest_step < bold.solver.longest_step
 
 
 def test_a_search_that_outgrows_its_first_cache_runs_again():

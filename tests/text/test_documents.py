@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.text.preparation import documents
+from sentspace_jax.text.preparation import documents, markup
 from sentspace_jax.text.preparation.settings import parse_date
 from sentspace_jax.text.preparation.splitting import make_splitter
 
@@ -46,10 +46,10 @@ here. </seg>
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **settings):
+    def read(content, date_column="date", **options):
         path = tmp_path / "raw"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(documents.read_documents(path, ss.PreparationSettings(**settings)))
+        return list(documents.read_documents(ss.TextFile(path, **options), date_column))
 
     return read
 
@@ -67,12 +67,18 @@ def test_iwslt_gives_segments(read):
 def test_plain_text_is_blocks_if_it_has_blank_lines_and_else_lines(read):
     assert [one.paragraphs for one in read("a\r\nb\r\n \r\nc\r\n")] == [["a b"], ["c"]]
     assert [one.paragraphs for one in read("a\nb\n\n")] == [["a"], ["b"]]
-    assert len(read("a\nb\n\nc", format="lines")) == 3
+    assert len(read("a\nb\n\nc", format="text")) == 3
+
+
+def test_a_table_has_a_document_in_each_row(read):
+    found = read('Date;Body\n2010-12-01;"One.\nTwo."\n2011;a;b\n2012;Three.', column="body")
+    assert found[0] == (2, ["One.", "Two."], datetime.date(2010, 12, 1), None)
+    assert [(one.line, bool(one.fault)) for one in found[1:]] == [(4, True), (5, False)]
 
 
 def test_json_lines_take_their_keys_from_the_settings(read):
     line = json.dumps({"body": "One.\n\nTwo.", "at": "2010-12-01T08:00:00Z"})
-    [found] = read(line, text_field="body", date_field="at")
+    [found] = read(line, column="body", date_column="at")
     assert (found.paragraphs, found.date) == (["One.", "Two."], datetime.date(2010, 12, 1))
 
 
@@ -80,15 +86,15 @@ def test_json_lines_take_their_keys_from_the_settings(read):
     ("content", "line", "cause"),
     [
         ('{"text": "a"}\n\n{"text": "b"\n', 3, "not valid JSON"),
-        ('{"text": "a"}\n{"body": "b"}\n', 2, "no string under 'text'"),
+        ('{"text": "a"}\n{"body": "b"}\n', 2, "no key 'text' among 'body'"),
         ('// exported\n{"text": "a"}\n', 1, "not valid JSON"),
-        ('{"text": "a"}\n[1]\n', 2, "no string under"),
+        ('{"text": "a"}\n[1]\n', 2, "not a JSON object"),
         ('{"text": "a"}\n{"text": "\\ud800"}\n', 2, "surrogate"),
-        (b"a\n\nb\ncaf\xe9\n\nc", 4, "0xE9"),
+        (b"\xc3\xa9\n\nb\ncaf\xe9\n\nc", 4, "0xE9"),
         (GIGAWORD.replace("</DOC>\n", "", 1) + GIGAWORD, 1, "not closed"),
         (GIGAWORD + GIGAWORD[:100], 22, "the file ends"),
         (GIGAWORD + GIGAWORD.replace("</P>\n", "", 1), 30, "opens inside another"),
-        (GIGAWORD.encode() + GIGAWORD.encode().replace(b"Sons", b"\xff"), 28, "0xFF"),
+        (GIGAWORD.encode() + GIGAWORD.encode().replace(b"Sons", b"\x81"), 28, "0x81"),
         (IWSLT + IWSLT.replace("here. </seg>", ""), 15, "ends inside a <seg>"),
         (IWSLT + "<seg>a</seg>", 9, "outside any document"),
     ],
@@ -101,13 +107,14 @@ def test_a_malformed_document_names_its_line_and_spares_the_others(read, content
 
 
 def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_DOCUMENT_CHARACTERS", 20)
-    assert "give the format lines" in read("word\n" * 9, format="text")[0].fault
+    for module in (documents, markup):
+        monkeypatch.setattr(module, "MAX_DOCUMENT_CHARACTERS", 20)
+    assert "give --format text" in read("word\n" * 9, format="blocks")[0].fault
     assert "characters" in read(GIGAWORD)[0].fault
 
 
 def test_an_overlong_line_spoils_only_its_own_document(read):
-    found = read("a\n" + "b" * 2_500_000 + "\nc", format="lines")
+    found = read("a\n" + "b" * 2_500_000 + "\nc", format="text")
     assert [(one.line, bool(one.fault)) for one in found] == [(1, False), (2, True), (3, False)]
 
 
@@ -124,7 +131,7 @@ def test_the_wrong_format_is_named(read):
 def test_any_jumble_of_markup_is_read_or_refused(tmp_path_factory, lines):
     path = tmp_path_factory.getbasetemp() / "jumble"
     path.write_text(GIGAWORD + "\n".join(lines))
-    found = list(documents.read_documents(path, ss.PreparationSettings()))
+    found = list(documents.read_documents(path))
     assert len(found[0].paragraphs) == 2
     assert all(1 <= one.line <= 22 + len(lines) for one in found)
 

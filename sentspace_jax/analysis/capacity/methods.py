@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.fitting.descent import Adam
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
@@ -14,8 +15,12 @@ class Method(NamedTuple):
     """A recipe for greedy decoding, which stops early."""
 
     name: str
-    recipe: Recipe
+    published: Recipe | None  # None for ours, which follows the model
     stride: int  # the most tokens added to a vector at a time; 0 starts anew at each length
+
+    def recipe(self, model: LanguageModel) -> Recipe:
+        """What it fits with."""
+        return self.published or make_recipe("fast", steps=MAX_STEPS, model=model)
 
     @classmethod
     def parse(cls, text: str) -> "Method":
@@ -29,7 +34,7 @@ class Method(NamedTuple):
             number = float(rate)
         except ValueError:
             number = math.nan
-        if not (isinstance(recipe.solver, Adam) and 0 < number < math.inf):
+        if not (recipe and isinstance(recipe.solver, Adam) and 0 < number < math.inf):
             raise InputError(f"only a published recipe takes a rate, a positive one: not {text!r}")
         solver = recipe.solver.replace(learning_rate=number)
         return cls(text, dataclasses.replace(recipe, solver=solver), stride)
@@ -44,7 +49,7 @@ def _published(solver: Adam, steps: int) -> Recipe:
 METHODS = {
     method.name: method
     for method in (
-        Method("fast", make_recipe("fast", steps=MAX_STEPS, costly=True), stride=16),
+        Method("fast", None, stride=16),
         # Subramani, Suresh and Peters 2022, with a third party's rate and steps.
         Method("subramani", _published(Adam(1.0), steps=500), stride=0),
         # Kuratov et al. 2025.

@@ -79,10 +79,9 @@ class _Trials:
     def __init__(self, space: SentenceSpace, ids: np.ndarray, method: Method, seed: int) -> None:
         self.longest, self.spent = len(ids), 0.0
         self._space, self._ids, network = space, ids, space.model.network
-        self._problem = pose_problem(
-            network, space.injection, method.recipe, lambda: space.preconditioner
-        )
-        self._costs = [operations_per_position(network, method.recipe, share) for share in (0, 1)]
+        recipe = method.recipe(space.model)
+        self._problem = pose_problem(network, space.injection, recipe, lambda: space.preconditioner)
+        self._costs = [operations_per_position(network, recipe, share) for share in (0, 1)]
         self.first_fit = new_fit(self._problem, jax.device_put(random_start(ids, space.dim, seed)))
         tokenizer = space.model.tokenizer
         self._specials = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}

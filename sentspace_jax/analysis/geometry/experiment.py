@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sentspace_jax.analysis import editing
 from sentspace_jax.analysis.geometry.fits import describe_fits
@@ -13,11 +12,14 @@ from sentspace_jax.analysis.geometry.hidden_states import mean_states
 from sentspace_jax.analysis.geometry.sentiment import Judge, Reviews, transfer
 from sentspace_jax.analysis.geometry.similarity import RatedPair, correlate
 from sentspace_jax.analysis.study.tables import Tables, write_tables
-from sentspace_jax.base import is_costly
+from sentspace_jax.errors import needs_extra
 from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.teacher_forcing import longest_sentence
+
+with needs_extra("study"):
+    import pandas as pd
 
 # A direction may keep a review from ending, and no review is this long.
 _MAX_TOKENS = 64
@@ -46,8 +48,7 @@ def run_geometry(
       seed: of the fits, the controls and the intervals; the second fit takes the next.
       progress: whether to show progress bars.
     """
-    costly = is_costly(space.model.network)
-    parsed = {label: parse_recipe(text, costly=costly) for label, text in recipes.items()}
+    parsed = {label: parse_recipe(text, model=space.model) for label, text in recipes.items()}
     for strength in strengths:
         editing.check_strength(strength)
     Path(output).mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,8 @@ from sentspace_jax.analysis.editing import steer
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.text.reading import iter_lines, read_sentences, source_name
+from sentspace_jax.text.reading import iter_records, read_sentences
+from sentspace_jax.text.reading.columns import Column
 from sentspace_jax.vectors import Vectors
 
 
@@ -28,18 +29,16 @@ class Reviews(NamedTuple):
 def read_reviews(examples: PathLike, rewrites: PathLike, *, group: int, count: int) -> Reviews:
     """The first `group` examples, and `count` lines of a sentence, a tab and its rewrite."""
     pairs = []
-    for line in itertools.islice(iter_lines(rewrites), count):
-        source, _, rewrite = line.text.partition("\t")
+    records = iter_records(rewrites, [Column(("source", "sentence")), Column(("rewrite",))])
+    for line, cells, _ in itertools.islice(records, count):
+        source, rewrite = (str(cell or "") for cell in cells)
         if not (source.strip() and rewrite.strip()):
-            place = f"{source_name(rewrites)}, line {line.number}"
-            raise InputError(f"{place}: expected a sentence, a tab and its rewrite")
+            raise InputError(f"{rewrites}, line {line}: expected a sentence, a tab and its rewrite")
         pairs.append((source, rewrite))
     moved = {source for source, _ in pairs}
     texts = [text for text in read_sentences(examples) if text not in moved]
     if len(texts) <= group:
-        raise InputError(
-            f"{source_name(examples)} needs over {group} lines: the rest teach a judge"
-        )
+        raise InputError(f"{examples} needs over {group} lines: the rest teach a judge")
     return Reviews(texts[:group], texts[group:], *map(list, zip(*pairs, strict=True)))
 
 

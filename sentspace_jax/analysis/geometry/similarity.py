@@ -1,6 +1,5 @@
 """Whether sentences that people rate as alike get vectors that are alike."""
 
-import csv
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,9 +10,11 @@ import scipy.stats
 from sentspace_jax.analysis.editing import unit_rows
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike
-from sentspace_jax.text.reading import iter_lines, source_name
+from sentspace_jax.text.reading import iter_records
+from sentspace_jax.text.reading.columns import Column
 
 _RESAMPLES = 1000
+_COLUMNS = Column(("sentence1",)), Column(("sentence2",)), Column(("score", "rating"))
 
 
 class RatedPair(NamedTuple):
@@ -25,18 +26,18 @@ class RatedPair(NamedTuple):
 
 
 def read_rated_pairs(source: PathLike) -> list[RatedPair]:
-    """CSV without a header: two sentences and a number."""
+    """Two sentences and a number, in that order or named sentence1, sentence2 and score."""
     pairs = []
-    for line in iter_lines(source):
+    for line, (first, second, rating), _ in iter_records(source, _COLUMNS):
         try:
-            first, second, rating = next(csv.reader([line.text]))
-            pair = RatedPair(first, second, float(rating))
-        except (ValueError, csv.Error):
+            pair = RatedPair(str(first or ""), str(second or ""), float(str(rating)))
+        except ValueError:
             pair = RatedPair("", "", math.nan)
         if not (pair.first.strip() and pair.second.strip() and math.isfinite(pair.rating)):
-            place = f"{source_name(source)}, line {line.number}"
-            raise InputError(f"{place}: expected two sentences and a number, parted by commas")
+            raise InputError(f"{source}, line {line}: expected two sentences and a number")
         pairs.append(pair)
+    if not pairs:
+        raise InputError(f"{source} is empty: it holds no pair")
     return pairs
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike
-from sentspace_jax.text.reading import iter_lines, source_name
+from sentspace_jax.text.reading import TextFile, iter_lines
 
 
 def _inside(pieces: Sequence[str], opening: str, closing: str, either: str = "") -> np.ndarray:
@@ -54,6 +54,6 @@ def read_labels(source: PathLike) -> list[list[float]]:
         try:
             labels.append([float(word) for word in line.text.split()])
         except ValueError as error:
-            place = f"{source_name(source)}, line {line.number}"
+            place = f"{TextFile.of(source)}, line {line.number}"
             raise InputError(f"{place}: labels must be numbers, not {line.text!r:.40}") from error
     return labels

@@ -18,7 +18,7 @@ from sentspace_jax.files import PathLike
 from sentspace_jax.space import load
 from sentspace_jax.subsets import reservoir_sample
 from sentspace_jax.text.preparation.folder import original_name
-from sentspace_jax.text.reading import digest_files, iter_lines
+from sentspace_jax.text.reading import digest_files, iter_sentences
 
 IN_DOMAIN = "in-domain"
 
@@ -44,7 +44,7 @@ def perplexity(workspace: Workspace, names: Sequence[str], most_sentences: int) 
     """Table 1: dev and test perplexity by model and corpus size."""
     models, corpus = workspace.models(names), workspace.prepare()
     texts = {
-        part: reservoir_sample(iter_lines(corpus.original(part)), most_sentences, 0)[0]
+        part: reservoir_sample(iter_sentences(corpus.original(part)), most_sentences, 0)[0]
         for part in ("dev", "test")
         if corpus.record["counts"][part]["sentences"]
     }

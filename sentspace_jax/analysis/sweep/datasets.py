@@ -11,10 +11,11 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
 from sentspace_jax.files import PathLike
 from sentspace_jax.subsets import reservoir_sample
-from sentspace_jax.text.preparation.documents import detect_format, read_documents
-from sentspace_jax.text.preparation.settings import PreparationSettings
+from sentspace_jax.text.preparation.documents import read_documents
+from sentspace_jax.text.preparation.markup import markup_format
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
-from sentspace_jax.text.reading import STANDARD_INPUT, iter_lines
+from sentspace_jax.text.reading import TextFile, iter_sentences
+from sentspace_jax.text.reading.lines import iter_raw_lines, look_ahead
 from sentspace_jax.text.sentences import Sentence, tokenize
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
@@ -30,7 +31,7 @@ class Dataset:
     """A random sample of a file's sentences.
 
     Attributes:
-      path: text with one sentence a line, or IWSLT's XML.
+      path: a file of sentences, or IWSLT's XML.
       count: how many sentences, among those within the sweep's length cap.
       kind: "text"; "shuffled", the same sentences with their words in random order; or "random",
         as many tokens as each has, drawn uniformly from the vocabulary.
@@ -46,7 +47,7 @@ class Dataset:
         check_integer("count", self.count, 1)
         check_choice("kind", self.kind, KINDS)
         check_seed("seed", self.seed)
-        if self.path == STANDARD_INPUT:
+        if TextFile.of(self.path).is_standard_input:
             raise InputError("a sweep reads its text for each model, so it needs files")
 
     def sentences(self, model: LanguageModel, max_tokens: int) -> list[Sentence]:
@@ -66,10 +67,11 @@ class Dataset:
         return chosen
 
     def _texts(self) -> Iterator[str]:
-        if detect_format(self.path) != "iwslt":
-            yield from (line.text for line in iter_lines(self.path))
+        file = TextFile.of(self.path)
+        if file.format != "auto" or markup_format(look_ahead(iter_raw_lines(file))[0]) != "iwslt":
+            yield from (line.text for line in iter_sentences(file))
             return
-        for document in read_documents(self.path, PreparationSettings(format="iwslt")):
+        for document in read_documents(file):
             if document.fault:
                 raise InputError(f"{self.path}, line {document.line}: {document.fault}")
             yield from document.paragraphs

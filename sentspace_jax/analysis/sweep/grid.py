@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sentspace_jax.analysis.sweep.datasets import Dataset
-from sentspace_jax.base import LanguageModel, is_costly
+from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_integer, check_seed
 from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.recipes import Recipe, parse_recipe
@@ -66,13 +66,15 @@ class Grid:
         """The dims of one model."""
         return self.dims.get(model, ()) if isinstance(self.dims, Mapping) else self.dims
 
-    def fittings(self, *, costly: bool = False) -> Iterator[tuple[str, Recipe, tuple[int, ...]]]:
+    def fittings(
+        self, model: LanguageModel | None = None
+    ) -> Iterator[tuple[str, Recipe, tuple[int, ...]]]:
         """Each recipe's name, a way to fit by it, and the widths that decode that fit."""
         for name, text in self.recipes.items():
-            recipe = parse_recipe(text, costly=costly)
+            recipe = parse_recipe(text, model=model)
             if recipe.early_stop:
                 for beam in dict.fromkeys(parse_recipe(text, beam=one).beam for one in self.beams):
-                    yield name, parse_recipe(text, beam=beam, costly=costly), (beam,)
+                    yield name, parse_recipe(text, beam=beam, model=model), (beam,)
             else:
                 yield name, recipe, tuple(self.beams)
 
@@ -116,7 +118,7 @@ def plan_chunks(
     ]
     digests = [_digest([(one.sentence.ids.tolist(), one.init) for one in part]) for part in parts]
     own_dim = model.network.offset_dim
-    fittings = list(grid.fittings(costly=is_costly(model.network)))
+    fittings = list(grid.fittings(model))
     for dim in dict.fromkeys(dim or own_dim for dim in grid.dims_of(name)):
         seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
         for (recipe_name, recipe, beams), seed in itertools.product(fittings, seeds):

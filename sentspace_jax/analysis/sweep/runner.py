@@ -16,7 +16,14 @@ from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_c
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.files import PathLike, read_json, sole_use_of, write_json, write_rows
+from sentspace_jax.files import (
+    PathLike,
+    check_writable,
+    read_json,
+    sole_use_of,
+    write_json,
+    write_rows,
+)
 from sentspace_jax.injection import check_dim
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.progress import progress_bar
@@ -51,8 +58,10 @@ def run_sweep(
     with contextlib.ExitStack() as stack:
         if leader:
             stack.enter_context(sole_use_of(output))
+            check_writable(output / ROWS)
             _record(output, description)
         folder.mkdir(parents=True, exist_ok=True)
+        check_writable(folder / "chunk")
         finished = ChunkStore(folder)
         own = chunks[hosts.own_share()]
         pending = [chunk for chunk in own if not finished.is_done(chunk)]

@@ -1,10 +1,12 @@
 """What the commands that use a trained encoder-decoder share."""
 
 import argparse
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs, options
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_TRANSLATION_BEAM
+from sentspace_jax.text.reading import TextFile
 
 if TYPE_CHECKING:
     from sentspace_jax.seq2seq import EncoderDecoder
@@ -22,6 +24,20 @@ def load_folder(arguments: argparse.Namespace) -> "EncoderDecoder":
     from sentspace_jax import seq2seq
 
     return seq2seq.load(arguments.folder, arguments.model)
+
+
+def add_parallel_flags(parser: argparse.ArgumentParser, *files: str) -> None:
+    """The reading flags, and --target-column, which `sides` reads."""
+    inputs.add_reading_flags(parser, *files)
+    parser.add_argument("--target-column", metavar="NAME", help="where it differs from --column")
+
+
+def sides(arguments: argparse.Namespace, *given: TextFile | None) -> list[TextFile]:
+    """The sources and any targets. With --target-column, one table may hold both."""
+    files = [file for file in given if file is not None]
+    if arguments.target_column is None or len(files) > 2:
+        return files
+    return [files[0], dataclasses.replace(files[-1], column=arguments.target_column)]
 
 
 def add_search_flags(parser: argparse.ArgumentParser) -> None:

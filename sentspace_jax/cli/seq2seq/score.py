@@ -2,11 +2,11 @@
 
 import argparse
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.seq2seq import flags
 from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.files import write_rows
-from sentspace_jax.text.parallel import read_parallel
+from sentspace_jax.text.reading.parallel import read_parallel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,18 +16,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("reference", metavar="REFERENCE", help="their translations, line by line")
     add("--seed", type=int, default=0, metavar="N", help="seed of the shuffle (default: 0)")
     flags.add_search_flags(parser)
+    flags.add_parallel_flags(parser, "source", "reference")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    files = arguments.source, arguments.reference
-    options.check_output(arguments.output, *files, arguments.folder, arguments.model)
-    sources, references = zip(*read_parallel(*files), strict=True)
+    files = flags.sides(arguments, arguments.source, arguments.reference)
+    check_output(arguments.output, *files, arguments.folder, arguments.model)
+    pairs = read_parallel(*files)
+    sources, references = ([pair[side].text for pair in pairs] for side in (0, 1))
     found = flags.load_folder(arguments).score(
         sources, references, seed=arguments.seed, **flags.search_options(arguments)
     )
     if arguments.output:
-        keys = "source", "reference", "translation"
-        rows = zip(sources, references, found.translations, strict=True)
+        keys = "source", "reference", "translation", "line"
+        lines = (source.number for source, _ in pairs)
+        rows = zip(sources, references, found.translations, lines, strict=True)
         write_rows(arguments.output, (dict(zip(keys, row, strict=True)) for row in rows))
     print_table(
         ["bleu", "shuffled", "sentences", "signature"],

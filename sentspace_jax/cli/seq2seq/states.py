@@ -3,28 +3,30 @@
 import argparse
 import itertools
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.seq2seq import flags
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import atomic_write
-from sentspace_jax.text.reading import iter_lines
+from sentspace_jax.text.reading import iter_sentences
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_folder_flags(parser)
     add = parser.add_argument
-    add("input", metavar="INPUT", help="a file with one sentence a line, or - for stdin")
+    add("input", metavar="INPUT", help="a file of sentences, or - for stdin")
+    inputs.add_reading_flags(parser, "input")
     add("--output", metavar="S.npy", help="write the states, one row for each sentence")
     add("--plot", metavar="P.png", help="draw their first two principal components")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs = arguments.input, arguments.folder, arguments.model
-    options.check_output(arguments.output, *inputs)
-    options.check_output(arguments.plot, *inputs, flag="--plot")
+    sources = arguments.input, arguments.folder, arguments.model
+    check_output(arguments.output, *sources)
+    check_output(arguments.plot, *sources, flag="--plot")
     if arguments.output == arguments.plot:
         raise InputError("give --output S.npy, --plot P.png or both, with different names")
-    lines = list(iter_lines(arguments.input))
+    lines = list(iter_sentences(arguments.input))
     import numpy as np
 
     from sentspace_jax.analysis import paraphrases

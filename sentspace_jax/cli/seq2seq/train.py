@@ -3,6 +3,7 @@
 import argparse
 
 from sentspace_jax.cli import options
+from sentspace_jax.cli.seq2seq import flags
 from sentspace_jax.cli.train import add_setting_flags, print_result
 from sentspace_jax.errors import InputError
 from sentspace_jax.training.settings import SEQ2SEQ, seq2seq_settings
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting_flags(parser, _SETTINGS, SEQ2SEQ)
     add("--lowercase", action="store_true", help="lowercase now and when translating")
     add("--stop-at", type=int, metavar="STEP", help="pause there and export")
+    flags.add_parallel_flags(parser, "source", "target", "dev")
     group = parser.add_argument_group("frozen decoder", "Without --model, a decoder is trained.")
     group.add_argument("--model", help="the encoder emits z for this frozen model")
     options.add_space_flags(group)
@@ -35,11 +37,11 @@ def run(arguments: argparse.Namespace) -> int:
     from sentspace_jax.space import load
 
     result = seq2seq.train(
-        [file for file in (arguments.source, arguments.target) if file is not None],
+        flags.sides(arguments, arguments.source, arguments.target),
         arguments.output,
         settings,
         frozen=None if arguments.model is None else load(**options.space_options(arguments)),
-        dev=arguments.dev,
+        dev=arguments.dev and flags.sides(arguments, *arguments.dev),
         stop_at=arguments.stop_at,
         progress=not arguments.quiet,
     )

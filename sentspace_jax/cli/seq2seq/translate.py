@@ -2,7 +2,8 @@
 
 import argparse
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import inputs
+from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.seq2seq import flags
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.files import write_rows
@@ -10,13 +11,13 @@ from sentspace_jax.files import write_rows
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_folder_flags(parser)
-    options.add_text_flags(parser)
+    inputs.add_text_flags(parser)
     flags.add_search_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options.check_output(arguments.output, arguments.input, arguments.folder, arguments.model)
-    lines = options.read_texts(arguments)
+    check_output(arguments.output, arguments.input, arguments.folder, arguments.model)
+    lines = inputs.read_texts(arguments)
     found = flags.load_folder(arguments).translate(
         [line.text for line in lines], **flags.search_options(arguments)
     )

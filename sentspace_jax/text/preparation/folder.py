@@ -7,6 +7,7 @@ from typing import Any
 from sentspace_jax.errors import InputError, check_format_version
 from sentspace_jax.files import PathLike, read_json
 from sentspace_jax.text.preprocessing import Preprocessing
+from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 FORMAT_VERSION = 1
@@ -52,10 +53,13 @@ class PreparedCorpus:
         """Learned from the training part."""
         return SentencePieceTokenizer.from_file(self.folder / TOKENIZER)
 
-    def original(self, part: str) -> Path:
+    def original(self, part: str) -> TextFile:
         """The "dev" or "test" sentences to encode or score: a model preprocesses them itself."""
-        return self.folder / original_name(part)
+        return self._text(original_name(part))
 
-    def preprocessed(self, part: str) -> Path:
+    def preprocessed(self, part: str) -> TextFile:
         """The "train", "dev" or "test" sentences to train on."""
-        return self.folder / preprocessed_name(part)
+        return self._text(preprocessed_name(part))
+
+    def _text(self, name: str) -> TextFile:
+        return TextFile(self.folder / name, format="text", encoding="utf-8")

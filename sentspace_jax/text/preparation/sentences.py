@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike
-from sentspace_jax.text.preparation.documents import Document, read_documents
+from sentspace_jax.text.preparation.document import Document
+from sentspace_jax.text.preparation.documents import read_documents
 from sentspace_jax.text.preparation.settings import PARTS, PreparationSettings
 from sentspace_jax.text.preparation.splitting import Splitter
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.reading import source_name
 
 logger = logging.getLogger(__name__)
 
@@ -50,14 +50,14 @@ def read_paragraphs(
     documents = collections.Counter() if documents is None else documents
     first_days = settings.first_days()
     for source, fixed_part in sources:
-        for document in read_documents(source, settings):
+        for document in read_documents(source, settings.date_column):
             fault = document.fault
             if first_days and not fault and not document.date:
                 fault = "the document has no date like 2010-11-05, which a split by date needs"
             if fault:
-                message = f"{source_name(source)}, line {document.line}: {fault}"
+                message = f"{source}, line {document.line}: {fault}"
                 if not settings.skip_malformed:
-                    raise InputError(f"{message} (skip_malformed passes over such documents)")
+                    raise InputError(f"{message} (--skip-malformed passes over such documents)")
                 documents["malformed"] += 1
                 if documents["malformed"] <= named:
                     logger.warning(f"skipped {message}")

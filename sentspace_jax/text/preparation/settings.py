@@ -5,8 +5,9 @@ import datetime
 import re
 
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
+from sentspace_jax.text.reading import source
 
-FORMATS = ("auto", "text", "lines", "jsonl", "gigaword", "iwslt")
+FORMATS = (*source.FORMATS, "blocks", "gigaword", "iwslt")
 SPLITTERS = ("auto", "punkt", "trained", "none")
 PARTS = ("train", "dev", "test")
 
@@ -26,9 +27,7 @@ def parse_date(text: str) -> datetime.date | None:
 class PreparationSettings:
     """Everything that decides a prepared corpus. `docs/preparing.md` describes each field."""
 
-    format: str = "auto"
-    text_field: str = "text"
-    date_field: str = "date"
+    date_column: str = "date"
     splitter: str = "auto"
     moses: bool = True
     lowercase: bool = True
@@ -42,7 +41,6 @@ class PreparationSettings:
     skip_malformed: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("format", self.format, FORMATS)
         check_choice("splitter", self.splitter, SPLITTERS)
         check_integer("merges", self.merges, 1, 900_000)
         check_integer("max_tokens", self.max_tokens, 1, 65_535)

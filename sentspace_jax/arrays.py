@@ -1,0 +1,76 @@
+"""Reading NumPy's files, without believing the sizes that they claim."""
+
+import math
+import os
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.files import PathLike
+
+_ARCHIVE_START = b"PK\x03\x04"
+# We store arrays as they are, but users may compress them.
+_SMALL_ARCHIVE, _MOST_COMPRESSION = 1 << 26, 100
+_HEADER_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
+
+
+def is_archive(path: Path) -> bool:
+    """Whether this is a file that begins as a vector file does."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_ARCHIVE_START)) == _ARCHIVE_START
+
+
+def read_array(path: PathLike) -> np.ndarray:
+    """Reads what `numpy.save` wrote. It is mapped, so a false header takes no memory."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except Exception as error:  # as for an archive
+        raise InputError(f"{path} is not an array of numbers (.npy): {error}") from error
+
+
+def read_archive(path: PathLike, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Those of the named arrays that a vector file holds."""
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115 (closed below, under another handler)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with file:
+        start = file.peek(4)[:4]
+        if start != _ARCHIVE_START:
+            raise InputError(f"{path} is not a vector file (.npz)" if start else f"{path} is empty")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read_arrays(archive, names, os.fstat(file.fileno()).st_size)
+        except Exception as error:  # zipfile and NumPy raise a dozen types for a damaged archive
+            raise InputError(f"{path} is damaged: {error or type(error).__name__}") from error
+
+
+def _read_arrays(
+    archive: zipfile.ZipFile, wanted: Sequence[str], file_size: int
+) -> dict[str, np.ndarray]:
+    names = {f"{name}.npy": name for name in wanted}
+    members = [member for member in archive.infolist() if member.filename in names]
+    claimed = sum(member.file_size for member in members)
+    if claimed > _SMALL_ARCHIVE + _MOST_COMPRESSION * file_size:
+        raise ValueError(f"it claims {claimed:,} bytes of arrays, and has {file_size:,}")
+    arrays = {}
+    for member in members:
+        with archive.open(member) as stream:
+            version = np.lib.format.read_magic(stream)
+            shape, _, dtype = _HEADER_READERS[version](stream)
+            if math.prod(shape) * max(1, dtype.itemsize) > member.file_size:
+                raise ValueError(f"{member.filename} claims the shape {shape}, beyond its size")
+            stream.seek(0)
+            arrays[names[member.filename]] = np.lib.format.read_array(stream, allow_pickle=False)
+            stream.read()  # zipfile checks the CRC only at the end
+    return arrays

@@ -1,0 +1,33 @@
+"""The outcomes of a job, as arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sentspace_jax.fitting.driver import Outcome
+from sentspace_jax.status import Status
+
+
+class Results:
+    """One row for each sentence."""
+
+    def __init__(self, count: int, dim: int) -> None:
+        self.z = np.zeros((count, dim), np.float32)
+        self.status = np.full(count, Status.RUNNING.code, np.int32)
+        self.loss = np.full(count, np.nan, np.float32)
+        self.margin = np.full(count, np.nan, np.float32)
+        self.evaluations = np.zeros(count, np.int32)
+
+    def record(self, outcome: Outcome) -> None:
+        """Fills one row."""
+        for name, array in vars(self).items():
+            array[outcome.row] = outcome.status.code if name == "status" else getattr(outcome, name)
+
+    @classmethod
+    def gather(cls, rows: Sequence[tuple["Results", int]], dim: int) -> "Results":
+        """These rows of other results, in this order."""
+        gathered = cls(len(rows), dim)
+        for place, (results, row) in enumerate(rows):
+            for name, array in vars(gathered).items():
+                array[place] = getattr(results, name)[row]
+        return gathered

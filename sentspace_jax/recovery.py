@@ -1,0 +1,73 @@
+"""Texts beside what their vectors decode to."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from sentspace_jax import metrics
+from sentspace_jax.base import Tokenizer
+from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.status import Status
+from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.vectors import Vectors
+
+
+@dataclasses.dataclass(frozen=True)
+class Recovery:
+    """One text's round trip."""
+
+    text: str  # what was fitted and scored: `original` after the model's preprocessing
+    original: str
+    decoded: str
+    recovered: bool
+    status: Status
+    tokens: int  # without the end token
+    exact_match: float
+    prefix_match: float
+    bleu: float
+    margin: float
+    evaluations: int
+    pieces: int  # the vectors that hold it: more than one if it was split
+
+
+def join_pieces(vectors: Vectors, found: Sequence[Decoded], tokenizer: Tokenizer) -> list[Decoded]:
+    """From one search for each row to one for each text."""
+
+    def joined(pieces: Sequence[Decoded]) -> Decoded:
+        if len(pieces) == 1:
+            return pieces[0]
+        text = "".join(piece.text for piece in pieces)
+        return Decoded(
+            text,
+            tokenizer.encode(text),
+            sum(piece.log_prob for piece in pieces),
+            all(piece.finished for piece in pieces),
+            all(piece.settled for piece in pieces),
+        )
+
+    return [joined(found[span]) for span in vectors.spans()]
+
+
+def compare_texts(
+    originals: Sequence[str],
+    sentences: Sequence[Sentence],
+    vectors: Vectors,
+    found: Sequence[Decoded],
+) -> list[Recovery]:
+    """`found` has one entry for each text."""
+    return [
+        Recovery(
+            text=sentence.text,
+            original=original,
+            decoded=decoded.text,
+            recovered=bool(vectors.recovered[span].all()),
+            status=vectors.status_of(span),
+            tokens=len(sentence.ids),
+            **metrics.match(sentence.ids, decoded.ids)._asdict(),
+            margin=float(vectors.margin[span].min()),
+            evaluations=int(vectors.evaluations[span].sum()),
+            pieces=span.stop - span.start,
+        )
+        for original, sentence, span, decoded in zip(
+            originals, sentences, vectors.spans(), found, strict=True
+        )
+    ]

@@ -1,0 +1,81 @@
+"""What a release wrote still opens, and what it named is still there."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax import seq2seq
+from sentspace_jax.analysis import capacity
+from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep
+from sentspace_jax.analysis.sweep.chunks import ChunkStore
+from tests.released.interface import PINNED, interface
+from tests.released.make_files import LONG_TEXT, TEXTS, TRAINING
+
+PREPROCESSED = ["the fox saw a boat .", "an owl drew the map ."]
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+def files(request, tmp_path, monkeypatch):
+    """Makes a copy of one release's files the working directory."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "files"))
+
+
+def test_the_public_names_and_flags_are_those_pinned():
+    assert interface() == set(PINNED.read_text().splitlines()), (
+        "Old programs must keep working. If they do, run: python -m tests.released.interface"
+    )
+
+
+def test_the_bundled_model_never_changes(bundled):
+    released = "16977dbf068647d3752bcf783d6c6379864a910079af3e688a8912667e1cbe13"
+    assert bundled.model.fingerprint == released
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("bundled", [*TEXTS, LONG_TEXT]),
+        ("projected", TEXTS),
+        ("attention", TEXTS),
+        ("model", PREPROCESSED),
+        ("llama", ["ab", "c"]),
+    ],
+)
+def test_vectors_decode_to_the_same_text(files, tiny_llama, name, texts):
+    vectors = ss.Vectors.load(f"{name}.npz")
+    assert ss.load_for(vectors, tiny_llama if name == "llama" else None).decode(vectors) == texts
+
+
+def test_a_checkpoint_and_its_prepared_corpus_resume(files):
+    settings, before = ss.TrainingSettings.create(**TRAINING), ss.load("model").model.fingerprint
+    Path("model/model.safetensors").unlink()
+    paused = ss.train("prepared", "model", settings, stop_at=0)
+    assert (paused.step, ss.load("model").model.fingerprint) == (140, before)
+    done = ss.train("prepared", "model", settings)
+    assert done.step == 150 and done.dev_perplexity == pytest.approx(paused.dev_perplexity, rel=0.1)
+
+
+def test_a_sweep_reads_and_is_not_computed_again(files, monkeypatch):
+    rows = read_rows("sweep")
+    assert [row["recovered"] for row in rows] == [True, True]
+    monkeypatch.delattr(ChunkStore, "run")
+    grid = Grid(models={"lstm": "model"}, datasets={"own": Dataset("corpus.txt", 2)}, beams=[1])
+    assert run_sweep(grid, "sweep") == rows
+
+
+def test_a_capacity_run_is_reused_and_its_vector_decodes(files):
+    [path], space = Path("capacity").glob("*.json"), ss.load("model")
+    saved = json.loads(path.read_text())
+    held, [found] = saved["measures"]["tokens"], space.search(saved["z"])
+    assert held and list(found.ids) == space.model.tokenizer.encode(PREPROCESSED[0])[:held]
+    [row] = capacity.run_capacity(
+        [space], [capacity.METHODS["fast"]], TEXTS[:1], "capacity", budget=1e9
+    )
+    assert row.items() >= saved["measures"].items()
+
+
+def test_an_encoder_decoder_translates(files):
+    assert seq2seq.load("seq2seq").translate(TEXTS, beam=1) == TEXTS

@@ -1,0 +1,136 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sentspace_jax import InputError, TextFile
+from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.reading.parallel import read_parallel
+
+cell_text = st.text('ab "\n\t,;|é猫\u2028', min_size=1).filter(str.strip)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+
+    def save(name, content, **options):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return TextFile(folder / name, **options)
+
+    return save
+
+
+@given(
+    st.lists(cell_text, min_size=1, max_size=5),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["", "Export\n", 'The "best" ones, sorted;;\n\n', "sep=;\n"]),
+    st.permutations(["id", " Review", "score"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+@settings(max_examples=300)
+def test_any_saved_table_gives_its_cells(
+    saved, texts, delimiter, quoting, end, title, header, encoding
+):
+    stream, lines = io.StringIO(), []
+    stream.write(title)
+    writer = csv.DictWriter(
+        stream, header, delimiter=delimiter, quoting=quoting, lineterminator="\n"
+    )
+    writer.writeheader()
+    for text in texts:
+        lines.append(stream.getvalue().count("\n") + 1)
+        writer.writerow({"id": len(lines), " Review": text, "score": 0.5})
+    content = gzip.compress(stream.getvalue().replace("\n", end).encode(encoding))
+    try:
+        found = list(iter_sentences(saved("any.csv.gz", content, column="REVIEW")))
+    except InputError as error:
+        assert delimiter == "\t" and "--quoting" in str(error)
+        found = list(iter_sentences(saved("any.csv.gz", content, column="REVIEW", quoting=True)))
+    assert found == list(zip(lines, texts, strict=True))
+
+
+@given(st.lists(cell_text, min_size=1), st.booleans(), st.sampled_from(["any.jsonl", "any"]))
+def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
+    rows = [json.dumps({"id": 1, "Text": text}, ensure_ascii=escaped) for text in texts]
+    assert list(iter_sentences(saved(name, "\r\n".join(rows)))) == list(enumerate(texts, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "expected"),
+    [
+        ("a.CSV", 'id, Sentence\n1, Tea.\n\n,\n2, "Yes, now."', {}, {2: "Tea.", 5: "Yes, now."}),
+        ("a.csv", "text\nYes, now.\nNo, text, never.", {}, {2: "Yes, now.", 3: "No, text, never."}),
+        ("a.csv", 'Tea.\n"Yes, now."', {}, {1: "Tea.", 2: "Yes, now."}),
+        (
+            "a.csv",
+            'Tea, now.\n"Yes," I said.\nNo.',
+            {},
+            {1: "Tea, now.", 2: '"Yes," I said.', 3: "No."},
+        ),
+        ("a.csv", "Sentences,\nid,text\n1,Tea.\n2,No.", {}, {3: "Tea.", 4: "No."}),
+        ("a.csv", "Sentences\n\nid,text\n1,Tea.", {}, {4: "Tea."}),
+        ("a.csv", "id,text\n1,Tea.\nid,text\n2,No.,,", {}, {2: "Tea.", 4: "No."}),
+        ("a.csv", "1,Tea.\n2,No.", {"column": "2"}, {1: "Tea.", 2: "No."}),
+        ("a.csv", "text,text\nTea.,No.", {"column": 2}, {2: "No."}),
+        ("a.csv", "id~text\n1~a,b", {"delimiter": "~"}, {2: "a,b"}),
+        ("a.tsv", 'id\ttext\n1\t"Yes," I said.\n2\t"No."', {}, {2: '"Yes," I said.', 3: '"No."'}),
+        ("a.tsv", 'id\ttext\n1\t"No."', {"quoting": False}, {2: '"No."'}),
+        ("a.txt", "id\ttext\n1\tTea.", {}, {2: "Tea."}),
+        ("a.txt", "text\nWell, text\n{}", {}, {1: "text", 2: "Well, text", 3: "{}"}),
+        ("a.csv", "id,text\n1,Tea.", {"format": "text"}, {1: "id,text", 2: "1,Tea."}),
+        ("a.jsonl", '"Tea."\n\n{"text": null}\n{"text": "No."}', {}, {1: "Tea.", 4: "No."}),
+    ],
+)
+def test_layouts_that_people_save(saved, name, content, options, expected):
+    assert dict(iter_sentences(saved(name, content, **options))) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.csv", "id,review\n1,Tea.\n2,text", {}, "line 1 has 'id', 'review'.*--column"),
+        ("a.csv", "Sentences\nid;review\n1;Tea.", {}, "line 2 has 'id', 'review'.*--column"),
+        ("a.csv", "id,text\n1,Tea.", {"column": "body"}, "no column 'body'.*'id', 'text'"),
+        ("a.csv", "1,Tea.", {"column": 3}, "no column 3"),
+        ("a.csv", "text,sentence\na,b", {}, "both 'text'.*'sentence'.*--column"),
+        ("a.csv", "id,text\n1,Tea.\n2,Yes, now.", {}, "line 3: expected 2 columns and found 3"),
+        ("a.csv", 'id,text\n1,"Tea.\n2,No.', {}, "line 2: a quoted cell.*--no-quoting"),
+        ("a.tsv", 'id\ttext\n1\t"I came.\n2\tI saw."', {}, "--quoting if that is one cell"),
+        ("a.csv", "id,text\n", {}, "holds no sentence"),
+        ("a.jsonl", '{"text": "a"}\n{"body": "b"}', {}, "line 2: no key 'text'.*--column"),
+        ("a.jsonl", '{"text": ["a"]}', {}, "line 1: the text must be a string"),
+        ("a.json", '[{"text": "a"}]', {}, "an object a line"),
+    ],
+)
+def test_a_doubtful_file_gets_its_cause_and_its_flag(saved, name, content, options, message):
+    with pytest.raises(InputError, match=message):
+        list(iter_sentences(saved(name, content, **options)))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "notice"),
+    [
+        ("a.csv", "id,text\n1,\n2,Tea.\n3,", "2 blank cells, the first on line 2"),
+        ("a.csv", "Review\nTea.", "if it is a header, give it as --column"),
+        ("a.tsv", 'id\ttext\n1\t"No."', "--no-quoting keeps them"),
+        ("a", "id,text\n1,Tea.", "--format text reads whole lines"),
+    ],
+)
+def test_a_guess_is_never_silent(saved, caplog, name, content, notice):
+    list(iter_sentences(saved(name, content)))
+    assert notice in caplog.text
+
+
+def test_parallel_tables_pair_rows_rather_than_lines(saved):
+    left = saved("left.csv", 'id,text\n1,"a\nb"\n2,\n3,c')
+    assert read_parallel(left, saved("right.txt", "A\nB\nC\n\n")) == [
+        ((2, "a\nb"), (1, "A")),
+        ((5, "c"), (3, "C")),
+    ]
