@@ -22,6 +22,12 @@ def operations_per_position(
     return 2 * (2 * (_weights_above_offset(network) + rows * width) + renewal)
 
 
+def operations_for_prefix(network: Model) -> float:
+    """In one evaluation. A prefix's positions pass through the blocks, and are not read out."""
+    positions = network.site.prefix if isinstance(network, Transformer) else 0
+    return 4 * positions * _weights_above_offset(network)
+
+
 def _weights_above_offset(network: Model) -> int:
     if isinstance(network, LSTM):
         return (2 * len(network.layers) - 1) * 4 * network.units**2

@@ -6,7 +6,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.capacity import runner, search
-from sentspace_jax.analysis.operations import operations_per_position
+from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from tests.helpers import read_rows
 
 TEXT = "Owls do audit."
@@ -61,6 +61,9 @@ def test_operations_count_the_blocks_above_the_site_and_the_readout(tiny_llama):
     )
     assert operations_per_position(network, plain) == 4 * (blocks + readout)
     assert operations_per_position(network, short, 1) == 4 * (blocks + readout) + 2 * readout
+    assert operations_for_prefix(network) == 0
+    prefixed = ss.load(tiny_llama, site="prefix:5").model.network
+    assert operations_for_prefix(prefixed) == 4 * 5 * blocks * 3 / 2
 
 
 def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypatch):
@@ -77,6 +80,10 @@ def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypat
     assert calls[3:] == [("block:1", "abc"), *[("block:2", text) for text in ("a", "ab", "abc")]]
     assert rows == read_rows(tmp_path / "rows.jsonl")
     assert "| block:2 | 32 | fast | 2 | 2 | 1, 2, 3+ | 2.00 |" in capacity.format_table(rows)
+    for path in tmp_path.glob("*.json"):
+        path.write_bytes(path.read_bytes()[:20])
+    assert capacity.run_capacity(spaces[:1], [FAST], ["a"], tmp_path, budget=2e12)[0]["tokens"] == 1
+    assert calls[7:] == [("block:1", "a")]
 
 
 def test_only_a_published_recipe_takes_a_rate():

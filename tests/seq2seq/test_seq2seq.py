@@ -10,7 +10,7 @@ import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis.learned_start import measure_start
 from sentspace_jax.cli.main import main
-from sentspace_jax.text.parallel import read_parallel
+from sentspace_jax.text.reading.parallel import read_parallel
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 
 TARGETS = CORPUS[::3]

@@ -14,7 +14,7 @@ from sentspace_jax.analysis.capacity.methods import Method
 from sentspace_jax.analysis.capacity.search import measure_capacity
 from sentspace_jax.analysis.sweep.grid import identify
 from sentspace_jax.decoding.decoder import length_cap
-from sentspace_jax.errors import check_format_version, check_seed
+from sentspace_jax.errors import InputError, check_format_version, check_seed
 from sentspace_jax.files import PathLike, read_json, sole_use_of, write_json, write_rows
 from sentspace_jax.space import SentenceSpace
 
@@ -59,17 +59,28 @@ def _measures(
     fitting = method.recipe(space.model).describe(), method.stride
     deciding = identify(space.model), space.described_injection, fitting, text, options
     path = folder / f"{hashlib.sha256(json.dumps(deciding).encode()).hexdigest()[:24]}.json"
+    if saved := _saved_measures(path):
+        return saved
+    start = time.perf_counter()
+    found = measure_capacity(space, text, method, **options)._asdict()
+    z = found.pop("z")
+    found |= {"bits_per_number": found["bits"] / space.dim}
+    found |= {"seconds": time.perf_counter() - start}
+    vector = None if z is None else z.tolist()
+    write_json(path, {"format_version": FORMAT_VERSION, "measures": found, "z": vector})
+    return found
+
+
+def _saved_measures(path: Path) -> Row | None:
     if not path.exists():
-        start = time.perf_counter()
-        found = measure_capacity(space, text, method, **options)._asdict()
-        z = found.pop("z")
-        found |= {"bits_per_number": found["bits"] / space.dim}
-        found |= {"seconds": time.perf_counter() - start}
-        vector = None if z is None else z.tolist()
-        write_json(path, {"format_version": FORMAT_VERSION, "measures": found, "z": vector})
-    saved = read_json(path)
+        return None
+    try:
+        saved = read_json(path)
+    except InputError as error:
+        logger.warning(f"{error}; measuring it again")
+        return None
     check_format_version(path, saved.get("format_version"), FORMAT_VERSION)
-    return saved["measures"]
+    return saved.get("measures")
 
 
 def format_table(rows: Sequence[Row]) -> str:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from sentspace_jax.analysis.capacity.methods import Method
-from sentspace_jax.analysis.operations import operations_per_position
+from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from sentspace_jax.base import is_costly
 from sentspace_jax.batching import pad_tokens
 from sentspace_jax.conditioning import full_precision, token_log_probs
@@ -97,7 +97,8 @@ class _Trials:
         precomputed = jax.tree.map(lambda leaf: leaf[:positions], self._precomputed)
         blank = self.first_fit
         fit = fit._replace(**{name: getattr(blank, name) for name in _OF_ONE_TEXT})
-        rough, exact = (cost * (count + ending) for cost in self._costs)
+        prefix = operations_for_prefix(self._problem.network)
+        rough, exact = (prefix + cost * (count + ending) for cost in self._costs)
         most = 1 if is_costly(self._problem.network) else self._problem.round_length
         while self.spent + most * exact <= until and fit.status == Status.RUNNING.code:
             before, fit = fit, _run_round(self._problem, (fit, tokens, precomputed))
