@@ -27,7 +27,7 @@ flags.DEFINE_string("model", "wiki-small", "Bundled, a folder or a Hugging Face 
 flags.DEFINE_string("site", None, "For a transformer; by default its middle block.")
 flags.DEFINE_integer("dim", None, "Size of a vector; by default the model's own.")
 flags.DEFINE_integer("beam", 1, "Beam width, for every method.")
-flags.DEFINE_integer("most_evaluations", 2000, "CG's cap for a sentence.", lower_bound=1)
+flags.DEFINE_integer("cg_evaluations", 2000, "CG's cap for a sentence.", lower_bound=1)
 flags.DEFINE_integer("adam_evaluations", 300, "Adam's cap for a sentence.", lower_bound=1)
 flags.DEFINE_integer("steps", None, "One cap on iterations for every method, instead of their own.")
 flags.DEFINE_bool("early_stop", True, "Stop each sentence once it is recovered.")

@@ -8,7 +8,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
 
 flags.DEFINE_string("output", None, "A folder for the results; run again to resume.", required=True)
-flags.DEFINE_string("passages", None, "A file with one long text a line.", required=True)
+flags.DEFINE_string("file", None, "A file with one long text a line.", required=True)
 flags.DEFINE_integer("count", 3, "Texts taken from the start of the file.", lower_bound=1)
 flags.DEFINE_list("models", "wiki-small", "Each is bundled, a folder or a Hugging Face id.")
 flags.DEFINE_list("sites", [], "For transformers; by default the middle block.")
@@ -22,7 +22,7 @@ launching.define_reading_flags()
 
 def run() -> None:
     methods = [capacity.Method.parse(text) for text in FLAGS.methods]
-    texts = ss.read_sentences(launching.text_file(FLAGS.passages))[: FLAGS.count]
+    texts = ss.read_sentences(launching.text_file(FLAGS.file))[: FLAGS.count]
     dims: list[int | None] = [*launching.numbers("dims", int)] or [None]
     ss.enable_compilation_cache()
     spaces = [

@@ -11,7 +11,7 @@ from sentspace_jax.analysis import diversity, plotting
 from sentspace_jax.analysis.study.tables import format_table, write_tables
 
 flags.DEFINE_string("output", None, "A folder for the tables and the figure.", required=True)
-flags.DEFINE_string("texts", None, "Human sentences, which also give the prompts.", required=True)
+flags.DEFINE_string("file", None, "Human sentences, which also give the prompts.", required=True)
 flags.DEFINE_integer("count", 200, "Sentences taken from the start of the file.", lower_bound=1)
 flags.DEFINE_string("model", "wiki-small", "Bundled, a folder or a Hugging Face id.")
 flags.DEFINE_string("judge", None, "The model that rates coherence; by default the same.")
@@ -22,7 +22,7 @@ launching.define_reading_flags()
 
 def run() -> None:
     texts, output = (
-        ss.read_sentences(launching.text_file(FLAGS.texts))[: FLAGS.count],
+        ss.read_sentences(launching.text_file(FLAGS.file))[: FLAGS.count],
         Path(FLAGS.output),
     )
     output.mkdir(parents=True, exist_ok=True)

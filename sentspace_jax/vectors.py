@@ -31,6 +31,7 @@ _ARRAYS = {
     "evaluations": "i",
     "text_index": "i",
     "piece": "i",
+    "pieces": "i",
     "line": "i",
     "text_checksum": "u",
 }
@@ -65,6 +66,7 @@ class Vectors:
     evaluations: np.ndarray  # int [N]: losses and gradients computed
     text_index: np.ndarray  # int [N]: the input that each row belongs to
     piece: np.ndarray  # int [N]: its place in a split text, from 0
+    pieces: np.ndarray  # int [N]: how many that text has
     line: np.ndarray  # int [N]: where the text began in its file; 0 if that is not known
     text_checksum: np.ndarray  # uint32 [N]
     model: str
@@ -105,12 +107,13 @@ class Vectors:
         return Status(self.status[span][np.argmin(self.recovered[span])])
 
     def stands_for(self, row: int, text: str) -> bool:
-        """Whether `text` has the checksum of this row's text, up to the end of its piece."""
-        return bool(self.text_checksum[row] == text_checksum(text))
+        """Whether this row ends a text, and `text` has that text's checksum."""
+        is_last = self.piece[row] == self.pieces[row] - 1
+        return bool(is_last and self.text_checksum[row] == text_checksum(text))
 
     def check_unsplit(self, name: object) -> None:
         """Refuses split texts, for work that takes a vector to stand for a whole one."""
-        if self.piece.any():
+        if (self.pieces > 1).any():
             raise InputError(f"{name} holds split texts, and this needs one vector for each text")
 
     def save(self, path: PathLike) -> None:
@@ -168,5 +171,8 @@ def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], sourc
         raise InputError(f"{source}: unknown status {min(unknown)!r}")
     if (arrays["recovered"] != (arrays["status"] == Status.RECOVERED.value)).any():
         raise InputError(f"{source}: recovered and status disagree")
+    piece = arrays["piece"]
+    if ((arrays["text_index"] < 0) | (piece < 0) | (piece >= arrays["pieces"])).any():
+        raise InputError(f"{source}: text_index, piece or pieces is out of range")
     if not np.isfinite(z).all():
         raise InputError(f"{source}: z holds NaN or infinity")

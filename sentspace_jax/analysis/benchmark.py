@@ -40,7 +40,7 @@ class BenchmarkSettings:
     beam: int = 1
     steps: int | None = None
     early_stop: bool = True
-    most_evaluations: int = 2000
+    cg_evaluations: int = 2000
     adam_evaluations: int = 300
     seed: int = 0
     short_tokens: int = 64
@@ -159,7 +159,7 @@ def _recipe(method: Method, settings: BenchmarkSettings, model: LanguageModel) -
     if method.name in _ABLATIONS:
         return _ABLATIONS[method.name](fast, adam)
     # Giving up on its few hopeless sentences sooner only raises Adam's speed.
-    most = settings.adam_evaluations if method.name == "adam" else settings.most_evaluations
+    most = settings.adam_evaluations if method.name == "adam" else settings.cg_evaluations
     cap = most if settings.steps is None else None
     shared["steps"] = cap or settings.steps
     if method.name == "cg_margin":

@@ -102,7 +102,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run_reporting_errors(run: Callable[[], int]) -> int:
     """The exit status of `run`, or of the fault that stopped it, which gets one line."""
     with contextlib.ExitStack() as stack:
-        stderr: Any = Expendable(sys.stderr or stack.enter_context(Path(os.devnull).open("w")))
+        nowhere = stack.enter_context(Path(os.devnull).open("w"))
+        stderr: Any = Expendable(sys.stderr or nowhere)
+        stack.enter_context(contextlib.redirect_stdout(sys.stdout or nowhere))
         stack.enter_context(contextlib.redirect_stderr(stderr))
         return _status_of(run)
 

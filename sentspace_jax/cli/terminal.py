@@ -5,6 +5,7 @@ import difflib
 import io
 import itertools
 import logging
+import operator
 import os
 import re
 import sys
@@ -18,6 +19,7 @@ from sentspace_jax.text.display import printable
 logger = logging.getLogger(__name__)
 
 _LINE_BREAK = re.compile(r"\r\n|[\r\n]")
+_MOST_ALIGNED = 1000  # words and spaces
 
 
 def print_texts(texts: Sequence[str]) -> None:
@@ -53,12 +55,29 @@ def highlight_differences(wanted: str, found: str, *, colour: bool) -> tuple[str
     lost, new = ("\x1b[4;31m%s\x1b[0m", "\x1b[4;32m%s\x1b[0m") if colour else ("[-%s-]", "{+%s+}")
     before, after = (re.findall(r"\s+|\S+", printable(text)) for text in (wanted, found))
     left = right = ""
-    matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=False)
-    for change, start, end, other_start, other_end in matcher.get_opcodes():
+    for change, start, end, other_start, other_end in _changes(before, after):
         old, replacement = "".join(before[start:end]), "".join(after[other_start:other_end])
         left += lost % old if old and change != "equal" else old
         right += new % replacement if replacement and change != "equal" else replacement
     return left, right
+
+
+def _changes(before: list[str], after: list[str]) -> Sequence[tuple[str, int, int, int, int]]:
+    """As difflib's opcodes. Its time grows too fast for a document, which gets one change."""
+    if max(len(before), len(after)) <= _MOST_ALIGNED:
+        return difflib.SequenceMatcher(str.isspace, before, after, autojunk=False).get_opcodes()
+    start = _shared_length(before, after)
+    tail = _shared_length(before[start:][::-1], after[start:][::-1])
+    end, other_end = len(before) - tail, len(after) - tail
+    return [
+        ("equal", 0, start, 0, start),
+        ("replace", start, end, start, other_end),
+        ("equal", end, len(before), other_end, len(after)),
+    ]
+
+
+def _shared_length(one: list[str], other: list[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 class _NoticeHandler(logging.Handler):

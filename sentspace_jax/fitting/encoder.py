@@ -143,6 +143,7 @@ class Encoder:
             evaluations=results.evaluations,
             text_index=text_index,
             piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
+            pieces=np.bincount(text_index)[text_index],
             line=lines[text_index],
             text_checksum=np.array(checksums, np.uint32),
             model=self.model.name,

@@ -66,6 +66,15 @@ def cut(piece: Piece, tokenizer: Tokenizer, parts: int = 2) -> list[Piece]:
         if found := [start for start in found if start <= high]:
             place = min(found, key=lambda start: abs(start - aim))
             break
+    halves = _halves(piece, place, tokenizer)
+    # Some tokenizers drop a leading space, and keep a trailing one.
+    past_spaces = len(text) - len(text[place:].lstrip(" "))
+    if place < past_spaces < len(text) and tokenizer.decode(halves[1].ids.tolist()) != text[place:]:
+        return _halves(piece, past_spaces, tokenizer)
+    return halves
+
+
+def _halves(piece: Piece, place: int, tokenizer: Tokenizer) -> list[Piece]:
     return [
         Piece(
             piece.text_index,
@@ -74,5 +83,5 @@ def cut(piece: Piece, tokenizer: Tokenizer, parts: int = 2) -> list[Piece]:
             np.array(tokenizer.encode(part), np.int32),
             False,
         )
-        for start, part in ((0, text[:place]), (place, text[place:]))
+        for start, part in ((0, piece.text[:place]), (place, piece.text[place:]))
     ]

@@ -68,7 +68,9 @@ class Checkpoints:
             else:
                 return step, jax.tree.unflatten(jax.tree.structure(like), leaves)
         if steps:
-            raise InputError(f"every checkpoint in {self._folder} is damaged; remove it to restart")
+            raise InputError(
+                f"every checkpoint in {self._folder} is damaged; choose another output"
+            )
         return 0, like
 
 

@@ -60,6 +60,7 @@ def test_a_malformed_line_is_named(tmp_path):
     (tmp_path / "bad").write_text("a,b,1\na,b,high\n")
     with pytest.raises(ss.InputError, match="line 2: expected two sentences and a number"):
         geometry.read_rated_pairs(tmp_path / "bad")
+    (tmp_path / "bad").write_text("A fine meal.\n")
     with pytest.raises(ss.InputError, match="line 1: expected a sentence, a tab"):
         geometry.read_reviews(tmp_path / "bad", tmp_path / "bad", group=1, count=2)
 

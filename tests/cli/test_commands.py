@@ -203,3 +203,10 @@ def test_a_closed_pipe_ends_quietly(saved):
         process.stdout.close()
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode == 141
+
+
+def test_a_document_is_marked_from_its_first_difference_to_its_last():
+    words = "the same words " * 20_000
+    assert highlight_differences(words, words, colour=False) == (words, words)
+    marked = highlight_differences(f"{words}a b c {words}", f"{words}x b y {words}", colour=False)
+    assert marked == (f"{words}[-a b c-] {words}", f"{words}{{+x b y+}} {words}")

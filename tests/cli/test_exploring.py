@@ -69,7 +69,7 @@ def test_steering_and_neighbours_take_text_or_vectors(run, bundled, tmp_path):
         ("neurons one.txt --unit 5000", "has no unit '5000'"),
         ("neurons one.txt --property mood", "one of quotes, brackets, position"),
         ("neurons one.txt --labels two.txt", "two.txt, line 1: labels must be numbers"),
-        ("agreement one.txt", "expected 2 columns"),
+        ("agreement one.txt", "line 1: a pair needs a good sentence and a bad one"),
         ("interpolate a b --points 1", "--points must be at least 2"),
         ("interpolate a b --noise -1", "noise must be 0 or a positive"),
         ("steer one.txt --from one.txt --to absent", "absent: No such file"),

@@ -49,6 +49,7 @@ def test_four_devices_fit_every_sentence_in_order(tmp_path, texts, bundled):
     assert vectors.recovered.all()
 
 
+@pytest.mark.slow
 def test_four_devices_start_and_evaluate_as_one_does(tmp_path, texts, tiny, tiny_folders):
     options = "--model", tiny_folders[0], "--steps", 0, "--max-tokens", 16, "--recipe", "paper"
     run_command("encode", texts, "--output", tmp_path / "v.npz", *options, devices=4)
@@ -76,6 +77,7 @@ def test_hosts_with_different_settings_are_refused(tmp_path, texts):
     assert any("hosts were given different texts or settings" in log for log, _ in results)
 
 
+@pytest.mark.slow
 def test_two_hosts_train_as_one_does(tmp_path, corpus):
     flags = "--units", 16, "--steps", 6, "--batch-size", 7, "--vocab-size", 340, "--byte-noise", 0
     results = run_on_two_hosts("train", corpus, "--output", tmp_path / "two", *flags)
@@ -88,6 +90,7 @@ def test_two_hosts_train_as_one_does(tmp_path, corpus):
     assert_trees_close(*networks, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_encode_resumes_after_ctrl_c_and_after_a_kill(tmp_path, bundled, interruptible):
     many = [f"{text[:-1]} {number}." for number in range(4) for text in CORPUS]
     (tmp_path / "many.txt").write_text("\n".join(many))

@@ -119,6 +119,7 @@ def test_model_names():
         ModelName.parse("huge:5")
 
 
+@pytest.mark.slow
 def test_a_sweep_has_the_same_rows_killed_and_resumed_or_on_two_hosts(tmp_path, tiny_folders):
     flags = f"--models={tiny_folders[0]}", "--inits=3", "--chunk_size=2", "--recipes=fast:steps=60"
     options = {"cwd": ROOT, "env": cpu_environment(), "stdout": subprocess.PIPE}

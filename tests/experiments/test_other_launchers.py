@@ -25,7 +25,7 @@ def launch(tmp_path):
 
 def test_capacity_by_site_and_method(launch, tiny_llama, corpus, tmp_path):
     flags = "--sites=0-2,prefix:2", "--methods=fast,subramani@0.1", "--budget=2e-4", "--count=1"
-    launch("capacity", f"--models={tiny_llama}", f"--passages={corpus}", "--output=.", *flags)
+    launch("capacity", f"--models={tiny_llama}", f"--file={corpus}", "--output=.", *flags)
     rows = read_rows(tmp_path / "rows.jsonl")
     assert [row["dim"] for row in rows] == [96, 96, 64, 64]
     assert all(row["operations"] <= 2e8 for row in rows) and all(row["tokens"] for row in rows[:2])
@@ -41,7 +41,7 @@ def test_a_sweep_over_sites(launch, tiny_llama, corpus, tmp_path):
 
 def test_generation(launch, tiny_folders, corpus, tmp_path):
     flags = f"--model={tiny_folders[0]}", f"--judge={tiny_folders[1]}", "--max_tokens=3"
-    assert "top_p" in launch("generation", f"--texts={corpus}", "--count=4", "--output=.", *flags)
+    assert "top_p" in launch("generation", f"--file={corpus}", "--count=4", "--output=.", *flags)
     assert (tmp_path / "generation.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -53,7 +53,7 @@ def test_a_shortlist_can_give_up_to_half_its_places_to_the_targets():
 def test_padding_and_nan_rows_stop_and_spare_their_neighbour(shortlist):
     problem = Problem(NETWORK, make_injection(32), None, Margin(), Polyak(), 9, 0.1, 4, shortlist)
     run = jax.jit(
-        jax.vmap(lambda start, tokens: run_round(problem, (new_fit(problem, start), tokens)))
+        jax.vmap(lambda start, tokens: run_round(problem, (new_fit(problem, start), tokens, None)))
     )
     starts = np.zeros((3, 32), np.float32)
     healthy = run(starts, ss.pad_tokens([[5, 7]] * 3, start_id=1, end_id=2))

@@ -55,6 +55,16 @@ def test_a_cut_prefers_the_strongest_boundary_near_the_middle(text, first):
     assert cut(whole(text), small_tokenizer())[0].text == first
 
 
+def test_a_cut_leaves_no_leading_space_to_a_tokenizer_that_drops_it():
+    class Stripping:
+        encode = staticmethod(small_tokenizer().encode)
+
+        def decode(self, ids):
+            return small_tokenizer().decode(ids).removeprefix(" ")
+
+    assert [one.text for one in cut(whole("one two  three"), Stripping())] == ["one two  ", "three"]
+
+
 def test_code_emoji_and_other_scripts_come_back(bundled, tmp_path):
     texts = [CODE, "Short.", SCRIPTS, ""]
     bundled.encode(texts, split=True, max_tokens=23, lines=[1, 7, 8, 9], output=tmp_path / "v")
@@ -67,6 +77,10 @@ def test_code_emoji_and_other_scripts_come_back(bundled, tmp_path):
     assert bundled.decode(vectors[vectors.text_index == 2]) == [SCRIPTS]
     with pytest.raises(ss.InputError, match="holds split texts"):
         bundled.score(texts, vectors)
+    [fragment] = bundled.decode(vectors[0])
+    assert CODE.startswith(fragment) and not vectors.stands_for(0, fragment)
+    with pytest.raises(ss.InputError, match="holds split texts"):
+        bundled.score(fragment, vectors[0])
     with pytest.raises(ss.InputError, match="not fitted to the text"):
         bundled.compare([CODE[1:], *texts[1:]], vectors)
 

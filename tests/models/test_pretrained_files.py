@@ -184,4 +184,7 @@ def test_a_model_out_of_reach_or_a_missing_extra_gets_one_line(capsys, monkeypat
     assert main(["recover", "--site", "6"]) == 2
     first, second, third = capsys.readouterr().err.splitlines()
     assert "owner/other" in first and "out of reach" in first
-    assert "pip install '.[transformers]'" in second and "only a transformer has sites" in third
+    assert (
+        "pip install 'sentspace-jax[transformers]'" in second
+        and "only a transformer has sites" in third
+    )

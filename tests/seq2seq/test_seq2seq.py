@@ -84,6 +84,7 @@ def test_a_paused_run_ends_with_the_same_weights_and_a_changed_one_is_refused(
     assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(lecture).weights, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_encoder_translates_through_a_frozen_transformer(files, tiny_llama, tmp_path):
     space = ss.load(tiny_llama, dim=16)
     result = train(files, tmp_path, frozen=space, steps=30)
@@ -151,7 +152,7 @@ def test_parallel_lines_pair_by_number(tmp_path, caplog):
     left, right = tmp_path / "left", tmp_path / "right"
     left.write_text("a\n\nc\nd\n\n")
     right.write_text("A\r\nB\r\n \r\nD", "utf-8-sig")
-    assert read_parallel(left, right) == [("a", "A"), ("d", "D")]
+    assert read_parallel(left, right) == [((1, "a"), (1, "A")), ((4, "d"), (4, "D"))]
     assert "left out 2 pairs" in caplog.text
     right.write_text("A\nB\nC\n")
     with pytest.raises(ss.InputError, match=r"left has 4 lines, and .*right has 3"):

@@ -17,7 +17,7 @@ SETTINGS = ss.PreparationSettings(merges=40, dev_share=0.2, test_share=0.2, spli
 
 def parts(corpus):
     return {
-        part: corpus.preprocessed(part).read_text().splitlines()
+        part: Path(corpus.preprocessed(part)).read_text().splitlines()
         for part in ("train", "dev", "test")
     }
 

@@ -84,7 +84,7 @@ def test_utf_16_needs_no_mark(saved, encoding):
 
 
 def test_windows_1252_is_read_with_one_notice(saved, caplog):
-    lines = ["Plain.", "“Café” costs €3 – naïve…", "Größe"]
+    lines = ["Plain.", "“Café” costs €3 – naïve…", "Größe", "Viel Spaß…", "passé\xa0»", "—" * 12]
     assert read_sentences(saved("\n".join(lines).encode("windows-1252"))) == lines
     [notice] = caplog.messages
     assert "line 2" in notice and "Windows-1252" in notice

@@ -85,6 +85,15 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.txt", "id\ttext\n1\tTea.", {}, {2: "Tea."}),
         ("a.txt", "text\nWell, text\n{}", {}, {1: "text", 2: "Well, text", 3: "{}"}),
         ("a.csv", "id,text\n1,Tea.", {"format": "text"}, {1: "id,text", 2: "1,Tea."}),
+        ("a.csv", ",text\n0,Tea.\n1,No.", {}, {2: "Tea.", 3: "No."}),
+        ("a.csv", "Exported,2024-01-01\nid,text\n1,Tea.", {}, {3: "Tea."}),
+        ("a.csv", "My export\nfrom May\ntext\nTea.", {}, {4: "Tea."}),
+        ("a.csv", "Sentences\n\ntext\nTea.", {}, {4: "Tea."}),
+        ("a.csv", "Format,Text\n\nid,text\n1,Tea.\nID,Text\n2", {}, {4: "Tea."}),
+        ("a.csv", "text\nIt is 1,200.\nOr 3,000.", {}, {2: "It is 1,200.", 3: "Or 3,000."}),
+        ("a.csv", "id,2024\n1,Tea.", {"column": "2024"}, {2: "Tea."}),
+        ("a.tsv", "Title\ng\t\tTea.\ng\t*\tNo.", {"column": 3}, {2: "Tea.", 3: "No."}),
+        ("a", "Title\nid,text\n1,Tea.\n2,No.,", {}, {3: "Tea.", 4: "No."}),
         ("a.jsonl", '"Tea."\n\n{"text": null}\n{"text": "No."}', {}, {1: "Tea.", 4: "No."}),
     ],
 )
@@ -103,6 +112,8 @@ def test_layouts_that_people_save(saved, name, content, options, expected):
         ("a.csv", "id,text\n1,Tea.\n2,Yes, now.", {}, "line 3: expected 2 columns and found 3"),
         ("a.csv", 'id,text\n1,"Tea.\n2,No.', {}, "line 2: a quoted cell.*--no-quoting"),
         ("a.tsv", 'id\ttext\n1\t"I came.\n2\tI saw."', {}, "--quoting if that is one cell"),
+        ("a.csv", 'text\nA 6" nail\n"Two\nlines"', {}, "--quoting if that is one cell"),
+        ("a", '[\n {\n  "text": "a"\n }\n]', {}, "one JSON array"),
         ("a.csv", "id,text\n", {}, "holds no sentence"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}', {}, "line 2: no key 'text'.*--column"),
         ("a.jsonl", '{"text": ["a"]}', {}, "line 1: the text must be a string"),
@@ -120,6 +131,10 @@ def test_a_doubtful_file_gets_its_cause_and_its_flag(saved, name, content, optio
         ("a.csv", "id,text\n1,\n2,Tea.\n3,", "2 blank cells, the first on line 2"),
         ("a.csv", "Review\nTea.", "if it is a header, give it as --column"),
         ("a.tsv", 'id\ttext\n1\t"No."', "--no-quoting keeps them"),
+        ("a.csv", "review text\nTea.", "if it is a header"),
+        ("a.csv", 'text\n"Yes, now."\nA 6" nail', "--quoting removes them"),
+        ("a.csv", "id,text,label\n1,Yes, now.", "line 2: ' now.' is read as another column"),
+        ("a.csv", "Title\nid,text\n1,Tea.", "begins on line 2"),
         ("a", "id,text\n1,Tea.", "--format text reads whole lines"),
     ],
 )
@@ -133,4 +148,14 @@ def test_parallel_tables_pair_rows_rather_than_lines(saved):
     assert read_parallel(left, saved("right.txt", "A\nB\nC\n\n")) == [
         ((2, "a\nb"), (1, "A")),
         ((5, "c"), (3, "C")),
+    ]
+
+
+@pytest.mark.parametrize("blank", ["", '""'])
+def test_a_blank_cell_of_a_single_column_keeps_its_place(saved, blank):
+    left = saved("left.csv", f"text\na\n{blank}\nc\nd\n\n")
+    right = saved("right.csv", "id,text\n1,A\n2,B\n\n,\n4,D\n,\n,")
+    assert [(one.text, other.text) for one, other in read_parallel(left, right)] == [
+        ("a", "A"),
+        ("d", "D"),
     ]

@@ -41,7 +41,7 @@ class ChunkStore:
         vectors = self._saved_vectors(chunk)
         if vectors is None:
             vectors = _fit(chunk, space, max_tokens)
-            vectors.save(self._folder / f"{chunk.key}.npz")
+            vectors.save(self._vectors_path(chunk))
         for beam in chunk.beams:
             if not self._measures(chunk, beam):
                 found = space.search(vectors, beam=beam)
@@ -77,6 +77,13 @@ class ChunkStore:
             ]
         return rows
 
+    def paths(self, chunk: Chunk) -> list[Path]:
+        """The files that `run` writes."""
+        return [self._vectors_path(chunk), *(self._path(chunk, beam) for beam in chunk.beams)]
+
+    def _vectors_path(self, chunk: Chunk) -> Path:
+        return self._folder / f"{chunk.key}.npz"
+
     def _path(self, chunk: Chunk, beam: int) -> Path:
         return self._folder / f"{chunk.key}-beam{beam}.json"
 
@@ -92,7 +99,7 @@ class ChunkStore:
         return measures if whole else None
 
     def _saved_vectors(self, chunk: Chunk) -> Vectors | None:
-        path = self._folder / f"{chunk.key}.npz"
+        path = self._vectors_path(chunk)
         try:
             return Vectors.load(path) if path.exists() else None
         except InputError as error:

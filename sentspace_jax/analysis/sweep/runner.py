@@ -20,6 +20,7 @@ from sentspace_jax.files import (
     PathLike,
     check_writable,
     read_json,
+    remove_temporaries,
     sole_use_of,
     write_json,
     write_rows,
@@ -70,6 +71,8 @@ def run_sweep(
             "sweep", unit="fits", shown=progress and leader, total=total, done=total - left
         ) as bar:
             for chunk in pending:
+                if store is None:  # in a shared store they may be another sweep's
+                    remove_temporaries(*finished.paths(chunk))
                 finished.run(chunk, models[chunk.model], grid.max_tokens)
                 bar.update(len(chunk.trials))
         hosts.wait_for_all()

@@ -17,7 +17,7 @@ ONE_COLUMN = "\0"  # a delimiter that no line holds
 
 
 class Row(NamedTuple):
-    """The cells of a record that is not blank."""
+    """The cells of a record."""
 
     line: int
     cells: list[str]
@@ -34,8 +34,10 @@ class Dialect(NamedTuple):
     quoting: bool = True
     spaced: bool = False  # a space follows each delimiter
 
-    def rows(self, lines: Iterable[RawLine], *, strict: bool = False) -> Iterator[Row]:
-        """A quoted cell may span lines."""
+    def rows(
+        self, lines: Iterable[RawLine], *, strict: bool = False, blanks: bool = False
+    ) -> Iterator[Row]:
+        """A quoted cell may span lines. Blank rows are left out, unless `blanks`."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         begins = 0
 
@@ -53,7 +55,7 @@ class Dialect(NamedTuple):
                 skipinitialspace=self.spaced,
                 strict=strict,
             ):
-                if any(cell.strip() for cell in cells):
+                if blanks or any(cell.strip() for cell in cells):
                     yield Row(begins, cells)
                 begins = 0
         except csv.Error as error:
@@ -86,16 +88,22 @@ def _is_quoted(file: TextFile, delimiter: str, head: Sequence[RawLine]) -> bool:
     # The head may end inside a cell.
     cell = re.compile(rf'(?<![^\n{delimiter}])"((?:[^"]|"")*+)(?:"(?![^\n{delimiter}])|\Z)')
     quoted = cell.findall(text)
+    spanning = any("\n" in content for content in quoted)
+    holds_without = spanning and is_regular(list(Dialect(delimiter, quoting=False).rows(head)))
+    doubt = InputError(
+        f"{file}: a quotation mark opens on one line and closes on a later one: "
+        "give --quoting if that is one cell, or --no-quoting if they are several rows"
+    )
     if '"' in cell.sub("", text):
+        if spanning and not holds_without:
+            raise doubt
+        if quoted:
+            logger.warning(f"{file}: keeping quotation marks around cells; --quoting removes them")
         return False
     if delimiter == ONE_COLUMN or text.startswith('"') or any('""' in one for one in quoted):
         return True
-    if any("\n" in content for content in quoted):
-        if is_regular(list(Dialect(delimiter, quoting=False).rows(head))):
-            raise InputError(
-                f"{file}: a quotation mark opens on one line and closes on a later one: "
-                "give --quoting if that is one cell, or --no-quoting if they are several rows"
-            )
-    elif quoted and not any("\t" in content for content in quoted):
+    if holds_without:
+        raise doubt
+    if quoted and not spanning and not any("\t" in content for content in quoted):
         logger.warning(f"{file}: taking off quotation marks around cells; --no-quoting keeps them")
     return True

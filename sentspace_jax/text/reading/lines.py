@@ -24,6 +24,11 @@ _HEAD_CHARACTERS = 1_000_000
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # Western text has few accented letters in a row, where other scripts have whole words.
 _OTHER_SCRIPT = re.compile(rb"[\xc0-\xff]{5}|[\x80-\xff]{9}")
+_REPEATS = re.compile(rb"(.)\1+")
+# Windows-1252 can be valid UTF-8 by chance, as "ß…" is, but then spells a lone, rare character.
+_LIKELY_UTF_8 = re.compile(
+    "[\x80-\u017f\u2000-\u27bf\U00010000-\U0010ffff]|[^\0-\x7f\udc80-\udcff]{2}"
+)
 
 
 class Line(NamedTuple):
@@ -116,7 +121,7 @@ class _Decoding:
                     "--encoding names another"
                 )
         if self._windows:
-            found = _as_windows(text) if stray else None
+            found = _as_windows(text)
             fault = "not in Windows-1252, as the lines before seemed to be; give the --encoding"
             return RawLine(number, text, fault) if found is None else RawLine(number, found, None)
         if stray:
@@ -129,7 +134,9 @@ class _Decoding:
 def _as_windows(text: str) -> str | None:
     """None for what is more likely damaged UTF-8, or another script."""
     content, strays = text.encode("utf-8", "surrogateescape"), len(_UNDECODED.findall(text))
-    if sum(character > "\x7f" for character in text) > 2 * strays or _OTHER_SCRIPT.search(content):
+    if len(_LIKELY_UTF_8.findall(text)) > strays or _OTHER_SCRIPT.search(
+        _REPEATS.sub(rb"\1", content)
+    ):
         return None
     try:
         return content.decode("windows-1252")

@@ -9,8 +9,18 @@ from sentspace_jax.text.reading.records import iter_records
 from sentspace_jax.text.reading.source import TextFile
 
 _COLUMNS = (
-    Column(("sentence_good", "good", "grammatical", "correct")),
-    Column(("sentence_bad", "bad", "ungrammatical", "incorrect", "wrong")),
+    Column(("sentence_good", "good_sentence", "good", "acceptable", "grammatical", "correct")),
+    Column(
+        (
+            "sentence_bad",
+            "bad_sentence",
+            "bad",
+            "unacceptable",
+            "ungrammatical",
+            "incorrect",
+            "wrong",
+        )
+    ),
     Column(("uid", "set"), required=False),
 )
 

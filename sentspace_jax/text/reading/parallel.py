@@ -17,6 +17,9 @@ def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]
     if all(file.is_standard_input for file in files):
         raise InputError("only one of two parallel files can be standard input")
     left, right = map(_entries, files)
+    # A spreadsheet may save blank rows below its last.
+    length = max(_filled_length(left), _filled_length(right))
+    left, right = left[:length], right[:length]
     if len(left) != len(right):
         raise InputError(
             f"parallel files must have equal lengths: {files[0]} has {len(left):,} lines, "
@@ -34,11 +37,13 @@ def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]
 def _entries(file: TextFile) -> list[Line]:
     kind, entries = read_entries(file)
     lines = list(entries)
-    if all(map(_is_blank, lines)):
+    if not (length := _filled_length(lines)):
         raise InputError(f"{file} is empty: it holds no sentence")
-    while kind == "text" and _is_blank(lines[-1]):
-        lines.pop()
-    return lines
+    return lines[:length] if kind == "text" else lines
+
+
+def _filled_length(lines: list[Line]) -> int:
+    return max((count for count, line in enumerate(lines, 1) if not _is_blank(line)), default=0)
 
 
 def _is_blank(line: Line) -> bool:

@@ -1,11 +1,13 @@
 """Choosing a file's format, and from its records to sentences."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
 from sentspace_jax.text.reading.columns import Column, Record, list_names
+from sentspace_jax.text.reading.headers import has_plain_header
 from sentspace_jax.text.reading.json_lines import first_object, json_records
 from sentspace_jax.text.reading.lines import (
     Line,
@@ -16,9 +18,11 @@ from sentspace_jax.text.reading.lines import (
     not_empty,
 )
 from sentspace_jax.text.reading.source import FORMATS, TextFile
-from sentspace_jax.text.reading.tables import has_plain_header, table_records
+from sentspace_jax.text.reading.tables import table_records
 
 logger = logging.getLogger(__name__)
+
+_JSON_ARRAY = re.compile(r'\s*\[\s*\{\s*"')
 
 
 def read_sentences(source: PathLike) -> list[str]:
@@ -43,8 +47,8 @@ def read_entries(file: TextFile) -> tuple[str, Iterator[Line]]:
     kind = choose_format(file, head)
     if kind == "text":
         return kind, (Line(line.number, line.text) for line in checked(file, lines))
-    records = _whole(file, read_records(file, kind, lines, [Column.of_sentences(file)]))
-    return kind, (_text_of(file, record) for record in records)
+    records = read_records(file, kind, lines, [Column.of_sentences(file)], blanks=True)
+    return kind, (_text_of(file, record) for record in _whole(file, records))
 
 
 def iter_records(source: PathLike, columns: Sequence[Column]) -> Iterator[Record]:
@@ -56,10 +60,17 @@ def iter_records(source: PathLike, columns: Sequence[Column]) -> Iterator[Record
 
 
 def read_records(
-    file: TextFile, kind: str, lines: Iterator[RawLine], columns: Sequence[Column]
+    file: TextFile,
+    kind: str,
+    lines: Iterator[RawLine],
+    columns: Sequence[Column],
+    *,
+    blanks: bool = False,
 ) -> Iterator[Record]:
-    """Malformed rows included."""
-    return (json_records if kind == "jsonl" else table_records)(file, lines, columns)
+    """Malformed rows included, and with `blanks` a table's blank ones."""
+    if kind == "jsonl":
+        return json_records(file, lines, columns)
+    return table_records(file, lines, columns, blanks=blanks)
 
 
 def choose_format(file: TextFile, head: Sequence[RawLine]) -> str:
@@ -80,6 +91,11 @@ def choose_format(file: TextFile, head: Sequence[RawLine]) -> str:
         raise InputError(
             f"{file} looks like JSON Lines with the keys {list_names(first)}: "
             "give --column, or --format text for whole lines"
+        )
+    elif file.named_format is None and _JSON_ARRAY.match("".join(one.text for one in head[:9])):
+        raise InputError(
+            f"{file} looks like one JSON array: save an object a line, "
+            "or give --format text for whole lines"
         )
     else:
         return "text"
