@@ -44,8 +44,9 @@ def plot_states(
     labelled = np.argsort(points[:_MOST_LABELS, 0])
     for side, rows in enumerate(np.array_split(labelled, 2)):
         for place, row in enumerate(rows[np.argsort(points[rows, 1])]):
+            lines = textwrap.wrap(texts[row], 40, max_lines=2, placeholder="…")
             panel.annotate(
-                as_label(textwrap.fill(texts[row], 40, max_lines=2, placeholder="…")),
+                "\n".join(map(as_label, lines)),
                 points[row],
                 xytext=(1.02 if side else -0.02, (place + 0.5) / len(rows)),
                 textcoords="axes fraction",

@@ -9,6 +9,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis.learned_start import measure_start
+from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
 from sentspace_jax.text.reading.parallel import read_parallel
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
@@ -72,6 +73,11 @@ def test_states_are_exported_and_plotted_by_group(lecture, tmp_path, capsys):
     assert np.load(tmp_path / "s.npy").shape == (4, 128)
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     assert "4 of 4 sentences lie nearest" in capsys.readouterr().out
+
+
+def test_a_long_label_wraps():
+    figure = plot_states(np.eye(2), ["word " * 10, "other"])
+    assert "word " * 7 + "word\nword word" in [one.get_text() for one in figure.axes[0].texts]
 
 
 def test_a_paused_run_ends_with_the_same_weights_and_a_changed_one_is_refused(
