@@ -167,6 +167,11 @@ def parse_recipe(
     return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
 
 
+def acts_at_the_start(model: LanguageModel) -> bool:
+    """Whether its site is a prefix or the first position, rather than every position."""
+    return (model.site or "").startswith(("prefix", "first"))
+
+
 def _margin(beam: int) -> Objective:
     """A beam compares whole sentences, so there a target must also beat its rivals in sum."""
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
@@ -175,7 +180,7 @@ def _margin(beam: int) -> Objective:
 def _fast(beam: int, model: LanguageModel | None) -> Recipe:
     costly = model is not None and is_costly(model.network)
     solver = Polyak(share=0.35) if beam > 1 else Polyak()
-    if model is not None and (model.site or "").startswith(("prefix", "first")):
+    if model is not None and acts_at_the_start(model):
         # One position steers all others through attention, and a long step there is not undone.
         solver = solver.replace(longest_step=1.5)
     elif costly and beam == 1:

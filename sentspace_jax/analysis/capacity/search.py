@@ -15,13 +15,15 @@ from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.driver import RECHECK_SHARE
 from sentspace_jax.fitting.encoder import pose_problem, random_start
+from sentspace_jax.fitting.recipes import acts_at_the_start
 from sentspace_jax.fitting.rounds import Fit, new_fit, run_round
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import tokenize
 
 # A growing vector keeps this share of the budget for learning to end where its text does.
-_CLOSING_SHARE = 0.15
+# One that acts only at the start needs some 30 evaluations for that, and so keeps more.
+_CLOSING_SHARE, _CLOSING_SHARE_AT_THE_START = 0.15, 0.4
 # A search by new starts ends once its bounds lie this close together.
 _RESOLUTION = 1.15
 _FIRST_LENGTH = 16
@@ -61,7 +63,10 @@ def measure_capacity(
     if not len(ids):
         raise InputError("capacity cannot be measured on an empty text")
     trials = _Trials(space, ids, method, seed)
-    held = _grow(trials, method.stride, budget) if method.stride else _bisect(trials, budget)
+    closing = _CLOSING_SHARE_AT_THE_START if acts_at_the_start(space.model) else _CLOSING_SHARE
+    held = (
+        _grow(trials, method.stride, budget, closing) if method.stride else _bisect(trials, budget)
+    )
     tokens, z, operations = held or (0, None, 0.0)
     bits = _bits(space, ids[:tokens])
     return Capacity(tokens, tokens == len(ids), bits, z, operations, trials.spent)
@@ -116,12 +121,14 @@ class _Trials:
         return found.finished and found.ids == self._ids[:count].tolist()
 
 
-def _grow(trials: _Trials, stride: int, budget: float) -> _Held | None:
+def _grow(
+    trials: _Trials, stride: int, budget: float, closing: float = _CLOSING_SHARE
+) -> _Held | None:
     stages: list[tuple[int, Fit]] = []
     count, fit = 0, trials.first_fit
     while count < trials.longest:
         count = min(count + min(stride, max(1, count // 4)), trials.longest)
-        grown = trials.fit(fit, count, until=(1 - _CLOSING_SHARE) * budget, ending=False)
+        grown = trials.fit(fit, count, until=(1 - closing) * budget, ending=False)
         if grown is None:
             break
         stages.append((count, fit := grown))
