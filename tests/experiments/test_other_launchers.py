@@ -32,7 +32,12 @@ def test_capacity_by_site_and_method(launch, tiny_llama, corpus, tmp_path):
 
 
 def test_a_sweep_over_sites(launch, tiny_llama, corpus, tmp_path):
-    flags = "--sites=1,prefix", "--recipes=fast:steps=4:beam=1", "--count=1", "--max_tokens=60"
+    flags = (
+        "--sites=block:1,prefix",
+        "--recipes=fast:steps=4:beam=1",
+        "--count=1",
+        "--max_tokens=60",
+    )
     launch("sweep", f"--models={tiny_llama}", f"--datasets={corpus}", "--output=.", *flags)
     first, second = read_rows(tmp_path / "rows.jsonl")
     assert "block:1" in first["model"] and "prefix" in second["model"]

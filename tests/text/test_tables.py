@@ -91,6 +91,7 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", "Sentences\n\ntext\nTea.", {}, {4: "Tea."}),
         ("a.csv", "Format,Text\n\nid,text\n1,Tea.\nID,Text\n2", {}, {4: "Tea."}),
         ("a.csv", "text\nIt is 1,200.\nOr 3,000.", {}, {2: "It is 1,200.", 3: "Or 3,000."}),
+        ("a.csv", "Tea.\nNo.\nText", {}, {1: "Tea.", 2: "No.", 3: "Text"}),
         ("a.csv", "id,2024\n1,Tea.", {"column": "2024"}, {2: "Tea."}),
         ("a.tsv", "Title\ng\t\tTea.\ng\t*\tNo.", {"column": 3}, {2: "Tea.", 3: "No."}),
         ("a", "Title\nid,text\n1,Tea.\n2,No.,", {}, {3: "Tea.", 4: "No."}),
@@ -159,3 +160,10 @@ def test_a_blank_cell_of_a_single_column_keeps_its_place(saved, blank):
         ("a", "A"),
         ("d", "D"),
     ]
+
+
+def test_leading_blank_cells_without_a_header_keep_their_places(saved):
+    sides = [saved("both.csv", "A.,\nB.,b.\n,c.", column=place) for place in (1, 2)]
+    assert read_parallel(*sides) == [((2, "B."), (2, "b."))]
+    sides = saved("left.csv", "\nB.\nC."), saved("right.csv", 'a.\nb.\n""')
+    assert read_parallel(*sides) == [((2, "B."), (2, "b."))]

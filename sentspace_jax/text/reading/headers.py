@@ -126,7 +126,8 @@ def _is_data(row: Row, above: Sequence[Row]) -> bool:
     """Whether rows like it stand above, so that it holds a column's name only by chance."""
     if not above or above[-1].line < row.line - 1 or _filled(above[-1]) < _filled(row):
         return False
-    return len(above) > _TITLE_ROWS or not _could_be_names(row.cells)
+    sentences = sum(one.cells[-1].rstrip().endswith(tuple(".!?。")) for one in above)
+    return sentences > 1 or len(above) > _TITLE_ROWS or not _could_be_names(row.cells)
 
 
 def _without_header(file: TextFile, head: Sequence[RawLine], columns: Sequence[Column]) -> Start:
@@ -161,13 +162,14 @@ def _without_header(file: TextFile, head: Sequence[RawLine], columns: Sequence[C
     if not 1 <= place <= len(names):
         raise InputError(f"{file} has no column {place}: {has}")
     # Only a title, with its one cell, is left out above the first row.
-    titles = itertools.takewhile(lambda row: _filled(row) == 1 and row.cells[0].strip(), rows)
+    titles = itertools.takewhile(lambda row: len(row.cells) == 1, rows)
     skipped = len(list(titles)) if place > 1 else 0
-    first = rows[skipped if skipped <= min(_TITLE_ROWS, len(rows) - 1) else 0]
+    skipped *= skipped <= min(_TITLE_ROWS, len(rows) - 1)
+    first = rows[skipped]
     cells = first.cells if is_table else names
     if _could_be_names(cells) and len(cells) >= place and not SENTENCES.matches(cells):
         logger.warning(
             f"{file}: taking {cells[place - 1]!r:.40} on line {first.line} for a sentence; "
             "if it is a header, give it as --column"
         )
-    return Start(first.line - 1, delimiter if is_table else ONE_COLUMN, False)
+    return Start(first.line - 1 if skipped else 0, delimiter if is_table else ONE_COLUMN, False)

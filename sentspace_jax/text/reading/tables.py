@@ -32,8 +32,7 @@ def table_records(
         )
     rows = dialect.rows(itertools.islice(lines, start.skipped, None), strict=True, blanks=blanks)
     try:
-        if first := next(rows, None):
-            yield from _records(file, first, rows, columns, start)
+        yield from _records(file, rows, columns, start)
     except MalformedRow as error:
         line, cause = error.args
         fault = f"does not close properly ({cause!r})"
@@ -46,8 +45,15 @@ def table_records(
 
 
 def _records(
-    file: TextFile, first: Row, rows: Iterator[Row], columns: Sequence[Column], start: Start
+    file: TextFile, rows: Iterator[Row], columns: Sequence[Column], start: Start
 ) -> Iterator[Record]:
+    leading = []
+    for first in rows:
+        leading.append(first)
+        if any(cell.strip() for cell in first.cells):
+            break
+    else:
+        return
     width = len(first.cells)
     if start.has_header:
         places = [column.place(first.cells, f"{file}, line {first.line}") for column in columns]
@@ -62,7 +68,7 @@ def _records(
         if number and SENTENCES.matches(first.cells):
             logger.info(f"{file}: taking line {first.line} for a header")
         else:
-            rows = itertools.chain([first], rows)
+            rows = itertools.chain(leading, rows)
     may_cut_prose = start.delimiter in ",;"
     for line, cells in rows:
         padded = cells + [""] * (width + 1)
