@@ -38,7 +38,17 @@ def test_new_starts_close_in_on_the_longest_text(most):
 def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
     trials = Trials(most, 100)
     held = search._grow(trials, stride=4, budget=10_000)
-    assert (held and held.tokens) == expected and trials.spent <= 10_000
+    assert (held and held.tokens) == expected and (not held or held.operations <= 10_000)
+
+
+def test_a_shorter_text_may_spend_on_ending_all_that_its_growth_left():
+    class SlowToEnd(Trials):
+        def fit(self, fit, count, *, until, ending):
+            self.spent += 20 * count * ending
+            return super().fit(fit, count, until=until, ending=ending)
+
+    held = search._grow(SlowToEnd(100, 100), stride=4, budget=1000)
+    assert 25 <= held.tokens < 50 and 21 * held.tokens < held.operations <= 1000
 
 
 def test_a_result_decodes_keeps_to_its_budget_and_counts_bits(tiny_llama):

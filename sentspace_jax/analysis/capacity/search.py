@@ -55,7 +55,7 @@ def measure_capacity(
 ) -> Capacity:
     """Searches with at most `budget` operations for one vector.
 
-    A method that starts anew at each length gets the whole budget each time.
+    What was spent on other vectors, such as a longer one that failed, does not count against it.
     """
     if not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number, not {budget}")
@@ -124,19 +124,18 @@ class _Trials:
 def _grow(
     trials: _Trials, stride: int, budget: float, closing: float = _CLOSING_SHARE
 ) -> _Held | None:
-    stages: list[tuple[int, Fit]] = []
+    stages: list[tuple[int, Fit, float]] = []
     count, fit = 0, trials.first_fit
     while count < trials.longest:
         count = min(count + min(stride, max(1, count // 4)), trials.longest)
         grown = trials.fit(fit, count, until=(1 - closing) * budget, ending=False)
         if grown is None:
             break
-        stages.append((count, fit := grown))
+        stages.append((count, fit := grown, trials.spent))
     while stages:
-        count, fit = stages.pop()
-        # A third stays in hand, to fall back on a text that is a quarter shorter.
-        if closed := trials.fit(fit, count, until=(trials.spent + 2 * budget) / 3, ending=True):
-            return _Held(count, np.asarray(closed.z), trials.spent)
+        (count, fit, cost), before = stages.pop(), trials.spent
+        if closed := trials.fit(fit, count, until=before + budget - cost, ending=True):
+            return _Held(count, np.asarray(closed.z), cost + trials.spent - before)
         stages = [stage for stage in stages if stage[0] <= 0.75 * count]
     return None
 
