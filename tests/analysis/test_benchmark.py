@@ -18,6 +18,7 @@ from tests.helpers import CORPUS
 LAUNCHER = Path(__file__).parents[2] / "experiments" / "benchmark.py"
 
 
+@pytest.mark.slow
 def test_the_launcher_measures_each_method(tmp_path, corpus):
     flags = f"--files={corpus}", f"--output={tmp_path / 'figures.json'}", "--count=2", "--stability"
     methods = "--methods=scipy:1,adam@0.1:2,fast"

@@ -92,6 +92,7 @@ def test_one_command_draws_every_figure(study):
     assert drawn == dict.fromkeys([*EXPERIMENTS, "recoverability-by-dim"], b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path):
     lacking = {name: ["--corpus=absent.gz"] for name in EXPERIMENTS}
     lacking["domains"].append("--datasets=examples/sentences.txt")

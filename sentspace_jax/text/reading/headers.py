@@ -146,7 +146,7 @@ def _without_header(file: TextFile, head: Sequence[RawLine], columns: Sequence[C
     delimiter = max(samples, key=fitness)
     rows, is_table = samples[delimiter], fitness(delimiter)[0]
     if needed > 1 or not rows:
-        if rows and _could_be_names(rows[0].cells):
+        if rows and len(rows[0].cells) >= needed and _could_be_names(rows[0].cells):
             wanted = list_names(one.names[0] for one in columns if one.required)
             logger.warning(f"{file}: taking line {rows[0].line} for data; a header names {wanted}")
         return Start(0, delimiter, False)
