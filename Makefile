@@ -18,6 +18,8 @@ demo: $(VENV)/.installed
 test test-slow: export MALLOC_MMAP_MAX_ = 0
 test test-slow: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
+# Most of these tests' time is compiling. The slow ones compile as a user's run does.
+test: export XLA_FLAGS = --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
