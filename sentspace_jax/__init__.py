@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sentspace_jax.batching import pad_tokens
-    from sentspace_jax.compilation_cache import enable_compilation_cache
     from sentspace_jax.conditioning import log_prob, logits, step_function, token_log_probs
     from sentspace_jax.decoding.beam import beam_search
     from sentspace_jax.decoding.sampling import Sampler, sample
     from sentspace_jax.errors import InputError
-    from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
-    from sentspace_jax.fitting.descent import Adam, Polyak
     from sentspace_jax.fitting.objectives import Likelihood, Margin
     from sentspace_jax.fitting.recipes import Recipe, make_recipe
     from sentspace_jax.recovery import Recovery
+    from sentspace_jax.runtime.compilation_cache import enable_compilation_cache
     from sentspace_jax.scoring import Scores
+    from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
+    from sentspace_jax.solvers.descent import Adam, Polyak
     from sentspace_jax.space import SentenceSpace, load, load_for
     from sentspace_jax.status import Status
     from sentspace_jax.text.preparation.pipeline import prepare
@@ -75,7 +75,7 @@ _MODULES = (
     "training.settings",
     "batching",
     "conditioning",
-    "compilation_cache",
+    "runtime.compilation_cache",
     "decoding.beam",
     "decoding.sampling",
     "fitting.recipes",

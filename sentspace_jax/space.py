@@ -20,9 +20,9 @@ from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.injection import describe_injection, make_injection
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MODEL, MAX_BEAM, MAX_TOKENS
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.progress import progress_bar
 from sentspace_jax.provenance import ENCODER, VECTORS, Provenance
 from sentspace_jax.recovery import Recovery, compare_texts, join_pieces
+from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.scoring import Scores, score_sentences
 from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
 from sentspace_jax.units import Clamped

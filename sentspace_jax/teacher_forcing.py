@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax import devices
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
 from sentspace_jax.batching import fit_rows, group_by_bucket, pad_rows, pad_tokens
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import MAX_TOKENS
-from sentspace_jax.progress import progress_bar
+from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
 

@@ -14,8 +14,8 @@ from sentspace_jax.analysis.stability import survivors
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
-from sentspace_jax.fitting.descent import Adam
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
+from sentspace_jax.solvers.descent import Adam
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.sentences import Sentence, tokenize

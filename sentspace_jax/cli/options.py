@@ -155,8 +155,8 @@ def start_jax(arguments: object) -> bool:
     """Turns on the compilation cache and joins any other hosts. True on the host that reports."""
     import jax
 
-    from sentspace_jax import hosts
-    from sentspace_jax.compilation_cache import enable_compilation_cache
+    from sentspace_jax.runtime import hosts
+    from sentspace_jax.runtime.compilation_cache import enable_compilation_cache
 
     enable_compilation_cache()
     place = [getattr(arguments, name, None) for name in ("coordinator", "host_count", "host_index")]

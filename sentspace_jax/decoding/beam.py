@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
-from sentspace_jax.lockstep import any_row
+from sentspace_jax.runtime.lockstep import any_row
 from sentspace_jax.trees import choose, take
 
 # Steps scanned between two tests of the stopping rule.

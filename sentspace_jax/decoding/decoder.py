@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from sentspace_jax import devices
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, is_costly
 from sentspace_jax.batching import fit_rows, pad_rows
 from sentspace_jax.conditioning import step_function
 from sentspace_jax.decoding.beam import SearchResult, beam_search
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, MAX_TOKENS
+from sentspace_jax.runtime import devices
 
 # A decoding step handles one position of each hypothesis, where fitting handles about this many.
 _TYPICAL_LENGTH = 16

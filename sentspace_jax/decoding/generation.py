@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sentspace_jax import devices
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction
 from sentspace_jax.batching import bucket_length, pad_rows
 from sentspace_jax.conditioning import step_function
@@ -19,6 +18,7 @@ from sentspace_jax.decoding.decoder import decoding_rows, length_cap
 from sentspace_jax.decoding.sampling import Sampler, sample
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
 from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES
+from sentspace_jax.runtime import devices
 from sentspace_jax.teacher_forcing import longest_sentence
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take

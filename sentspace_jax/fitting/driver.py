@@ -11,7 +11,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from sentspace_jax import devices
 from sentspace_jax.base import Tokenizer, Tokens, is_costly
 from sentspace_jax.batching import pad_tokens
 from sentspace_jax.decoding.decoder import Decoded, Decoder
@@ -19,6 +18,7 @@ from sentspace_jax.fitting.handicaps import first_handicaps, raised_handicaps
 from sentspace_jax.fitting.precomputing import Precomputed
 from sentspace_jax.fitting.rounds import Fit, Problem, new_fit, run_round
 from sentspace_jax.fitting.shapes import Shape, ShapePlan
+from sentspace_jax.runtime import devices
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take

@@ -14,7 +14,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax import devices, hosts
 from sentspace_jax.base import Injection, LanguageModel, Model, is_costly
 from sentspace_jax.decoding.decoder import Decoder
 from sentspace_jax.files import PathLike, is_stream, remove_temporaries
@@ -26,7 +25,8 @@ from sentspace_jax.fitting.regularizer import regularize, regularizing_evaluatio
 from sentspace_jax.fitting.results import Results
 from sentspace_jax.fitting.rounds import Problem
 from sentspace_jax.fitting.splitting import fit_in_pieces
-from sentspace_jax.progress import progress_bar
+from sentspace_jax.runtime import devices, hosts
+from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.status import Status
 from sentspace_jax.text.pieces import Piece
 from sentspace_jax.text.sentences import Sentence

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from sentspace_jax import devices
 from sentspace_jax.base import Array, Model, PyTree, Tokens
 from sentspace_jax.conditioning import full_precision
+from sentspace_jax.runtime import devices
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
 

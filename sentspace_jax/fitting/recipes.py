@@ -11,10 +11,10 @@ import numpy as np
 
 from sentspace_jax.base import LanguageModel, Objective, Solver, is_costly
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
-from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
-from sentspace_jax.fitting.descent import Adam, Polyak
 from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
+from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
+from sentspace_jax.solvers.descent import Adam, Polyak
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
 # They describe a recipe only where they act, so saved work outlives a change to their defaults.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import PathLike, atomic_write
-from sentspace_jax.progress import progress_bar
+from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.subsets import reservoir_sample, sample_mask
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import iter_sentences

@@ -7,8 +7,8 @@ import pytest
 import scipy.optimize
 
 from sentspace_jax import Status
-from sentspace_jax.fitting.conjugate_gradient import ConjugateGradient
-from sentspace_jax.fitting.descent import Adam, Polyak
+from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
+from sentspace_jax.solvers.descent import Adam, Polyak
 from sentspace_jax.trees import choose
 
 CG = ConjugateGradient()

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 
-from sentspace_jax import hosts
 from sentspace_jax.analysis.sweep.chunks import FORMAT_VERSION, ChunkStore, Row
 from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_chunks
 from sentspace_jax.base import LanguageModel
@@ -27,7 +26,8 @@ from sentspace_jax.files import (
 )
 from sentspace_jax.injection import check_dim
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.progress import progress_bar
+from sentspace_jax.runtime import hosts
+from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.text.reading import iter_lines
 from sentspace_jax.text.sentences import Sentence
 

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.devices import check_room
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import read_json
 from sentspace_jax.models.transformer.blocks import Architecture
@@ -20,6 +19,7 @@ from sentspace_jax.models.transformer.families import Layout, read_layout
 from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.models.transformer.sites import parse_site
 from sentspace_jax.models.transformer.sources import Source
+from sentspace_jax.runtime.devices import check_room
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
-from sentspace_jax.lockstep import any_row
 from sentspace_jax.models.transformer.blocks import (
     Architecture,
     Block,
@@ -18,6 +17,7 @@ from sentspace_jax.models.transformer.blocks import (
     run_block,
 )
 from sentspace_jax.models.transformer.sites import Site
+from sentspace_jax.runtime.lockstep import any_row
 
 _Caches = Sequence[Cache | None]
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
-from sentspace_jax.fitting import line_search
+from sentspace_jax.solvers import line_search
 from sentspace_jax.status import Status
 from sentspace_jax.trees import choose
 

@@ -1,0 +1,1 @@
+"""Where and how work runs: devices, hosts, the execution plan, the compilation cache, progress."""

@@ -1,0 +1,1 @@
+"""Minimisers that take one evaluation a step. They know nothing about text."""
