@@ -2,17 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sentspace_jax.base import Model, PyTree, is_costly
 from sentspace_jax.errors import InputError
-from sentspace_jax.limits import usable_cores
+from sentspace_jax.runtime.resources import available_memory, usable_cores
 
 ROWS = "rows"
 
@@ -22,7 +20,6 @@ _CPU_POSITIONS_IF_COSTLY = 256
 _MOST_POSITIONS = 1 << 16
 _ASSUMED_MEMORY = 8 << 30
 _MOST_PARALLEL_BATCHES = 16
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def row_mesh(devices: Sequence[Any]) -> Mesh:
@@ -101,7 +98,7 @@ def check_room(name: str, weight_bytes: int) -> None:
     """Refuses a model whose weights, with half as much again to work in, a device cannot hold."""
     device, needed = jax.local_devices()[0], 1.5 * weight_bytes
     if device.platform == "cpu":
-        room = min(psutil.virtual_memory().available, _container_limit())
+        room = available_memory()
     else:
         room = (device.memory_stats() or {}).get("bytes_limit", np.inf)
     if needed > room:
@@ -109,10 +106,3 @@ def check_room(name: str, weight_bytes: int) -> None:
             f"{name} does not fit in memory: in float32 it needs about {needed / 1e9:,.1f} GB, "
             f"and this {device.platform.upper()} has {room / 1e9:,.1f} GB for it"
         )
-
-
-def _container_limit() -> float:
-    try:
-        return int(_CONTAINER_LIMIT.read_text())
-    except (OSError, ValueError):  # no cgroup, or "max"
-        return np.inf

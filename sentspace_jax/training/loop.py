@@ -14,9 +14,9 @@ import numpy as np
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.limits import usable_cores
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.resources import usable_cores
 from sentspace_jax.training import update
 from sentspace_jax.training.batches import Batch, Batches, Examples
 from sentspace_jax.training.checkpoints import Checkpoints

@@ -13,8 +13,8 @@ from typing import Any
 
 from sentspace_jax.errors import InputError, check_integer, describe_changes
 from sentspace_jax.files import PathLike, as_paths, sole_use_of, write_json
-from sentspace_jax.limits import usable_cores
 from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.resources import usable_cores
 from sentspace_jax.text.preparation import folder as layout
 from sentspace_jax.text.preparation.folder import PreparedCorpus
 from sentspace_jax.text.preparation.sentences import (

@@ -1,0 +1,78 @@
+"""The cores and memory that this process may use, in a container or a batch job too."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_SELF = Path("/proc/self")
+# For cgroup v2 and v1: the files of the limit and of the usage, and the prefix in memory.stat.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or its CPU quota, rounded up, if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    bounds = [cores or 1]
+    for group in _groups("cpu"):
+        match _words(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdecimal():  # "max" and "-1" mean no quota
+                bounds.append(math.ceil(int(quota) / int(period)))
+    return min(bounds)
+
+
+def memory_limit() -> int:
+    """The most bytes that this process could ever have. It is the same from run to run."""
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_bounds())])
+
+
+def available_memory() -> int:
+    """The bytes that this process could take now."""
+    rooms = (max(0, limit - used) for limit, used in _memory_bounds())
+    return min([psutil.virtual_memory().available, *rooms])
+
+
+def _memory_bounds() -> Iterator[tuple[int, int]]:
+    """Each limit, and how much of it is in use, apart from cached files, which give way."""
+    for group in _groups("memory"):
+        words = _words(group, "memory.stat")
+        stat = dict(zip(words[::2], words[1::2], strict=False))
+        for limit_file, usage_file, prefix in _MEMORY_FILES:
+            match _words(group, limit_file):
+                case [limit] if limit.isdecimal():
+                    used = sum(map(int, _words(group, usage_file)))
+                    for kind in ("active_file", "inactive_file"):
+                        used -= int(stat.get(prefix + kind, 0))
+                    yield int(limit), max(0, used)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and its ancestors, any of which may set a limit."""
+    # joblib.cpu_count reads only the topmost, and so misses the limits of Slurm and systemd.
+    own = {}
+    for line in _text(_SELF / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in _text(_SELF / "mountinfo").splitlines():
+        _, _, _, root, mount, *_, kind, _, options = line.split(" ")
+        if kind in own and (kind == "cgroup2" or controller in options.split(",")):
+            # A container mounts only its own part of the tree.
+            below = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
+            yield from (mount / part for part in (below, *below.parents))
+
+
+def _words(folder: Path, *names: str) -> list[str]:
+    return [word for name in names for word in _text(folder / name).split()]
+
+
+def _text(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return os.fsdecode(path.read_bytes())
+    return ""
