@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -22,6 +24,22 @@ class Usage:
     peak_bytes: int = 0  # of the whole process, on the host
 
 
+@functools.cache
+def _compilations() -> list[float]:
+    """The seconds of each step of compiling since the first call. The list keeps growing.
+
+    One listener serves the whole process, as JAX 0.7 has no public way to remove one.
+    """
+    durations = []
+
+    def on_event(event: str, duration_secs: float, **_: str | int) -> None:
+        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
+            durations.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(on_event)
+    return durations
+
+
 @contextlib.contextmanager
 def measure(*, children: bool = False) -> Iterator[Usage]:
     """Fills the `Usage` as the block ends. With `children`, the memory is theirs."""
@@ -36,19 +54,15 @@ def measure(*, children: bool = False) -> Iterator[Usage]:
             if done.wait(_SAMPLE_SECONDS):
                 return
 
-    def on_event(event: str, duration_secs: float, **_: str | int) -> None:
-        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
-            usage.compile_seconds += duration_secs
-
     watcher = threading.Thread(target=watch_memory, daemon=True)
     watcher.start()
-    jax.monitoring.register_event_duration_secs_listener(on_event)
+    earlier = len(_compilations())
     start = time.perf_counter()
     try:
         yield usage
     finally:
         usage.seconds = time.perf_counter() - start
-        jax.monitoring.unregister_event_duration_listener(on_event)
+        usage.compile_seconds = math.fsum(_compilations()[earlier:])
         done.set()
         watcher.join()
 
