@@ -1,14 +1,20 @@
 """Writes a small file of each format: `python -m tests.released.make_files tests/released/N`.
 
-Run it once for each new format version, into a new folder. The older folders never change.
+Run it once for each new format version, into a new folder. The older files never change.
+A folder that exists gains only `unfinished/`, which its own release must write: with that release
+unpacked in RELEASE, run `PYTHONPATH=RELEASE python tests/released/make_files.py tests/released/N`.
 """
 
+import contextlib
 import dataclasses
 import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+
+import jax
+from flax import struct
 
 import sentspace_jax as ss
 from sentspace_jax import seq2seq
@@ -20,6 +26,38 @@ TEXTS = ["The fox saw a boat.", "An owl drew the map."]
 LONG_TEXT = "Seven otters met at dawn.\nEven a 猫 came, and nobody had told the keeper."
 TRAINING = {"units": 32, "vocab_size": 340, "steps": 150, "batch_size": 16, "learning_rate": 0.02}
 TRAINING |= {"byte_noise": 0.0, "dropout": 0.0}
+UNFINISHED_TEXTS = [text.lower().replace(".", " .") for text in CORPUS[::21]]
+PAUSED = {"units": 8, "vocab_size": 340, "steps": 40, "batch_size": 16, "learning_rate": 0.02}
+PAUSED_AT = 20
+
+
+class Hinge(struct.PyTreeNode):
+    """A user's objective. Version 1 records `lead`, and not the static `power`."""
+
+    lead: float = 2.0
+    power: int = struct.field(pytree_node=False, default=1)
+
+    def __call__(self, target, rivals):
+        return jax.nn.relu(self.lead + rivals.max(axis=-1) - target) ** self.power
+
+
+ENCODE_OPTIONS = {"default": {}, "custom": {"objective": Hinge(lead=1.5, power=2)}}
+
+
+def unfinished_grid(model):
+    datasets = {"own": Dataset("corpus.txt", 3)}
+    return Grid(models={"lstm": model}, datasets=datasets, beams=[1], chunk_size=1)
+
+
+def train_paused(kind, space, stop_at=None):
+    """Starts or resumes the run whose decoder is "trained" or "frozen"."""
+    return seq2seq.train(
+        ["corpus.txt"] * 2,
+        f"unfinished/{kind}",
+        seq2seq.make_settings(**PAUSED),
+        frozen=space if kind == "frozen" else None,
+        stop_at=stop_at,
+    )
 
 
 def make_files():
@@ -47,17 +85,65 @@ def make_files():
 
     settings = seq2seq.make_settings(**TRAINING | {"steps": 300, "weight_decay": 0.0})
     seq2seq.train("corpus.txt", "seq2seq", settings, dev="corpus.txt")
-    recorded = seq2seq.load("seq2seq").provenance._replace(model="decoder")
-    change_json(Path("seq2seq/config.json"), decoder=recorded._asdict())
+    _name_decoder_relatively("seq2seq")
     shutil.rmtree("seq2seq/training")
-    for lock in Path().rglob("lock"):
+    _remove_local_traces(Path())
+
+
+def make_unfinished_files():
+    """Jobs that were stopped part of the way, on the model and corpus of `make_files`."""
+    folder = Path("unfinished")
+    folder.mkdir()
+    model = dataclasses.replace(ss.load("model").model, name="model")
+
+    for name, options in ENCODE_OPTIONS.items():
+        rows = folder / f"{name}.npz.partial/rows.bin"
+        with _interrupted(model, lambda rows=rows: rows.exists() and rows.stat().st_size) as doomed:
+            output = folder / f"{name}.npz"
+            ss.load(doomed).encode(UNFINISHED_TEXTS, batch_size=2, output=output, **options)
+
+    # One chunk is done, one is fitted but not decoded, and one is not begun.
+    with _interrupted(model, lambda: len(list(folder.glob("sweep/chunks/*.npz"))) == 2) as doomed:
+        run_sweep(unfinished_grid(doomed), folder / "sweep")
+
+    for kind in ("trained", "frozen"):
+        train_paused(kind, ss.load(model), PAUSED_AT)
+    _name_decoder_relatively(folder / "trained")
+    _remove_local_traces(folder)
+
+
+@contextlib.contextmanager
+def _interrupted(model, is_time):
+    """Yields the model, with a Ctrl-C at its first decoding once `is_time()`."""
+
+    class Tokenizer:
+        def __getattr__(self, name):
+            if name == "decode" and is_time():
+                raise KeyboardInterrupt
+            return getattr(model.tokenizer, name)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        yield dataclasses.replace(model, tokenizer=Tokenizer())
+        raise AssertionError("the job finished")
+
+
+def _name_decoder_relatively(folder):
+    recorded = seq2seq.load(folder).provenance._replace(model="decoder")
+    change_json(Path(folder, "config.json"), decoder=recorded._asdict())
+
+
+def _remove_local_traces(folder):
+    for lock in folder.rglob("lock"):
         lock.unlink()
-    for marker in Path().rglob("commit_success.txt"):
+    for marker in folder.rglob("commit_success.txt"):
         marker.write_text("")  # orbax notes the absolute path there
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).mkdir()
+    Path(sys.argv[1]).mkdir(exist_ok=True)
     os.chdir(sys.argv[1])
+    print(f"writing with {Path(ss.__file__).parent}")
     ss.enable_compilation_cache()
-    make_files()
+    if not any(Path().iterdir()):
+        make_files()
+    make_unfinished_files()

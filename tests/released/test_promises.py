@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sentspace_jax as ss
@@ -12,7 +14,17 @@ from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep
 from sentspace_jax.analysis.sweep.chunks import ChunkStore
 from tests.released.interface import PINNED, interface
-from tests.released.make_files import LONG_TEXT, TEXTS, TRAINING
+from tests.released.make_files import (
+    ENCODE_OPTIONS,
+    LONG_TEXT,
+    PAUSED,
+    PAUSED_AT,
+    TEXTS,
+    TRAINING,
+    UNFINISHED_TEXTS,
+    train_paused,
+    unfinished_grid,
+)
 
 PREPROCESSED = ["the fox saw a boat .", "an owl drew the map ."]
 
@@ -79,3 +91,55 @@ def test_a_capacity_run_is_reused_and_its_vector_decodes(files):
 
 def test_an_encoder_decoder_translates(files):
     assert seq2seq.load("seq2seq").translate(TEXTS, beam=1) == TEXTS
+
+
+def marked_rows(path, dim):
+    """A version-1 journal's rows, given counts that fitting them again would not give."""
+    fields = [("key", "<i8"), ("z", "<f4", dim), ("status", "S24"), ("loss", "<f4")]
+    rows = np.fromfile(path, [*fields, ("margin", "<f4"), ("evaluations", "<i4"), ("crc", "<u4")])
+    rows["evaluations"] += 1_000_000
+    rows["crc"] = [zlib.crc32(row.tobytes()[:-4]) for row in rows]
+    rows.tofile(path)
+    return np.sort(rows, order="key")
+
+
+@pytest.mark.parametrize("name", ENCODE_OPTIONS)
+def test_an_interrupted_encode_keeps_its_rows_and_fits_the_rest(files, name):
+    space, output = ss.load("model"), f"unfinished/{name}.npz"
+    rows = marked_rows(f"{output}.partial/rows.bin", space.dim)
+    assert 0 < len(rows) < len(UNFINISHED_TEXTS)
+    space.encode(UNFINISHED_TEXTS, output=output, **ENCODE_OPTIONS[name])
+    vectors = ss.Vectors.load(output)
+    kept = vectors.evaluations > 1_000_000
+    for field in ("z", "loss", "margin", "evaluations"):
+        assert getattr(vectors, field)[kept].tolist() == rows[field].tolist()
+    assert vectors.status[kept].tolist() == rows["status"].astype(str).tolist()
+    assert vectors.evaluations.all() and vectors.recovered[~kept].any()
+    same = np.array(space.decode(vectors)) == UNFINISHED_TEXTS
+    assert same.tolist() == vectors.recovered.tolist()
+    assert not Path(f"{output}.partial").exists()
+
+
+def test_an_unfinished_sweep_keeps_its_chunks_and_computes_the_rest(files, caplog):
+    def chunks():
+        paths = Path("unfinished/sweep/chunks").iterdir()
+        return {(path.name, path.stat().st_mtime_ns, path.read_bytes()) for path in paths}
+
+    before = chunks()
+    rows = run_sweep(unfinished_grid("model"), "unfinished/sweep")
+    assert [row["recovered"] for row in rows] == [True] * 3
+    assert rows == read_rows("unfinished/sweep") and "has changed" not in caplog.text
+    assert before < chunks() and (len(before), len(chunks())) == (3, 6)
+
+
+@pytest.mark.parametrize("kind", ["trained", "frozen"])
+def test_a_paused_encoder_decoder_resumes(files, kind):
+    config, space = Path(f"unfinished/{kind}/config.json"), ss.load("model")
+    recorded = json.loads(config.read_text())["training"]["dev_perplexity"]
+    config.unlink()
+    # Version 1 may lack its preconditioner, so this also needs it measured as the release did.
+    paused = train_paused(kind, space, stop_at=0)
+    assert (paused.step, paused.dev_perplexity) == (PAUSED_AT, pytest.approx(recorded, rel=0.02))
+    done = train_paused(kind, space)
+    assert done.step == PAUSED["steps"] and done.dev_perplexity < recorded
+    assert seq2seq.load(config.parent).space.dim == json.loads(config.read_text())["dim"]
