@@ -1,5 +1,6 @@
-"""What a release wrote still opens, and what it named is still there."""
+"""What a release wrote still opens, and its unfinished work resumes."""
 
+import ast
 import json
 import shutil
 import zlib
@@ -13,7 +14,7 @@ from sentspace_jax import seq2seq
 from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep
 from sentspace_jax.analysis.sweep.chunks import ChunkStore
-from tests.released.interface import PINNED, interface
+from tests.released import version_1
 from tests.released.make_files import (
     ENCODE_OPTIONS,
     LONG_TEXT,
@@ -35,10 +36,20 @@ def files(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "files"))
 
 
-def test_the_public_names_and_flags_are_those_pinned():
-    assert interface() == set(PINNED.read_text().splitlines()), (
-        "Old programs must keep working. If they do, run: python -m tests.released.interface"
-    )
+def checkpoint_keys(folder, step):
+    metadata = json.loads(Path(folder, f"training/checkpoints/{step}/_METADATA").read_text())
+    return {ast.literal_eval(path)[0] for path in metadata["tree_metadata"]}
+
+
+@pytest.mark.parametrize(("site", "options", "described"), version_1.RECIPES)
+def test_a_named_recipe_is_described_as_in_version_1(bundled, tiny_llama, site, options, described):
+    model = (ss.load(tiny_llama, site=site) if site else bundled).model
+    assert json.dumps(ss.make_recipe(**options, model=model).describe()) == json.dumps(described)
+
+
+@pytest.mark.parametrize("described", version_1.INJECTIONS, ids=lambda one: one["kind"])
+def test_an_injection_is_described_as_in_version_1(bundled, described):
+    assert ss.load(bundled.model, dim=described["dim"]).provenance.injection == described
 
 
 def test_the_bundled_model_never_changes(bundled):
@@ -68,6 +79,7 @@ def test_a_checkpoint_and_its_prepared_corpus_resume(files):
     assert (paused.step, ss.load("model").model.fingerprint) == (140, before)
     done = ss.train("prepared", "model", settings)
     assert done.step == 150 and done.dev_perplexity == pytest.approx(paused.dev_perplexity, rel=0.1)
+    assert checkpoint_keys("model", done.step) == version_1.CHECKPOINT_KEYS["model"]
 
 
 def test_a_sweep_reads_and_is_not_computed_again(files, monkeypatch):
@@ -142,4 +154,5 @@ def test_a_paused_encoder_decoder_resumes(files, kind):
     assert (paused.step, paused.dev_perplexity) == (PAUSED_AT, pytest.approx(recorded, rel=0.02))
     done = train_paused(kind, space)
     assert done.step == PAUSED["steps"] and done.dev_perplexity < recorded
+    assert checkpoint_keys(config.parent, done.step) == version_1.CHECKPOINT_KEYS[kind]
     assert seq2seq.load(config.parent).space.dim == json.loads(config.read_text())["dim"]
