@@ -48,8 +48,8 @@ def test_a_clamped_cell_acts_in_the_same_step():
 def test_clamping_a_transformers_unit_at_zero_is_cutting_its_weights(tiny_llama):
     network = ss.load(tiny_llama).model.network
     assert {group: one.shape[1] for group, one in recorded(network).items()} == unit_groups(network)
-    first, *rest = network.blocks
-    out = first.mlp_out.replace(kernel=first.mlp_out.kernel.at[:, 3].set(0))
-    cut = features(network.replace(blocks=(first.replace(mlp_out=out), *rest)))
+    blocks = network.blocks
+    out = blocks.mlp_out.replace(kernel=blocks.mlp_out.kernel.at[0, :, 3].set(0))
+    cut = features(network.replace(blocks=blocks.replace(mlp_out=out)))
     np.testing.assert_allclose(features(Clamped.of(network, {"mlp0:3": 0})), cut, atol=1e-4)
     assert np.abs(cut - features(network)).max() > 1e-2

@@ -3,8 +3,6 @@
 from sentspace_jax.base import Model
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.recipes import Recipe
-from sentspace_jax.models.lstm import LSTM
-from sentspace_jax.models.transformer.network import Transformer
 
 
 def operations_per_position(
@@ -19,22 +17,15 @@ def operations_per_position(
     rows = min(recipe.shortlist or vocab_size, vocab_size)
     share = 1 / recipe.round_length if exact_share is None else exact_share
     renewal = share * vocab_size * width if recipe.shortlist else 0
-    return 2 * (2 * (_weights_above_offset(network) + rows * width) + renewal)
+    return 2 * (2 * (_weights_after_offset(network) + rows * width) + renewal)
 
 
 def operations_for_prefix(network: Model) -> float:
     """In one evaluation. A prefix's positions pass through the blocks, and are not read out."""
-    positions = network.site.prefix if isinstance(network, Transformer) else 0
-    return 4 * positions * _weights_above_offset(network)
+    return 4 * getattr(network, "prefix_length", 0) * _weights_after_offset(network)
 
 
-def _weights_above_offset(network: Model) -> int:
-    if isinstance(network, LSTM):
-        return (2 * len(network.layers) - 1) * 4 * network.units**2
-    if not isinstance(network, Transformer):
-        raise InputError("operations can be counted only for the library's own kinds of model")
-    return sum(
-        layer.kernel.size
-        for block in network.blocks[network.site.lowest_block :]
-        for layer in (block.attention_in, block.attention_out, block.mlp_in, block.mlp_out)
-    )
+def _weights_after_offset(network: Model) -> int:
+    if not hasattr(network, "weights_after_offset"):
+        raise InputError("operations can be counted only for a model with weights_after_offset")
+    return network.weights_after_offset

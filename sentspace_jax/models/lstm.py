@@ -82,6 +82,16 @@ class LSTM(struct.PyTreeNode):
         numbers = range(1, len(self.layers) + 1)
         return {f"{kind}{number}": self.units for number in numbers for kind in "hc"}
 
+    @property
+    def groups_at_offset(self) -> tuple[str, ...]:
+        """The unit groups that the offset is added to, in its order."""
+        return tuple(self.unit_groups)
+
+    @property
+    def weights_after_offset(self) -> int:
+        """The multiply-adds for each position that depend on the offset, without the readout."""
+        return (2 * len(self.layers) - 1) * 4 * self.units**2
+
     def initial_state(self, positions: int) -> Array:
         return jnp.zeros(self.offset_dim, self.embedding.dtype)
 

@@ -9,8 +9,6 @@ from sentspace_jax.base import Array, Injection, Model, Tokens
 from sentspace_jax.errors import InputError
 from sentspace_jax.injection import Identity
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
-from sentspace_jax.models.lstm import LSTM
-from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.teacher_forcing import check_lengths, map_sentences
 from sentspace_jax.units import record_units
@@ -18,12 +16,9 @@ from sentspace_jax.units import record_units
 
 def groups_at_site(space: SentenceSpace) -> tuple[str, ...]:
     """The groups of units that z is added to, in z's order."""
-    network = space.model.network
-    if isinstance(space.injection, Identity):
-        if isinstance(network, LSTM):
-            return tuple(network.unit_groups)
-        if isinstance(network, Transformer) and network.site.lowest_block:
-            return tuple(f"residual{block - 1}" for block in network.site.blocks)
+    groups = getattr(space.model.network, "groups_at_offset", ())
+    if groups and isinstance(space.injection, Identity):
+        return groups
     raise InputError(
         "hidden states compare with z only at the model's own dim: "
         "of an LSTM, or of a transformer at blocks after the first"

@@ -63,18 +63,19 @@ class Norm(struct.PyTreeNode):
 
 
 class Block(struct.PyTreeNode):
-    """The weights of one block."""
+    """The weights of one block, or of all blocks along a leading axis."""
 
     attention_norm: Norm
-    attention_in: Linear  # all queries, then all keys, then all values
+    attention_in: Linear  # for each key head its queries, key and value, so shards hold whole heads
     attention_out: Linear
     mlp_norm: Norm
-    mlp_in: Linear  # in a gated MLP, the gates and then the values
+    mlp_gate: Linear | None
+    mlp_in: Linear
     mlp_out: Linear
 
 
 class Cache(NamedTuple):
-    """One block's keys and values, each [key heads, positions, head size]."""
+    """All blocks' keys and values, each [depth, key heads, positions, head size]."""
 
     keys: Array
     values: Array
@@ -91,46 +92,65 @@ def normalize(architecture: Architecture, norm: Norm, hidden: Array) -> Array:
 
 def run_block(
     architecture: Architecture,
-    block: Block,
+    blocks: Block,
+    index: Array | int,
     hidden: Array,
     start: Array | int,
     cache: Cache | None,
     tap: Tap,
 ) -> tuple[Array, Cache | None]:
-    """Advances the residual stream [T, width] of the T positions from `start` on.
+    """Takes the residual stream [T, width] of the positions from `start` on through one block.
 
     With a cache they also see the positions before `start`, and are added to it. `tap` sees the
     MLP's inner units as "mlp", and the new stream as "residual".
     """
-    attended, cache = _attend(
-        architecture, block, normalize(architecture, block.attention_norm, hidden), start, cache
-    )
-    mlp_input = hidden if architecture.parallel else hidden + attended
-    inner = block.mlp_in(normalize(architecture, block.mlp_norm, mlp_input))
-    activation = ACTIVATIONS[architecture.activation]
-    if architecture.gated_mlp:
-        gates, values = jnp.split(inner, 2, axis=-1)
-        inner = activation(gates) * values
-    else:
-        inner = activation(inner)
-    update = block.mlp_out(tap("mlp", inner))
+    block = jax.tree.map(lambda stack: _at(stack, index), blocks)
+    with jax.named_scope("attention"):
+        attended, cache = _attend(architecture, block, index, hidden, start, cache)
+    with jax.named_scope("mlp"):
+        mlp_input = hidden if architecture.parallel else hidden + attended
+        update = _feed_forward(architecture, block, mlp_input, tap)
     hidden = update + attended + hidden if architecture.parallel else mlp_input + update
     return tap("residual", hidden), cache
 
 
+def _at(stack: Array, index: Array | int) -> Array:
+    return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
+
+
+def _feed_forward(architecture: Architecture, block: Block, hidden: Array, tap: Tap) -> Array:
+    hidden = normalize(architecture, block.mlp_norm, hidden)
+    activation, inner = ACTIVATIONS[architecture.activation], block.mlp_in(hidden)
+    if block.mlp_gate is None:
+        inner = activation(inner)
+    else:
+        inner *= activation(block.mlp_gate(hidden))
+    return block.mlp_out(tap("mlp", inner))
+
+
 def _attend(
-    architecture: Architecture, block: Block, hidden: Array, start: Array | int, cache: Cache | None
+    architecture: Architecture,
+    block: Block,
+    index: Array | int,
+    hidden: Array,
+    start: Array | int,
+    cache: Cache | None,
 ) -> tuple[Array, Cache | None]:
     count, size, key_heads = len(hidden), architecture.head_size, architecture.key_heads
     positions = start + jnp.arange(count)
-    heads = block.attention_in(hidden).reshape(count, -1, size).swapaxes(0, 1)
-    queries, keys, values = jnp.split(heads, architecture.heads + np.array([0, key_heads]))
+    heads = block.attention_in(normalize(architecture, block.attention_norm, hidden))
+    heads = heads.reshape(count, key_heads, -1, size).transpose(1, 2, 0, 3)
+    queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
     queries, keys = (_rotate(architecture.frequencies, part, positions) for part in (queries, keys))
+    keys, values = keys[:, 0], values[:, 0]
     if cache is not None:
-        keys = jax.lax.dynamic_update_slice_in_dim(cache.keys, keys, start, axis=1)
-        values = jax.lax.dynamic_update_slice_in_dim(cache.values, values, start, axis=1)
-        cache = Cache(keys, values)
-    scores = jnp.einsum("kgtd,ksd->kgts", queries.reshape(key_heads, -1, count, size), keys)
+        corner = index, 0, start, 0
+        cache = Cache(
+            jax.lax.dynamic_update_slice(cache.keys, keys[None], corner),
+            jax.lax.dynamic_update_slice(cache.values, values[None], corner),
+        )
+        keys, values = _at(cache.keys, index), _at(cache.values, index)
+    scores = jnp.einsum("kgtd,ksd->kgts", queries, keys)
     visible = jnp.arange(keys.shape[1]) <= positions[:, None]
     weights = jax.nn.softmax(jnp.where(visible, scores * size**-0.5, -jnp.inf))
     mixed = jnp.einsum("kgts,ksd->tkgd", weights, values)
@@ -138,7 +158,7 @@ def _attend(
 
 
 def _rotate(frequencies: tuple[float, ...], heads: Array, positions: Array) -> Array:
-    """Rotary positions on heads [H, T, size]. Coordinate i pairs with i + len(frequencies)."""
+    """Rotary positions on heads [..., T, size]. Coordinate i pairs with i + len(frequencies)."""
     if not frequencies:
         return heads
     angles = positions[:, None].astype(jnp.float32) * np.array(frequencies, np.float32)

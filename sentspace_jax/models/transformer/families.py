@@ -28,8 +28,9 @@ class Names(NamedTuple):
     attention_in: tuple[str, ...]  # one fused tensor, or queries, keys and values
     attention_out: str
     mlp_norm: str
-    mlp_in: tuple[str, ...]  # gates and values, in a gated MLP
+    mlp_in: str
     mlp_out: str
+    mlp_gate: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,9 +69,13 @@ class Layout:
             biases = [fetch(f"{name}.bias", size) for name, size in pairs if bias]
             return Linear(*cast(Any, (np.vstack(kernels), np.hstack(biases) if bias else None)))
 
+        def mlp(name: str, inputs: int, outputs: int) -> Linear:
+            return linear((name,), inputs, [outputs], self.mlp_bias)
+
         fused = linear(names.attention_in, width, [queries, keys, keys], self.attention_bias)
-        if self.grouped_by_head:
-            order = np.arange(3 * queries).reshape(sizes.heads, 3, -1).swapaxes(0, 1).ravel()
+        if not self.grouped_by_head:
+            parts = np.split(np.arange(queries + 2 * keys), [queries, queries + keys])
+            order = np.hstack([part.reshape(sizes.key_heads, -1) for part in parts]).ravel()
             bias = None if fused.bias is None else fused.bias[order]
             fused = Linear(fused.kernel[order], bias)
         return Block(
@@ -78,18 +83,10 @@ class Layout:
             attention_in=fused,
             attention_out=linear((names.attention_out,), queries, [width], self.attention_bias),
             mlp_norm=self.norm(fetch, path + names.mlp_norm),
-            mlp_in=linear(names.mlp_in, width, [inner] * len(names.mlp_in), self.mlp_bias),
-            mlp_out=linear((names.mlp_out,), inner, [width], self.mlp_bias),
+            mlp_gate=mlp(names.mlp_gate, width, inner) if names.mlp_gate else None,
+            mlp_in=mlp(names.mlp_in, width, inner),
+            mlp_out=mlp(names.mlp_out, inner, width),
         )
-
-    @property
-    def parameters(self) -> int:
-        """The size of the matrices, which is nearly that of the model."""
-        sizes = self.architecture
-        attention = 2 * (sizes.heads + sizes.key_heads) * sizes.head_size
-        block = attention + (2 + sizes.gated_mlp) * sizes.mlp_width
-        positions = sizes.positions if self.names.position_embedding else 0
-        return sizes.width * (sizes.depth * block + (2 - self.tied) * sizes.vocab_size + positions)
 
 
 def read_layout(config: Config) -> Layout:
@@ -129,7 +126,7 @@ def _gpt2(config: Config) -> Layout:
             attention_in=("attn.c_attn",),
             attention_out="attn.c_proj",
             mlp_norm="ln_2",
-            mlp_in=("mlp.c_fc",),
+            mlp_in="mlp.c_fc",
             mlp_out="mlp.c_proj",
         ),
         tied=config.flag("tie_word_embeddings", True),
@@ -166,7 +163,8 @@ def _llama(config: Config) -> Layout:
             attention_in=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
             attention_out="self_attn.o_proj",
             mlp_norm="post_attention_layernorm",
-            mlp_in=("mlp.gate_proj", "mlp.up_proj"),
+            mlp_gate="mlp.gate_proj",
+            mlp_in="mlp.up_proj",
             mlp_out="mlp.down_proj",
         ),
         tied=config.flag("tie_word_embeddings", False),
@@ -200,7 +198,7 @@ def _gpt_neox(config: Config) -> Layout:
             attention_in=("attention.query_key_value",),
             attention_out="attention.dense",
             mlp_norm="post_attention_layernorm",
-            mlp_in=("mlp.dense_h_to_4h",),
+            mlp_in="mlp.dense_h_to_4h",
             mlp_out="mlp.dense_4h_to_h",
         ),
         tied=config.flag("tie_word_embeddings", False),

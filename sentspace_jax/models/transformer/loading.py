@@ -1,6 +1,6 @@
 """A `LanguageModel` from the files that Hugging Face's `save_pretrained` writes."""
 
-import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Mapping
@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.files import read_json
+from sentspace_jax.models.sharding import bytes_per_device, place, sharded_shapes
 from sentspace_jax.models.transformer.blocks import Architecture
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
 from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import Layout, read_layout
 from sentspace_jax.models.transformer.network import Transformer
-from sentspace_jax.models.transformer.sites import parse_site
 from sentspace_jax.models.transformer.sources import Source
+from sentspace_jax.models.transformer.weights import abstract_transformer, stack_blocks
 from sentspace_jax.runtime.devices import check_room
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
@@ -26,40 +28,35 @@ from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
-def read_transformer(source: Source, site: str | int | None = None) -> LanguageModel:
+def read_transformer(
+    source: Source, site: str | int | None = None, shard_over: Mesh | None = None
+) -> LanguageModel:
     """Checks all that it can before it fetches the weights."""
     config = Config(read_json(_needed(source, "config.json")), source.name)
     layout = read_layout(config)
     sizes = layout.architecture
-    parsed = parse_site(site, depth=sizes.depth, positions=sizes.positions)
-    check_room(source.name, 4 * layout.parameters)
+    abstract = abstract_transformer(
+        sizes, tied=layout.tied, attention_bias=layout.attention_bias, mlp_bias=layout.mlp_bias
+    ).at_site(site)
+    if shard_over is not None:
+        abstract = sharded_shapes(abstract, shard_over)
+    check_room(source.name, bytes_per_device(abstract))
     tokenizer = _read_tokenizer(source, config, sizes.vocab_size)
     checkpoint = Checkpoint(_weight_files(source), root=layout.names.root, source=source.name)
-    weights = _read_weights(layout, checkpoint)
+    network = _read_weights(abstract, layout, checkpoint).replace(start_id=tokenizer.start_id)
     if layout.tied:
         names = layout.names
         checkpoint.drop_copy(f"{names.unembedding}.weight", f"{names.embedding}.weight")
     digests = checkpoint.finish()
     return LanguageModel(
-        network=Transformer(
-            **weights, architecture=sizes, site=parsed, start_id=tokenizer.start_id
-        ),
+        network=network,
         tokenizer=tokenizer,
         preprocess=Preprocessing(),
         name=source.name,
         fingerprint=_fingerprint(sizes, digests, tokenizer),
         revision=source.revision,
-        site=str(parsed),
+        site=str(network.site),
     )
-
-
-def at_site(model: LanguageModel, site: str | int | None) -> LanguageModel:
-    """The same weights with the offset added elsewhere. None is the default site."""
-    if not isinstance(model.network, Transformer):
-        raise InputError(f"only a transformer has sites, and {model.name} is not one")
-    sizes = model.network.architecture
-    parsed = parse_site(site, depth=sizes.depth, positions=sizes.positions)
-    return dataclasses.replace(model, network=model.network.replace(site=parsed), site=str(parsed))
 
 
 def _needed(source: Source, file: str) -> Path:
@@ -100,20 +97,20 @@ def _is_shard_name(name: object) -> bool:
     return isinstance(name, str) and name.endswith(".safetensors") and Path(name).name == name
 
 
-def _read_weights(layout: Layout, checkpoint: Checkpoint) -> dict[str, Any]:
-    sizes, names, fetch = layout.architecture, layout.names, checkpoint.fetch
+def _read_weights(abstract: Transformer, layout: Layout, checkpoint: Checkpoint) -> Transformer:
+    names, fetch = layout.names, checkpoint.fetch
 
-    def table(name: str | None, rows: int) -> Any:
-        return name and jax.device_put(fetch(f"{name}.weight", rows, sizes.width))
+    def table(leaf: Any, name: str | None) -> Any:
+        return leaf and place(leaf, fetch(f"{name}.weight", *leaf.shape))
 
-    unembedding = None if layout.tied else names.unembedding
-    return {
-        "embedding": table(names.embedding, sizes.vocab_size),
-        "position_embedding": table(names.position_embedding, sizes.positions),
-        "blocks": tuple(jax.device_put(layout.block(fetch, index)) for index in range(sizes.depth)),
-        "final_norm": jax.device_put(layout.norm(fetch, names.final_norm)),
-        "unembedding": table(unembedding, sizes.vocab_size),
-    }
+    # The tables come first: each is briefly held twice, and the blocks' memory is still free.
+    return abstract.replace(
+        embedding=table(abstract.embedding, names.embedding),
+        position_embedding=table(abstract.position_embedding, names.position_embedding),
+        unembedding=table(abstract.unembedding, names.unembedding),
+        blocks=stack_blocks(abstract.blocks, functools.partial(layout.block, fetch)),
+        final_norm=jax.tree.map(place, abstract.final_norm, layout.norm(fetch, names.final_norm)),
+    )
 
 
 def _fingerprint(
