@@ -14,6 +14,7 @@ from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.files import PathLike, as_paths
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.seq2seq import data, folder
+from sentspace_jax.seq2seq.coordinates import kept_preconditioner
 from sentspace_jax.seq2seq.networks import (
     Frozen,
     SentenceEncoder,
@@ -76,7 +77,14 @@ def train(
         source = target if len(files) == 1 else new_side("source", 0)
         run.record(identity)
         task = _task(pairs, source, target, settings, frozen)
+        if frozen is not None:
+            network = frozen.model.network
+            fixed = Frozen(network, frozen.injection, kept_preconditioner(run, frozen))
+            task = task._replace(frozen=fixed, max_positions=network.max_positions)
         trained, result = optimize(task, settings, run.checkpoints, stop_at, progress)
+        if frozen is not None:
+            plain = in_plain_coordinates(trained.encoder, fixed.preconditioner)
+            trained = trained.replace(encoder=plain)
         record = dataclasses.asdict(settings) | result._asdict()
         record["sentences"] = len(task.train.corpus)
         _export(output, trained, source, target, frozen, record)
@@ -137,12 +145,7 @@ def _task(
     dim = frozen.dim if frozen else 2 * settings.units * settings.layers
     layout = SentenceEncoder(source.vocab_size, settings.units, settings.layers, dim)
     weights = layout.new_weights(jax.random.fold_in(jax.random.key(settings.seed), 1))
-    task = Task(Trained(weights, decoder, layout), translation_loss, train, dev)
-    if frozen is None:
-        return task
-    network = frozen.model.network
-    fixed = Frozen(network, frozen.injection, frozen.preconditioner)
-    return task._replace(frozen=fixed, max_positions=network.max_positions)
+    return Task(Trained(weights, decoder, layout), translation_loss, train, dev)
 
 
 def _export(
@@ -157,13 +160,11 @@ def _export(
     readers: PyTree = source.reader, target.reader
     if frozen is None:
         save_model(output / folder.DECODER, decoder, readers[1][0], preprocessing=readers[1][1])
-        space, weights = folder.own_decoder(output), trained.encoder
-    else:
-        space, weights = frozen, in_plain_coordinates(trained.encoder, frozen.preconditioner)
+    space = folder.own_decoder(output) if frozen is None else frozen
     folder.save(
         output,
         trained.layout,
-        weights,
+        trained.encoder,
         source=None if source is target else readers[0],
         decoder=space.provenance,
         frozen=frozen is not None,

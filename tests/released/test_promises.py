@@ -145,13 +145,14 @@ def test_an_unfinished_sweep_keeps_its_chunks_and_computes_the_rest(files, caplo
 
 
 @pytest.mark.parametrize("kind", ["trained", "frozen"])
-def test_a_paused_encoder_decoder_resumes(files, kind):
+def test_a_paused_encoder_decoder_resumes(files, kind, monkeypatch):
     config, space = Path(f"unfinished/{kind}/config.json"), ss.load("model")
     recorded = json.loads(config.read_text())["training"]["dev_perplexity"]
     config.unlink()
-    # Version 1 may lack its preconditioner, so this also needs it measured as the release did.
+    # 0.1.0 stored no preconditioner, so this also needs one measured as that release did.
     paused = train_paused(kind, space, stop_at=0)
     assert (paused.step, paused.dev_perplexity) == (PAUSED_AT, pytest.approx(recorded, rel=0.02))
+    monkeypatch.setattr(ss.SentenceSpace, "preconditioner", property(lambda _: pytest.fail()))
     done = train_paused(kind, space)
     assert done.step == PAUSED["steps"] and done.dev_perplexity < recorded
     assert checkpoint_keys(config.parent, done.step) == version_1.CHECKPOINT_KEYS[kind]

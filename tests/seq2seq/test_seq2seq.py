@@ -1,17 +1,22 @@
 """Both modes, on a language whose sentences are ours in capitals and backwards."""
 
+import functools
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis.learned_start import measure_start
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
+from sentspace_jax.seq2seq.coordinates import kept_preconditioner
 from sentspace_jax.text.reading.parallel import read_parallel
+from sentspace_jax.training.run_folder import RunFolder
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 
 TARGETS = CORPUS[::3]
@@ -88,6 +93,31 @@ def test_a_paused_run_ends_with_the_same_weights_and_a_changed_one_is_refused(
         train(files, tmp_path, seed=1)
     train(files, tmp_path)
     assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(lecture).weights, atol=1e-6)
+
+
+def test_a_frozen_run_resumes_in_its_own_coordinates(start, files, tiny, tmp_path, monkeypatch):
+    run = functools.partial(train, files[1:], tmp_path, frozen=tiny, steps=400, dropout=0.0)
+    run(stop_at=390)
+    other = jax.tree.map(lambda part: part / 2, tiny.preconditioner)
+    monkeypatch.setattr(ss.SentenceSpace, "preconditioner", property(lambda _: other))
+    run()
+    assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(start).weights, atol=1e-6)
+
+
+def test_a_stored_preconditioner_is_checked_and_serves_only_its_checkpoints(start, tiny, tmp_path):
+    run = RunFolder(shutil.copytree(start, tmp_path / "copy"))
+    path = run.path / "preconditioner.safetensors"
+    whole, stored = path.read_bytes(), safetensors.numpy.load_file(path)
+    point, directions = np.linspace(-1, 1, tiny.dim, dtype=np.float32), stored["directions"]
+    documented = stored["scale"] * (point - (directions @ point * stored["shrinkage"]) @ directions)
+    np.testing.assert_allclose(kept_preconditioner(run, tiny)(point), documented, atol=1e-4)
+    for damaged in (whole[:-4], whole[:-1] + bytes([whole[-1] ^ 1])):
+        path.write_bytes(damaged)
+        with pytest.raises(ss.InputError, match=r"preconditioner\.safetensors is damaged"):
+            kept_preconditioner(run, tiny)
+    shutil.rmtree(run.path / "checkpoints")
+    kept_preconditioner(run, tiny)
+    assert path.read_bytes() == whole
 
 
 @pytest.mark.slow
