@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := build/oldest
+QUICK := -n 2 --dist loadfile --no-loadscope-reorder
 # The dev set-up compiles no bytecode, so the tests' many processes must be able to keep theirs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-pretrained lint wheel clean
+.PHONY: demo test test-slow test-oldest test-pretrained lint wheel clean
 
 # Encodes a few sentences, decodes them in a new process, and compares the two files.
 demo: $(VENV)/.installed
@@ -15,13 +17,25 @@ demo: $(VENV)/.installed
 	cmp examples/sentences.txt runs/demo/decoded.txt
 
 # glibc otherwise maps and clears fresh pages for every large array: see docs/performance.md.
-test test-slow: export MALLOC_MMAP_MAX_ = 0
-test test-slow: export MALLOC_TRIM_THRESHOLD_ = 4000000000
+test test-slow test-oldest: export MALLOC_MMAP_MAX_ = 0
+test test-slow test-oldest: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
 # Most of these tests' time is compiling. The slow ones compile as a user's run does.
-test: export XLA_FLAGS = --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true
+test test-oldest: export XLA_FLAGS = --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest $(QUICK)
+
+# The same tests in a new environment, with each dependency at its declared minimum.
+# Those versions need PYTHON to be 3.11. The tools that follow are the newest that fit.
+test-oldest:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info[:2] == (3, 11) else "the oldest versions need Python 3.11: try make test-oldest PYTHON=python3.11")'
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+		--requirements pyproject.toml --extra study --extra transformers
+	$(OLDEST)/bin/uv pip freeze --quiet --python $(OLDEST) | grep -v '^setuptools=' > $(OLDEST)/held.txt
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/held.txt --editable '.[dev]'
+	$(OLDEST)/bin/python -m pytest $(QUICK)
 
 # Twenty kills of each job, the manual's long examples, and installing into clean environments.
 test-slow: $(VENV)/.installed-dev

@@ -1,18 +1,109 @@
+import importlib.metadata
+import importlib.util
+import subprocess
+import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import SimpleNamespace
 
+import jax
 import nbclient
 import nbformat
 import pytest
 
-NOTEBOOKS = Path(__file__).parent.parent / "colab"
+ROOT = Path(__file__).parent.parent
+EXTRAS = {"quick_start": "", "study": "[study]", "tour": "[study]"}
+HELD = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "jaxlib", "numpy")]
+
+
+def read(name):
+    return nbformat.read(ROOT / "colab" / f"{name}.ipynb", as_version=4)
 
 
 @pytest.mark.parametrize(
     ("name", "shown"),
     [("quick_start", "purple otters"), ("study", "image/png"), ("tour", "Two houses.")],
 )
-def test_a_notebook_is_stored_without_output_and_runs(tmp_path, name, shown):
-    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+def test_a_notebook_is_stored_without_output_and_runs(tmp_path, monkeypatch, name, shown):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # so this checkout runs, and nothing is installed
+    notebook = read(name)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     nbclient.NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
     assert shown in str([cell.get("outputs") for cell in notebook.cells])
+
+
+def test_every_notebook_starts_with_the_same_install_cell():
+    cells = [read(path.stem).cells[0] for path in ROOT.glob("colab/*.ipynb")]
+    assert [(cell.id, cell.cell_type) for cell in cells] == [("install", "code")] * len(EXTRAS)
+    own = "EXTRAS = ", "MODULES = "
+    shared = {
+        tuple(line for line in cell.source.splitlines() if not line.startswith(own))
+        for cell in cells
+    }
+    assert len(shared) == 1
+
+
+@pytest.fixture
+def runtime(tmp_path, monkeypatch):
+    """Runs an install cell beside a clone, with a pip that only records its arguments."""
+    clone = tmp_path / "content" / "a clone"
+    (clone / "colab").mkdir(parents=True)
+    (clone / "sentspace_jax").mkdir()
+    (clone / "sentspace_jax" / "__init__.py").touch()
+    calls, find_spec = [], importlib.util.find_spec
+
+    def run_cell(name="quick_start", *, cwd=clone, pip_error="", **specs):
+        def pip(command, **_):
+            assert command[:4] == [sys.executable, "-m", "pip", "install"]
+            calls.append(command[4:])
+            return subprocess.CompletedProcess(command, int(bool(pip_error)), "", pip_error)
+
+        source = read(name).cells[0].source
+        with monkeypatch.context() as patch:
+            patch.chdir(cwd)
+            patch.setattr(subprocess, "run", pip)
+            patch.setattr(importlib.util, "find_spec", lambda one: specs.get(one, find_spec(one)))
+            exec(source, {})
+        return calls
+
+    return SimpleNamespace(clone=clone, run_cell=run_cell)
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+def test_an_importable_package_is_left_alone_and_the_devices_are_shown(runtime, name, capsys):
+    assert runtime.run_cell(name) == []
+    assert str(jax.devices()) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+@pytest.mark.parametrize("cwd", [".", "..", "colab"])
+def test_the_clone_is_installed_with_its_extras_holding_jax_and_numpy(runtime, name, cwd):
+    calls = runtime.run_cell(name, cwd=runtime.clone / cwd, sentspace_jax=None)
+    assert calls == [[f"{runtime.clone}{EXTRAS[name]}", *HELD]]
+
+
+@pytest.mark.parametrize(
+    "specs",
+    [
+        pytest.param({"jaxopt": None}, id="in the clone, without dependencies"),
+        pytest.param({"pandas": None}, id="without the extra"),
+        pytest.param({"sentspace_jax": ModuleSpec("sentspace_jax", None)}, id="a mere folder"),
+    ],
+)
+def test_a_package_that_only_seems_importable_is_installed(runtime, specs):
+    assert len(runtime.run_cell("study", **specs)) == 1
+
+
+def test_only_what_is_installed_is_held(runtime):
+    calls = runtime.run_cell(sentspace_jax=None, jax=None, jaxlib=None)
+    assert calls == [[str(runtime.clone), HELD[-1]]]
+
+
+def test_a_failure_of_pip_stops_the_notebook_with_pips_words(runtime):
+    with pytest.raises(RuntimeError, match="ResolutionImpossible"):
+        runtime.run_cell(sentspace_jax=None, pip_error="ERROR: ResolutionImpossible")
+
+
+def test_without_a_clone_the_cell_says_what_to_do(runtime, tmp_path):
+    with pytest.raises(RuntimeError, match="upload or clone"):
+        runtime.run_cell(cwd=tmp_path, sentspace_jax=None)

@@ -2,12 +2,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
+import nbformat
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
+COLAB = ROOT / "tests/colab-constraints.txt"
 # Python runs this in every process of the environment that holds it.
 NO_NETWORK = """import sys
 def refuse(event, _):
@@ -46,6 +50,31 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+def colab_versions():
+    lines = COLAB.read_text().splitlines()
+    return dict(line.split("==") for line in lines if not line.startswith("#"))
+
+
+def new_environment(python, folder):
+    if not shutil.which(python) or subprocess.run([python, "-V"], capture_output=True).returncode:
+        pytest.skip(f"needs {python}")
+    run(python, "-m", "venv", folder)
+    return folder
+
+
+def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    needed = list(
+        map(Requirement, project["dependencies"] + extras["study"] + extras["transformers"])
+    )
+    colab = colab_versions()
+    assert {one.name for one in needed} - colab.keys() == {"jaxopt", "sacrebleu", "sacremoses"}
+    for one in needed:
+        assert {bound.operator for bound in one.specifier} & {">=", "=="}, one
+        assert one.name not in colab or colab[one.name] in one.specifier, one
+
+
 def test_the_wheel_holds_the_model_the_command_and_the_licence(tmp_path, source):
     with zipfile.ZipFile(build_wheel(source)) as wheel:
         wheel.extractall(tmp_path / "site")
@@ -62,10 +91,7 @@ def test_the_wheel_holds_the_model_the_command_and_the_licence(tmp_path, source)
     ("package", "python"), [(build_wheel, "python3.11"), (git_url, "python3.12")]
 )
 def test_a_clean_installation_does_the_main_job_offline(tmp_path, source, package, python):
-    if not shutil.which(python) or subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip(f"needs {python}")
-    environment, home = tmp_path / "environment", tmp_path / "home"
-    run(python, "-m", "venv", environment)
+    environment, home = new_environment(python, tmp_path / "environment"), tmp_path / "home"
     run(environment / "bin/pip", "install", "--no-compile", package(source))
     shutil.rmtree(source)
     site = next(environment.glob("lib/*/site-packages"))
@@ -78,6 +104,21 @@ def test_a_clean_installation_does_the_main_job_offline(tmp_path, source, packag
     assert run(command, "decode", "v.npz", **options) == text
     hub = subprocess.run([command, "recover", "--model", "a/b"], capture_output=True, **options)
     assert hub.returncode == 2 and b"pip install 'sentspace-jax[transformers]'" in hub.stderr
+
+
+@pytest.mark.slow
+def test_a_notebook_installs_beside_colabs_versions_and_replaces_none(tmp_path, source):
+    python = new_environment("python3.13", tmp_path / "environment") / "bin/python"
+    run(python, "-m", "pip", "install", "--no-compile", "-r", COLAB)
+    before = set(run(python, "-m", "pip", "freeze").splitlines())
+    cells = nbformat.read(ROOT / "colab/quick_start.ipynb", as_version=4).cells
+    code = [cell.source for cell in cells if cell.cell_type == "code"]
+    # Colab's kernel has imported NumPy before the first cell.
+    printed = run(python, "-I", "-c", "\n".join(["import numpy", *code]), cwd=tmp_path)
+    assert f"Installing {source}" in printed
+    assert f"JAX {colab_versions()['jax']} sees" in printed
+    run(python, "-m", "pip", "install", f"{source}[study,transformers]")
+    assert before < set(run(python, "-m", "pip", "freeze").splitlines())
 
 
 @pytest.mark.slow
