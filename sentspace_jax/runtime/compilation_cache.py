@@ -1,9 +1,15 @@
 """Keeping compiled programs between runs. The command turns this on; importing never does."""
 
+import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
+from jax._src import compilation_cache as _jax_cache
+
+# JAX has no public way to drop an entry. Should this name go, damaged entries only warn again.
+_read: Any = getattr(_jax_cache, "get_executable_and_time", None)
 
 
 def enable_compilation_cache() -> None:
@@ -17,3 +23,17 @@ def enable_compilation_cache() -> None:
             return  # without a writable home, runs only start more slowly
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _jax_cache.get_executable_and_time = _read_or_remove
+
+
+def _read_or_remove(cache_key: str, *arguments: Any, **options: Any) -> Any:
+    """Makes a miss of a damaged entry. JAX writes in place, and never over an existing file."""
+    try:
+        return _read(cache_key, *arguments, **options)
+    except Exception:  # each decompressor and each backend has its own type
+        if not jax.config.values["jax_raise_persistent_cache_errors"]:
+            folder = Path(jax.config.values["jax_compilation_cache_dir"])
+            with contextlib.suppress(OSError):
+                (folder / f"{cache_key}-cache").unlink()
+                return None, None
+        raise
