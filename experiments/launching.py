@@ -9,7 +9,7 @@ from absl import app, flags
 from absl import logging as absl_logging
 
 from sentspace_jax.cli import inputs
-from sentspace_jax.cli.main import run_reporting_errors
+from sentspace_jax.cli.main import among_hosts, run_reporting_errors
 from sentspace_jax.cli.options import start_jax
 from sentspace_jax.cli.terminal import command_streams
 from sentspace_jax.errors import InputError
@@ -24,10 +24,10 @@ def launch(run: Callable[[], object]) -> None:
     """Parses the flags, calls `run`, and exits as the `sentspace` command would."""
 
     def checked(arguments: Sequence[str]) -> int:
-        if arguments:
-            raise InputError(f"unexpected argument {arguments[0]}")
         absl_logging.set_verbosity(absl_logging.WARNING)  # or JAX's and orbax's chatter shows
-        with command_streams(logging.INFO):
+        with among_hosts(FLAGS), command_streams(logging.INFO):
+            if arguments:
+                raise InputError(f"unexpected argument {arguments[0]}")
             run()
         return 0
 

@@ -8,6 +8,8 @@ import signal
 import sys
 from pathlib import Path
 
+import jax
+
 ROOT = Path(__file__).parent.parent
 
 _context = multiprocessing.get_context("forkserver")
@@ -16,20 +18,20 @@ _context.set_forkserver_preload(
 )
 
 
-def start(arguments, *, cwd, log, largest_file=None, closed=()):
-    """Runs `sentspace ...` or `experiments/NAME.py ...`, with both of its streams in `log`.
+def start(arguments, *, cwd, log, largest_file=None, closed=(), variables=()):
+    """Runs `sentspace ...` or `PATH.py ...`, with both of its streams in `log`.
 
     Each descriptor in `closed` is instead a pipe that nobody reads.
     """
-    given = list(map(str, arguments)), cwd, log, largest_file, closed, dict(os.environ)
+    given = list(map(str, arguments)), cwd, log, largest_file, closed, os.environ | dict(variables)
     process = _context.Process(target=_run, args=given)
     process.start()
     return process
 
 
-def finish(process):
+def finish(process, patience=900):
     """Its exit status."""
-    process.join(900)
+    process.join(patience)
     process.kill()
     return process.exitcode
 
@@ -47,7 +49,10 @@ def _run(arguments, cwd, log, largest_file, closed, environment):
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     sys.argv = arguments
-    if arguments[0] == "sentspace":
-        runpy.run_module("sentspace_jax", run_name="__main__")
-    sys.path.insert(0, str(ROOT / "experiments"))
-    runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+    try:
+        if arguments[0] == "sentspace":
+            runpy.run_module("sentspace_jax", run_name="__main__")
+        sys.path.insert(0, str(ROOT / "experiments"))
+        runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+    finally:
+        jax.distributed.shutdown()  # JAX leaves it to `atexit`, which a forked process skips

@@ -4,9 +4,9 @@ import argparse
 import contextlib
 import logging
 import os
-import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -30,6 +30,7 @@ from sentspace_jax.cli import (
 )
 from sentspace_jax.cli.terminal import Expendable, command_streams, discard
 from sentspace_jax.errors import InputError, MissingExtraError
+from sentspace_jax.runtime import signals
 from sentspace_jax.text.display import printable
 
 _COMMANDS = {
@@ -87,16 +88,42 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def run() -> int:
         arguments = build_parser().parse_args(argv)
-        inputs.describe_files(arguments)
-        with command_streams(logging.WARNING if arguments.quiet else logging.INFO):
+        level = logging.WARNING if arguments.quiet else logging.INFO
+        with among_hosts(arguments), command_streams(level):
             try:
+                inputs.describe_files(arguments)
                 return arguments.run(arguments)
-            except KeyboardInterrupt:
+            except KeyboardInterrupt as interrupt:
                 if arguments.resumes:
-                    raise KeyboardInterrupt("; the same command resumes") from None
+                    interrupt.args = ("; the same command resumes",)
                 raise
 
     return run_reporting_errors(run)
+
+
+@contextlib.contextmanager
+def among_hosts(flags: object) -> Iterator[None]:
+    """Joins the hosts that the flags name, before anything can fail unknown to the others."""
+    place = [getattr(flags, name, None) for name in ("coordinator", "host_count", "host_index")]
+    if not getattr(flags, "distributed", False) and place == [None] * 3:
+        yield
+        return
+    from sentspace_jax.runtime import hosts
+
+    def explain(error: BaseException) -> tuple[int, str]:
+        if known := _explain(error):
+            return known
+        traceback.print_exception(error)
+        return 1, f"{type(error).__name__}: {error}".splitlines()[0]
+
+    def report(failure: hosts.Failure, own: bool) -> None:
+        source = "" if own or failure.status > 128 else f"host {failure.host}: "
+        _report(failure.status, source + failure.message)
+        sys.stdout.flush()
+
+    hosts.join(*place)
+    with hosts.exiting_together(explain, report):
+        yield
 
 
 def run_reporting_errors(run: Callable[[], int]) -> int:
@@ -106,35 +133,43 @@ def run_reporting_errors(run: Callable[[], int]) -> int:
         stderr: Any = Expendable(sys.stderr or nowhere)
         stack.enter_context(contextlib.redirect_stdout(sys.stdout or nowhere))
         stack.enter_context(contextlib.redirect_stderr(stderr))
-        return _status_of(run)
-
-
-def _status_of(run: Callable[[], int]) -> int:
-    try:
-        status = run()
-        sys.stdout.flush()
-    except BrokenPipeError:
-        discard(sys.stdout)
-        return 128 + 13
-    except (InputError, MissingExtraError) as error:
-        return _fail(str(error))
-    except OSError as error:
+        stack.enter_context(signals.terminating_like_ctrl_c())
         try:
+            status = run()
             sys.stdout.flush()
-        except OSError:
+        except BaseException as error:
+            if not (known := _explain(error)):
+                raise
+            status, message = known
+            _report(status, message)
+        return status
+
+
+def _explain(error: BaseException) -> tuple[int, str] | None:
+    """The exit status and the message of a fault, or None for a bug."""
+    match error:
+        case KeyboardInterrupt():
+            return 128 + signals.number_of(error), f"interrupted{error}"
+        case BrokenPipeError():
             discard(sys.stdout)
-            return _fail(f"standard output: {error.strerror}")
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        return _fail("out of memory: choose smaller batches, or a smaller model or dim")
-    except KeyboardInterrupt as advice:
-        print(f"sentspace: interrupted{advice}", file=sys.stderr)
-        return 128 + signal.SIGINT
-    return status
+            return 128 + 13, ""
+        case InputError() | MissingExtraError():
+            return _BAD_INPUT, str(error)
+        case OSError():
+            try:
+                sys.stdout.flush()
+            except OSError:
+                discard(sys.stdout)
+                return _BAD_INPUT, f"standard output: {error.strerror}"
+            named = f"{error.filename}: {error.strerror}"
+            return _BAD_INPUT, named if error.filename else str(error)
+    exhausted = isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+    if exhausted or isinstance(error, MemoryError):
+        return _BAD_INPUT, "out of memory: choose smaller batches, or a smaller model or dim"
+    return None
 
 
-def _fail(message: str) -> int:
-    print(f"sentspace: error: {printable(message)}", file=sys.stderr)
-    return _BAD_INPUT
+def _report(status: int, message: str) -> None:
+    if message or status < 128:
+        kind = "error: " if status < 128 else ""
+        print(f"sentspace: {kind}{printable(message)}", file=sys.stderr)

@@ -1,11 +1,8 @@
 """The training loop, data-parallel over every device."""
 
-import contextlib
 import logging
 import math
-import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -14,7 +11,7 @@ import numpy as np
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime import devices
+from sentspace_jax.runtime import devices, hosts, signals
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
 from sentspace_jax.training import update
@@ -96,9 +93,13 @@ def optimize(
             raise InputError(f"training diverged by step {step:,}: lower the learning rate")
         return math.exp(loss)
 
-    if step >= last:
-        if not checkpoints.steps() and jax.process_index() == 0:  # paused before the first step
+    def save(needed: bool = True) -> None:
+        if needed and jax.process_index() == 0:
             checkpoints.save(step, (learner, plateau))
+        hosts.wait_for_all()  # here the others hear of a failure, which in a collective they cannot
+
+    if step >= last:
+        save(needed=not checkpoints.steps())  # paused before the first step
         return learner.network, TrainingResult(step, total, dev_perplexity(), plateau.halvings)
     train_step = _compile_for_buckets(
         batches,
@@ -113,10 +114,12 @@ def optimize(
             settings=settings,
         ),
     )
-    stream = batches.from_step(step)
+    stream, on_any_host = batches.from_step(step), hosts.agreeing()
+    hosts.wait_for_all()
     with (
         progress_bar("training", unit="steps", shown=progress, total=total, done=step) as bar,
-        _deferred_interrupt() as interrupted,
+        # After a caller's own `initialize`, SIGTERM only seems fatal: it belongs to JAX.
+        signals.deferred(fatal_too=not jax.distributed.is_initialized()) as caught,
     ):
         while step < last:
             batch = next(stream)
@@ -136,36 +139,14 @@ def optimize(
                 # A pause must not count as a measurement, or resuming would change the run.
                 if scheduled and settings.schedule == "paper":
                     plateau = plateau.after(perplexity)
-            stopping = interrupted.is_set()
-            if (scheduled or step == last or stopping) and jax.process_index() == 0:
-                checkpoints.save(step, (learner, plateau))
+            stopping = on_any_host(caught[0] if caught else 0)
+            if scheduled or step == last or stopping:
+                save()
             if stopping:
                 logger.info(f"saved step {step:,}")
-                raise KeyboardInterrupt
+                caught.insert(0, stopping)  # it is raised as the block ends, on every host
+                break
     return learner.network, TrainingResult(step, total, perplexity, plateau.halvings)
-
-
-@contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C into an event, so that the step can end and be saved."""
-    interrupted = threading.Event()
-    if (
-        jax.process_count() > 1  # they would not agree on the step
-        or threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield interrupted
-        return
-
-    def note(*_: object) -> None:
-        interrupted.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield interrupted
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _compile_for_buckets(

@@ -30,6 +30,7 @@ from sentspace_jax.training.settings import DTYPES, TrainingSettings
 from sentspace_jax.training.update import language_model_loss
 
 
+@hosts.together()
 def train(
     files: PathLike | Sequence[PathLike],
     output: PathLike,

@@ -178,6 +178,16 @@ def test_a_second_run_is_refused_and_ctrl_c_and_closed_pipes_lose_nothing(site, 
     site.check_completed(work)
 
 
+def test_sigterm_is_taken_as_ctrl_c_is(site):
+    process = site.start_working()
+    process.terminate()
+    assert forking.finish(process) == 143 and "Traceback" not in site.log
+    assert "sentspace: interrupted" in site.log
+    if isinstance(site.job, Train):
+        assert f"saved step {max(site.job.finished_work(site.folder))}\n" in site.log
+    site.check_after_fault(site.job.finished_work(site.folder))
+
+
 def test_a_full_disk_is_named_and_the_run_resumes(site):
     work = site.job.finished_work(site.folder)
     for size in site.job.full_disks:

@@ -151,6 +151,22 @@ def test_ctrl_c_saves_the_step_under_way(runs, monkeypatch, interruptible):
     assert_resumes(runs)
 
 
+def test_sigterm_saves_the_step_under_way_however_often_it_comes(runs, monkeypatch, capsys):
+    def rate_then_terminate(*arguments):
+        assert callable(signal.getsignal(signal.SIGTERM))  # or it would end the tests
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        return learning_rate(*arguments)
+
+    command = ["train", str(runs / "corpus.txt"), f"--output={runs / 'paused'}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(update, "learning_rate", rate_then_terminate)
+        assert main([*command, *flags(steps=6, eval_every=2)]) == 143
+    assert capsys.readouterr().err.endswith("interrupted; the same command resumes\n")
+    assert (runs / "paused/training/checkpoints/5").exists()
+    assert_resumes(runs)
+
+
 def test_a_run_can_pause_before_its_first_step(runs):
     assert ss.train(runs / "corpus.txt", runs / "new", FAST, stop_at=0)[:2] == (0, 6)
     ss.train(runs / "corpus.txt", runs / "new", FAST)
