@@ -1,5 +1,6 @@
 """What every launcher shares: errors as one line, several hosts, and the flags of a grid."""
 
+import argparse
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from absl import logging as absl_logging
 
 from sentspace_jax.cli import inputs
 from sentspace_jax.cli.main import among_hosts, run_reporting_errors
-from sentspace_jax.cli.options import start_jax
+from sentspace_jax.cli.options import plan_settings, start_jax
 from sentspace_jax.cli.terminal import command_streams
 from sentspace_jax.errors import InputError
 from sentspace_jax.text.reading import TextFile
@@ -88,6 +89,16 @@ def define_host_flags() -> None:
 def join_hosts() -> bool:
     """Also turns on the compilation cache. True on the host that reports."""
     return start_jax(FLAGS)
+
+
+def define_plan_flag() -> None:
+    """The flag that `plan` reads."""
+    flags.DEFINE_list("plan", [], "Settings of the execution plan, each as NAME=VALUE.")
+
+
+def plan() -> dict[str, Any]:
+    """The plan's overrides."""
+    return plan_settings(argparse.Namespace(plan=FLAGS.plan))
 
 
 def define_grid_flags() -> None:

@@ -18,6 +18,7 @@ flags.DEFINE_list("datasets", None, "Each is [LABEL=]FILE.", required=True)
 flags.DEFINE_list("controls", [], "shuffled, random or both: made from the first data set.")
 launching.define_reading_flags()
 launching.define_grid_flags()
+launching.define_plan_flag()
 launching.define_host_flags()
 
 
@@ -38,14 +39,16 @@ def run() -> None:
     )
     leader = launching.join_hosts()
     if FLAGS.sites:
-        loaded = {name: ss.load(model).model for name, model in grid.models.items()}
+        loaded = {
+            name: ss.load(model, plan=launching.plan()).model for name, model in grid.models.items()
+        }
         models = {
             f"{name} {site}": ss.load(model, site=site).model
             for name, model in loaded.items()
             for site in FLAGS.sites
         }
         grid = dataclasses.replace(grid, models=models)
-    rows = run_sweep(grid, FLAGS.output, progress=FLAGS.progress)
+    rows = run_sweep(grid, FLAGS.output, plan=launching.plan(), progress=FLAGS.progress)
     if leader:
         print(format_table(summarize(rows)))
 

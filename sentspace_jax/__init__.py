@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from sentspace_jax.decoding.beam import beam_search
     from sentspace_jax.decoding.sampling import Sampler, sample
     from sentspace_jax.errors import InputError
+    from sentspace_jax.fitting.fit import FitResult, fit
     from sentspace_jax.fitting.objectives import Likelihood, Margin
     from sentspace_jax.fitting.recipes import Recipe, make_recipe
     from sentspace_jax.recovery import Recovery
     from sentspace_jax.runtime.compilation_cache import enable_compilation_cache
+    from sentspace_jax.runtime.plan import Plan
     from sentspace_jax.scoring import Scores
     from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
-    from sentspace_jax.solvers.descent import Adam, Polyak
+    from sentspace_jax.solvers.optax_adapter import Adam
+    from sentspace_jax.solvers.polyak import Polyak
     from sentspace_jax.space import SentenceSpace, load, load_for
     from sentspace_jax.status import Status
     from sentspace_jax.text.preparation.pipeline import prepare
@@ -35,9 +38,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Adam",
     "ConjugateGradient",
+    "FitResult",
     "InputError",
     "Likelihood",
     "Margin",
+    "Plan",
     "Polyak",
     "PreparationSettings",
     "Recipe",
@@ -51,6 +56,7 @@ __all__ = [
     "Vectors",
     "beam_search",
     "enable_compilation_cache",
+    "fit",
     "load",
     "load_for",
     "log_prob",
@@ -78,7 +84,9 @@ _MODULES = (
     "runtime.compilation_cache",
     "decoding.beam",
     "decoding.sampling",
+    "runtime.plan",
     "fitting.recipes",
+    "fitting.fit",
     "space",
     "training.trainer",
 )

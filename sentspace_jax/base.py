@@ -77,7 +77,12 @@ class Readout(NamedTuple):
 class Model(Protocol):
     """A frozen autoregressive network. It is a pytree, and is passed to jitted functions.
 
-    It may also have the attribute `costly = True`: see `is_costly`.
+    It may also declare:
+      costly: see `is_costly`.
+      at_site(site): the same weights with the offset added elsewhere.
+      acts_at_start: the offset enters at one early position, where fits need short steps.
+      prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
+      partition_specs(axis, size): a `PartitionSpec` for each leaf, to shard the weights by.
     """
 
     @property
@@ -121,8 +126,8 @@ class Inspectable(Model, Protocol):
 def is_costly(network: Model) -> bool:
     """Whether a position takes so much arithmetic that compiling and copying are cheap beside it.
 
-    Fitting then keeps what `precompute` returns for each sentence. Every leaf of that must have
-    the leading axis T, and its row t may depend only on the inputs up to t.
+    It decides defaults only. The plan then keeps what `precompute` returns, so every leaf of that
+    must have the leading axis T, and its row t may depend only on the inputs up to t.
     """
     return getattr(network, "costly", False)
 
@@ -139,7 +144,10 @@ class Injection(Protocol):
 
 
 class Objective(Protocol):
-    """What fitting minimises, summed over a sentence's positions. It is a pytree."""
+    """What fitting minimises, summed over a sentence's positions. It is a pytree.
+
+    It may declare `needs_all_logits = True`, and is then given no shortlist and no rival bias.
+    """
 
     def __call__(self, target: Array, rivals: Array) -> Array:
         """Losses [T] from the targets' logits [T] and the logits [T, M] of other tokens.
@@ -163,7 +171,11 @@ class SolverState(NamedTuple):
 
 
 class Solver(Protocol):
-    """A minimiser whose every step takes one evaluation, so batched rows never wait. A pytree."""
+    """A minimiser whose every step takes one evaluation, so batched rows never wait. A pytree.
+
+    One that compares losses, as a line search does, declares `needs_exact_loss = True`. It is then
+    given no shortlist and no rival bias, and always runs at the highest precision.
+    """
 
     def init(self, point: Array) -> SolverState:
         """Starts at `point` [Z]."""

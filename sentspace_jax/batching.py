@@ -1,7 +1,7 @@
 """Padding sentences to a few fixed shapes, so that compilations are few."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 import numpy as np
@@ -18,17 +18,14 @@ def bucket_length(positions: int) -> int:
     return max(1, -(-positions // stride)) * stride
 
 
-def group_by_bucket(positions: Iterable[int]) -> dict[int, list[int]]:
+def group_by_bucket(
+    positions: Iterable[int], bucket: Callable[[int], int] = bucket_length
+) -> dict[int, list[int]]:
     """Maps each bucket length, shortest first, to the indices that fall in it."""
     groups = defaultdict(list)
     for index, count in enumerate(positions):
-        groups[bucket_length(count)].append(index)
+        groups[bucket(count)].append(index)
     return dict(sorted(groups.items()))
-
-
-def fit_rows(wanted: int, available: int) -> int:
-    """`wanted` rows, or for a small job the power of two that holds the `available` ones."""
-    return max(1, min(wanted, 1 << max(0, available - 1).bit_length()))
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:

@@ -1,27 +1,10 @@
 """A frozen model conditioned on a vector: pure functions to `jit`, `vmap` and `grad`."""
 
-import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
 import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, StepFunction, Tokens
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Asks for true float32 products, so that accelerators judge a vector as a CPU does."""
-
-    @functools.wraps(function)
-    def wrapped(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments, **options)
-
-    return wrapped
+from sentspace_jax.runtime.precision import full_precision
 
 
 @full_precision

@@ -50,6 +50,10 @@ class Attention(struct.PyTreeNode):
         return lambda state: jax.nn.softmax(slices @ state) @ slices
 
 
+# Vector files hold these words.
+_KINDS: dict[type, str] = {Identity: "identity", Projection: "projection", Attention: "attention"}
+
+
 def check_dim(offset_dim: int, dim: int) -> None:
     """Refuses a size that no injection takes."""
     check_integer("dim", dim, 1, MAX_DIM)
@@ -79,7 +83,7 @@ def describe_injection(
     injection: Injection, projection_seed: int, site: str | None = None
 ) -> dict[str, Any]:
     """What a vector file records, to rebuild the injection and to check that it is the same."""
-    description: dict[str, Any] = {"kind": type(injection).__name__.lower(), "dim": injection.dim}
+    description: dict[str, Any] = {"kind": _KINDS[type(injection)], "dim": injection.dim}
     if isinstance(injection, Projection):
         # At half precision, a last-bit difference between maths libraries does not show.
         checksum = hashlib.sha256(np.asarray(injection.matrix).astype("<f2").tobytes()).hexdigest()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sentspace_jax import metrics
 from sentspace_jax.base import Tokenizer
-from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.vectors import Vectors
@@ -59,8 +59,8 @@ def compare_texts(
             text=sentence.text,
             original=original,
             decoded=decoded.text,
-            recovered=bool(vectors.recovered[span].all()),
-            status=vectors.status_of(span),
+            recovered=status == Status.RECOVERED,
+            status=status,
             tokens=len(sentence.ids),
             **metrics.match(sentence.ids, decoded.ids)._asdict(),
             margin=float(vectors.margin[span].min()),
@@ -70,4 +70,5 @@ def compare_texts(
         for original, sentence, span, decoded in zip(
             originals, sentences, vectors.spans(), found, strict=True
         )
+        for status in [judge(vectors, span, decoded, sentence.text)]
     ]

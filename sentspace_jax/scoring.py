@@ -8,6 +8,7 @@ import numpy as np
 
 from sentspace_jax.base import Injection, LanguageModel
 from sentspace_jax.conditioning import token_log_probs
+from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.teacher_forcing import longest_sentence, map_sentences
 from sentspace_jax.text.sentences import Sentence
 
@@ -47,6 +48,7 @@ class Scores:
 def score_sentences(
     model: LanguageModel,
     injection: Injection,
+    plan: Plan,
     sentences: Sequence[Sentence],
     z: np.ndarray,
     *,
@@ -57,7 +59,7 @@ def score_sentences(
     fitting = [one for one in sentences if len(one.ids) <= longest_sentence(model, max_tokens)]
     log_probs, end_log_probs = np.full((2, len(sentences)), np.nan)
     for one, each in map_sentences(
-        token_log_probs, model, injection, fitting, z, progress=progress
+        token_log_probs, model, injection, plan, fitting, z, progress=progress
     ):
         log_probs[one.row], end_log_probs[one.row] = each.sum(dtype=float), each[-1]
     lengths = np.array([len(one.ids) for one in sentences], int)

@@ -15,16 +15,17 @@ class Status(enum.StrEnum):
     EMPTY = enum.auto()
     TOO_LONG = enum.auto()
     LOSSY_TOKENS = enum.auto()
+    DECODED_DIFFERENTLY = enum.auto()
 
     @property
     def code(self) -> int:
-        """Stands for the status inside compiled code. It is never saved."""
-        return list(Status).index(self)
+        """Stands for the status in arrays, as in the result of `fit`. It is never saved."""
+        return _CODES[self]
 
     @classmethod
     def from_code(cls, code: int) -> "Status":
         """The inverse of `code`."""
-        return list(cls)[code]
+        return _BY_CODE[int(code)]
 
     @property
     def message(self) -> str:
@@ -42,6 +43,8 @@ class Status(enum.StrEnum):
         )
 
 
+_BY_CODE = list(Status)
+_CODES = {status: code for code, status in enumerate(Status)}
 _MESSAGES = {
     Status.RUNNING: "still being fitted",
     Status.RECOVERED: "decoding the vector gives the text back",
@@ -49,7 +52,8 @@ _MESSAGES = {
     Status.CONVERGED: "the solver's minimum decodes to other text; try another --seed",
     Status.LINE_SEARCH_FAILED: "no step was found that lowers the loss; try --recipe fast",
     Status.NOT_FINITE: "the loss or its gradient is NaN or infinite; check the model and the init",
-    Status.EMPTY: "the row holds only padding",
+    Status.EMPTY: "the row stands for no text",
     Status.TOO_LONG: "it has more tokens than the cap; raise --max-tokens",
     Status.LOSSY_TOKENS: "the model's tokenizer does not give this text back unchanged",
+    Status.DECODED_DIFFERENTLY: "it was recovered when fitted, but not now; check z and the beam",
 }

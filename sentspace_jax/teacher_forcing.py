@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
-from sentspace_jax.batching import fit_rows, group_by_bucket, pad_rows, pad_tokens
+from sentspace_jax.batching import group_by_bucket, pad_rows, pad_tokens
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import MAX_TOKENS
 from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
@@ -38,6 +39,7 @@ def map_sentences(
     function: Callable[..., PyTree],
     model: LanguageModel,
     injection: Injection,
+    plan: Plan,
     sentences: Sequence[Sentence],
     z: np.ndarray,
     *,
@@ -54,9 +56,9 @@ def map_sentences(
         _apply,
         shared,
         model,
+        plan,
         sentences,
         lambda one: z[one.row],
-        dim=injection.dim,
         call=function,
         **options,
     )
@@ -70,25 +72,22 @@ def map_batches(
     function: Callable[..., PyTree],
     shared: PyTree,
     model: LanguageModel,
+    plan: Plan,
     sentences: Sequence[Sentence],
     row_of: Callable[[Sentence], PyTree],
-    *,
-    dim: int,
-    batch_size: int | None = None,
     **options: Any,
 ) -> Iterator[tuple[Sentence, PyTree]]:
     """Yields each sentence with `function(shared, (row_of(it), tokens), **options)`.
 
     Shorter sentences come first.
     """
-    mesh = devices.row_mesh(jax.local_devices())
     run = functools.partial(
-        devices.map_rows(function, mesh, **options), devices.replicate(shared, mesh)
+        devices.map_rows(function, plan.mesh, **options), devices.resident(shared, plan.mesh)
     )
-    budget = devices.batch_positions(mesh, model.network, dim)
     batches = []
-    for bucket, members in group_by_bucket(len(one.ids) + 1 for one in sentences).items():
-        size = devices.round_up_rows(fit_rows(batch_size or budget // bucket, len(members)), mesh)
+    lengths = (len(one.ids) + 1 for one in sentences)
+    for bucket, members in group_by_bucket(lengths, plan.bucket).items():
+        size = plan.row_shards * plan.fit_rows(bucket, len(members))
         positions = min(bucket, model.network.max_positions or bucket)
         batches += [
             (members[at : at + size], size, positions) for at in range(0, len(members), size)
@@ -107,7 +106,7 @@ def map_batches(
         found = run((jax.tree.map(lambda *leaves: pad_rows(np.stack(leaves), size), *rows), tokens))
         return [(sentences[member], take(found, index)) for index, member in enumerate(members)]
 
-    threads = devices.parallel_batches(mesh)
+    threads = plan.streams
     with ThreadPoolExecutor(threads) as pool:
         for first in range(0, len(batches), 2 * threads):  # a few at a time, to bound the memory
             for results in pool.map(compute, batches[first : first + 2 * threads]):

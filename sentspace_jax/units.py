@@ -13,8 +13,8 @@ import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, Inspectable, Model, Offset, PyTree, Readout, Tap
-from sentspace_jax.conditioning import full_precision
 from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.precision import full_precision
 
 # The one group of a model that is not `Inspectable`.
 _FEATURES = "features"

@@ -35,6 +35,7 @@ _ARRAYS = {
     "line": "i",
     "text_checksum": "u",
 }
+_SAVED_STATUSES = set(Status) - {Status.DECODED_DIFFERENTLY}
 _METADATA: dict[str, Any] = {
     "model": str,
     "fingerprint": str,
@@ -59,7 +60,7 @@ class Vectors:
     """One vector for each text, or for each piece of a split one, in input order."""
 
     z: np.ndarray  # float32 [N, Z]
-    recovered: np.ndarray  # bool [N]: decoding z gave the whole text, and ended there
+    recovered: np.ndarray  # bool [N]: when it was fitted; `SentenceSpace.verify` decodes it again
     status: np.ndarray  # str [N]: values of `Status`
     margin: np.ndarray  # float32 [N]: the least lead of a target's logit over the best other
     loss: np.ndarray  # float32 [N]: the objective at z
@@ -76,6 +77,31 @@ class Vectors:
     max_tokens: int
     fitting: dict[str, Any]  # how they were fitted; decoding does not read it
     revision: str | None = None  # the model's commit, if it came from Hugging Face
+
+    @classmethod
+    def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
+        """Rows z [N, Z] that stand for no text. `SentenceSpace.wrap` checks its input first."""
+        count = len(z)
+        return cls(
+            z=z,
+            recovered=np.zeros(count, bool),
+            status=np.full(count, Status.EMPTY.value),
+            margin=np.full(count, np.nan, np.float32),
+            loss=np.full(count, np.nan, np.float32),
+            evaluations=np.zeros(count, np.int32),
+            text_index=np.arange(count),
+            piece=np.zeros(count, int),
+            pieces=np.ones(count, int),
+            line=np.zeros(count, int),
+            text_checksum=np.zeros(count, np.uint32),
+            model=space.model,
+            fingerprint=space.fingerprint,
+            injection=dict(space.injection),
+            beam=int(beam),
+            max_tokens=int(max_tokens),
+            fitting={"beam": int(beam)},
+            revision=space.revision,
+        )
 
     def __len__(self) -> int:
         return len(self.z)
@@ -96,6 +122,11 @@ class Vectors:
         """The space that they were fitted in."""
         return Provenance(self.model, self.fingerprint, self.injection, self.revision)
 
+    @property
+    def blank(self) -> np.ndarray:
+        """bool [N]: the rows that hold no vector, because their text could not be fitted."""
+        return (self.evaluations == 0) & ~self.z.any(axis=1)
+
     def spans(self) -> list[slice]:
         """The rows of each text. There are several where consecutive pieces follow each other."""
         follows = (np.diff(self.piece) == 1) & (np.diff(self.text_index) == 0)
@@ -108,7 +139,7 @@ class Vectors:
 
     def stands_for(self, row: int, text: str) -> bool:
         """Whether this row ends a text, and `text` has that text's checksum."""
-        is_last = self.piece[row] == self.pieces[row] - 1
+        is_last = self.piece[row] == self.pieces[row] - 1 and self.status[row] != Status.EMPTY
         return bool(is_last and self.text_checksum[row] == text_checksum(text))
 
     def check_unsplit(self, name: object) -> None:
@@ -167,7 +198,7 @@ def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], sourc
                 f"{source}: {name} is {array.dtype} {array.shape}, "
                 f"which does not suit {len(z)} vectors"
             )
-    if unknown := set(arrays["status"].tolist()) - set(Status):
+    if unknown := set(arrays["status"].tolist()) - _SAVED_STATUSES:
         raise InputError(f"{source}: unknown status {min(unknown)!r}")
     if (arrays["recovered"] != (arrays["status"] == Status.RECOVERED.value)).any():
         raise InputError(f"{source}: recovered and status disagree")

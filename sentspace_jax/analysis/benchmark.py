@@ -12,10 +12,11 @@ from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.analysis.scipy_baseline import fit_with_scipy, least_margin
 from sentspace_jax.analysis.stability import survivors
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.solvers.descent import Adam
+from sentspace_jax.solvers.optax_adapter import Adam
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.sentences import Sentence, tokenize
@@ -121,7 +122,7 @@ def run_benchmark(
             fits = _fit(space, sentences, method, recipe, settings)
         found = space.search(fits.z, beam=settings.beam)
         pairs = list(zip(sentences, found, strict=True))
-        confirmed = fits.recovered & [one.finished and one.text == s.text for s, one in pairs]
+        confirmed = fits.recovered & [gives_text(one, s.text) for s, one in pairs]
         positions = (lengths + 1) @ fits.evaluations.astype(float)
         operations = positions * operations_per_position(space.model.network, recipe)
         short = lengths <= settings.short_tokens

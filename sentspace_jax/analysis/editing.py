@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.status import Status
 from sentspace_jax.vectors import Vectors
 
 __all__ = ["Interpolation", "Neighbours", "direction", "interpolate", "nearest_neighbours", "steer"]
@@ -46,11 +47,15 @@ def interpolate(
 def direction(
     space: SentenceSpace, source: Vectors | ArrayLike, target: Vectors | ArrayLike
 ) -> np.ndarray:
-    """[dim]: `target`'s mean less `source`'s. Of `Vectors`, only recovered ones count."""
+    """[dim]: `target`'s mean less `source`'s. `Vectors` that miss their text are left out."""
 
     def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
         z = space.as_array(name, group)
-        z = z[group.recovered] if isinstance(group, Vectors) else z
+        if isinstance(group, Vectors):
+            counts = [one in (Status.RECOVERED, Status.EMPTY) for one in space.verify(group)]
+            z = z[
+                np.repeat(counts, [span.stop - span.start for span in group.spans()]).astype(bool)
+            ]
         if not len(z):
             raise InputError(f"the {name} group has no recovered vector")
         return z.mean(axis=0, dtype=np.float64)
@@ -92,7 +97,7 @@ def nearest_neighbours(
     asked, held = _rows("queries", queries), _rows("pool", pool)
     if asked.shape[1] != held.shape[1]:
         raise InputError(f"the queries have dim {asked.shape[1]}, and the pool {held.shape[1]}")
-    kept = np.flatnonzero(pool.evaluations) if isinstance(pool, Vectors) else np.arange(len(held))
+    kept = np.flatnonzero(~pool.blank) if isinstance(pool, Vectors) else np.arange(len(held))
     if not len(held := held[kept]):
         raise InputError("no vector of the pool was fitted")
     # With fewer, the mean would be the row itself, or leave only two opposite directions.

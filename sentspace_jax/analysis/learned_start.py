@@ -9,6 +9,7 @@ import numpy as np
 
 from sentspace_jax import metrics
 from sentspace_jax.analysis.operations import operations_per_position
+from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.fitting.recipes import make_recipe
 from sentspace_jax.seq2seq import EncoderDecoder
 
@@ -30,9 +31,7 @@ def measure_start(
         positions.mean() * operations_per_position(space.model.network, recipe)
     )
     row: dict[str, Any] = {"sentences": len(pairs), "tokens": float(positions.mean() - 1)}
-    row["one_pass_recovered"] = sum(
-        found.finished and found.text == one.text for one, found in pairs
-    )
+    row["one_pass_recovered"] = sum(gives_text(found, one.text) for one, found in pairs)
     row |= {f"one_pass_{name}": value for name, value in match._asdict().items()}
     for name, init in (
         ("random", None),

@@ -6,11 +6,15 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import psutil
+
+from sentspace_jax.fitting.slots import DEVICE_CALL
+from sentspace_jax.runtime.precision import PRECISIONS
 
 _SAMPLE_SECONDS = 0.05
 
@@ -20,24 +24,35 @@ class Usage:
     """What a block of code took."""
 
     seconds: float = 0.0
-    compile_seconds: float = 0.0  # summed over threads; loading from the cache counts
+    compile_seconds: float = 0.0  # in which JAX traced, compiled or loaded from its cache
+    device_seconds: float = 0.0  # in which a program of the engine was under way
     peak_bytes: int = 0  # of the whole process, on the host
 
 
-@functools.cache
-def _compilations() -> list[float]:
-    """The seconds of each step of compiling since the first call. The list keeps growing.
+_Span = tuple[float, float]  # from, to
 
-    One listener serves the whole process, as JAX 0.7 has no public way to remove one.
-    """
-    durations = []
+_watching: list[list[tuple[str, _Span]]] = []
+
+
+@functools.cache
+def _listen() -> None:
+    """One listener serves the whole process, as JAX 0.7 has no public way to remove one."""
 
     def on_event(event: str, duration_secs: float, **_: str | int) -> None:
-        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
-            durations.append(duration_secs)
+        now = time.perf_counter()
+        for events in _watching:
+            events.append((event, (now - duration_secs, now)))
 
     jax.monitoring.register_event_duration_secs_listener(on_event)
-    return durations
+
+
+def covered(spans: Iterable[_Span]) -> float:
+    """The length of their union."""
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        total += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
 
 
 @contextlib.contextmanager
@@ -56,26 +71,30 @@ def measure(*, children: bool = False) -> Iterator[Usage]:
 
     watcher = threading.Thread(target=watch_memory, daemon=True)
     watcher.start()
-    earlier = len(_compilations())
+    _listen()
+    events: list[tuple[str, _Span]] = []
+    _watching.append(events)
     start = time.perf_counter()
     try:
         yield usage
     finally:
         usage.seconds = time.perf_counter() - start
-        usage.compile_seconds = math.fsum(_compilations()[earlier:])
+        _watching.pop()
+        usage.compile_seconds = covered(span for name, span in events if "/compile/" in name)
+        usage.device_seconds = covered(span for name, span in events if name == DEVICE_CALL)
         done.set()
         watcher.join()
 
 
-def matrix_product_rate() -> float:
-    """Operations a second in a large float32 product: the best of five, on all local devices."""
-    size = 2048 if jax.default_backend() == "cpu" else 8192
-    product = jax.jit(lambda matrix: jnp.dot(matrix, matrix, precision="highest"))
-    matrix = jax.random.normal(jax.random.key(0), (size, size))
+def matrix_product_rate(precision: str = "highest", devices: Sequence[Any] = ()) -> float:
+    """Operations a second in a large product, the best of five, on all or these local devices."""
+    devices = devices or jax.local_devices()
+    size, chips = (2048, 1) if devices[0].platform == "cpu" else (8192, len(devices))
+    product = jax.jit(lambda matrix: jnp.dot(matrix, matrix, precision=PRECISIONS[precision]))
+    matrix = jax.device_put(jax.random.normal(jax.random.key(0), (size, size)), devices[0])
     timings = []
     for _ in range(6):
         start = time.perf_counter()
         product(matrix).block_until_ready()
         timings.append(time.perf_counter() - start)
-    chips = 1 if jax.default_backend() == "cpu" else jax.local_device_count()
     return chips * 2 * size**3 / min(timings[1:])

@@ -11,13 +11,14 @@ import scipy.optimize
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
 from sentspace_jax.batching import pad_tokens
-from sentspace_jax.conditioning import full_precision
 from sentspace_jax.decoding.decoder import Decoder
-from sentspace_jax.fitting.driver import RECHECK_SHARE, SEARCH_SLACK
-from sentspace_jax.fitting.encoder import random_start
+from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.fitting.evaluation import evaluate
 from sentspace_jax.fitting.objectives import Likelihood
+from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.fitting.step import DECODING_SLACK, RETRY_SHARE
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
@@ -55,7 +56,7 @@ def fit_with_scipy(
 ) -> BaselineFit:
     """Fits from the library's start, and with `early_stop` ends at the first z that decodes."""
     model, tokenizer = space.model, space.model.tokenizer
-    decoder = Decoder(model, space.injection, beam=beam, max_tokens=DEFAULT_MAX_TOKENS, count=1)
+    decoder = Decoder(model, space.injection, space.plan, beam=beam, max_tokens=DEFAULT_MAX_TOKENS)
     positions = _PAD_TO * (len(sentence.ids) // _PAD_TO + 1)
     padded = pad_tokens(
         [sentence.ids],
@@ -65,14 +66,14 @@ def fit_with_scipy(
     )
     tokens = jax.device_put(take(padded, 0))
     fixed = model.network, space.injection, _precompute(model.network, tokens.inputs), tokens
-    best = random_start(sentence.ids, space.dim, seed)
+    best = random_starts([sentence.ids], space.dim, seed)[0]
     best_loss = check_below = math.inf
     evaluations, recovered = 0, False
 
     def decodes(z: np.ndarray, limit: int) -> bool:
-        [found] = decoder.decode_batch(z[None], np.array([limit]))
+        [found] = decoder.decode(z[None], limit)
         conclusive = found.settled or limit >= DEFAULT_MAX_TOKENS
-        return conclusive and found.finished and found.text == sentence.text
+        return conclusive and gives_text(found, sentence.text)
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best, best_loss, check_below, evaluations, recovered
@@ -80,8 +81,8 @@ def fit_with_scipy(
         (loss, margin), gradient = jax.device_get(_evaluate(z, *fixed))
         evaluations += 1
         if early_stop and margin > least_margin(beam) and loss < check_below:
-            recovered = decodes(z, len(sentence.ids) + 1 + SEARCH_SLACK)
-            check_below = RECHECK_SHARE * loss
+            recovered = decodes(z, len(sentence.ids) + 1 + DECODING_SLACK)
+            check_below = RETRY_SHARE * loss
         if recovered or loss < best_loss:
             best, best_loss = z, loss
         if recovered or evaluations >= most_evaluations:

@@ -1,5 +1,6 @@
 """Whether recovered vectors still decode once they leave the process that fitted them."""
 
+import dataclasses
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sentspace_jax.space import load_for
+from sentspace_jax.status import Status
 from sentspace_jax.vectors import Vectors
 
 
@@ -25,10 +27,8 @@ def _count(path: Path) -> dict[str, int]:
     space = load_for(vectors)
 
     def count(chosen: Vectors, dtype: type = np.float32) -> int:
-        found = space.search(chosen.z.astype(dtype), beam=chosen.beam, max_tokens=chosen.max_tokens)
-        return sum(
-            one.finished and chosen.stands_for(row, one.text) for row, one in enumerate(found)
-        )
+        rounded = dataclasses.replace(chosen, z=chosen.z.astype(dtype))
+        return space.verify(rounded).count(Status.RECOVERED)
 
     return {
         "alone": sum(count(vectors[row]) for row in range(len(vectors))),

@@ -29,7 +29,7 @@ def read_tokenwise(
     space = space.without_prefix() if vectors is None else space
     count = 1 + max((one.row for one in sentences), default=0)
     z: np.ndarray = space.rows_for(vectors, count if vectors is None else len(vectors))
-    found = map_sentences(_rate, space.model, space.injection, sentences, z)
+    found = map_sentences(_rate, space.model, space.injection, space.plan, sentences, z)
     return {one.row: rated for one, rated in found}
 
 

@@ -12,7 +12,7 @@ from sentspace_jax.files import write_rows
 from sentspace_jax.status import Status
 
 if TYPE_CHECKING:
-    from sentspace_jax.decoding.decoder import Decoded
+    from sentspace_jax.decoding.verdict import Decoded
     from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--beam", type=int, metavar="N", help="beam width (default: as fitted)")
     options.add_max_tokens_flag(parser, "as fitted")
     options.add_strict_flag(parser)
+    options.add_plan_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -36,15 +37,18 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{arguments.vectors} has dim {vectors.z.shape[1]}, not {arguments.dim}")
     options.start_jax(arguments)
+    from sentspace_jax.decoding.verdict import judge
     from sentspace_jax.recovery import join_pieces
-    from sentspace_jax.space import load_for
 
-    space = load_for(vectors, arguments.model)
+    space = options.load_space(arguments, vectors)
     found = space.search(
         vectors, beam=arguments.beam, max_tokens=arguments.max_tokens, progress=not arguments.quiet
     )
     found = join_pieces(vectors, found, space.model.tokenizer)
-    rows = [_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
+    rows = [
+        _row(vectors, *pair, judge(vectors, *pair))
+        for pair in zip(vectors.spans(), found, strict=True)
+    ]
     if arguments.output:
         write_rows(arguments.output, rows)
     print_texts([decoded.text for decoded in found])
@@ -55,11 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
     return int(arguments.strict and recovered < len(rows))
 
 
-def _row(vectors: "Vectors", span: slice, decoded: "Decoded") -> dict[str, Any]:
+def _row(vectors: "Vectors", span: slice, decoded: "Decoded", status: Status) -> dict[str, Any]:
     """The file holds no text, so what depends on it is known only when the checksum agrees."""
-    recovered = decoded.finished and vectors.stands_for(span.stop - 1, decoded.text)
-    fit_status = vectors.status_of(span)
-    failure = "decoded_differently" if fit_status == Status.RECOVERED else fit_status
+    recovered = status == Status.RECOVERED
     known = {
         "text": decoded.text,
         "tokens": len(decoded.ids),
@@ -68,8 +70,8 @@ def _row(vectors: "Vectors", span: slice, decoded: "Decoded") -> dict[str, Any]:
     return (known if recovered else dict.fromkeys(known)) | {
         "decoded": decoded.text,
         "recovered": recovered,
-        "status": Status.RECOVERED if recovered else failure,
-        "fit_status": fit_status,
+        "status": status,
+        "fit_status": vectors.status_of(span),
         "margin": float(vectors.margin[span].min()),
         "evaluations": int(vectors.evaluations[span].sum()),
         "text_index": int(vectors.text_index[span.start]),

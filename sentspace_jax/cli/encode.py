@@ -22,9 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
     check_output(arguments.output, arguments.input, arguments.model, arguments.init)
     lines = inputs.read_texts(arguments)
     leader = options.start_jax(arguments)
-    from sentspace_jax.space import load
 
-    space, texts = load(**options.space_options(arguments)), [line.text for line in lines]
+    space, texts = options.load_space(arguments), [line.text for line in lines]
     vectors = space.encode(
         texts,
         split=arguments.split,

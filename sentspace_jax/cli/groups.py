@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sentspace_jax.cli import inputs, options, reports
 from sentspace_jax.errors import InputError
+from sentspace_jax.status import Status
 from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Group(NamedTuple):
 
     vectors: "Vectors"
     lines: list[Line] | None
+    recovered: list[bool]  # by decoding: a file's own flags may be out of date
 
     def texts(self, space: "SentenceSpace", rows: Sequence[int]) -> list[str]:
         """As they were given or, for a vector file, as they decode."""
@@ -58,13 +60,9 @@ def fit_groups(
     arguments: argparse.Namespace, given: "Sequence[list[Line] | Vectors]"
 ) -> "tuple[SentenceSpace, list[Group]]":
     """Fits all texts in one job: in the space of any vector file, unless flags name another."""
-    from sentspace_jax.space import load, load_for
-
     saved = [one for one in given if not isinstance(one, list)]
-    if saved and not options.shapes_the_space(arguments):
-        space = load_for(saved[0], arguments.model)
-    else:
-        space = load(**options.space_options(arguments))
+    follows_a_file = saved and not options.shapes_the_space(arguments)
+    space = options.load_space(arguments, saved[0] if follows_a_file else None)
     for vectors in saved:
         space.as_array("vectors", vectors)
     lines = [line for one in given if isinstance(one, list) for line in one]
@@ -78,16 +76,18 @@ def fit_groups(
     groups, first = [], 0
     for one in given:
         if isinstance(one, list):
-            groups.append(Group(fitted[first : first + len(one)], one))
+            own = fitted[first : first + len(one)]
+            groups.append(Group(own, one, own.recovered.tolist()))
             first += len(one)
         else:
-            groups.append(Group(one, None))
+            statuses = space.verify(one, progress=not arguments.quiet)
+            groups.append(Group(one, None, [status == Status.RECOVERED for status in statuses]))
     return space, groups
 
 
 def report_groups(groups: Sequence[Group], strict: bool) -> int:
     """Says how many of all their vectors were recovered. Returns the exit status."""
-    recovered = sum(int(group.vectors.recovered.sum()) for group in groups)
+    recovered = sum(sum(group.recovered) for group in groups)
     total = sum(len(group.vectors) for group in groups)
     reports.print_count(recovered, total)
     return int(strict and recovered < total)

@@ -25,9 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     check_integer("--points", arguments.points, 2, MAX_POINTS)
     options.start_jax(arguments)
     from sentspace_jax.analysis.editing import interpolate
-    from sentspace_jax.space import load
 
-    space, ends = load(**options.space_options(arguments)), (arguments.first, arguments.last)
+    space, ends = options.load_space(arguments), (arguments.first, arguments.last)
     found = interpolate(
         space, *ends, points=arguments.points, **options.encode_options(arguments, space)
     )

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from sentspace_jax import __version__
 from sentspace_jax.cli import (
     agreement,
+    benchmark,
     decode,
     encode,
     generate,
@@ -47,6 +48,7 @@ _COMMANDS = {
     "prepare": prepare,
     "train": train,
     "seq2seq": seq2seq,
+    "benchmark": benchmark,
 }
 _BAD_INPUT = 2
 

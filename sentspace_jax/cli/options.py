@@ -1,9 +1,12 @@
 """The flags that choose a space and a fit, and their way into the library."""
 
 import argparse
+import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -21,7 +24,6 @@ _ENCODE_OPTIONS = (
     "noise",
     "seed",
     "max_tokens",
-    "batch_size",
 )
 
 
@@ -69,8 +71,58 @@ def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
     add("--norm-penalty", type=float, metavar="X", help="weight of a penalty on a vector's length")
     add("--noise", type=float, metavar="X", help="noise on a vector while it is fitted, in logits")
     add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS}, or what the model allows")
-    add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
     add_strict_flag(parser)
+    add_plan_flags(parser, precision=True)
+
+
+def add_plan_flags(parser: argparse.ArgumentParser, *, precision: bool = False) -> None:
+    """What `plan_settings` reads. Only a command that fits has a `precision` to choose."""
+    add = parser.add_argument_group("execution plan").add_argument
+    add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
+    add(
+        "--plan",
+        action="append",
+        metavar="NAME=VALUE",
+        help="override settings of the plan, as in shard_weights=true,memory=8e9",
+    )
+    add("--show-plan", action="store_true", help="print the plan on standard error")
+    if precision:
+        add("--precision", help="of the search: highest, tensorfloat32 or bfloat16")
+
+
+def plan_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The plan's overrides."""
+    settings: dict[str, Any] = {}
+    for part in ",".join(getattr(arguments, "plan", None) or []).split(","):
+        name, equals, text = (word.strip() for word in part.partition("="))
+        if equals:
+            settings[name.replace("-", "_")] = _plain_value(text)
+        elif name:
+            raise InputError(f"--plan takes NAME=VALUE, not {part!r}")
+    flags = {name: getattr(arguments, name, None) for name in ("batch_size", "precision")}
+    return settings | {name: value for name, value in flags.items() if value is not None}
+
+
+def _plain_value(text: str) -> Any:
+    try:
+        value = json.loads(text.lower().replace("none", "null"))
+    except ValueError:
+        return text
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def load_space(arguments: argparse.Namespace, vectors: "Vectors | None" = None) -> "SentenceSpace":
+    """The space of `vectors`, or else the one that the flags name, under the flags' plan."""
+    from sentspace_jax.space import load, load_for
+
+    plan = plan_settings(arguments)
+    if vectors is None:
+        space = load(**space_options(arguments), plan=plan)
+    else:
+        space = load_for(vectors, arguments.model, plan=plan)
+    if arguments.show_plan:
+        print(space.plan, file=sys.stderr)
+    return space
 
 
 def add_split_flag(parser: argparse.ArgumentParser) -> None:
@@ -86,17 +138,15 @@ def add_model_and_vectors_flags(parser: argparse.ArgumentParser, purpose: str) -
         "--model", help="a folder or a Hugging Face id (default: the vectors', or wiki-small)"
     )
     parser.add_argument("--vectors", metavar="V.npz", help=purpose)
+    add_plan_flags(parser)
 
 
 def load_space_and_vectors(arguments: argparse.Namespace) -> "tuple[SentenceSpace, Vectors | None]":
     """The vectors' own space, or without vectors the model's."""
-    from sentspace_jax.space import load, load_for
     from sentspace_jax.vectors import Vectors
 
-    if arguments.vectors is None:
-        return load(model_name(arguments)), None
-    vectors = Vectors.load(arguments.vectors)
-    return load_for(vectors, arguments.model), vectors
+    vectors = None if arguments.vectors is None else Vectors.load(arguments.vectors)
+    return load_space(arguments, vectors), vectors
 
 
 def add_max_tokens_flag(parser: argparse.ArgumentParser, default: int | str) -> None:
@@ -115,7 +165,8 @@ def add_strict_flag(parser: argparse.ArgumentParser) -> None:
 
 def space_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `load`."""
-    given = {name: getattr(arguments, name) for name in ("site", "dim", "projection_seed")}
+    names = "site", "dim", "projection_seed"
+    given = {name: value for name, value in vars(arguments).items() if name in names}
     return given | {"model": model_name(arguments)}
 
 

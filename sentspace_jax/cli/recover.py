@@ -44,9 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
     lines = inputs.read_texts(arguments, default=EXAMPLES)
     leader = options.start_jax(arguments)
     from sentspace_jax import metrics
-    from sentspace_jax.space import load
 
-    space, texts = load(**options.space_options(arguments)), [line.text for line in lines]
+    space, texts = options.load_space(arguments), [line.text for line in lines]
     vectors = space.encode(texts, split=arguments.split, **options.encode_options(arguments, space))
     if not leader:
         return 0

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output:
         before = found[0].texts(space, range(len(moved)))
         lines = map(found[0].line, range(len(moved)))
-        rows = zip(before, texts, moved.recovered.tolist(), lines, strict=True)
+        rows = zip(before, texts, found[0].recovered, lines, strict=True)
         keys = "text", "steered", "recovered", "line"
         write_rows(arguments.output, (dict(zip(keys, row, strict=True)) for row in rows))
     print_texts(texts)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
 from sentspace_jax.runtime.lockstep import any_row
+from sentspace_jax.runtime.selection import argmax, top_k
 from sentspace_jax.trees import choose, take
 
 # Steps scanned between two tests of the stopping rule.
@@ -70,6 +71,8 @@ def beam_search(
         raise ValueError(f"best must be from 1 to the width {width}, not {best}")
     ends = jnp.asarray(end_ids)
     cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)
+    if width == 1:
+        return _greedy_search(step, state, start_id, ends, max_tokens, cap)
 
     def running(search: _Search) -> Array:
         return ~search.settled & (search.position <= cap)
@@ -77,7 +80,7 @@ def beam_search(
     def extend(search: _Search) -> _Search:
         model_state, logits = jax.vmap(step)(search.model_state, search.last_token)
         scores = (search.live.log_prob[:, None] + jax.nn.log_softmax(logits)).ravel()
-        scores, ranked = jax.lax.top_k(scores, min((1 + len(ends)) * width, len(scores)))
+        scores, ranked = top_k(scores, min((1 + len(ends)) * width, len(scores)))
         parent, token = jnp.divmod(ranked, logits.shape[1])
         is_end = (token[:, None] == ends).any(axis=1)
 
@@ -102,7 +105,7 @@ def beam_search(
         active = running(search)
         return _Search(
             position=search.position + 1,
-            model_state=take(model_state, parent[kept]) if width > 1 else model_state,
+            model_state=take(model_state, parent[kept]),
             last_token=token[kept],
             live=choose(active & (search.position < cap), live, search.live),
             ended=choose(active, ended, search.ended),
@@ -135,6 +138,43 @@ def beam_search(
     exists = found.log_prob > -jnp.inf
     found = found._replace(finished=found.finished & exists)
     return SearchResult(take(found, jax.lax.top_k(exists.astype(float), best)[1]), search.settled)
+
+
+def _greedy_search(
+    step: StepFunction,
+    state: PyTree,
+    start_id: int | Array,
+    ends: Array,
+    max_tokens: int,
+    cap: int | Array,
+) -> SearchResult:
+    """Width 1, which has nothing to rank or reorder."""
+
+    def running(carry: PyTree) -> Array:
+        position, _, _, found = carry
+        return ~found.finished & (position <= cap)
+
+    def extend(carry: PyTree) -> PyTree:
+        position, state, token, found = carry
+        state, logits = step(state, token)
+        token = argmax(logits)
+        log_prob = found.log_prob - jax.nn.logsumexp(logits - logits.max()).astype(jnp.float32)
+        is_end = (token == ends).any() & (log_prob > -jnp.inf)
+        counts = running(carry) & (is_end | (position < cap))
+        grows = counts & ~is_end
+        found = Hypotheses(
+            tokens=found.tokens.at[position].set(jnp.where(grows, token, 0), mode="drop"),
+            length=found.length + grows,
+            log_prob=jnp.where(counts, log_prob, found.log_prob),
+            finished=found.finished | (counts & is_end),
+        )
+        return position + 1, state, token, found
+
+    tokens = jnp.zeros(max_tokens + 1, jnp.int32)
+    empty = Hypotheses(tokens, jnp.int32(0), jnp.float32(0), jnp.bool_(False))
+    first = jnp.int32(0), state, jnp.asarray(start_id, jnp.int32), empty
+    found = jax.lax.while_loop(lambda carry: any_row(running(carry)), extend, first)[-1]
+    return SearchResult(take(found._replace(tokens=found.tokens[:-1]), None), found.finished)
 
 
 def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:

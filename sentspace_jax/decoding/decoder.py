@@ -1,37 +1,20 @@
-"""Decoding many vectors: batches of beam searches on every local device."""
+"""Decoding many vectors: batches of beam searches, as a plan lays them out."""
 
 import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, is_costly
-from sentspace_jax.batching import fit_rows, pad_rows
+from sentspace_jax.base import Array, Injection, LanguageModel, Model
+from sentspace_jax.batching import pad_rows
 from sentspace_jax.conditioning import step_function
 from sentspace_jax.decoding.beam import SearchResult, beam_search
+from sentspace_jax.decoding.verdict import Decoded
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, MAX_TOKENS
 from sentspace_jax.runtime import devices
-
-# A decoding step handles one position of each hypothesis, where fitting handles about this many.
-_TYPICAL_LENGTH = 16
-_LEAST_HYPOTHESES = 32  # with fewer, a step mostly waits for the weights
-# A costly model's step reads its whole cache, so searches try a small one first.
-_ROOMS = (64, 256, 1024, 4096)
-
-
-class Decoded(NamedTuple):
-    """What one vector decodes to."""
-
-    text: str
-    ids: list[int]  # without the end token
-    log_prob: float
-    finished: bool  # it reached an end token
-    settled: bool  # a higher cap would change nothing
+from sentspace_jax.runtime.plan import Plan
 
 
 def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
@@ -47,67 +30,58 @@ def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
     return max_tokens
 
 
-def decoding_rows(mesh: Mesh, network: Model, dim: int, beam: int, count: int) -> int:
-    """How many of a job's `count` searches share a batch."""
-    hypotheses = devices.batch_positions(mesh, network, dim) // _TYPICAL_LENGTH
-    return devices.round_up_rows(fit_rows(max(hypotheses, _LEAST_HYPOTHESES) // beam, count), mesh)
-
-
 class Decoder:
-    """Beam search under one model, injection, width and cap, for a job of `count` vectors."""
+    """Beam search under one model, injection, width and cap."""
 
     def __init__(
-        self, model: LanguageModel, injection: Injection, *, beam: int, max_tokens: int, count: int
+        self, model: LanguageModel, injection: Injection, plan: Plan, *, beam: int, max_tokens: int
     ) -> None:
-        length_cap(model, max_tokens)
-        mesh = devices.row_mesh(jax.local_devices())
-        self.rows = decoding_rows(mesh, model.network, injection.dim, beam, count)
-        self.beam, self.max_tokens = beam, max_tokens
-        self._tokenizer = model.tokenizer
-        self._threads = devices.parallel_batches(mesh)
-        self._frozen = devices.replicate((model.network, injection), mesh)
-        small = [room for room in _ROOMS if room < max_tokens and is_costly(model.network)]
-        self._rooms = [*small, max_tokens]
-        self._search_with = functools.partial(
-            devices.map_rows,
-            _search,
-            mesh,
-            start_id=model.tokenizer.start_id,
-            end_ids=model.tokenizer.end_ids,
-            width=beam,
-        )
+        self._caps = plan.cache_lengths(length_cap(model, max_tokens))
+        self._plan, self._beam, self._tokenizer = plan, beam, model.tokenizer
+        self._frozen = devices.resident((model.network, injection), plan.mesh)
 
-    def decode_batch(self, z: np.ndarray, limits: np.ndarray | None = None) -> list[Decoded]:
-        """Decodes at most `rows` vectors, each up to its limit or to the cap."""
-        if limits is None:
-            limits = np.full(len(z), self.max_tokens)
+    def decode(self, z: np.ndarray, limit: int | None = None) -> Iterator[Decoded]:
+        """Decodes any number of vectors [N, Z] in order, up to `limit` tokens or to the cap."""
+        rows, streams = self._rows(self._caps[0], len(z)), self._plan.streams
+        batches = [z[start : start + rows] for start in range(0, len(z), rows)]
+        search = functools.partial(self._search, limit=limit or self._caps[-1], count=len(z))
+        with ThreadPoolExecutor(streams) as pool:
+            for start in range(0, len(batches), 4 * streams):
+                for decoded in pool.map(search, batches[start : start + 4 * streams]):
+                    yield from decoded
+
+    def _rows(self, cap: int, count: int) -> int:
+        return self._plan.row_shards * self._plan.decode_rows(self._beam, cap, count)
+
+    def _search(self, z: np.ndarray, *, limit: int, count: int) -> list[Decoded]:
+        """Only the searches that outgrow one cache run again, with the next."""
+        found: dict[int, Decoded] = {}
+        pending = list(range(len(z)))
+        for cap in self._caps:
+            rows = self._rows(cap, count)
+            for start in range(0, len(pending), rows):
+                chosen = pending[start : start + rows]
+                found.update(zip(chosen, self._batch(z[chosen], rows, cap, limit), strict=True))
+            pending = [row for row in pending if not found[row].settled and cap < limit]
+            count = len(pending)
+        return [found[row] for row in range(len(z))]
+
+    def _batch(self, z: np.ndarray, rows: int, cap: int, limit: int) -> Iterator[Decoded]:
+        tokenizer = self._tokenizer
+        specials = {"start_id": tokenizer.start_id, "end_ids": tuple(tokenizer.end_ids)}
+        run = devices.map_rows(
+            search_row, self._plan.mesh, width=self._beam, max_tokens=cap, **specials
+        )
         # Spare rows get limit 0, so they never keep the loop running.
-        batch = pad_rows(z, self.rows), pad_rows(limits.astype(np.int32), self.rows)
-        expected = limits[limits < self.max_tokens].max(initial=0)
-        for room in (room for room in self._rooms if room >= expected):
-            best, settled = self._search_with(max_tokens=room)(self._frozen, batch)
-            if (settled | (batch[1] <= room)).all():
-                break
-        decoded = []
+        limits = pad_rows(np.full(len(z), limit, np.int32), rows)
+        best, settled = run(self._frozen, (pad_rows(z, rows), limits))
         for row in range(len(z)):
             ids = best.tokens[row, 0, : best.length[row, 0]].tolist()
             log_prob, finished = float(best.log_prob[row, 0]), bool(best.finished[row, 0])
-            decoded.append(
-                Decoded(self._tokenizer.decode(ids), ids, log_prob, finished, bool(settled[row]))
-            )
-        return decoded
-
-    def decode(self, z: np.ndarray) -> Iterator[Decoded]:
-        """Decodes any number of vectors [N, Z], in order."""
-        batches = [z[start : start + self.rows] for start in range(0, len(z), self.rows)]
-        with ThreadPoolExecutor(self._threads) as pool:
-            for start in range(0, len(batches), 4 * self._threads):
-                group = batches[start : start + 4 * self._threads]
-                for decoded in pool.map(self.decode_batch, group):
-                    yield from decoded
+            yield Decoded(tokenizer.decode(ids), ids, log_prob, finished, bool(settled[row]))
 
 
-def _search(
+def search_row(
     frozen: tuple[Model, Injection],
     row: tuple[Array, Array],
     *,
@@ -116,6 +90,7 @@ def _search(
     width: int,
     max_tokens: int,
 ) -> SearchResult:
+    """The compiled part, for one vector and its limit."""
     (network, injection), (z, limit) = frozen, row
     return beam_search(
         step_function(network, injection, z),

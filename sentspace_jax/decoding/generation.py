@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction
-from sentspace_jax.batching import bucket_length, pad_rows
+from sentspace_jax.batching import pad_rows
 from sentspace_jax.conditioning import step_function
 from sentspace_jax.decoding.beam import Hypotheses, beam_search
-from sentspace_jax.decoding.decoder import decoding_rows, length_cap
+from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.decoding.sampling import Sampler, sample
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
 from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES
 from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.teacher_forcing import longest_sentence
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.trees import take
@@ -82,6 +83,7 @@ class _Row(NamedTuple):
 def generate(
     model: LanguageModel,
     injection: Injection,
+    plan: Plan,
     prompts: Sequence[Sentence],
     z: np.ndarray,
     strategy: Strategy,
@@ -89,12 +91,11 @@ def generate(
 ) -> Iterator[Generated]:
     """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order."""
     limits = [_limit(model, prompt, max_tokens) for prompt in prompts]
-    room = min(bucket_length(max(limits, default=0)), longest_sentence(model))
+    room = min(plan.bucket(max(limits, default=0)), longest_sentence(model))
     jobs = _jobs(prompts, z, 1 if strategy.beam else strategy.samples)
-    mesh = devices.row_mesh(jax.local_devices())
-    rows = decoding_rows(mesh, model.network, injection.dim, strategy.beam or 1, len(jobs))
+    mesh, rows = plan.mesh, plan.row_shards * plan.decode_rows(strategy.beam or 1, room, len(jobs))
     shared = model.network, injection, strategy.sampler, np.uint32(strategy.seed)
-    shared = devices.replicate(shared, mesh)
+    shared = devices.resident(shared, mesh)
     run = devices.map_rows(
         _continue,
         mesh,

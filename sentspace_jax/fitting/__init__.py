@@ -1,1 +1,1 @@
-"""Finding the vector for a sentence: objectives, solvers and the batch driver."""
+"""Finding the vector for a sentence: the pure fit, and the engine that runs it for many."""

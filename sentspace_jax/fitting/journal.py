@@ -13,7 +13,7 @@ import numpy as np
 
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
 from sentspace_jax.files import LOCK, read_json, sole_use_of, write_json
-from sentspace_jax.fitting.driver import Outcome
+from sentspace_jax.fitting.results import Outcomes, names
 from sentspace_jax.status import Status
 
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ class Journal:
         self._folder = folder
         self._path = folder / "rows.bin"
         self._synced = time.monotonic()
-        self._keys: Sequence[int] = ()
+        self._keys = np.zeros(0, np.int64)
         self._record = np.dtype(
             [
                 ("key", "<i8"),
@@ -43,13 +43,14 @@ class Journal:
     @contextlib.contextmanager
     def open(cls, folder: Path, dim: int, identity: dict[str, Any]) -> Iterator["Journal"]:
         """Locks the folder. Refuses if it holds finished rows of a job other than `identity`."""
+        identity = identity | {"static_fields": True}
         with sole_use_of(folder):
             journal = cls(folder, dim)
             record = folder / "job.json"
             if journal._path.exists() and journal._path.stat().st_size:
                 before = read_json(record)
                 check_format_version(record, before.pop("format_version", None), FORMAT_VERSION)
-                if changes := describe_changes(before, identity):
+                if changes := describe_changes(before, _comparable(identity, before)):
                     raise InputError(f"cannot resume: {changes}; remove {folder} to start again")
             else:
                 write_json(record, {"format_version": FORMAT_VERSION, **identity})
@@ -64,25 +65,29 @@ class Journal:
     def with_keys(self, keys: Sequence[int]) -> "Journal":
         """The same file, for sentences whose rows have these keys."""
         journal = copy.copy(self)
-        journal._keys = keys
+        journal._keys = np.array(keys, np.int64)
         return journal
 
-    def replay(self) -> Iterator[Outcome]:
+    def replay(self) -> Iterator[Outcomes]:
         """Yields the intact records, and cuts off a last one that a kill left incomplete."""
         size = self._record.itemsize + 4
-        rows = {key: row for row, key in enumerate(self._keys)}
+        rows = {key: row for row, key in enumerate(self._keys.tolist())}
         with self._path.open("r+b") as file:
             while len(chunk := file.read(size)) == size:
                 key, z, status, *measures = np.frombuffer(chunk[:-4], self._record)[0]
                 if key in rows and chunk == _sealed(chunk[:-4]):
-                    yield Outcome(rows[key], z, Status(status.decode()), *measures)
+                    row = rows[key], z, Status(status.decode()).code, *measures
+                    yield Outcomes(*(np.array([value]) for value in row))
             file.truncate(file.tell() - len(chunk))
 
-    def append(self, outcomes: Sequence[Outcome]) -> None:
+    def append(self, outcomes: Outcomes) -> None:
         """Survives a kill at once, and a power cut after a few seconds."""
-        if not outcomes:
+        if not len(outcomes.row):
             return
-        records = np.array([(self._keys[one.row], *one[1:]) for one in outcomes], self._record)
+        columns = outcomes._replace(row=self._keys[outcomes.row], status=names(outcomes.status))
+        records = np.empty(len(outcomes.row), self._record)
+        for name, column in zip(self._record.names or (), columns, strict=True):
+            records[name] = column
         try:
             with self._path.open("ab") as file:
                 file.write(b"".join(_sealed(record.tobytes()) for record in records))
@@ -99,6 +104,20 @@ class Journal:
             for name in (self._path.name, "job.json", LOCK):
                 (self._folder / name).unlink(missing_ok=True)
             self._folder.rmdir()
+
+
+def _comparable(identity: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    """The job as the journal's writer would have described it.
+
+    Version 0.1.0 left out static fields, and gave a custom objective no shortlist or handicap.
+    """
+    if "static_fields" in before:
+        return identity
+    known = {name: value for name, value in identity.items() if "static" not in name.split(".")[1:]}
+    del known["static_fields"]
+    if before.get("objective") not in ("Margin", "Likelihood"):
+        known |= {name: before[name] for name in ("shortlist", "handicap") if before.get(name) == 0}
+    return known
 
 
 def _sealed(record: bytes) -> bytes:

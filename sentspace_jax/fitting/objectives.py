@@ -7,7 +7,12 @@ from sentspace_jax.base import Array
 
 
 class Likelihood(struct.PyTreeNode):
-    """The paper's objective (its Eq. 6): the negative log-probability of each target."""
+    """The paper's objective (its Eq. 6): the negative log-probability of each target.
+
+    loss = log(1 + sum(exp(rivals - target)))
+    """
+
+    needs_all_logits = True
 
     def __call__(self, target: Array, rivals: Array) -> Array:
         # Unlike log-softmax, this form keeps its precision as the loss nears zero.
@@ -16,6 +21,10 @@ class Likelihood(struct.PyTreeNode):
 
 class Margin(struct.PyTreeNode):
     """The squared shortfall of each target's lead, so tokens that already win cost nothing.
+
+        loss = max(0, lead + temperature logsumexp(rivals / temperature) - target)^2
+
+    It is Crammer and Singer's (2001) multiclass hinge, squared, with a soft maximum.
 
     Attributes:
       lead: how far a target's logit should stand above its rivals.

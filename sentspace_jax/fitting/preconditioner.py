@@ -31,6 +31,18 @@ class Preconditioner(struct.PyTreeNode):
         return self.scale * (point - along @ self.directions)
 
 
+def precondition(preconditioner: Preconditioner | None, point: Array) -> Array:
+    """P u: a move of z, from a move in the solver's coordinates. None is the identity."""
+    return point if preconditioner is None else preconditioner(point)
+
+
+def pull_back(preconditioner: Preconditioner | None, gradient: Array) -> Array:
+    """P^T g: a gradient in the solver's coordinates, from one with respect to z."""
+    if preconditioner is None:
+        return gradient
+    return jax.linear_transpose(preconditioner, gradient)(gradient)[0]
+
+
 def estimate_preconditioner(
     model: LanguageModel, injection: Injection, *, floor: float = 0.5
 ) -> Preconditioner:

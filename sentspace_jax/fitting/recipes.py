@@ -8,13 +8,16 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
-from sentspace_jax.base import LanguageModel, Objective, Solver, is_costly
+from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costly
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
+from sentspace_jax.fitting.description import describe_part
 from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
-from sentspace_jax.solvers.descent import Adam, Polyak
+from sentspace_jax.solvers.optax_adapter import Adam, as_solver
+from sentspace_jax.solvers.polyak import Polyak
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
 # They describe a recipe only where they act, so saved work outlives a change to their defaults.
@@ -27,7 +30,7 @@ class Recipe:
 
     Attributes:
       objective: what is minimised.
-      solver: what minimises it.
+      solver: what minimises it; an optax optimiser will do.
       beam: the width of the search that must give the sentence back.
       steps: the cap on solver iterations for a sentence.
       evaluations: a cap on evaluations too, which counts a line search's trials; None for none.
@@ -36,7 +39,7 @@ class Recipe:
       precondition: whether the solver works in the space's preconditioned coordinates.
       shortlist: the tokens read out between exact evaluations; 0 makes every one exact.
       handicap: the extra lead asked over a token each time a search fails through it; 0 for none.
-      round_length: evaluations between two visits of the host, and two shortlists.
+      round_length: the most evaluations that one shortlist serves.
       norm_penalty: the weight of a penalty on z's squared length; 0 for none.
       noise: the deviation of noise on z, which moves a logit by about as much; 0 for none.
       regularizing_steps: with either of those, the steps taken under them before the solver's.
@@ -58,6 +61,7 @@ class Recipe:
     regularizing_steps: int = 80
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "solver", as_solver(self.solver))
         check_integer("beam", self.beam, 1, MAX_BEAM)
         check_integer("steps", self.steps, 0, MAX_STEPS)
         check_integer("shortlist", self.shortlist, 0)
@@ -76,22 +80,27 @@ class Recipe:
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
         for name in ("handicap", "norm_penalty", "noise"):
             check_not_negative(name, getattr(self, name))
-        if (self.norm_penalty or self.noise) and not self.early_stop:
+        if self.regularizes and not self.early_stop:
             raise InputError("norm_penalty and noise need early_stop, or the solver undoes them")
-        if (self.shortlist or self.handicap) and isinstance(self.solver, ConjugateGradient):
-            raise InputError("a line search needs a fixed loss: cg takes no shortlist or handicap")
+        if (self.shortlist or self.handicap) and _needs_exact_loss(self.solver):
+            raise InputError("a line search needs a fixed loss: it takes no shortlist or handicap")
+
+    @property
+    def regularizes(self) -> bool:
+        """Whether a fit begins with `regularizing_steps`."""
+        return bool(self.norm_penalty or self.noise)
 
     def describe(self) -> dict[str, Any]:
-        """The recipe as plain JSON values."""
+        """The recipe as plain JSON values. Any change to it shows here."""
         description: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.name in _REGULARIZING and not (self.norm_penalty or self.noise):
+            if field.name in _REGULARIZING and not self.regularizes:
                 continue
             if field.name in ("objective", "solver"):
-                description[field.name] = type(value).__name__
-            for path, leaf in jax.tree.leaves_with_path(value):
-                description[field.name + jax.tree_util.keystr(path)] = np.asarray(leaf).tolist()
+                description |= describe_part(field.name, value)
+            elif value is not None:
+                description[field.name] = np.asarray(value).tolist()
         return description
 
 
@@ -101,21 +110,22 @@ def make_recipe(
     beam: int | None = None,
     steps: int | None = None,
     objective: str | Objective | None = None,
-    solver: str | Solver | None = None,
+    solver: str | Solver | optax.GradientTransformation | None = None,
     early_stop: bool | None = None,
     norm_penalty: float | None = None,
     noise: float | None = None,
-    model: LanguageModel | None = None,
+    model: LanguageModel | Model | None = None,
 ) -> Recipe:
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
 
-    Given the `model`, "fast" takes the settings that suit its cost and its site.
+    Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
     """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, ("fast", "paper"))
-        recipe = _fast(beam or 1, model) if recipe == "fast" else _paper()
+        network = model.network if isinstance(model, LanguageModel) else model
+        recipe = _fast(beam or 1, network) if recipe == "fast" else _paper()
     if isinstance(objective, str):
         objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
         check_choice("objective", objective, objectives)
@@ -134,8 +144,7 @@ def make_recipe(
         "noise": noise,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    # Only a margin ignores far tokens, and handicaps would bend any other objective.
-    if isinstance(solver, ConjugateGradient) or not isinstance(objective or Margin(), Margin):
+    if _needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
         changes |= {"shortlist": 0, "handicap": 0.0}
     return dataclasses.replace(recipe, **changes)
 
@@ -167,9 +176,8 @@ def parse_recipe(
     return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
 
 
-def acts_at_the_start(model: LanguageModel) -> bool:
-    """Whether its site is a prefix or the first position, rather than every position."""
-    return (model.site or "").startswith(("prefix", "first"))
+def _needs_exact_loss(solver: object) -> bool:
+    return getattr(solver, "needs_exact_loss", False)
 
 
 def _margin(beam: int) -> Objective:
@@ -177,10 +185,10 @@ def _margin(beam: int) -> Objective:
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
 
 
-def _fast(beam: int, model: LanguageModel | None) -> Recipe:
-    costly = model is not None and is_costly(model.network)
+def _fast(beam: int, network: Model | None) -> Recipe:
+    costly = network is not None and is_costly(network)
     solver = Polyak(share=0.35) if beam > 1 else Polyak()
-    if model is not None and acts_at_the_start(model):
+    if getattr(network, "acts_at_start", False):
         # One position steers all others through attention, and a long step there is not undone.
         solver = solver.replace(longest_step=1.5)
     elif costly and beam == 1:

@@ -1,106 +1,63 @@
-"""Fitting with a norm penalty and with noise, the regularisation that the paper proposes.
+"""A norm penalty and noise, the regularisation that the paper proposes."""
 
-It runs for a fixed number of steps, ahead of the ordinary fit. That fit starts from its result,
-so it has nothing left to do unless the sentence does not decode yet.
-"""
-
-from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
+from flax import struct
 
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, Objective, PyTree, Tokens
-from sentspace_jax.conditioning import full_precision
-from sentspace_jax.fitting.evaluation import Shortlist, choose_shortlist, evaluate
-from sentspace_jax.fitting.preconditioner import Preconditioner
-from sentspace_jax.fitting.recipes import Recipe
-from sentspace_jax.teacher_forcing import map_batches
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.base import Array, PyTree, Tokens
+from sentspace_jax.fitting.preconditioner import Preconditioner, precondition, pull_back
 
 _PEAK_RATE = 0.25
-_STEPS_A_SHORTLIST = 4
+# Noise soon outdates a shortlist.
+STEPS_A_SHORTLIST = 4
 
 
-def regularizing_evaluations(recipe: Recipe) -> int:
-    """What `regularize` spends on a sentence."""
-    return -(-recipe.regularizing_steps // _STEPS_A_SHORTLIST) * _STEPS_A_SHORTLIST
+class RegularizerState(NamedTuple):
+    """One sentence's."""
+
+    seed: Array  # uint32
+    adam: PyTree
 
 
-def regularize(
-    model: LanguageModel,
-    injection: Injection,
-    preconditioner: Preconditioner,
-    recipe: Recipe,
-    sentences: Sequence[Sentence],
-    start: Callable[[Sentence], np.ndarray],
-    *,
-    seed: int,
-    batch_size: int | None,
-) -> dict[int, np.ndarray]:
-    """For each sentence's `row`, the vector that its start moves to."""
-    strengths = np.float32(recipe.norm_penalty), np.float32(recipe.noise)
-    shared = model.network, injection, preconditioner, recipe.objective, *strengths
+class Regularizer(struct.PyTreeNode):
+    """A fit's first `steps` evaluations, which move its start. With preconditioner P they minimise
 
-    def start_and_seed(one: Sentence) -> tuple[np.ndarray, np.int32]:
-        return start(one), np.int32(np.random.RandomState([seed, *one.ids.tolist()]).randint(2**31))
+        E[loss(z + noise P e)] + norm_penalty mean(z^2) / mean(P.scale^2),    e ~ N(0, I)
 
-    found = map_batches(
-        _descend,
-        shared,
-        model,
-        sentences,
-        start_and_seed,
-        dim=injection.dim,
-        batch_size=batch_size,
-        steps=regularizing_evaluations(recipe),
-        shortlist_size=min(recipe.shortlist, len(model.network.readout.bias)),
-    )
-    return {one.row: z for one, z in found}
+    by Adam in P's coordinates, where both strengths mean the same on any model. The solver then
+    has nothing left to do, unless the sentence does not decode yet.
+    """
 
+    preconditioner: Preconditioner | None
+    norm_penalty: float
+    noise: float
+    steps: int = struct.field(pytree_node=False)
 
-@full_precision
-def _descend(
-    shared: tuple[Model, Injection, Preconditioner, Objective, Array, Array],
-    row: tuple[tuple[Array, Array], Tokens],
-    *,
-    steps: int,
-    shortlist_size: int,
-) -> Array:
-    """Adam in preconditioned coordinates, where both strengths mean the same on any model."""
-    network, injection, preconditioner, objective, norm_penalty, noise = shared
-    (start, seed), tokens = row
-    precomputed, readout = network.precompute(tokens.inputs), network.readout
-    unit = jnp.mean(preconditioner.scale**2)
-    optimizer = optax.adam(optax.linear_schedule(_PEAK_RATE, 0.0, steps), b1=0.8, b2=0.9)
+    def init(self, z: Array, tokens: Tokens, seed: Array) -> RegularizerState:
+        """The noise follows the seed and the sentence, whatever its padding."""
+        weights = jnp.cumprod(jnp.full(len(tokens.targets), 1_000_003, jnp.uint32))
+        digest = jnp.sum((tokens.targets + 1).astype(jnp.uint32) * weights, where=tokens.mask)
+        key = jax.random.fold_in(jax.random.key(seed), digest.astype(jnp.uint32))
+        return RegularizerState(jax.random.bits(key, dtype=jnp.uint32), self._adam().init(z))
 
-    def features_at(point: Array) -> Array:
-        return network.features(precomputed, injection(start + preconditioner(point)))
+    def perturb(self, state: RegularizerState, z: Array, step: Array) -> Array:
+        """Where evaluation number `step` is made."""
+        draw = jax.random.normal(jax.random.fold_in(jax.random.key(state.seed), step), z.shape)
+        return z + self.noise * precondition(self.preconditioner, draw.astype(z.dtype))
 
-    def loss(point: Array, key: Array, shortlist: Shortlist | None) -> Array:
-        features = features_at(point + noise * jax.random.normal(key, point.shape))
-        size = jnp.mean((start + preconditioner(point)) ** 2) / unit
-        return evaluate(objective, readout, features, tokens, shortlist).loss + norm_penalty * size
+    def update(
+        self, state: RegularizerState, z: Array, gradient: Array
+    ) -> tuple[RegularizerState, Array]:
+        """Moves z, given the loss's gradient at the perturbed point."""
+        unit = 1.0 if self.preconditioner is None else jnp.mean(self.preconditioner.scale**2)
+        gradient += 2 * self.norm_penalty * z / (len(z) * unit)
+        move, adam = self._adam().update(pull_back(self.preconditioner, gradient), state.adam)
+        moved = z + precondition(self.preconditioner, move)
+        # The solver then meets the same fault, and gives it a status.
+        return state._replace(adam=adam), jnp.where(jnp.isfinite(moved).all(), moved, z)
 
-    def some_steps(carry: PyTree, keys: Array) -> tuple[PyTree, None]:
-        shortlist = None
-        if shortlist_size:
-            ids = choose_shortlist(
-                readout, features_at(carry[0]), tokens, shortlist_size, with_targets=True
-            )
-            shortlist = Shortlist.of(readout, ids)
-
-        def step(carry: PyTree, key: Array) -> tuple[PyTree, None]:
-            point, state = carry
-            move, state = optimizer.update(jax.grad(loss)(point, key, shortlist), state)
-            return (point + move, state), None
-
-        return jax.lax.scan(step, carry, keys)[0], None
-
-    origin = jnp.zeros_like(start)
-    keys = jax.random.split(jax.random.key(seed), (steps // _STEPS_A_SHORTLIST, _STEPS_A_SHORTLIST))
-    (point, _), _ = jax.lax.scan(some_steps, (origin, optimizer.init(origin)), keys)
-    z = start + preconditioner(point)
-    # The ordinary fit then meets the same fault, and gives it a status.
-    return jnp.where(jnp.isfinite(z).all(), z, start)
+    def _adam(self) -> optax.GradientTransformation:
+        return optax.adam(optax.linear_schedule(_PEAK_RATE, 0.0, self.steps), b1=0.8, b2=0.9)

@@ -1,11 +1,27 @@
 """The outcomes of a job, as arrays."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from sentspace_jax.fitting.driver import Outcome
 from sentspace_jax.status import Status
+
+
+class Outcomes(NamedTuple):
+    """What became of some sentences."""
+
+    row: np.ndarray  # their places in the job
+    z: np.ndarray
+    status: np.ndarray  # `Status.code`s
+    loss: np.ndarray
+    margin: np.ndarray
+    evaluations: np.ndarray
+
+
+def names(codes: np.ndarray) -> np.ndarray:
+    """Statuses as files hold them."""
+    return np.array([status.value for status in Status])[codes]
 
 
 class Results:
@@ -18,10 +34,10 @@ class Results:
         self.margin = np.full(count, np.nan, np.float32)
         self.evaluations = np.zeros(count, np.int32)
 
-    def record(self, outcome: Outcome) -> None:
-        """Fills one row."""
+    def record(self, outcomes: Outcomes) -> None:
+        """Fills their rows."""
         for name, array in vars(self).items():
-            array[outcome.row] = outcome.status.code if name == "status" else getattr(outcome, name)
+            array[outcomes.row] = getattr(outcomes, name)
 
     @classmethod
     def gather(cls, rows: Sequence[tuple["Results", int]], dim: int) -> "Results":

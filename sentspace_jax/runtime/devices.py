@@ -1,30 +1,34 @@
-"""Spreading the rows of a batch over devices."""
+"""Spreading work over devices: they split either the rows of a batch, or the weights."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sentspace_jax.base import Model, PyTree, is_costly
+from sentspace_jax.base import Array, Model, PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.resources import available_memory, usable_cores
+from sentspace_jax.runtime import resources
 
-ROWS = "rows"
+ROWS, WEIGHTS = "rows", "weights"
 
-# On a CPU larger batches fall out of the cache, and leave more rows idle at the end of a job.
-_CPU_POSITIONS = 512
-_CPU_POSITIONS_IF_COSTLY = 256
-_MOST_POSITIONS = 1 << 16
 _ASSUMED_MEMORY = 8 << 30
-_MOST_PARALLEL_BATCHES = 16
+# By an array's id, for as long as it lives: its copies, which all spaces and jobs then share.
+_copies: dict[int, dict[NamedSharding, Array]] = {}
 
 
 def row_mesh(devices: Sequence[Any]) -> Mesh:
-    """A mesh with one axis, along which batches are split."""
+    """A mesh along which batches are split."""
     return Mesh(np.array(devices), (ROWS,))
+
+
+def weight_mesh(devices: Sequence[Any]) -> Mesh:
+    """A mesh along which weights are split."""
+    return Mesh(np.array(devices), (WEIGHTS,))
 
 
 def round_up_rows(rows: int, mesh: Mesh) -> int:
@@ -32,9 +36,14 @@ def round_up_rows(rows: int, mesh: Mesh) -> int:
     return -(-rows // mesh.size) * mesh.size
 
 
+def row_sharding(mesh: Mesh) -> NamedSharding:
+    """Where a batch lies."""
+    return NamedSharding(mesh, PartitionSpec(ROWS) if ROWS in mesh.shape else PartitionSpec())
+
+
 def split_rows(batch: PyTree, mesh: Mesh) -> PyTree:
     """Gives each device its share of the leading axis. Every host passes the whole batch."""
-    return _place(batch, NamedSharding(mesh, PartitionSpec(ROWS)))
+    return _place(batch, row_sharding(mesh))
 
 
 def replicate(tree: PyTree, mesh: Mesh) -> PyTree:
@@ -53,56 +62,91 @@ def _place(tree: PyTree, sharding: NamedSharding) -> PyTree:
     )
 
 
-@functools.cache
+def zeros(shapes: PyTree, mesh: Mesh) -> PyTree:
+    """A batch of zeros, made on the devices."""
+    leaves, structure = jax.tree.flatten(shapes)
+    return jax.tree.unflatten(structure, _zeros_program(tuple(leaves), mesh)())
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros_program(shapes: tuple[Any, ...], mesh: Mesh) -> Callable[[], list[Array]]:
+    return jax.jit(
+        lambda: [jnp.zeros(one.shape, one.dtype) for one in shapes],
+        out_shardings=row_sharding(mesh),
+    )
+
+
+def resident(frozen: PyTree, mesh: Mesh) -> PyTree:
+    """Weights as programs on `mesh` read them. However often it is asked, each is copied once."""
+    sharding = NamedSharding(mesh, PartitionSpec())
+
+    def on_mesh(leaf: Any) -> Array:
+        if not isinstance(leaf, jax.Array):
+            return jax.device_put(leaf, sharding)
+        if leaf.devices() == sharding.device_set and (mesh.size == 1 or WEIGHTS in mesh.shape):
+            return leaf
+        if id(leaf) not in _copies:
+            _copies[id(leaf)] = {}
+            weakref.finalize(leaf, _copies.pop, id(leaf))
+        if sharding not in _copies[id(leaf)]:
+            _copies[id(leaf)][sharding] = jax.device_put(leaf, sharding, may_alias=True)
+        return _copies[id(leaf)][sharding]
+
+    return jax.tree.map(lambda leaf: leaf if _lies(leaf, sharding) else on_mesh(leaf), frozen)
+
+
+def _lies(leaf: Any, sharding: NamedSharding) -> bool:
+    return getattr(leaf, "sharding", None) == sharding
+
+
+def is_sharded(network: Model) -> bool:
+    """Whether any of its weights is split over devices."""
+    leaves = jax.tree.leaves(network)
+    return not all(getattr(leaf, "is_fully_replicated", True) for leaf in leaves)
+
+
+def per_device(function: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyTree]:
+    """Lets each device run `function(shared, *rows)` on its own rows, never waiting for another."""
+    if mesh.shape.get(ROWS, 1) == 1:
+        return function
+    rows = PartitionSpec(ROWS)
+    mapped = jax.shard_map(
+        lambda shared, own: function(shared, *own),
+        mesh=mesh,
+        in_specs=(PartitionSpec(), rows),
+        out_specs=rows,
+        check_vma=False,
+    )
+    return lambda shared, *own: mapped(shared, own)
+
+
+@functools.lru_cache(maxsize=256)
 def map_rows(
     function: Callable[..., PyTree], mesh: Mesh, **options: Any
 ) -> Callable[[PyTree, PyTree], PyTree]:
-    """Compiles `function(shared, row, **options)` for batches of rows, and returns host arrays.
-
-    Each device works through its own rows, loops included, without waiting for the others.
-    """
-    program = jax.jit(
-        jax.shard_map(
-            jax.vmap(functools.partial(function, **options), in_axes=(None, 0)),
-            mesh=mesh,
-            in_specs=(PartitionSpec(), PartitionSpec(ROWS)),
-            out_specs=PartitionSpec(ROWS),
-            check_vma=False,
-        )
-    )
+    """Compiles `function(shared, row, **options)` for batches of rows, and returns host arrays."""
+    batched = jax.vmap(functools.partial(function, **options), in_axes=(None, 0))
+    program = jax.jit(per_device(batched, mesh))
     return lambda shared, rows: jax.device_get(program(shared, split_rows(rows, mesh)))
 
 
-def parallel_batches(mesh: Mesh) -> int:
-    """How many batches to run at once: on a CPU, one recurrent loop cannot fill several cores."""
-    if mesh.devices[0].platform != "cpu":
-        return 1
-    return min(_MOST_PARALLEL_BATCHES, max(1, usable_cores() // mesh.size))
-
-
-def batch_positions(mesh: Mesh, network: Model, dim: int) -> int:
-    """How many positions (rows x length) a batch should hold."""
-    device = mesh.devices[0]
-    if device.platform == "cpu":
-        return (_CPU_POSITIONS_IF_COSTLY if is_costly(network) else _CPU_POSITIONS) * mesh.size
-    # Logits, their gradient and temporaries; then the activations kept for the backward pass.
-    outputs = sum(leaf.shape[1] for leaf in jax.tree.leaves(network) if np.ndim(leaf) == 2)
-    activations = max(12 * network.offset_dim, 3 * outputs)
-    bytes_each = 4 * (4 * len(network.readout.bias) + activations + dim)
-    memory = (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
-    fitting = max(_CPU_POSITIONS, memory // 3 // bytes_each)
-    return min(_MOST_POSITIONS, 1 << (fitting.bit_length() - 1)) * mesh.size
+def memory_of(devices: Sequence[Any]) -> int:
+    """The bytes that each may use."""
+    if devices[0].platform == "cpu":
+        return resources.memory_limit() // len(devices)
+    return (devices[0].memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
 
 
 def check_room(name: str, weight_bytes: int) -> None:
     """Refuses a model whose weights, with half as much again to work in, a device cannot hold."""
     device, needed = jax.local_devices()[0], 1.5 * weight_bytes
     if device.platform == "cpu":
-        room = available_memory()
+        free, advice = resources.available_memory(), ""
     else:
-        room = (device.memory_stats() or {}).get("bytes_limit", np.inf)
-    if needed > room:
+        free = (device.memory_stats() or {}).get("bytes_limit", np.inf)
+        advice = "; the plan's shard_weights splits it" * (jax.local_device_count() > 1)
+    if needed > free:
         raise InputError(
             f"{name} does not fit in memory: in float32 it needs about {needed / 1e9:,.1f} GB, "
-            f"and this {device.platform.upper()} has {room / 1e9:,.1f} GB for it"
+            f"and this {device.platform.upper()} has {free / 1e9:,.1f} GB for it{advice}"
         )

@@ -19,6 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime import signals
+from sentspace_jax.runtime.clusters import own_gpus
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _POLL_SECONDS = 0.2
@@ -99,6 +100,7 @@ def join(
 
 
 def _initialize(*place: Any, **options: Any) -> None:
+    options["local_device_ids"] = own_gpus()
     # It may wait for minutes, and it installs a handler that swallows SIGTERM.
     with signals.fatal():
         jax.distributed.initialize(*place, **options)

@@ -8,10 +8,10 @@ import numpy as np
 import sacrebleu
 
 from sentspace_jax.base import Array, PyTree, Tokens
-from sentspace_jax.conditioning import full_precision
 from sentspace_jax.errors import InputError, check_seed
 from sentspace_jax.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
 from sentspace_jax.provenance import Provenance
+from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.teacher_forcing import check_lengths, map_batches
@@ -106,7 +106,7 @@ class EncoderDecoder:
         states = np.zeros((len(sentences), 4 * layout.units), np.float32)
         z = np.zeros((len(sentences), layout.dim), np.float32)
         for one, found in map_batches(
-            _apply, self.weights, model, sentences, lambda _: None, dim=layout.dim, layout=layout
+            _apply, self.weights, model, self.space.plan, sentences, lambda _: None, layout=layout
         ):
             states[one.row], z[one.row] = found
         return states, z

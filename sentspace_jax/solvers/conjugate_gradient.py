@@ -29,11 +29,18 @@ class _Memory(NamedTuple):
 class ConjugateGradient(struct.PyTreeNode):
     """Polak-Ribière CG with a strong-Wolfe search, as in SciPy. An iteration is an accepted step.
 
+        beta = max(0, g . (g - g_before) / |g_before|^2)
+        d <- beta d - g
+
+    See Nocedal and Wright, "Numerical Optimization", Eq. 5.44 and 5.45.
+
     Attributes:
       tolerance: it has converged once no entry of the gradient is larger than this.
     """
 
     tolerance: float = 1e-5
+
+    needs_exact_loss = True
 
     def init(self, point: Array) -> SolverState:
         zero = jnp.zeros((), point.dtype)
@@ -48,7 +55,7 @@ class ConjugateGradient(struct.PyTreeNode):
         accepted &= memory.started
 
         # Before the start jaxopt's direction is zero, so this gives steepest descent there.
-        cg = _jaxopt_cg().update(state.point, memory.cg, value, gradient).state
+        cg = _update(memory.cg, state.point, value, gradient)
         steepest = ~memory.started | ~(gradient @ cg.descent_direction < 0)
         decrease = jnp.where(memory.started, memory.cg.value - value, jnp.inf)
         moved = _search_from(state.point, cg, steepest, decrease)
@@ -69,6 +76,18 @@ class ConjugateGradient(struct.PyTreeNode):
         memory = choose(arrived, moved, continued)
         point = memory.anchor + memory.search.step * memory.cg.descent_direction
         return SolverState(point, state.iterations + accepted, status.astype(jnp.int32), memory)
+
+
+def _update(cg: Any, point: Array, value: Array, gradient: Array) -> Any:
+    """jaxopt's update, in units of the last gradient.
+
+    jaxopt raises beta's denominator to 1e-6, which turns small gradients into steepest descent.
+    """
+    largest = jnp.abs(cg.grad).max()
+    unit = jnp.where(largest > 0, largest, 1)
+    scaled = cg._replace(grad=cg.grad / unit, descent_direction=cg.descent_direction / unit)
+    cg = _jaxopt_cg().update(point, scaled, value, gradient / unit).state
+    return cg._replace(grad=gradient, descent_direction=unit * cg.descent_direction)
 
 
 def _search_from(point: Array, cg: Any, steepest: Array, decrease: Array | float) -> _Memory:

@@ -45,7 +45,8 @@ def tokenize(model: LanguageModel, texts: Iterable[str]) -> list[Sentence]:
     vocab_size = len(model.network.readout.bias)
 
     def checked(ids: list[int]) -> np.ndarray:
-        check_ids(np.array(ids), vocab_size)
+        if len(ids) and not 0 <= min(ids) <= max(ids) < vocab_size:  # quicker than NumPy's test
+            check_ids(np.array(ids), vocab_size)
         return np.array(ids, np.int32)
 
     checked([model.tokenizer.start_id, *model.tokenizer.end_ids])

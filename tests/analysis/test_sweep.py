@@ -7,7 +7,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis.sweep import Dataset, Grid, chunks, read_rows, run_sweep
 from sentspace_jax.decoding.decoder import Decoded
 from sentspace_jax.fitting.recipes import parse_recipe
-from sentspace_jax.solvers.descent import Adam
+from sentspace_jax.solvers.optax_adapter import Adam
 from sentspace_jax.text.sentences import Sentence
 from tests.helpers import CORPUS, digit_model
 

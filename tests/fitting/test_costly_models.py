@@ -5,11 +5,11 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sentspace_jax.fitting.precomputing import Precomputed
 
 import sentspace_jax as ss
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.cli.main import main
-from sentspace_jax.fitting.precomputing import Precomputed
 from tests.helpers import DigitTokenizer, PositionModel, change_json, pretrained_folder, read_rows
 
 

@@ -12,7 +12,7 @@ from sentspace_jax.batching import bucket_length
 from sentspace_jax.fitting import driver
 from sentspace_jax.fitting.shapes import ShapePlan
 from sentspace_jax.models.lstm import LSTM
-from sentspace_jax.solvers.descent import Adam
+from sentspace_jax.solvers.optax_adapter import Adam
 from tests.helpers import digit_model
 
 DIGITS = ["".join(digits) for n in (0, 1, 3) for digits in itertools.product("0123", repeat=n)]

@@ -2,10 +2,10 @@ import dataclasses
 
 import numpy as np
 import pytest
+from sentspace_jax.fitting.handicaps import first_handicaps, raised_handicaps
 
 import sentspace_jax as ss
 from sentspace_jax.decoding.decoder import Decoded
-from sentspace_jax.fitting.handicaps import first_handicaps, raised_handicaps
 from tests.helpers import digit_model
 
 IDS = np.array([0, 1, 2])

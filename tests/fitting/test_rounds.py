@@ -1,14 +1,14 @@
 import jax
 import numpy as np
 import pytest
+from sentspace_jax.fitting.rounds import Problem, new_fit, run_round
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.evaluation import Shortlist, choose_shortlist, evaluate
 from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.fitting.preconditioner import estimate_preconditioner
-from sentspace_jax.fitting.rounds import Problem, new_fit, run_round
 from sentspace_jax.injection import make_injection
-from sentspace_jax.solvers.descent import Polyak
+from sentspace_jax.solvers.polyak import Polyak
 from sentspace_jax.trees import take
 from tests.helpers import assert_trees_close, random_lstm
 

@@ -8,7 +8,8 @@ import scipy.optimize
 
 from sentspace_jax import Status
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
-from sentspace_jax.solvers.descent import Adam, Polyak
+from sentspace_jax.solvers.optax_adapter import Adam
+from sentspace_jax.solvers.polyak import Polyak
 from sentspace_jax.trees import choose
 
 CG = ConjugateGradient()

@@ -1,5 +1,6 @@
 """The longest start of one text that a method fits into one vector, within a budget."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -8,18 +9,19 @@ import numpy as np
 
 from sentspace_jax.analysis.capacity.methods import Method
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
-from sentspace_jax.base import is_costly
+from sentspace_jax.base import Array, Tokens
 from sentspace_jax.batching import pad_tokens
-from sentspace_jax.conditioning import full_precision, token_log_probs
+from sentspace_jax.conditioning import token_log_probs
 from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.driver import RECHECK_SHARE
-from sentspace_jax.fitting.encoder import pose_problem, random_start
-from sentspace_jax.fitting.recipes import acts_at_the_start
-from sentspace_jax.fitting.rounds import Fit, new_fit, run_round
+from sentspace_jax.fitting.fit import run
+from sentspace_jax.fitting.problem import Problem
+from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.fitting.step import CANDIDATE, FitState, init, precompute
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import tokenize
+from sentspace_jax.trees import take
 
 # A growing vector keeps this share of the budget for learning to end where its text does.
 # One that acts only at the start needs some 30 evaluations for that, and so keeps more.
@@ -27,10 +29,7 @@ _CLOSING_SHARE, _CLOSING_SHARE_AT_THE_START = 0.15, 0.4
 # A search by new starts ends once its bounds lie this close together.
 _RESOLUTION = 1.15
 _FIRST_LENGTH = 16
-_OF_ONE_TEXT = "evaluation", "check_below", "candidate", "status"
-
-_run_round = jax.jit(run_round)
-_precompute = jax.jit(full_precision(lambda network, inputs: network.precompute(inputs)))
+_OF_ONE_TEXT = "evaluation", "retry_below", "phase", "status"
 
 
 class Capacity(NamedTuple):
@@ -63,7 +62,11 @@ def measure_capacity(
     if not len(ids):
         raise InputError("capacity cannot be measured on an empty text")
     trials = _Trials(space, ids, method, seed)
-    closing = _CLOSING_SHARE_AT_THE_START if acts_at_the_start(space.model) else _CLOSING_SHARE
+    closing = (
+        _CLOSING_SHARE_AT_THE_START
+        if getattr(space.model.network, "acts_at_start", False)
+        else _CLOSING_SHARE
+    )
     held = (
         _grow(trials, method.stride, budget, closing) if method.stride else _bisect(trials, budget)
     )
@@ -83,48 +86,61 @@ class _Trials:
 
     def __init__(self, space: SentenceSpace, ids: np.ndarray, method: Method, seed: int) -> None:
         self.longest, self.spent = len(ids), 0.0
-        self._space, self._ids, network = space, ids, space.model.network
+        network, tokenizer = space.model.network, space.model.tokenizer
         recipe = method.recipe(space.model)
-        self._problem = pose_problem(network, space.injection, recipe, lambda: space.preconditioner)
+        self._ids, self._problem = ids, space.engine(recipe, len(ids)).problem()
         self._costs = [operations_per_position(network, recipe, share) for share in (0, 1)]
-        self.first_fit = new_fit(self._problem, jax.device_put(random_start(ids, space.dim, seed)))
-        tokenizer = space.model.tokenizer
         self._specials = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}
-        inputs = pad_tokens([ids], **self._specials).inputs[0]
-        self._precomputed = _precompute(network, inputs) if is_costly(network) else None
+        whole = take(pad_tokens([ids], **self._specials), 0)
+        start = random_starts([ids], space.dim, seed)[0]
+        self.first_fit = jax.jit(init)(self._problem, whole, start, np.uint32(seed))
 
-    def fit(self, fit: Fit, count: int, *, until: float, ending: bool) -> Fit | None:
+    def fit(self, fit: FitState, count: int, *, until: float, ending: bool) -> FitState | None:
         """Goes on until `count` tokens win or, if `ending`, until decoding gives them and ends."""
         # Finer than the library's buckets: a long fit repays a compilation.
         positions = min(-(-(count + 1) // 16) * 16, self.longest + 1)
         batch = pad_tokens([self._ids[:count]], positions=positions, **self._specials)
-        tokens = jax.tree.map(lambda leaf: leaf[0], batch).replace(length=np.int32(count + ending))
-        precomputed = jax.tree.map(lambda leaf: leaf[:positions], self._precomputed)
-        blank = self.first_fit
-        fit = fit._replace(**{name: getattr(blank, name) for name in _OF_ONE_TEXT})
+        tokens = take(batch, 0).replace(length=np.int32(count + ending))
+        fit = fit._replace(**{name: getattr(self.first_fit, name) for name in _OF_ONE_TEXT})
         prefix = operations_for_prefix(self._problem.network)
         rough, exact = (prefix + cost * (count + ending) for cost in self._costs)
-        most = 1 if is_costly(self._problem.network) else self._problem.round_length
-        while self.spent + most * exact <= until and fit.status == Status.RUNNING.code:
-            before, fit = fit, _run_round(self._problem, (fit, tokens, precomputed))
-            self.spent += rough * int(fit.evaluations - before.evaluations)
-            self.spent += (exact - rough) * int(fit.renewals - before.renewals)
-            if fit.candidate:
-                if not ending or self._decodes(fit, count):
-                    return fit
-                lower = RECHECK_SHARE * fit.evaluation.loss
-                fit = fit._replace(candidate=blank.candidate, check_below=lower)
-        return None
+        costs = np.float32(rough), np.float32(exact), np.float32(until - self.spent)
+        before, fit = fit, _fit_within(self._problem, tokens, fit, *costs, decode=ending)
+        self.spent += rough * int(fit.evaluations - before.evaluations)
+        self.spent += (exact - rough) * int(fit.exact_evaluations - before.exact_evaluations)
+        if ending:
+            return fit if fit.status == Status.RECOVERED.code else None
+        return fit if fit.phase == CANDIDATE and fit.status == Status.RUNNING.code else None
 
-    def _decodes(self, fit: Fit, count: int) -> bool:
-        [found] = self._space.search(fit.z, beam=1, max_tokens=self.longest)
-        return found.finished and found.ids == self._ids[:count].tolist()
+
+@functools.partial(jax.jit, static_argnames="decode")
+def _fit_within(
+    problem: Problem,
+    tokens: Tokens,
+    first: FitState,
+    rough: Array,
+    exact: Array,
+    budget: Array,
+    *,
+    decode: bool,
+) -> FitState:
+    """The library's fit, for as long as one more exact evaluation would stay within `budget`."""
+
+    def affordable(fit: FitState) -> Array:
+        spent = rough * (fit.evaluations - first.evaluations)
+        spent += (exact - rough) * (fit.exact_evaluations - first.exact_evaluations)
+        return spent + exact <= budget
+
+    # A decoding that is longer than the padded text has already failed.
+    cap = len(tokens.targets) - 1 if decode else None
+    precomputed = precompute(problem, tokens)
+    return run(problem, tokens, precomputed, first, max_tokens=cap, may_step=affordable)[0]
 
 
 def _grow(
     trials: _Trials, stride: int, budget: float, closing: float = _CLOSING_SHARE
 ) -> _Held | None:
-    stages: list[tuple[int, Fit, float]] = []
+    stages: list[tuple[int, FitState, float]] = []
     count, fit = 0, trials.first_fit
     while count < trials.longest:
         count = min(count + min(stride, max(1, count // 4)), trials.longest)

@@ -1,5 +1,6 @@
 """The shape of a recipe's fits: how long, how sturdy, and how far from another of one sentence."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from sentspace_jax.analysis.editing import nearest_neighbours
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.status import Status
 from sentspace_jax.vectors import Vectors
 
 _NOISE_SHARE = 0.25
@@ -28,8 +30,8 @@ def describe_fits(
     from_afar = space.encode(texts, seed=seed + 1, init=partners, **options).z
 
     def holds(moved: np.ndarray) -> float:
-        found = space.decode(moved, beam=fits.beam, max_tokens=fits.max_tokens)
-        return 100 * np.mean([fits.stands_for(row, text) for row, text in enumerate(found)])
+        statuses = space.verify(dataclasses.replace(fits, z=moved))
+        return 100 * statuses.count(Status.RECOVERED) / len(statuses)
 
     noise = random.standard_normal(z.shape) * lengths[:, None] * space.dim**-0.5
     cap = min(_MIDPOINT_TOKENS, fits.max_tokens)

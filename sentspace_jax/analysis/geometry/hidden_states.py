@@ -31,7 +31,7 @@ def mean_states(space: SentenceSpace, texts: Sequence[str]) -> np.ndarray:
     check_lengths(space.model, sentences, DEFAULT_MAX_SCORED_TOKENS)
     z, means = space.rows_for(None, len(sentences)), np.zeros((len(sentences), space.dim))
     for one, states in map_sentences(
-        _states, space.model, space.injection, sentences, z, groups=groups
+        _states, space.model, space.injection, space.plan, sentences, z, groups=groups
     ):
         means[one.row] = states[1:].mean(axis=0)
     return means

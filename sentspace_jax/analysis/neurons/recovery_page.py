@@ -10,7 +10,7 @@ from sentspace_jax.analysis.neurons.markup import Markup, Page, element
 from sentspace_jax.analysis.neurons.pieces import token_pieces
 from sentspace_jax.analysis.tokenwise import Tokenwise, read_tokenwise
 from sentspace_jax.base import Tokenizer
-from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence
@@ -29,16 +29,20 @@ def recovery_page(space: SentenceSpace, texts: str | Iterable[str], vectors: Vec
     sentences = space.fitted_sentences(texts, vectors)
     fitted = [one for one in sentences if vectors.evaluations[one.row]]
     steered, plain = read_tokenwise(space, fitted, vectors), read_tokenwise(space, fitted)
-    failed = [one.row for one in fitted if not vectors.recovered[one.row]]
-    decoded = dict(zip(failed, space.search(vectors[np.array(failed, int)]), strict=True))
-    parts = [element("p", f"Recovered {vectors.recovered.sum()} of {len(vectors)}. {_KEY}")]
-    for one in sentences:
-        status = Status(vectors.status[one.row])
+    found = space.search(vectors)
+    statuses = [
+        judge(vectors, span, found[one.row], one.text)
+        for span, one in zip(vectors.spans(), sentences, strict=True)
+    ]
+    count = statuses.count(Status.RECOVERED)
+    parts = [element("p", f"Recovered {count} of {len(vectors)}. {_KEY}")]
+    for one, status in zip(sentences, statuses, strict=True):
         facts = f"{status}: {len(one.ids)} tokens, {vectors.evaluations[one.row]} evaluations"
         rows = [markup.row(f"text {one.row + 1}", [facts])]
         if one.row in steered:
             readings = steered[one.row], plain[one.row]
-            rows += _rows(space.model.tokenizer, one, *readings, decoded.get(one.row))
+            failure = None if status == Status.RECOVERED else found[one.row]
+            rows += _rows(space.model.tokenizer, one, *readings, failure)
         else:
             rows += markup.row("not fitted", [status.message]), markup.row("text", [one.text])
         parts.append(element("div", *rows, class_="entry"))

@@ -40,7 +40,9 @@ def activations(
         raise InputError("give at least one unit")
     sentences = _sentences(space, texts)
     z = space.rows_for(vectors, len(sentences))
-    found = map_sentences(_some_units, space.model, space.injection, sentences, z, units=chosen)
+    found = map_sentences(
+        _some_units, space.model, space.injection, space.plan, sentences, z, units=chosen
+    )
     return [values[1:] for _, values in sorted(found, key=lambda pair: pair[0].row)]
 
 
@@ -72,7 +74,7 @@ def find_units(
     halves = _Moments(), _Moments()
     z = space.rows_for(None, len(sentences))
     for one, values in map_sentences(
-        _all_units, model, space.injection, sentences, z, progress=progress
+        _all_units, model, space.injection, space.plan, sentences, z, progress=progress
     ):
         halves[is_held_out(one.row)].add(values[1:], targets[one.row])
     chosen, held_out = np.broadcast_arrays(*(half.correlations() for half in halves))

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ import numpy as np
 from sentspace_jax import metrics
 from sentspace_jax.analysis.sweep.grid import Chunk
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.decoding.verdict import Decoded, gives_text
 from sentspace_jax.errors import InputError, check_format_version
 from sentspace_jax.files import read_json, write_json
-from sentspace_jax.fitting.encoder import Encoder, random_start
+from sentspace_jax.fitting.job import Job
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.sentences import Sentence
 from sentspace_jax.vectors import Vectors
@@ -28,8 +29,10 @@ Row = dict[str, Any]
 class ChunkStore:
     """A folder of finished chunks, which any number of sweeps and hosts may share."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, plan: Mapping[str, Any] | None = None) -> None:
         self._folder = folder
+        # Consecutive chunks mostly share a space, and so its preconditioner.
+        self._space = functools.lru_cache(maxsize=1)(functools.partial(SentenceSpace, plan=plan))
 
     def is_done(self, chunk: Chunk) -> bool:
         """Whether every width's measures are there, whole."""
@@ -37,7 +40,7 @@ class ChunkStore:
 
     def run(self, chunk: Chunk, model: LanguageModel, max_tokens: int) -> None:
         """Computes what is missing. A chunk is fitted whole, so a second try repeats the first."""
-        space = _space(model, chunk.dim, chunk.projection or 0)
+        space = self._space(model, dim=chunk.dim, projection_seed=chunk.projection or 0)
         vectors = self._saved_vectors(chunk)
         if vectors is None:
             vectors = _fit(chunk, space, max_tokens)
@@ -107,26 +110,13 @@ class ChunkStore:
             return None
 
 
-# Consecutive chunks mostly share it, and so its preconditioner.
-@functools.lru_cache(maxsize=1)
-def _space(model: LanguageModel, dim: int, projection_seed: int) -> SentenceSpace:
-    return SentenceSpace(model, dim=dim, projection_seed=projection_seed)
-
-
 def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
-    starts = [random_start(one.sentence.ids, space.dim, one.init) for one in chunk.trials]
-    encoder = Encoder(
-        model=space.model,
-        injection=space.injection,
+    job = Job(
+        engine=space.engine(chunk.recipe, max_tokens),
         described_injection=space.described_injection,
-        recipe=chunk.recipe,
-        preconditioner=lambda: space.preconditioner,
-        seed=min(trial.init for trial in chunk.trials),
-        init=np.stack(starts),
-        max_tokens=max_tokens,
-        batch_size=None,
+        seed=np.array([trial.init for trial in chunk.trials]),
     )
-    return encoder.encode_alone(
+    return job.encode_alone(
         [trial.sentence._replace(row=row) for row, trial in enumerate(chunk.trials)]
     )
 
@@ -137,7 +127,7 @@ def _measure(sentence: Sentence, decoded: Decoded) -> Row:
     agreeing, prefix = (round(share * count / 100) for share in match[:2])
     return {
         "tokens": count,
-        "recovered": decoded.finished and decoded.text == sentence.text,
+        "recovered": gives_text(decoded, sentence.text),
         **match._asdict(),
         "tokens_after_error": max(0, count - prefix - 1),
         "right_after_error": agreeing - prefix,

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from sentspace_jax.files import (
 from sentspace_jax.injection import check_dim
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.runtime import hosts
+from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.text.reading import iter_lines
 from sentspace_jax.text.sentences import Sentence
@@ -36,8 +37,14 @@ logger = logging.getLogger(__name__)
 RECORD, ROWS = "sweep.json", "rows.jsonl"
 
 
+@hosts.together()
 def run_sweep(
-    grid: Grid, output: PathLike, *, store: PathLike | None = None, progress: bool = False
+    grid: Grid,
+    output: PathLike,
+    *,
+    store: PathLike | None = None,
+    plan: Mapping[str, Any] | None = None,
+    progress: bool = False,
 ) -> list[Row]:
     """Runs what is not done yet, writes `rows.jsonl` in the folder `output`, and returns the rows.
 
@@ -49,11 +56,12 @@ def run_sweep(
       output: a folder. With several hosts it must be on a shared file system.
       store: the folder of finished chunks, by default `output/chunks`. Sweeps that share one
         reuse each other's fits.
+      plan: settings of each space's `Plan` to override. They may change when a sweep resumes.
       progress: whether to show a progress bar.
     """
     output = Path(output)
     folder = output / "chunks" if store is None else Path(store)
-    models, chunks, description = _plan(grid)
+    models, chunks, description = _prepare(grid, plan)
     hosts.check_same_on_all("sweeps", hashlib.sha256(repr(description).encode()).digest())
     leader = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
@@ -63,7 +71,7 @@ def run_sweep(
             _record(output, description)
         folder.mkdir(parents=True, exist_ok=True)
         check_writable(folder / "chunk")
-        finished = ChunkStore(folder)
+        finished = ChunkStore(folder, plan)
         own = chunks[hosts.own_share()]
         pending = [chunk for chunk in own if not finished.is_done(chunk)]
         total, left = (sum(len(chunk.trials) for chunk in part) for part in (own, pending))
@@ -100,13 +108,15 @@ def read_rows(output: PathLike) -> list[Row]:
     return rows
 
 
-def _plan(grid: Grid) -> tuple[dict[str, LanguageModel], list[Chunk], dict[str, Any]]:
+def _prepare(
+    grid: Grid, plan: Mapping[str, Any] | None
+) -> tuple[dict[str, LanguageModel], list[Chunk], dict[str, Any]]:
     """Loads and checks everything, so that a fault in the last model costs no work."""
     models: dict[str, LanguageModel] = {}
     chunks: list[Chunk] = []
     drawn: dict[str, list[Sentence]] = {}
     for name, given in grid.models.items():
-        model = models[name] = load_model(given)
+        model = models[name] = load_model(given, shard_over=mesh_for_weights(plan))
         length_cap(model, grid.max_tokens)
         for dim in grid.dims_of(name):
             if dim is not None:

@@ -1,5 +1,6 @@
-"""The facade: a frozen model and an injection, with encoding, decoding and scoring."""
+"""`SentenceSpace`, the one object that most programs need."""
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -7,23 +8,30 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import optax
 from numpy.typing import ArrayLike
 
 from sentspace_jax.base import LanguageModel, Objective, Solver
-from sentspace_jax.decoding.decoder import Decoded, Decoder, length_cap
+from sentspace_jax.decoding.decoder import Decoder, length_cap
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
+from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import InputError, check_integer, check_seed
 from sentspace_jax.files import PathLike, check_writable
-from sentspace_jax.fitting.encoder import Encoder, random_start
+from sentspace_jax.fitting.engine import Engine
+from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.injection import describe_injection, make_injection
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MODEL, MAX_BEAM, MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.provenance import ENCODER, VECTORS, Provenance
+from sentspace_jax.provenance import ENCODER, Provenance
 from sentspace_jax.recovery import Recovery, compare_texts, join_pieces
+from sentspace_jax.runtime import hosts
+from sentspace_jax.runtime.plan import Plan, make_plan, mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.scoring import Scores, score_sentences
+from sentspace_jax.space import checks
+from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
 from sentspace_jax.units import Clamped
 from sentspace_jax.vectors import Vectors
@@ -37,9 +45,14 @@ class SentenceSpace:
     """The vectors of one size that steer one frozen model. `load` makes one."""
 
     def __init__(
-        self, model: LanguageModel, *, dim: int | None = None, projection_seed: int = 0
+        self,
+        model: LanguageModel,
+        *,
+        dim: int | None = None,
+        projection_seed: int = 0,
+        plan: Mapping[str, Any] | None = None,
     ) -> None:
-        self.model = model
+        self._use(model, plan)
         self.injection = make_injection(model.network.offset_dim, dim, projection_seed)
         self.described_injection = describe_injection(self.injection, projection_seed, model.site)
 
@@ -54,11 +67,40 @@ class SentenceSpace:
         model = self.model
         return Provenance(model.name, model.fingerprint, self.described_injection, model.revision)
 
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """How its work runs on this machine. Print it to see."""
+        return make_plan(self.model.network, self.dim, **self._overrides)
+
+    def with_plan(self, **settings: Any) -> "SentenceSpace":
+        """The same space, with these settings of its `Plan` overridden."""
+        space = copy.copy(self)
+        vars(space).pop("plan", None)
+        space._use(self.model, self._overrides | settings)
+        return space
+
+    def engine(self, recipe: Recipe, max_tokens: int, **settings: Any) -> Engine:
+        """What fits sentences here, with those `settings` of the plan that are not None."""
+        changes = {name: value for name, value in settings.items() if value is not None}
+        return Engine(
+            model=self.model,
+            injection=self.injection,
+            recipe=recipe,
+            plan=dataclasses.replace(self.plan, **changes),
+            preconditioner=lambda: self.preconditioner,
+            max_tokens=max_tokens,
+        )
+
+    def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
+        self.model = load_model(model, shard_over=mesh_for_weights(plan))
+        self._overrides = dict(plan or {})
+
     def __repr__(self) -> str:
         kind = self.described_injection["kind"]
         site = f" at {self.model.site}" if self.model.site else ""
         return f"<SentenceSpace: model {self.model.name}{site}, dim {self.dim} ({kind})>"
 
+    @hosts.together()
     def encode(
         self,
         texts: str | Iterable[str],
@@ -69,13 +111,14 @@ class SentenceSpace:
         seed: int = 0,
         init: Start | None = None,
         objective: str | Objective | None = None,
-        solver: str | Solver | None = None,
+        solver: str | Solver | optax.GradientTransformation | None = None,
         early_stop: bool | None = None,
         norm_penalty: float | None = None,
         noise: float | None = None,
         max_tokens: int | None = None,
         split: bool = False,
         batch_size: int | None = None,
+        precision: str | None = None,
         lines: ArrayLike | None = None,
         output: PathLike | None = None,
         progress: bool = False,
@@ -91,14 +134,15 @@ class SentenceSpace:
           init: instead of a random start: vectors [N, dim], one [dim] for all, or an encoder,
             which is any function from the list of texts to [N, dim].
           objective: "margin", "likelihood" or a `base.Objective`.
-          solver: "polyak", "adam", "cg" or a `base.Solver`.
+          solver: "polyak", "adam", "cg", an optax optimiser or a `base.Solver`.
           early_stop: whether a sentence stops as soon as it is recovered.
           norm_penalty: the weight of a penalty on the vector's squared length.
           noise: the size of noise on the vector while it is fitted, in about logits.
           max_tokens: the length cap: by default 256, or what the model's positions allow. A
             longer text gets the status `too_long`.
           split: whether a text that one vector cannot hold, or fails to, is cut into several.
-          batch_size: sentences in a batch; by default it suits the device.
+          batch_size: sentences in a batch; by default, as the plan says.
+          precision: of the search, "highest", "tensorfloat32" or "bfloat16"; likewise.
           lines: where each text began in its file, for the vectors to record.
           output: a vector file to write. Finished sentences are saved beside it as they come,
             and the same call after an interruption resumes.
@@ -117,34 +161,41 @@ class SentenceSpace:
         )
         check_seed("seed", seed)
         max_tokens = length_cap(self.model, max_tokens)
-        if batch_size is not None:
-            check_integer("batch_size", batch_size, 1)
+        engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
         if output is not None:
             check_writable(output)
         texts = as_texts(texts)
         sentences = self.tokenize(texts)
-        numbers = np.zeros(len(texts), int) if lines is None else np.asarray(lines)
-        if numbers.shape != (len(texts),) or (len(texts) and numbers.dtype.kind not in "iu"):
-            raise InputError(f"lines must be {len(texts)} whole numbers, one for each text")
+        numbers = checks.as_lines(lines, len(texts))
         if callable(init):
             getattr(init, "provenance", self.provenance).check(self.provenance, ENCODER)
             # A text over the cap is not fitted, and must not stop the encoder.
             init = init([texts[one.row] if len(one.ids) <= max_tokens else "" for one in sentences])
-        encoder = Encoder(
-            model=self.model,
-            injection=self.injection,
+        job = Job(
+            engine=engine,
             described_injection=self.described_injection,
-            recipe=recipe,
-            preconditioner=lambda: self.preconditioner,
             seed=seed,
-            init=None if init is None else self._starts(init, sentences, seed),
-            max_tokens=max_tokens,
-            batch_size=batch_size,
+            init=None if init is None else checks.as_starts(init, self.provenance, sentences, seed),
             split=bool(split),
         )
-        return encoder.encode(
-            sentences, lines=numbers.astype(int), output=output, progress=progress
-        )
+        return job.encode(sentences, lines=numbers, output=output, progress=progress)
+
+    def wrap(
+        self, z: ArrayLike, texts: str | Iterable[str] | None = None, *, beam: int = 1
+    ) -> Vectors:
+        """An array [N, dim] of your own as `Vectors`, to save or to pass on. It is not changed.
+
+        With `texts`, each row is measured and decoded, as by a fit of no steps. Without, the rows
+        stand for no text: their status is `empty`.
+        """
+        given = self.as_array("z", z).copy()
+        recipe = make_recipe(beam=beam, steps=0, model=self.model)
+        if texts is None:
+            return Vectors.unfitted(given, self.provenance, beam, length_cap(self.model, None))
+        texts = as_texts(texts)
+        given = checks.one_row_each("z", given, self.provenance, len(texts)).copy()
+        recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, handicap=0.0)
+        return dataclasses.replace(self.encode(texts, recipe=recipe, init=given), z=given)
 
     def search(
         self,
@@ -163,9 +214,7 @@ class SentenceSpace:
             max_tokens = fitted.max_tokens
         check_integer("beam", beam, 1, MAX_BEAM)
         max_tokens = length_cap(self.model, max_tokens)
-        decoder = Decoder(
-            self.model, self.injection, beam=beam, max_tokens=max_tokens, count=len(z)
-        )
+        decoder = Decoder(self.model, self.injection, self.plan, beam=beam, max_tokens=max_tokens)
         found = []
         with progress_bar("decoding", unit="vectors", shown=progress, total=len(z)) as bar:
             for decoded in decoder.decode(z):
@@ -194,7 +243,15 @@ class SentenceSpace:
         """Encodes, decodes and compares. It takes the options of `encode`."""
         originals = as_texts(texts)
         vectors = self.encode(originals, **options)
-        return self.compare(originals, vectors, progress=options.get("progress", False))
+        size = options.get("batch_size")
+        space = self.with_plan(batch_size=size) if size else self
+        return space.compare(originals, vectors, progress=options.get("progress", False))
+
+    def verify(self, vectors: Vectors, *, progress: bool = False) -> list[Status]:
+        """Each text's status, from decoding its z now and holding that to its checksum."""
+        checks.check_is_vectors(vectors)
+        found = join_pieces(vectors, self.search(vectors, progress=progress), self.model.tokenizer)
+        return [judge(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
 
     def compare(
         self, texts: str | Iterable[str], vectors: Vectors, *, progress: bool = False
@@ -220,7 +277,13 @@ class SentenceSpace:
         sentences = self.tokenize(texts)
         z = self.rows_for(vectors, len(sentences))
         return score_sentences(
-            self.model, self.injection, sentences, z, max_tokens=max_tokens, progress=progress
+            self.model,
+            self.injection,
+            self.plan,
+            sentences,
+            z,
+            max_tokens=max_tokens,
+            progress=progress,
         )
 
     def generate(
@@ -263,7 +326,9 @@ class SentenceSpace:
         z = space.as_array("vectors", np.zeros(space.dim) if vectors is None else vectors)
         texts *= len(z) if len(texts) == 1 else 1
         z = space.rows_for(z[0] if len(z) == 1 else z, len(texts))
-        found = generate(model, space.injection, self.tokenize(texts), z, strategy, max_tokens)
+        found = generate(
+            model, space.injection, space.plan, self.tokenize(texts), z, strategy, max_tokens
+        )
         texts_made = []
         with progress_bar(
             "generating", unit="texts", shown=progress, total=len(z) * samples
@@ -275,8 +340,9 @@ class SentenceSpace:
 
     def without_prefix(self) -> "SentenceSpace":
         """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""
-        has_prefix = (self.model.site or "").startswith("prefix")
-        return load(self.model, site="block") if has_prefix else self
+        if not getattr(self.model.network, "prefix_length", 0):
+            return self
+        return SentenceSpace(load_model(self.model, site="block"), plan=self._overrides)
 
     @functools.cached_property
     def preconditioner(self) -> Preconditioner:
@@ -285,8 +351,7 @@ class SentenceSpace:
 
     def fitted_sentences(self, texts: str | Iterable[str], vectors: Vectors) -> list[Sentence]:
         """The texts as the model reads them. Refuses vectors that were fitted to other texts."""
-        if not isinstance(vectors, Vectors):
-            raise InputError(f"this takes Vectors, as from encode, not {vectors!r:.60}")
+        checks.check_is_vectors(vectors)
         sentences = tokenize(self.model, as_texts(texts))
         self.as_array("vectors", vectors)
         if len(spans := vectors.spans()) != len(sentences):
@@ -298,9 +363,8 @@ class SentenceSpace:
 
     def rows_for(self, vectors: Vectors | ArrayLike | None, count: int) -> np.ndarray:
         """Checked z [count, dim], from as many vectors, from one [dim] for all, or else zero."""
-        return self._one_row_each(
-            "vectors", np.zeros(self.dim) if vectors is None else vectors, count
-        )
+        given = np.zeros(self.dim) if vectors is None else vectors
+        return checks.one_row_each("vectors", given, self.provenance, count)
 
     def tokenize(self, texts: str | Iterable[str]) -> list[Sentence]:
         """Each text as the model reads it, with a warning if preprocessing changed any."""
@@ -312,80 +376,4 @@ class SentenceSpace:
 
     def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
         """Finite float32 [N, dim]. Refuses `Vectors` from another space, calling them `name`."""
-        if isinstance(vectors, Vectors):
-            vectors.provenance.check(self.provenance, VECTORS)
-            vectors = vectors.z
-        try:
-            z = np.asarray(vectors, np.float32)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must be Vectors or an array of numbers") from error
-        if z.shape == (0,):
-            return z.reshape(0, self.dim)
-        if z.ndim not in (1, 2) or z.shape[-1] != self.dim:
-            raise InputError(f"{name} must have shape [N, {self.dim}], not {list(z.shape)}")
-        if not np.isfinite(z).all():
-            raise InputError(f"{name} holds NaN or infinity")
-        return np.atleast_2d(z)
-
-    def _one_row_each(self, name: str, vectors: Vectors | ArrayLike, count: int) -> np.ndarray:
-        z = self.as_array(name, vectors)
-        if isinstance(vectors, Vectors):
-            vectors.check_unsplit(name)
-        shared = not isinstance(vectors, Vectors) and np.ndim(vectors) == 1
-        if len(z) != count and not shared:
-            raise InputError(f"{name} has {len(z)} rows for {count} texts")
-        return np.broadcast_to(z, (count, self.dim))
-
-    def _starts(
-        self, init: Vectors | ArrayLike, sentences: list[Sentence], seed: int
-    ) -> np.ndarray:
-        starts = self._one_row_each("init", init, len(sentences))
-        if isinstance(init, Vectors):  # a row that was never fitted is zero, and no start
-            starts = starts.copy()
-            for row in np.flatnonzero(init.evaluations == 0):
-                starts[row] = random_start(sentences[row].ids, self.dim, seed)
-        return starts
-
-
-def load(
-    model: PathLike | LanguageModel = DEFAULT_MODEL,
-    *,
-    dim: int | None = None,
-    projection_seed: int = 0,
-    site: str | int | None = None,
-) -> SentenceSpace:
-    """The sentence space of a frozen model.
-
-    Args:
-      model: the bundled LSTM, a folder, a Hugging Face id as OWNER/NAME[@REVISION], or a
-        `LanguageModel` of your own.
-      dim: the size of a vector; by default, that of an LSTM's state or a transformer's site.
-      projection_seed: decides the random projection used when `dim` is smaller than that.
-      site: where a transformer takes the vector, as "block:6", "block:9-11", "first:6" or
-        "prefix:2"; by default before its middle block, at every position.
-    """
-    return SentenceSpace(load_model(model, site=site), dim=dim, projection_seed=projection_seed)
-
-
-def load_for(vectors: Vectors, model: PathLike | LanguageModel | None = None) -> SentenceSpace:
-    """The space that `vectors` were fitted in. Give `model` if its folder has moved."""
-    if not isinstance(vectors, Vectors):
-        raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
-    return load_recorded(vectors.provenance, model, VECTORS)
-
-
-def load_recorded(
-    recorded: Provenance, model: PathLike | LanguageModel | None, subject: str
-) -> SentenceSpace:
-    """`load_for`, for anything that records its space."""
-    if model is None:
-        try:
-            model = load_model("@".join(filter(None, [recorded.model, recorded.revision])))
-        except InputError as error:
-            if recorded.revision:
-                raise
-            raise InputError(f"{error}; if that model has moved, name it") from error
-    loaded = load_model(model)
-    recorded.check_model(loaded.name, loaded.fingerprint, subject)
-    seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")
-    return load(loaded, dim=recorded.injection.get("dim"), projection_seed=seed, site=site)
+        return checks.as_array(name, vectors, self.provenance)

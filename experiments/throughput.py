@@ -1,0 +1,124 @@
+"""Times `encode` in several checkouts, in turn. docs/performance.md explains the method.
+
+It uses only what the first release has, so that any release can be the baseline.
+"""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from absl import app, flags, logging
+from flax import struct
+
+import sentspace_jax as ss
+from sentspace_jax.base import Array, LanguageModel, Offset, Readout
+
+FLAGS = flags.FLAGS
+flags.DEFINE_list("checkouts", ".", "Folders that hold the package. The first is the baseline.")
+flags.DEFINE_string("model", "wiki-small", "Or `trivial`, which leaves only the host's work.")
+flags.DEFINE_string("file", None, "Sentences, one a line. The trivial model makes its own.")
+flags.DEFINE_integer("skip", 0, "Sentences passed over; negative counts from the end.")
+flags.DEFINE_integer("count", 200, "Sentences that are timed.", lower_bound=1)
+flags.DEFINE_integer("beam", 1, "Beam width.")
+flags.DEFINE_integer("batch_size", None, "By default, each checkout's own.")
+flags.DEFINE_integer("repeats", 3, "Processes for each checkout; the median counts.", lower_bound=1)
+flags.DEFINE_bool("here", False, "Time the package that Python imports, and print one JSON row.")
+
+_LETTERS, _POSITIONS = "abcdefg", 32
+
+
+class Trivial(struct.PyTreeNode):
+    """A network that computes almost nothing: position t's logits are slice t of z."""
+
+    max_positions = _POSITIONS
+    offset_dim = _POSITIONS * (len(_LETTERS) + 1)
+
+    @property
+    def readout(self) -> Readout:
+        return Readout(jnp.eye(len(_LETTERS) + 1), jnp.zeros(len(_LETTERS) + 1))
+
+    def initial_state(self, positions: int) -> Array:
+        return jnp.int32(0)
+
+    def step(self, state: Array, token: Array, offset: Offset) -> tuple[Array, Array]:
+        return state + 1, self.features(jnp.zeros(_POSITIONS), offset)[state]
+
+    def precompute(self, inputs: Array) -> Array:
+        return inputs
+
+    def features(self, precomputed: Array, offset: Offset) -> Array:
+        return offset(jnp.zeros(self.offset_dim)).reshape(_POSITIONS, -1)[: len(precomputed)]
+
+
+class Letters:
+    """Its tokenizer."""
+
+    start_id, end_ids = len(_LETTERS), (len(_LETTERS),)
+
+    def encode(self, text: str) -> list[int]:
+        return list(map(_LETTERS.index, text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join([_LETTERS[one] for one in ids])
+
+
+def time_here() -> dict[str, Any]:
+    """The second of two runs of one job, so that nothing compiles in it."""
+    if FLAGS.model == "trivial":
+        space = ss.load(LanguageModel(Trivial(), Letters(), str, "trivial", "trivial"))
+        random = np.random.RandomState(0)
+        lengths = random.randint(8, 31, FLAGS.count)
+        texts = ["".join(random.choice(list(_LETTERS), length)) for length in lengths]
+    else:
+        space, texts = ss.load(FLAGS.model), ss.read_sentences(FLAGS.file)[FLAGS.skip :]
+    texts, seconds = texts[: FLAGS.count], []
+    for _ in range(2):
+        start = time.perf_counter()
+        vectors = space.encode(texts, beam=FLAGS.beam, batch_size=FLAGS.batch_size)
+        seconds.append(time.perf_counter() - start)
+    return {
+        "sentences": len(texts),
+        "recovered": int(vectors.recovered.sum()),
+        "evaluations": float(vectors.evaluations.mean()),
+        "first_seconds": seconds[0],
+        "seconds": seconds[1],
+        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+    }
+
+
+def main(argv: Sequence[str]) -> None:
+    if argv[1:] or (FLAGS.model != "trivial" and not FLAGS.file):
+        raise app.UsageError("give --file or --model=trivial, and nothing but flags")
+    logging.set_verbosity(logging.WARNING)
+    if FLAGS.here:
+        print(json.dumps(time_here()))
+        return
+    runs: dict[str, list[dict[str, Any]]] = {folder: [] for folder in FLAGS.checkouts}
+    for folder in FLAGS.checkouts * FLAGS.repeats:
+        if not Path(folder, "sentspace_jax").is_dir():
+            raise app.UsageError(f"{folder} holds no sentspace_jax")
+        command = [sys.executable, *sys.argv, "--here"]
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
+        runs[folder].append(json.loads(printed))
+    baseline = statistics.median(row["seconds"] for row in runs[FLAGS.checkouts[0]])
+    for folder, rows in runs.items():
+        row = {name: statistics.median(one[name] for one in rows) for name in rows[0]}
+        speed = {
+            "per_second": row["sentences"] / row["seconds"],
+            "ratio": baseline / row["seconds"],
+        }
+        figures = {name: round(value, 2) for name, value in (row | speed).items()}
+        print(json.dumps({"checkout": folder, **figures}))
+
+
+if __name__ == "__main__":
+    app.run(main)

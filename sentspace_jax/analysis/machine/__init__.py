@@ -1,0 +1,1 @@
+"""`sentspace benchmark`: whether this machine gives right answers, and how fast."""

@@ -1,0 +1,58 @@
+"""Objectives and solvers as plain JSON values, by which saved work knows its recipe."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sentspace_jax.base import PyTree
+
+
+def describe_part(role: str, part: PyTree) -> dict[str, Any]:
+    """The class's name and every leaf, under the `role` "objective" or "solver".
+
+    Static fields that are plain values go under ROLE.static.NAME. Any other static content, such
+    as a function or an optax optimiser, is known by the program that it makes.
+    """
+    description: dict[str, Any] = {role: type(part).__name__}
+    for path, leaf in jax.tree.leaves_with_path(part):
+        description[role + jax.tree_util.keystr(path)] = np.asarray(leaf).tolist()
+    fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
+    static = {
+        field.name: getattr(part, field.name)
+        for field in fields
+        if field.metadata.get("static") or not field.metadata.get("pytree_node", True)
+    }
+    plain = {name: value for name, value in static.items() if _is_plain(value)}
+    description |= {f"{role}.static.{name}": value for name, value in plain.items()}
+    if _hides_more(jax.tree.structure(part), len(plain)):
+        description[f"{role}.static"] = _digest_of_program(role, part)
+    return description
+
+
+def _is_plain(value: object) -> bool:
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _hides_more(structure: Any, described: int = 0) -> bool:
+    """Whether a tree holds static values beyond the `described` ones of its root."""
+    kind, static = structure.node_data() or (None, None)
+    if kind is dict or isinstance(static, type):  # the leaves' paths show keys and field names
+        static = None
+    count = len(static) if isinstance(static, tuple) else int(static is not None)
+    return count > described or any(map(_hides_more, structure.children()))
+
+
+def _digest_of_program(role: str, part: PyTree) -> str:
+    def program(part: PyTree, row: jax.Array) -> PyTree:
+        if role == "objective":
+            return part(row, jnp.outer(row, row))
+        return part.step(part.init(row), row[0], row)
+
+    with jax.default_matmul_precision("highest"):
+        lowered = jax.jit(program).trace(part, np.ones(8, np.float32))
+        text = lowered.lower(lowering_platforms=("cpu",)).as_text()
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()[:12]}"

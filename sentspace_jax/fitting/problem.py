@@ -1,0 +1,73 @@
+"""A recipe and a space, in the form that compiled code takes."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from sentspace_jax.base import Array, Injection, Model, Objective, Solver
+from sentspace_jax.errors import check_choice
+from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.fitting.readouts import FullReadout, ReadoutPolicy, ShortlistReadout
+from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fitting.regularizer import Regularizer
+from sentspace_jax.runtime.precision import PRECISIONS
+
+
+class Problem(struct.PyTreeNode):
+    """What all sentences of a job share. Only its static fields compile anew when they change."""
+
+    network: Model
+    injection: Injection
+    end_ids: Array  # [E]
+    preconditioner: Preconditioner | None
+    objective: Objective
+    solver: Solver
+    regularizer: Regularizer | None
+    steps: int
+    max_evaluations: int  # the solver's, after the regularizer's
+    safe_margin: float  # from which a vector is put to the decoder; infinite for no early stop
+    max_tokens: int  # the decoder's cap
+    policy: ReadoutPolicy = struct.field(pytree_node=False)
+    bias_step: float = struct.field(pytree_node=False)  # of the rival bias; 0 for none
+    beam: int = struct.field(pytree_node=False)
+    precision: str = struct.field(pytree_node=False)
+
+
+def make_problem(
+    network: Model,
+    injection: Injection,
+    recipe: Recipe,
+    preconditioner: Preconditioner | None,
+    *,
+    end_ids: Sequence[int] | Array,
+    max_tokens: int,
+    precision: str,
+) -> Problem:
+    """The `preconditioner` is used only as far as the recipe asks for one."""
+    check_choice("precision", precision, PRECISIONS)
+    if getattr(recipe.solver, "needs_exact_loss", False):
+        precision = "highest"
+    policy: ReadoutPolicy = FullReadout()
+    if 0 < recipe.shortlist < len(network.readout.bias):
+        policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision)
+    strengths = float(recipe.norm_penalty), float(recipe.noise), int(recipe.regularizing_steps)
+    return Problem(
+        network=network,
+        injection=injection,
+        end_ids=jnp.asarray(end_ids, jnp.int32),
+        preconditioner=preconditioner if recipe.precondition else None,
+        objective=recipe.objective,
+        solver=recipe.solver,
+        regularizer=Regularizer(preconditioner, *strengths) if recipe.regularizes else None,
+        steps=int(recipe.steps),
+        max_evaluations=int(recipe.evaluations or np.iinfo(np.int32).max),
+        safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
+        max_tokens=int(max_tokens),
+        policy=policy,
+        bias_step=float(recipe.handicap),
+        beam=int(recipe.beam),
+        precision=precision,
+    )

@@ -1,0 +1,244 @@
+"""The parts of one sentence's fit: `init`, `step` and `verify`. Every loop runs these.
+
+A fit is SEARCHING until its vector looks good enough or its solver stops. It is then a CANDIDATE,
+which `verify` decodes, and either declares DONE or sends back to search.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from sentspace_jax.base import Array, PyTree, SolverState, Tokens
+from sentspace_jax.conditioning import step_function
+from sentspace_jax.decoding.beam import Hypotheses, beam_search
+from sentspace_jax.decoding.verdict import gives_tokens, padded_tokens
+from sentspace_jax.fitting.evaluation import Evaluation, evaluate
+from sentspace_jax.fitting.preconditioner import precondition, pull_back
+from sentspace_jax.fitting.problem import Problem
+from sentspace_jax.fitting.readouts import Query, Reading
+from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
+from sentspace_jax.fitting.rival_bias import first_rival_bias, raised_rival_bias
+from sentspace_jax.runtime.lockstep import only_if
+from sentspace_jax.runtime.precision import full_precision, matmul_precision
+from sentspace_jax.status import Status
+from sentspace_jax.trees import choose, take
+
+DONE, SEARCHING, CANDIDATE = range(3)
+# A candidate's decoding may run this far past the sentence's end before it counts as failed.
+DECODING_SLACK = 8
+# After a failed decoding, the loss must fall to this share before the next.
+RETRY_SHARE = 0.9
+CHANGED_BY_VERIFY = "phase", "status", "rival_bias", "retry_below"
+
+_RUNNING = Status.RUNNING.code
+
+
+class FitState(NamedTuple):
+    """One sentence's. The solver moves a point u, and tries start + preconditioner(u)."""
+
+    phase: Array
+    status: Array  # a `Status.code`
+    z: Array  # [Z]: the candidate, or else the best vector evaluated exactly
+    evaluation: Evaluation  # of `z`
+    start: Array  # [Z]
+    solver: SolverState
+    stalled: Array  # the solver gave up on an inexact evaluation, which is then repeated exactly
+    readout: PyTree  # the readout policy's memory
+    rival_bias: Array | None  # [V]
+    regularizer: RegularizerState | None
+    retry_below: Array  # the loss under which another decoding is worth its cost
+    evaluations: Array
+    exact_evaluations: Array
+
+
+def init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> FitState:
+    """The state at the start z [Z]. The `seed` decides any noise."""
+    empty, regularizer = tokens.length == 0, problem.regularizer
+    bias = None
+    if problem.bias_step:
+        vocab_size = len(problem.network.readout.bias)
+        bias = first_rival_bias(tokens, problem.end_ids, vocab_size, problem.bias_step)
+    return FitState(
+        phase=jnp.where(empty, DONE, SEARCHING).astype(jnp.int32),
+        status=jnp.where(empty, Status.EMPTY.code, _RUNNING).astype(jnp.int32),
+        z=z,
+        evaluation=Evaluation(jnp.float32(jnp.nan), jnp.float32(jnp.nan)),
+        start=z,
+        solver=problem.solver.init(jnp.zeros_like(z)),
+        stalled=jnp.bool_(False),
+        readout=problem.policy.init(),
+        rival_bias=bias,
+        regularizer=None if regularizer is None else regularizer.init(z, tokens, seed),
+        retry_below=jnp.float32(jnp.inf),
+        evaluations=jnp.int32(0),
+        exact_evaluations=jnp.int32(0),
+    )
+
+
+@full_precision
+def precompute(problem: Problem, tokens: Tokens) -> PyTree:
+    """The part of the forward pass that no z changes."""
+    with jax.named_scope("precompute"):
+        return problem.network.precompute(tokens.inputs)
+
+
+def next_vector(problem: Problem, state: FitState) -> Array:
+    """[Z]: the z that the next step evaluates, before any noise."""
+    return state.start + precondition(problem.preconditioner, state.solver.point)
+
+
+def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState) -> FitState:
+    """One evaluation of the loss and its gradient, and one move. Only a SEARCHING fit changes.
+
+    Only an exact evaluation can change `z`, its `evaluation`, the phase or the status.
+    """
+    active = state.phase == SEARCHING
+    with matmul_precision(problem.precision):
+        z = next_vector(problem, state)
+        reading, gradient = _evaluate(problem, tokens, precomputed, state, z)
+        with jax.named_scope("solver"):
+            moved = _solver_step(problem, state, z, reading, gradient)
+            if problem.regularizer is not None and state.regularizer is not None:
+                memory, start = problem.regularizer.update(state.regularizer, z, gradient)
+                regularized = state._replace(regularizer=memory, start=start)
+                moved = choose(_regularizing(problem, state), regularized, moved)
+    moved = moved._replace(
+        readout=reading.memory,
+        evaluations=state.evaluations + 1,
+        exact_evaluations=state.exact_evaluations + reading.exact,
+    )
+    if problem.precision != "highest":
+        moved = _measure_candidate(problem, tokens, precomputed, moved, active)
+    return choose(active, moved, state)
+
+
+@jax.jit
+@full_precision
+def measure(problem: Problem, tokens: Tokens, precomputed: PyTree, z: Array) -> Evaluation:
+    """The loss and margin of z [Z], over the whole vocabulary and at the highest precision."""
+    features = problem.network.features(precomputed, problem.injection(z))
+    return evaluate(problem.objective, problem.network.readout, features, tokens)
+
+
+def decoding_limit(problem: Problem, length: Array, state: FitState) -> Array:
+    """How far `verify` searches. A wide beam's last word needs the whole cap, where a longer
+    hypothesis may still win.
+    """
+    last_word = (state.status != _RUNNING) & (problem.beam > 1)
+    limit = jnp.where(last_word, problem.max_tokens, length + DECODING_SLACK)
+    return jnp.where(state.phase == CANDIDATE, jnp.minimum(limit, problem.max_tokens), 0)
+
+
+def verify(
+    problem: Problem, tokens: Tokens, state: FitState, *, max_tokens: int
+) -> tuple[FitState, Hypotheses]:
+    """Decodes a CANDIDATE, which alone can make it RECOVERED. Also returns what it decodes to.
+
+    `max_tokens` sizes the decoder's buffers, and is at least the `decoding_limit`.
+    """
+    with jax.named_scope("decode"):
+        best, settled = beam_search(
+            step_function(problem.network, problem.injection, state.z),
+            problem.network.initial_state(max_tokens + 1),
+            start_id=tokens.inputs[0],
+            end_ids=problem.end_ids,
+            width=problem.beam,
+            max_tokens=max_tokens,
+            limit=decoding_limit(problem, tokens.length, state),
+        )
+    found, running = take(best, 0), state.status == _RUNNING
+    recovered = gives_tokens(found, tokens) & (settled | ~running)
+    status = jnp.where(recovered, Status.RECOVERED.code, state.status)
+    done = state._replace(phase=jnp.int32(DONE), status=status)
+    judged = choose(recovered | ~running, done, _ask_for_more(problem, tokens, state, found))
+    return choose(state.phase == CANDIDATE, judged, state), found
+
+
+def _evaluate(
+    problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState, z: Array
+) -> tuple[Reading, Array]:
+    """What is read out at z, and the gradient [Z] there."""
+    network, regularizing = problem.network, _regularizing(problem, state)
+    if problem.regularizer is not None and state.regularizer is not None:
+        noisy = problem.regularizer.perturb(state.regularizer, z, state.evaluations)
+        z = jnp.where(regularizing, noisy, z)
+
+    def decisive(rough: Reading) -> Array:
+        could_end = _promising(problem, state, rough) | ~_within_limits(problem, state)
+        due = state.evaluations % STEPS_A_SHORTLIST == 0
+        return jnp.where(regularizing, due, could_end | state.stalled)
+
+    with jax.named_scope("forward"):
+        features, pullback = jax.vjp(
+            lambda z: network.features(precomputed, problem.injection(z)), z
+        )
+    with jax.named_scope("readout"):
+        query = Query(problem.objective, network.readout, features, tokens, state.rival_bias)
+        reading = problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
+    with jax.named_scope("backward"):
+        return reading, pullback(reading.cotangent)[0]
+
+
+def _solver_step(
+    problem: Problem, state: FitState, z: Array, reading: Reading, gradient: Array
+) -> FitState:
+    gradient = pull_back(problem.preconditioner, gradient)
+    stepped = problem.solver.step(state.solver, reading.biased.loss, gradient)
+    status = jnp.where(_within_limits(problem, state), stepped.status, Status.STEP_LIMIT.code)
+    promising, best = _promising(problem, state, reading), state.evaluation
+    stops = promising | (status != _RUNNING)
+    better = promising | (reading.plain.loss < best.loss) | ~jnp.isfinite(best.loss)
+    z, evaluation = choose(reading.exact & better, (z, reading.plain), (state.z, best))
+    return state._replace(
+        phase=jnp.where(reading.exact & stops, CANDIDATE, state.phase),
+        status=jnp.where(reading.exact, status, state.status).astype(jnp.int32),
+        z=z,
+        evaluation=evaluation,
+        solver=choose(stops, state.solver, stepped),
+        stalled=stops & ~reading.exact,
+    )
+
+
+def _measure_candidate(
+    problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState, active: Array
+) -> FitState:
+    """After a search at low precision, what is reported and trusted is measured again."""
+    is_new = active & (state.phase == CANDIDATE)
+    given = problem, tokens, precomputed, state.z
+    evaluation = only_if(is_new, measure, *given, otherwise=state.evaluation)
+    falls_short = is_new & (state.status == _RUNNING) & (evaluation.margin < problem.safe_margin)
+    return choose(falls_short, _retry_later(state), state)._replace(evaluation=evaluation)
+
+
+def _ask_for_more(problem: Problem, tokens: Tokens, state: FitState, found: Hypotheses) -> FitState:
+    if state.rival_bias is None:
+        return _retry_later(state)
+    end_id = problem.end_ids[0]
+    wanted = jnp.where(tokens.mask, tokens.targets, end_id)
+    winner = padded_tokens(found, len(wanted), end_id)
+    bias = raised_rival_bias(state.rival_bias, wanted, winner, problem.end_ids, problem.bias_step)
+    return state._replace(phase=jnp.int32(SEARCHING), rival_bias=bias)
+
+
+def _retry_later(state: FitState) -> FitState:
+    below = RETRY_SHARE * state.evaluation.loss
+    return state._replace(phase=jnp.int32(SEARCHING), retry_below=below)
+
+
+def _promising(problem: Problem, state: FitState, reading: Reading) -> Array:
+    margin = jnp.minimum(reading.plain.margin, reading.biased.margin)
+    return (margin >= problem.safe_margin) & (reading.plain.loss < state.retry_below)
+
+
+def _within_limits(problem: Problem, state: FitState) -> Array:
+    spent = state.evaluations - _regularizing_steps(problem)
+    return (state.solver.iterations < problem.steps) & (spent + 1 < problem.max_evaluations)
+
+
+def _regularizing(problem: Problem, state: FitState) -> Array:
+    return state.evaluations < _regularizing_steps(problem)
+
+
+def _regularizing_steps(problem: Problem) -> int:
+    return 0 if problem.regularizer is None else problem.regularizer.steps

@@ -1,0 +1,48 @@
+"""Polyak's step size, with momentum."""
+
+import jax.numpy as jnp
+from flax import struct
+
+from sentspace_jax.base import Array, SolverState
+from sentspace_jax.solvers.descent import take_step
+
+
+class Polyak(struct.PyTreeNode):
+    """Momentum with Polyak's step size, which needs no rate because the least loss is zero.
+
+    With loss f, gradient g [Z] and u = g / |g|:
+
+        v <- v + forgetting (Z u^2 - v)
+        m <- momentum m - min(share f / |g|, longest_step) u / sqrt(v)
+        x <- x + m
+
+    The step size is from Polyak 1969, "Minimization of unsmooth functionals", and v is RMSProp's.
+
+    Attributes:
+      share: of the step that would bring a linear loss to zero.
+      longest_step: a bound on the step's length, before momentum.
+      momentum: the share of the last move that is repeated.
+      forgetting: how fast each coordinate's scale follows its recent gradients.
+      boldness: at 1 the first steps are four times as long, with half the momentum. It halves
+        whenever the loss falls by less than a quarter, so only an easy fit stays bold.
+    """
+
+    share: float = 0.5
+    longest_step: float = 3.0
+    momentum: float = 0.8
+    forgetting: float = 0.1
+    boldness: float = 0.0
+
+    def init(self, point: Array) -> SolverState:
+        pace = jnp.float32(self.boldness), jnp.float32(jnp.inf)
+        return SolverState.at(point, (jnp.zeros_like(point), jnp.ones_like(point), *pace))
+
+    def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
+        move, power, boldness, last_value = state.memory
+        boldness = jnp.where(value < 0.75 * last_value, boldness, boldness / 2)
+        norm = jnp.linalg.norm(gradient)
+        unit = gradient / norm
+        power += self.forgetting * (unit.size * unit**2 - power)
+        length = (1 + 3 * boldness) * jnp.minimum(self.share * value / norm, self.longest_step)
+        move = (1 - boldness / 2) * self.momentum * move - length * unit / jnp.sqrt(power + 1e-6)
+        return take_step(state, value, gradient, move, (move, power, boldness, value))

@@ -1,0 +1,69 @@
+"""Checking the vectors that a caller gives to a space."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.provenance import VECTORS, Provenance
+from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.vectors import Vectors
+
+
+def check_is_vectors(vectors: object) -> None:
+    """Refuses a bare array, for work that needs to know which texts the vectors stand for."""
+    if not isinstance(vectors, Vectors):
+        raise InputError(f"this takes Vectors, as from encode or wrap, not {vectors!r:.60}")
+
+
+def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.ndarray:
+    """Finite float32 [N, dim]. Refuses `Vectors` from another space, calling them `name`."""
+    dim = space.injection["dim"]
+    if isinstance(vectors, Vectors):
+        vectors.provenance.check(space, VECTORS)
+        vectors = vectors.z
+    try:
+        z = np.asarray(vectors, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be Vectors or an array of numbers") from error
+    if z.shape == (0,):
+        return z.reshape(0, dim)
+    if z.ndim not in (1, 2) or z.shape[-1] != dim:
+        raise InputError(f"{name} must have shape [N, {dim}], not {list(z.shape)}")
+    if not np.isfinite(z).all():
+        raise InputError(f"{name} holds NaN or infinity")
+    return np.atleast_2d(z)
+
+
+def one_row_each(
+    name: str, vectors: Vectors | ArrayLike, space: Provenance, count: int
+) -> np.ndarray:
+    """[count, dim], from as many vectors or from one [dim] for all."""
+    z = as_array(name, vectors, space)
+    if isinstance(vectors, Vectors):
+        vectors.check_unsplit(name)
+    shared = not isinstance(vectors, Vectors) and np.ndim(vectors) == 1
+    if len(z) != count and not shared:
+        raise InputError(f"{name} has {len(z)} rows for {count} texts")
+    return np.broadcast_to(z, (count, z.shape[1]))
+
+
+def as_starts(
+    init: Vectors | ArrayLike, space: Provenance, sentences: Sequence[Sentence], seed: int
+) -> np.ndarray:
+    """A start for each sentence. A row that was never fitted is zero, and gets a random one."""
+    starts = one_row_each("init", init, space, len(sentences))
+    if isinstance(init, Vectors):
+        starts, rows = starts.copy(), np.flatnonzero(init.blank).tolist()
+        starts[rows] = random_starts([sentences[row].ids for row in rows], starts.shape[1], seed)
+    return starts
+
+
+def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:
+    """Line numbers [count], which are 0 where they are not known."""
+    numbers = np.zeros(count, int) if lines is None else np.asarray(lines)
+    if numbers.shape != (count,) or (count and numbers.dtype.kind not in "iu"):
+        raise InputError(f"lines must be {count} whole numbers, one for each text")
+    return numbers.astype(int)
