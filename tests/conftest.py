@@ -1,7 +1,6 @@
 import os
 import signal
 
-import jax
 import pytest
 from hypothesis import settings
 
@@ -20,8 +19,6 @@ def private_compilation_cache(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
     ss.enable_compilation_cache()
-    with jax.default_matmul_precision("highest"):
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "sentspace_jax"
 # A layer imports only from itself and those before it. The modules not named here come first.
 LAYERS = [
+    ["runtime", "solvers"],
     ["text"],
     ["models", "injection", "conditioning", "units", "teacher_forcing", "scoring", "decoding"],
     ["fitting", "training"],
@@ -54,6 +55,14 @@ def test_imports_point_one_way(imports):
     ]
     assert not upward
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports) > 100
+
+
+def test_solvers_know_nothing_of_text_and_the_scheduler_nothing_of_jax(imports):
+    used = {other for one in imports if ".solvers." in one for other in imports[one]}
+    parts = {one.split(".")[1] for one in used}
+    assert "base" in parts and parts <= {"base", "errors", "solvers", "status", "trees"}
+    script = "import sys, sentspace_jax.fitting.scheduler; print('jax' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
 WITHOUT_EXTRAS = """

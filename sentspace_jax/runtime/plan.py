@@ -27,8 +27,9 @@ _CPU: dict[str, Any] = {
 }
 # Here one evaluation takes longer than a visit, and a few take as long as a compilation.
 _CPU_IF_COSTLY = _CPU | {
-    "evaluations_per_visit": 2,
-    "batch_positions": 256,
+    "evaluations_per_visit": 4,
+    "batch_positions": 192,
+    "decode_hypotheses": 16,
     "compile_cost": 0,
     "narrow_after": 24,
 }

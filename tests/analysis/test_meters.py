@@ -1,6 +1,6 @@
 import jax
 
-from sentspace_jax.analysis.meters import measure
+from sentspace_jax.analysis.meters import covered, measure
 
 
 def test_compiling_counts_for_the_blocks_around_it_and_no_others():
@@ -12,3 +12,7 @@ def test_compiling_counts_for_the_blocks_around_it_and_no_others():
             first(1.0)
         second(1.0)
     assert outer.compile_seconds > cold.compile_seconds > warm.compile_seconds == 0
+
+
+def test_spans_that_overlap_count_once():
+    assert covered([(5, 6), (0, 3), (1, 2), (2.5, 4)]) == 5

@@ -42,8 +42,11 @@ def run_on_two_hosts(*arguments, second=()):
             process.kill()
 
 
+@pytest.mark.slow
 def test_four_devices_fit_every_sentence_in_order(tmp_path, texts, bundled):
-    run_command("encode", texts, "--output", tmp_path / "v.npz", "--batch-size", 6, devices=4)
+    flags = "--batch-size", 6, "--plan", "platform=gpu", "--show-plan"
+    done = run_command("encode", texts, "--output", tmp_path / "v.npz", *flags, devices=4)
+    assert b" 4 x cpu\n" in done.stderr
     vectors = ss.Vectors.load(tmp_path / "v.npz")
     assert bundled.decode(vectors) == TEXTS
     assert vectors.recovered.all()

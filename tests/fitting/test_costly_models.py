@@ -2,10 +2,10 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from sentspace_jax.fitting.precomputing import Precomputed
 
 import sentspace_jax as ss
 from sentspace_jax.base import LanguageModel
@@ -33,16 +33,22 @@ def costly_space(**changes):
     return ss.load(LanguageModel(CostlyModel(**changes), DigitTokenizer(), str, "costly", "costly"))
 
 
-def test_each_sentence_is_precomputed_once_and_reports_exact_figures(monkeypatch):
-    added, add = [], Precomputed.add
-    monkeypatch.setattr(
-        Precomputed, "add", lambda *given: added.extend(one.row for one in given[1]) or add(*given)
-    )
-    space, texts = costly_space(), ["", "0", "12", "303", "0123012301", "3210", "11", "2" * 9, "01"]
+def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
+    batches = []
+
+    class Counted(CostlyModel):
+        def precompute(self, inputs):
+            if inputs.ndim:
+                jax.debug.callback(lambda inputs: batches.append(inputs), inputs)
+            return super().precompute(inputs)
+
+    space = ss.load(LanguageModel(Counted(), DigitTokenizer(), str, "costly", "costly"))
+    texts = ["", "0", "12", "303", "0123012301", "3210", "11", "2" * 9, "01"]
     recipe = dataclasses.replace(ss.make_recipe(), shortlist=3, precondition=False)
     vectors = space.encode(texts, recipe=recipe, batch_size=2)
     assert vectors.recovered.all() and space.decode(vectors) == texts
-    assert sorted(added) == list(range(len(texts)))
+    # A batch may have one spare row.
+    assert len(texts) <= len(batches) <= 2 * len(texts) < vectors.evaluations.sum()
     assert (vectors.evaluations % recipe.round_length != 1).any()  # no wait for a renewal
     capped = space.encode(texts, recipe=recipe, batch_size=2, steps=2)
     for fitted in (vectors, capped):
@@ -67,13 +73,27 @@ def test_a_site_at_one_position_takes_short_steps(tiny_llama, site):
     assert gentle.solver.boldness == 0 and gentle.solver.longest_step < bold.solver.longest_step
 
 
+class CachingModel(CostlyModel):
+    """Its state grows with the positions, and beyond them it says nonsense."""
+
+    def initial_state(self, positions):
+        return jnp.int32(0), jnp.zeros(positions)
+
+    def step(self, state, token, offset):
+        position, features = super().step(state[0], token, offset)
+        return (position, state[1]), jnp.where(position <= len(state[1]), features, -features)
+
+
 def test_a_search_that_outgrows_its_first_cache_runs_again():
-    space, texts = costly_space(max_positions=100), ["0123" * 20, "1" * 64, "2"]
+    space = ss.load(LanguageModel(CachingModel(5, 100), DigitTokenizer(), str, "cache", "cache"))
+    assert space.plan.cache_lengths(99) == [64, 99]
+    texts = ["0123" * 20, "1" * 64, "2"]
     z = np.zeros((3, 100, 5), np.float32)
     for row, text in enumerate(texts):
         z[row, np.arange(len(text) + 1), [*map(int, text), 4]] = 9
     found = space.search(z.reshape(3, -1))
     assert [(one.text, one.finished) for one in found] == [(text, True) for text in texts]
+    assert space.wrap(z.reshape(3, -1), texts).recovered.all()
 
 
 def test_a_transformer_goes_through_the_commands_and_stops_on_any_end_id(tmp_path, capsys):

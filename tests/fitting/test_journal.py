@@ -1,11 +1,12 @@
 import itertools
 
 import numpy as np
+import optax
 import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.files import sole_use_of
-from sentspace_jax.fitting import encoder
+from sentspace_jax.fitting.engine import Engine
 from tests.helpers import digit_model
 
 TEXTS = ["".join(digits) for digits in itertools.product("0123", repeat=3)]
@@ -16,17 +17,17 @@ OPTIONS = {"max_tokens": 11, "batch_size": 4}
 def fitted(monkeypatch):
     """The rows fitted so far. The first job is interrupted once it has finished 20."""
     rows = []
-    real = encoder.fit_sentences
+    real = Engine.run
 
-    def watched(job):
+    def watched(*job):
         first = not rows
-        for outcomes in real(job):
+        for outcomes in real(*job):
             yield outcomes
-            rows.extend(outcome.row for outcome in outcomes)
+            rows.extend(outcomes.row.tolist() if outcomes else [])
             if first and len(rows) >= 20:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(encoder, "fit_sentences", watched)
+    monkeypatch.setattr(Engine, "run", watched)
     return rows
 
 
@@ -71,12 +72,19 @@ def test_only_cut_and_altered_records_are_redone(output, fitted):
         ({"beam": 2}, "beam was 1 and is now 2"),
         ({"texts": ["1", *TEXTS[1:]]}, "input was"),
         ({"init": np.zeros(60)}, "init was None"),
+        ({"solver": optax.sgd(0.1)}, "solver was Polyak and is now OptaxSolver"),
     ],
 )
 def test_a_changed_job_is_refused_and_loses_nothing(output, fitted, change, named):
     with pytest.raises(ss.InputError, match=named):
         ss.load(digit_model()).encode(output=output, **{"texts": TEXTS, **OPTIONS, **change})
     resume(output)
+    assert len(fitted) == len(TEXTS)
+
+
+def test_a_job_resumes_under_another_plan(output, fitted):
+    space = ss.load(digit_model(), plan={"streams": 1, "evaluations_per_visit": 1})
+    assert space.decode(space.encode(TEXTS, output=output, **OPTIONS)) == TEXTS
     assert len(fitted) == len(TEXTS)
 
 

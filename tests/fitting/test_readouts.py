@@ -1,16 +1,14 @@
 import jax
 import numpy as np
 import pytest
-from sentspace_jax.fitting.rounds import Problem, new_fit, run_round
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.evaluation import Shortlist, choose_shortlist, evaluate
+from sentspace_jax.fitting.evaluation import evaluate
 from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.fitting.preconditioner import estimate_preconditioner
-from sentspace_jax.injection import make_injection
-from sentspace_jax.solvers.polyak import Polyak
+from sentspace_jax.fitting.readouts import Query, Shortlist, ShortlistReadout, choose_shortlist
 from sentspace_jax.trees import take
-from tests.helpers import assert_trees_close, random_lstm
+from tests.helpers import random_lstm
 
 NETWORK = random_lstm(vocab_size=200, units=8)
 TOKENS = take(ss.pad_tokens([[5, 0, 7]], start_id=1, end_id=2, positions=8), 0)
@@ -32,35 +30,35 @@ def test_objectives_match_their_definitions():
         np.testing.assert_allclose(found, (loss, margin), rtol=1e-5)
 
 
+QUERY = Query(Margin(), NETWORK.readout, FEATURES, TOKENS, None)
+EXACT = jax.jit(evaluate)
+
+
 def test_a_fresh_shortlist_keeps_the_margin_and_nearly_the_loss():
-    exact = evaluate(Margin(), NETWORK.readout, FEATURES, TOKENS)
-    ids = choose_shortlist(NETWORK.readout, FEATURES, TOKENS, 24)
-    short = evaluate(
-        Margin(), NETWORK.readout, FEATURES, TOKENS, Shortlist.of(NETWORK.readout, ids)
-    )
+    exact = EXACT(*QUERY[:4])
+    short = EXACT(*QUERY[:4], jax.jit(choose_shortlist, static_argnums=1)(QUERY, 32))
     assert short.margin == pytest.approx(float(exact.margin), abs=1e-5)
     assert short.loss == pytest.approx(float(exact.loss), rel=1e-2)
 
 
-def test_a_shortlist_can_give_up_to_half_its_places_to_the_targets():
-    plain = choose_shortlist(NETWORK.readout, FEATURES, TOKENS, 6).tolist()
-    mixed = choose_shortlist(NETWORK.readout, FEATURES, TOKENS, 6, with_targets=True).tolist()
-    assert not {5, 0, 7} <= set(plain)
-    assert set(mixed) == {5, 0, 7, *[one for one in plain if one not in (5, 0, 7)][:3]}
+def test_a_shortlist_gives_up_to_half_its_places_to_the_targets():
+    chosen = set(jax.jit(choose_shortlist, static_argnums=1)(QUERY, 6).tolist())
+    assert len(chosen) == 6 and {5, 0, 7} < chosen and 2 not in chosen
 
 
-@pytest.mark.parametrize("shortlist", [0, 16])
-def test_padding_and_nan_rows_stop_and_spare_their_neighbour(shortlist):
-    problem = Problem(NETWORK, make_injection(32), None, Margin(), Polyak(), 9, 0.1, 4, shortlist)
-    run = jax.jit(
-        jax.vmap(lambda start, tokens: run_round(problem, (new_fit(problem, start), tokens, None)))
-    )
-    starts = np.zeros((3, 32), np.float32)
-    healthy = run(starts, ss.pad_tokens([[5, 7]] * 3, start_id=1, end_id=2))
-    starts[1] = np.nan
-    mixed = run(starts, ss.pad_tokens([[5, 7]] * 2, start_id=1, end_id=2, rows=3))
-    assert list(map(ss.Status.from_code, mixed.status)) == ["running", "not_finite", "empty"]
-    assert_trees_close(take(mixed, 0), take(healthy, 0))
+def test_a_row_is_read_exactly_only_if_its_list_is_spent_or_it_could_end():
+    policy, ids = ShortlistReadout(8, period=4, precision="highest"), np.arange(8, dtype=np.int32)
+
+    def read(uses_left, active, decisive):
+        return policy.read(QUERY, Shortlist(ids, uses_left), active, lambda _: decisive)
+
+    rows = np.int32([2, 0, 2, 0]), np.bool_([1, 1, 1, 0]), np.bool_([0, 0, 1, 1])
+    found = jax.jit(jax.vmap(read))(*rows)
+    assert found.exact.tolist() == [False, True, True, False]
+    assert found.memory.uses_left[:3].tolist() == [1, 3, 3]
+    exact, rough = EXACT(*QUERY[:4]).loss, EXACT(*QUERY[:4], ids).loss
+    np.testing.assert_allclose(found.plain.loss, [rough, exact, exact, rough], rtol=1e-5)
+    assert rough < 0.9 * exact
 
 
 def test_the_preconditioner_evens_out_sensitivity(bundled):

@@ -3,12 +3,13 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.optimize
 
-from sentspace_jax import Status
+from sentspace_jax import InputError, Status
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
-from sentspace_jax.solvers.optax_adapter import Adam
+from sentspace_jax.solvers.optax_adapter import Adam, as_solver
 from sentspace_jax.solvers.polyak import Polyak
 from sentspace_jax.trees import choose
 
@@ -110,3 +111,49 @@ def test_cg_solves_rosenbrock():
         CG, lambda z: 100 * (z[1] - z[0] ** 2) ** 2 + (1 - z[0]) ** 2, jnp.array([-1.2, 1.0])
     )
     np.testing.assert_allclose(point, 1, atol=1e-2)
+
+
+def test_cg_is_as_quick_on_small_gradients_which_jaxopt_clamps():
+    curvatures = np.logspace(0, 3, 50, dtype=np.float32)
+
+    def valley(z, scale):
+        return scale * (curvatures * z**2).sum()
+
+    def evaluations(scale):
+        values = minimize(ConjugateGradient(0.0), valley, jnp.ones(50), scale, budget=1000)[2]
+        return np.flatnonzero(values < 1e-4 * scale)[0]
+
+    assert evaluations(2.0**-30) == pytest.approx(evaluations(1.0), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.adamw(0.1),
+        optax.chain(optax.clip_by_global_norm(1), optax.sgd(optax.linear_schedule(0.1, 0, 9))),
+        optax.polyak_sgd(),
+        optax.lbfgs(0.1, linesearch=None),
+    ],
+    ids=["adamw", "a chain with a schedule", "one that takes the loss", "lbfgs"],
+)
+def test_an_optax_optimiser_takes_the_steps_that_it_takes_alone(optimizer):
+    def bowl(z):
+        return ((z - jnp.array([1.0, -2.0])) ** 2).sum()
+
+    def alone(carry, _):
+        point, state = carry
+        value, gradient = jax.value_and_grad(bowl)(point)
+        update = optax.with_extra_args_support(optimizer).update
+        move, state = update(gradient, state, point, value=value)
+        return (point + move, state), value
+
+    expected = jax.lax.scan(alone, (jnp.zeros(2), optimizer.init(jnp.zeros(2))), length=6)[1]
+    values = minimize(as_solver(optimizer), bowl, jnp.zeros(2), budget=6)[2]
+    np.testing.assert_allclose(values, expected, rtol=1e-5)
+    assert values[-1] < values[0]
+
+
+def test_an_optax_line_search_is_refused_with_the_way_out():
+    solver = as_solver(optax.lbfgs())
+    with pytest.raises(InputError, match="linesearch=None"):
+        jax.eval_shape(lambda z: solver.step(solver.init(z), z[0], z), jnp.ones(2))

@@ -1,0 +1,120 @@
+"""The scheduler and its layout, on tables that only count."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sentspace_jax.fitting.scheduler import Occupancy, schedule
+from sentspace_jax.fitting.shapes import Layout, table_width
+from sentspace_jax.runtime.plan import make_plan
+from tests.helpers import PositionModel
+
+
+@dataclasses.dataclass
+class Fit:
+    index: int
+    length: int
+    steps_left: int
+    failures_left: int
+
+
+class CountingTable:
+    """Refuses any call that the real one could not serve."""
+
+    def __init__(self, layout, fits, work):
+        self.layout, self.fits, self.work = layout, fits, work
+        self.held = [[] for _ in range(layout.plan.row_shards)]
+
+    def admit(self, shares):
+        for held, share in zip(self.held, shares, strict=True):
+            held += [self.fits[index] for index in share]
+            held.sort(key=lambda fit: -fit.length)
+            assert len(share) <= self.layout.arrivals and len(held) <= self.layout.slots
+
+    def search(self, rows, positions, visit):
+        steps = [0] * len(self.held)
+        for device, held in enumerate(self.held):
+            while steps[device] < visit.steps[device]:
+                searching = [fit for fit in held if fit.steps_left]
+                if len(searching) < (visit.fewest_rows[device] if steps[device] else 1):
+                    break
+                for fit in searching[:rows]:
+                    assert fit.length <= positions
+                    fit.steps_left -= 1
+                steps[device] += 1
+                self.work.append(rows * positions)
+        assert rows <= self.layout.slots and any(steps)
+        return self.occupancy(steps)
+
+    def verify(self, rows, max_tokens):
+        done = []
+        for held in self.held:
+            for fit in [fit for fit in held if not fit.steps_left][:rows]:
+                assert fit.length - 1 <= max_tokens
+                fit.steps_left, fit.failures_left = 2, fit.failures_left - 1
+                if fit.failures_left < 0:
+                    held.remove(fit)
+                    done.append(fit.index)
+        return self.occupancy([0] * len(self.held)), done
+
+    def occupancy(self, steps):
+        counts = []
+        for held, made in zip(self.held, steps, strict=True):
+            searching = [fit.length for fit in held if fit.steps_left]
+            limits = [fit.length - 1 for fit in held if not fit.steps_left]
+            counts.append(
+                (len(searching), max([0, *searching]), len(limits), max([0, *limits]), made)
+            )
+        return Occupancy(*np.array(counts).T)
+
+
+@functools.cache
+def plan_for(platform):
+    return make_plan(PositionModel(), 60, platform=platform)
+
+
+def run(jobs, platform, devices=1, beam=1, **settings):
+    """The indices in the order that they finish, and the size of each evaluation."""
+    plan = plan_for(platform)
+    plan = dataclasses.replace(plan, devices=plan.devices[:1] * devices, **settings)
+    fits, work = [Fit(index, *job) for index, job in enumerate(jobs)], []
+    lengths = [fit.length for fit in fits]
+    width = table_width(max(lengths), 300)
+    layout = Layout(plan, lengths, width=width, slot_bytes=1000, beam=beam, max_tokens=300)
+    tables = [CountingTable(layout, fits, work) for _ in range(plan.streams)]
+    return [index for done in schedule(lengths, layout, tables) for index in done or ()], work
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 301), st.integers(1, 150), st.integers(0, 2)), min_size=1),
+    st.sampled_from(["cpu", "gpu"]),
+    st.fixed_dictionaries(
+        {
+            "devices": st.integers(1, 4),
+            "beam": st.integers(1, 40),
+            "streams": st.integers(1, 3),
+            "batch_size": st.none() | st.integers(1, 9),
+            "evaluations_per_visit": st.integers(1, 40),
+            "memory": st.sampled_from([1, 10**5, 10**10]),
+        }
+    ),
+)
+def test_every_sentence_finishes_once_and_in_the_same_order_each_time(jobs, platform, settings):
+    order = run(jobs, platform, **settings)[0]
+    assert sorted(order) == list(range(len(jobs)))
+    assert run(jobs, platform, **settings)[0] == order
+
+
+def test_short_texts_are_not_padded_to_a_long_one_on_an_accelerator():
+    jobs = [(250, 20, 0)] * 3 + [(30, 20, 0)] * 4000
+    work = run(jobs, "gpu", batch_positions=8192)[1]
+    assert sum(work) < 1.5 * sum(length * steps for length, steps, _ in jobs)
+
+
+def test_a_batch_stays_full_however_quickly_its_fits_end():
+    jobs = [(32, 2 + index % 3, 0) for index in range(5000)]
+    work = run(jobs, "gpu", batch_size=64)[1]
+    assert sum(work) < 1.1 * sum(length * steps for length, steps, _ in jobs)
