@@ -87,6 +87,8 @@ _MODULES = (
     "runtime.plan",
     "fitting.recipes",
     "fitting.fit",
+    "recovery",
+    "scoring",
     "space",
     "training.trainer",
 )

@@ -22,7 +22,11 @@ def read(name):
 
 @pytest.mark.parametrize(
     ("name", "shown"),
-    [("quick_start", "purple otters"), ("study", "image/png"), ("tour", "Two houses.")],
+    [
+        ("quick_start", "purple otters"),
+        pytest.param("study", "image/png", marks=pytest.mark.slow),
+        pytest.param("tour", "Two houses.", marks=pytest.mark.slow),
+    ],
 )
 def test_a_notebook_is_stored_without_output_and_runs(tmp_path, monkeypatch, name, shown):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # so this checkout runs, and nothing is installed

@@ -187,15 +187,16 @@ def _occupancy(problem: Problem, table: Table, steps: Array | int = 0) -> Occupa
 
 def slot_shapes(problem: Problem, width: int, keep_precomputed: bool) -> Table:
     """One slot, as shapes."""
+    return _empty_slot.eval_shape(problem, width, keep_precomputed)
 
-    def slot(problem: Problem) -> Table:
-        ids = jnp.zeros(width, jnp.int32)
-        tokens, z = Tokens(ids, ids, jnp.int32(0)), jnp.zeros(problem.injection.dim, jnp.float32)
-        kept = parts.precompute(problem, tokens) if keep_precomputed else None
-        state = parts.init(problem, tokens, z, jnp.uint32(0))
-        return Table(jnp.int32(0), tokens, state, kept, jnp.bool_(False))
 
-    return jax.eval_shape(slot, problem)
+@functools.partial(jax.jit, static_argnums=(1, 2))  # so that later jobs do not trace it again
+def _empty_slot(problem: Problem, width: int, keep_precomputed: bool) -> Table:
+    ids = jnp.zeros(width, jnp.int32)
+    tokens, z = Tokens(ids, ids, jnp.int32(0)), jnp.zeros(problem.injection.dim, jnp.float32)
+    kept = parts.precompute(problem, tokens) if keep_precomputed else None
+    state = parts.init(problem, tokens, z, jnp.uint32(0))
+    return Table(jnp.int32(0), tokens, state, kept, jnp.bool_(False))
 
 
 @functools.lru_cache(maxsize=256)

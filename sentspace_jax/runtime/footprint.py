@@ -37,24 +37,28 @@ def count_bytes(tree: PyTree) -> int:
 
 def measure_footprint(network: Model, dim: int) -> Footprint:
     """Traces the network, and computes nothing."""
-    positions = min(_PROBE_POSITIONS, network.max_positions or _PROBE_POSITIONS)
-
-    def probe(network: Model) -> PyTree:
-        precomputed = network.precompute(jnp.zeros(positions, jnp.int32))
-        _, pullback = jax.vjp(
-            lambda offset: network.features(precomputed, ConstantOffset(offset)),
-            jnp.zeros(network.offset_dim, jnp.float32),
-        )
-        kept = jax.tree.leaves((precomputed, pullback))
-        return kept, network.readout.bias, network.initial_state(1), network.initial_state(2)
-
-    kept, logits, short, longer = jax.eval_shape(probe, network)
+    kept, logits, short, longer = _probe.eval_shape(network)
     weight_sizes = {np.size(leaf) for leaf in jax.tree.leaves(network)}
     activations = count_bytes([leaf for leaf in kept if leaf.size not in weight_sizes])
     readout = _LOGIT_COPIES * count_bytes(logits) + 4 * dim
     return Footprint(
         weights=count_bytes(network),
-        position=2 * activations // positions + readout,
+        position=2 * activations // _positions(network) + readout,
         state=2 * count_bytes(short) + readout,
         cache=count_bytes(longer) - count_bytes(short),
     )
+
+
+def _positions(network: Model) -> int:
+    return min(_PROBE_POSITIONS, network.max_positions or _PROBE_POSITIONS)
+
+
+@jax.jit  # so that it is traced once for a model's shapes
+def _probe(network: Model) -> PyTree:
+    precomputed = network.precompute(jnp.zeros(_positions(network), jnp.int32))
+    _, pullback = jax.vjp(
+        lambda offset: network.features(precomputed, ConstantOffset(offset)),
+        jnp.zeros(network.offset_dim, jnp.float32),
+    )
+    kept = jax.tree.leaves((precomputed, pullback))
+    return kept, network.readout.bias, network.initial_state(1), network.initial_state(2)

@@ -161,7 +161,6 @@ class SentenceSpace:
         )
         check_seed("seed", seed)
         max_tokens = length_cap(self.model, max_tokens)
-        engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
         if output is not None:
             check_writable(output)
         texts = as_texts(texts)
@@ -171,11 +170,12 @@ class SentenceSpace:
             getattr(init, "provenance", self.provenance).check(self.provenance, ENCODER)
             # A text over the cap is not fitted, and must not stop the encoder.
             init = init([texts[one.row] if len(one.ids) <= max_tokens else "" for one in sentences])
+        starts = None if init is None else checks.as_starts(init, self.provenance, sentences, seed)
         job = Job(
-            engine=engine,
+            engine=self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision),
             described_injection=self.described_injection,
             seed=seed,
-            init=None if init is None else checks.as_starts(init, self.provenance, sentences, seed),
+            init=starts,
             split=bool(split),
         )
         return job.encode(sentences, lines=numbers, output=output, progress=progress)

@@ -178,6 +178,7 @@ def test_a_second_run_is_refused_and_ctrl_c_and_closed_pipes_lose_nothing(site, 
     site.check_completed(work)
 
 
+@pytest.mark.slow
 def test_sigterm_is_taken_as_ctrl_c_is(site):
     process = site.start_working()
     process.terminate()

@@ -34,7 +34,7 @@ def test_a_zeroed_vector_is_not_recovered(bundled, zeroed):
 
 
 def test_the_page_says_so(bundled, fitted, zeroed):
-    whole, spoiled = (recovery_page(bundled, TEXTS, one) for one in (fitted, zeroed))
+    whole, spoiled = (recovery_page(bundled, TEXTS, one)._repr_html_() for one in (fitted, zeroed))
     assert "decoded_differently" in spoiled and "decoded_differently" not in whole
 
 

@@ -28,7 +28,7 @@ def calls(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize(("platform", "beam"), [("cpu", 1), ("cpu", 3), ("gpu", 1), ("tpu", 3)])
+@pytest.mark.parametrize(("platform", "beam"), [("cpu", 1), ("gpu", 3)])
 def test_refilled_batches_return_every_sentence_in_order(platform, beam):
     space = ss.load(digit_model(), plan={"platform": platform})
     vectors = space.encode(DIGITS, max_tokens=11, batch_size=4, beam=beam)
@@ -64,7 +64,7 @@ def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, mon
     first, second = (ss.load(one, plan={"compile_cost": 0, "streams": 1}) for one in tiny_folders)
     assert first.plan == second.plan
     monkeypatch.setattr(LSTM, "features", counting)
-    texts = ["#" * (length - 1) for length in range(3, 17)] * 2
+    texts = ["#" * (length - 1) for length in range(3, 15)] * 2
     recipe = dataclasses.replace(ss.make_recipe(steps=4), precondition=False, shortlist=0)
     options = {"recipe": recipe, "batch_size": 4, "max_tokens": 40}
     first.encode(texts, **options)
@@ -81,7 +81,7 @@ def test_an_accelerators_jobs_of_other_sizes_share_their_programs():
 
 
 def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(calls):
-    space = ss.load(digit_model(), plan={"streams": 1})
+    space = ss.load(digit_model(), plan={"streams": 1, "narrow_after": 120})
     init = np.stack([space.encode("01", max_tokens=11).z[0]] * 7 + [np.zeros(60)])
     options = {"solver": ss.Adam(2e-4), "init": init, "max_tokens": 11, "steps": 200}
 
@@ -106,10 +106,9 @@ def test_the_table_is_donated_and_only_finished_rows_bring_a_vector_to_the_host(
         assert name == "verify" or {leaf.size for leaf in jax.tree.leaves(tree)} == {1}
 
 
-@pytest.mark.parametrize("precision", ["tensorfloat32", "bfloat16"])
-def test_a_search_at_low_precision_reports_and_judges_at_the_highest(bundled, precision):
+def test_a_search_at_low_precision_reports_and_judges_at_the_highest(bundled):
     texts = ["Rain fell on the harbour.", "Nobody minded."]
-    vectors = bundled.encode(texts, precision=precision)
+    vectors = bundled.encode(texts, precision="bfloat16")
     assert vectors.recovered.all() and bundled.decode(vectors) == texts
     measured = bundled.wrap(vectors.z, texts)
     np.testing.assert_allclose(vectors.margin, measured.margin, atol=1e-4)

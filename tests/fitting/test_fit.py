@@ -92,7 +92,7 @@ def test_the_history_has_every_evaluation_of_an_optax_optimiser():
     assert losses[0] == pytest.approx(5 * (1 + 0.25 * np.log(4)) ** 2) and margins[0] == 0
     # Adam moves each target up by its rate, and each rival down.
     np.testing.assert_allclose(margins[:count], 0.04 * np.arange(count), atol=2e-3)
-    assert (losses[count - 1], margins[count - 1]) == pytest.approx((result.loss, result.margin))
+    np.testing.assert_allclose([losses[count - 1], margins[count - 1]], result[1:3], rtol=1e-5)
 
 
 def test_the_status_is_the_decoders_and_the_start_is_plain():

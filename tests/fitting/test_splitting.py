@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.fitting import encoder
+from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.results import Results
 from sentspace_jax.fitting.splitting import fit_in_pieces
 from sentspace_jax.text.pieces import Piece, cut
+from sentspace_jax.trees import take
 from tests.helpers import digit_model, small_tokenizer
 
 CODE = 'def half(n):\n\tif n % 2:\r\n\t\traise ValueError(f"{n!r}\\n")\n\n\treturn n >> 1  # <ok>\n'
@@ -100,20 +101,20 @@ def test_what_no_vector_holds_ends_as_single_characters_and_is_reported():
 
 
 def test_failed_pieces_are_halved_and_a_resumed_job_fits_none_twice(tmp_path, monkeypatch):
-    real, fitted = encoder.fit_sentences, []
+    real, fitted = Engine.run, []
 
-    def failing_past_four_digits(job):
-        texts = {sentence.row: sentence.text for sentence in job.sentences}
-        for outcomes in real(job):
-            for one in outcomes:
-                yield [
-                    one._replace(status=ss.Status.STEP_LIMIT) if len(texts[one.row]) > 4 else one
-                ]
-                fitted.append(texts[one.row])
+    def failing_past_four_digits(engine, sentences, begin):
+        texts = {sentence.row: sentence.text for sentence in sentences}
+        for outcomes in filter(None, real(engine, sentences, begin)):
+            for at, row in enumerate(outcomes.row):
+                if len(texts[row]) > 4:
+                    outcomes.status[at] = ss.Status.STEP_LIMIT.code
+                yield take(outcomes, [at])
+                fitted.append(texts[row])
                 if len(fitted) == stop_at:
                     raise KeyboardInterrupt
 
-    monkeypatch.setattr(encoder, "fit_sentences", failing_past_four_digits)
+    monkeypatch.setattr(Engine, "run", failing_past_four_digits)
     space, stop_at = ss.load(digit_model()), None
     unbroken = space.encode(DIGITS, split=True)
     expected, stop_at = sorted(fitted), len(fitted) - 3

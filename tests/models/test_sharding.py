@@ -47,6 +47,7 @@ for found, expected in zip(results(sharded.network, *given), results(whole.netwo
 """
 
 
+@pytest.mark.slow
 def test_four_devices_hold_a_quarter_each_and_compute_the_same(tiny_llama):
     devices = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
     command = [sys.executable, "-c", ON_FOUR_DEVICES, tiny_llama]

@@ -8,7 +8,7 @@ from sentspace_jax.runtime import selection
 
 COUNT = 5
 # Few distinct values make ties, and no subnormal ones, which a device takes for zero.
-VALUES = st.sampled_from([-np.inf, -3.5, -1e-30, 0.0, 1e-30, 1.0, 2.0, 1e30, np.inf])
+VALUES = st.sampled_from([-np.inf, -3.5, -(2.0**-99), 0.0, 2.0**-99, 1.0, 2.0**99, np.inf])
 SCORES = arrays(np.float32, 1103, elements=VALUES)
 RADIX, LARGEST, TOP_K = (
     jax.jit(function, static_argnums=1)

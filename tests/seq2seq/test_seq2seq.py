@@ -95,6 +95,7 @@ def test_a_paused_run_ends_with_the_same_weights_and_a_changed_one_is_refused(
     assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(lecture).weights, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_frozen_run_resumes_in_its_own_coordinates(start, files, tiny, tmp_path, monkeypatch):
     run = functools.partial(train, files[1:], tmp_path, frozen=tiny, steps=400, dropout=0.0)
     run(stop_at=390)

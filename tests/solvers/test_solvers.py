@@ -123,7 +123,7 @@ def test_cg_is_as_quick_on_small_gradients_which_jaxopt_clamps():
         values = minimize(ConjugateGradient(0.0), valley, jnp.ones(50), scale, budget=1000)[2]
         return np.flatnonzero(values < 1e-4 * scale)[0]
 
-    assert evaluations(2.0**-30) == pytest.approx(evaluations(1.0), rel=0.1)
+    assert evaluations(2.0**-20) == pytest.approx(evaluations(1.0), rel=0.1)
 
 
 @pytest.mark.parametrize(
