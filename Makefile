@@ -2,7 +2,6 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := build/oldest
-QUICK := -n 2 --dist loadfile --no-loadscope-reorder
 # The dev set-up compiles no bytecode, so the tests' many processes must be able to keep theirs.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -21,10 +20,15 @@ test test-slow test-oldest: export MALLOC_MMAP_MAX_ = 0
 test test-slow test-oldest: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
 # Most of these tests' time is compiling, and these flags make that four times as quick.
-# The slow ones compile as a user's run does.
-test test-oldest: export XLA_FLAGS = --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+# The slow tests compile as a user's run does. A jaxlib that no longer has the second flag aborts.
+define quick_tests
+export XLA_FLAGS='--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false'; \
+{ $(1) -c 'import jax; jax.devices()'; } 2> /dev/null || XLA_FLAGS=$${XLA_FLAGS% *}; \
+$(1) -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+endef
+
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(QUICK)
+	$(call quick_tests,$(BIN)/python)
 
 # The same tests in a new environment, with each dependency at its declared minimum.
 # Those versions need PYTHON to be 3.11. The tools that follow are the newest that fit.
@@ -36,7 +40,7 @@ test-oldest:
 		--requirements pyproject.toml --extra study --extra transformers
 	$(OLDEST)/bin/uv pip freeze --quiet --python $(OLDEST) | grep -v '^setuptools=' > $(OLDEST)/held.txt
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/held.txt --editable '.[dev]'
-	$(OLDEST)/bin/python -m pytest $(QUICK)
+	$(call quick_tests,$(OLDEST)/bin/python)
 
 # Twenty kills of each job, the manual's long examples, and installing into clean environments.
 test-slow: $(VENV)/.installed-dev

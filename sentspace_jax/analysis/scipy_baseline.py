@@ -67,7 +67,7 @@ def fit_with_scipy(
     tokens = jax.device_put(take(padded, 0))
     fixed = model.network, space.injection, _precompute(model.network, tokens.inputs), tokens
     best = random_starts([sentence.ids], space.dim, seed)[0]
-    best_loss = check_below = math.inf
+    best_loss = retry_below = math.inf
     evaluations, recovered = 0, False
 
     def decodes(z: np.ndarray, limit: int) -> bool:
@@ -76,13 +76,13 @@ def fit_with_scipy(
         return conclusive and gives_text(found, sentence.text)
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, best_loss, check_below, evaluations, recovered
+        nonlocal best, best_loss, retry_below, evaluations, recovered
         z = point.astype(np.float32)
         (loss, margin), gradient = jax.device_get(_evaluate(z, *fixed))
         evaluations += 1
-        if early_stop and margin > least_margin(beam) and loss < check_below:
+        if early_stop and margin > least_margin(beam) and loss < retry_below:
             recovered = decodes(z, len(sentence.ids) + 1 + DECODING_SLACK)
-            check_below = RETRY_SHARE * loss
+            retry_below = RETRY_SHARE * loss
         if recovered or loss < best_loss:
             best, best_loss = z, loss
         if recovered or evaluations >= most_evaluations:

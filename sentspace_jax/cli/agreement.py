@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="FILE", help="BLiMP's JSON Lines, or two columns: good, bad")
     add("--output", metavar="R.jsonl", help="also write one row for each pair")
     options.add_model_flag(parser)
+    options.add_plan_flags(parser)
     inputs.add_reading_flags(parser, "files", formats=["auto", "csv", "tsv", "jsonl"], column=False)
 
 
@@ -22,10 +23,9 @@ def run(arguments: argparse.Namespace) -> int:
     pairs = [pair for file in arguments.files for pair in read_pairs(file)]
     options.start_jax(arguments)
     from sentspace_jax.analysis import agreement
-    from sentspace_jax.space import load
 
     judged = agreement.judge_pairs(
-        load(options.model_name(arguments)), pairs, progress=not arguments.quiet
+        options.load_space(arguments), pairs, progress=not arguments.quiet
     )
     if arguments.output:
         write_rows(

@@ -1,7 +1,9 @@
 """Objectives and solvers as plain JSON values, by which saved work knows its recipe."""
 
+import contextlib
 import dataclasses
 import hashlib
+import re
 from typing import Any
 
 import jax
@@ -10,12 +12,15 @@ import numpy as np
 
 from sentspace_jax.base import PyTree
 
+_PROBE_SIZE = 8
 
-def describe_part(role: str, part: PyTree) -> dict[str, Any]:
+
+def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, Any]:
     """The class's name and every leaf, under the `role` "objective" or "solver".
 
     Static fields that are plain values go under ROLE.static.NAME. Any other static content, such
-    as a function or an optax optimiser, is known by the program that it makes.
+    as a function or an optax optimiser, is known by the program that it makes. One that
+    holds a value for each coordinate makes that only at its own `dim`.
     """
     description: dict[str, Any] = {role: type(part).__name__}
     for path, leaf in jax.tree.leaves_with_path(part):
@@ -29,7 +34,7 @@ def describe_part(role: str, part: PyTree) -> dict[str, Any]:
     plain = {name: value for name, value in static.items() if _is_plain(value)}
     description |= {f"{role}.static.{name}": value for name, value in plain.items()}
     if _hides_more(jax.tree.structure(part), len(plain)):
-        description[f"{role}.static"] = _digest_of_program(role, part)
+        description[f"{role}.static"] = f"sha256:{_digest(role, part, dim)[:12]}"
     return description
 
 
@@ -46,13 +51,17 @@ def _hides_more(structure: Any, described: int = 0) -> bool:
     return count > described or any(map(_hides_more, structure.children()))
 
 
-def _digest_of_program(role: str, part: PyTree) -> str:
+def _digest(role: str, part: PyTree, dim: int | None) -> str:
     def program(part: PyTree, row: jax.Array) -> PyTree:
         if role == "objective":
             return part(row, jnp.outer(row, row))
         return part.step(part.init(row), row[0], row)
 
-    with jax.default_matmul_precision("highest"):
-        lowered = jax.jit(program).trace(part, np.ones(8, np.float32))
-        text = lowered.lower(lowering_platforms=("cpu",)).as_text()
-    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    text = re.sub(r" at 0x\w+", "", str(jax.tree.structure(part)))
+    for size in filter(None, (_PROBE_SIZE, dim)):
+        # A user's part may refuse a size in any way. Its own faults show when it is fitted with.
+        with contextlib.suppress(Exception), jax.default_matmul_precision("highest"):
+            traced = jax.jit(program).trace(part, np.ones(size, np.float32))
+            text = traced.lower(lowering_platforms=("cpu",)).as_text()
+            break
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -67,8 +67,8 @@ def fit(
       precision: of the search: "highest", "tensorfloat32" or "bfloat16". The loss, the margin
         and the verdict are always at "highest".
       seed: with the sentence, it decides the recipe's noise.
-      history: how many evaluations to record, or True for as many as the recipe allows: for a
-        line search with no cap on them, four a step. Each costs one more forward pass.
+      history: how many evaluations to record, or True for one a step (four with a line search)
+        or up to the recipe's cap on them. Each costs one more forward pass.
     """
     recipe, z = make_recipe(recipe, model=network), jnp.asarray(z, jnp.float32)
     tokens = jax.tree.map(jnp.asarray, tokens)

@@ -72,7 +72,7 @@ class Job:
 
     @functools.cached_property
     def _fitting(self) -> dict[str, Any]:
-        return self.engine.recipe.describe() | {"seed": int(np.min(self.seed))}
+        return self.engine.recipe.describe(self._dim) | {"seed": int(np.min(self.seed))}
 
     def _fit_on_all(
         self, pieces: Sequence[Piece], *, journal: Journal | None, progress: bool

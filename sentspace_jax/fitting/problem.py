@@ -51,7 +51,8 @@ def make_problem(
     if getattr(recipe.solver, "needs_exact_loss", False):
         precision = "highest"
     policy: ReadoutPolicy = FullReadout()
-    if 0 < recipe.shortlist < len(network.readout.bias):
+    takes_some = not getattr(recipe.objective, "needs_all_logits", False)
+    if takes_some and 0 < recipe.shortlist < len(network.readout.bias):
         policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision)
     strengths = float(recipe.norm_penalty), float(recipe.noise), int(recipe.regularizing_steps)
     return Problem(
@@ -67,7 +68,7 @@ def make_problem(
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
         max_tokens=int(max_tokens),
         policy=policy,
-        bias_step=float(recipe.handicap),
+        bias_step=float(recipe.handicap) if takes_some else 0.0,
         beam=int(recipe.beam),
         precision=precision,
     )

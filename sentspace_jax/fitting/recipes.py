@@ -90,15 +90,15 @@ class Recipe:
         """Whether a fit begins with `regularizing_steps`."""
         return bool(self.norm_penalty or self.noise)
 
-    def describe(self) -> dict[str, Any]:
-        """The recipe as plain JSON values. Any change to it shows here."""
+    def describe(self, dim: int | None = None) -> dict[str, Any]:
+        """The recipe as plain JSON values, for vectors of size `dim`. Any change shows here."""
         description: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.name in _REGULARIZING and not self.regularizes:
                 continue
             if field.name in ("objective", "solver"):
-                description |= describe_part(field.name, value)
+                description |= describe_part(field.name, value, dim)
             elif value is not None:
                 description[field.name] = np.asarray(value).tolist()
         return description

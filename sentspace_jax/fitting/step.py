@@ -85,7 +85,8 @@ def precompute(problem: Problem, tokens: Tokens) -> PyTree:
 
 def next_vector(problem: Problem, state: FitState) -> Array:
     """[Z]: the z that the next step evaluates, before any noise."""
-    return state.start + precondition(problem.preconditioner, state.solver.point)
+    with matmul_precision(problem.precision):
+        return state.start + precondition(problem.preconditioner, state.solver.point)
 
 
 def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState) -> FitState:
@@ -222,7 +223,8 @@ def _ask_for_more(problem: Problem, tokens: Tokens, state: FitState, found: Hypo
 
 
 def _retry_later(state: FitState) -> FitState:
-    below = RETRY_SHARE * state.evaluation.loss
+    # The bar always falls, or a loss that rounding lowers could pass it again and again.
+    below = RETRY_SHARE * jnp.minimum(state.evaluation.loss, state.retry_below)
     return state._replace(phase=jnp.int32(SEARCHING), retry_below=below)
 
 

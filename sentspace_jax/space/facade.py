@@ -181,21 +181,28 @@ class SentenceSpace:
         return job.encode(sentences, lines=numbers, output=output, progress=progress)
 
     def wrap(
-        self, z: ArrayLike, texts: str | Iterable[str] | None = None, *, beam: int = 1
+        self,
+        z: ArrayLike,
+        texts: str | Iterable[str] | None = None,
+        *,
+        beam: int = 1,
+        max_tokens: int | None = None,
     ) -> Vectors:
         """An array [N, dim] of your own as `Vectors`, to save or to pass on. It is not changed.
 
         With `texts`, each row is measured and decoded, as by a fit of no steps. Without, the rows
         stand for no text: their status is `empty`.
         """
-        given = self.as_array("z", z).copy()
+        given, max_tokens = self.as_array("z", z).copy(), length_cap(self.model, max_tokens)
         recipe = make_recipe(beam=beam, steps=0, model=self.model)
         if texts is None:
-            return Vectors.unfitted(given, self.provenance, beam, length_cap(self.model, None))
-        texts = as_texts(texts)
-        given = checks.one_row_each("z", given, self.provenance, len(texts)).copy()
+            return Vectors.unfitted(given, self.provenance, beam, max_tokens)
+        sentences = self.tokenize(texts)
+        given = checks.one_row_each("z", given, self.provenance, len(sentences)).copy()
         recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, handicap=0.0)
-        return dataclasses.replace(self.encode(texts, recipe=recipe, init=given), z=given)
+        engine = self.engine(recipe, max_tokens, precision="highest")
+        job = Job(engine=engine, described_injection=self.described_injection, init=given)
+        return dataclasses.replace(job.encode_alone(sentences), z=given)
 
     def search(
         self,
@@ -340,7 +347,8 @@ class SentenceSpace:
 
     def without_prefix(self) -> "SentenceSpace":
         """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""
-        if not getattr(self.model.network, "prefix_length", 0):
+        network = self.model.network
+        if not (getattr(network, "prefix_length", 0) and hasattr(network, "at_site")):
             return self
         return SentenceSpace(load_model(self.model, site="block"), plan=self._overrides)
 

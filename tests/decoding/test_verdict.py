@@ -61,6 +61,7 @@ def test_an_array_is_wrapped_unchanged_and_judged_by_decoding(tmp_path):
     space, z = ss.load(digit_model()), np.stack([digit_vector("01"), digit_vector("2")])
     judged, bare = space.wrap(z, ["01", "3"]), space.wrap(z)
     assert judged.recovered.tolist() == [True, False] and judged.margin.tolist() == [5, -5]
+    assert space.wrap(z, ["01", "2"], max_tokens=1).status.tolist() == ["too_long", "recovered"]
     assert bare.status.tolist() == ["empty"] * 2 == space.verify(bare)
     for vectors in judged, bare:
         vectors.save(tmp_path / "v.npz")

@@ -95,7 +95,7 @@ def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(calls):
     assert last_rows() == 8
 
 
-def test_the_table_is_donated_and_only_finished_rows_bring_a_vector_to_the_host(calls, monkeypatch):
+def test_the_table_is_donated_and_only_decoding_brings_vectors_to_the_host(calls, monkeypatch):
     fetched, get = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda tree: fetched.append(tree) or get(tree))
     space = ss.load(digit_model(), plan={"streams": 1})

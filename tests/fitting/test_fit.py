@@ -11,6 +11,7 @@ from flax import struct
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.objectives import Likelihood
+from sentspace_jax.fitting.readouts import FullReadout
 from sentspace_jax.injection import Identity
 from sentspace_jax.trees import take
 from tests.helpers import PositionModel, assert_trees_close, digit_model, digit_vector
@@ -116,6 +117,25 @@ def test_vmaps_nest():
     assert (result.evaluations == 1).tolist() == [[False, False], [False, True], [False, False]]
 
 
+class Flattering(PositionModel):
+    """At a lower precision its logits are three times as large."""
+
+    def features(self, precomputed, offset):
+        exact = jax.config.jax_default_matmul_precision == "highest"
+        return super().features(precomputed, offset) * (1 if exact else 3)
+
+
+@pytest.mark.parametrize(("beam", "lead"), [(1, 0.05), (2, 0.2)])
+def test_a_vector_that_only_rounding_flatters_is_sent_back_and_moves_on(beam, lead):
+    z = digit_vector("0123") * lead / 5
+    z[4] = (beam - 1) * lead / 2  # which a wider beam takes, to end at once
+    recipe = ss.make_recipe(beam=beam, objective="likelihood", solver=ss.Adam())
+    recipe = dataclasses.replace(recipe, evaluations=200)
+    result = ss.fit(Flattering(), DIGITS[1], FIRST, z, recipe=recipe, precision="bfloat16")
+    assert statuses(result) == ["recovered"] and result.margin >= 0.1
+    assert 1 < result.evaluations < 200
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -147,5 +167,8 @@ def test_parts_declare_whether_they_can_take_a_shortlist():
     for needy in {"objective": Likelihood()}, {"solver": Searching()}:
         recipe = ss.make_recipe(beam=2, **needy)
         assert (recipe.shortlist, recipe.handicap) == (0, 0)
+    swapped = dataclasses.replace(ss.make_recipe(beam=2), objective=Likelihood(), shortlist=3)
+    problem = ss.load(digit_model()).engine(swapped, 11).problem()
+    assert (problem.policy, problem.bias_step) == (FullReadout(), 0)
     with pytest.raises(ss.InputError, match="takes no shortlist"):
         dataclasses.replace(ss.make_recipe(), solver=Searching())

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.fitting.job import Job
 from tests.helpers import digit_model
 
 TEXTS = ["0123", "3300", "1212"]
@@ -31,6 +32,18 @@ def test_the_noise_follows_the_seed_and_the_sentence_not_its_place(digits):
     first, turned = (digits.encode(texts, noise=1).z for texts in (TEXTS, TEXTS[::-1]))
     np.testing.assert_allclose(first, turned[::-1], atol=1e-5)
     assert np.abs(digits.encode(TEXTS, noise=1, seed=1).z - first).max() > 0.1
+
+
+def test_a_sweeps_repeats_of_a_sentence_have_their_own_noise(digits):
+    job = Job(
+        engine=digits.engine(ss.make_recipe(noise=1), 11),
+        described_injection=digits.described_injection,
+        seed=np.array([0, 1, 0]),
+        init=np.zeros((3, 60), np.float32),
+    )
+    first, second, again = job.encode_alone(digits.tokenize(TEXTS[:1] * 3)).z
+    np.testing.assert_allclose(first, again, atol=1e-5)
+    assert np.abs(first - second).max() > 0.1
 
 
 def test_a_penalty_too_strong_to_decode_under_is_repaired(digits):

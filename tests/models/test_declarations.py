@@ -9,6 +9,7 @@ import sentspace_jax as ss
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.transformer.synthetic import GPT2
 from sentspace_jax.models.transformer.weights import abstract_transformer
+from tests.helpers import PositionModel, digit_model
 
 
 @pytest.mark.parametrize(
@@ -40,3 +41,11 @@ def test_any_network_that_offers_it_moves_to_another_site(tiny):
     network = types.SimpleNamespace(at_site=lambda site: types.SimpleNamespace(site=f"at:{site}"))
     moved = load_model(dataclasses.replace(tiny.model, network=network), site=2)
     assert moved.site == moved.network.site == "at:2"
+
+
+def test_a_prefix_that_cannot_be_moved_is_scored_at_zero():
+    class Prefixed(PositionModel):
+        prefix_length = 2
+
+    space = ss.load(dataclasses.replace(digit_model(), network=Prefixed()))
+    assert space.score("01").perplexity[0] == pytest.approx(5)

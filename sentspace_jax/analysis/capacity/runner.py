@@ -56,7 +56,7 @@ def run_capacity(
 def _measures(
     folder: Path, space: SentenceSpace, method: Method, text: str, options: Mapping[str, Any]
 ) -> Row:
-    fitting = method.recipe(space.model).describe(), method.stride
+    fitting = method.recipe(space.model).describe(space.dim), method.stride
     deciding = identify(space.model), space.described_injection, fitting, text, options
     path = folder / f"{hashlib.sha256(json.dumps(deciding).encode()).hexdigest()[:24]}.json"
     if saved := _saved_measures(path):

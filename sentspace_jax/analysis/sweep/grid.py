@@ -122,7 +122,7 @@ def plan_chunks(
     for dim in dict.fromkeys(dim or own_dim for dim in grid.dims_of(name)):
         seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
         for (recipe_name, recipe, beams), seed in itertools.product(fittings, seeds):
-            shared = identify(model), int(dim), seed, recipe.describe(), int(grid.max_tokens)
+            shared = identify(model), int(dim), seed, recipe.describe(dim), int(grid.max_tokens)
             for part, digest in zip(parts, digests, strict=True):
                 key = _digest([shared, digest])
                 yield Chunk(name, int(dim), seed, recipe_name, recipe, beams, part, key)
