@@ -17,7 +17,7 @@ def random_starts(
     bits = np.random.Philox(key=0)
     random, state = np.random.Generator(bits), bits.state
     for row, seed in enumerate(np.broadcast_to(seeds, len(sentences)).tolist()):
-        state["state"]["key"][:] = seed, zlib.crc32(np.ascontiguousarray(sentences[row], "<i4"))
+        state["state"]["key"][:] = seed, zlib.crc32(np.asarray(sentences[row], "<i4").tobytes())
         bits.state = state
         random.standard_normal(dtype=np.float32, out=starts[row])
     starts *= _SCALE
