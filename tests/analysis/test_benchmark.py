@@ -44,6 +44,7 @@ def test_a_preparation_is_measured_in_its_own_process(tmp_path):
         measure_preparation(tmp_path / "text.txt", 901)
 
 
+@pytest.mark.slow
 def test_the_baseline_stops_at_recovery_or_at_its_cap(bundled):
     [sentence] = tokenize(bundled.model, CORPUS[:1])
 

@@ -30,6 +30,7 @@ def test_a_transformers_hidden_states_are_the_stream_at_its_site(tiny_llama):
         mean_states(ss.load(space.model, dim=8), ["owl"])
 
 
+@pytest.mark.slow
 def test_the_experiment_rates_each_direction_beside_its_bounds(tiny, tmp_path):
     sides = []
     for word, other in (("lost", "fed"), ("fed", "lost")):

@@ -162,6 +162,7 @@ def test_kills_at_random_moments(site, kills):
     site.check_completed(work)
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_and_ctrl_c_and_closed_pipes_lose_nothing(site, tmp_path):
     first = site.start_working()
     os.kill(first.pid, signal.SIGSTOP)

@@ -53,6 +53,7 @@ def table(study, name):
     return pd.read_csv(study / "results" / f"{name}.csv")
 
 
+@pytest.mark.slow
 def test_each_experiment_measures_what_it_names(study):
     assert table(study, "perplexity.summary")["training_sentences"].tolist() == [20, 40]
     assert table(study, "recoverability.summary")[["dim", "runs"]].to_numpy().tolist() == [
@@ -69,6 +70,7 @@ def test_each_experiment_measures_what_it_names(study):
     }
 
 
+@pytest.mark.slow
 def test_optimizers_get_equal_evaluations_and_the_best_rate_from_other_sentences(study):
     summary, tuning = table(study, "optimizers.summary"), table(study, "optimizers.tuning")
     compared = summary.set_index("recipe").loc[["cg", "adam 1e-4", "adam tuned"]]
@@ -77,6 +79,7 @@ def test_optimizers_get_equal_evaluations_and_the_best_rate_from_other_sentences
     assert summary["tuned_rate"][0] == tuning["recipe"][tuning["bleu"].idxmax()]
 
 
+@pytest.mark.slow
 def test_snapshots_run_from_the_untrained_model_to_the_finished_one(study):
     summary = table(study, "training_progress.summary")
     assert summary["training_percent"].tolist() == [0, 50, 100]
@@ -87,6 +90,7 @@ def test_snapshots_run_from_the_untrained_model_to_the_finished_one(study):
     assert summary["dev_perplexity"].nunique() == 3
 
 
+@pytest.mark.slow
 def test_one_command_draws_every_figure(study):
     drawn = {path.stem: path.read_bytes()[:4] for path in (study / "figures").iterdir()}
     assert drawn == dict.fromkeys([*EXPERIMENTS, "recoverability-by-dim"], b"\x89PNG")

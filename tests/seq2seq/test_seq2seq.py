@@ -133,6 +133,7 @@ def test_an_encoder_translates_through_a_frozen_transformer(files, tiny_llama, t
     assert steered < 0.95 * space.score(TARGETS).total_perplexity
 
 
+@pytest.mark.slow
 def test_a_learned_start_saves_evaluations(start, tiny):
     found = measure_start(seq2seq.load(start), TARGETS[:8])
     assert found["learned_recovered"] == 8 and found["one_pass_recovered"] > 0
