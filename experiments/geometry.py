@@ -8,7 +8,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis import geometry
 from sentspace_jax.analysis.study.tables import format_table
 from sentspace_jax.errors import InputError
-from sentspace_jax.subsets import reservoir_sample
+from sentspace_jax.text.subsets import reservoir_sample
 
 flags.DEFINE_string("output", None, "A folder for the tables.", required=True)
 flags.DEFINE_list("reviews", None, "Two files: negative sentences, and positive.", required=True)

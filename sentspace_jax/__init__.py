@@ -9,29 +9,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sentspace_jax.batching import pad_tokens
-    from sentspace_jax.conditioning import log_prob, logits, step_function, token_log_probs
+    from sentspace_jax.corpus.pipeline import prepare
+    from sentspace_jax.corpus.settings import PreparationSettings
     from sentspace_jax.decoding.beam import beam_search
     from sentspace_jax.decoding.sampling import Sampler, sample
+    from sentspace_jax.decoding.scoring import Scores
     from sentspace_jax.errors import InputError
     from sentspace_jax.fitting.fit import FitResult, fit
     from sentspace_jax.fitting.objectives import Likelihood, Margin
     from sentspace_jax.fitting.recipes import Recipe, make_recipe
-    from sentspace_jax.recovery import Recovery
+    from sentspace_jax.models.conditioning import log_prob, logits, step_function, token_log_probs
+    from sentspace_jax.runtime.batching import pad_tokens
     from sentspace_jax.runtime.compilation_cache import enable_compilation_cache
     from sentspace_jax.runtime.plan import Plan
-    from sentspace_jax.scoring import Scores
     from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
     from sentspace_jax.solvers.optax_adapter import Adam
     from sentspace_jax.solvers.polyak import Polyak
     from sentspace_jax.space import SentenceSpace, load, load_for
+    from sentspace_jax.space.recovery import Recovery
     from sentspace_jax.status import Status
-    from sentspace_jax.text.preparation.pipeline import prepare
-    from sentspace_jax.text.preparation.settings import PreparationSettings
+    from sentspace_jax.storage.vectors import Vectors
     from sentspace_jax.text.reading import TextFile, read_sentences
     from sentspace_jax.training.settings import TrainingSettings
     from sentspace_jax.training.trainer import train
-    from sentspace_jax.vectors import Vectors
 
 __version__ = "0.1.0"
 

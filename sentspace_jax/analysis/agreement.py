@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 
+from sentspace_jax.decoding.teacher_forcing import check_lengths
 from sentspace_jax.errors import InputError
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import check_lengths
 from sentspace_jax.text.reading.pairs import MinimalPair, read_pairs
 from sentspace_jax.text.sentences import tokenize
 

@@ -14,13 +14,13 @@ from sentspace_jax.analysis.stability import survivors
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.solvers.optax_adapter import Adam
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.sentences import Sentence, tokenize
-from sentspace_jax.vectors import Vectors
 
 # Each is a change to the fast recipe that takes one technique away.
 _ABLATIONS: dict[str, Callable[[Recipe, Adam], Recipe]] = {

@@ -10,10 +10,10 @@ import numpy as np
 from sentspace_jax.analysis.plotting import lighten, new_figure
 from sentspace_jax.analysis.study.tables import Tables
 from sentspace_jax.analysis.tokenwise import read_tokenwise
+from sentspace_jax.decoding.teacher_forcing import check_lengths
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import check_lengths
 from sentspace_jax.text.sentences import Sentence
 
 with needs_extra("study"):

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.limits import MAX_POINTS
+from sentspace_jax.runtime.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
-from sentspace_jax.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors
 
 __all__ = ["Interpolation", "Neighbours", "direction", "interpolate", "nearest_neighbours", "steer"]
 

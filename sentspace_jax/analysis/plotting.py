@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.files import PathLike, atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.text.display import printable
 
 with needs_extra("study", "drawing"):

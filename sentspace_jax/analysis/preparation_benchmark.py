@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sentspace_jax.analysis.meters import Usage, measure
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading import iter_lines
 
 

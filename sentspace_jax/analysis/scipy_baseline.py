@@ -10,18 +10,18 @@ import numpy as np
 import scipy.optimize
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
-from sentspace_jax.batching import pad_tokens
 from sentspace_jax.decoding.decoder import Decoder
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.fitting.evaluation import evaluate
 from sentspace_jax.fitting.objectives import Likelihood
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.fitting.step import DECODING_SLACK, RETRY_SHARE
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.runtime.batching import pad_tokens
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
 from sentspace_jax.runtime.precision import full_precision
+from sentspace_jax.runtime.trees import take
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.trees import take
 
 # Finer than the library's buckets: a lone sentence shares its padding with nobody.
 _PAD_TO = 8

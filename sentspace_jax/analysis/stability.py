@@ -10,7 +10,7 @@ import numpy as np
 
 from sentspace_jax.space import load_for
 from sentspace_jax.status import Status
-from sentspace_jax.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors
 
 
 def survivors(vectors: Vectors) -> dict[str, int]:

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
-from sentspace_jax.conditioning import logits
+from sentspace_jax.decoding.teacher_forcing import map_sentences
+from sentspace_jax.models.conditioning import logits
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import map_sentences
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.vectors import Vectors
 
 
 class Tokenwise(NamedTuple):

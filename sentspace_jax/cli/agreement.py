@@ -5,7 +5,7 @@ import argparse
 from sentspace_jax.cli import inputs, options
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
-from sentspace_jax.files import write_rows
+from sentspace_jax.storage.files import write_rows
 from sentspace_jax.text.reading.pairs import read_pairs
 
 

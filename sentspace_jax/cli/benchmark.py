@@ -6,8 +6,8 @@ import sys
 from sentspace_jax.cli import inputs, options
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.errors import InputError, check_choice, check_integer
-from sentspace_jax.files import write_json
-from sentspace_jax.limits import DEFAULT_MODEL
+from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.storage.files import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,12 +8,12 @@ from sentspace_jax.cli import options, reports
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import write_rows
 from sentspace_jax.status import Status
+from sentspace_jax.storage.files import write_rows
 
 if TYPE_CHECKING:
     from sentspace_jax.decoding.verdict import Decoded
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.vectors import Vectors
 
     vectors = Vectors.load(arguments.vectors)
     check_output(arguments.output, arguments.vectors, arguments.model or vectors.model)
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"{arguments.vectors} has dim {vectors.z.shape[1]}, not {arguments.dim}")
     options.start_jax(arguments)
     from sentspace_jax.decoding.verdict import judge
-    from sentspace_jax.recovery import join_pieces
+    from sentspace_jax.space.recovery import join_pieces
 
     space = options.load_space(arguments, vectors)
     found = space.search(

@@ -8,8 +8,8 @@ from sentspace_jax.cli import inputs, options
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import write_rows
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.storage.files import write_rows
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 
 if TYPE_CHECKING:
     from sentspace_jax.space import SentenceSpace
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.vectors import Vectors
 
 
 class Group(NamedTuple):
@@ -35,8 +35,8 @@ class Group(NamedTuple):
 
 def read_group(file: TextFile) -> "list[Line] | Vectors":
     """A vector file is known by its content."""
-    from sentspace_jax.arrays import is_archive
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.arrays import is_archive
+    from sentspace_jax.storage.vectors import Vectors
 
     if not is_archive(Path(file)):
         return list(iter_sentences(file))
@@ -47,7 +47,7 @@ def read_group(file: TextFile) -> "list[Line] | Vectors":
 
 def read_input(arguments: argparse.Namespace) -> "list[Line] | Vectors":
     """INPUT and --text, where INPUT may be a vector file."""
-    from sentspace_jax.arrays import is_archive
+    from sentspace_jax.storage.arrays import is_archive
 
     if arguments.input is None or not is_archive(Path(arguments.input)):
         return inputs.read_texts(arguments)

@@ -6,8 +6,8 @@ from sentspace_jax.cli import options, reports
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_texts
 from sentspace_jax.errors import check_integer
-from sentspace_jax.files import write_rows
-from sentspace_jax.limits import MAX_POINTS
+from sentspace_jax.runtime.limits import MAX_POINTS
+from sentspace_jax.storage.files import write_rows
 from sentspace_jax.text.reading import Line
 
 

@@ -6,7 +6,7 @@ from sentspace_jax.cli import groups, inputs, options
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
 from sentspace_jax.errors import check_integer
-from sentspace_jax.files import write_rows
+from sentspace_jax.storage.files import write_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     texts = [line.text for line in inputs.read_texts(arguments)]
     options.start_jax(arguments)
     from sentspace_jax.analysis import neurons
-    from sentspace_jax.units import find_unit
+    from sentspace_jax.models.units import find_unit
 
     tracked: Any = "position" if arguments.property is None else arguments.property
     tracked = tracked if arguments.labels is None else neurons.read_labels(arguments.labels)

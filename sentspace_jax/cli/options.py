@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from sentspace_jax.space import SentenceSpace, Start
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.vectors import Vectors
 
 _ENCODE_OPTIONS = (
     "recipe",
@@ -143,7 +143,7 @@ def add_model_and_vectors_flags(parser: argparse.ArgumentParser, purpose: str) -
 
 def load_space_and_vectors(arguments: argparse.Namespace) -> "tuple[SentenceSpace, Vectors | None]":
     """The vectors' own space, or without vectors the model's."""
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.vectors import Vectors
 
     vectors = None if arguments.vectors is None else Vectors.load(arguments.vectors)
     return load_space(arguments, vectors), vectors
@@ -183,8 +183,8 @@ def encode_options(arguments: argparse.Namespace, space: "SentenceSpace") -> dic
 
 
 def _read_start(path: Path, space: "SentenceSpace") -> "Start":
-    from sentspace_jax.arrays import is_archive, read_array
-    from sentspace_jax.vectors import Vectors
+    from sentspace_jax.storage.arrays import is_archive, read_array
+    from sentspace_jax.storage.vectors import Vectors
 
     if not path.is_dir():
         return Vectors.load(path) if is_archive(path) else read_array(path)

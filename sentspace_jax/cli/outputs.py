@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import MODEL_FILES, PathLike, check_writable, is_open_as
+from sentspace_jax.storage.files import MODEL_FILES, PathLike, check_writable, is_open_as
 from sentspace_jax.text.reading.source import STANDARD_INPUT, TextFile
 
 

@@ -4,8 +4,8 @@ import argparse
 import dataclasses
 
 from sentspace_jax.cli import inputs
+from sentspace_jax.corpus.settings import FORMATS, PARTS, SPLITTERS, PreparationSettings
 from sentspace_jax.text.display import printable
-from sentspace_jax.text.preparation.settings import FORMATS, PARTS, SPLITTERS, PreparationSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     fields = dataclasses.fields(PreparationSettings)
     settings = PreparationSettings(**{one.name: getattr(arguments, one.name) for one in fields})
-    from sentspace_jax.text.preparation.pipeline import prepare
+    from sentspace_jax.corpus.pipeline import prepare
 
     record = prepare(
         arguments.files,

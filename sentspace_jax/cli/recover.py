@@ -9,12 +9,12 @@ from sentspace_jax.cli import inputs, options, reports
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import highlight_differences, wants_colour
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import write_rows
+from sentspace_jax.storage.files import write_rows
 from sentspace_jax.text.display import printable
 
 if TYPE_CHECKING:
     from sentspace_jax.metrics import Match
-    from sentspace_jax.recovery import Recovery
+    from sentspace_jax.space.recovery import Recovery
 
 EXAMPLES = (
     "The model never saw this sentence, and none of its weights will change.",

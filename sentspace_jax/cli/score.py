@@ -8,9 +8,9 @@ import sys
 from sentspace_jax.cli import inputs, options
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.terminal import print_table
-from sentspace_jax.files import write_rows
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.status import Status
+from sentspace_jax.storage.files import write_rows
 
 logger = logging.getLogger(__name__)
 

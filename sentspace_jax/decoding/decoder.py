@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model
-from sentspace_jax.batching import pad_rows
-from sentspace_jax.conditioning import step_function
 from sentspace_jax.decoding.beam import SearchResult, beam_search
 from sentspace_jax.decoding.verdict import Decoded
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS, MAX_TOKENS
+from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.batching import pad_rows
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, MAX_TOKENS
 from sentspace_jax.runtime.plan import Plan
 
 

@@ -11,18 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction
-from sentspace_jax.batching import pad_rows
-from sentspace_jax.conditioning import step_function
 from sentspace_jax.decoding.beam import Hypotheses, beam_search
 from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.decoding.sampling import Sampler, sample
+from sentspace_jax.decoding.teacher_forcing import longest_sentence
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
-from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES
+from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.batching import pad_rows
+from sentspace_jax.runtime.limits import MAX_BEAM, MAX_SAMPLES
 from sentspace_jax.runtime.plan import Plan
-from sentspace_jax.teacher_forcing import longest_sentence
+from sentspace_jax.runtime.trees import take
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.trees import take
 
 
 class Generated(NamedTuple):

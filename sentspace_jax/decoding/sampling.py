@@ -9,7 +9,7 @@ from flax import struct
 
 from sentspace_jax.base import Array, PyTree, StepFunction
 from sentspace_jax.runtime.lockstep import any_row
-from sentspace_jax.trees import choose
+from sentspace_jax.runtime.trees import choose
 
 
 class Sampler(struct.PyTreeNode):

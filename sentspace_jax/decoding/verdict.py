@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.status import Status
-from sentspace_jax.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors
 
 
 class Decoded(NamedTuple):

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from sentspace_jax.base import Injection, LanguageModel, Tokenizer
-from sentspace_jax.batching import pad_tokens
 from sentspace_jax.decoding.verdict import Decoded, gives_text
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import Problem, make_problem
@@ -17,6 +16,7 @@ from sentspace_jax.fitting.scheduler import schedule
 from sentspace_jax.fitting.shapes import TYPICAL_EVALUATIONS, Layout, table_width
 from sentspace_jax.fitting.slots import Arrivals, Departures, Slots, slot_shapes
 from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.batching import pad_tokens
 from sentspace_jax.runtime.footprint import count_bytes
 from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.status import Status

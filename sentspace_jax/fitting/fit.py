@@ -16,7 +16,7 @@ from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import Problem, make_problem
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.fitting.step import SEARCHING, FitState
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS, MAX_HISTORY
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, MAX_HISTORY
 from sentspace_jax.runtime.lockstep import any_row
 
 # A line search takes about two evaluations a step.

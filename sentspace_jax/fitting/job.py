@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax.files import PathLike, is_stream, remove_temporaries
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.journal import Journal
 from sentspace_jax.fitting.results import Results, names
@@ -22,9 +21,10 @@ from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.status import Status
+from sentspace_jax.storage.files import PathLike, is_stream, remove_temporaries
+from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.pieces import Piece
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.vectors import Vectors, text_checksum
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.files import LOCK, read_json, sole_use_of, write_json
 from sentspace_jax.fitting.results import Outcomes, names
 from sentspace_jax.status import Status
+from sentspace_jax.storage.files import LOCK, read_json, sole_use_of, write_json
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN_SYNCS = 5.0

@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, is_costly
-from sentspace_jax.conditioning import step_function
+from sentspace_jax.models.conditioning import step_function
 
 _POSITIONS = 24
 # Texts, probes of each, and directions damped. Few probes can show only the strongest ones.

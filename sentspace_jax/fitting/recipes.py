@@ -14,7 +14,7 @@ from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costl
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
 from sentspace_jax.fitting.description import describe_part
 from sentspace_jax.fitting.objectives import Likelihood, Margin
-from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
+from sentspace_jax.runtime.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, as_solver
 from sentspace_jax.solvers.polyak import Polyak

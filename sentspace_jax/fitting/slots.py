@@ -21,7 +21,7 @@ from sentspace_jax.fitting.scheduler import Occupancy, Visit
 from sentspace_jax.fitting.step import CANDIDATE, DONE, SEARCHING, FitState
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.selection import ranked
-from sentspace_jax.trees import take
+from sentspace_jax.runtime.trees import take
 
 # The `jax.monitoring` event of each call, from which the host's share of a job is measured.
 DEVICE_CALL = "/sentspace/device_call"

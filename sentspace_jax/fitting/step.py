@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, SolverState, Tokens
-from sentspace_jax.conditioning import step_function
 from sentspace_jax.decoding.beam import Hypotheses, beam_search
 from sentspace_jax.decoding.verdict import gives_tokens, padded_tokens
 from sentspace_jax.fitting.evaluation import Evaluation, evaluate
@@ -19,10 +18,11 @@ from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.readouts import Query, Reading
 from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
 from sentspace_jax.fitting.rival_bias import first_rival_bias, raised_rival_bias
+from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime.lockstep import only_if
 from sentspace_jax.runtime.precision import full_precision, matmul_precision
+from sentspace_jax.runtime.trees import choose, take
 from sentspace_jax.status import Status
-from sentspace_jax.trees import choose, take
 
 DONE, SEARCHING, CANDIDATE = range(3)
 # A candidate's decoding may run this far past the sentence's end before it counts as failed.

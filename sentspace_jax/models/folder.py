@@ -13,8 +13,8 @@ import safetensors.numpy
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_format_version, check_integer
-from sentspace_jax.files import MODEL_FILES, PathLike, atomic_write, read_json, write_json
 from sentspace_jax.models.lstm import LSTM, Layer
+from sentspace_jax.storage.files import MODEL_FILES, PathLike, atomic_write, read_json, write_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 

@@ -9,12 +9,12 @@ from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike, read_json
-from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models.folder import CONFIG, read_model
 from sentspace_jax.models.sharding import sharded_shapes
 from sentspace_jax.models.transformer.loading import read_transformer
 from sentspace_jax.models.transformer.sources import HUB_ID, Folder, Repository
+from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.storage.files import PathLike, read_json
 
 _BUNDLED = {DEFAULT_MODEL: Path(__file__).parent.parent / "assets" / DEFAULT_MODEL}
 

@@ -9,9 +9,9 @@ import jax
 from jax.sharding import Mesh
 
 from sentspace_jax.base import Model, is_costly
-from sentspace_jax.batching import bucket_length
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.runtime import devices, resources
+from sentspace_jax.runtime.batching import bucket_length
 from sentspace_jax.runtime.footprint import Footprint, measure_footprint
 from sentspace_jax.runtime.precision import PRECISIONS
 

@@ -12,10 +12,10 @@ import numpy as np
 import safetensors.numpy
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import atomic_write
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.models.folder import fingerprint
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike, atomic_write
-from sentspace_jax.subsets import reservoir_sample
+from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.reading.parallel import read_parallel
 from sentspace_jax.text.sentences import Reader
+from sentspace_jax.text.subsets import reservoir_sample
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 from sentspace_jax.training.batches import Examples
 from sentspace_jax.training.corpus import Corpus

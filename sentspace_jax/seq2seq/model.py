@@ -8,13 +8,13 @@ import numpy as np
 import sacrebleu
 
 from sentspace_jax.base import Array, PyTree, Tokens
+from sentspace_jax.decoding.teacher_forcing import check_lengths, map_batches
 from sentspace_jax.errors import InputError, check_seed
-from sentspace_jax.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
-from sentspace_jax.provenance import Provenance
+from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
 from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import check_lengths, map_batches
+from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Reader, Sentence, as_texts
 

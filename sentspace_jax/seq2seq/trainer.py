@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from sentspace_jax.base import PyTree
+from sentspace_jax.decoding.teacher_forcing import longest_sentence
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.files import PathLike, as_paths
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.seq2seq import data, folder
 from sentspace_jax.seq2seq.coordinates import kept_preconditioner
@@ -23,7 +23,7 @@ from sentspace_jax.seq2seq.networks import (
     translation_loss,
 )
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import longest_sentence
+from sentspace_jax.storage.files import PathLike, as_paths
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Reader
 from sentspace_jax.training.loop import Task, TrainingResult, optimize

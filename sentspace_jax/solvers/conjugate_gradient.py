@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
+from sentspace_jax.runtime.trees import choose
 from sentspace_jax.solvers import line_search
 from sentspace_jax.status import Status
-from sentspace_jax.trees import choose
 
 
 class _Memory(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array
-from sentspace_jax.trees import choose
+from sentspace_jax.runtime.trees import choose
 
 # SciPy's constants for conjugate gradients.
 _DECREASE = 1e-4

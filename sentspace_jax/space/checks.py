@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.starts import random_starts
-from sentspace_jax.provenance import VECTORS, Provenance
+from sentspace_jax.storage.provenance import VECTORS, Provenance
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.vectors import Vectors
 
 
 def check_is_vectors(vectors: object) -> None:

@@ -14,27 +14,27 @@ from numpy.typing import ArrayLike
 from sentspace_jax.base import LanguageModel, Objective, Solver
 from sentspace_jax.decoding.decoder import Decoder, length_cap
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
+from sentspace_jax.decoding.scoring import Scores, score_sentences
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import InputError, check_integer, check_seed
-from sentspace_jax.files import PathLike, check_writable
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.injection import describe_injection, make_injection
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
+from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.provenance import ENCODER, Provenance
-from sentspace_jax.recovery import Recovery, compare_texts, join_pieces
+from sentspace_jax.models.units import Clamped
 from sentspace_jax.runtime import hosts
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
 from sentspace_jax.runtime.plan import Plan, make_plan, mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.scoring import Scores, score_sentences
 from sentspace_jax.space import checks
+from sentspace_jax.space.recovery import Recovery, compare_texts, join_pieces
 from sentspace_jax.status import Status
+from sentspace_jax.storage.files import PathLike, check_writable
+from sentspace_jax.storage.provenance import ENCODER, Provenance
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
-from sentspace_jax.units import Clamped
-from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 

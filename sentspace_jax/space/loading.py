@@ -5,13 +5,13 @@ from typing import Any
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
-from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.provenance import VECTORS, Provenance
+from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.space.facade import SentenceSpace
-from sentspace_jax.vectors import Vectors
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.provenance import VECTORS, Provenance
+from sentspace_jax.storage.vectors import Vectors
 
 
 def load(

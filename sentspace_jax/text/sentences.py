@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sentspace_jax.base import LanguageModel, Tokenizer
-from sentspace_jax.batching import check_ids
 from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.batching import check_ids
 
 
 class Sentence(NamedTuple):

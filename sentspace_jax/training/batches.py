@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sentspace_jax.base import Tokenizer, Tokens
-from sentspace_jax.batching import bucket_length, pad_tokens
+from sentspace_jax.runtime.batching import bucket_length, pad_tokens
 from sentspace_jax.training.corpus import Corpus
 
 

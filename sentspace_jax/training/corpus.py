@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import atomic_write
+from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 _CHUNK_SENTENCES = 20_000

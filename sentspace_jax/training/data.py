@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike, atomic_write
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.subsets import reservoir_sample, sample_mask
+from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.subsets import reservoir_sample, sample_mask
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, train_tokenizer
 from sentspace_jax.training.byte_noise import add_byte_noise
 from sentspace_jax.training.corpus import Corpus, write_corpus

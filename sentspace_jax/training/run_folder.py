@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.files import (
+from sentspace_jax.storage.files import (
     LOCK,
     MODEL_FILES,
     check_writable,

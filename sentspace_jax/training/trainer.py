@@ -8,13 +8,13 @@ from typing import Any
 
 import jax
 
+from sentspace_jax.corpus.folder import PreparedCorpus
 from sentspace_jax.errors import InputError, check_choice, check_integer
-from sentspace_jax.files import PathLike, as_paths, read_json
 from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.runtime import hosts
-from sentspace_jax.text.preparation.folder import PreparedCorpus
+from sentspace_jax.storage.files import PathLike, as_paths, read_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
 from sentspace_jax.training.batches import Examples

@@ -12,8 +12,8 @@ from flax import struct
 import sentspace_jax as ss
 from sentspace_jax.fitting.objectives import Likelihood
 from sentspace_jax.fitting.readouts import FullReadout
-from sentspace_jax.injection import Identity
-from sentspace_jax.trees import take
+from sentspace_jax.models.injection import Identity
+from sentspace_jax.runtime.trees import take
 from tests.helpers import PositionModel, assert_trees_close, digit_model, digit_vector
 from tests.reference_decoder import ReferenceDecoder
 

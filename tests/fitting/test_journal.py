@@ -5,8 +5,8 @@ import optax
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.files import sole_use_of
 from sentspace_jax.fitting.engine import Engine
+from sentspace_jax.storage.files import sole_use_of
 from tests.helpers import digit_model
 
 TEXTS = ["".join(digits) for digits in itertools.product("0123", repeat=3)]

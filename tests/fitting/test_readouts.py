@@ -7,7 +7,7 @@ from sentspace_jax.fitting.evaluation import evaluate
 from sentspace_jax.fitting.objectives import Likelihood, Margin
 from sentspace_jax.fitting.preconditioner import estimate_preconditioner
 from sentspace_jax.fitting.readouts import Query, Shortlist, ShortlistReadout, choose_shortlist
-from sentspace_jax.trees import take
+from sentspace_jax.runtime.trees import take
 from tests.helpers import random_lstm
 
 NETWORK = random_lstm(vocab_size=200, units=8)

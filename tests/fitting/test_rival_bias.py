@@ -6,7 +6,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.rival_bias import first_rival_bias, raised_rival_bias
-from sentspace_jax.trees import take
+from sentspace_jax.runtime.trees import take
 from tests.helpers import digit_model
 
 ENDS = np.array([4, 5])

@@ -9,8 +9,8 @@ import sentspace_jax as ss
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.results import Results
 from sentspace_jax.fitting.splitting import fit_in_pieces
+from sentspace_jax.runtime.trees import take
 from sentspace_jax.text.pieces import Piece, cut
-from sentspace_jax.trees import take
 from tests.helpers import digit_model, small_tokenizer
 
 CODE = 'def half(n):\n\tif n % 2:\r\n\t\traise ValueError(f"{n!r}\\n")\n\n\treturn n >> 1  # <ok>\n'

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.injection import make_injection
+from sentspace_jax.models.injection import make_injection
 from sentspace_jax.seq2seq.networks import Started
 from tests.helpers import PositionModel, random_lstm
 

@@ -18,7 +18,7 @@ ON_FOUR_DEVICES = """
 import sys
 import jax, numpy as np
 import sentspace_jax as ss
-from sentspace_jax.injection import Identity
+from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.transformer import loading
 

@@ -9,7 +9,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.base import ConstantOffset
-from sentspace_jax.injection import make_injection
+from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer import families
 from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
 from sentspace_jax.models.transformer.weights import abstract_transformer

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.injection import make_injection
+from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer.sites import parse_site
 from tests.helpers import PRETRAINED, pretrained_folder
 

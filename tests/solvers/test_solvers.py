@@ -8,10 +8,10 @@ import pytest
 import scipy.optimize
 
 from sentspace_jax import InputError, Status
+from sentspace_jax.runtime.trees import choose
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, as_solver
 from sentspace_jax.solvers.polyak import Polyak
-from sentspace_jax.trees import choose
 
 CG = ConjugateGradient()
 

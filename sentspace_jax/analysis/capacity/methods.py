@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.limits import MAX_STEPS
+from sentspace_jax.runtime.limits import MAX_STEPS
 from sentspace_jax.solvers.optax_adapter import Adam
 
 

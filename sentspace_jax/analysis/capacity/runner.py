@@ -15,8 +15,8 @@ from sentspace_jax.analysis.capacity.search import measure_capacity
 from sentspace_jax.analysis.sweep.grid import identify
 from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError, check_format_version, check_seed
-from sentspace_jax.files import PathLike, read_json, sole_use_of, write_json, write_rows
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.storage.files import PathLike, read_json, sole_use_of, write_json, write_rows
 
 logger = logging.getLogger(__name__)
 

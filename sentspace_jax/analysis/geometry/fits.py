@@ -9,7 +9,7 @@ import numpy as np
 from sentspace_jax.analysis.editing import nearest_neighbours
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
-from sentspace_jax.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors
 
 _NOISE_SHARE = 0.25
 _MIDPOINT_TOKENS = 64

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, Model, Tokens
+from sentspace_jax.decoding.teacher_forcing import check_lengths, map_sentences
 from sentspace_jax.errors import InputError
-from sentspace_jax.injection import Identity
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.models.injection import Identity
+from sentspace_jax.models.units import record_units
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import check_lengths, map_sentences
-from sentspace_jax.units import record_units
 
 
 def groups_at_site(space: SentenceSpace) -> tuple[str, ...]:

@@ -10,11 +10,11 @@ import sacrebleu
 
 from sentspace_jax.analysis.editing import steer
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import iter_records, read_sentences
 from sentspace_jax.text.reading.columns import Column
-from sentspace_jax.vectors import Vectors
 
 
 class Reviews(NamedTuple):

@@ -9,7 +9,7 @@ import scipy.stats
 
 from sentspace_jax.analysis.editing import unit_rows
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading import iter_records
 from sentspace_jax.text.reading.columns import Column
 

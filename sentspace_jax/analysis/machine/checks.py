@@ -10,7 +10,7 @@ from sentspace_jax.analysis.machine.workloads import Workload
 from sentspace_jax.errors import InputError
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
-from sentspace_jax.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors
 
 _MOST_DECODED, _MOST_SCORED = 512, 2
 # Of a log-probability. Float32 sums in another order stay far below it.

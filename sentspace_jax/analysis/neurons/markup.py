@@ -4,7 +4,7 @@ import dataclasses
 import html
 from collections.abc import Iterable, Sequence
 
-from sentspace_jax.files import PathLike, atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.text.display import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

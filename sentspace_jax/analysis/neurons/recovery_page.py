@@ -13,8 +13,8 @@ from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.vectors import Vectors
 
 _FULL_MARGIN, _FULL_BITS = 5.0, 20.0
 _KEY = (

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from sentspace_jax.analysis.neurons.pieces import token_pieces
 from sentspace_jax.analysis.neurons.properties import PROPERTIES, token_labels
 from sentspace_jax.base import Array, Injection, Model, Tokens
+from sentspace_jax.decoding.teacher_forcing import check_lengths, map_sentences
 from sentspace_jax.errors import InputError, check_choice, check_integer
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, unit_groups
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.teacher_forcing import check_lengths, map_sentences
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.units import Unit, UnitName, find_unit, record_units, unit_groups
-from sentspace_jax.vectors import Vectors
 
 
 class UnitScore(NamedTuple):

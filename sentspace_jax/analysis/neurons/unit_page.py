@@ -10,11 +10,11 @@ from sentspace_jax.analysis.neurons import markup
 from sentspace_jax.analysis.neurons.markup import Markup, Page, element
 from sentspace_jax.analysis.neurons.pieces import token_pieces
 from sentspace_jax.analysis.neurons.search import UnitScore, activations
+from sentspace_jax.models.units import UnitName, find_unit
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import as_texts, tokenize
-from sentspace_jax.units import UnitName, find_unit
-from sentspace_jax.vectors import Vectors
 
 
 def unit_page(

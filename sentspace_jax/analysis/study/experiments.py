@@ -13,12 +13,12 @@ from sentspace_jax.analysis.study.tables import Tables, write_tables
 from sentspace_jax.analysis.study.workspace import ModelName, Workspace, training_record
 from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
 from sentspace_jax.analysis.sweep.chunks import Row
+from sentspace_jax.corpus.folder import original_name
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
 from sentspace_jax.space import load
-from sentspace_jax.subsets import reservoir_sample
-from sentspace_jax.text.preparation.folder import original_name
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading import digest_files, iter_sentences
+from sentspace_jax.text.subsets import reservoir_sample
 
 IN_DOMAIN = "in-domain"
 

@@ -15,7 +15,7 @@ from sentspace_jax.analysis.plotting import as_label, lighten, new_figure, save_
 from sentspace_jax.analysis.recoverability import MEASURES
 from sentspace_jax.analysis.study.tables import Tables, read_tables
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 
 _LABELS = {
     "exact_match": "Exact match",

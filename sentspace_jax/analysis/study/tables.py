@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import atomic_write
+from sentspace_jax.storage.files import atomic_write
 
 Tables = dict[str, pd.DataFrame]
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 
+from sentspace_jax.corpus.folder import PreparedCorpus
+from sentspace_jax.corpus.pipeline import prepare
+from sentspace_jax.corpus.settings import PreparationSettings
 from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.files import MODEL_FILES, PathLike, read_json
-from sentspace_jax.injection import check_dim
+from sentspace_jax.models.injection import check_dim
 from sentspace_jax.runtime import hosts
-from sentspace_jax.text.preparation.folder import PreparedCorpus
-from sentspace_jax.text.preparation.pipeline import prepare
-from sentspace_jax.text.preparation.settings import PreparationSettings
+from sentspace_jax.storage.files import MODEL_FILES, PathLike, read_json
 from sentspace_jax.training.settings import PRESETS, TrainingSettings
 from sentspace_jax.training.trainer import train
 

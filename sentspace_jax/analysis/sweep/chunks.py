@@ -13,11 +13,11 @@ from sentspace_jax.analysis.sweep.grid import Chunk
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import Decoded, gives_text
 from sentspace_jax.errors import InputError, check_format_version
-from sentspace_jax.files import read_json, write_json
 from sentspace_jax.fitting.job import Job
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.storage.files import read_json, write_json
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 

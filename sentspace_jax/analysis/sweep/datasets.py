@@ -8,15 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.corpus.documents import read_documents
+from sentspace_jax.corpus.markup import markup_format
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
-from sentspace_jax.files import PathLike
-from sentspace_jax.subsets import reservoir_sample
-from sentspace_jax.text.preparation.documents import read_documents
-from sentspace_jax.text.preparation.markup import markup_format
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.reading.lines import iter_raw_lines, look_ahead
 from sentspace_jax.text.sentences import Sentence, tokenize
+from sentspace_jax.text.subsets import reservoir_sample
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from sentspace_jax.analysis.sweep.datasets import Dataset
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_integer, check_seed
-from sentspace_jax.files import PathLike
 from sentspace_jax.fitting.recipes import Recipe, parse_recipe
-from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
+from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.sentences import Sentence
 
 

@@ -15,7 +15,12 @@ from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_c
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.files import (
+from sentspace_jax.models.injection import check_dim
+from sentspace_jax.models.loading import load_model
+from sentspace_jax.runtime import hosts
+from sentspace_jax.runtime.plan import mesh_for_weights
+from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.storage.files import (
     PathLike,
     check_writable,
     read_json,
@@ -24,11 +29,6 @@ from sentspace_jax.files import (
     write_json,
     write_rows,
 )
-from sentspace_jax.injection import check_dim
-from sentspace_jax.models.loading import load_model
-from sentspace_jax.runtime import hosts
-from sentspace_jax.runtime.plan import mesh_for_weights
-from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.text.reading import iter_lines
 from sentspace_jax.text.sentences import Sentence
 

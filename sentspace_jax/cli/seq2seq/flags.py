@@ -5,7 +5,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from sentspace_jax.cli import inputs, options
-from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_TRANSLATION_BEAM
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_TRANSLATION_BEAM
 from sentspace_jax.text.reading import TextFile
 
 if TYPE_CHECKING:

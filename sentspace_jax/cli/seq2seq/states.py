@@ -7,7 +7,7 @@ from sentspace_jax.cli import inputs
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.seq2seq import flags
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import atomic_write
+from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.text.reading import iter_sentences
 
 

@@ -6,7 +6,7 @@ from sentspace_jax.cli import inputs
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.cli.seq2seq import flags
 from sentspace_jax.cli.terminal import print_texts
-from sentspace_jax.files import write_rows
+from sentspace_jax.storage.files import write_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

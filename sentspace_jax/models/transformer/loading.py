@@ -12,7 +12,6 @@ from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import read_json
 from sentspace_jax.models.sharding import bytes_per_device, place, sharded_shapes
 from sentspace_jax.models.transformer.blocks import Architecture
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
@@ -22,6 +21,7 @@ from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.models.transformer.sources import Source
 from sentspace_jax.models.transformer.weights import abstract_transformer, stack_blocks
 from sentspace_jax.runtime.devices import check_room
+from sentspace_jax.storage.files import read_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 

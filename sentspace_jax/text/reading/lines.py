@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.source import TextFile
 from sentspace_jax.text.reading.streams import open_text
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.columns import Column
 from sentspace_jax.text.reading.records import iter_records
 from sentspace_jax.text.reading.source import TextFile

@@ -3,7 +3,7 @@
 import logging
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.lines import Line
 from sentspace_jax.text.reading.records import read_entries
 from sentspace_jax.text.reading.source import TextFile

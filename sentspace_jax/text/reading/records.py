@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.columns import Column, Record, list_names
 from sentspace_jax.text.reading.headers import has_plain_header
 from sentspace_jax.text.reading.json_lines import first_object, json_records

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 
 STANDARD_INPUT = "-"
 FORMATS = ("auto", "text", "csv", "tsv", "jsonl")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
+from sentspace_jax.storage.files import PathLike
 
 _ARCHIVE_START = b"PK\x03\x04"
 # We store arrays as they are, but users may compress them.

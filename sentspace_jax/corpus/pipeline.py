@@ -11,19 +11,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sentspace_jax.errors import InputError, check_integer, describe_changes
-from sentspace_jax.files import PathLike, as_paths, sole_use_of, write_json
-from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.runtime.resources import usable_cores
-from sentspace_jax.text.preparation import folder as layout
-from sentspace_jax.text.preparation.folder import PreparedCorpus
-from sentspace_jax.text.preparation.sentences import (
+from sentspace_jax.corpus import folder as layout
+from sentspace_jax.corpus.folder import PreparedCorpus
+from sentspace_jax.corpus.sentences import (
     PreparedSentence,
     prepare_sentences,
     read_paragraphs,
 )
-from sentspace_jax.text.preparation.settings import PARTS, PreparationSettings
-from sentspace_jax.text.preparation.splitting import make_splitter
+from sentspace_jax.corpus.settings import PARTS, PreparationSettings
+from sentspace_jax.corpus.splitting import make_splitter
+from sentspace_jax.errors import InputError, check_integer, describe_changes
+from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.resources import usable_cores
+from sentspace_jax.storage.files import PathLike, as_paths, sole_use_of, write_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, learn_merges

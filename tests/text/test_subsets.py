@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sentspace_jax.subsets import reservoir_sample, sample_mask
+from sentspace_jax.text.subsets import reservoir_sample, sample_mask
 
 sizes = st.integers(0, 30)
 

@@ -4,7 +4,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.base import ConstantOffset
-from sentspace_jax.units import Clamped, Unit, find_unit, record_units, unit_groups
+from sentspace_jax.models.units import Clamped, Unit, find_unit, record_units, unit_groups
 from tests.helpers import random_lstm
 
 INPUTS = np.array([1, 5, 3, 3, 7])

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sentspace_jax.base import Injection, LanguageModel
-from sentspace_jax.conditioning import token_log_probs
+from sentspace_jax.decoding.teacher_forcing import longest_sentence, map_sentences
+from sentspace_jax.models.conditioning import token_log_probs
 from sentspace_jax.runtime.plan import Plan
-from sentspace_jax.teacher_forcing import longest_sentence, map_sentences
 from sentspace_jax.text.sentences import Sentence
 
 

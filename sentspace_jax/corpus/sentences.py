@@ -7,12 +7,12 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from sentspace_jax.corpus.document import Document
+from sentspace_jax.corpus.documents import read_documents
+from sentspace_jax.corpus.settings import PARTS, PreparationSettings
+from sentspace_jax.corpus.splitting import Splitter
 from sentspace_jax.errors import InputError
-from sentspace_jax.files import PathLike
-from sentspace_jax.text.preparation.document import Document
-from sentspace_jax.text.preparation.documents import read_documents
-from sentspace_jax.text.preparation.settings import PARTS, PreparationSettings
-from sentspace_jax.text.preparation.splitting import Splitter
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.preprocessing import Preprocessing
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.batching import bucket_length
-from sentspace_jax.injection import make_injection
+from sentspace_jax.models.injection import make_injection
+from sentspace_jax.runtime.batching import bucket_length
 from tests.helpers import random_lstm
 
 NETWORK = random_lstm()

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from html.parser import HTMLParser
 
-from sentspace_jax.text.preparation.document import (
+from sentspace_jax.corpus.document import (
     MAX_DOCUMENT_CHARACTERS,
     TOO_LARGE,
     Document,
     tidy,
 )
-from sentspace_jax.text.preparation.settings import parse_date
+from sentspace_jax.corpus.settings import parse_date
 from sentspace_jax.text.reading.lines import RawLine
 
 

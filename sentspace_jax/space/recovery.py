@@ -7,8 +7,8 @@ from sentspace_jax import metrics
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.status import Status
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.vectors import Vectors
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
-from sentspace_jax.text.preparation import pipeline, sentences
+from sentspace_jax.corpus import pipeline, sentences
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import learn_merges
 from tests.helpers import CORPUS, read_rows

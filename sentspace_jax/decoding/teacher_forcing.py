@@ -10,14 +10,14 @@ import jax
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
-from sentspace_jax.batching import group_by_bucket, pad_rows, pad_tokens
 from sentspace_jax.errors import InputError
-from sentspace_jax.limits import MAX_TOKENS
 from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.batching import group_by_bucket, pad_rows, pad_tokens
+from sentspace_jax.runtime.limits import MAX_TOKENS
 from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.trees import take
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.trees import take
 
 
 def longest_sentence(model: LanguageModel, max_tokens: int = MAX_TOKENS) -> int:

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.text.preparation import documents, markup
-from sentspace_jax.text.preparation.settings import parse_date
-from sentspace_jax.text.preparation.splitting import make_splitter
+from sentspace_jax.corpus import documents, markup
+from sentspace_jax.corpus.settings import parse_date
+from sentspace_jax.corpus.splitting import make_splitter
 
 GIGAWORD = """<DOC id="XYZ_ENG_20101105.0001" type="story" >
 <HEADLINE>

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import sentspace_jax as ss
-from sentspace_jax.files import atomic_write
+from sentspace_jax.storage.files import atomic_write
 from tests.helpers import digit_model
 
 

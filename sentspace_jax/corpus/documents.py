@@ -4,16 +4,16 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.files import PathLike
-from sentspace_jax.text.preparation.document import (
+from sentspace_jax.corpus.document import (
     MAX_DOCUMENT_CHARACTERS,
     TOO_LARGE,
     Document,
     tidy,
 )
-from sentspace_jax.text.preparation.markup import from_markup, markup_format
-from sentspace_jax.text.preparation.settings import FORMATS, parse_date
+from sentspace_jax.corpus.markup import from_markup, markup_format
+from sentspace_jax.corpus.settings import FORMATS, parse_date
+from sentspace_jax.errors import InputError, check_choice
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.columns import Column, Record
 from sentspace_jax.text.reading.lines import RawLine, iter_raw_lines, look_ahead
 from sentspace_jax.text.reading.records import choose_format, read_records

@@ -10,8 +10,8 @@ import sentspace_jax as ss
 from sentspace_jax.fitting.evaluation import evaluate
 from sentspace_jax.fitting.objectives import Margin
 from sentspace_jax.models.folder import save_model
+from sentspace_jax.runtime.trees import take
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.trees import take
 from tests.helpers import digit_model
 from tests.reference_decoder import ReferenceDecoder
 

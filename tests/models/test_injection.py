@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.injection import make_injection
+from sentspace_jax.models.injection import make_injection
 from tests.reference_decoder import ReferenceDecoder
 
 INPUTS = np.array([1, 270, 0, 300, 2, 280], np.int32)
