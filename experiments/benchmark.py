@@ -11,7 +11,8 @@ from absl import flags
 import sentspace_jax as ss
 from sentspace_jax.analysis import benchmark
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
-from sentspace_jax.storage.files import check_writable, write_json
+from sentspace_jax.storage.files import check_writable
+from sentspace_jax.storage.records import write_json
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list("files", None, "Text files with one sentence a line.", required=True)

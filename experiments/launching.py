@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from absl import app, flags
-from absl import logging as absl_logging
+from absl import app, flags, logging as absl_logging
 
 from sentspace_jax.cli import inputs
 from sentspace_jax.cli.main import among_hosts, run_reporting_errors

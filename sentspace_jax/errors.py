@@ -3,8 +3,7 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator
 
 
 class InputError(ValueError):
@@ -40,25 +39,6 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuses a value that is not among `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-
-
-def check_format_version(source: object, found: object, newest: int) -> None:
-    """Refuses a file that a later release wrote."""
-    check_integer(f"{source}: format_version", found, 1)
-    if isinstance(found, int) and found > newest:
-        raise InputError(
-            f"{source} has format version {found}, and this release reads up to {newest}: "
-            "upgrade sentspace_jax"
-        )
-
-
-def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """Names each setting that differs, for refusing a resume. Empty if none does."""
-    return "; ".join(
-        f"{name} was {before.get(name)} and is now {now.get(name)}"
-        for name in {**before, **now}
-        if before.get(name) != now.get(name)
-    )
 
 
 @contextlib.contextmanager

@@ -69,7 +69,12 @@ def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
         map(Requirement, project["dependencies"] + extras["study"] + extras["transformers"])
     )
     colab = colab_versions()
-    assert {one.name for one in needed} - colab.keys() == {"jaxopt", "sacrebleu", "sacremoses"}
+    assert {one.name for one in needed} - colab.keys() == {
+        "jaxopt",
+        "msgspec",
+        "sacrebleu",
+        "sacremoses",
+    }
     for one in needed:
         assert {bound.operator for bound in one.specifier} & {">=", "=="}, one
         assert one.name not in colab or colab[one.name] in one.specifier, one

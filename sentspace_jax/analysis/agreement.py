@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 
-from sentspace_jax.decoding.teacher_forcing import check_lengths
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.reading.pairs import MinimalPair, read_pairs
-from sentspace_jax.text.sentences import tokenize
+from sentspace_jax.text.sentences import check_lengths, tokenize
 
 __all__ = [
     "Accuracy",
@@ -52,7 +50,7 @@ def judge_pairs(
     """Scores both sentences of each pair under the plain model."""
     originals = [text for pair in pairs for text in (pair.good, pair.bad)]
     sentences = tokenize(space.model, originals)
-    check_lengths(space.without_prefix().model, sentences, DEFAULT_MAX_SCORED_TOKENS)
+    check_lengths(space.without_prefix().model, sentences)
     # Scored once, texts that preprocessing makes equal tie exactly.
     distinct = {one.text: originals[one.row] for one in sentences}
     scores = space.score(distinct.values(), progress=progress)

@@ -10,11 +10,9 @@ import numpy as np
 from sentspace_jax.analysis.plotting import lighten, new_figure
 from sentspace_jax.analysis.study.tables import Tables
 from sentspace_jax.analysis.tokenwise import read_tokenwise
-from sentspace_jax.decoding.teacher_forcing import check_lengths
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.sentences import Sentence, check_lengths
 
 with needs_extra("study"):
     import pandas as pd
@@ -49,7 +47,7 @@ def compare_strategies(
     if not human:
         raise InputError(f"this needs texts of more than {_PROMPT_WORDS + 1} words")
     prompts = space.tokenize(" ".join(one.text.split()[:_PROMPT_WORDS]) for one in human)
-    check_lengths(space.model, human, DEFAULT_MAX_SCORED_TOKENS)
+    check_lengths(space.model, human)
     made = {("human", np.nan): [one._replace(row=row) for row, one in enumerate(human)]}
     for setting, value in _STRATEGIES:
         options: dict[str, Any] = {setting: value, "max_tokens": max_tokens, "seed": seed}

@@ -1,16 +1,33 @@
 """What every figure shares. It draws without pyplot, so it needs no screen and keeps no state."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from sentspace_jax.analysis.recoverability import MEASURES
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.text.display import printable
 
 with needs_extra("study", "drawing"):
+    import matplotlib
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _FORMATS = "png", "svg", "pdf"
+_LABELS = {
+    "exact_match": "Exact match",
+    "prefix_match": "Prefix match",
+    "bleu": "BLEU",
+    "recovered": "Recovered (%)",
+    "length": "Sentence length (tokens, up to)",
+    "dim": "dim",
+    "beam": "Beam width",
+    "training_percent": "Training done (%)",
+}
 
 
 def new_figure(columns: float, rows: float) -> Figure:
@@ -42,3 +59,50 @@ def save_figure(figure: Figure, path: PathLike) -> None:
     metadata = {"Software": None} if kind == "png" else None
     with atomic_write(path) as file:
         figure.savefig(file, format=kind, dpi=110, metadata=metadata)
+
+
+def line_panels(
+    table: pd.DataFrame, *, x: str, lines: str, columns: str, measures: Sequence[str] = MEASURES
+) -> Figure:
+    """A panel for each measure and each value of `columns`, with bands of one deviation.
+
+    Args:
+      table: from `summarize`.
+      x: the column along the horizontal axis.
+      lines: the column whose values each get a line.
+      columns: the column whose values each get a column of panels.
+      measures: the rows of panels.
+    """
+    titles, names = table[columns].unique(), list(table[lines].unique())
+    names = sorted(names) if lines == "dim" else names
+    figure = new_figure(len(titles), len(measures))
+    panels = figure.subplots(len(measures), len(titles), sharex=True, sharey=True, squeeze=False)
+    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(names)))
+    handles: dict[Any, Any] = {}
+    for (row, column), panel in np.ndenumerate(panels):
+        part, measure = table[table[columns] == titles[column]], measures[row]
+        for name, points in part.sort_values(x).groupby(lines):
+            colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
+            mean, spread = points[measure], points[f"{measure}_sd"].fillna(0)
+            [handles[name]] = panel.plot(points[x], mean, ".-", color=colour)
+            panel.fill_between(
+                points[x], mean - spread, mean + spread, color=colour, alpha=0.2, lw=0
+            )
+        percent_axes(
+            panel, _LABELS.get(x, x), _LABELS[measure], as_label(titles[column]) * (row == 0)
+        )
+        if x == "dim":
+            panel.set_xscale("log", base=2)
+            panel.xaxis.set_major_formatter("{x:.0f}")
+        elif x == "beam":
+            panel.set_xticks(table[x].unique())
+    legend = [handles[name] for name in names], list(map(as_label, names))
+    figure.legend(*legend, title=lines, loc="outside right center", frameon=False)
+    return figure
+
+
+def percent_axes(panel: Axes, horizontal: str, vertical: str, title: str) -> None:
+    """Labels a panel whose values run from 0 to 100."""
+    panel.set(xlabel=horizontal, ylabel=vertical, title=title, ylim=(-3, 103))
+    lighten(panel)
+    panel.label_outer()

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.optimize
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
-from sentspace_jax.decoding.decoder import Decoder
+from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.fitting.evaluation import evaluate
 from sentspace_jax.fitting.objectives import Likelihood
@@ -56,7 +56,6 @@ def fit_with_scipy(
 ) -> BaselineFit:
     """Fits from the library's start, and with `early_stop` ends at the first z that decodes."""
     model, tokenizer = space.model, space.model.tokenizer
-    decoder = Decoder(model, space.injection, space.plan, beam=beam, max_tokens=DEFAULT_MAX_TOKENS)
     positions = _PAD_TO * (len(sentence.ids) // _PAD_TO + 1)
     padded = pad_tokens(
         [sentence.ids],
@@ -71,7 +70,7 @@ def fit_with_scipy(
     evaluations, recovered = 0, False
 
     def decodes(z: np.ndarray, limit: int) -> bool:
-        [found] = decoder.decode(z[None], limit)
+        [found] = decode(space, z[None], beam=beam, max_tokens=DEFAULT_MAX_TOKENS, limit=limit)
         conclusive = found.settled or limit >= DEFAULT_MAX_TOKENS
         return conclusive and gives_text(found, sentence.text)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
-from sentspace_jax.decoding.teacher_forcing import map_sentences
+from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.vectors import Vectors
@@ -29,7 +29,7 @@ def read_tokenwise(
     space = space.without_prefix() if vectors is None else space
     count = 1 + max((one.row for one in sentences), default=0)
     z: np.ndarray = space.rows_for(vectors, count if vectors is None else len(vectors))
-    found = map_sentences(_rate, space.model, space.injection, space.plan, sentences, z)
+    found = map_sentences(_rate, space, sentences, z)
     return {one.row: rated for one, rated in found}
 
 

@@ -7,7 +7,7 @@ from sentspace_jax.cli import inputs, options
 from sentspace_jax.cli.outputs import check_output
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
-from sentspace_jax.storage.files import write_json
+from sentspace_jax.storage.records import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

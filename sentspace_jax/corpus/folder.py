@@ -4,8 +4,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from sentspace_jax.errors import InputError, check_format_version
-from sentspace_jax.storage.files import PathLike, read_json
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.records import check_format_version, read_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer

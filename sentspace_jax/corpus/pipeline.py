@@ -20,10 +20,12 @@ from sentspace_jax.corpus.sentences import (
 )
 from sentspace_jax.corpus.settings import PARTS, PreparationSettings
 from sentspace_jax.corpus.splitting import make_splitter
-from sentspace_jax.errors import InputError, check_integer, describe_changes
+from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
-from sentspace_jax.storage.files import PathLike, as_paths, sole_use_of, write_json
+from sentspace_jax.storage.files import PathLike, as_paths
+from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.records import describe_changes, write_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, learn_merges
@@ -72,7 +74,7 @@ def prepare(
         return _reopen(output, identity)
     work = output / _WORKING_FOLDER
     _check_output(output, work)
-    with sole_use_of(work):
+    with JobFolder(work).locked():
         try:
             record = _prepare_into(work, sources, settings, workers, progress)
         except BaseException:

@@ -1,6 +1,7 @@
 """Generating many texts: batches of samples or searches, each with its own prompt and vector."""
 
 import collections
+import functools
 import numbers
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,19 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction
+from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction, Tokens
 from sentspace_jax.decoding.beam import Hypotheses, beam_search
-from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.decoding.sampling import Sampler, sample
-from sentspace_jax.decoding.teacher_forcing import longest_sentence
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
-from sentspace_jax.models.conditioning import step_function
-from sentspace_jax.runtime import devices
-from sentspace_jax.runtime.batching import pad_rows
+from sentspace_jax.models.conditioning import Space, step_function
+from sentspace_jax.runtime.batching import map_batches, pad_for
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_SAMPLES
-from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.runtime.trees import take
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.sentences import Sentence, length_cap, longest_sentence
+
+_Salt = tuple[int, int, int]  # with the seed, all that decides a draw's random key
 
 
 class Generated(NamedTuple):
@@ -72,54 +71,36 @@ def make_strategy(
     return Strategy(sampler, beam, int(samples), int(seed))
 
 
-class _Row(NamedTuple):
-    z: PyTree  # [Z]
-    prompt: PyTree  # [room]
-    prompt_length: PyTree
-    limit: PyTree
-    salt: PyTree  # [3]: with the seed, all that decides the row's random key
-
-
 def generate(
-    model: LanguageModel,
-    injection: Injection,
-    plan: Plan,
+    space: Space,
+    network: Model,
     prompts: Sequence[Sentence],
     z: np.ndarray,
     strategy: Strategy,
     max_tokens: int | None,
 ) -> Iterator[Generated]:
-    """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order."""
-    limits = [_limit(model, prompt, max_tokens) for prompt in prompts]
-    room = min(plan.bucket(max(limits, default=0)), longest_sentence(model))
-    jobs = _jobs(prompts, z, 1 if strategy.beam else strategy.samples)
-    mesh, rows = plan.mesh, plan.row_shards * plan.decode_rows(strategy.beam or 1, room, len(jobs))
-    shared = model.network, injection, strategy.sampler, np.uint32(strategy.seed)
-    shared = devices.resident(shared, mesh)
-    run = devices.map_rows(
-        _continue,
-        mesh,
-        start_id=model.tokenizer.start_id,
-        end_ids=model.tokenizer.end_ids,
-        beam=strategy.beam,
-        best=strategy.samples if strategy.beam else 1,
-    )
-    for start in range(0, len(jobs), rows):
-        chosen, salts = zip(*jobs[start : start + rows], strict=True)
-        batch = _Row(
-            z=z[[one.row for one in chosen]],
-            prompt=np.stack([np.pad(one.ids, (0, room - len(one.ids))) for one in chosen]),
-            prompt_length=np.array([len(one.ids) for one in chosen], np.int32),
-            limit=np.array([limits[one.row] for one in chosen], np.int32),
-            salt=np.array(salts, np.uint32),
-        )
-        found = run(shared, _Row(*(pad_rows(part, rows) for part in batch)))
-        for index, prompt in enumerate(chosen):
-            for tokens, length, log_prob, finished in zip(*take(found, index), strict=True):
-                if log_prob == -np.inf:  # a beam that found fewer than were asked for
-                    continue
+    """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order.
+
+    `network` is the space's own, or that with some units clamped.
+    """
+    plan, tokenizer, (sampler, beam, samples, seed) = space.plan, space.model.tokenizer, strategy
+    limits = np.array([_limit(space.model, prompt, max_tokens) for prompt in prompts], np.int32)
+    cap = longest_sentence(space.model, plan.bucket(int(limits.max(initial=0))))
+    draws = _draws(prompts, z, 1 if beam else samples)
+
+    def lay_out(chosen: Sequence[tuple[Sentence, _Salt]]) -> tuple[PyTree, ...]:
+        rows = [prompt.row for prompt, _ in chosen]
+        tokens = pad_for(tokenizer, [prompt.ids for prompt, _ in chosen], cap + 1)
+        return z[rows], tokens, limits[rows], np.array([salt for _, salt in chosen], np.uint32)
+
+    shared = network, space.injection, sampler, np.uint32(seed)
+    groups = [(draws, plan.decode_rows(beam or 1, cap, len(draws)))]
+    options = {"end_ids": tuple(tokenizer.end_ids), "beam": beam, "best": samples if beam else 1}
+    for (prompt, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
+        for tokens, length, log_prob, finished in zip(*found, strict=True):
+            if log_prob != -np.inf:  # a beam may find fewer than were asked for
                 ids = tokens[:length].tolist()
-                text, new = model.tokenizer.decode(ids), ids[len(prompt.ids) :]
+                text, new = tokenizer.decode(ids), ids[len(prompt.ids) :]
                 yield Generated(text, prompt.text, new, float(log_prob), bool(finished), prompt.row)
 
 
@@ -128,54 +109,53 @@ def _limit(model: LanguageModel, prompt: Sentence, max_tokens: int | None) -> in
     cap, left = length_cap(model, max_tokens), longest_sentence(model) - len(prompt.ids)
     if left < (max_tokens or 1):
         raise InputError(
-            f"a prompt of {len(prompt.ids):,} tokens leaves room for {max(left, 0):,} more: "
+            f"a prompt of {len(prompt.ids):,} tokens leaves {max(left, 0):,} to generate: "
             f"this model's texts have at most {longest_sentence(model):,}"
         )
     return len(prompt.ids) + min(cap, left)
 
 
-def _jobs(
-    prompts: Sequence[Sentence], z: np.ndarray, draws: int
-) -> list[tuple[Sentence, tuple[int, int, int]]]:
+def _draws(prompts: Sequence[Sentence], z: np.ndarray, count: int) -> list[tuple[Sentence, _Salt]]:
     """A draw is known by its prompt, its vector and its number, never by its place in the job."""
     drawn: collections.Counter[tuple[int, int]] = collections.Counter()
-    jobs = []
+    draws = []
     for prompt in prompts:
         source = zlib.crc32(prompt.ids.tobytes()), zlib.crc32(z[prompt.row].tobytes())
-        jobs += [(prompt, (*source, drawn[source] + draw)) for draw in range(draws)]
-        drawn[source] += draws
-    return jobs
+        draws += [(prompt, (*source, drawn[source] + number)) for number in range(count)]
+        drawn[source] += count
+    return draws
 
 
 def _continue(
-    shared: tuple[Model, Injection, Sampler, Array],
-    row: _Row,
+    network: Model,
+    injection: Injection,
+    sampler: Sampler,
+    seed: Array,
+    z: Array,
+    prompt: Tokens,
+    limit: Array,
+    salt: Array,
     *,
-    start_id: int,
     end_ids: tuple[int, ...],
     beam: int | None,
     best: int,
 ) -> Hypotheses:
-    network, injection, sampler, seed = shared
-    step = _prompted(step_function(network, injection, row.z), row.prompt, row.prompt_length)
-    state = network.initial_state(len(row.prompt) + 1), jnp.int32(0)
-    common: PyTree = {"start_id": start_id, "end_ids": end_ids, "max_tokens": len(row.prompt)}
+    step, cap = _prompted(step_function(network, injection, z), prompt), len(prompt.inputs) - 1
+    state = network.initial_state(cap + 1), jnp.int32(0)
+    common: PyTree = {"start_id": prompt.inputs[0], "end_ids": end_ids, "max_tokens": cap}
     if beam:
-        return beam_search(step, state, width=beam, best=best, limit=row.limit, **common).best
-    key = jax.random.key(seed)
-    for salt in row.salt:
-        key = jax.random.fold_in(key, salt)
-    drawn = sample(step, state, key, sampler=sampler, limit=row.limit, **common)
-    return Hypotheses(*take(drawn, None))
+        return beam_search(step, state, width=beam, best=best, limit=limit, **common).best
+    key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
+    return Hypotheses(*take(sample(step, state, key, sampler=sampler, limit=limit, **common), None))
 
 
-def _prompted(step: StepFunction, prompt: Array, length: Array) -> StepFunction:
+def _prompted(step: StepFunction, prompt: Tokens) -> StepFunction:
     """A model that is certain of the prompt's tokens, so that any decoder says them first."""
 
     def prompted(state: PyTree, token: Array) -> tuple[PyTree, Array]:
         inner, position = state
         inner, logits = step(inner, token)
-        forced = jnp.where(jnp.arange(len(logits)) == prompt[position], 0.0, -jnp.inf)
-        return (inner, position + 1), jnp.where(position < length, forced, logits)
+        forced = jnp.where(jnp.arange(len(logits)) == prompt.targets[position], 0.0, -jnp.inf)
+        return (inner, position + 1), jnp.where(position < prompt.length - 1, forced, logits)
 
     return prompted

@@ -1,16 +1,18 @@
-"""Log-probabilities and perplexity of sentences."""
+"""Teacher forcing over many known sentences: their log-probabilities, or any other reading."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from sentspace_jax.base import Injection, LanguageModel
-from sentspace_jax.decoding.teacher_forcing import longest_sentence, map_sentences
-from sentspace_jax.models.conditioning import token_log_probs
-from sentspace_jax.runtime.plan import Plan
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.base import PyTree
+from sentspace_jax.models.conditioning import Space, token_log_probs
+from sentspace_jax.runtime.batching import by_length, map_batches, pad_for
+from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.trees import take
+from sentspace_jax.text.sentences import Sentence, longest_sentence
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,21 +48,43 @@ class Scores:
 
 
 def score_sentences(
-    model: LanguageModel,
-    injection: Injection,
-    plan: Plan,
-    sentences: Sequence[Sentence],
-    z: np.ndarray,
-    *,
-    max_tokens: int,
-    progress: bool,
+    space: Space, sentences: Sequence[Sentence], z: np.ndarray, max_tokens: int, progress: bool
 ) -> Scores:
     """Scores each sentence under its row of z [N, Z]."""
-    fitting = [one for one in sentences if len(one.ids) <= longest_sentence(model, max_tokens)]
+    short = [one for one in sentences if len(one.ids) <= longest_sentence(space.model, max_tokens)]
     log_probs, end_log_probs = np.full((2, len(sentences)), np.nan)
-    for one, each in map_sentences(
-        token_log_probs, model, injection, plan, fitting, z, progress=progress
-    ):
+    for one, each in map_sentences(token_log_probs, space, short, z, progress=progress):
         log_probs[one.row], end_log_probs[one.row] = each.sum(dtype=float), each[-1]
     lengths = np.array([len(one.ids) for one in sentences], int)
     return Scores([one.text for one in sentences], log_probs, lengths, end_log_probs)
+
+
+def map_sentences(
+    function: Callable[..., PyTree],
+    space: Space,
+    sentences: Sequence[Sentence],
+    z: np.ndarray,
+    *,
+    progress: bool = False,
+    **options: Any,
+) -> Iterator[tuple[Sentence, PyTree]]:
+    """Yields each sentence with `function(network, injection, z, tokens, **options)`.
+
+    Shorter sentences come first. The function's leaves have the leading axis T, which is cut to
+    the sentence's tokens and its end token. z is [N, Z], and a sentence takes its `row`.
+    """
+    model, plan = space.model, space.plan
+
+    def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
+        rows, _, ids = zip(*(sentences[index] for index in indices), strict=True)
+        bucket = plan.bucket(len(ids[0]) + 1)
+        positions = min(bucket, model.network.max_positions or bucket)
+        return z[list(rows)], pad_for(model.tokenizer, ids, positions)
+
+    groups = by_length((len(one.ids) + 1 for one in sentences), plan)
+    found = map_batches(
+        function, (model.network, space.injection), groups, lay_out, plan, **options
+    )
+    bar = progress_bar("reading", found, unit="sentences", shown=progress, total=len(sentences))
+    for index, result in bar:
+        yield sentences[index], take(result, slice(len(sentences[index].ids) + 1))

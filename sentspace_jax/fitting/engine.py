@@ -20,6 +20,7 @@ from sentspace_jax.runtime.batching import pad_tokens
 from sentspace_jax.runtime.footprint import count_bytes
 from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.status import Status
+from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.text.sentences import Sentence
 
 Begin = Callable[[Sequence[Sentence]], tuple[np.ndarray, np.ndarray]]
@@ -32,6 +33,7 @@ class Engine:
 
     model: LanguageModel
     injection: Injection
+    provenance: Provenance
     recipe: Recipe
     plan: Plan
     preconditioner: Callable[[], Preconditioner]  # called only if the recipe needs it

@@ -29,12 +29,11 @@ from sentspace_jax.text.sentences import Sentence
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Job:
     """What an engine leaves out: texts, starts, hosts and files."""
 
     engine: Engine
-    described_injection: dict[str, Any]
     seed: int | np.ndarray = 0  # one for all sentences, or one for each
     init: np.ndarray | None = None  # [N, Z], instead of random starts
     split: bool = False
@@ -110,7 +109,7 @@ class Job:
             text_checksum=np.array(checksums, np.uint32),
             model=self.engine.model.name,
             fingerprint=self.engine.model.fingerprint,
-            injection=dict(self.described_injection),
+            injection=dict(self.engine.provenance.injection),
             beam=int(self.engine.recipe.beam),
             max_tokens=int(self.engine.max_tokens),
             fitting=self._fitting,
@@ -133,7 +132,7 @@ class Job:
             "max_tokens": int(self.engine.max_tokens),
             "split": self.split,
             "hosts": jax.process_count(),
-            **self.described_injection,
+            **self.engine.provenance.injection,
         }
         hosts.check_same_on_all(
             "texts or settings", hashlib.sha256(repr(identity).encode()).digest()
@@ -157,8 +156,8 @@ class Job:
         results = Results(len(sentences), self._dim)
         for saved in journal.replay() if journal else ():
             results.record(saved)
-        share, done = sentences[rows], (results.status != Status.RUNNING.code).tolist()
-        remaining = [one for one in share if not done[one.row]]
+        share, is_done = sentences[rows], (results.status != Status.RUNNING.code).tolist()
+        remaining = [one for one in share if not is_done[one.row]]
         if len(remaining) < len(share):
             logger.info(f"resuming: {len(share) - len(remaining):,} of {len(share):,} are done")
         pending = []
@@ -167,9 +166,11 @@ class Job:
                 results.status[sentence.row] = obstacle.code
             else:
                 pending.append(sentence)
-        counts = {"total": len(share), "done": len(share) - len(pending)}
+        total, done = len(share), len(share) - len(pending)
         with (
-            progress_bar("encoding", unit="sentences", shown=progress, **counts) as bar,
+            progress_bar(
+                "encoding", unit="sentences", shown=progress, total=total, done=done
+            ) as bar,
             contextlib.closing(self.engine.run(pending, self._begin)) as visits,
         ):
             for outcomes in visits:

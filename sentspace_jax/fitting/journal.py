@@ -11,10 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from sentspace_jax.errors import InputError, check_format_version, describe_changes
+from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.results import Outcomes, names
 from sentspace_jax.status import Status
-from sentspace_jax.storage.files import LOCK, read_json, sole_use_of, write_json
+from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.storage.records import (
+    check_format_version,
+    describe_changes,
+    read_json,
+    write_json,
+)
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN_SYNCS = 5.0
@@ -44,7 +50,7 @@ class Journal:
     def open(cls, folder: Path, dim: int, identity: dict[str, Any]) -> Iterator["Journal"]:
         """Locks the folder. Refuses if it holds finished rows of a job other than `identity`."""
         identity = identity | {"static_fields": True}
-        with sole_use_of(folder):
+        with JobFolder(folder).locked():
             journal = cls(folder, dim)
             record = folder / "job.json"
             if journal._path.exists() and journal._path.stat().st_size:

@@ -1,10 +1,23 @@
 """A frozen model conditioned on a vector: pure functions to `jit`, `vmap` and `grad`."""
 
+from typing import Protocol
+
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, Injection, Model, PyTree, StepFunction, Tokens
+from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction, Tokens
+from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.runtime.precision import full_precision
+
+
+class Space(Protocol):
+    """What the layers below the facade see of a `SentenceSpace`."""
+
+    model: LanguageModel
+    injection: Injection
+
+    @property
+    def plan(self) -> Plan: ...
 
 
 @full_precision
@@ -21,7 +34,7 @@ def token_log_probs(network: Model, injection: Injection, z: Array, tokens: Toke
 
 
 def log_prob(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Array:
-    """The log-probability of a sentence and its end token given z [Z]: the paper's Eq. 6."""
+    """The paper's Eq. 6 for z [Z], the end token included: sum_t log p(x_t | x_<t, z)."""
     return token_log_probs(network, injection, z, tokens).sum()
 
 

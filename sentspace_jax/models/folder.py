@@ -1,7 +1,6 @@
 """The model folder: config.json, model.safetensors and tokenizer.model."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +11,16 @@ import safetensors
 import safetensors.numpy
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.errors import InputError, check_choice, check_format_version, check_integer
+from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.models.lstm import LSTM, Layer
-from sentspace_jax.storage.files import MODEL_FILES, PathLike, atomic_write, read_json, write_json
+from sentspace_jax.storage.files import MODEL_FILES, PathLike, atomic_write
+from sentspace_jax.storage.records import check_format_version, read_json, write_json
+from sentspace_jax.storage.tensors import Tensors, fingerprint, read_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, TOKENIZER = MODEL_FILES
-
-Tensors = dict[str, np.ndarray]
 
 
 class LSTMParts(NamedTuple):
@@ -89,9 +88,9 @@ def read_model(folder: Path, name: str) -> LanguageModel:
             f"{folder / TOKENIZER} has {tokenizer.vocab_size} pieces, "
             f"but {CONFIG} says {config['vocab_size']}"
         )
-    tensors, recorded = read_tensors(folder / WEIGHTS, _expected_shapes(config))
+    tensors, metadata = read_tensors(folder / WEIGHTS, _expected_shapes(config))
     found = fingerprint(tensors, tokenizer.serialized)
-    if recorded not in (None, found):
+    if metadata.get("sentspace_fingerprint", found) != found:
         raise InputError(f"{folder} is damaged: {WEIGHTS} and {TOKENIZER} fail their checksum")
     return LanguageModel(
         network=jax.device_put(_from_tensors(tensors, config["layers"])),
@@ -122,27 +121,6 @@ def _expected_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def read_tensors(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> tuple[Tensors, str | None]:
-    """Exactly these tensors, finite and in float32, and any fingerprint that the file records."""
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            recorded = (file.metadata() or {}).get("sentspace_fingerprint")
-            names = file.keys()
-            tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
-    for name, shape in shapes.items():
-        if name not in tensors:
-            raise InputError(f"{path} lacks the tensor {name}")
-        if tensors[name].shape != shape:
-            raise InputError(f"{path}: {name} has shape {tensors[name].shape}, expected {shape}")
-        if not np.isfinite(tensors[name]).all():
-            raise InputError(f"{path}: {name} holds NaN or infinity")
-    if unused := sorted(tensors.keys() - shapes.keys()):
-        raise InputError(f"{path} has the tensor {unused[0]}, which {CONFIG} has no place for")
-    return tensors, recorded
-
-
 def _to_tensors(network: LSTM) -> Tensors:
     network = jax.device_get(network)
     tensors = {"embedding.weight": network.embedding, "output.bias": network.output_bias}
@@ -167,12 +145,3 @@ def _from_tensors(tensors: Mapping[str, Any], layers: int) -> LSTM:
             for index in range(layers)
         ),
     )
-
-
-def fingerprint(tensors: Mapping[str, np.ndarray], tokenizer: bytes) -> str:
-    """Hashes values rather than files, so the dtype on disk and the folder's name do not count."""
-    digest = hashlib.sha256(tokenizer)
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
-    return digest.hexdigest()

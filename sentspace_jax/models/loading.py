@@ -14,7 +14,8 @@ from sentspace_jax.models.sharding import sharded_shapes
 from sentspace_jax.models.transformer.loading import read_transformer
 from sentspace_jax.models.transformer.sources import HUB_ID, Folder, Repository
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
-from sentspace_jax.storage.files import PathLike, read_json
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.records import read_json
 
 _BUNDLED = {DEFAULT_MODEL: Path(__file__).parent.parent / "assets" / DEFAULT_MODEL}
 

@@ -1,36 +1,23 @@
-"""Padding sentences to a few fixed shapes, so that compilations are few."""
+"""Running a function over many rows, padded to a few fixed shapes so that compilations are few."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import cast
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
 
+import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from sentspace_jax.base import Array, Tokens
+from sentspace_jax.base import Array, PyTree, Tokenizer, Tokens
 from sentspace_jax.errors import InputError
+from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.plan import Plan
+from sentspace_jax.runtime.trees import take
 
 TokenIds = Sequence[int] | np.ndarray
-
-
-def bucket_length(positions: int) -> int:
-    """Rounds up to 8, 16, 24, 32, 48, 64, 96, 128, 192, ..."""
-    stride = max(8, 1 << max(0, (positions - 1).bit_length() - 2))
-    return max(1, -(-positions // stride)) * stride
-
-
-def group_by_bucket(
-    positions: Iterable[int], bucket: Callable[[int], int] = bucket_length
-) -> dict[int, list[int]]:
-    """Maps each bucket length, shortest first, to the indices that fall in it."""
-    groups = defaultdict(list)
-    for index, count in enumerate(positions):
-        groups[bucket(count)].append(index)
-    return dict(sorted(groups.items()))
-
-
-def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Appends zero rows up to `rows`."""
-    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+_Item = TypeVar("_Item")
 
 
 def check_ids(ids: np.ndarray, vocab_size: int) -> None:
@@ -64,3 +51,70 @@ def pad_tokens(
     if vocab_size is not None:
         check_ids(np.append(targets, start_id), vocab_size)
     return Tokens(cast(Array, inputs), cast(Array, targets), cast(Array, length))
+
+
+def pad_for(
+    tokenizer: Tokenizer,
+    sentences: Sequence[TokenIds],
+    positions: int | None = None,
+    rows: int | None = None,
+) -> Tokens:
+    """`pad_tokens`, with a tokenizer's start token and its first end token."""
+    specials = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}
+    return pad_tokens(sentences, positions=positions, rows=rows, **specials)
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    """Appends zero rows up to `rows`."""
+    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
+def by_length(lengths: Iterable[int], plan: Plan) -> list[tuple[list[int], int]]:
+    """The `groups` of `map_batches` for teacher forcing: each bucket's indices, shortest first."""
+    buckets = collections.defaultdict(list)
+    for index, positions in enumerate(lengths):
+        buckets[plan.bucket(positions)].append(index)
+    return [(group, plan.fit_rows(size, len(group))) for size, group in sorted(buckets.items())]
+
+
+def map_batches(
+    function: Callable[..., PyTree],
+    shared: tuple[PyTree, ...],
+    groups: Iterable[tuple[Sequence[_Item], int]],
+    lay_out: Callable[[Sequence[_Item]], tuple[PyTree, ...]],
+    plan: Plan,
+    **options: Any,
+) -> Iterator[tuple[_Item, PyTree]]:
+    """Yields each item, in order, with `function(*shared, *its_row, **options)` on the host.
+
+    Args:
+      function: pure, and for one row. It is compiled once for each shape and `options`.
+      shared: what all rows read, such as weights.
+      groups: items that may share a batch, and how many rows each device takes of them.
+      lay_out: gives some items' arrays, with a row for each. Spare rows are zero.
+      plan: whose devices and streams do the work.
+      **options: static arguments.
+    """
+    program, shared = _program(function, plan.mesh, **options), devices.resident(shared, plan.mesh)
+    batches = [
+        (items[start : start + rows * plan.row_shards], rows * plan.row_shards)
+        for items, rows in groups
+        for start in range(0, len(items), rows * plan.row_shards)
+    ]
+
+    def compute(items: Sequence[_Item], size: int) -> list[tuple[_Item, PyTree]]:
+        rows = jax.tree.map(lambda leaf: pad_rows(leaf, size), lay_out(items))
+        found = jax.device_get(program(shared, devices.split_rows(rows, plan.mesh)))
+        return [(item, take(found, row)) for row, item in enumerate(items)]
+
+    with ThreadPoolExecutor(plan.streams) as pool:
+        window = 4 * plan.streams  # a few at a time, to bound the memory
+        for first in range(0, len(batches), window):
+            for results in pool.map(lambda batch: compute(*batch), batches[first : first + window]):
+                yield from results
+
+
+@functools.lru_cache(maxsize=256)
+def _program(function: Callable[..., PyTree], mesh: Mesh, **options: Any) -> Any:
+    batched = jax.vmap(lambda shared, row: function(*shared, *row, **options), in_axes=(None, 0))
+    return jax.jit(devices.per_device(batched, mesh))

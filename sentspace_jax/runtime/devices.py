@@ -120,16 +120,6 @@ def per_device(function: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyT
     return lambda shared, *own: mapped(shared, own)
 
 
-@functools.lru_cache(maxsize=256)
-def map_rows(
-    function: Callable[..., PyTree], mesh: Mesh, **options: Any
-) -> Callable[[PyTree, PyTree], PyTree]:
-    """Compiles `function(shared, row, **options)` for batches of rows, and returns host arrays."""
-    batched = jax.vmap(functools.partial(function, **options), in_axes=(None, 0))
-    program = jax.jit(per_device(batched, mesh))
-    return lambda shared, rows: jax.device_get(program(shared, split_rows(rows, mesh)))
-
-
 def memory_of(devices: Sequence[Any]) -> int:
     """The bytes that each may use."""
     if devices[0].platform == "cpu":

@@ -11,7 +11,6 @@ from jax.sharding import Mesh
 from sentspace_jax.base import Model, is_costly
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.runtime import devices, resources
-from sentspace_jax.runtime.batching import bucket_length
 from sentspace_jax.runtime.footprint import Footprint, measure_footprint
 from sentspace_jax.runtime.precision import PRECISIONS
 
@@ -49,6 +48,12 @@ _MOST_STREAMS = 16
 _BATCH_SHARE, _TABLE_SHARE = 0.5, 0.25
 _FEWEST_COARSE_ROWS, _SHORTEST_COARSE_BUCKET = 32, 32
 _CACHE_LENGTHS = (64, 256, 1024, 4096)
+
+
+def bucket_length(positions: int) -> int:
+    """Rounds up to 8, 16, 24, 32, 48, 64, 96, 128, 192, ..."""
+    stride = max(8, 1 << max(0, (positions - 1).bit_length() - 2))
+    return max(1, -(-positions // stride)) * stride
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Progress bars on standard error."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -15,12 +16,19 @@ class _Bar(tqdm):
 
 
 def progress_bar(
-    label: str, *, unit: str, shown: bool, total: int | None = None, done: int = 0
+    label: str,
+    items: Iterable[Any] | None = None,
+    *,
+    unit: str,
+    shown: bool,
+    total: int | None = None,
+    done: int = 0,
 ) -> tqdm:
-    """A bar with the time left. In a log file it appears only in long jobs, and updates rarely."""
+    """A bar over `items`, or one to update. In a log file it shows only long jobs, and rarely."""
     interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if interactive else 15.0
     return _Bar(
+        items,
         desc=label,
         unit=f" {unit}",
         total=total,

@@ -13,9 +13,9 @@ import safetensors.numpy
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.preconditioner import Preconditioner
-from sentspace_jax.models.folder import fingerprint
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.storage.tensors import fingerprint
 from sentspace_jax.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)

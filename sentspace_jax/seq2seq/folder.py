@@ -12,14 +12,15 @@ import safetensors.numpy
 from flax import traverse_util
 
 from sentspace_jax.base import LanguageModel, PyTree
-from sentspace_jax.errors import InputError, check_format_version, check_integer
+from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.folder import CONFIG, TOKENIZER, WEIGHTS
 from sentspace_jax.seq2seq.model import EncoderDecoder
 from sentspace_jax.seq2seq.networks import SentenceEncoder, Started
 from sentspace_jax.space import SentenceSpace, load_recorded
-from sentspace_jax.storage.files import PathLike, atomic_write, read_json, write_json
+from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.provenance import ENCODER, Provenance
+from sentspace_jax.storage.records import check_format_version, read_json, write_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Reader
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer

@@ -1,22 +1,22 @@
 """A trained encoder with its decoder: states, vectors, translations and BLEU."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import sacrebleu
 
 from sentspace_jax.base import Array, PyTree, Tokens
-from sentspace_jax.decoding.teacher_forcing import check_lengths, map_batches
 from sentspace_jax.errors import InputError, check_seed
+from sentspace_jax.runtime.batching import by_length, map_batches, pad_for
 from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
 from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.sentences import Reader, Sentence, as_texts
+from sentspace_jax.text.sentences import Reader, Sentence, as_texts, check_lengths
 
 
 class Bleu(NamedTuple):
@@ -100,21 +100,24 @@ class EncoderDecoder:
             Sentence(row, text, np.array(reader.tokenizer.encode(text), np.int32))
             for row, text in enumerate(map(reader.preprocess, as_texts(texts)))
         ]
-        # The decoder sizes the batches, and the source's tokenizer lays them out.
-        model = dataclasses.replace(self.space.model, tokenizer=reader.tokenizer)
-        check_lengths(model, sentences, MAX_TOKENS)
+        check_lengths(self.space.model, sentences, MAX_TOKENS)
         states = np.zeros((len(sentences), 4 * layout.units), np.float32)
         z = np.zeros((len(sentences), layout.dim), np.float32)
-        for one, found in map_batches(
-            _apply, self.weights, model, self.space.plan, sentences, lambda _: None, layout=layout
+        plan = self.space.plan
+
+        def lay_out(rows: Sequence[int]) -> tuple[Tokens]:
+            ids = [sentences[row].ids for row in rows]
+            return (pad_for(reader.tokenizer, ids, plan.bucket(len(ids[0]) + 1)),)
+
+        groups = by_length((len(one.ids) + 1 for one in sentences), plan)
+        for row, found in map_batches(
+            _apply, (self.weights,), groups, lay_out, plan, layout=layout
         ):
-            states[one.row], z[one.row] = found
+            states[row], z[row] = found
         return states, z
 
 
 @full_precision
-def _apply(
-    weights: PyTree, row: tuple[None, Tokens], *, layout: SentenceEncoder
-) -> tuple[Array, Array]:
-    found: PyTree = layout.apply({"params": weights}, row[1])
+def _apply(weights: PyTree, tokens: Tokens, *, layout: SentenceEncoder) -> tuple[Array, Array]:
+    found: PyTree = layout.apply({"params": weights}, tokens)
     return found

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
-from flax import struct
+from flax import linen as nn, struct
 
 from sentspace_jax.base import Array, Injection, Model, Offset, PyTree, Readout, Tokens
 from sentspace_jax.fitting.preconditioner import Preconditioner

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 
 from sentspace_jax.base import PyTree
-from sentspace_jax.decoding.teacher_forcing import longest_sentence
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.seq2seq import data, folder
@@ -25,7 +24,7 @@ from sentspace_jax.seq2seq.networks import (
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike, as_paths
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.sentences import Reader
+from sentspace_jax.text.sentences import Reader, longest_sentence
 from sentspace_jax.training.loop import Task, TrainingResult, optimize
 from sentspace_jax.training.run_folder import RunFolder, deciding_settings
 from sentspace_jax.training.settings import TrainingSettings, seq2seq_settings

@@ -12,7 +12,7 @@ import optax
 from numpy.typing import ArrayLike
 
 from sentspace_jax.base import LanguageModel, Objective, Solver
-from sentspace_jax.decoding.decoder import Decoder, length_cap
+from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
 from sentspace_jax.decoding.scoring import Scores, score_sentences
 from sentspace_jax.decoding.verdict import Decoded, judge
@@ -34,7 +34,7 @@ from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, check_writable
 from sentspace_jax.storage.provenance import ENCODER, Provenance
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence, as_texts, tokenize
+from sentspace_jax.text.sentences import Sentence, as_texts, length_cap, tokenize
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +85,7 @@ class SentenceSpace:
         return Engine(
             model=self.model,
             injection=self.injection,
+            provenance=self.provenance,
             recipe=recipe,
             plan=dataclasses.replace(self.plan, **changes),
             preconditioner=lambda: self.preconditioner,
@@ -171,13 +172,8 @@ class SentenceSpace:
             # A text over the cap is not fitted, and must not stop the encoder.
             init = init([texts[one.row] if len(one.ids) <= max_tokens else "" for one in sentences])
         starts = None if init is None else checks.as_starts(init, self.provenance, sentences, seed)
-        job = Job(
-            engine=self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision),
-            described_injection=self.described_injection,
-            seed=seed,
-            init=starts,
-            split=bool(split),
-        )
+        engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
+        job = Job(engine, seed=seed, init=starts, split=bool(split))
         return job.encode(sentences, lines=numbers, output=output, progress=progress)
 
     def wrap(
@@ -201,7 +197,7 @@ class SentenceSpace:
         given = checks.one_row_each("z", given, self.provenance, len(sentences)).copy()
         recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, handicap=0.0)
         engine = self.engine(recipe, max_tokens, precision="highest")
-        job = Job(engine=engine, described_injection=self.described_injection, init=given)
+        job = Job(engine, init=given)
         return dataclasses.replace(job.encode_alone(sentences), z=given)
 
     def search(
@@ -221,13 +217,7 @@ class SentenceSpace:
             max_tokens = fitted.max_tokens
         check_integer("beam", beam, 1, MAX_BEAM)
         max_tokens = length_cap(self.model, max_tokens)
-        decoder = Decoder(self.model, self.injection, self.plan, beam=beam, max_tokens=max_tokens)
-        found = []
-        with progress_bar("decoding", unit="vectors", shown=progress, total=len(z)) as bar:
-            for decoded in decoder.decode(z):
-                found.append(decoded)
-                bar.update()
-        return found
+        return decode(self, z, beam=beam, max_tokens=max_tokens, progress=progress)
 
     def decode(
         self,
@@ -283,15 +273,7 @@ class SentenceSpace:
             return plain.score(texts, max_tokens=max_tokens, progress=progress)
         sentences = self.tokenize(texts)
         z = self.rows_for(vectors, len(sentences))
-        return score_sentences(
-            self.model,
-            self.injection,
-            self.plan,
-            sentences,
-            z,
-            max_tokens=max_tokens,
-            progress=progress,
-        )
+        return score_sentences(self, sentences, z, max_tokens, progress)
 
     def generate(
         self,
@@ -327,23 +309,14 @@ class SentenceSpace:
             samples=samples, seed=seed, temperature=temperature, top_k=top_k, top_p=top_p, beam=beam
         )
         space = self.without_prefix() if vectors is None else self
-        model, texts = space.model, as_texts("" if prompts is None else prompts)
-        if clamp:
-            model = dataclasses.replace(model, network=Clamped.of(model.network, clamp))
+        network, texts = space.model.network, as_texts("" if prompts is None else prompts)
+        network = Clamped.of(network, clamp) if clamp else network
         z = space.as_array("vectors", np.zeros(space.dim) if vectors is None else vectors)
         texts *= len(z) if len(texts) == 1 else 1
         z = space.rows_for(z[0] if len(z) == 1 else z, len(texts))
-        found = generate(
-            model, space.injection, space.plan, self.tokenize(texts), z, strategy, max_tokens
-        )
-        texts_made = []
-        with progress_bar(
-            "generating", unit="texts", shown=progress, total=len(z) * samples
-        ) as bar:
-            for one in found:
-                texts_made.append(one)
-                bar.update()
-        return texts_made
+        found = generate(space, network, self.tokenize(texts), z, strategy, max_tokens)
+        total = len(z) * samples
+        return [*progress_bar("generating", found, unit="texts", shown=progress, total=total)]
 
     def without_prefix(self) -> "SentenceSpace":
         """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""

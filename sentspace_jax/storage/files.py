@@ -17,9 +17,7 @@ from sentspace_jax.errors import InputError
 PathLike = str | os.PathLike[str]
 
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.model")
-LOCK = "lock"
 _TEMPORARY = ".sentspace-tmp"
-_MOST_JSON_BYTES = 1 << 28
 
 
 def as_paths(files: PathLike | Sequence[PathLike]) -> list[PathLike]:
@@ -53,15 +51,12 @@ def _temporary_prefix(path: Path) -> str:
 
 
 def remove_temporaries(*paths: Path) -> None:
-    """Removes what killed runs left of writing these files. The caller holds their lock."""
+    """Removes what killed runs left of writing these files, or in these folders, under a lock."""
     for path in map(Path.resolve, paths):
-        _remove_all(path.parent, f"{glob.escape(_temporary_prefix(path))}.*{_TEMPORARY}")
-
-
-def _remove_all(folder: Path, pattern: str) -> None:
-    for path in folder.glob(pattern):
-        with contextlib.suppress(OSError):
-            path.unlink()
+        folder, prefix = (path, ".") if path.is_dir() else (path.parent, _temporary_prefix(path))
+        for temporary in folder.glob(f"{glob.escape(prefix)}*{_TEMPORARY}"):
+            with contextlib.suppress(OSError):
+                temporary.unlink()
 
 
 def check_writable(path: PathLike) -> None:
@@ -107,12 +102,6 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(path: PathLike, content: dict[str, Any]) -> None:
-    """Writes a JSON object atomically."""
-    with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
-
-
 def write_rows(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
     """Writes JSON Lines in ASCII, so that no reader finds a line break inside a row."""
     with atomic_write(path) as file:
@@ -122,36 +111,3 @@ def write_rows(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
                 for key, value in row.items()
             }
             file.write(json.dumps(cleaned).encode() + b"\n")
-
-
-def read_json(path: PathLike) -> dict[str, Any]:
-    """Reads a JSON object, and names the file if it is anything else."""
-    if (size := Path(path).stat().st_size) > _MOST_JSON_BYTES:
-        raise InputError(f"{path} is damaged: at {size:,} bytes it is too large for its kind")
-    try:
-        content = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a JSON object")
-    return content
-
-
-@contextlib.contextmanager
-def sole_use_of(folder: Path) -> Iterator[None]:
-    """Creates a working folder and keeps other runs out of it. A killed run leaves no lock."""
-    import filelock  # 0.1 s, which `--help` need not pay
-
-    lock = filelock.FileLock(folder / LOCK, timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise InputError(f"another run is using {folder}") from error
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from error
-    try:
-        _remove_all(folder, f".*{_TEMPORARY}")
-        yield
-    finally:
-        lock.release()

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from sentspace_jax.errors import InputError, describe_changes
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.records import describe_changes
 
 VECTORS = "these vectors were fitted"
 ENCODER = "this encoder was trained"

@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sentspace_jax.errors import (
-    InputError,
-    check_format_version,
-    check_integer,
-)
+from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive
 from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.provenance import Provenance
+from sentspace_jax.storage.records import check_format_version
 
 FORMAT_VERSION = 1
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.storage.files import read_json
+from sentspace_jax.storage.records import read_json
 
 _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 

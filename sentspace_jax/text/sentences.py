@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sentspace_jax.base import LanguageModel, Tokenizer
-from sentspace_jax.errors import InputError
+from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.batching import check_ids
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS, MAX_TOKENS
 
 
 class Sentence(NamedTuple):
@@ -54,3 +55,32 @@ def tokenize(model: LanguageModel, texts: Iterable[str]) -> list[Sentence]:
         Sentence(row, text, checked(model.tokenizer.encode(text)))
         for row, text in enumerate(map(model.preprocess, texts))
     ]
+
+
+def longest_sentence(model: LanguageModel, max_tokens: int = MAX_TOKENS) -> int:
+    """`max_tokens`, or as many as the model's positions allow."""
+    return min(max_tokens, (model.network.max_positions or max_tokens + 1) - 1)
+
+
+def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
+    """Checks a cap against the model's positions. None gives the default, or what they allow."""
+    if max_tokens is None:
+        return longest_sentence(model, DEFAULT_MAX_TOKENS)
+    check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
+    if max_tokens > (most := longest_sentence(model)):
+        raise InputError(
+            f"max_tokens must be below the model's {most + 1} positions, not {max_tokens}"
+        )
+    return max_tokens
+
+
+def check_lengths(
+    model: LanguageModel, sentences: Iterable[Sentence], max_tokens: int = DEFAULT_MAX_SCORED_TOKENS
+) -> None:
+    """Refuses a sentence over `longest_sentence`."""
+    most = longest_sentence(model, max_tokens)
+    for one in sentences:
+        if len(one.ids) > most:
+            raise InputError(
+                f"the text {one.text[:30]!r}... has {len(one.ids):,} tokens; the most is {most:,}"
+            )

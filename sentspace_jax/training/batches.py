@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sentspace_jax.base import Tokenizer, Tokens
-from sentspace_jax.runtime.batching import bucket_length, pad_tokens
+from sentspace_jax.runtime.batching import pad_tokens
+from sentspace_jax.runtime.plan import bucket_length
 from sentspace_jax.training.corpus import Corpus
 
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sentspace_jax.errors import InputError, check_format_version, describe_changes
-from sentspace_jax.storage.files import (
-    LOCK,
-    MODEL_FILES,
-    check_writable,
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import MODEL_FILES, check_writable, remove_temporaries
+from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.storage.records import (
+    check_format_version,
+    describe_changes,
     read_json,
-    remove_temporaries,
-    sole_use_of,
     write_json,
 )
 from sentspace_jax.training.checkpoints import Checkpoints
@@ -45,7 +44,7 @@ class RunFolder:
         """Keeps other runs out. Refuses an output that is unwritable or holds others' files."""
         self._check()
         exports = [self._output / name for name in MODEL_FILES]
-        with sole_use_of(self.path):
+        with JobFolder(self.path).locked():
             if not self._record.exists():
                 self.record({})
             for path in (*exports, self._record):

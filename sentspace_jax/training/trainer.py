@@ -14,7 +14,8 @@ from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.runtime import hosts
-from sentspace_jax.storage.files import PathLike, as_paths, read_json
+from sentspace_jax.storage.files import PathLike, as_paths
+from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
 from sentspace_jax.training.batches import Examples

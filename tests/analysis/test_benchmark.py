@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.benchmark import Method, same_mix_of_lengths

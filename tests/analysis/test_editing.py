@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing, paraphrases

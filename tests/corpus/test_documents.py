@@ -3,8 +3,7 @@ import gzip
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.corpus import documents, markup

@@ -6,7 +6,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.storage.files import sole_use_of
+from sentspace_jax.storage.job_folder import JobFolder
 from tests.helpers import digit_model
 
 TEXTS = ["".join(digits) for digits in itertools.product("0123", repeat=3)]
@@ -97,5 +97,5 @@ def test_changed_weights_are_refused(output):
 
 def test_a_second_run_on_one_output_is_refused(output):
     partial = output.with_name("vectors.npz.partial")
-    with sole_use_of(partial), pytest.raises(ss.InputError, match="another run is using"):
+    with JobFolder(partial).locked(), pytest.raises(ss.InputError, match="another run is using"):
         resume(output)

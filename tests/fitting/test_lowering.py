@@ -110,5 +110,5 @@ def test_decoding(name, width):
     frozen = parts(name)[:2]
     search = functools.partial(search_row, start_id=1, end_ids=(2,), width=width, max_tokens=15)
     rows = np.zeros((ROWS, frozen[1].dim), np.float32), np.zeros(ROWS, np.int32)
-    for text in lowered(jax.jit(jax.vmap(search, (None, 0))), frozen, rows):
+    for text in lowered(jax.jit(jax.vmap(search, (None, None, 0, 0))), *frozen, *rows):
         assert precisions(text) == {"HIGHEST"}

@@ -4,8 +4,7 @@ import dataclasses
 import functools
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sentspace_jax.fitting.scheduler import Occupancy, schedule
 from sentspace_jax.fitting.shapes import Layout, table_width

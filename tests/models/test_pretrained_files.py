@@ -6,8 +6,7 @@ import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 from safetensors.numpy import load_file, save_file
 
 import sentspace_jax as ss

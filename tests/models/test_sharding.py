@@ -6,8 +6,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from jax.sharding import Mesh
-from jax.sharding import PartitionSpec as P
+from jax.sharding import Mesh, PartitionSpec as P
 
 import sentspace_jax as ss
 from sentspace_jax.models.loading import load_model

@@ -7,8 +7,7 @@ import sys
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from sentspace_jax import InputError, TextFile, read_sentences
 from sentspace_jax.text.reading.lines import MAX_LINE_CHARACTERS, iter_lines

@@ -4,8 +4,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from sentspace_jax import InputError, TextFile
 from sentspace_jax.text.reading import iter_sentences

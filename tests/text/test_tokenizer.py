@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sentspace_jax import InputError
 from sentspace_jax.text.tokenizer import train_tokenizer

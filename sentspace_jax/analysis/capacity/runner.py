@@ -13,10 +13,12 @@ from typing import Any
 from sentspace_jax.analysis.capacity.methods import Method
 from sentspace_jax.analysis.capacity.search import measure_capacity
 from sentspace_jax.analysis.sweep.grid import identify
-from sentspace_jax.decoding.decoder import length_cap
-from sentspace_jax.errors import InputError, check_format_version, check_seed
+from sentspace_jax.errors import InputError, check_seed
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.storage.files import PathLike, read_json, sole_use_of, write_json, write_rows
+from sentspace_jax.storage.files import PathLike, write_rows
+from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.records import check_format_version, read_json, write_json
+from sentspace_jax.text.sentences import length_cap
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ def run_capacity(
     check_seed("seed", seed)
     caps = [length_cap(space.model, max_tokens) for space in spaces]
     folder, rows = Path(output), []
-    with sole_use_of(folder):
+    with JobFolder(folder).locked():
         for (space, cap), method, (index, text) in itertools.product(
             zip(spaces, caps, strict=True), methods, enumerate(texts)
         ):

@@ -10,7 +10,6 @@ import numpy as np
 from sentspace_jax.analysis.capacity.methods import Method
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from sentspace_jax.base import Array, Tokens
-from sentspace_jax.decoding.decoder import length_cap
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.fit import run
 from sentspace_jax.fitting.problem import Problem
@@ -21,7 +20,7 @@ from sentspace_jax.runtime.batching import pad_tokens
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
-from sentspace_jax.text.sentences import tokenize
+from sentspace_jax.text.sentences import length_cap, tokenize
 
 # A growing vector keeps this share of the budget for learning to end where its text does.
 # One that acts only at the start needs some 30 evaluations for that, and so keeps more.

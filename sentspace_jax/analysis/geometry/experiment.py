@@ -12,11 +12,11 @@ from sentspace_jax.analysis.geometry.hidden_states import mean_states
 from sentspace_jax.analysis.geometry.sentiment import Judge, Reviews, transfer
 from sentspace_jax.analysis.geometry.similarity import RatedPair, correlate
 from sentspace_jax.analysis.study.tables import Tables, write_tables
-from sentspace_jax.decoding.teacher_forcing import longest_sentence
 from sentspace_jax.errors import needs_extra
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.text.sentences import longest_sentence
 
 with needs_extra("study"):
     import pandas as pd

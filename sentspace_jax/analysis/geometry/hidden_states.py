@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, Model, Tokens
-from sentspace_jax.decoding.teacher_forcing import check_lengths, map_sentences
+from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.units import record_units
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.text.sentences import check_lengths
 
 
 def groups_at_site(space: SentenceSpace) -> tuple[str, ...]:
@@ -28,11 +28,9 @@ def groups_at_site(space: SentenceSpace) -> tuple[str, ...]:
 def mean_states(space: SentenceSpace, texts: Sequence[str]) -> np.ndarray:
     """[N, dim]: the state that z would be added to, averaged over each text's tokens."""
     groups, sentences = groups_at_site(space), space.tokenize(texts)
-    check_lengths(space.model, sentences, DEFAULT_MAX_SCORED_TOKENS)
+    check_lengths(space.model, sentences)
     z, means = space.rows_for(None, len(sentences)), np.zeros((len(sentences), space.dim))
-    for one, states in map_sentences(
-        _states, space.model, space.injection, space.plan, sentences, z, groups=groups
-    ):
+    for one, states in map_sentences(_states, space, sentences, z, groups=groups):
         means[one.row] = states[1:].mean(axis=0)
     return means
 

@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike
 from sentspace_jax.analysis.neurons.pieces import token_pieces
 from sentspace_jax.analysis.neurons.properties import PROPERTIES, token_labels
 from sentspace_jax.base import Array, Injection, Model, Tokens
-from sentspace_jax.decoding.teacher_forcing import check_lengths, map_sentences
+from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, unit_groups
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.sentences import Sentence, check_lengths
 
 
 class UnitScore(NamedTuple):
@@ -40,9 +39,7 @@ def activations(
         raise InputError("give at least one unit")
     sentences = _sentences(space, texts)
     z = space.rows_for(vectors, len(sentences))
-    found = map_sentences(
-        _some_units, space.model, space.injection, space.plan, sentences, z, units=chosen
-    )
+    found = map_sentences(_some_units, space, sentences, z, units=chosen)
     return [values[1:] for _, values in sorted(found, key=lambda pair: pair[0].row)]
 
 
@@ -73,9 +70,7 @@ def find_units(
         raise InputError(f"no unit can track {name}: it never varies in the half that is searched")
     halves = _Moments(), _Moments()
     z = space.rows_for(None, len(sentences))
-    for one, values in map_sentences(
-        _all_units, model, space.injection, space.plan, sentences, z, progress=progress
-    ):
+    for one, values in map_sentences(_all_units, space, sentences, z, progress=progress):
         halves[is_held_out(one.row)].add(values[1:], targets[one.row])
     chosen, held_out = np.broadcast_arrays(*(half.correlations() for half in halves))
     best = np.argsort(-np.abs(chosen), kind="stable")[:top]
@@ -105,7 +100,7 @@ def property_values(
 
 def _sentences(space: SentenceSpace, texts: str | Iterable[str]) -> list[Sentence]:
     sentences = space.tokenize(texts)
-    check_lengths(space.model, sentences, DEFAULT_MAX_SCORED_TOKENS)
+    check_lengths(space.model, sentences)
     return sentences
 
 

@@ -1,32 +1,22 @@
 """The study's figures, drawn from its aggregate tables."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import matplotlib
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sentspace_jax.analysis.plotting import as_label, lighten, new_figure, save_figure
-from sentspace_jax.analysis.recoverability import MEASURES
+from sentspace_jax.analysis.plotting import (
+    as_label,
+    line_panels,
+    new_figure,
+    percent_axes,
+    save_figure,
+)
 from sentspace_jax.analysis.study.tables import Tables, read_tables
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
-
-_LABELS = {
-    "exact_match": "Exact match",
-    "prefix_match": "Prefix match",
-    "bleu": "BLEU",
-    "recovered": "Recovered (%)",
-    "length": "Sentence length (tokens, up to)",
-    "dim": "dim",
-    "beam": "Beam width",
-    "training_percent": "Training done (%)",
-}
 
 _Drawings = Iterator[tuple[str, Figure]]
 
@@ -47,50 +37,6 @@ def draw_figures(results: PathLike, output: PathLike) -> list[Path]:
     if not paths:
         raise InputError(f"{results} holds no experiment's tables")
     return paths
-
-
-def line_panels(
-    table: pd.DataFrame, *, x: str, lines: str, columns: str, measures: Sequence[str] = MEASURES
-) -> Figure:
-    """A panel for each measure and each value of `columns`, with bands of one deviation.
-
-    Args:
-      table: from `summarize`.
-      x: the column along the horizontal axis.
-      lines: the column whose values each get a line.
-      columns: the column whose values each get a column of panels.
-      measures: the rows of panels.
-    """
-    titles, names = table[columns].unique(), list(table[lines].unique())
-    names = sorted(names) if lines == "dim" else names
-    figure = new_figure(len(titles), len(measures))
-    panels = figure.subplots(len(measures), len(titles), sharex=True, sharey=True, squeeze=False)
-    shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(names)))
-    handles: dict[Any, Any] = {}
-    for (row, column), panel in np.ndenumerate(panels):
-        part, measure = table[table[columns] == titles[column]], measures[row]
-        for name, points in part.sort_values(x).groupby(lines):
-            colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
-            mean, spread = points[measure], points[f"{measure}_sd"].fillna(0)
-            [handles[name]] = panel.plot(points[x], mean, ".-", color=colour)
-            panel.fill_between(
-                points[x], mean - spread, mean + spread, color=colour, alpha=0.2, lw=0
-            )
-        _style(panel, _LABELS.get(x, x), _LABELS[measure], as_label(titles[column]) * (row == 0))
-        if x == "dim":
-            panel.set_xscale("log", base=2)
-            panel.xaxis.set_major_formatter("{x:.0f}")
-        elif x == "beam":
-            panel.set_xticks(table[x].unique())
-    legend = [handles[name] for name in names], list(map(as_label, names))
-    figure.legend(*legend, title=lines, loc="outside right center", frameon=False)
-    return figure
-
-
-def _style(panel: Axes, horizontal: str, vertical: str, title: str) -> None:
-    panel.set(xlabel=horizontal, ylabel=vertical, title=title, ylim=(-3, 103))
-    lighten(panel)
-    panel.label_outer()
 
 
 def _each(table: pd.DataFrame, keys: list[str], draw: Callable[..., Figure]) -> _Drawings:
@@ -147,7 +93,7 @@ def _optimizers(tables: Tables) -> _Drawings:
             names = [as_label(name).replace(" ", "\n") for name in bars["recipe"]]
             drawn = panel.bar(names, bars["bleu"], yerr=bars["bleu_sd"].fillna(0))
             panel.bar_label(drawn, fmt="%.1f")
-            _style(panel, "", "BLEU", as_label(cell))
+            percent_axes(panel, "", "BLEU", as_label(cell))
             panel.set_ylim(0, 115)
         return figure
 

@@ -16,7 +16,8 @@ from sentspace_jax.corpus.settings import PreparationSettings
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.runtime import hosts
-from sentspace_jax.storage.files import MODEL_FILES, PathLike, read_json
+from sentspace_jax.storage.files import MODEL_FILES, PathLike
+from sentspace_jax.storage.records import read_json
 from sentspace_jax.training.settings import PRESETS, TrainingSettings
 from sentspace_jax.training.trainer import train
 

@@ -12,10 +12,10 @@ from sentspace_jax import metrics
 from sentspace_jax.analysis.sweep.grid import Chunk
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import Decoded, gives_text
-from sentspace_jax.errors import InputError, check_format_version
+from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.job import Job
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.storage.files import read_json, write_json
+from sentspace_jax.storage.records import check_format_version, read_json, write_json
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
 
@@ -111,11 +111,7 @@ class ChunkStore:
 
 
 def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
-    job = Job(
-        engine=space.engine(chunk.recipe, max_tokens),
-        described_injection=space.described_injection,
-        seed=np.array([trial.init for trial in chunk.trials]),
-    )
+    job = Job(space.engine(chunk.recipe, max_tokens), np.array([one.init for one in chunk.trials]))
     return job.encode_alone(
         [trial.sentence._replace(row=row) for row, trial in enumerate(chunk.trials)]
     )

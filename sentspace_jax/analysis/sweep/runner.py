@@ -13,24 +13,22 @@ import jax
 from sentspace_jax.analysis.sweep.chunks import FORMAT_VERSION, ChunkStore, Row
 from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_chunks
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.decoding.decoder import length_cap
-from sentspace_jax.errors import InputError, check_format_version, describe_changes
+from sentspace_jax.errors import InputError
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.storage.files import (
-    PathLike,
-    check_writable,
+from sentspace_jax.storage.files import PathLike, check_writable, remove_temporaries, write_rows
+from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.records import (
+    check_format_version,
+    describe_changes,
     read_json,
-    remove_temporaries,
-    sole_use_of,
     write_json,
-    write_rows,
 )
 from sentspace_jax.text.reading import iter_lines
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.sentences import Sentence, length_cap
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +64,7 @@ def run_sweep(
     leader = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leader:
-            stack.enter_context(sole_use_of(output))
+            stack.enter_context(JobFolder(output).locked())
             check_writable(output / ROWS)
             _record(output, description)
         folder.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.models.transformer.sources import Source
 from sentspace_jax.models.transformer.weights import abstract_transformer, stack_blocks
 from sentspace_jax.runtime.devices import check_room
-from sentspace_jax.storage.files import read_json
+from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 

@@ -1,0 +1,62 @@
+"""Safetensors files of weights, with a checksum of their values."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import atomic_write
+
+Tensors = dict[str, np.ndarray]
+
+
+def fingerprint(tensors: Mapping[str, Any], tokenizer: bytes = b"") -> str:
+    """Hashes values rather than files, so the dtype on disk and the folder's name do not count."""
+    digest = hashlib.sha256(tokenizer)
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
+    return digest.hexdigest()
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Any], **metadata: str) -> None:
+    """Writes them atomically, each in its own dtype."""
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    with atomic_write(path) as file:
+        file.write(safetensors.numpy.save(contiguous, metadata or None))
+
+
+def open_tensors(path: Path) -> safetensors.safe_open:
+    """For reading tensors one at a time."""
+    try:
+        return safetensors.safe_open(path, framework="numpy")
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
+
+
+def read_tensors(
+    path: Path, shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> tuple[Tensors, dict[str, str]]:
+    """All tensors, finite and in float32, and the metadata. With `shapes`, exactly those."""
+    with open_tensors(path) as file:
+        names, metadata = file.keys(), file.metadata() or {}
+        try:
+            tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+    shapes = shapes or {name: tensor.shape for name, tensor in tensors.items()}
+    for name, shape in shapes.items():
+        if name not in tensors:
+            raise InputError(f"{path} lacks the tensor {name}")
+        if tensors[name].shape != shape:
+            raise InputError(f"{path}: {name} has shape {tensors[name].shape}, expected {shape}")
+        if not np.isfinite(tensors[name]).all():
+            raise InputError(f"{path}: {name} holds NaN or infinity")
+    if unused := sorted(tensors.keys() - shapes.keys()):
+        raise InputError(f"{path} has the tensor {unused[0]}, which config.json has no place for")
+    return tensors, metadata
