@@ -17,7 +17,7 @@ from tests.forking import ROOT
 from tests.helpers import pretrained_folder
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK = {"README.md", "api.md", "own-model.md"}
+QUICK = {"README.md", "api.md", "architecture.md"}
 # The shell expands loops and variables, and these functions print what it would have run.
 ECHOING = """set -e
 sentspace() { printf '%s\\0' sentspace "$@"; printf '\\1'; }
