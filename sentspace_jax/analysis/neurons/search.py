@@ -15,7 +15,7 @@ from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, unit_groups
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence, check_lengths
+from sentspace_jax.text.sentences import Sentence, check_lengths, tokenize
 
 
 class UnitScore(NamedTuple):
@@ -78,6 +78,14 @@ def find_units(
         UnitScore(find_unit(model.network, index), float(chosen[index]), float(held_out[index]))
         for index in best.tolist()
     ]
+
+
+def varied_first(
+    space: SentenceSpace, texts: Sequence[str], tracked: str | Sequence[ArrayLike]
+) -> list[int]:
+    """The texts' rows, with those last in which the property is constant, as they show little."""
+    values = property_values(space, tokenize(space.model, texts), tracked)
+    return sorted(range(len(values)), key=lambda row: len(np.unique(values[row])) < 2)
 
 
 def is_held_out(row: int) -> bool:
