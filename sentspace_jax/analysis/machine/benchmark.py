@@ -30,7 +30,7 @@ def run_benchmark(
     if texts and DEFAULT_MODEL not in names:
         raise InputError(f"INPUT is for {DEFAULT_MODEL}, which --models leaves out")
     checks.cpu_device()
-    content = report.describe_machine() | {"rows": []}
+    content: dict[str, Any] = report.describe_machine() | {"rows": []}
     # Compile time is one of the figures, so no program may come from the cache.
     jax.config.update("jax_enable_compilation_cache", False)
     for name in dict.fromkeys(names):
