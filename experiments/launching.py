@@ -1,6 +1,5 @@
 """What every launcher shares: errors as one line, several hosts, and the flags of a grid."""
 
-import argparse
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -8,10 +7,8 @@ from typing import Any, TypeVar
 
 from absl import app, flags, logging as absl_logging
 
-from sentspace_jax.cli import inputs
-from sentspace_jax.cli.main import among_hosts, run_reporting_errors
-from sentspace_jax.cli.options import plan_settings, start_jax
-from sentspace_jax.cli.terminal import command_streams
+import sentspace_jax as ss
+from sentspace_jax.cli import command, options, process
 from sentspace_jax.errors import InputError
 from sentspace_jax.text.reading import TextFile
 
@@ -23,15 +20,15 @@ _Number = TypeVar("_Number", int, float)
 def launch(run: Callable[[], object]) -> None:
     """Parses the flags, calls `run`, and exits as the `sentspace` command would."""
 
-    def checked(arguments: Sequence[str]) -> int:
+    def checked(argv: Sequence[str]) -> int:
         absl_logging.set_verbosity(absl_logging.WARNING)  # or JAX's and orbax's chatter shows
-        with among_hosts(FLAGS), command_streams(logging.INFO):
-            if arguments:
-                raise InputError(f"unexpected argument {arguments[0]}")
+        with process.among_hosts(FLAGS), process.command_streams(logging.INFO):
+            if argv[1:]:
+                raise InputError(f"unexpected argument {argv[1]}")
             run()
         return 0
 
-    app.run(lambda argv: run_reporting_errors(lambda: checked(argv[1:])), flags_parser=_parse)
+    app.run(lambda argv: process.run_reporting_errors(lambda: checked(argv)), flags_parser=_parse)
 
 
 def _parse(argv: list[str]) -> list[str]:
@@ -73,11 +70,11 @@ def define_reading_flags() -> None:
 
 def text_file(path: str) -> TextFile:
     """With what the reading flags say."""
-    return inputs.text_file(path, FLAGS)
+    return command.text_file(path, FLAGS)
 
 
 def define_host_flags() -> None:
-    """The flags that `join_hosts` reads."""
+    """The flags by which `launch` joins other hosts, and --progress."""
     flags.DEFINE_bool("distributed", False, "Find the other hosts from Slurm or a TPU pod.")
     flags.DEFINE_string("coordinator", None, "Or name host 0, as HOST:PORT.")
     flags.DEFINE_integer("host_count", None, "With --coordinator: how many hosts.")
@@ -86,8 +83,9 @@ def define_host_flags() -> None:
 
 
 def join_hosts() -> bool:
-    """Also turns on the compilation cache. True on the host that reports."""
-    return start_jax(FLAGS)
+    """Turns on the compilation cache; `launch` has joined. True on the host that reports."""
+    ss.enable_compilation_cache()
+    return process.is_leader()
 
 
 def define_plan_flag() -> None:
@@ -97,7 +95,7 @@ def define_plan_flag() -> None:
 
 def plan() -> dict[str, Any]:
     """The plan's overrides."""
-    return plan_settings(argparse.Namespace(plan=FLAGS.plan))
+    return options.parse_plan(FLAGS.plan)
 
 
 def define_grid_flags() -> None:

@@ -1,4 +1,1 @@
-"""The `sentspace` command: parsing and printing only.
-
-Commands import JAX inside `run`, so that `--help` and usage errors answer at once.
-"""
+"""The `sentspace` command: parsing and printing only. `command.py` shows how to add a command."""

@@ -1,106 +1,126 @@
-"""The flags that choose a space and a fit, and their way into the library."""
+"""The flags that several commands share, and their way into the library."""
 
-import argparse
 import json
 import sys
+from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import sentspace_jax as ss
+from sentspace_jax.cli.command import values
+from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
+from sentspace_jax.text.reading import Line, iter_sentences
+from sentspace_jax.text.reading.source import FORMATS
 
-if TYPE_CHECKING:
-    from sentspace_jax.space import SentenceSpace, Start
-    from sentspace_jax.storage.vectors import Vectors
 
-_ENCODE_OPTIONS = (
-    "recipe",
-    "objective",
-    "solver",
-    "beam",
-    "steps",
-    "early_stop",
-    "norm_penalty",
-    "noise",
-    "seed",
-    "max_tokens",
+def reading(formats: Sequence[str] = FORMATS, *, column: bool = True) -> Group:
+    """How to read each `TextInput`."""
+    columns = [Flag("--column NAME", "of a table or JSON Lines; or a number from 1")]
+    return Group(
+        "reading",
+        *(columns if column else []),
+        Flag("--format", "text is one sentence a line", choices=formats, default="auto"),
+        Flag("--encoding NAME", "as in windows-1251 or shift-jis"),
+        Flag("--delimiter C", "between a table's cells: a character, or tab"),
+        toggle("--quoting", "whether quotation marks around a cell belong to the table"),
+        note="By default all this is detected.",
+    )
+
+
+def rows(subject: str = "sentence") -> Output:
+    """The --output of `printing.save_rows`."""
+    return Output("--output R.jsonl", f"also write one row for each {subject}")
+
+
+def max_tokens(default: str = f"{DEFAULT_MAX_TOKENS}, or what the model allows") -> Flag:
+    """The length cap, whose default is left to the library."""
+    return Flag("--max-tokens N", f"length cap (default: {default})", type=int)
+
+
+def model_and_vectors(purpose: str) -> tuple[Flag, Flag, Group]:
+    """What `load_space_and_vectors` reads."""
+    model = Input("--model", "a folder or a Hugging Face id (default: the vectors', or wiki-small)")
+    return model, Input("--vectors V.npz", purpose), PLAN
+
+
+TEXTS: tuple[Flag | Group, ...] = (
+    TextInput("input INPUT", "text, CSV, TSV or JSON Lines; - for stdin", nargs="?"),
+    many("--text S", "a sentence; may be repeated", default=[]),
+    reading(),
+)
+MODEL = Input("--model", "a folder or a Hugging Face id (default: wiki-small)")
+SPACE = (
+    Flag("--site", "in a transformer: block:6, block:9-11, first:6 or prefix:2 (default: middle)"),
+    Flag("--dim N", "size of a vector (default: the model's own)", type=int),
+    Flag("--projection-seed N", "for a smaller dim", default=0),
+)
+PLAN = Group(
+    "execution plan",
+    Flag("--batch-size N", "sentences in a batch (default: by device)", type=int),
+    many("--plan NAME=VALUE", "override its settings, as in shard_weights=true,memory=8e9"),
+    switch("--show-plan", "print the plan on standard error"),
+)
+PRECISION = Flag("--precision", "of the search: highest, tensorfloat32 or bfloat16")
+FITTING_PLAN = Group(PLAN.title, *PLAN, PRECISION)
+RECIPE = Group(
+    "fitting",
+    Flag("--recipe", "fast or paper", default="fast"),
+    Flag("--objective", "margin or likelihood"),
+    Flag("--solver", "polyak, adam or cg"),
+    Flag("--beam N", "beam width to fit for (fast: 1, paper: 5)", type=int),
+    Flag("--steps N", "cap on solver iterations for a sentence", type=int),
+    toggle("--early-stop", "stop each sentence once it is recovered (fast: yes, paper: no)"),
+    Flag("--seed N", "seed of the start", default=0),
+    Input("--init PATH", "start from an encoder's folder, a .npz or a .npy file"),
+    Flag("--norm-penalty X", "weight of a penalty on a vector's length", type=float),
+    Flag("--noise X", "noise on a vector while it is fitted, in logits", type=float),
+    note="Defaults come from the recipe.",
+)
+STRICT = switch("--strict", "exit with status 1 unless all are recovered")
+FITTING = Group("model", MODEL, *SPACE), RECIPE, max_tokens(), STRICT, FITTING_PLAN
+HOSTS = Group(
+    "several hosts",
+    switch("--distributed", "find the other hosts from Slurm or a TPU pod"),
+    Flag("--coordinator HOST:PORT", "or name the address of host 0"),
+    Flag("--host-count N", "with --coordinator: how many hosts", type=int),
+    Flag("--host-index I", "with --coordinator: this host, from 0", type=int),
+    note="Run the same command on each.",
 )
 
 
-def add_model_flag(parser: argparse._ActionsContainer) -> None:
-    """--model, which `model_name` reads."""
-    parser.add_argument("--model", help="a folder or a Hugging Face id (default: wiki-small)")
+def read_input(args: Namespace, more: Sequence[str] = ()) -> list[Line]:
+    """INPUT's sentences and then `more`, which have line number 0."""
+    lines = [] if args.input is None else iter_sentences(args.input, count_blanks=True)
+    return [*lines, *(Line(0, text) for text in more)]
 
 
-def model_name(arguments: argparse.Namespace) -> str:
-    """What --model says, or the bundled model."""
-    return DEFAULT_MODEL if arguments.model is None else arguments.model
+def read_texts(args: Namespace, default: Sequence[str] = ()) -> list[Line]:
+    """Reads `TEXTS`: INPUT's sentences and then each --text; without either, the default."""
+    lines = read_input(args, args.text) or [Line(0, text) for text in default]
+    if not lines:
+        raise InputError("no sentences: give a file, - for standard input, or --text")
+    return lines
 
 
-def add_space_flags(parser: argparse._ActionsContainer) -> None:
-    """What `load` takes besides the model."""
-    add = parser.add_argument
-    add(
-        "--site",
-        help="for a transformer: block:6, block:9-11, first:6 or prefix:2 (default: middle block)",
-    )
-    add("--dim", type=int, metavar="N", help="size of a vector (default: the model's own)")
-    add(
-        "--projection-seed", type=int, default=0, metavar="N", help="for a smaller dim (default: 0)"
-    )
+def read_plan(args: Namespace) -> dict[str, Any]:
+    """The settings of the execution plan that the flags override."""
+    flags = values(args, ["batch_size", "precision"]).items()
+    return parse_plan(args.plan or []) | {name: value for name, value in flags if value is not None}
 
 
-def add_fitting_flags(parser: argparse.ArgumentParser) -> None:
-    """What `load` and `encode` take."""
-    group = parser.add_argument_group("model")
-    add_model_flag(group)
-    add_space_flags(group)
-    add = parser.add_argument_group("fitting", "Defaults come from the recipe.").add_argument
-    add("--recipe", default="fast", help="fast (default) or paper")
-    add("--objective", help="margin or likelihood")
-    add("--solver", help="polyak, adam or cg")
-    add("--beam", type=int, metavar="N", help="beam width to fit for (fast: 1, paper: 5)")
-    add("--steps", type=int, metavar="N", help="cap on solver iterations for a sentence")
-    add(
-        "--early-stop",
-        action=argparse.BooleanOptionalAction,
-        help="stop each sentence once it is recovered (fast: yes, paper: no)",
-    )
-    add("--seed", type=int, default=0, metavar="N", help="seed of the start (default: 0)")
-    add("--init", metavar="PATH", help="start from an encoder's folder, a .npz or a .npy file")
-    add("--norm-penalty", type=float, metavar="X", help="weight of a penalty on a vector's length")
-    add("--noise", type=float, metavar="X", help="noise on a vector while it is fitted, in logits")
-    add_max_tokens_flag(parser, f"{DEFAULT_MAX_TOKENS}, or what the model allows")
-    add_strict_flag(parser)
-    add_plan_flags(parser, precision=True)
-
-
-def add_plan_flags(parser: argparse.ArgumentParser, *, precision: bool = False) -> None:
-    """What `plan_settings` reads. Only a command that fits has a `precision` to choose."""
-    add = parser.add_argument_group("execution plan").add_argument
-    add("--batch-size", type=int, metavar="N", help="sentences in a batch (default: by device)")
-    add(
-        "--plan",
-        action="append",
-        metavar="NAME=VALUE",
-        help="override settings of the plan, as in shard_weights=true,memory=8e9",
-    )
-    add("--show-plan", action="store_true", help="print the plan on standard error")
-    if precision:
-        add("--precision", help="of the search: highest, tensorfloat32 or bfloat16")
-
-
-def plan_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The plan's overrides."""
-    settings: dict[str, Any] = {}
-    for part in ",".join(getattr(arguments, "plan", None) or []).split(","):
+def parse_plan(entries: Sequence[str]) -> dict[str, Any]:
+    """From entries such as "shard_weights=true,memory=8e9"."""
+    settings = {}
+    for part in ",".join(entries).split(","):
         name, equals, text = (word.strip() for word in part.partition("="))
         if equals:
             settings[name.replace("-", "_")] = _plain_value(text)
         elif name:
             raise InputError(f"--plan takes NAME=VALUE, not {part!r}")
-    flags = {name: getattr(arguments, name, None) for name in ("batch_size", "precision")}
-    return settings | {name: value for name, value in flags.items() if value is not None}
+    return settings
 
 
 def _plain_value(text: str) -> Any:
@@ -111,106 +131,43 @@ def _plain_value(text: str) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def load_space(arguments: argparse.Namespace, vectors: "Vectors | None" = None) -> "SentenceSpace":
-    """The space of `vectors`, or else the one that the flags name, under the flags' plan."""
-    from sentspace_jax.space import load, load_for
+def shapes_the_space(args: Namespace) -> bool:
+    """Whether any flag of `SPACE` was given."""
+    return (args.site, args.dim, args.projection_seed) != (None, None, 0)
 
-    plan = plan_settings(arguments)
+
+def load_space(args: Namespace, vectors: "ss.Vectors | None" = None) -> "ss.SentenceSpace":
+    """The space of `vectors`, or else the one that the flags name, under the flags' plan."""
+    plan = read_plan(args)
+    ss.enable_compilation_cache()
     if vectors is None:
-        space = load(**space_options(arguments), plan=plan)
+        model = DEFAULT_MODEL if args.model is None else args.model
+        space = ss.load(model, **values(args, SPACE), plan=plan)
     else:
-        space = load_for(vectors, arguments.model, plan=plan)
-    if arguments.show_plan:
+        space = ss.load_for(vectors, args.model, plan=plan)
+    if args.show_plan:
         print(space.plan, file=sys.stderr)
     return space
 
 
-def add_split_flag(parser: argparse.ArgumentParser) -> None:
-    """--split."""
-    parser.add_argument(
-        "--split", action="store_true", help="cut a text that one vector cannot hold into several"
-    )
+def load_space_and_vectors(args: Namespace) -> "tuple[ss.SentenceSpace, ss.Vectors | None]":
+    """Any --vectors and their own space, or without them the model's."""
+    vectors = None if args.vectors is None else ss.Vectors.load(args.vectors)
+    return load_space(args, vectors), vectors
 
 
-def add_model_and_vectors_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
-    """What `load_space_and_vectors` reads."""
-    parser.add_argument(
-        "--model", help="a folder or a Hugging Face id (default: the vectors', or wiki-small)"
-    )
-    parser.add_argument("--vectors", metavar="V.npz", help=purpose)
-    add_plan_flags(parser)
+def encode_options(args: Namespace, space: "ss.SentenceSpace") -> dict[str, Any]:
+    """Reads `FITTING`, as the options of `SentenceSpace.encode`."""
+    init = None if args.init is None else _read_start(Path(args.init), space)
+    others = {"init": init, "max_tokens": args.max_tokens, "progress": args.progress}
+    return values(args, RECIPE) | others
 
 
-def load_space_and_vectors(arguments: argparse.Namespace) -> "tuple[SentenceSpace, Vectors | None]":
-    """The vectors' own space, or without vectors the model's."""
-    from sentspace_jax.storage.vectors import Vectors
-
-    vectors = None if arguments.vectors is None else Vectors.load(arguments.vectors)
-    return load_space(arguments, vectors), vectors
-
-
-def add_max_tokens_flag(parser: argparse.ArgumentParser, default: int | str) -> None:
-    """The length cap. A default in words is left to the library."""
-    description = f"length cap (default: {default})"
-    value = default if isinstance(default, int) else None
-    parser.add_argument("--max-tokens", type=int, default=value, metavar="N", help=description)
-
-
-def add_strict_flag(parser: argparse.ArgumentParser) -> None:
-    """--strict."""
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with status 1 unless all are recovered"
-    )
-
-
-def space_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `load`."""
-    names = "site", "dim", "projection_seed"
-    given = {name: value for name, value in vars(arguments).items() if name in names}
-    return given | {"model": model_name(arguments)}
-
-
-def shapes_the_space(arguments: argparse.Namespace) -> bool:
-    """Whether any flag of `add_space_flags` was given."""
-    return (arguments.site, arguments.dim, arguments.projection_seed) != (None, None, 0)
-
-
-def encode_options(arguments: argparse.Namespace, space: "SentenceSpace") -> dict[str, Any]:
-    """The options of `SentenceSpace.encode`."""
-    options = {name: getattr(arguments, name) for name in _ENCODE_OPTIONS}
-    init = None if arguments.init is None else _read_start(Path(arguments.init), space)
-    return options | {"init": init, "progress": not arguments.quiet}
-
-
-def _read_start(path: Path, space: "SentenceSpace") -> "Start":
+def _read_start(path: Path, space: "ss.SentenceSpace") -> Any:
     from sentspace_jax.storage.arrays import is_archive, read_array
-    from sentspace_jax.storage.vectors import Vectors
 
     if not path.is_dir():
-        return Vectors.load(path) if is_archive(path) else read_array(path)
+        return ss.Vectors.load(path) if is_archive(path) else read_array(path)
     from sentspace_jax import seq2seq
 
     return seq2seq.load(path, space.model)
-
-
-def add_host_flags(parser: argparse.ArgumentParser) -> None:
-    """What `hosts.join` takes."""
-    add = parser.add_argument_group("several hosts", "Run the same command on each.").add_argument
-    add("--distributed", action="store_true", help="find the other hosts from Slurm or a TPU pod")
-    add("--coordinator", metavar="HOST:PORT", help="or name the address of host 0")
-    add("--host-count", type=int, metavar="N", help="with --coordinator: how many hosts")
-    add("--host-index", type=int, metavar="I", help="with --coordinator: this host, from 0")
-
-
-def start_jax(arguments: object) -> bool:
-    """Turns on the compilation cache and joins any other hosts. True on the host that reports."""
-    import jax
-
-    from sentspace_jax.runtime import hosts
-    from sentspace_jax.runtime.compilation_cache import enable_compilation_cache
-
-    enable_compilation_cache()
-    place = [getattr(arguments, name, None) for name in ("coordinator", "host_count", "host_index")]
-    if getattr(arguments, "distributed", False) or place != [None] * 3:
-        hosts.join(*place)
-    return jax.process_index() == 0

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.cli.commands.space import EXAMPLES
 from sentspace_jax.cli.main import main
-from sentspace_jax.cli.recover import EXAMPLES
-from sentspace_jax.cli.terminal import highlight_differences
+from sentspace_jax.cli.printing import highlight_differences
 from sentspace_jax.text.display import printable
 from tests.helpers import command, read_rows, run_command
 

@@ -1,0 +1,50 @@
+"""Groups of sentences, each given as text or as saved vectors, brought into one space."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sentspace_jax.space import SentenceSpace
+from sentspace_jax.status import Status
+from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.reading import Line
+
+
+class Group:
+    """Vectors, whether each gives its text back, and that text's line in its file, if any."""
+
+    def __init__(self, vectors: Vectors, recovered: list[bool], texts: list[str] | None) -> None:
+        self.vectors, self.recovered, self._texts = vectors, recovered, texts
+        self.lines = [number or None for number in vectors.line.tolist()]
+
+    def texts(self, space: SentenceSpace, rows: list[int] | None = None) -> list[str]:
+        """Of these rows, or of all: as they were given or, for saved vectors, as they decode."""
+        rows = list(range(len(self.vectors))) if rows is None else rows
+        if self._texts is None:
+            return space.decode(self.vectors[rows])
+        return [self._texts[row] for row in rows]
+
+
+def fit_groups(
+    space: SentenceSpace, given: Sequence[list[Line] | Vectors], **options: Any
+) -> list[Group]:
+    """Fits all the texts in one job, with the options of `encode`, and verifies saved vectors."""
+    saved = [one for one in given if isinstance(one, Vectors)]
+    for vectors in saved:
+        space.as_array("vectors", vectors)  # refuses those of another space
+    # Vectors compare only if they were fitted alike.
+    for name in ("beam", "norm_penalty", "noise"):
+        if saved and options.get(name) is None:
+            options[name] = saved[0].fitting.get(name)
+    lines = [line for one in given if isinstance(one, list) for line in one]
+    texts = [line.text for line in lines]
+    fitted = space.encode(texts, lines=[line.number for line in lines], **options)
+    groups, first = [], 0
+    for one in given:
+        if isinstance(one, Vectors):  # a file's own statuses may be out of date
+            statuses = space.verify(one, progress=options.get("progress", False))
+            groups.append(Group(one, [status == Status.RECOVERED for status in statuses], None))
+        else:
+            rows = slice(first, first + len(one))
+            groups.append(Group(fitted[rows], fitted.recovered[rows].tolist(), texts[rows]))
+            first = rows.stop
+    return groups

@@ -1,0 +1,150 @@
+"""Train and use an encoder-decoder, whose decoder is trained with it or frozen."""
+
+import dataclasses
+import itertools
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+import sentspace_jax as ss
+from sentspace_jax.cli import options, printing
+from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.commands.training import STOP_AT, print_result, setting_flag
+from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, switch
+from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM
+from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.text.reading import TextFile, iter_sentences
+from sentspace_jax.text.reading.parallel import read_parallel
+from sentspace_jax.training.settings import SEQ2SEQ, seq2seq_settings
+
+if TYPE_CHECKING:
+    from sentspace_jax.seq2seq import EncoderDecoder
+
+_SETTINGS = [*SEQ2SEQ, "steps", "sentences", "max_tokens", "clip_norm", "seed"]
+_FOLDER = (
+    Input("folder FOLDER", "what seq2seq train wrote"),
+    Input("--model", "the frozen model, if its folder has moved"),
+)
+_SOURCE = TextInput("source SOURCE", "a sentence a line")
+_TARGET_COLUMN = Flag("--target-column NAME", "where it differs from --column")
+_SEARCH = Flag("--beam N", "beam width", default=DEFAULT_TRANSLATION_BEAM), options.max_tokens()
+
+
+@command(
+    _SOURCE,
+    TextInput("target TARGET", "line by line (default: the sources)", nargs="?"),
+    Flag("--output FOLDER", "run again to resume", required=True),
+    TextInput("--dev FILE", "dev sources and targets (default: held out)", nargs="+"),
+    *(setting_flag(name, SEQ2SEQ.get(name)) for name in _SETTINGS),
+    switch("--lowercase", "lowercase now and when translating"),
+    STOP_AT,
+    options.reading(),
+    _TARGET_COLUMN,
+    Group(
+        "frozen decoder",
+        Input("--model", "the encoder emits z for this frozen model"),
+        *options.SPACE,
+        note="Without --model, a decoder is trained.",
+    ),
+    resumes=True,
+)
+def train(args: Namespace) -> None:
+    """Train an encoder, with a decoder of its own or for a frozen model."""
+    settings = seq2seq_settings(**values(args, ["lowercase", *_SETTINGS]))
+    if args.model is None and options.shapes_the_space(args):
+        raise InputError("--site, --dim and --projection-seed need a frozen --model")
+    from sentspace_jax import seq2seq
+
+    ss.enable_compilation_cache()
+    result = seq2seq.train(
+        _sides(args, args.source, args.target),
+        args.output,
+        settings,
+        frozen=None if args.model is None else ss.load(args.model, **values(args, options.SPACE)),
+        dev=args.dev and _sides(args, *args.dev),
+        stop_at=args.stop_at,
+        progress=args.progress,
+    )
+    print_result(args.output, result)
+
+
+@command(*_FOLDER, *options.TEXTS, options.rows(), *_SEARCH)
+def translate(args: Namespace) -> None:
+    """Print each sentence's translation."""
+    lines = options.read_texts(args)
+    sources, numbers = [line.text for line in lines], [line.number or None for line in lines]
+    found = _load(args).translate(sources, **values(args, _SEARCH), progress=args.progress)
+    printing.save_rows(args, printing.as_rows(source=sources, translation=found, line=numbers))
+    printing.print_texts(found)
+
+
+@command(
+    *_FOLDER,
+    _SOURCE,
+    TextInput("reference REFERENCE", "their translations, line by line"),
+    Flag("--seed N", "seed of the shuffle", default=0),
+    options.rows(),
+    *_SEARCH,
+    options.reading(),
+    _TARGET_COLUMN,
+)
+def score(args: Namespace) -> None:
+    """Translate a file, and print its BLEU beside that of shuffled sources."""
+    pairs = read_parallel(*_sides(args, args.source, args.reference))
+    sources, references = ([pair[side].text for pair in pairs] for side in (0, 1))
+    found = _load(args).score(sources, references, **values(args, [*_SEARCH, "seed", "progress"]))
+    numbers = [source.number for source, _ in pairs]
+    rows = printing.as_rows(
+        source=sources, reference=references, translation=found.translations, line=numbers
+    )
+    printing.save_rows(args, rows)
+    totals = found._asdict() | {"sentences": len(sources)}
+    printing.print_table([totals], bleu=".1f", shuffled=".1f", sentences="d", signature="s")
+
+
+@command(
+    *_FOLDER,
+    TextInput("input INPUT", "a file of sentences, or - for stdin"),
+    options.reading(),
+    Output("--output S.npy", "write the states, one row for each sentence"),
+    Output("--plot P.png", "draw their first two principal components"),
+)
+def states(args: Namespace) -> None:
+    """Export and plot the encoder's last states. Blank lines part groups of paraphrases."""
+    if args.output == args.plot:
+        raise InputError("give --output S.npy, --plot P.png or both, with different names")
+    lines = list(iter_sentences(args.input))
+    import numpy as np
+
+    from sentspace_jax.analysis import paraphrases
+
+    if args.plot:
+        from sentspace_jax.analysis import plotting
+
+        plotting.figure_format(args.plot)
+    gaps = (after.number > before.number + 1 for before, after in itertools.pairwise(lines))
+    texts, groups = [line.text for line in lines], list(itertools.accumulate(gaps, initial=0))
+    found = _load(args).states(texts)
+    if args.output:
+        with atomic_write(args.output) as file:
+            np.save(file, found)
+    if args.plot:
+        plotting.save_figure(paraphrases.plot_states(found, texts, groups), args.plot)
+    if 0 < groups[-1] < len(texts) - 1:
+        close = paraphrases.nearest_in_group(found, groups).sum()
+        print(f"{close} of {len(texts)} sentences lie nearest to one of their own group")
+
+
+def _load(args: Namespace) -> "EncoderDecoder":
+    from sentspace_jax import seq2seq
+
+    ss.enable_compilation_cache()
+    return seq2seq.load(args.folder, args.model)
+
+
+def _sides(args: Namespace, *given: TextFile | None) -> list[TextFile]:
+    """The sources and any targets. With --target-column, one table may hold both."""
+    files = [file for file in given if file is not None]
+    if args.target_column is None or len(files) > 2:
+        return files
+    return [files[0], dataclasses.replace(files[-1], column=args.target_column)]

@@ -1,0 +1,233 @@
+"""What a `SentenceSpace` does: from sentences to vectors and back, scoring and generating."""
+
+import dataclasses
+import logging
+import math
+import sys
+from argparse import Namespace
+from typing import Any
+
+import sentspace_jax as ss
+from sentspace_jax.cli import options, printing
+from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch
+from sentspace_jax.cli.process import is_leader
+from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
+from sentspace_jax.text.display import printable
+
+logger = logging.getLogger(__name__)
+
+EXAMPLES = (
+    "The model never saw this sentence, and none of its weights will change.",
+    "Seven purple otters audited the lighthouse on Tuesday.",
+    "Fares rose 4.7% to €2.35, the ferry company said.",
+    "Even a 猫 or a 🦉 comes back, byte for byte.",
+)
+_SPLIT = switch("--split", "cut a text that one vector cannot hold into several")
+_PAGE = Output("--page P.html", "also show each token's margin on a page")
+_VECTORS = Output("--output V.npz", "the vector file; run again to resume", required=True)
+_DECODED = options.rows("text")
+_MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BLEU {0.bleu:.1f}"
+
+
+@command(*options.TEXTS, options.rows(), _PAGE, _SPLIT, *options.FITTING, options.HOSTS)
+def recover(args: Namespace) -> int:
+    """Encode sentences, decode them again and show how well they came back."""
+    if args.page and args.page == args.output:
+        raise InputError(f"--page and --output both name {args.page}")
+    if args.page and args.split:
+        raise InputError("--page shows one vector for each text, so it takes no --split")
+    lines = options.read_texts(args, default=EXAMPLES)
+    from sentspace_jax.metrics import Match, mean_match
+
+    space, texts = options.load_space(args), [line.text for line in lines]
+    vectors = space.encode(texts, split=args.split, **options.encode_options(args, space))
+    if not is_leader():
+        return 0
+    results = space.compare(texts, vectors, progress=args.progress)
+    rows = (
+        dataclasses.asdict(result)
+        | {"preprocessed": result.text != result.original, "line": line.number or None}
+        for line, result in zip(lines, results, strict=True)
+    )
+    printing.save_rows(args, rows)
+    if args.page:
+        from sentspace_jax.analysis.neurons import recovery_page
+
+        recovery_page(space, texts, vectors).save(args.page)
+    for result in results:
+        _print_recovery(result)
+    mean = mean_match(Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
+    print("mean", _MATCH.format(mean), flush=True)
+    return printing.report_statuses(lines, [result.status for result in results], args)
+
+
+def _print_recovery(result: "ss.Recovery") -> None:
+    facts = f"{result.tokens} tokens, {result.evaluations} evaluations"
+    if result.pieces > 1:
+        facts += f", {result.pieces} vectors"
+    if not result.recovered:
+        facts += f", {_MATCH.format(result)}"
+    print(f"{result.status}: {facts}")
+    if result.text != result.original:
+        print(f"  input    {printable(result.original)}  (changed by preprocessing)")
+    colour = printing.wants_colour()
+    text, decoded = printing.highlight_differences(result.text, result.decoded, colour=colour)
+    print(f"  text     {text}\n  decoded  {decoded}")
+
+
+@command(*options.TEXTS, _VECTORS, _SPLIT, *options.FITTING, options.HOSTS, resumes=True)
+def encode(args: Namespace) -> int:
+    """Fit one vector for each sentence and save them."""
+    lines = options.read_texts(args)
+    space = options.load_space(args)
+    vectors = space.encode(
+        [line.text for line in lines],
+        lines=[line.number for line in lines],
+        split=args.split,
+        output=args.output,
+        **options.encode_options(args, space),
+    )
+    if not is_leader():
+        return 0
+    if len(vectors) > len(lines):
+        print(f"{len(vectors):,} vectors hold {len(lines):,} texts", file=sys.stderr)
+    return printing.report_statuses(lines, list(map(vectors.status_of, vectors.spans())), args)
+
+
+@command(
+    Input("vectors V.npz", "a file from sentspace encode"),
+    _DECODED,
+    Input("--model", "where the model is, if it has moved"),
+    Flag("--dim N", "refuse vectors of any other size", type=int),
+    Flag("--beam N", "beam width (default: as fitted)", type=int),
+    options.max_tokens("as fitted"),
+    options.STRICT,
+    options.PLAN,
+)
+def decode(args: Namespace) -> int:
+    """Print the texts that saved vectors stand for."""
+    vectors = ss.Vectors.load(args.vectors)
+    _DECODED.check(args, [args.model or vectors.model])
+    if args.dim not in (None, vectors.z.shape[1]):
+        raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
+    from sentspace_jax.space.recovery import join_pieces
+
+    space = options.load_space(args, vectors)
+    found = space.search(vectors, **values(args, ["beam", "max_tokens", "progress"]))
+    found = join_pieces(vectors, found, space.model.tokenizer)
+    rows = [_decoded_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
+    printing.save_rows(args, rows)
+    printing.print_texts([decoded.text for decoded in found])
+    if args.beam not in (None, vectors.beam):
+        logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
+    return printing.report_count([row["recovered"] for row in rows], args.strict)
+
+
+def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: Any) -> printing.Row:
+    """The file holds no text, so what depends on it is known only when the checksum agrees."""
+    from sentspace_jax.decoding.verdict import judge
+
+    status = judge(vectors, span, decoded)
+    recovered = status == ss.Status.RECOVERED
+    perfect = dict.fromkeys(("exact_match", "prefix_match", "bleu"), 100.0)
+    known = {"text": decoded.text, "tokens": len(decoded.ids), **perfect}
+    return (known if recovered else dict.fromkeys(known)) | {
+        "decoded": decoded.text,
+        "recovered": recovered,
+        "status": status,
+        "fit_status": vectors.status_of(span),
+        "margin": float(vectors.margin[span].min()),
+        "evaluations": int(vectors.evaluations[span].sum()),
+        "text_index": int(vectors.text_index[span.start]),
+        "line": int(vectors.line[span.start]) or None,
+        "pieces": span.stop - span.start,
+        "log_prob": decoded.log_prob,
+        "finished": decoded.finished,
+    }
+
+
+@command(
+    *options.TEXTS,
+    options.rows(),
+    *options.model_and_vectors("score each sentence under its vector"),
+    Flag("--max-tokens N", "length cap", default=DEFAULT_MAX_SCORED_TOKENS),
+)
+def score(args: Namespace) -> None:
+    """Print the log-probability and perplexity of sentences."""
+    lines = options.read_texts(args)
+    originals = [line.text for line in lines]
+    space, vectors = options.load_space_and_vectors(args)
+    scores = space.score(originals, vectors, max_tokens=args.max_tokens, progress=args.progress)
+    statuses = [ss.Status.TOO_LONG if math.isnan(one) else "scored" for one in scores.log_prob]
+    rows = printing.as_rows(
+        text=scores.texts,
+        original=originals,
+        log_prob=scores.log_prob.tolist(),
+        perplexity=scores.perplexity.tolist(),
+        tokens=scores.tokens.tolist(),
+        status=statuses,
+        preprocessed=[text != one for text, one in zip(scores.texts, originals, strict=True)],
+        line=[line.number or None for line in lines],
+    )
+    printing.save_rows(args, rows)
+    printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
+    if skipped := statuses.count(ss.Status.TOO_LONG):
+        logger.warning(f"{skipped} not scored, {ss.Status.TOO_LONG}: raise --max-tokens")
+    totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"
+    print(f"{len(rows) - skipped} sentences: {totals}", file=sys.stderr)
+
+
+_STRATEGY = Group(
+    "strategy",
+    Flag("--samples N", "texts for each prompt or vector", default=1),
+    Flag("--seed N", "seed of the draws", default=0),
+    Flag("--temperature T", "0 is greedy", default=1.0),
+    Flag("--top-k K", "draw from the K likeliest tokens", type=int),
+    Flag("--top-p P", "draw from the likeliest share P", default=1.0),
+    Flag("--beam N", "search with this width instead of sampling", type=int),
+    note="The default is ancestral sampling.",
+)
+
+
+@command(
+    TextInput("input INPUT", "a file of prompts, or - for stdin", nargs="?"),
+    many("--prompt S", "a prompt; may be repeated", default=[]),
+    options.rows("text"),
+    options.reading(),
+    *options.model_and_vectors("generate under each vector"),
+    options.max_tokens(f"{DEFAULT_MAX_TOKENS} after the prompt"),
+    many("--clamp UNIT=VALUE", "hold a unit at a value, as in c2:17=3; repeatable", default=[]),
+    _STRATEGY,
+)
+def generate(args: Namespace) -> None:
+    """Generate text, from nothing, a prompt or saved vectors."""
+    clamp = dict(map(_parse_clamp, args.clamp))
+    prompts = options.read_input(args, args.prompt)
+    from sentspace_jax.decoding.generation import make_strategy
+
+    strategy = values(args, _STRATEGY)
+    make_strategy(**strategy)  # checks it before a model is downloaded
+    space, vectors = options.load_space_and_vectors(args)
+    if vectors is not None and args.temperature and not args.beam:
+        logger.info("sampling under the vectors; sentspace decode gives their own texts")
+    texts = [prompt.text for prompt in prompts] or None
+    found = space.generate(
+        texts, vectors, **strategy, clamp=clamp, max_tokens=args.max_tokens, progress=args.progress
+    )
+    lines = [prompt.number or None for prompt in prompts] or [None]
+    # A single prompt serves every vector.
+    rows = (one._asdict() | {"line": lines[one.source % len(lines)]} for one in found)
+    printing.save_rows(args, rows)
+    printing.print_texts([one.text for one in found])
+    if cut := sum(not one.finished for one in found):
+        print(f"{cut} of {len(found)} texts reached the length cap", file=sys.stderr)
+
+
+def _parse_clamp(text: str) -> tuple[str, float]:
+    unit, _, value = text.partition("=")
+    try:
+        return unit, float(value)
+    except ValueError as error:
+        raise InputError(f"--clamp takes UNIT=VALUE, as in c2:17=3, not {text!r}") from error
