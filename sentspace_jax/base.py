@@ -98,7 +98,7 @@ class Model(Protocol):
         """Turns the features of `step` and `features` into logits."""
 
     def initial_state(self, positions: int) -> PyTree:
-        """The state before the first input, with room for `positions` steps."""
+        """The state before the first input, able to hold `positions` steps."""
 
     def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
         """Takes one input, and returns the next state and features [F]."""
@@ -146,7 +146,7 @@ class Injection(Protocol):
 class Objective(Protocol):
     """What fitting minimises, summed over a sentence's positions. It is a pytree.
 
-    It may declare `needs_all_logits = True`, and is then given no shortlist and no rival bias.
+    It may declare `needs_all_logits = True`, and is then given no shortlist and no logit bias.
     """
 
     def __call__(self, target: Array, rivals: Array) -> Array:
@@ -169,12 +169,23 @@ class SolverState(NamedTuple):
         """A solver's first state."""
         return cls(point, jnp.int32(0), jnp.int32(Status.RUNNING.code), memory)
 
+    def advance(self, value: Array, gradient: Array, move: Array, memory: PyTree) -> "SolverState":
+        """One iteration, which adds `move`. A gradient that is zero or not finite ends the fit."""
+        norm = jnp.linalg.norm(gradient)
+        status = jnp.select(
+            [~jnp.isfinite(value + norm), norm == 0],
+            [Status.NOT_FINITE.code, Status.CONVERGED.code],
+            Status.RUNNING.code,
+        ).astype(jnp.int32)
+        point = jnp.where(status == Status.RUNNING.code, self.point + move, self.point)
+        return SolverState(point, self.iterations + 1, status, memory)
+
 
 class Solver(Protocol):
     """A minimiser whose every step takes one evaluation, so batched rows never wait. A pytree.
 
     One that compares losses, as a line search does, declares `needs_exact_loss = True`. It is then
-    given no shortlist and no rival bias, and always runs at the highest precision.
+    given no shortlist and no logit bias, and always runs at the highest precision.
     """
 
     def init(self, point: Array) -> SolverState:
@@ -182,6 +193,11 @@ class Solver(Protocol):
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
         """Takes the loss and its gradient at `state.point`, and chooses the next point."""
+
+
+def needs_exact_loss(solver: object) -> bool:
+    """See `Solver`."""
+    return getattr(solver, "needs_exact_loss", False)
 
 
 class Tokenizer(Protocol):

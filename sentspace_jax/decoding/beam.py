@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
+from sentspace_jax.decoding.sampling import unroll
 from sentspace_jax.runtime.lockstep import any_row
 from sentspace_jax.runtime.selection import argmax, top_k
 from sentspace_jax.runtime.trees import choose, take
@@ -53,9 +54,11 @@ def beam_search(
 ) -> SearchResult:
     """Searches for the likeliest sequence. Under `vmap` it runs until every row is done.
 
-    Each step ranks the extensions by summed log-probability. One that ends is finished only if
-    it ranks within the first `width`; the best `width` that do not end stay live. So width 1 is
-    greedy decoding. Finished hypotheses come first in the result, then any cut off by the cap.
+        x* = argmax_x sum_t log p(x_t | x_<t),    with no length penalty (Graves 2012)
+
+    Each step ranks the [K, V] extensions by that sum. One that ends is finished only if it ranks
+    within the first `width`; the best `width` that do not end stay live. So width 1 is greedy
+    decoding. Finished hypotheses come first in the result, then any cut off by the cap.
 
     Args:
       step: (state, token) -> (state, logits [V]), for one hypothesis.
@@ -71,8 +74,9 @@ def beam_search(
         raise ValueError(f"best must be from 1 to the width {width}, not {best}")
     ends = jnp.asarray(end_ids)
     cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)
-    if width == 1:
-        return _greedy_search(step, state, start_id, ends, max_tokens, cap)
+    if width == 1:  # it has nothing to rank or reorder
+        greedy = unroll(step, state, _likeliest, start_id, ends, max_tokens, cap)
+        return SearchResult(Hypotheses(*take(greedy, None)), greedy.finished)
 
     def running(search: _Search) -> Array:
         return ~search.settled & (search.position <= cap)
@@ -140,41 +144,8 @@ def beam_search(
     return SearchResult(take(found, jax.lax.top_k(exists.astype(float), best)[1]), search.settled)
 
 
-def _greedy_search(
-    step: StepFunction,
-    state: PyTree,
-    start_id: int | Array,
-    ends: Array,
-    max_tokens: int,
-    cap: int | Array,
-) -> SearchResult:
-    """Width 1, which has nothing to rank or reorder."""
-
-    def running(carry: PyTree) -> Array:
-        position, _, _, found = carry
-        return ~found.finished & (position <= cap)
-
-    def extend(carry: PyTree) -> PyTree:
-        position, state, token, found = carry
-        state, logits = step(state, token)
-        token = argmax(logits)
-        log_prob = found.log_prob - jax.nn.logsumexp(logits - logits.max()).astype(jnp.float32)
-        is_end = (token == ends).any() & (log_prob > -jnp.inf)
-        counts = running(carry) & (is_end | (position < cap))
-        grows = counts & ~is_end
-        found = Hypotheses(
-            tokens=found.tokens.at[position].set(jnp.where(grows, token, 0), mode="drop"),
-            length=found.length + grows,
-            log_prob=jnp.where(counts, log_prob, found.log_prob),
-            finished=found.finished | (counts & is_end),
-        )
-        return position + 1, state, token, found
-
-    tokens = jnp.zeros(max_tokens + 1, jnp.int32)
-    empty = Hypotheses(tokens, jnp.int32(0), jnp.float32(0), jnp.bool_(False))
-    first = jnp.int32(0), state, jnp.asarray(start_id, jnp.int32), empty
-    found = jax.lax.while_loop(lambda carry: any_row(running(carry)), extend, first)[-1]
-    return SearchResult(take(found._replace(tokens=found.tokens[:-1]), None), found.finished)
+def _likeliest(logits: Array, position: Array) -> tuple[Array, Array]:
+    return argmax(logits), -jax.nn.logsumexp(logits - logits.max())
 
 
 def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:

@@ -10,6 +10,7 @@ from sentspace_jax.decoding.verdict import Decoded
 from sentspace_jax.models.conditioning import Space, step_function
 from sentspace_jax.runtime.batching import map_batches
 from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.trees import take
 
 
 def decode(
@@ -39,13 +40,11 @@ def decode(
         for cap in plan.cache_lengths(max_tokens):
             pending = [row for row in range(len(z)) if row not in found]
             groups = [(pending, plan.decode_rows(beam, cap, len(pending)))]
-            for row, ((tokens, length, log_prob, finished), settled) in map_batches(
+            for row, (best, settled) in map_batches(
                 search_row, frozen, groups, lay_out, plan, max_tokens=cap, **options
             ):
                 if settled or cap >= min(most, max_tokens):
-                    ids = tokens[0, : length[0]].tolist()
-                    facts = float(log_prob[0]), bool(finished[0]), bool(settled)
-                    found[row] = Decoded(tokenizer.decode(ids), ids, *facts)
+                    found[row] = Decoded.of(take(best, 0), tokenizer, bool(settled))
                     bar.update()
     return [found[row] for row in range(len(z))]
 

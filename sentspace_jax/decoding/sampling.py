@@ -1,6 +1,6 @@
 """Sampling over a step function and an opaque state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,11 +9,14 @@ from flax import struct
 
 from sentspace_jax.base import Array, PyTree, StepFunction
 from sentspace_jax.runtime.lockstep import any_row
-from sentspace_jax.runtime.trees import choose
 
 
 class Sampler(struct.PyTreeNode):
     """Reshapes a distribution, in the order of its fields. The defaults leave it as it is.
+
+        p [V] = softmax(logits / temperature), renormalised over the tokens that are kept
+
+    Top-k is from Fan, Lewis and Dauphin 2018, and top-p (nucleus) from Holtzman et al. 2020.
 
     Attributes:
       temperature: divides the logits; 0 is greedy.
@@ -90,28 +93,50 @@ def sample(
       sampler: by default, ancestral sampling.
       limit: a lower cap, which may be traced and so differ from row to row.
     """
-    cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)
 
-    def running(carry: PyTree) -> Array:
-        position, _, _, drawn = carry
-        return ~drawn.finished & (position <= cap)
-
-    def extend(carry: PyTree) -> PyTree:
-        position, state, token, drawn = carry
-        state, logits = step(state, token)
+    def draw(logits: Array, position: Array) -> tuple[Array, Array]:
         shaped = logits if sampler is None else sampler(logits)
         token = jax.random.categorical(jax.random.fold_in(key, position), shaped).astype(jnp.int32)
-        ends = (token == jnp.asarray(end_ids)).any()
-        longer = Sample(
-            tokens=jnp.where((jnp.arange(max_tokens) == position) & ~ends, token, drawn.tokens),
-            length=drawn.length + ~ends,
-            log_prob=drawn.log_prob + jax.nn.log_softmax(logits)[token].astype(jnp.float32),
-            finished=ends,
-        )
-        # At the cap a sequence may still end, but not grow.
-        counts = running(carry) & (ends | (position < cap))
-        return position + 1, state, token, choose(counts, longer, drawn)
+        return token, jax.nn.log_softmax(logits)[token]
 
-    empty = Sample(jnp.zeros(max_tokens, jnp.int32), jnp.int32(0), jnp.float32(0), jnp.bool_(False))
-    first = jnp.int32(0), state, jnp.int32(start_id), empty
-    return jax.lax.while_loop(lambda carry: any_row(running(carry)), extend, first)[-1]
+    cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)
+    return unroll(step, state, draw, start_id, jnp.asarray(end_ids), max_tokens, cap)
+
+
+def unroll(
+    step: StepFunction,
+    state: PyTree,
+    pick: Callable[[Array, Array], tuple[Array, Array]],
+    start_id: int | Array,
+    end_ids: Array,
+    max_tokens: int,
+    cap: int | Array,
+) -> Sample:
+    """Extends one sequence by `pick(logits [V], position)`: a token, and its log-probability."""
+
+    def running(carry: PyTree) -> Array:
+        position, _, _, found = carry
+        return ~found.finished & (position <= cap)
+
+    def extend(carry: PyTree) -> PyTree:
+        position, state, token, found = carry
+        state, logits = step(state, token)
+        token, log_prob = pick(logits, position)
+        log_prob = found.log_prob + log_prob.astype(jnp.float32)
+        is_end = (token == end_ids).any() & (log_prob > -jnp.inf)
+        # At the cap a sequence may still end, but not grow.
+        counts = running(carry) & (is_end | (position < cap))
+        grows = counts & ~is_end
+        found = Sample(
+            tokens=found.tokens.at[position].set(jnp.where(grows, token, 0), mode="drop"),
+            length=found.length + grows,
+            log_prob=jnp.where(counts, log_prob, found.log_prob),
+            finished=found.finished | (counts & is_end),
+        )
+        return position + 1, state, token, found
+
+    tokens = jnp.zeros(max_tokens + 1, jnp.int32)
+    empty = Sample(tokens, jnp.int32(0), jnp.float32(0), jnp.bool_(False))
+    first = jnp.int32(0), state, jnp.asarray(start_id, jnp.int32), empty
+    found = jax.lax.while_loop(lambda carry: any_row(running(carry)), extend, first)[-1]
+    return found._replace(tokens=found.tokens[:-1])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, Tokens
+from sentspace_jax.base import Array, Tokenizer, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
@@ -22,6 +22,12 @@ class Decoded(NamedTuple):
     log_prob: float
     finished: bool  # it reached an end token
     settled: bool  # a higher cap would change nothing
+
+    @classmethod
+    def of(cls, found: Hypotheses, tokenizer: Tokenizer, settled: bool) -> "Decoded":
+        """One hypothesis, on the host."""
+        ids = found.tokens[: found.length].tolist()
+        return cls(tokenizer.decode(ids), ids, float(found.log_prob), bool(found.finished), settled)
 
 
 def gives_tokens(found: Hypotheses, tokens: Tokens) -> Array:

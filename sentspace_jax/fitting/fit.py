@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
+from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens, needs_exact_loss
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.fitting import step as parts
-from sentspace_jax.fitting.evaluation import Evaluation
+from sentspace_jax.fitting.objectives import Evaluation
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import Problem, make_problem
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
@@ -168,7 +168,7 @@ def _check_shapes(network: Model, injection: Injection, tokens: Tokens, z: Array
 
 def _history_length(recipe: Recipe, history: bool | int) -> int:
     if history is True:
-        searches = getattr(recipe.solver, "needs_exact_loss", False)
+        searches = needs_exact_loss(recipe.solver)
         most = (recipe.steps + 1) * (_EVALUATIONS_A_LINE_SEARCH if searches else 1)
         history = (recipe.evaluations or most) + recipe.regularizes * recipe.regularizing_steps
     check_integer("history", history or 0, 0, MAX_HISTORY)

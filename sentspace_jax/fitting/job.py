@@ -1,4 +1,4 @@
-"""One encoding job, from sentences to vectors: starts, hosts, journal and progress."""
+"""One encoding job, from sentences to vectors: starts, hosts, the journal and progress."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,14 @@ import jax
 import numpy as np
 
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.journal import Journal
-from sentspace_jax.fitting.results import Results, names
-from sentspace_jax.fitting.splitting import fit_in_pieces
+from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, is_stream, remove_temporaries
+from sentspace_jax.storage.journal import FIELDS, Journal, open_journal
 from sentspace_jax.storage.vectors import Vectors, text_checksum
-from sentspace_jax.text.pieces import Piece
 from sentspace_jax.text.sentences import Sentence
 
 logger = logging.getLogger(__name__)
@@ -41,91 +39,55 @@ class Job:
     def encode(
         self,
         sentences: Sequence[Sentence],
-        *,
         lines: np.ndarray,
         output: PathLike | None,
         progress: bool,
     ) -> Vectors:
         """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
-        pieces, leader = list(map(Piece.of, sentences)), jax.process_index() == 0
-        with self._journal(sentences, output) as journal:
-            fit = functools.partial(self._fit_on_all, journal=journal, progress=progress and leader)
+        engine, host, journal = self.engine, jax.process_index(), None
+        pieces, identity = [Piece(*one) for one in sentences], self._identity(sentences)
+        hosts.check_same_on_all("texts or settings", identity)
+
+        def fit(pieces: Sequence[Piece]) -> Vectors:
+            vectors = self._fit(pieces, hosts.own_share(), journal, progress and host == 0)
+            hosts.wait_for_all()
+            for name in FIELDS:
+                hosts.exchange_shares(getattr(vectors, name))
+            return vectors
+
+        with contextlib.ExitStack() as stack:
+            if output is not None and not is_stream(Path(output)):
+                folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
+                journal = stack.enter_context(open_journal(folder, engine.injection.dim, identity))
+                if host == 0:
+                    remove_temporaries(Path(output))
             if self.split:
-                sizes = {"dim": self._dim, "max_tokens": self.engine.max_tokens}
-                pieces, results = fit_in_pieces(pieces, fit, self.engine.model.tokenizer, **sizes)
+                sizes = engine.injection.dim, engine.max_tokens
+                vectors = self._label(*fit_in_pieces(pieces, fit, engine.model.tokenizer, *sizes))
             else:
-                results = fit(pieces)
-            vectors = self._vectors(pieces, results, lines)
-            if output is not None and leader:
+                vectors = self._label(pieces, fit(pieces))
+            vectors.line[:] = lines[vectors.text_index]
+            if output is not None and host == 0:
                 vectors.save(output)
+            hosts.wait_for_all()  # only then may the journals go
         return vectors
 
     def encode_alone(self, sentences: Sequence[Sentence]) -> Vectors:
         """Fits them all on this host, while other hosts have work of their own."""
-        results = self._fit(sentences, slice(None), None, progress=False)
-        return self._vectors(list(map(Piece.of, sentences)), results, np.zeros(len(sentences), int))
-
-    @property
-    def _dim(self) -> int:
-        return self.engine.injection.dim
+        pieces = [Piece(row, one.text, one.ids) for row, one in enumerate(sentences)]
+        return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))
 
     @functools.cached_property
     def _fitting(self) -> dict[str, Any]:
-        return self.engine.recipe.describe(self._dim) | {"seed": int(np.min(self.seed))}
+        described = self.engine.recipe.describe(self.engine.injection.dim)
+        return described | {"seed": int(np.min(self.seed))}
 
-    def _fit_on_all(
-        self, pieces: Sequence[Piece], *, journal: Journal | None, progress: bool
-    ) -> Results:
-        sentences = [Sentence(row, one.text, one.ids) for row, one in enumerate(pieces)]
-        job = self
-        if self.init is not None and self.split:  # a text's start does not suit part of it
-            starts = random_starts([one.ids for one in pieces], self._dim, self.seed)
-            for row, one in enumerate(pieces):
-                starts[row] = self.init[one.text_index] if one.whole else starts[row]
-            job = dataclasses.replace(self, init=starts)
-        keyed = journal and journal.with_keys([one.key for one in pieces])
-        results = job._fit(sentences, hosts.own_share(), keyed, progress)
-        hosts.wait_for_all()
-        for array in vars(results).values():
-            hosts.exchange_shares(array)
-        return results
-
-    def _vectors(self, pieces: Sequence[Piece], results: Results, lines: np.ndarray) -> Vectors:
-        text_index = np.array([one.text_index for one in pieces], int)
-        checksums: list[int] = []
-        for one in pieces:
-            checksums.append(text_checksum(one.text, checksums[-1] if one.start else 0))
-        return Vectors(
-            z=results.z,
-            recovered=results.status == Status.RECOVERED.code,
-            status=names(results.status),
-            margin=results.margin,
-            loss=results.loss,
-            evaluations=results.evaluations,
-            text_index=text_index,
-            piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
-            pieces=np.bincount(text_index)[text_index],
-            line=lines[text_index],
-            text_checksum=np.array(checksums, np.uint32),
-            model=self.engine.model.name,
-            fingerprint=self.engine.model.fingerprint,
-            injection=dict(self.engine.provenance.injection),
-            beam=int(self.engine.recipe.beam),
-            max_tokens=int(self.engine.max_tokens),
-            fitting=self._fitting,
-            revision=self.engine.model.revision,
-        )
-
-    @contextlib.contextmanager
-    def _journal(
-        self, sentences: Sequence[Sentence], output: PathLike | None
-    ) -> Iterator[Journal | None]:
-        """The journal beside `output`, which is removed when the block ends well."""
+    def _identity(self, sentences: Sequence[Sentence]) -> dict[str, Any]:
         texts = hashlib.sha256()
         for sentence in sentences:
             texts.update(json.dumps(sentence.text).encode())
         init = None if self.init is None else hashlib.sha256(self.init.tobytes()).hexdigest()[:12]
-        identity = self._fitting | {
+        return self._fitting | {
             "input": f"{len(sentences)} texts, sha256:{texts.hexdigest()[:12]}",
             "model": self.engine.model.fingerprint[:12],
             "init": init,
@@ -134,65 +96,76 @@ class Job:
             "hosts": jax.process_count(),
             **self.engine.provenance.injection,
         }
-        hosts.check_same_on_all(
-            "texts or settings", hashlib.sha256(repr(identity).encode()).digest()
-        )
-        if output is None or is_stream(Path(output)):
-            yield None
-            return
-        suffix = f"-{jax.process_index()}" if jax.process_index() else ""
-        folder = Path(f"{output}.partial{suffix}")
-        with Journal.open(folder, self._dim, identity) as journal:
-            if not jax.process_index():
-                remove_temporaries(Path(output))
-            yield journal
-            hosts.wait_for_all()
-            journal.remove()
 
     def _fit(
-        self, sentences: Sequence[Sentence], rows: slice, journal: Journal | None, progress: bool
-    ) -> Results:
-        """Fits the sentences in `rows`, less what the journal holds."""
-        results = Results(len(sentences), self._dim)
+        self, pieces: Sequence[Piece], share: slice, journal: Journal | None, progress: bool
+    ) -> Vectors:
+        """Fills the `FIELDS` of the rows in `share`: from the journal, or else by fitting."""
+        engine, own = self.engine, range(len(pieces))[share]
+        z = np.zeros((len(pieces), engine.injection.dim), np.float32)
+        vectors = Vectors.unfitted(z, engine.provenance, engine.recipe.beam, engine.max_tokens)
+
+        def fill(rows: int | np.ndarray, fields: Any) -> None:
+            for name in FIELDS:
+                getattr(vectors, name)[rows] = fields[name]
+
+        remaining = {pieces[row].key: row for row in own}
         for saved in journal.replay() if journal else ():
-            results.record(saved)
-        share, is_done = sentences[rows], (results.status != Status.RUNNING.code).tolist()
-        remaining = [one for one in share if not is_done[one.row]]
-        if len(remaining) < len(share):
-            logger.info(f"resuming: {len(share) - len(remaining):,} of {len(share):,} are done")
-        pending = []
-        for sentence in remaining:
-            if obstacle := self._obstacle(sentence):
-                results.status[sentence.row] = obstacle.code
-            else:
-                pending.append(sentence)
-        total, done = len(share), len(share) - len(pending)
+            if saved["key"] in remaining:
+                fill(remaining.pop(saved["key"]), saved)
+        if len(remaining) < len(own):
+            logger.info(f"resuming: {len(own) - len(remaining):,} of {len(own):,} are done")
+        for key, row in list(remaining.items()):
+            if obstacle := self._obstacle(pieces[row]):
+                vectors.status[remaining.pop(key)] = obstacle
+
+        keys, rows = np.array([*remaining], np.int64), np.array([*remaining.values()], int)
+        total, done = len(own), len(own) - len(rows)
         with (
             progress_bar(
                 "encoding", unit="sentences", shown=progress, total=total, done=done
             ) as bar,
-            contextlib.closing(self.engine.run(pending, self._begin)) as visits,
+            contextlib.closing(engine.run([pieces[row] for row in rows], self._begin)) as visits,
         ):
-            for outcomes in visits:
-                if outcomes:
+            for finished, fields in visits:
+                if len(finished):
                     if journal:
-                        journal.append(outcomes)
-                    results.record(outcomes)
-                bar.update(len(outcomes.row) if outcomes else 0)
+                        journal.append(keys[finished], fields)
+                    fill(rows[finished], fields)
+                bar.update(len(finished))
                 hosts.check_others()
-        return results
+        return vectors
 
-    def _obstacle(self, sentence: Sentence) -> Status | None:
-        """Why no vector could give this sentence back."""
-        if len(sentence.ids) > self.engine.max_tokens:
+    def _obstacle(self, piece: Piece) -> Status | None:
+        """Why no vector could give this text back."""
+        if len(piece.ids) > self.engine.max_tokens:
             return Status.TOO_LONG
-        if self.engine.model.tokenizer.decode(sentence.ids.tolist()) != sentence.text:
+        if self.engine.model.tokenizer.decode(piece.ids.tolist()) != piece.text:
             return Status.LOSSY_TOKENS
         return None
 
-    def _begin(self, sentences: Sequence[Sentence]) -> tuple[np.ndarray, np.ndarray]:
-        rows = [one.row for one in sentences]
-        seeds = np.take(self.seed, rows) if np.ndim(self.seed) else np.full(len(rows), self.seed)
+    def _begin(self, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
+        """Their starts and their seeds. A text's start does not suit a part of it."""
+        texts = np.array([one.text_index for one in pieces], int)
+        seeds = np.take(self.seed, texts) if np.ndim(self.seed) else np.full(len(texts), self.seed)
+        starts = random_starts([one.ids for one in pieces], self.engine.injection.dim, seeds)
         if self.init is not None:
-            return self.init[rows], seeds
-        return random_starts([one.ids for one in sentences], self._dim, seeds), seeds
+            whole = np.array([one.whole for one in pieces], bool)
+            starts[whole] = self.init[texts[whole]]
+        return starts, seeds.astype(np.uint32)
+
+    def _label(self, pieces: Sequence[Piece], vectors: Vectors) -> Vectors:
+        """Says which text each fitted row stands for."""
+        text_index = np.array([one.text_index for one in pieces], int)
+        checksums: list[int] = []
+        for one in pieces:
+            checksums.append(text_checksum(one.text, checksums[-1] if one.start else 0))
+        return dataclasses.replace(
+            vectors,
+            recovered=vectors.status == Status.RECOVERED,
+            text_index=text_index,
+            piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
+            pieces=np.bincount(text_index)[text_index],
+            text_checksum=np.array(checksums, np.uint32),
+            fitting=self._fitting,
+        )

@@ -20,7 +20,10 @@ _EFFORT_IF_COSTLY = 8, 4, 4
 
 
 class Preconditioner(struct.PyTreeNode):
-    """A linear map from a solver's coordinates to z. A unit step moves a logit by about one."""
+    """A linear map from a solver's coordinates to z. A unit step moves a logit by about one.
+
+    P = diag(scale) (I - directions^T diag(shrinkage) directions)
+    """
 
     scale: Array  # [Z]
     directions: Array  # [R, Z], orthonormal
@@ -48,7 +51,12 @@ def estimate_preconditioner(
 ) -> Preconditioner:
     """Equalises z's coordinates, then damps the most sensitive directions that remain.
 
-    Directions less sensitive than `floor` times the average are left nearly as they are.
+    It whitens the logits' gradients g [Z], as a natural gradient does (Amari 1998), by a diagonal
+    and a low-rank part. With the largest eigenpairs (l, d) of E[(scale g) (scale g)^T]:
+
+        scale = E[g^2]^-1/2,    directions = d,    shrinkage = 1 - (1 + l / floor)^-1/2
+
+    So directions less sensitive than `floor` times the average are left nearly as they are.
     """
     start_id, rank = model.tokenizer.start_id, _effort(model.network)[2]
     gradients = np.asarray(_probe(model.network, injection, start_id), np.float64)

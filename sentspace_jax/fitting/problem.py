@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, Injection, Model, Objective, Solver
+from sentspace_jax.base import Array, Injection, Model, Objective, Solver, needs_exact_loss
 from sentspace_jax.errors import check_choice
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.readouts import FullReadout, ReadoutPolicy, ShortlistReadout
@@ -31,7 +31,7 @@ class Problem(struct.PyTreeNode):
     safe_margin: float  # from which a vector is put to the decoder; infinite for no early stop
     max_tokens: int  # the decoder's cap
     policy: ReadoutPolicy = struct.field(pytree_node=False)
-    bias_step: float = struct.field(pytree_node=False)  # of the rival bias; 0 for none
+    bias_step: float = struct.field(pytree_node=False)  # of the logit bias; 0 for none
     beam: int = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
 
@@ -48,7 +48,7 @@ def make_problem(
 ) -> Problem:
     """The `preconditioner` is used only as far as the recipe asks for one."""
     check_choice("precision", precision, PRECISIONS)
-    if getattr(recipe.solver, "needs_exact_loss", False):
+    if needs_exact_loss(recipe.solver):
         precision = "highest"
     policy: ReadoutPolicy = FullReadout()
     takes_some = not getattr(recipe.objective, "needs_all_logits", False)
@@ -68,7 +68,7 @@ def make_problem(
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
         max_tokens=int(max_tokens),
         policy=policy,
-        bias_step=float(recipe.handicap) if takes_some else 0.0,
+        bias_step=float(recipe.logit_bias) if takes_some else 0.0,
         beam=int(recipe.beam),
         precision=precision,
     )

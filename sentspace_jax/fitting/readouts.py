@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
-from sentspace_jax.fitting.evaluation import Evaluation, evaluate, split_logits
+from sentspace_jax.fitting.objectives import Evaluation, evaluate, split_logits
 from sentspace_jax.runtime.lockstep import only_if
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
@@ -22,14 +22,14 @@ class Query(NamedTuple):
     readout: Readout
     features: Array  # [T, F]
     tokens: Tokens
-    rival_bias: Array | None  # [V]
+    logit_bias: Array | None  # [V]
 
 
 class Reading(NamedTuple):
     """What it finds."""
 
     cotangent: Array  # [T, F]: the gradient of `biased.loss` with respect to the features
-    biased: Evaluation  # with the rival bias: what the solver sees
+    biased: Evaluation  # with the logit bias: what the solver sees
     plain: Evaluation  # without it: what is reported
     exact: Array  # whether `plain` counts the whole vocabulary
     memory: PyTree  # the policy's own, for its next reading
@@ -72,7 +72,7 @@ class ShortlistReadout:
     """Most evaluations read out only the `size` tokens that were closest to winning.
 
     Under a margin the others have no gradient, so this takes T M F products in place of T V F.
-    An exact evaluation renews the list, at least once in `period`.
+    An exact evaluation refreshes the list, at least once in `period`.
     """
 
     size: int
@@ -88,7 +88,7 @@ class ShortlistReadout:
         aged = memory._replace(uses_left=memory.uses_left - 1)
         rough = Reading(*_read(query, memory.ids), jnp.bool_(False), aged)
         needed = active & ((memory.uses_left <= 0) | decisive(rough))
-        return only_if(needed, functools.partial(_renew, self), query, otherwise=rough)
+        return only_if(needed, functools.partial(_refresh, self), query, otherwise=rough)
 
 
 def choose_shortlist(query: Query, size: int) -> Array:
@@ -97,8 +97,8 @@ def choose_shortlist(query: Query, size: int) -> Array:
     Up to half are the sentence's own tokens. Fitting raises each of them at every position, so
     they soon become each other's rivals.
     """
-    _, readout, features, tokens, rival_bias = query
-    target, rivals = split_logits(readout, features, tokens, None, rival_bias)
+    _, readout, features, tokens, logit_bias = query
+    target, rivals = split_logits(readout, features, tokens, None, logit_bias)
     best_rival = rivals.max(axis=1)
     bar = jnp.where(tokens.mask, jnp.maximum(best_rival, (best_rival + target) / 2), jnp.inf)
     closeness = (rivals - bar[:, None]).max(axis=0)
@@ -106,9 +106,9 @@ def choose_shortlist(query: Query, size: int) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that it is traced once
-def _renew(policy: ShortlistReadout, query: Query) -> Reading:
+def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
     # `vmap` may trace this after the caller's block has ended, so the precision is set again.
-    with matmul_precision(policy.precision), jax.named_scope("renew_shortlist"):
+    with matmul_precision(policy.precision), jax.named_scope("refresh_shortlist"):
         ids = choose_shortlist(query, policy.size)
         cotangent, biased, _ = _read(query, ids)
         # The compiler computes the full readout once, for the list and for this.
@@ -118,12 +118,12 @@ def _renew(policy: ShortlistReadout, query: Query) -> Reading:
 
 
 def _read(query: Query, ids: Array | None) -> tuple[Array, Evaluation, Evaluation]:
-    objective, readout, features, tokens, rival_bias = query
+    objective, readout, features, tokens, logit_bias = query
 
     def loss(features: Array) -> tuple[Array, Evaluation]:
-        biased = evaluate(objective, readout, features, tokens, ids, rival_bias)
+        biased = evaluate(objective, readout, features, tokens, ids, logit_bias)
         return biased.loss, biased
 
     cotangent, biased = jax.grad(loss, has_aux=True)(features)
-    plain = biased if rival_bias is None else evaluate(objective, readout, features, tokens, ids)
+    plain = biased if logit_bias is None else evaluate(objective, readout, features, tokens, ids)
     return cotangent, biased, plain

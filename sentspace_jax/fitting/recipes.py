@@ -1,6 +1,7 @@
 """Recipes: presets of objective, solver and decoder."""
 
 import dataclasses
+import inspect
 import json
 import math
 import numbers
@@ -10,13 +11,14 @@ import jax
 import numpy as np
 import optax
 
-from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costly
+from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costly, needs_exact_loss
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
-from sentspace_jax.fitting.description import describe_part
+from sentspace_jax.fitting.description import describe_part, released_name
 from sentspace_jax.fitting.objectives import Likelihood, Margin
+from sentspace_jax.runtime.aliases import formerly
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
-from sentspace_jax.solvers.optax_adapter import Adam, as_solver
+from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
 from sentspace_jax.solvers.polyak import Polyak
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
@@ -24,6 +26,7 @@ _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": Conjuga
 _REGULARIZING = "norm_penalty", "noise", "regularizing_steps"
 
 
+@formerly(logit_bias="handicap")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
     """How to fit. Start from `make_recipe`, and change fields with `dataclasses.replace`.
@@ -38,7 +41,7 @@ class Recipe:
       safe_margin: the least lead of every target's logit, so that rounding cannot undo it.
       precondition: whether the solver works in the space's preconditioned coordinates.
       shortlist: the tokens read out between exact evaluations; 0 makes every one exact.
-      handicap: the extra lead asked over a token each time a search fails through it; 0 for none.
+      logit_bias: added to a rival's logit each time a search fails through it; 0 for none.
       round_length: the most evaluations that one shortlist serves.
       norm_penalty: the weight of a penalty on z's squared length; 0 for none.
       noise: the deviation of noise on z, which moves a logit by about as much; 0 for none.
@@ -54,14 +57,15 @@ class Recipe:
     safe_margin: float = 0.1
     precondition: bool = False
     shortlist: int = 0
-    handicap: float = 0.0
+    logit_bias: float = 0.0
     round_length: int = 4
     norm_penalty: float = 0.0
     noise: float = 0.0
     regularizing_steps: int = 80
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "solver", as_solver(self.solver))
+        if isinstance(self.solver, optax.GradientTransformation):
+            object.__setattr__(self, "solver", OptaxSolver(self.solver))
         check_integer("beam", self.beam, 1, MAX_BEAM)
         check_integer("steps", self.steps, 0, MAX_STEPS)
         check_integer("shortlist", self.shortlist, 0)
@@ -78,12 +82,14 @@ class Recipe:
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if not (isinstance(self.safe_margin, numbers.Real) and math.isfinite(self.safe_margin)):
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
-        for name in ("handicap", "norm_penalty", "noise"):
+        for name in ("logit_bias", "norm_penalty", "noise"):
             check_not_negative(name, getattr(self, name))
         if self.regularizes and not self.early_stop:
             raise InputError("norm_penalty and noise need early_stop, or the solver undoes them")
-        if (self.shortlist or self.handicap) and _needs_exact_loss(self.solver):
-            raise InputError("a line search needs a fixed loss: it takes no shortlist or handicap")
+        if (self.shortlist or self.logit_bias) and needs_exact_loss(self.solver):
+            raise InputError(
+                "a line search needs a fixed loss: it takes no shortlist or logit bias"
+            )
 
     @property
     def regularizes(self) -> bool:
@@ -100,7 +106,7 @@ class Recipe:
             if field.name in ("objective", "solver"):
                 description |= describe_part(field.name, value, dim)
             elif value is not None:
-                description[field.name] = np.asarray(value).tolist()
+                description[released_name(self, field.name)] = np.asarray(value).tolist()
         return description
 
 
@@ -144,8 +150,8 @@ def make_recipe(
         "noise": noise,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if _needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
-        changes |= {"shortlist": 0, "handicap": 0.0}
+    if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
+        changes |= {"shortlist": 0, "logit_bias": 0.0}
     return dataclasses.replace(recipe, **changes)
 
 
@@ -161,7 +167,7 @@ def parse_recipe(
     options: dict[str, Any] = {}
     for part in parts:
         option, _, value = part.partition("=")
-        check_choice("a recipe's option", option, [*Recipe.__dataclass_fields__, "rate"])
+        check_choice("a recipe's option", option, [*inspect.signature(Recipe).parameters, "rate"])
         try:
             options[option] = value if option in ("objective", "solver") else json.loads(value)
         except ValueError as error:
@@ -176,10 +182,6 @@ def parse_recipe(
     return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
 
 
-def _needs_exact_loss(solver: object) -> bool:
-    return getattr(solver, "needs_exact_loss", False)
-
-
 def _margin(beam: int) -> Objective:
     """A beam compares whole sentences, so there a target must also beat its rivals in sum."""
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
@@ -192,7 +194,7 @@ def _fast(beam: int, network: Model | None) -> Recipe:
         # One position steers all others through attention, and a long step there is not undone.
         solver = solver.replace(longest_step=1.5)
     elif costly and beam == 1:
-        solver = Polyak(share=0.45, boldness=1.0)
+        solver = Polyak(share=0.45, initial_boost=1.0)
     return Recipe(
         objective=_margin(beam),
         solver=solver,
@@ -202,7 +204,7 @@ def _fast(beam: int, network: Model | None) -> Recipe:
         precondition=True,
         shortlist=1024 if costly else 256,
         round_length=12 if costly else 4,
-        handicap=0.0 if beam == 1 else 2.0,
+        logit_bias=0.0 if beam == 1 else 2.0,
     )
 
 

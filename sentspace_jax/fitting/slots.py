@@ -1,4 +1,4 @@
-"""A table of fits that stays on the device, and the three programs that work on it.
+"""Continuous batching: a table of fits that stays on the device, and its three programs.
 
 `admit` puts new sentences in free slots, `search` steps a batch of slots and refills it as they
 stop, and `verify` decodes candidates and gives up those that are done. Each takes the table
@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from sentspace_jax.base import Array, PyTree, Tokens
+from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.fitting import step as parts
 from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.scheduler import Occupancy, Visit
@@ -53,14 +55,8 @@ class Departures(NamedTuple):
 
     done: Any
     row: Any
-    z: Any
-    status: Any
-    loss: Any
-    margin: Any
-    evaluations: Any
-    ids: Any  # what z decodes to, up to `length`
-    length: Any
-    finished: Any
+    fields: dict[str, Any]  # z and its measures, named as in `Vectors`
+    found: Hypotheses  # what z decodes to
 
 
 def admit(problem: Problem, table: Table, new: Arrivals) -> tuple[Table, Occupancy]:
@@ -123,18 +119,9 @@ def verify(
     tokens = _tokens(table, slots, max_tokens + 1)
     judge = functools.partial(parts.verify, max_tokens=max_tokens)
     state, found = jax.vmap(judge, (None, 0, 0))(problem, tokens, take(table.state, slots))
-    departures = Departures(
-        done=waiting[slots] & (state.phase == DONE),
-        row=table.row[slots],
-        z=state.z,
-        status=state.status,
-        loss=state.evaluation.loss,
-        margin=state.evaluation.margin,
-        evaluations=state.evaluations,
-        ids=found.tokens,
-        length=found.length,
-        finished=found.finished,
-    )
+    fields = {name: getattr(state, name) for name in ("z", "status", "evaluations")}
+    done = waiting[slots] & (state.phase == DONE)
+    departures = Departures(done, table.row[slots], fields | state.evaluation._asdict(), found)
     judged = {
         name: _put(getattr(table.state, name), slots, getattr(state, name))
         for name in parts.CHANGED_BY_VERIFY
@@ -218,7 +205,7 @@ class Slots:
         mesh: Mesh,
         slot: Table,
         count: int,
-        prepare: Callable[[Sequence[Sequence[int]]], Arrivals],
+        prepare: Callable[[Sequence[int]], Arrivals],
     ) -> None:
         self._problem, self._mesh, self._prepare = problem, mesh, prepare
         self._table: Table | None = None
@@ -228,7 +215,8 @@ class Slots:
 
     def admit(self, shares: Sequence[Sequence[int]]) -> Occupancy:
         """Starts the job's sentences that have these indices, for each device."""
-        return self._call(admit, devices.split_rows(self._prepare(shares), self._mesh))
+        arrivals = jax.tree.map(lambda *leaves: np.concatenate(leaves), *map(self._prepare, shares))
+        return self._call(admit, devices.split_rows(arrivals, self._mesh))
 
     def search(self, rows: int, positions: int, visit: Visit) -> Occupancy:
         """See `search`."""

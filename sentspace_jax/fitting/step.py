@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, PyTree, SolverState, Tokens
 from sentspace_jax.decoding.beam import Hypotheses, beam_search
 from sentspace_jax.decoding.verdict import gives_tokens, padded_tokens
-from sentspace_jax.fitting.evaluation import Evaluation, evaluate
+from sentspace_jax.fitting.logit_bias import first_logit_bias, raised_logit_bias
+from sentspace_jax.fitting.objectives import Evaluation, evaluate
 from sentspace_jax.fitting.preconditioner import precondition, pull_back
 from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.readouts import Query, Reading
 from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
-from sentspace_jax.fitting.rival_bias import first_rival_bias, raised_rival_bias
 from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime.lockstep import only_if
 from sentspace_jax.runtime.precision import full_precision, matmul_precision
@@ -29,7 +29,7 @@ DONE, SEARCHING, CANDIDATE = range(3)
 DECODING_SLACK = 8
 # After a failed decoding, the loss must fall to this share before the next.
 RETRY_SHARE = 0.9
-CHANGED_BY_VERIFY = "phase", "status", "rival_bias", "retry_below"
+CHANGED_BY_VERIFY = "phase", "status", "logit_bias", "retry_below"
 
 _RUNNING = Status.RUNNING.code
 
@@ -45,7 +45,7 @@ class FitState(NamedTuple):
     solver: SolverState
     stalled: Array  # the solver gave up on an inexact evaluation, which is then repeated exactly
     readout: PyTree  # the readout policy's memory
-    rival_bias: Array | None  # [V]
+    logit_bias: Array | None  # [V]
     regularizer: RegularizerState | None
     retry_below: Array  # the loss under which another decoding is worth its cost
     evaluations: Array
@@ -58,7 +58,7 @@ def init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> FitState:
     bias = None
     if problem.bias_step:
         vocab_size = len(problem.network.readout.bias)
-        bias = first_rival_bias(tokens, problem.end_ids, vocab_size, problem.bias_step)
+        bias = first_logit_bias(tokens, problem.end_ids, vocab_size, problem.bias_step)
     return FitState(
         phase=jnp.where(empty, DONE, SEARCHING).astype(jnp.int32),
         status=jnp.where(empty, Status.EMPTY.code, _RUNNING).astype(jnp.int32),
@@ -68,7 +68,7 @@ def init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> FitState:
         solver=problem.solver.init(jnp.zeros_like(z)),
         stalled=jnp.bool_(False),
         readout=problem.policy.init(),
-        rival_bias=bias,
+        logit_bias=bias,
         regularizer=None if regularizer is None else regularizer.init(z, tokens, seed),
         retry_below=jnp.float32(jnp.inf),
         evaluations=jnp.int32(0),
@@ -175,7 +175,7 @@ def _evaluate(
             lambda z: network.features(precomputed, problem.injection(z)), z
         )
     with jax.named_scope("readout"):
-        query = Query(problem.objective, network.readout, features, tokens, state.rival_bias)
+        query = Query(problem.objective, network.readout, features, tokens, state.logit_bias)
         reading = problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
     with jax.named_scope("backward"):
         return reading, pullback(reading.cotangent)[0]
@@ -213,13 +213,13 @@ def _measure_candidate(
 
 
 def _ask_for_more(problem: Problem, tokens: Tokens, state: FitState, found: Hypotheses) -> FitState:
-    if state.rival_bias is None:
+    if state.logit_bias is None:
         return _retry_later(state)
     end_id = problem.end_ids[0]
     wanted = jnp.where(tokens.mask, tokens.targets, end_id)
     winner = padded_tokens(found, len(wanted), end_id)
-    bias = raised_rival_bias(state.rival_bias, wanted, winner, problem.end_ids, problem.bias_step)
-    return state._replace(phase=jnp.int32(SEARCHING), rival_bias=bias)
+    bias = raised_logit_bias(state.logit_bias, wanted, winner, problem.end_ids, problem.bias_step)
+    return state._replace(phase=jnp.int32(SEARCHING), logit_bias=bias)
 
 
 def _retry_later(state: FitState) -> FitState:

@@ -66,7 +66,7 @@ def pad_for(
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
     """Appends zero rows up to `rows`."""
-    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+    return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
 
 
 def by_length(lengths: Iterable[int], plan: Plan) -> list[tuple[list[int], int]]:

@@ -1,11 +1,11 @@
 """Keeping compiled programs between runs. The command turns this on; importing never does."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Any
 
 import jax
+import platformdirs
 from jax._src import compilation_cache as _jax_cache
 
 # JAX has no public way to drop an entry. Should this name go, damaged entries only warn again.
@@ -16,8 +16,7 @@ def enable_compilation_cache() -> None:
     """Caches under the user's own cache folder, unless JAX has been given another."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         try:
-            home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-            folder = home / "sentspace_jax"
+            folder = platformdirs.user_cache_path("sentspace_jax")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except (OSError, RuntimeError):
             return  # without a writable home, runs only start more slowly

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import functools
+import hashlib
 import itertools
 import json
 import os
@@ -236,10 +237,10 @@ def _gathering() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
 
 
 def exchange_shares(array: np.ndarray) -> None:
-    """Fills in, in place, the rows of a 32-bit array that are other hosts' `own_share`."""
-    count = jax.process_count()
-    if count == 1:
+    """Fills in, in place, the rows that are other hosts' `own_share`. Items are 32-bit words."""
+    if (count := jax.process_count()) == 1:
         return
+    array = (array if array.ndim > 1 else array[:, None]).view(np.uint32)
     # In blocks, so that a large job needs no second copy of its results.
     block_rows = count * max(1, (1 << 22) // max(1, array[:1].size))
     for start in range(0, len(array), block_rows):
@@ -251,10 +252,11 @@ def exchange_shares(array: np.ndarray) -> None:
         block[:] = np.swapaxes(shares, 0, 1).reshape(-1, *block.shape[1:])[: len(block)]
 
 
-def check_same_on_all(name: str, digest: bytes) -> None:
-    """Refuses a job for which the hosts were given different `name`."""
+def check_same_on_all(name: str, content: object) -> None:
+    """Refuses a job for which the hosts were given different `name`, by the content's repr."""
     if jax.process_count() > 1:
         wait_for_all()
+        digest = hashlib.sha256(repr(content).encode()).digest()
         digests = np.asarray(_gather(np.frombuffer(digest, np.uint8)))
         if (digests != digests[0]).any():
             raise InputError(f"the hosts were given different {name}")

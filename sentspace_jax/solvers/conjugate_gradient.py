@@ -1,4 +1,4 @@
-"""jaxopt's nonlinear conjugate gradients, driven one evaluation at a time.
+"""jaxopt's nonlinear conjugate gradients, run one evaluation at a time.
 
 jaxopt's own line searches loop inside `update`, where under `vmap` every row waits for the
 slowest and each trial costs several evaluations. Here the search runs outside, and jaxopt is

@@ -1,6 +1,7 @@
 """A strong-Wolfe line search that advances by one evaluation at a time.
 
-It brackets a step and then narrows the bracket (Nocedal and Wright, Algorithms 3.5 and 3.6).
+It accepts a step a along a line f once f(a) <= f(0) + c1 a f'(0) and |f'(a)| <= c2 |f'(0)|. It
+brackets such a step and then narrows the bracket (Nocedal and Wright, Algorithms 3.5 and 3.6).
 Because it holds no loop, the rows of a batch never wait for one another's searches.
 """
 
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array
 from sentspace_jax.runtime.trees import choose
 
-# SciPy's constants for conjugate gradients.
+# c1 and c2: SciPy's constants for conjugate gradients.
 _DECREASE = 1e-4
 _CURVATURE = 0.4
 _MOST_TRIALS = 30

@@ -1,13 +1,10 @@
 """Any optax optimiser as a solver."""
 
-from typing import Any
-
 import optax
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
 from sentspace_jax.errors import InputError
-from sentspace_jax.solvers.descent import take_step
 
 
 class OptaxSolver(struct.PyTreeNode):
@@ -32,11 +29,16 @@ class OptaxSolver(struct.PyTreeNode):
                 "a solver gets one evaluation a step, so it cannot run optax's line searches: "
                 "use optax.lbfgs(rate, linesearch=None), or the solver cg"
             ) from error
-        return take_step(state, value, gradient, move, memory)
+        return state.advance(value, gradient, move, memory)
 
 
 class Adam(struct.PyTreeNode):
-    """`optax.adamw` (Loshchilov and Hutter 2019), whose settings can change without compiling."""
+    """`optax.adamw` (Loshchilov and Hutter 2019), whose settings can change without compiling.
+
+    With m and v the bias-corrected running means of g [Z] and g^2, at the rates b1 and b2:
+
+        x <- x - learning_rate (m / sqrt(v) + weight_decay x)
+    """
 
     learning_rate: float = 0.1
     b1: float = 0.9
@@ -52,8 +54,3 @@ class Adam(struct.PyTreeNode):
     def _solver(self) -> OptaxSolver:
         rate, decay = self.learning_rate, self.weight_decay
         return OptaxSolver(optax.adamw(rate, self.b1, self.b2, weight_decay=decay))
-
-
-def as_solver(solver: Any) -> Any:
-    """Wraps an optax optimiser, and leaves anything else as it is."""
-    return OptaxSolver(solver) if isinstance(solver, optax.GradientTransformation) else solver

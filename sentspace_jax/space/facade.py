@@ -174,7 +174,7 @@ class SentenceSpace:
         starts = None if init is None else checks.as_starts(init, self.provenance, sentences, seed)
         engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
         job = Job(engine, seed=seed, init=starts, split=bool(split))
-        return job.encode(sentences, lines=numbers, output=output, progress=progress)
+        return job.encode(sentences, numbers, output, progress)
 
     def wrap(
         self,
@@ -195,7 +195,7 @@ class SentenceSpace:
             return Vectors.unfitted(given, self.provenance, beam, max_tokens)
         sentences = self.tokenize(texts)
         given = checks.one_row_each("z", given, self.provenance, len(sentences)).copy()
-        recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, handicap=0.0)
+        recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
         engine = self.engine(recipe, max_tokens, precision="highest")
         job = Job(engine, init=given)
         return dataclasses.replace(job.encode_alone(sentences), z=given)

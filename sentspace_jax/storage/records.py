@@ -23,12 +23,17 @@ def read_json(path: PathLike) -> dict[str, Any]:
     """Reads a JSON object, and names the file if it is anything else."""
     if (size := Path(path).stat().st_size) > _MOST_BYTES:
         raise InputError(f"{path} is damaged: at {size:,} bytes it is too large for its kind")
+    return parse_json(Path(path).read_bytes(), path)
+
+
+def parse_json(text: str | bytes, source: object) -> dict[str, Any]:
+    """A JSON object. Unlike msgspec's parser, Python's reads the NaN that it writes."""
     try:
-        content = json.loads(Path(path).read_bytes())  # unlike msgspec, it reads NaN
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+        raise InputError(f"{source} is not valid JSON: {error}") from error
     if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a JSON object")
+        raise InputError(f"{source} must hold a JSON object")
     return content
 
 

@@ -4,19 +4,19 @@ import dataclasses
 import itertools
 import json
 import zlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any, cast
 
+import msgspec
 import numpy as np
 
-from sentspace_jax.errors import InputError, check_integer
+from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive
 from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.provenance import Provenance
-from sentspace_jax.storage.records import check_format_version
-
-FORMAT_VERSION = 1
+from sentspace_jax.storage.records import check_format_version, parse_json, validated
 
 # Each array's name, and its kind in NumPy's letters.
 _ARRAYS = {
@@ -33,15 +33,18 @@ _ARRAYS = {
     "text_checksum": "u",
 }
 _SAVED_STATUSES = set(Status) - {Status.DECODED_DIFFERENTLY}
-_METADATA: dict[str, Any] = {
-    "model": str,
-    "fingerprint": str,
-    "injection": dict,
-    "beam": int,
-    "max_tokens": int,
-    "fitting": dict,
-    "revision": str | None,
-}
+# Wide enough for any status, so that rows can be filled in place.
+_STATUS_TYPE = np.array(list(Status), str).dtype
+
+
+class _Metadata(msgspec.Struct):
+    model: str
+    fingerprint: str
+    injection: dict[str, Any]
+    beam: Annotated[int, msgspec.Meta(ge=1, le=MAX_BEAM)]
+    max_tokens: Annotated[int, msgspec.Meta(ge=1, le=MAX_TOKENS)]
+    fitting: dict[str, Any]
+    revision: str | None = None
 
 
 def text_checksum(text: str, before: int = 0) -> int:
@@ -77,12 +80,12 @@ class Vectors:
 
     @classmethod
     def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
-        """Rows z [N, Z] that stand for no text. `SentenceSpace.wrap` checks its input first."""
+        """Rows z [N, Z] that stand for no text, until a job fills them in."""
         count = len(z)
         return cls(
             z=z,
             recovered=np.zeros(count, bool),
-            status=np.full(count, Status.EMPTY.value),
+            status=np.full(count, Status.EMPTY.value, _STATUS_TYPE),
             margin=np.full(count, np.nan, np.float32),
             loss=np.full(count, np.nan, np.float32),
             evaluations=np.zeros(count, np.int32),
@@ -91,13 +94,10 @@ class Vectors:
             pieces=np.ones(count, int),
             line=np.zeros(count, int),
             text_checksum=np.zeros(count, np.uint32),
-            model=space.model,
-            fingerprint=space.fingerprint,
-            injection=dict(space.injection),
+            **space._replace(injection=dict(space.injection))._asdict(),
             beam=int(beam),
             max_tokens=int(max_tokens),
             fitting={"beam": int(beam)},
-            revision=space.revision,
         )
 
     def __len__(self) -> int:
@@ -147,10 +147,10 @@ class Vectors:
     def save(self, path: PathLike) -> None:
         """Writes an .npz file atomically, at exactly this path."""
         arrays: dict[str, Any] = {name: np.asarray(getattr(self, name)) for name in _ARRAYS}
-        metadata = {name: getattr(self, name) for name in _METADATA}
+        metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
         _check_arrays(arrays, metadata, f"the vectors for {path}")
         with atomic_write(path) as file:
-            np.savez(file, format_version=FORMAT_VERSION, metadata=json.dumps(metadata), **arrays)
+            np.savez(file, format_version=1, metadata=json.dumps(metadata), **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
@@ -158,11 +158,13 @@ class Vectors:
         content = read_archive(path, ["format_version", "metadata", *_ARRAYS])
         if "format_version" not in content or content["format_version"].size != 1:
             raise InputError(f"{path} is not a vector file: it has no format_version")
-        check_format_version(path, content["format_version"].item(), FORMAT_VERSION)
+        check_format_version(path, content["format_version"].item())
         for name in ("metadata", *_ARRAYS):
             if name not in content:
                 raise InputError(f"{path} is damaged: it has no {name}")
-        metadata = _parse_metadata(str(content["metadata"]), path)
+        source = f"{path}: metadata"
+        parsed = validated(parse_json(str(content["metadata"]), source), _Metadata, source)
+        metadata = msgspec.structs.asdict(parsed)
         if content["z"].dtype.kind == "f":
             with np.errstate(over="ignore"):
                 content["z"] = content["z"].astype(np.float32, copy=False)
@@ -171,17 +173,10 @@ class Vectors:
         return cls(**arrays, **metadata)
 
 
-def _parse_metadata(text: str, path: PathLike) -> dict[str, Any]:
-    try:
-        metadata = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: its metadata is not JSON") from error
-    for name, kind in _METADATA.items():
-        if not isinstance(metadata, dict) or not isinstance(metadata.get(name), kind):
-            raise InputError(f"{path} is damaged: its metadata has no valid {name}")
-    check_integer(f"{path}: beam", metadata["beam"], 1, MAX_BEAM)
-    check_integer(f"{path}: max_tokens", metadata["max_tokens"], 1, MAX_TOKENS)
-    return {name: metadata.get(name) for name in _METADATA}
+def concatenate(parts: Sequence[Vectors]) -> Vectors:
+    """The rows of several parts of one job."""
+    arrays = {name: np.concatenate([getattr(one, name) for one in parts]) for name in _ARRAYS}
+    return dataclasses.replace(parts[0], **cast(Any, arrays))
 
 
 def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], source: object) -> None:

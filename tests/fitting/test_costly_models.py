@@ -49,7 +49,7 @@ def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
     assert vectors.recovered.all() and space.decode(vectors) == texts
     # A batch may have one spare row.
     assert len(texts) <= len(batches) <= 2 * len(texts) < vectors.evaluations.sum()
-    assert (vectors.evaluations % recipe.round_length != 1).any()  # no wait for a renewal
+    assert (vectors.evaluations % recipe.round_length != 1).any()  # no wait for a refresh
     capped = space.encode(texts, recipe=recipe, batch_size=2, steps=2)
     for fitted in (vectors, capped):
         logits = ss.logits(
@@ -64,13 +64,15 @@ def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
 def test_a_named_recipe_takes_the_settings_for_a_costly_model():
     fitting = costly_space().encode("01", solver="polyak").fitting
     assert fitting == ss.make_recipe(model=costly_space().model).describe() | {"seed": 0}
-    assert fitting["solver.boldness"] > ss.make_recipe().solver.boldness
+    assert fitting["solver.initial_boost"] > ss.make_recipe().solver.initial_boost
 
 
 @pytest.mark.parametrize("site", ["prefix", "first:1"])
 def test_a_site_at_one_position_takes_short_steps(tiny_llama, site):
     gentle, bold = (ss.make_recipe(model=ss.load(tiny_llama, site=at).model) for at in (site, 1))
-    assert gentle.solver.boldness == 0 and gentle.solver.longest_step < bold.solver.longest_step
+    assert (
+        gentle.solver.initial_boost == 0 and gentle.solver.longest_step < bold.solver.longest_step
+    )
 
 
 class CachingModel(CostlyModel):

@@ -166,7 +166,7 @@ def test_parts_declare_whether_they_can_take_a_shortlist():
     assert ss.make_recipe(objective=Hinge(), beam=2).shortlist > 0
     for needy in {"objective": Likelihood()}, {"solver": Searching()}:
         recipe = ss.make_recipe(beam=2, **needy)
-        assert (recipe.shortlist, recipe.handicap) == (0, 0)
+        assert (recipe.shortlist, recipe.logit_bias) == (0, 0)
     swapped = dataclasses.replace(ss.make_recipe(beam=2), objective=Likelihood(), shortlist=3)
     problem = ss.load(digit_model()).engine(swapped, 11).problem()
     assert (problem.policy, problem.bias_step) == (FullReadout(), 0)

@@ -19,11 +19,11 @@ def fitted(monkeypatch):
     rows = []
     real = Engine.run
 
-    def watched(*job):
+    def watched(engine, texts, begin):
         first = not rows
-        for outcomes in real(*job):
-            yield outcomes
-            rows.extend(outcomes.row.tolist() if outcomes else [])
+        for finished, fields in real(engine, texts, begin):
+            yield finished, fields
+            rows.extend(texts[index].text_index for index in finished)
             if first and len(rows) >= 20:
                 raise KeyboardInterrupt
 

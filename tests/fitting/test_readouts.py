@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.evaluation import evaluate
-from sentspace_jax.fitting.objectives import Likelihood, Margin
+from sentspace_jax.fitting.objectives import Likelihood, Margin, evaluate
 from sentspace_jax.fitting.preconditioner import estimate_preconditioner
 from sentspace_jax.fitting.readouts import Query, Shortlist, ShortlistReadout, choose_shortlist
 from sentspace_jax.runtime.trees import take

@@ -6,10 +6,9 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.results import Results
-from sentspace_jax.fitting.splitting import fit_in_pieces
+from sentspace_jax.fitting.splitting import Piece, cut, fit_in_pieces
 from sentspace_jax.runtime.trees import take
-from sentspace_jax.text.pieces import Piece, cut
+from sentspace_jax.storage.provenance import Provenance
 from tests.helpers import digit_model, small_tokenizer
 
 CODE = 'def half(n):\n\tif n % 2:\r\n\t\traise ValueError(f"{n!r}\\n")\n\n\treturn n >> 1  # <ok>\n'
@@ -18,22 +17,24 @@ DIGITS = ["0123" * 9, "21", "3210012" * 3]
 
 
 def whole(text, index=0):
-    return Piece(index, 0, text, np.array(small_tokenizer().encode(text), np.int32), True)
+    return Piece(index, text, np.array(small_tokenizer().encode(text), np.int32))
 
 
 @given(st.lists(st.text(max_size=120)), st.integers(5, 40), st.integers(1, 300))
 def test_pieces_join_to_their_text_and_fit(texts, holds, max_tokens):
     def fit(pieces):
-        results = Results(len(pieces), 1)
+        results = ss.Vectors.unfitted(
+            np.zeros((len(pieces), 1)), Provenance("", "", {}, None), 1, 1
+        )
         for row, piece in enumerate(pieces):
             held = len(piece.ids) <= holds
-            results.status[row] = (ss.Status.RECOVERED if held else ss.Status.STEP_LIMIT).code
+            results.status[row] = "recovered" if held else "step_limit"
             results.z[row] = len(piece.ids)
         return results
 
     given = [whole(text, index) for index, text in enumerate(texts)]
     pieces, results = fit_in_pieces(given, fit, small_tokenizer(), dim=1, max_tokens=max_tokens)
-    assert (results.status == ss.Status.RECOVERED.code).all()
+    assert (results.status == "recovered").all()
     assert results.z[:, 0].tolist() == [len(piece.ids) for piece in pieces]
     assert len({piece.key for piece in pieces}) == len(pieces)
     for index, text in enumerate(texts):
@@ -102,14 +103,13 @@ def test_what_no_vector_holds_ends_as_single_characters_and_is_reported():
 def test_failed_pieces_are_halved_and_a_resumed_job_fits_none_twice(tmp_path, monkeypatch):
     real, fitted = Engine.run, []
 
-    def failing_past_four_digits(engine, sentences, begin):
-        texts = {sentence.row: sentence.text for sentence in sentences}
-        for outcomes in filter(None, real(engine, sentences, begin)):
-            for at, row in enumerate(outcomes.row):
-                if len(texts[row]) > 4:
-                    outcomes.status[at] = ss.Status.STEP_LIMIT.code
-                yield take(outcomes, [at])
-                fitted.append(texts[row])
+    def failing_past_four_digits(engine, pieces, begin):
+        for finished, fields in real(engine, pieces, begin):
+            for at, index in enumerate(finished):
+                if len(pieces[index].text) > 4:
+                    fields["status"][at] = "step_limit"
+                yield take((finished, fields), [at])
+                fitted.append(pieces[index].text)
                 if len(fitted) == stop_at:
                     raise KeyboardInterrupt
 

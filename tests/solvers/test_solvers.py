@@ -10,7 +10,7 @@ import scipy.optimize
 from sentspace_jax import InputError, Status
 from sentspace_jax.runtime.trees import choose
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
-from sentspace_jax.solvers.optax_adapter import Adam, as_solver
+from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
 from sentspace_jax.solvers.polyak import Polyak
 
 CG = ConjugateGradient()
@@ -56,7 +56,7 @@ def test_polyak_stays_bold_only_while_the_loss_falls_quickly(next_value, factor)
         first = solver.step(solver.init(jnp.zeros(1)), 1.0, jnp.ones(1))
         return float((solver.step(first, next_value, jnp.ones(1)).point - first.point)[0])
 
-    bold, plain = Polyak(momentum=0.0, boldness=1.0), Polyak(momentum=0.0)
+    bold, plain = Polyak(momentum=0.0, initial_boost=1.0), Polyak(momentum=0.0)
     assert second_move(bold) == pytest.approx(factor * second_move(plain))
 
 
@@ -148,12 +148,12 @@ def test_an_optax_optimiser_takes_the_steps_that_it_takes_alone(optimizer):
         return (point + move, state), value
 
     expected = jax.lax.scan(alone, (jnp.zeros(2), optimizer.init(jnp.zeros(2))), length=6)[1]
-    values = minimize(as_solver(optimizer), bowl, jnp.zeros(2), budget=6)[2]
+    values = minimize(OptaxSolver(optimizer), bowl, jnp.zeros(2), budget=6)[2]
     np.testing.assert_allclose(values, expected, rtol=1e-5)
     assert values[-1] < values[0]
 
 
 def test_an_optax_line_search_is_refused_with_the_way_out():
-    solver = as_solver(optax.lbfgs())
+    solver = OptaxSolver(optax.lbfgs())
     with pytest.raises(InputError, match="linesearch=None"):
         jax.eval_shape(lambda z: solver.step(solver.init(z), z[0], z), jnp.ones(2))

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.storage.job_folder import JobFolder
+
+
+@pytest.mark.parametrize("section", [None, "grid"])
+def test_a_changed_job_is_named_and_refused(tmp_path, section):
+    folder = JobFolder(tmp_path, section=section)
+    assert folder.identity() is None
+    folder.record({"seed": 0, "beam": 1})
+    folder.check_resumable({"beam": 1, "seed": 0})
+    with pytest.raises(ss.InputError, match="seed was 0 and is now 1; beam was 1 and is now None"):
+        folder.check_resumable({"seed": 1})
+
+
+def test_a_part_is_computed_once_and_again_if_damaged(tmp_path, caplog):
+    folder, values = JobFolder(tmp_path), iter([{"x": 1}, {"x": 2}])
+    assert [folder.part("a.json", values.__next__) for _ in range(2)] == [{"x": 1}] * 2
+    (tmp_path / "a.json").write_text('{"format_ver')
+    assert folder.part("a.json", values.__next__) == folder.saved("a.json") == {"x": 2}
+    assert "a.json is not valid JSON" in caplog.text
+
+
+def test_a_later_releases_part_is_refused_and_kept(tmp_path):
+    (tmp_path / "a.json").write_text('{"format_version": 2}')
+    with pytest.raises(ss.InputError, match="upgrade"):
+        JobFolder(tmp_path).part("a.json", dict)
+    assert json.loads((tmp_path / "a.json").read_text()) == {"format_version": 2}
+
+
+def test_the_lock_keeps_a_second_run_out_and_clears_only_what_a_kill_left(tmp_path):
+    left, own = tmp_path / ".a.json.0f.sentspace-tmp", tmp_path / ".notes"
+    left.touch()
+    own.touch()
+    with JobFolder(tmp_path).locked():
+        assert own.exists() and not left.exists()
+        with pytest.raises(ss.InputError, match="another run"), JobFolder(tmp_path).locked():
+            pass
