@@ -20,7 +20,7 @@ class Status(enum.StrEnum):
     @property
     def code(self) -> int:
         """Stands for the status in arrays, as in the result of `fit`. It is never saved."""
-        return _CODES[self]
+        return _BY_CODE.index(self)
 
     @classmethod
     def from_code(cls, code: int) -> "Status":
@@ -44,7 +44,6 @@ class Status(enum.StrEnum):
 
 
 _BY_CODE = list(Status)
-_CODES = {status: code for code, status in enumerate(Status)}
 _MESSAGES = {
     Status.RUNNING: "still being fitted",
     Status.RECOVERED: "decoding the vector gives the text back",

@@ -5,6 +5,8 @@ import inspect
 import json
 import math
 import numbers
+import pkgutil
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -125,6 +127,7 @@ def make_recipe(
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
 
     Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
+    An objective or a solver of your own may be named by its import path, as in "mine.Lion".
     """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
@@ -134,12 +137,10 @@ def make_recipe(
         recipe = _fast(beam or 1, network) if recipe == "fast" else _paper()
     if isinstance(objective, str):
         objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
-        check_choice("objective", objective, objectives)
-        objective = objectives[objective]
+        objective = _find_part("objective", objective, objectives)
     if isinstance(solver, str):
-        check_choice("solver", solver, _SOLVERS)
-        already = solver == "polyak" and isinstance(recipe.solver, Polyak)
-        solver = recipe.solver if already else _SOLVERS[solver]
+        tuned = {"polyak": recipe.solver} if isinstance(recipe.solver, Polyak) else {}
+        solver = _find_part("solver", solver, _SOLVERS | tuned)
     given = {
         "beam": beam,
         "steps": steps,
@@ -180,6 +181,18 @@ def parse_recipe(
     chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
     beam = options.pop("beam", beam)
     return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
+
+
+def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
+    """By its short name, or by the import path of a class or an instance, as in `mine.Lion`."""
+    if "." not in name:
+        check_choice(role, name, known)
+        return known[name]
+    try:
+        found = pkgutil.resolve_name(name)
+        return found() if isinstance(found, type) else found
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"cannot make the {role} {name}: {error}") from error
 
 
 def _margin(beam: int) -> Objective:

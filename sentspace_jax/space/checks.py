@@ -1,15 +1,18 @@
 """Checking the vectors that a caller gives to a space."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.starts import random_starts
-from sentspace_jax.storage.provenance import VECTORS, Provenance
+from sentspace_jax.storage.provenance import ENCODER, VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence
+
+Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
 
 
 def check_is_vectors(vectors: object) -> None:
@@ -50,10 +53,26 @@ def one_row_each(
     return np.broadcast_to(z, (count, z.shape[1]))
 
 
+def check_fitted_to(sentences: Sequence[Sentence], vectors: Vectors, space: Provenance) -> None:
+    """Refuses vectors of another space, or of other texts."""
+    check_is_vectors(vectors)
+    as_array("vectors", vectors, space)
+    if len(spans := vectors.spans()) != len(sentences):
+        raise InputError(f"vectors has {len(spans)} rows for {len(sentences)} texts")
+    for one, span in zip(sentences, spans, strict=True):
+        if not vectors.stands_for(span.stop - 1, one.text):
+            raise InputError(f"vector {one.row} was not fitted to the text {one.text!r:.60}")
+
+
 def as_starts(
-    init: Vectors | ArrayLike, space: Provenance, sentences: Sequence[Sentence], seed: int
+    init: Start, engine: Engine, texts: Sequence[str], sentences: Sequence[Sentence], seed: int
 ) -> np.ndarray:
     """A start for each sentence. A row that was never fitted is zero, and gets a random one."""
+    space, cap = engine.provenance, engine.max_tokens
+    if callable(init):
+        getattr(init, "provenance", space).check(space, ENCODER)
+        # A text over the cap is not fitted, and must not stop the encoder.
+        init = init([texts[one.row] if len(one.ids) <= cap else "" for one in sentences])
     starts = one_row_each("init", init, space, len(sentences))
     if isinstance(init, Vectors):
         starts, rows = starts.copy(), np.flatnonzero(init.blank).tolist()

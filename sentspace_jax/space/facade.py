@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
 from sentspace_jax.decoding.scoring import Scores, score_sentences
 from sentspace_jax.decoding.verdict import Decoded, judge
-from sentspace_jax.errors import InputError, check_integer, check_seed
+from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
@@ -29,16 +29,15 @@ from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MA
 from sentspace_jax.runtime.plan import Plan, make_plan, mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.space import checks
+from sentspace_jax.space.checks import Start
 from sentspace_jax.space.recovery import Recovery, compare_texts, join_pieces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, check_writable
-from sentspace_jax.storage.provenance import ENCODER, Provenance
+from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence, as_texts, length_cap, tokenize
 
 logger = logging.getLogger(__name__)
-
-Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
 
 
 class SentenceSpace:
@@ -79,7 +78,7 @@ class SentenceSpace:
         space._use(self.model, self._overrides | settings)
         return space
 
-    def engine(self, recipe: Recipe, max_tokens: int, **settings: Any) -> Engine:
+    def engine(self, recipe: Recipe, max_tokens: int | None, **settings: Any) -> Engine:
         """What fits sentences here, with those `settings` of the plan that are not None."""
         changes = {name: value for name, value in settings.items() if value is not None}
         return Engine(
@@ -89,12 +88,8 @@ class SentenceSpace:
             recipe=recipe,
             plan=dataclasses.replace(self.plan, **changes),
             preconditioner=lambda: self.preconditioner,
-            max_tokens=max_tokens,
+            max_tokens=length_cap(self.model, max_tokens),
         )
-
-    def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
-        self.model = load_model(model, shard_over=mesh_for_weights(plan))
-        self._overrides = dict(plan or {})
 
     def __repr__(self) -> str:
         kind = self.described_injection["kind"]
@@ -161,20 +156,13 @@ class SentenceSpace:
             model=self.model,
         )
         check_seed("seed", seed)
-        max_tokens = length_cap(self.model, max_tokens)
         if output is not None:
             check_writable(output)
-        texts = as_texts(texts)
-        sentences = self.tokenize(texts)
-        numbers = checks.as_lines(lines, len(texts))
-        if callable(init):
-            getattr(init, "provenance", self.provenance).check(self.provenance, ENCODER)
-            # A text over the cap is not fitted, and must not stop the encoder.
-            init = init([texts[one.row] if len(one.ids) <= max_tokens else "" for one in sentences])
-        starts = None if init is None else checks.as_starts(init, self.provenance, sentences, seed)
         engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
-        job = Job(engine, seed=seed, init=starts, split=bool(split))
-        return job.encode(sentences, numbers, output, progress)
+        sentences = self.tokenize(texts := as_texts(texts))
+        numbers = checks.as_lines(lines, len(texts))
+        starts = None if init is None else checks.as_starts(init, engine, texts, sentences, seed)
+        return Job(engine, seed, starts, bool(split)).encode(sentences, numbers, output, progress)
 
     def wrap(
         self,
@@ -189,16 +177,15 @@ class SentenceSpace:
         With `texts`, each row is measured and decoded, as by a fit of no steps. Without, the rows
         stand for no text: their status is `empty`.
         """
-        given, max_tokens = self.as_array("z", z).copy(), length_cap(self.model, max_tokens)
+        given = self.as_array("z", z).copy()
         recipe = make_recipe(beam=beam, steps=0, model=self.model)
-        if texts is None:
-            return Vectors.unfitted(given, self.provenance, beam, max_tokens)
-        sentences = self.tokenize(texts)
-        given = checks.one_row_each("z", given, self.provenance, len(sentences)).copy()
         recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
         engine = self.engine(recipe, max_tokens, precision="highest")
-        job = Job(engine, init=given)
-        return dataclasses.replace(job.encode_alone(sentences), z=given)
+        if texts is None:
+            return Vectors.unfitted(given, self.provenance, beam, engine.max_tokens)
+        sentences = self.tokenize(texts)
+        given = checks.one_row_each("z", given, self.provenance, len(sentences)).copy()
+        return dataclasses.replace(Job(engine, init=given).encode_alone(sentences), z=given)
 
     def search(
         self,
@@ -210,13 +197,9 @@ class SentenceSpace:
     ) -> list[Decoded]:
         """For each row, its text, ids and log-probability, and whether it reached an end token."""
         z = self.as_array("vectors", vectors)
-        fitted = vectors if isinstance(vectors, Vectors) else None
-        if beam is None:
-            beam = 1 if fitted is None else fitted.beam
-        if max_tokens is None and fitted is not None:
-            max_tokens = fitted.max_tokens
-        check_integer("beam", beam, 1, MAX_BEAM)
-        max_tokens = length_cap(self.model, max_tokens)
+        usual = (vectors.beam, vectors.max_tokens) if isinstance(vectors, Vectors) else (1, None)
+        check_integer("beam", beam := usual[0] if beam is None else beam, 1, MAX_BEAM)
+        max_tokens = length_cap(self.model, usual[1] if max_tokens is None else max_tokens)
         return decode(self, z, beam=beam, max_tokens=max_tokens, progress=progress)
 
     def decode(
@@ -231,9 +214,7 @@ class SentenceSpace:
 
         A bare array is decoded greedily, row by row.
         """
-        found = self.search(vectors, beam=beam, max_tokens=max_tokens, progress=progress)
-        if isinstance(vectors, Vectors):
-            found = join_pieces(vectors, found, self.model.tokenizer)
+        found = self._search_texts(vectors, beam=beam, max_tokens=max_tokens, progress=progress)
         return [decoded.text for decoded in found]
 
     def recover(self, texts: str | Iterable[str], **options: Any) -> list[Recovery]:
@@ -247,16 +228,15 @@ class SentenceSpace:
     def verify(self, vectors: Vectors, *, progress: bool = False) -> list[Status]:
         """Each text's status, from decoding its z now and holding that to its checksum."""
         checks.check_is_vectors(vectors)
-        found = join_pieces(vectors, self.search(vectors, progress=progress), self.model.tokenizer)
+        found = self._search_texts(vectors, progress=progress)
         return [judge(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
 
     def compare(
         self, texts: str | Iterable[str], vectors: Vectors, *, progress: bool = False
     ) -> list[Recovery]:
         """`recover`, for texts whose vectors are already fitted."""
-        originals = as_texts(texts)
-        sentences = self.fitted_sentences(originals, vectors)
-        found = join_pieces(vectors, self.search(vectors, progress=progress), self.model.tokenizer)
+        sentences = self.fitted_sentences(originals := as_texts(texts), vectors)
+        found = self._search_texts(vectors, progress=progress)
         return compare_texts(originals, sentences, vectors, found)
 
     def score(
@@ -269,11 +249,9 @@ class SentenceSpace:
     ) -> Scores:
         """How likely each text is under the plain model, or under its row of `vectors`."""
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
-        if vectors is None and (plain := self.without_prefix()) is not self:
-            return plain.score(texts, max_tokens=max_tokens, progress=progress)
-        sentences = self.tokenize(texts)
-        z = self.rows_for(vectors, len(sentences))
-        return score_sentences(self, sentences, z, max_tokens, progress)
+        space, sentences = self.without_prefix() if vectors is None else self, self.tokenize(texts)
+        z = space.rows_for(vectors, len(sentences))
+        return score_sentences(space, sentences, z, max_tokens, progress)
 
     def generate(
         self,
@@ -332,14 +310,8 @@ class SentenceSpace:
 
     def fitted_sentences(self, texts: str | Iterable[str], vectors: Vectors) -> list[Sentence]:
         """The texts as the model reads them. Refuses vectors that were fitted to other texts."""
-        checks.check_is_vectors(vectors)
         sentences = tokenize(self.model, as_texts(texts))
-        self.as_array("vectors", vectors)
-        if len(spans := vectors.spans()) != len(sentences):
-            raise InputError(f"vectors has {len(spans)} rows for {len(sentences)} texts")
-        for one, span in zip(sentences, spans, strict=True):
-            if not vectors.stands_for(span.stop - 1, one.text):
-                raise InputError(f"vector {one.row} was not fitted to the text {one.text!r:.60}")
+        checks.check_fitted_to(sentences, vectors, self.provenance)
         return sentences
 
     def rows_for(self, vectors: Vectors | ArrayLike | None, count: int) -> np.ndarray:
@@ -358,3 +330,13 @@ class SentenceSpace:
     def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
         """Finite float32 [N, dim]. Refuses `Vectors` from another space, calling them `name`."""
         return checks.as_array(name, vectors, self.provenance)
+
+    def _search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
+        found = self.search(vectors, **options)
+        if isinstance(vectors, Vectors):
+            return join_pieces(vectors, found, self.model.tokenizer)
+        return found
+
+    def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
+        self.model = load_model(model, shard_over=mesh_for_weights(plan))
+        self._overrides = dict(plan or {})

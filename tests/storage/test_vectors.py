@@ -74,7 +74,7 @@ def test_an_altered_file_is_refused_or_unharmed(folder, vectors, data):
         ({"recovered": np.ones(3, bool)}, "recovered and status disagree"),
         ({"recovered": np.ones(2, bool)}, "does not suit 3 vectors"),
         ({"status": np.array(["?"] * 3)}, "unknown status"),
-        ({"metadata": "[]"}, "no valid model"),
+        ({"metadata": "[]"}, "must hold a JSON object"),
         ({"margin": np.array([{}] * 3)}, "allow_pickle=False"),
     ],
 )

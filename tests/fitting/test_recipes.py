@@ -1,0 +1,39 @@
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.fitting.recipes import parse_recipe
+from tests.helpers import digit_model
+
+OWN = """
+import optax
+import sentspace_jax as ss
+
+class Wide(ss.Margin):
+    lead: float = 3.0
+
+adamw = optax.adamw(0.5)
+"""
+
+
+def test_a_part_in_a_file_of_its_own_is_named_by_its_import_path(tmp_path, monkeypatch):
+    (tmp_path / "own_parts.py").write_text(OWN)
+    monkeypatch.syspath_prepend(tmp_path)
+    recipe = parse_recipe("fast:objective=own_parts.Wide:solver=own_parts.adamw")
+    assert recipe.describe().items() >= {"objective.lead": 3.0, "solver": "OptaxSolver"}.items()
+    assert ss.load(digit_model()).encode("0123", recipe=recipe).recovered.all()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("lion", "one of polyak, adam, cg"),
+        ("nowhere.Lion", "No module named 'nowhere'"),
+        ("optax.Lion", "no attribute 'Lion'"),
+        ("optax.adam", "a pytree with step"),
+        ("sentspace_jax.Recipe", "missing 5 required"),
+        ("./lion.py", "cannot make the solver ./lion.py"),
+    ],
+)
+def test_a_name_that_makes_no_solver_is_refused(name, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        ss.make_recipe(solver=name)
