@@ -64,7 +64,7 @@ def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
 def test_a_named_recipe_takes_the_settings_for_a_costly_model():
     fitting = costly_space().encode("01", solver="polyak").fitting
     assert fitting == ss.make_recipe(model=costly_space().model).describe() | {"seed": 0}
-    assert fitting["solver.initial_boost"] > ss.make_recipe().solver.initial_boost
+    assert fitting["solver.boldness"] > ss.make_recipe().solver.initial_boost
 
 
 @pytest.mark.parametrize("site", ["prefix", "first:1"])

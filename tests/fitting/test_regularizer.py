@@ -37,7 +37,6 @@ def test_the_noise_follows_the_seed_and_the_sentence_not_its_place(digits):
 def test_a_sweeps_repeats_of_a_sentence_have_their_own_noise(digits):
     job = Job(
         engine=digits.engine(ss.make_recipe(noise=1), 11),
-        described_injection=digits.described_injection,
         seed=np.array([0, 1, 0]),
         init=np.zeros((3, 60), np.float32),
     )
