@@ -1,9 +1,11 @@
-"""Every example in the manual runs.
+"""Every example in the manual runs, and what it names exists.
 
 A block marked `sh long` needs public data, hours or a cluster, so only its flags are checked.
 One marked `sh setup` installs something, as test_packaging.py does.
 """
 
+import argparse
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -11,19 +13,33 @@ import sys
 
 import pytest
 
+import sentspace_jax as ss
 from sentspace_jax.cli.main import build_parser
+from sentspace_jax.runtime import limits
 from tests import forking
 from tests.forking import ROOT
 from tests.helpers import pretrained_folder
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK = {"README.md", "api.md", "architecture.md"}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+QUICK = {"README.md", "docs/guides/python.md", "docs/architecture.md"}
 # The shell expands loops and variables, and these functions print what it would have run.
 ECHOING = """set -e
 sentspace() { printf '%s\\0' sentspace "$@"; printf '\\1'; }
 python() { printf '%s\\0' "$@"; printf '\\1'; }
 benchmark() { python experiments/benchmark.py --files news.txt "$@"; }
 """
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def reference(topic):
+    return (ROOT / "docs" / "reference" / f"{topic}.md").read_text()
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
 
 
 def blocks(page):
@@ -42,7 +58,9 @@ def scripts(page, kind):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=() if page.name in QUICK else pytest.mark.slow)
+        pytest.param(
+            page, id=name_of(page), marks=[] if name_of(page) in QUICK else pytest.mark.slow
+        )
         for page in PAGES
         if scripts(page, "sh") or scripts(page, "python")
     ],
@@ -79,18 +97,65 @@ def test_every_command_has_valid_flags(tmp_path):
 
 
 def test_no_block_escapes_these_tests():
+    assert all((ROOT / name).exists() for name in QUICK)
     kinds = {kind for page in PAGES for kind, _ in blocks(page)}
     assert kinds == {"python", "sh", "sh long", "sh setup", "text"}
 
 
+def links(page):
+    """The path and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / (target or page.name)).resolve(), anchor) for target, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name} links to {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                anchors = [
-                    re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
-                ]
-                assert anchor in anchors, f"{page.name} links to {target}#{anchor}"
+        for path, anchor in links(page):
+            assert path.exists(), f"{name_of(page)} links to {path}"
+            assert not anchor or anchor in anchors(path), f"{name_of(page)} links to #{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *manual = PAGES
+    assert not {page.resolve() for page in manual} - {path for path, _ in links(readme)}
+
+
+def test_the_source_files_that_a_page_names_exist():
+    for page in PAGES:
+        for path in re.findall(r"`([\w/]+/\w+\.py)`", prose(page)):
+            places = ROOT / path, ROOT / "sentspace_jax" / path
+            assert any(place.exists() for place in places), f"{name_of(page)} names {path}"
+
+
+def test_the_python_names_that_a_page_gives_exist():
+    for page in PAGES:
+        for name in re.findall(r"`ss((?:\.\w+)+)", prose(page)):
+            pkgutil.resolve_name(f"sentspace_jax{name}")
+
+
+def test_the_reference_has_every_public_name():
+    assert not set(ss.__all__) - set(re.findall(r"\bss\.(\w+)", reference("api")))
+
+
+def flags_of(parser):
+    """The long flags of a parser and of all its commands."""
+    for action in parser._actions:
+        yield from (flag for flag in action.option_strings if flag.startswith("--"))
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from flags_of(command)
+
+
+def test_the_reference_has_every_flag():
+    documented = re.findall(r"--[\w-]+", reference("commands"))
+    assert not set(flags_of(build_parser())) - set(documented)
+
+
+def test_the_reference_has_every_shared_limit():
+    numbers = {f"{value:,}" for value in vars(limits).values() if isinstance(value, int)}
+    assert not numbers - set(re.findall(r"\d+(?:,\d{3})*", reference("limits")))
