@@ -7,19 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.models.lstm import LSTM, Layer
 from sentspace_jax.storage.files import MODEL_FILES, PathLike, atomic_write
-from sentspace_jax.storage.records import check_format_version, read_json, write_json
-from sentspace_jax.storage.tensors import Tensors, fingerprint, read_tensors
+from sentspace_jax.storage.records import read_record, write_record
+from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
-FORMAT_VERSION = 1
 CONFIG, WEIGHTS, TOKENIZER = MODEL_FILES
 
 
@@ -56,16 +53,13 @@ def save_model(
     """Writes a model folder. `training` is kept in config.json for people to read."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = {
-        name: np.ascontiguousarray(tensor, dtype) for name, tensor in _to_tensors(network).items()
-    }
+    tensors = {name: np.asarray(tensor, dtype) for name, tensor in _to_tensors(network).items()}
     # The checksum travels with the weights, so a file rewritten by PyTorch simply has none.
-    metadata = {"sentspace_fingerprint": fingerprint(tensors, tokenizer.serialized)}
-    with atomic_write(folder / WEIGHTS) as weights, atomic_write(folder / TOKENIZER) as pieces:
-        weights.write(safetensors.numpy.save(tensors, metadata))
-        pieces.write(tokenizer.serialized)
+    checksum = fingerprint(tensors, tokenizer.serialized)
+    with atomic_write(folder / TOKENIZER) as file:
+        file.write(tokenizer.serialized)
+        write_tensors(folder / WEIGHTS, tensors, sentspace_fingerprint=checksum)
     config = {
-        "format_version": FORMAT_VERSION,
         "architecture": "lstm",
         "vocab_size": len(network.embedding),
         "units": network.units,
@@ -73,7 +67,7 @@ def save_model(
         "preprocessing": dataclasses.asdict(preprocessing or Preprocessing()),
         "training": dict(training or {}),
     }
-    write_json(folder / CONFIG, config)
+    write_record(folder / CONFIG, config)
 
 
 def read_model(folder: Path, name: str) -> LanguageModel:
@@ -81,7 +75,10 @@ def read_model(folder: Path, name: str) -> LanguageModel:
     for file in MODEL_FILES:
         if not (folder / file).is_file():
             raise InputError(f"{folder} is not a model folder: it has no {file}")
-    config = _read_config(folder / CONFIG)
+    config = read_record(folder / CONFIG)
+    check_choice(f"{folder / CONFIG}: architecture", config.get("architecture"), ["lstm"])
+    for key, most in {"vocab_size": None, "units": None, "layers": 1000}.items():
+        check_integer(f"{folder / CONFIG}: {key}", config.get(key), 1, most)
     tokenizer = SentencePieceTokenizer.from_file(folder / TOKENIZER)
     if tokenizer.vocab_size != config["vocab_size"]:
         raise InputError(
@@ -101,16 +98,6 @@ def read_model(folder: Path, name: str) -> LanguageModel:
     )
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    config = read_json(path)
-    check_format_version(path, config.get("format_version"), FORMAT_VERSION)
-    check_choice(f"{path}: architecture", config.get("architecture"), ["lstm"])
-    for key in ("vocab_size", "units"):
-        check_integer(f"{path}: {key}", config.get(key), 1)
-    check_integer(f"{path}: layers", config.get("layers"), 1, 1000)
-    return config
-
-
 def _expected_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     vocab_size, units = config["vocab_size"], config["units"]
     shapes = {"embedding.weight": (vocab_size, units), "output.bias": (vocab_size,)}
@@ -121,7 +108,7 @@ def _expected_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _to_tensors(network: LSTM) -> Tensors:
+def _to_tensors(network: LSTM) -> dict[str, Any]:
     network = jax.device_get(network)
     tensors = {"embedding.weight": network.embedding, "output.bias": network.output_bias}
     for index, layer in enumerate(network.layers):
@@ -129,19 +116,16 @@ def _to_tensors(network: LSTM) -> Tensors:
         tensors[f"lstm.weight_hh_l{index}"] = layer.recurrent_kernel.T
         tensors[f"lstm.bias_ih_l{index}"] = layer.bias
         tensors[f"lstm.bias_hh_l{index}"] = 0 * layer.bias
-    return {name: np.asarray(tensor) for name, tensor in tensors.items()}
+    return tensors
 
 
 def _from_tensors(tensors: Mapping[str, Any], layers: int) -> LSTM:
-    return LSTM(
-        embedding=tensors["embedding.weight"],
-        output_bias=tensors["output.bias"],
-        layers=tuple(
-            Layer(
-                input_kernel=tensors[f"lstm.weight_ih_l{index}"].T,
-                recurrent_kernel=tensors[f"lstm.weight_hh_l{index}"].T,
-                bias=tensors[f"lstm.bias_ih_l{index}"] + tensors[f"lstm.bias_hh_l{index}"],
-            )
-            for index in range(layers)
-        ),
-    )
+    def layer(index: int) -> Layer:
+        return Layer(
+            input_kernel=tensors[f"lstm.weight_ih_l{index}"].T,
+            recurrent_kernel=tensors[f"lstm.weight_hh_l{index}"].T,
+            bias=tensors[f"lstm.bias_ih_l{index}"] + tensors[f"lstm.bias_hh_l{index}"],
+        )
+
+    stack = tuple(map(layer, range(layers)))
+    return LSTM(tensors["embedding.weight"], tensors["output.bias"], stack)

@@ -1,4 +1,4 @@
-"""The paper's three ways to turn a vector into an offset (its Eq. 5)."""
+"""The three ways to turn a vector z [Z] into an offset z' [S], which the paper's Eq. 5 gives."""
 
 import hashlib
 from typing import Any
@@ -14,7 +14,7 @@ from sentspace_jax.runtime.limits import MAX_DIM
 
 
 class Identity(struct.PyTreeNode):
-    """dim = d*: the vector is the offset."""
+    """Z = S: z' = z."""
 
     dim: int = struct.field(pytree_node=False)
 
@@ -23,9 +23,9 @@ class Identity(struct.PyTreeNode):
 
 
 class Projection(struct.PyTreeNode):
-    """dim < d*: the offset is a fixed matrix times the vector."""
+    """Z < S: z' = W z, for a fixed Gaussian W with columns of length 1 (Li et al. 2018)."""
 
-    matrix: Array  # [S, Z]
+    matrix: Array  # W [S, Z]
 
     @property
     def dim(self) -> int:
@@ -36,7 +36,7 @@ class Projection(struct.PyTreeNode):
 
 
 class Attention(struct.PyTreeNode):
-    """dim > d*: the offset is a mean of the vector's slices, weighted by the previous state."""
+    """Z > S: z' = softmax(M h) M, where M [Z / S, S] is z in slices and h the previous state."""
 
     slices: int = struct.field(pytree_node=False)
     offset_dim: int = struct.field(pytree_node=False)

@@ -1,4 +1,16 @@
-"""An LSTM language model with tied embeddings, as pure functions of its weights."""
+"""An LSTM language model (Hochreiter and Schmidhuber 1997), as pure functions of its weights.
+
+A layer of d units takes an input x [d] and its state h, c [d], to which the offset has been added
+(the paper's Eq. 4):
+
+    i, f, g, o = x W + b + h U          x W + b [4d] is the input projection
+    c' = sigmoid(f) c + sigmoid(i) tanh(g)
+    h' = sigmoid(o) tanh(c')
+
+The embedding E is tied (Press and Wolf 2017): the logits are E h' + bias, from the last layer.
+"""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -7,13 +19,15 @@ from flax import struct
 
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 
+_State = tuple[Array, Array]  # one layer's h and c
 
-def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> tuple[Array, Array]:
+
+def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> _State:
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all four gates.
     halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cell.shape[-1])
-    write, keep, candidate, show = jnp.split(jnp.tanh(gates * halves), 4, axis=-1)
-    cell = tap("c", (0.5 * keep + 0.5) * cell + (0.5 * write + 0.5) * candidate)
-    return tap("h", (0.5 * show + 0.5) * jnp.tanh(cell)), cell
+    i, f, g, o = jnp.split(jnp.tanh(gates * halves), 4, axis=-1)
+    cell = tap("c", (0.5 * f + 0.5) * cell + (0.5 * i + 0.5) * g)
+    return tap("h", (0.5 * o + 0.5) * jnp.tanh(cell)), cell
 
 
 # Recomputing this in the backward pass is cheaper than storing its ten intermediates.
@@ -23,35 +37,34 @@ _apply_gates_lightly = jax.checkpoint(_apply_gates, prevent_cse=False)
 class Layer(struct.PyTreeNode):
     """One layer of d units. Gates are in the order input, forget, cell, output."""
 
-    input_kernel: Array  # [d, 4d]
-    recurrent_kernel: Array  # [d, 4d]
-    bias: Array  # [4d]
+    input_kernel: Array  # W [d, 4d]
+    recurrent_kernel: Array  # U [d, 4d]
+    bias: Array  # b [4d]
 
-    def drive(self, inputs: Array) -> Array:
-        """The inputs' share of the gates: [..., d] -> [..., 4d]."""
+    def project(self, inputs: Array) -> Array:
+        """The input projection: [..., d] -> [..., 4d]."""
         return inputs @ self.input_kernel + self.bias
 
-    def transition(
-        self, hidden: Array, cell: Array, drive: Array, tap: Tap = untouched
-    ) -> tuple[Array, Array]:
-        """The next hidden and cell state, which `tap` sees as "h" and "c"."""
-        gates = drive + hidden @ self.recurrent_kernel
+    def transition(self, state: _State, projection: Array, tap: Tap = untouched) -> _State:
+        """The next state, which `tap` sees as "h" and "c"."""
+        hidden, cell = state
+        gates = projection + hidden @ self.recurrent_kernel
         if tap is untouched:
             return _apply_gates_lightly(gates, cell)
         return _apply_gates(gates, cell, tap)
 
-    def unroll(self, drives: Array, offset: Array, first: Array | None = None) -> Array:
-        """Hidden states [T, d] for drives [T, 4d], adding `offset` [2, d] before each step.
+    def unroll(self, projections: Array, offset: Array, first: Array | None = None) -> Array:
+        """Hidden states [T, d] for input projections [T, 4d], adding `offset` [2, d] at each step.
 
         The state starts at `first` [2, d], or at zero.
         """
 
-        def advance(state: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
-            state = self.transition(state[0] + offset[0], state[1] + offset[1], drive)
+        def advance(state: _State, projection: Array) -> tuple[_State, Array]:
+            state = self.transition((state[0] + offset[0], state[1] + offset[1]), projection)
             return state, state[0]
 
         hidden, cell = jnp.zeros_like(offset) if first is None else first
-        return jax.lax.scan(advance, (hidden, cell), drives)[1]
+        return jax.lax.scan(advance, (hidden, cell), projections)[1]
 
 
 class LSTM(struct.PyTreeNode):
@@ -101,20 +114,17 @@ class LSTM(struct.PyTreeNode):
         return self._advance(state, self.precompute(token), offset, tap)
 
     def precompute(self, inputs: Array) -> Array:
-        return self.layers[0].drive(self.embedding[inputs])
+        return self.layers[0].project(self.embedding[inputs])
 
     def features(self, precomputed: Array, offset: Offset) -> Array:
         if not isinstance(offset, ConstantOffset):
-            return jax.lax.scan(
-                lambda state, drive: self._advance(state, drive, offset),
-                self.initial_state(len(precomputed)),
-                precomputed,
-            )[1]
+            advance = functools.partial(self._advance, offset=offset)
+            return jax.lax.scan(advance, self.initial_state(len(precomputed)), precomputed)[1]
         # Layer by layer, each input product is one large product instead of T small ones.
         offsets = offset.value.reshape(len(self.layers), 2, self.units)
         hidden = self.layers[0].unroll(precomputed, offsets[0])
         for index, layer in enumerate(self.layers[1:], start=1):
-            hidden = layer.unroll(layer.drive(hidden), offsets[index])
+            hidden = layer.unroll(layer.project(hidden), offsets[index])
         return hidden
 
     def features_with_dropout(
@@ -128,22 +138,21 @@ class LSTM(struct.PyTreeNode):
         no_offset = jnp.zeros((2, self.units), hidden.dtype)
         for index, layer in enumerate(self.layers):
             state = None if first is None else first.reshape(-1, 2, self.units)[index]
-            hidden = layer.unroll(layer.drive(hidden), no_offset, state)
+            hidden = layer.unroll(layer.project(hidden), no_offset, state)
             if key is not None:
                 kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - rate, hidden.shape)
                 hidden = jnp.where(kept, hidden / (1 - rate), 0)
         return hidden
 
     def _advance(
-        self, state: Array, drive: Array, offset: Offset, tap: Tap = untouched
+        self, state: Array, projection: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[Array, Array]:
         shifted = (state + offset(state)).reshape(len(self.layers), 2, self.units)
         parts: list[Array] = []
         for index, layer in enumerate(self.layers):
             if index:
-                drive = layer.drive(parts[-2])
-            hidden, cell = shifted[index]
-            parts += layer.transition(hidden, cell, drive, numbered(tap, index + 1))
+                projection = layer.project(parts[-2])
+            parts += layer.transition(tuple(shifted[index]), projection, numbered(tap, index + 1))
         return jnp.concatenate(parts), parts[-2]
 
 

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.storage.records import validated
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,13 +23,10 @@ class Preprocessing:
     @classmethod
     def from_config(cls, config: object, source: object) -> "Preprocessing":
         """Refuses a step it does not know, since skipping one would score the wrong text."""
-        if not isinstance(config, dict):
-            raise InputError(f"{source}: preprocessing must be a JSON object")
-        known = {field.name for field in dataclasses.fields(cls)}
-        for step, value in config.items():
-            if step not in known or not isinstance(value, bool):
-                raise InputError(f"{source}: unknown preprocessing {step}: {value!r}")
-        return cls(**config)
+        steps = validated(config, dict[str, Any], f"{source}: preprocessing")
+        if unknown := sorted(steps.keys() - vars(cls())):
+            raise InputError(f"{source}: unknown preprocessing {', '.join(unknown)}")
+        return validated(steps, cls, f"{source}: preprocessing")
 
 
 @functools.cache

@@ -15,7 +15,7 @@ MODELS = {
     "one layer": lambda: random_lstm(layers=1),
     "three layers": lambda: random_lstm(layers=3),
     "no lstm": PositionModel,
-    "the lecture's decoder": lambda: Started(random_lstm()),
+    "offset as first state": lambda: Started(random_lstm()),
 }
 
 
@@ -46,7 +46,7 @@ def test_steps_agree_with_teacher_forcing_and_z_reaches_the_first_token(network,
 def test_no_position_sees_a_later_input():
     network = random_lstm()
     offset = make_injection(network.offset_dim)(jnp.ones(network.offset_dim))
-    jacobian = jax.jit(jax.jacfwd(lambda drives: network.features(drives, offset)))(
+    jacobian = jax.jit(jax.jacfwd(lambda projected: network.features(projected, offset)))(
         network.precompute(INPUTS)
     )
     reach = np.abs(jacobian).sum(axis=(1, 3)) > 0
