@@ -22,8 +22,7 @@ from tests.helpers import PositionModel, digit_model
     ],
 )
 def test_a_transformer_describes_its_site(site, prefix_length, acts_at_start, blocks_after, groups):
-    network = abstract_transformer(GPT2, tied=True, attention_bias=True, mlp_bias=True)
-    network = network.at_site(site)
+    network = abstract_transformer(GPT2).at_site(site)
     assert (network.prefix_length, network.acts_at_start) == (prefix_length, acts_at_start)
     assert network.weights_after_offset == blocks_after * 12 * 768**2
     assert network.groups_at_offset == groups

@@ -1,8 +1,5 @@
-import shutil
 import sys
-import types
 
-import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest
@@ -10,11 +7,8 @@ from hypothesis import example, given, strategies as st
 from safetensors.numpy import load_file, save_file
 
 import sentspace_jax as ss
-from sentspace_jax.cli.main import main
 from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
 from tests.helpers import AWKWARD_TEXTS, assert_trees_close, change_json, pretrained_folder
-
-COMMIT, LATER_COMMIT = "a" * 40, "b" * 40
 
 
 def rewrite_weights(folder, change):
@@ -74,7 +68,10 @@ def test_the_fingerprint_that_saved_vectors_hold_stays_the_same(tiny_llama):
         ("llama-tied", {"rope_scaling": {"type": "yarn"}}, "not 'yarn'"),
         ("llama-tied", {"rope_parameters": {"rope_type": "dynamic"}}, "not 'dynamic'"),
         ("neox", {"quantization_config": {"bits": 4}}, "quantization_config"),
-        ("neox", {"hidden_size": "32"}, "hidden_size must be a whole number"),
+        ("neox", {"hidden_size": "32"}, "hidden_size.*Expected `int`, got `str`"),
+        ("neox", {"hidden_size": None}, "hidden_size.*got `null`"),
+        ("neox", {"layer_norm_eps": float("nan")}, "layer_norm_eps.*> 0"),
+        ("llama-tied", {"num_key_value_heads": 3}, "num_key_value_heads is 3"),
     ],
 )
 def test_an_unsupported_or_wrong_setting_is_named(name, changes, cause, tmp_path):
@@ -91,6 +88,7 @@ def test_an_unsupported_or_wrong_setting_is_named(name, changes, cause, tmp_path
         ("model-00002-of-00002.safetensors", b"\x10", "model-00002.* is damaged"),
         ("model.safetensors.index.json", None, "pickled weights are never loaded"),
         ("model.safetensors.index.json", b'{"weight_map": {"a": "../b.safetensors"}}', "beside"),
+        ("model.safetensors.index.json", b'{"weight_map": {"a": "*.safetensors"}}', "beside"),
         ("tokenizer.json", None, r"has no tokenizer\.json"),
         ("tokenizer.json", b"{}", "is not a tokenizer"),
     ],
@@ -115,75 +113,3 @@ def test_every_text_comes_back_through_the_tokenizer(tiny_llama):
 
     comes_back()
     assert tokenizer.decode([259]) == ""
-
-
-@pytest.fixture
-def hub_cache(tmp_path, monkeypatch):
-    """The hub's own cache with one model in it, and no network."""
-    repository = tmp_path / "hub/models--owner--tiny"
-    shutil.move(pretrained_folder("gpt2", tmp_path), repository / "snapshots" / COMMIT)
-    (repository / "snapshots" / COMMIT / "generation_config.json").unlink()
-    (repository / ".no_exist" / COMMIT).mkdir(parents=True)
-    (repository / ".no_exist" / COMMIT / "generation_config.json").touch()
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(COMMIT)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    return repository
-
-
-def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tmp_path):
-    space = ss.load("owner/tiny", site="first:2")
-    space.encode("too long to be fitted", max_tokens=2).save(tmp_path / "v.npz")
-    later = shutil.copytree(
-        hub_cache / "snapshots" / COMMIT, hub_cache / "snapshots" / LATER_COMMIT
-    )
-    rewrite_weights(later, lambda all: {name: 2 * tensor for name, tensor in all.items()})
-    shutil.copytree(hub_cache / ".no_exist" / COMMIT, hub_cache / ".no_exist" / LATER_COMMIT)
-    (hub_cache / "refs/main").write_text(LATER_COMMIT)
-    vectors = ss.Vectors.load(tmp_path / "v.npz")
-    assert (vectors.model, vectors.revision) == ("owner/tiny", COMMIT)
-    found = ss.load_for(vectors).model
-    assert (found.fingerprint, found.site) == (space.model.fingerprint, "first:2")
-    with pytest.raises(ss.InputError, match="owner/tiny has changed"):
-        ss.load("owner/tiny").decode(vectors)
-    with pytest.raises(ss.InputError, match="site was first:2 and is now block:1"):
-        ss.load(f"owner/tiny@{COMMIT}").decode(vectors)
-
-
-def test_a_file_counts_as_absent_only_once_the_server_says_so(hub_cache, monkeypatch):
-    shutil.rmtree(hub_cache / ".no_exist")
-    with pytest.raises(ss.InputError, match=r"generation_config\.json cannot be downloaded"):
-        ss.load("owner/tiny")
-    answer, download = OSError(), huggingface_hub.hf_hub_download
-    answer.response = types.SimpleNamespace(status_code=404)
-
-    def mirror(name, file, **options):
-        if file == "generation_config.json":
-            raise huggingface_hub.errors.LocalEntryNotFoundError("no such file") from answer
-        return download(name, file, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(huggingface_hub, "hf_hub_download", mirror)
-        online = ss.load("owner/tiny").model
-    assert ss.load("owner/tiny").model.fingerprint == online.fingerprint
-
-
-def test_a_mistyped_folder_is_not_sought_on_the_hub(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path.parent)
-    with pytest.raises(ss.InputError, match="does not exist"):
-        ss.load(f"{tmp_path.name}/mistyped")
-
-
-@pytest.mark.usefixtures("hub_cache")
-def test_a_model_out_of_reach_or_a_missing_extra_gets_one_line(capsys, monkeypatch):
-    assert main(["recover", "--model", "owner/other"]) == 2
-    monkeypatch.setitem(sys.modules, "tokenizers", None)
-    assert main(["recover", "--model", "owner/tiny"]) == 2
-    assert main(["recover", "--site", "6"]) == 2
-    first, second, third = capsys.readouterr().err.splitlines()
-    assert "owner/other" in first and "out of reach" in first
-    assert (
-        "pip install 'sentspace-jax[transformers]'" in second
-        and "only a transformer has sites" in third
-    )

@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import subprocess
 import sys
@@ -19,11 +18,11 @@ import jax, numpy as np
 import sentspace_jax as ss
 from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.transformer import loading
+from sentspace_jax.models.transformer import checkpoint
 
 jax.config.update("jax_disable_most_optimizations", True)
 asked, mesh = [], jax.make_mesh((4,), ("model",))
-loading.check_room = lambda name, weight_bytes: asked.append(weight_bytes)
+checkpoint.check_room = lambda name, weight_bytes: asked.append(weight_bytes)
 whole, sharded = load_model(sys.argv[1]), load_model(sys.argv[1], shard_over=mesh)
 assert sharded.fingerprint == whole.fingerprint
 for model in sharded, load_model(whole, shard_over=mesh):
@@ -55,8 +54,7 @@ def test_four_devices_hold_a_quarter_each_and_compute_the_same(tiny_llama):
 
 
 def test_weights_are_split_only_along_an_axis_that_the_devices_divide():
-    sizes = dataclasses.replace(GPT2, mlp_width=3000)
-    network = abstract_transformer(sizes, tied=False, attention_bias=True, mlp_bias=True)
+    network = abstract_transformer(GPT2, mlp_width=3000, tied=False)
     specs = network.partition_specs("x", 16)
     assert jax.tree.structure(specs) == jax.tree.structure(network)
     assert specs.embedding == specs.unembedding == P(None, "x")

@@ -10,7 +10,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.base import ConstantOffset
 from sentspace_jax.models.injection import make_injection
-from sentspace_jax.models.transformer import families
+from sentspace_jax.models.transformer.checkpoint import Checkpoint
 from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
 from sentspace_jax.models.transformer.weights import abstract_transformer
 
@@ -18,10 +18,6 @@ SMALL = dataclasses.replace(
     GPT2, vocab_size=50, positions=16, width=16, mlp_width=64, heads=2, key_heads=2, head_size=8
 )
 INPUTS = np.array([[1, 5, 3], [1, 0, 7]])
-
-
-def abstract(sizes):
-    return abstract_transformer(sizes, tied=True, attention_bias=True, mlp_bias=True)
 
 
 def size_in_bytes(tree):
@@ -38,7 +34,7 @@ def gradient_and_step(network, injection, z, inputs):
 )
 def test_a_program_does_not_grow_with_depth(site, share):
     def operations(depth):
-        network = abstract(dataclasses.replace(SMALL, depth=depth)).at_site(site)
+        network = abstract_transformer(SMALL, depth=depth).at_site(site)
         injection = make_injection(network.offset_dim, int(share * network.offset_dim))
         program = jax.jit(jax.vmap(gradient_and_step, in_axes=(None, None, 0, 0)))
         text = program.lower(network, injection, np.ones((2, injection.dim), "f4"), INPUTS)
@@ -52,23 +48,23 @@ def test_a_gradient_keeps_no_copy_of_the_weights():
     def gradient(network, stream, z):
         return jax.grad(lambda z: network.features(stream, ConstantOffset(z)).var())(z)
 
-    network, stream = abstract(GPT2).at_site(2), np.ones((4, GPT2.width), np.float32)
+    network, stream = abstract_transformer(GPT2).at_site(2), np.ones((4, GPT2.width), np.float32)
     memory = jax.jit(gradient).lower(network, stream, stream[0]).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 3 * size_in_bytes(network.blocks) / GPT2.depth
 
 
 def test_loading_holds_the_weights_once(tiny_llama, monkeypatch):
-    read, held = families.Layout.block, []
+    read, held = Checkpoint.read, []
 
     def watched(*arguments):
         held.append(size_in_bytes(jax.live_arrays()))
         return read(*arguments)
 
-    monkeypatch.setattr(families.Layout, "block", watched)
+    monkeypatch.setattr(Checkpoint, "read", watched)
     before = jax.live_arrays()
     network = ss.load(tiny_llama).model.network
     assert size_in_bytes(jax.live_arrays()) - size_in_bytes(before) == size_in_bytes(network)
-    one_block = size_in_bytes(network.blocks) / len(held)
+    one_block = size_in_bytes(network.blocks) / network.architecture.depth
     assert max(held) - size_in_bytes(before) <= size_in_bytes(network) + one_block
 
 
@@ -80,4 +76,4 @@ def test_a_random_transformer_is_seeded_and_starts_as_gpt2_does():
     np.testing.assert_allclose(deviations, [0.02, 0.02 / 24**0.5], rtol=0.05)
     assert np.all(np.asarray(first.final_norm.scale) == 1) and not np.any(first.final_norm.bias)
     assert str(first.site) == "block:6"
-    assert size_in_bytes(abstract(GPT2)) == 4 * 124_439_808
+    assert size_in_bytes(abstract_transformer(GPT2)) == 4 * 124_439_808

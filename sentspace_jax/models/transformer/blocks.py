@@ -1,7 +1,15 @@
-"""One transformer block, which serves every family: the differences are weights and settings."""
+"""One transformer block, which serves every family: the differences are weights and settings.
+
+It is the decoder block of Vaswani et al. (2017), with the norms first. On a stream x [T, width]:
+
+    q, k, v = attention_in(norm(x)), by head, with q and k rotated
+    a = attention_out(softmax(q k^T / sqrt(head_size) + causal mask) v)
+    u = norm(x + a), or norm(x) if `parallel`
+    m = mlp_out(f(mlp_in(u))), or mlp_out(f(mlp_gate(u)) * mlp_in(u)) if `gated_mlp`
+    x' = x + a + m
+"""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,12 +20,11 @@ from flax import struct
 
 from sentspace_jax.base import Array, Tap
 
+Int = Array | int  # traced or not
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
-    **dict.fromkeys(
-        ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"),
-        functools.partial(jax.nn.gelu, approximate=True),
-    ),
+    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), jax.nn.gelu),  # through tanh
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
@@ -40,6 +47,9 @@ class Architecture:
     centred_norm: bool = True  # LayerNorm, or else RMSNorm
     gated_mlp: bool = False
     parallel: bool = False  # the MLP reads the block's input, not the attention's output
+    tied: bool = True  # the embedding is the readout too
+    attention_bias: bool = True
+    mlp_bias: bool = True
     frequencies: tuple[float, ...] = ()  # of rotary positions; none where positions are learned
 
 
@@ -56,10 +66,28 @@ class Linear(struct.PyTreeNode):
 
 
 class Norm(struct.PyTreeNode):
-    """The weights of a LayerNorm or an RMSNorm."""
+    """A LayerNorm or an RMSNorm over the last axis."""
 
     scale: Array
     bias: Array | None
+
+    def __call__(self, sizes: Architecture, hidden: Array) -> Array:
+        if sizes.centred_norm:
+            hidden -= hidden.mean(axis=-1, keepdims=True)
+        power = jnp.mean(hidden**2, axis=-1, keepdims=True)
+        hidden = hidden * jax.lax.rsqrt(power + sizes.norm_epsilon) * self.scale
+        return hidden if self.bias is None else hidden + self.bias
+
+
+class Cache(NamedTuple):
+    """All blocks' keys and values, each [depth, key heads, positions, head size]."""
+
+    keys: Array
+    values: Array
+
+
+Stream = tuple[Array, Cache | None]
+"""The residual stream [T, width] of some positions, and any cache of those before them."""
 
 
 class Block(struct.PyTreeNode):
@@ -73,54 +101,28 @@ class Block(struct.PyTreeNode):
     mlp_in: Linear
     mlp_out: Linear
 
+    def run(self, sizes: Architecture, index: Int, start: Int, stream: Stream, tap: Tap) -> Stream:
+        """Takes the positions from `start` on through block `index`, and adds them to any cache.
 
-class Cache(NamedTuple):
-    """All blocks' keys and values, each [depth, key heads, positions, head size]."""
-
-    keys: Array
-    values: Array
-
-
-def normalize(architecture: Architecture, norm: Norm, hidden: Array) -> Array:
-    """Normalises the last axis."""
-    if architecture.centred_norm:
-        hidden -= hidden.mean(axis=-1, keepdims=True)
-    power = jnp.mean(hidden**2, axis=-1, keepdims=True)
-    hidden = hidden * jax.lax.rsqrt(power + architecture.norm_epsilon) * norm.scale
-    return hidden if norm.bias is None else hidden + norm.bias
+        `tap` sees the MLP's inner units as "mlp", and the new residual stream as "residual".
+        """
+        block, hidden = jax.tree.map(lambda stack: _at(stack, index), self), stream[0]
+        with jax.named_scope("attention"):
+            attended, cache = _attend(sizes, block, index, start, stream)
+        with jax.named_scope("mlp"):
+            mlp_input = hidden if sizes.parallel else hidden + attended
+            update = _feed_forward(sizes, block, mlp_input, tap)
+        hidden = update + attended + hidden if sizes.parallel else mlp_input + update
+        return tap("residual", hidden), cache
 
 
-def run_block(
-    architecture: Architecture,
-    blocks: Block,
-    index: Array | int,
-    hidden: Array,
-    start: Array | int,
-    cache: Cache | None,
-    tap: Tap,
-) -> tuple[Array, Cache | None]:
-    """Takes the residual stream [T, width] of the positions from `start` on through one block.
-
-    With a cache they also see the positions before `start`, and are added to it. `tap` sees the
-    MLP's inner units as "mlp", and the new stream as "residual".
-    """
-    block = jax.tree.map(lambda stack: _at(stack, index), blocks)
-    with jax.named_scope("attention"):
-        attended, cache = _attend(architecture, block, index, hidden, start, cache)
-    with jax.named_scope("mlp"):
-        mlp_input = hidden if architecture.parallel else hidden + attended
-        update = _feed_forward(architecture, block, mlp_input, tap)
-    hidden = update + attended + hidden if architecture.parallel else mlp_input + update
-    return tap("residual", hidden), cache
-
-
-def _at(stack: Array, index: Array | int) -> Array:
+def _at(stack: Array, index: Int) -> Array:
     return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
 
 
-def _feed_forward(architecture: Architecture, block: Block, hidden: Array, tap: Tap) -> Array:
-    hidden = normalize(architecture, block.mlp_norm, hidden)
-    activation, inner = ACTIVATIONS[architecture.activation], block.mlp_in(hidden)
+def _feed_forward(sizes: Architecture, block: Block, hidden: Array, tap: Tap) -> Array:
+    hidden = block.mlp_norm(sizes, hidden)
+    activation, inner = ACTIVATIONS[sizes.activation], block.mlp_in(hidden)
     if block.mlp_gate is None:
         inner = activation(inner)
     else:
@@ -128,20 +130,14 @@ def _feed_forward(architecture: Architecture, block: Block, hidden: Array, tap: 
     return block.mlp_out(tap("mlp", inner))
 
 
-def _attend(
-    architecture: Architecture,
-    block: Block,
-    index: Array | int,
-    hidden: Array,
-    start: Array | int,
-    cache: Cache | None,
-) -> tuple[Array, Cache | None]:
-    count, size, key_heads = len(hidden), architecture.head_size, architecture.key_heads
+def _attend(sizes: Architecture, block: Block, index: Int, start: Int, stream: Stream) -> Stream:
+    hidden, cache = stream
+    count, size, key_heads = len(hidden), sizes.head_size, sizes.key_heads
     positions = start + jnp.arange(count)
-    heads = block.attention_in(normalize(architecture, block.attention_norm, hidden))
+    heads = block.attention_in(block.attention_norm(sizes, hidden))
     heads = heads.reshape(count, key_heads, -1, size).transpose(1, 2, 0, 3)
     queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
-    queries, keys = (_rotate(architecture.frequencies, part, positions) for part in (queries, keys))
+    queries, keys = (_rotate(sizes.frequencies, part, positions) for part in (queries, keys))
     keys, values = keys[:, 0], values[:, 0]
     if cache is not None:
         corner = index, 0, start, 0
@@ -158,7 +154,10 @@ def _attend(
 
 
 def _rotate(frequencies: tuple[float, ...], heads: Array, positions: Array) -> Array:
-    """Rotary positions on heads [..., T, size]. Coordinate i pairs with i + len(frequencies)."""
+    """Rotary positions (Su et al. 2021, RoFormer) on heads [..., T, size].
+
+    At position t, coordinates i and i + len(frequencies) turn by the angle t x frequencies[i].
+    """
     if not frequencies:
         return heads
     angles = positions[:, None].astype(jnp.float32) * np.array(frequencies, np.float32)

@@ -8,29 +8,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax.sharding import PartitionSpec
 
-from sentspace_jax.base import (
-    Array,
-    ConstantOffset,
-    Offset,
-    PyTree,
-    Readout,
-    Tap,
-    numbered,
-    untouched,
-)
-from sentspace_jax.models.transformer.blocks import (
-    Architecture,
-    Block,
-    Cache,
-    Linear,
-    Norm,
-    normalize,
-    run_block,
-)
+from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
+from sentspace_jax.models.transformer.blocks import Architecture, Block, Cache, Int, Norm, Stream
 from sentspace_jax.models.transformer.sites import Site, parse_site
 from sentspace_jax.runtime.lockstep import any_row
-
-_Stream = tuple[Array, Cache | None]
 
 
 class State(NamedTuple):
@@ -49,8 +30,8 @@ class Transformer(struct.PyTreeNode):
     final_norm: Norm
     unembedding: Array | None  # [V, width]; None where it is the embedding
     architecture: Architecture = struct.field(pytree_node=False)
-    site: Site = struct.field(pytree_node=False)
-    start_id: int = struct.field(pytree_node=False)  # a prefix is this token plus the offset
+    site: Site = struct.field(pytree_node=False, default=Site())
+    start_id: int = struct.field(pytree_node=False, default=0)  # a prefix is this plus the offset
 
     costly = True
 
@@ -101,40 +82,27 @@ class Transformer(struct.PyTreeNode):
         sizes = self.architecture
         return self.replace(site=parse_site(site, depth=sizes.depth, positions=sizes.positions))
 
-    def partition_specs(self, axis: str, size: int) -> PyTree:
+    def partition_specs(self, axis: str, size: int) -> "Transformer":
         """A `PartitionSpec` for each leaf, to shard it over a mesh axis of `size` devices.
 
         As in Megatron-LM, input projections are split by outputs and output projections by inputs.
         What `size` does not divide is replicated.
         """
 
-        def split(leaf: Array | None, *choices: int) -> Any:
-            if leaf is None:
-                return None
-            for chosen in choices:
-                if leaf.shape[chosen] % size == 0:
-                    return PartitionSpec(*[None] * chosen, axis)
-            return PartitionSpec()
+        def spec(path: tuple[Any, ...], leaf: Array) -> PartitionSpec:
+            match [key.name for key in path]:
+                case ["embedding" | "position_embedding" | "unembedding"]:
+                    choices = [0, 1]
+                case ["blocks", "attention_in" | "mlp_gate" | "mlp_in", _]:
+                    choices = [1]
+                case ["blocks", "attention_out" | "mlp_out", "kernel"]:
+                    choices = [2]
+                case _:
+                    choices = []
+            even = [choice for choice in choices if leaf.shape[choice] % size == 0]
+            return PartitionSpec(*[None] * even[0], axis) if even else PartitionSpec()
 
-        def by_outputs(layer: Linear) -> Linear:
-            return Linear(split(layer.kernel, 1), split(layer.bias, 1))
-
-        def by_inputs(layer: Linear) -> Linear:
-            return Linear(split(layer.kernel, 2), split(layer.bias))
-
-        replicated, blocks = jax.tree.map(split, self), self.blocks
-        return replicated.replace(
-            embedding=split(self.embedding, 0, 1),
-            position_embedding=split(self.position_embedding, 0, 1),
-            unembedding=split(self.unembedding, 0, 1),
-            blocks=replicated.blocks.replace(
-                attention_in=by_outputs(blocks.attention_in),
-                attention_out=by_inputs(blocks.attention_out),
-                mlp_gate=blocks.mlp_gate and by_outputs(blocks.mlp_gate),
-                mlp_in=by_outputs(blocks.mlp_in),
-                mlp_out=by_inputs(blocks.mlp_out),
-            ),
-        )
+        return jax.tree.map_with_path(spec, self)
 
     def initial_state(self, positions: int) -> State:
         sizes, prefix = self.architecture, self.site.prefix
@@ -151,30 +119,30 @@ class Transformer(struct.PyTreeNode):
             # Reading the prefix again would change nothing, so rows need not agree on when.
             cache = jax.lax.cond(
                 any_row(position == self.site.prefix),
-                lambda cache: self._run(blocks, self._prefix(offset), 0, cache)[1],
+                lambda cache: self._run(blocks, 0, (self._prefix(offset), cache), None)[1],
                 lambda cache: cache,
                 cache,
             )
         # An offset that ignores the stream is known before any block, so one loop will do.
         known = 0 if isinstance(offset, ConstantOffset) else self.site.lowest_block
         hidden = self._embed(jnp.reshape(token, 1), position)
-        hidden, cache = self._run(blocks[:known], hidden, position, cache, tap=tap)
+        hidden, cache = self._run(blocks[:known], position, (hidden, cache), None, tap)
         shifts = self._shifts(hidden, position, offset)
-        hidden, cache = self._run(blocks[known:], hidden, position, cache, shifts, tap)
-        return State(position + 1, cache), normalize(self.architecture, self.final_norm, hidden[0])
+        hidden, cache = self._run(blocks[known:], position, (hidden, cache), shifts, tap)
+        return State(position + 1, cache), self.final_norm(self.architecture, hidden[0])
 
     def precompute(self, inputs: Array) -> Array:
-        start = self.site.prefix
-        return self._run(range(self.site.lowest_block), self._embed(inputs, start), start)[0]
+        blocks, start = range(self.site.lowest_block), self.site.prefix
+        return self._run(blocks, start, (self._embed(inputs, start), None), shifts=None)[0]
 
     def features(self, precomputed: Array, offset: Offset) -> Array:
         if self.site.prefix:
             precomputed = jnp.concatenate([self._prefix(offset), precomputed])
         blocks = range(self.site.lowest_block, self.architecture.depth)
-        hidden, _ = self._run(blocks, precomputed, 0, shifts=self._shifts(precomputed, 0, offset))
-        return normalize(self.architecture, self.final_norm, hidden[self.site.prefix :])
+        hidden, _ = self._run(blocks, 0, (precomputed, None), self._shifts(precomputed, 0, offset))
+        return self.final_norm(self.architecture, hidden[self.site.prefix :])
 
-    def _embed(self, inputs: Array, start: Array | int) -> Array:
+    def _embed(self, inputs: Array, start: Int) -> Array:
         hidden = self.embedding[inputs]
         if self.position_embedding is None:
             return hidden
@@ -186,24 +154,17 @@ class Transformer(struct.PyTreeNode):
         return starts + offset(jnp.zeros(self.offset_dim, starts.dtype)).reshape(starts.shape)
 
     def _run(
-        self,
-        blocks: range,
-        hidden: Array,
-        start: Array | int,
-        cache: Cache | None = None,
-        shifts: Array | None = None,
-        tap: Tap = untouched,
-    ) -> _Stream:
+        self, blocks: range, start: Int, stream: Stream, shifts: Array | None, tap: Tap = untouched
+    ) -> Stream:
         """Takes the stream through `blocks`, adding `shifts` before those of the site."""
 
-        def advance(stream: _Stream, index: Array | int, tap: Tap = untouched) -> _Stream:
+        def advance(stream: Stream, index: Int, tap: Tap = untouched) -> Stream:
             hidden, cache = stream
             if shifts is not None:
                 here = jnp.asarray(self.site.blocks) == index
                 hidden += jnp.where(here[:, None], shifts, 0).sum(axis=1)
-            return run_block(self.architecture, self.blocks, index, hidden, start, cache, tap)
+            return self.blocks.run(self.architecture, index, start, (hidden, cache), tap)
 
-        stream = hidden, cache
         if tap is not untouched or not blocks:
             # A tap is Python that goes by each block's name, so it cannot run in a compiled loop.
             for index in blocks:
@@ -216,7 +177,7 @@ class Transformer(struct.PyTreeNode):
         indices = jnp.arange(blocks.start, blocks.stop)
         return jax.lax.scan(lambda stream, index: (body(stream, index), None), stream, indices)[0]
 
-    def _shifts(self, hidden: Array, start: Array | int, offset: Offset) -> Array | None:
+    def _shifts(self, hidden: Array, start: Int, offset: Offset) -> Array | None:
         """[T or 1, slices, width]: what the site adds, given the stream below all its blocks."""
         if not self.site.blocks:
             return None

@@ -1,4 +1,9 @@
-"""Where in a transformer the offset is added."""
+"""Where in a transformer the offset z' is added. It is cut into slices z'_i of the model's width.
+
+block:b+...   x[t] += z'_i on the residual stream before the i-th named block, at every t
+first:b+...   the same at t = 0 alone (both as in Subramani, Suresh and Peters 2022)
+prefix:n      the n embeddings start + z'_i come first (prompt tuning, Lester et al. 2021)
+"""
 
 import dataclasses
 import re
@@ -11,11 +16,11 @@ _PREFIX = re.compile(r"prefix(?::(\d{1,6}))?")
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """The offset has one slice of the model's width for each block, or each prefix embedding."""
+    """Some blocks, or a prefix."""
 
-    blocks: tuple[int, ...] = ()  # ascending; a slice joins the residual stream before each
+    blocks: tuple[int, ...] = ()  # ascending
     first_only: bool = False  # at the first position, rather than at all
-    prefix: int = 0  # embeddings before the start token, instead of blocks
+    prefix: int = 0  # embeddings before the start token
 
     @property
     def slices(self) -> int:
@@ -42,10 +47,7 @@ def parse_site(text: str | int | None, *, depth: int, positions: int) -> Site:
     if found := _PREFIX.fullmatch(text):
         count = int(found[1] or 1)
         if not 1 <= count <= positions - 2:
-            raise InputError(
-                f"site {text}: a model of {positions} positions has room for "
-                f"1 to {positions - 2} prefix embeddings"
-            )
+            raise InputError(f"site {text}: this model takes a prefix of 1 to {positions - 2}")
         return Site(prefix=count)
     if not (found := _BLOCKS.fullmatch(text)):
         raise InputError(

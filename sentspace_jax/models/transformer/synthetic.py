@@ -22,18 +22,16 @@ GPT2 = Architecture(
     norm_epsilon=1e-5,
 )
 
-_DEVIATION = 0.02
-
 
 def random_transformer(architecture: Architecture, seed: int = 0) -> Transformer:
-    """A network at the default site, with GPT-2's initial variances and tied embeddings."""
+    """A network at the default site, with GPT-2's initial variances."""
     generator = np.random.default_rng(seed)
 
     def initial(path: tuple[Any, ...], leaf: Any) -> jax.Array:
         names = [key.name for key in path]
         if names[-1] in ("scale", "bias"):
             return jax.device_put(np.full(leaf.shape, names[-1] == "scale", np.float32))
-        deviation = _DEVIATION
+        deviation = 0.02
         if "attention_out" in names or "mlp_out" in names:
             deviation /= (2 * architecture.depth) ** 0.5
         # Uniform numbers are several times as quick to draw as normal ones.
@@ -42,5 +40,4 @@ def random_transformer(architecture: Architecture, seed: int = 0) -> Transformer
         values *= 12**0.5 * deviation
         return jax.device_put(values)
 
-    abstract = abstract_transformer(architecture, tied=True, attention_bias=True, mlp_bias=True)
-    return jax.tree.map_with_path(initial, abstract)
+    return jax.tree.map_with_path(initial, abstract_transformer(architecture))

@@ -1,25 +1,28 @@
-"""The shapes of a transformer's weights, and filling them without a second copy."""
+"""The shapes and shardings of a transformer's weights, and filling them without a second copy."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 
-from sentspace_jax.base import Array
-from sentspace_jax.models.sharding import place
+from sentspace_jax.base import Array, PyTree
+from sentspace_jax.errors import InputError
 from sentspace_jax.models.transformer.blocks import Architecture, Block, Linear, Norm
 from sentspace_jax.models.transformer.network import Transformer
-from sentspace_jax.models.transformer.sites import Site
+
+Reader = Callable[[str, str, tuple[int, ...], int | None], np.ndarray]
+"""(layer, leaf, shape, block) -> the values, as in ("mlp_in", "kernel", (3072, 768), 5)."""
 
 
-def abstract_transformer(
-    sizes: Architecture, *, tied: bool, attention_bias: bool, mlp_bias: bool
-) -> Transformer:
+def abstract_transformer(architecture: Architecture, **changes: Any) -> Transformer:
     """A network at the default site whose leaves are `jax.ShapeDtypeStruct`s."""
+    sizes = dataclasses.replace(architecture, **changes)
     depth, width, inner = sizes.depth, sizes.width, sizes.mlp_width
     queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
 
@@ -37,49 +40,63 @@ def abstract_transformer(
         position_embedding=None if sizes.frequencies else leaf(sizes.positions, width),
         blocks=Block(
             attention_norm=norm(depth, width),
-            attention_in=linear(width, queries + 2 * keys, attention_bias),
-            attention_out=linear(queries, width, attention_bias),
+            attention_in=linear(width, queries + 2 * keys, sizes.attention_bias),
+            attention_out=linear(queries, width, sizes.attention_bias),
             mlp_norm=norm(depth, width),
-            mlp_gate=linear(width, inner, mlp_bias) if sizes.gated_mlp else None,
-            mlp_in=linear(width, inner, mlp_bias),
-            mlp_out=linear(inner, width, mlp_bias),
+            mlp_gate=linear(width, inner, sizes.mlp_bias) if sizes.gated_mlp else None,
+            mlp_in=linear(width, inner, sizes.mlp_bias),
+            mlp_out=linear(inner, width, sizes.mlp_bias),
         ),
         final_norm=norm(width),
-        unembedding=None if tied else leaf(sizes.vocab_size, width),
+        unembedding=None if sizes.tied else leaf(sizes.vocab_size, width),
         architecture=sizes,
-        site=Site(),
-        start_id=0,
     ).at_site(None)
 
 
-def stack_blocks(abstract: Block, read_block: Callable[[int], Block]) -> Block:
-    """Fills the stacks in place on their devices, so that the host holds one block at a time."""
+def sharded_shapes(network: PyTree, mesh: Mesh) -> PyTree:
+    """The network's `jax.ShapeDtypeStruct`s, with the shardings that its `partition_specs` give."""
+    if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
+        raise InputError(f"shard_over must be a jax.sharding.Mesh with one axis, not {mesh!r:.80}")
+    # `jax.make_mesh` gives explicit axes, but the compiler is to choose how activations are split.
+    mesh = Mesh(mesh.devices, mesh.axis_names)
 
-    def place_slice(stack: Any, values: np.ndarray) -> Array:
-        if sharding := stack.sharding:
-            sharding = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[1:]))
-        return place(jax.ShapeDtypeStruct(values.shape, values.dtype, sharding=sharding), values)
+    def shaped(leaf: Any, spec: Any) -> Any:
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=NamedSharding(mesh, spec))
 
-    leaves, structure = jax.tree.flatten(abstract)
-    allocate, store = _stack_programs(tuple(leaves))
-    stacks = allocate()
-    for index in range(leaves[0].shape[0]):
-        block = jax.tree.leaves(jax.tree.map(place_slice, abstract, read_block(index)))
-        stacks = jax.block_until_ready(store(stacks, block, index))
-    return jax.tree.unflatten(structure, stacks)
+    return jax.tree.map(shaped, network, network.partition_specs(mesh.axis_names[0], mesh.size))
 
 
-@functools.cache
-def _stack_programs(leaves: tuple[Any, ...]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def allocate() -> list[Array]:
-        return [jnp.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
-
-    def store(stacks: list[Array], block: list[Array], index: Array) -> list[Array]:
-        pairs = zip(stacks, block, strict=True)
-        return [jax.lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in pairs]
-
-    shardings = [leaf.sharding for leaf in leaves]
-    return (
-        jax.jit(allocate, out_shardings=shardings),
-        jax.jit(store, out_shardings=shardings, donate_argnums=0),
+def bytes_per_device(abstract: PyTree) -> int:
+    """What one device will hold of these weights."""
+    return sum(
+        leaf.dtype.itemsize
+        * math.prod(leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape)
+        for leaf in jax.tree.leaves(abstract)
     )
+
+
+def fill(abstract: Transformer, read: Reader) -> Transformer:
+    """Reads the weights. Each device gets only its part, and blocks are stored one at a time."""
+
+    def place(path: tuple[Any, ...], leaf: Any, block: int | None = None) -> Array:
+        shape = leaf.shape if block is None else leaf.shape[1:]
+        values = read(path[0].name, path[-1].name, shape, block)
+        values = values if block is None else values[None]  # a stack of one shards as all do
+        if leaf.sharding is None:
+            return jax.device_put(values)
+        return jax.make_array_from_callback(values.shape, leaf.sharding, values.__getitem__)
+
+    # The tables come first: each is briefly held twice, and the blocks' memory is still free.
+    network = jax.tree.map_with_path(place, abstract.replace(blocks=None))
+    stacks = jax.tree.map(lambda leaf: jnp.zeros_like(leaf, device=leaf.sharding), abstract.blocks)
+    for index in range(abstract.architecture.depth):
+        block = jax.tree.map_with_path(functools.partial(place, block=index), abstract.blocks)
+        stacks = jax.block_until_ready(_store(stacks, block, index))
+        del block  # before the next is read
+    return network.replace(blocks=stacks)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _store(stacks: Block, block: Block, index: Array) -> Block:
+    update = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index, axis=0)
+    return jax.tree.map(update, stacks, block)
