@@ -20,17 +20,17 @@ class Match(NamedTuple):
 
 
 def exact_match(reference: Ids, hypothesis: Ids) -> float:
-    """The share of the reference's positions at which the hypothesis agrees."""
+    """The paper's EM: 100 sum_t [reference_t = hypothesis_t] / T, for a reference of T tokens."""
     return _share(_agreement(reference, hypothesis), reference, hypothesis)
 
 
 def prefix_match(reference: Ids, hypothesis: Ids) -> float:
-    """The longest agreeing prefix, as a share of the reference."""
+    """The paper's PM: 100 k / T, where the first k of the reference's T tokens all agree."""
     return _share(np.cumprod(_agreement(reference, hypothesis)), reference, hypothesis)
 
 
 def bleu(reference: Ids, hypothesis: Ids) -> float:
-    """Unsmoothed sentence BLEU, over n-grams up to 4 or the reference's length."""
+    """Unsmoothed sentence BLEU (Papineni et al. 2002), with n-grams up to min(4, T)."""
     if np.array_equal(reference, hypothesis):
         return 100.0  # sacrebleu gives a hair more
     if len(reference) == 0:

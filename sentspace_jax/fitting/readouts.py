@@ -1,9 +1,13 @@
-"""Readout policies: which logits an evaluation computes."""
+"""Readout policies: which logits an evaluation computes.
+
+A policy is static in compiled code. `init` gives a sentence's first memory. In an `active` row,
+`read` is exact at least where an inexact reading would be `decisive`.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,18 +37,6 @@ class Reading(NamedTuple):
     plain: Evaluation  # without it: what is reported
     exact: Array  # whether `plain` counts the whole vocabulary
     memory: PyTree  # the policy's own, for its next reading
-
-
-class ReadoutPolicy(Protocol):
-    """It is static in compiled code."""
-
-    def init(self) -> PyTree:
-        """A sentence's first `memory`."""
-
-    def read(
-        self, query: Query, memory: PyTree, active: Array, decisive: Callable[[Reading], Array]
-    ) -> Reading:
-        """Exact at least where an inexact reading would be `decisive`, if the row is `active`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,11 +83,16 @@ class ShortlistReadout:
         return only_if(needed, functools.partial(_refresh, self), query, otherwise=rough)
 
 
+ReadoutPolicy = FullReadout | ShortlistReadout
+
+
 def choose_shortlist(query: Query, size: int) -> Array:
     """The `size` ids that come closest to winning at any position.
 
-    Up to half are the sentence's own tokens. Fitting raises each of them at every position, so
-    they soon become each other's rivals.
+        closeness [V] = max_t (rival_t - max(best_t, (best_t + target_t) / 2))
+
+    Here best_t is the best rival's logit. Up to half of the ids are the sentence's own tokens:
+    fitting raises each of them at every position, so they soon become each other's rivals.
     """
     _, readout, features, tokens, logit_bias = query
     target, rivals = split_logits(readout, features, tokens, None, logit_bias)

@@ -83,7 +83,8 @@ def resident(frozen: PyTree, mesh: Mesh) -> PyTree:
     def on_mesh(leaf: Any) -> Array:
         if not isinstance(leaf, jax.Array):
             return jax.device_put(leaf, sharding)
-        if leaf.devices() == sharding.device_set and (mesh.size == 1 or WEIGHTS in mesh.shape):
+        may_differ = mesh.size == 1 or WEIGHTS in mesh.shape
+        if leaf.sharding == sharding or (may_differ and leaf.devices() == sharding.device_set):
             return leaf
         if id(leaf) not in _copies:
             _copies[id(leaf)] = {}
@@ -92,11 +93,7 @@ def resident(frozen: PyTree, mesh: Mesh) -> PyTree:
             _copies[id(leaf)][sharding] = jax.device_put(leaf, sharding, may_alias=True)
         return _copies[id(leaf)][sharding]
 
-    return jax.tree.map(lambda leaf: leaf if _lies(leaf, sharding) else on_mesh(leaf), frozen)
-
-
-def _lies(leaf: Any, sharding: NamedSharding) -> bool:
-    return getattr(leaf, "sharding", None) == sharding
+    return jax.tree.map(on_mesh, frozen)
 
 
 def is_sharded(network: Model) -> bool:
