@@ -6,12 +6,11 @@ from typing import Any
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.storage.records import check_format_version, read_json
+from sentspace_jax.storage.records import check_format_version, read_json, validated
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
-FORMAT_VERSION = 1
 RECORD, TOKENIZER = "prepared.json", "tokenizer.model"
 
 
@@ -39,10 +38,9 @@ class PreparedCorpus:
         if not path.is_file():
             raise InputError(f"{folder} is not a prepared corpus: it has no {RECORD}")
         record = read_json(path)
-        check_format_version(path, record.get("format_version"), FORMAT_VERSION)
+        check_format_version(path, record.get("format_version"))
         for key in ("identity", "preprocessing", "counts"):
-            if not isinstance(record.get(key), dict):
-                raise InputError(f"{path} is damaged: it has no {key}")
+            validated(record.get(key), dict, f"{path}: {key}")
         return cls(Path(folder), record)
 
     @property
@@ -56,11 +54,8 @@ class PreparedCorpus:
 
     def original(self, part: str) -> TextFile:
         """The "dev" or "test" sentences to encode or score: a model preprocesses them itself."""
-        return self._text(original_name(part))
+        return TextFile(self.folder / original_name(part), format="text", encoding="utf-8")
 
     def preprocessed(self, part: str) -> TextFile:
         """The "train", "dev" or "test" sentences to train on."""
-        return self._text(preprocessed_name(part))
-
-    def _text(self, name: str) -> TextFile:
-        return TextFile(self.folder / name, format="text", encoding="utf-8")
+        return TextFile(self.folder / preprocessed_name(part), format="text", encoding="utf-8")

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import os
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,17 +14,16 @@ from sentspace_jax.corpus import folder as layout
 from sentspace_jax.corpus.folder import PreparedCorpus
 from sentspace_jax.corpus.sentences import (
     PreparedSentence,
+    make_splitter,
     prepare_sentences,
     read_paragraphs,
 )
 from sentspace_jax.corpus.settings import PARTS, PreparationSettings
-from sentspace_jax.corpus.splitting import make_splitter
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
-from sentspace_jax.storage.files import PathLike, as_paths
+from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
 from sentspace_jax.storage.job_folder import JobFolder
-from sentspace_jax.storage.records import describe_changes, write_json
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, learn_merges
@@ -37,6 +35,11 @@ _WORDS_KEPT = 200_000
 _CHUNK_SENTENCES = 5000
 # Removed whole at the end, so it has a name that nothing else would have.
 _WORKING_FOLDER = ".sentspace-preparing"
+_OUTPUTS = (
+    layout.TOKENIZER,
+    *map(layout.preprocessed_name, PARTS),
+    *map(layout.original_name, PARTS[1:]),
+)
 
 
 def prepare(
@@ -70,20 +73,26 @@ def prepare(
         f"{name}_text": digest_files(paths) if paths else None
         for name, paths in (("raw", files), ("dev", dev and [dev]), ("test", test and [test]))
     }
-    if (output / layout.RECORD).exists():
-        return _reopen(output, identity)
-    work = output / _WORKING_FOLDER
-    _check_output(output, work)
+    job, work = JobFolder(output, layout.RECORD, section="identity"), output / _WORKING_FOLDER
+    if job.identity() is not None:
+        job.check_resumable(identity)
+        logger.info(f"{output} is already prepared")
+        return PreparedCorpus.open(output)
+    if output.exists() and not output.is_dir():
+        raise InputError(f"cannot write a corpus to {output}: it is a file")
+    for name in _OUTPUTS:
+        # With the working folder still there, it is what an interrupted run had moved already.
+        if (output / name).exists() and not work.exists():
+            raise InputError(f"{output} already holds {name}; choose another output")
     with JobFolder(work).locked():
         try:
             record = _prepare_into(work, sources, settings, workers, progress)
         except BaseException:
             shutil.rmtree(work, ignore_errors=True)
             raise
-        for name in _output_names():
+        for name in _OUTPUTS:
             (work / name).replace(output / name)
-        header = {"format_version": layout.FORMAT_VERSION, "identity": identity}
-        write_json(output / layout.RECORD, header | record)
+        job.record(identity, **record)
         shutil.rmtree(work)
     return PreparedCorpus.open(output)
 
@@ -103,28 +112,6 @@ def _sources(
     return [(file, part) for file, part in parts if file is not None]
 
 
-def _output_names() -> list[str]:
-    held_out = [layout.original_name(part) for part in PARTS[1:]]
-    return [layout.TOKENIZER, *map(layout.preprocessed_name, PARTS), *held_out]
-
-
-def _reopen(output: Path, identity: dict[str, Any]) -> PreparedCorpus:
-    corpus = PreparedCorpus.open(output)
-    if changes := describe_changes(corpus.record["identity"], identity):
-        raise InputError(f"{output} was prepared differently: {changes}; choose another output")
-    logger.info(f"{output} is already prepared")
-    return corpus
-
-
-def _check_output(output: Path, work: Path) -> None:
-    if output.exists() and not output.is_dir():
-        raise InputError(f"cannot write a corpus to {output}: it is a file")
-    # With the working folder still there, these are what an interrupted run had moved already.
-    for name in () if work.exists() else _output_names():
-        if (output / name).exists():
-            raise InputError(f"{output} already holds {name}; choose another output")
-
-
 def _prepare_into(
     work: Path,
     sources: list[tuple[PathLike, str | None]],
@@ -133,16 +120,18 @@ def _prepare_into(
     progress: bool,
 ) -> dict[str, Any]:
     preprocess = Preprocessing(lowercase=settings.lowercase, moses=settings.moses)
-    sample = read_paragraphs(sources, settings)
-    splitter = make_splitter(settings.splitter, (paragraph.text for paragraph in sample))
+    sample = (text for _, text in read_paragraphs(sources, settings))
+    splitter, split = make_splitter(settings.splitter, sample)
     documents: collections.Counter[str] = collections.Counter()
-    sentences = prepare_sentences(
-        read_paragraphs(sources, settings, documents), splitter, preprocess, workers
-    )
-    words = _spool(sentences, work, progress)
+    paragraphs = read_paragraphs(sources, settings, documents)
+    words = _spool(prepare_sentences(paragraphs, split, preprocess, workers), work, progress)
     if documents["malformed"]:
         logger.warning(f"skipped {documents['malformed']:,} malformed documents in all")
-    _check_parts(documents, settings)
+    for part in ("train", "dev"):
+        if not documents[part]:
+            advice = "check the dates" if settings.dev_from else "change dev_share or give dev"
+            total = sum(documents[name] for name in PARTS)
+            raise InputError(f"none of {total:,} documents fell to the {part} part: {advice}")
     tokenizer, merges = learn_merges(words, settings.merges)
     if merges < settings.merges:
         logger.warning(f"this text yields {merges:,} merges, not the {settings.merges:,} asked for")
@@ -157,20 +146,12 @@ def _prepare_into(
             raise InputError(f"no {part} sentence has {settings.max_tokens} tokens or fewer")
     return {
         "preprocessing": dataclasses.asdict(preprocess),
-        "splitter": splitter.kind,
+        "splitter": splitter,
         "merges": merges,
         "vocab_size": tokenizer.vocab_size,
         "malformed_documents": documents["malformed"],
         "counts": counts,
     }
-
-
-def _check_parts(documents: collections.Counter[str], settings: PreparationSettings) -> None:
-    for part in ("train", "dev"):
-        if not documents[part]:
-            advice = "check the dates" if settings.dev_from else "change dev_share or give dev"
-            total = sum(documents[name] for name in PARTS)
-            raise InputError(f"none of {total:,} documents fell to the {part} part: {advice}")
 
 
 def _spool(
@@ -179,10 +160,11 @@ def _spool(
     """Writes each part's sentences to disk, and counts the training part's words."""
     words: collections.Counter[str] = collections.Counter()
     with contextlib.ExitStack() as stack:
-        bar = stack.enter_context(progress_bar("splitting", unit="sentences", shown=progress))
+        bar = stack.enter_context(
+            progress_bar("splitting", sentences, unit="sentences", shown=progress)
+        )
         spools = {part: stack.enter_context((work / part).open("wb")) for part in PARTS}
-        for part, original, preprocessed in sentences:
-            bar.update()
+        for part, original, preprocessed in bar:
             # Whitespace is all single spaces by now, so a tab can part the two forms.
             spools[part].write(f"{preprocessed}\t{'' if part == 'train' else original}\n".encode())
             if part == "train":
@@ -197,26 +179,22 @@ def _write_part(
 ) -> dict[str, int]:
     """Turns a spool into the part's files, without the sentences that are too long."""
     counts = {"sentences": 0, "tokens": 0, "too_long": 0}
-    names = [layout.preprocessed_name(part), layout.original_name(part)]
-    with contextlib.ExitStack() as stack:
-        bar = stack.enter_context(progress_bar(part, unit="sentences", shown=progress))
-        spool = stack.enter_context((work / part).open("rb"))
-        files = [stack.enter_context((work / name).open("wb")) for name in names]
-        while chunk := [
-            line[:-1].split(b"\t") for line in itertools.islice(spool, _CHUNK_SENTENCES)
-        ]:
-            rows = tokenizer.encode_many([forms[0].decode() for forms in chunk])
-            for forms, ids in zip(chunk, rows, strict=True):
+    with (
+        progress_bar(part, unit="sentences", shown=progress) as bar,
+        (work / part).open("rb") as spool,
+        atomic_write(work / layout.preprocessed_name(part)) as preprocessed_file,
+        atomic_write(work / layout.original_name(part)) as original_file,
+    ):
+        while chunk := [line.split(b"\t") for line in itertools.islice(spool, _CHUNK_SENTENCES)]:
+            rows = tokenizer.encode_many([preprocessed.decode() for preprocessed, _ in chunk])
+            for (preprocessed, original), ids in zip(chunk, rows, strict=True):
                 if len(ids) > max_tokens:
                     counts["too_long"] += 1
                     continue
                 counts["sentences"] += 1
                 counts["tokens"] += len(ids)
-                for file, form in zip(files, forms, strict=True):
-                    file.write(form + b"\n" if form else b"")
+                preprocessed_file.write(preprocessed + b"\n")
+                original_file.write(original)  # with the spool's line break
             bar.update(len(chunk))
-        for file in files:
-            file.flush()
-            os.fsync(file.fileno())
     (work / part).unlink()
     return counts

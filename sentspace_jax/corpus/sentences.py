@@ -4,13 +4,10 @@ import collections
 import hashlib
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from sentspace_jax.corpus.document import Document
-from sentspace_jax.corpus.documents import read_documents
+from sentspace_jax.corpus.documents import Document, read_documents
 from sentspace_jax.corpus.settings import PARTS, PreparationSettings
-from sentspace_jax.corpus.splitting import Splitter
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -20,21 +17,17 @@ logger = logging.getLogger(__name__)
 _BATCH_CHARACTERS = 200_000
 _BATCHES_FOR_EACH_WORKER = 4
 _FAULTS_NAMED = 20
+_TRAINING_CHARACTERS = 2_000_000
+_SIGHTINGS = 5
+# Punkt finds a corpus's own abbreviations, but only those that the sample holds often enough.
+_ABBREVIATIONS = (
+    "mr mrs ms dr prof st jr sr gen col lt sgt capt gov sen rep rev mt ft vs inc corp co ltd bros "
+    "dept e.g i.e cf approx a.m p.m u.s u.k u.n jan feb aug sept oct nov dec"
+)
 
-
-class Paragraph(NamedTuple):
-    """A paragraph, and the part that its document went to."""
-
-    part: str
-    text: str
-
-
-class PreparedSentence(NamedTuple):
-    """A sentence in both forms."""
-
-    part: str
-    original: str
-    preprocessed: str
+Splitter = Callable[[str], list[str]]  # from a paragraph to its sentences
+Paragraph = tuple[str, str]  # the part that its document went to, and its text
+PreparedSentence = tuple[str, str, str]  # its part, its original text, and that preprocessed
 
 
 def read_paragraphs(
@@ -67,7 +60,7 @@ def read_paragraphs(
             else:
                 part = fixed_part or _part_by_content(document, settings)
             documents[part] += 1
-            yield from (Paragraph(part, text) for text in document.paragraphs)
+            yield from ((part, text) for text in document.paragraphs)
 
 
 def _part_by_content(document: Document, settings: PreparationSettings) -> str:
@@ -79,43 +72,70 @@ def _part_by_content(document: Document, settings: PreparationSettings) -> str:
     return "test" if draw < settings.dev_share + settings.test_share else "train"
 
 
+def make_splitter(kind: str, paragraphs: Iterable[str]) -> tuple[str, Splitter]:
+    """Punkt (Kiss and Strunk, 2006), which here never needs a download, and the kind chosen.
+
+    "auto" is NLTK's English model where it is installed, or else one trained on `paragraphs`.
+    """
+    if kind == "none":
+        return kind, lambda paragraph: [paragraph]
+    from nltk.tokenize import punkt  # slow to import
+
+    if kind != "trained":
+        try:
+            return "punkt", punkt.PunktTokenizer("english").tokenize
+        except LookupError as error:
+            if kind == "punkt":
+                raise InputError(
+                    "NLTK's punkt_tab is not installed: run `python -m nltk.downloader punkt_tab`, "
+                    "or choose the splitter trained"
+                ) from error
+    sample, left = [], _TRAINING_CHARACTERS
+    for paragraph in paragraphs:
+        sample.append(paragraph[:left])
+        if (left := left - len(paragraph)) <= 0:
+            break
+    text = "\n\n".join(sample)
+    parameters = punkt.PunktTrainer(text).get_params()
+    # Punkt also takes for an abbreviation any short word that it saw once, ending a sentence.
+    seen = collections.Counter(text.lower().split())
+    parameters.abbrev_types = set(_ABBREVIATIONS.split()) | {
+        word for word in parameters.abbrev_types if "." in word or seen[f"{word}."] >= _SIGHTINGS
+    }
+    return "trained", punkt.PunktSentenceTokenizer(parameters).tokenize
+
+
 def prepare_sentences(
-    paragraphs: Iterable[Paragraph], splitter: Splitter, preprocess: Preprocessing, workers: int
+    paragraphs: Iterable[Paragraph], split: Splitter, preprocess: Preprocessing, workers: int
 ) -> Iterator[PreparedSentence]:
     """Splits and preprocesses on several processes, in order, holding a few batches at a time."""
     import joblib
 
+    def prepare(batch: list[Paragraph]) -> list[PreparedSentence]:
+        return [
+            (part, original, preprocessed)
+            for part, text in batch
+            # A byte-order mark would vanish from the start of a line when the file is read again.
+            for original in split(text.replace("\ufeff", ""))
+            if (preprocessed := preprocess(original)).strip()
+        ]
+
     batches = _batches(paragraphs)
-    task = joblib.delayed(_prepare_batch)
     with joblib.Parallel(workers) as parallel:
         while window := list(itertools.islice(batches, _BATCHES_FOR_EACH_WORKER * workers)):
             if len(window) == 1:  # not worth starting a process
-                yield from _prepare_batch(window[0], splitter, preprocess)
-                continue
-            for sentences in parallel(task(batch, splitter, preprocess) for batch in window):
-                yield from sentences
+                yield from prepare(window[0])
+            else:
+                yield from itertools.chain(*parallel(map(joblib.delayed(prepare), window)))
 
 
 def _batches(paragraphs: Iterable[Paragraph]) -> Iterator[list[Paragraph]]:
     batch, size = [], 0
-    for paragraph in paragraphs:
-        batch.append(paragraph)
-        size += len(paragraph.text)
+    for part, text in paragraphs:
+        batch.append((part, text))
+        size += len(text)
         if size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _prepare_batch(
-    paragraphs: list[Paragraph], splitter: Splitter, preprocess: Preprocessing
-) -> list[PreparedSentence]:
-    split = splitter.load()
-    return [
-        PreparedSentence(part, original, preprocessed)
-        for part, text in paragraphs
-        # A byte-order mark would vanish from the start of a line when the file is read again.
-        for original in split(text.replace("\ufeff", ""))
-        if (preprocessed := preprocess(original)).strip()
-    ]

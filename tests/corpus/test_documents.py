@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.corpus import documents, markup
+from sentspace_jax.corpus import documents
+from sentspace_jax.corpus.sentences import make_splitter
 from sentspace_jax.corpus.settings import parse_date
-from sentspace_jax.corpus.splitting import make_splitter
 
 GIGAWORD = """<DOC id="XYZ_ENG_20101105.0001" type="story" >
 <HEADLINE>
@@ -106,8 +106,7 @@ def test_a_malformed_document_names_its_line_and_spares_the_others(read, content
 
 
 def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
-    for module in (documents, markup):
-        monkeypatch.setattr(module, "MAX_DOCUMENT_CHARACTERS", 20)
+    monkeypatch.setattr(documents, "MAX_DOCUMENT_CHARACTERS", 20)
     assert "give --format text" in read("word\n" * 9, format="blocks")[0].fault
     assert "characters" in read(GIGAWORD)[0].fault
 
@@ -144,12 +143,12 @@ def test_dates_are_read_with_or_without_hyphens(day):
 
 def test_the_trained_splitter_knows_titles_without_any_download():
     text = "Mr. Hale met Dr. Reed. They paid 3.50 each. Was it fair?"
-    split = make_splitter("trained", ["Nothing to learn from."]).load()
+    _, split = make_splitter("trained", ["Nothing to learn from."])
     assert split(text) == ["Mr. Hale met Dr. Reed.", "They paid 3.50 each.", "Was it fair?"]
 
 
 def test_without_punkt_auto_trains_and_punkt_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr("nltk.data.path", [])
-    assert make_splitter("auto", ["A text."]).kind == "trained"
+    assert make_splitter("auto", ["A text."])[0] == "trained"
     with pytest.raises(ss.InputError, match=r"nltk\.downloader punkt_tab"):
         make_splitter("punkt", [])
