@@ -1,4 +1,4 @@
-"""The encoder, the lecture's decoder, and the one loss that trains both modes."""
+"""The encoder, a decoder that starts from its vector, and the loss that trains them."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from flax import linen as nn, struct
 from sentspace_jax.base import Array, Injection, Model, Offset, PyTree, Readout, Tokens
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.models.lstm import LSTM
-from sentspace_jax.training.batches import Batch
+from sentspace_jax.training.data import Batch
 from sentspace_jax.training.update import summed_loss
 
 
@@ -43,8 +43,8 @@ class SentenceEncoder(nn.Module):
         return jax.jit(self.init)(key, Tokens(ids, ids, jnp.int32(1)))["params"]
 
 
-class Started(struct.PyTreeNode):
-    """The lecture's decoder, as a `base.Model`: the offset is an LSTM's first state."""
+class InitialStateDecoder(struct.PyTreeNode):
+    """A `base.Model` whose offset is an LSTM's initial state (Sutskever et al., 2014)."""
 
     lstm: LSTM
 
@@ -62,8 +62,8 @@ class Started(struct.PyTreeNode):
         return self.lstm.initial_state(positions), jnp.float32(1)
 
     def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
-        inner, share = state
-        inner, features = self.lstm.step(inner, token, lambda before: share * offset(before))
+        inner, is_first = state
+        inner, features = self.lstm.step(inner, token, lambda before: is_first * offset(before))
         return (inner, jnp.float32(0)), features
 
     def precompute(self, inputs: Array) -> Array:
@@ -72,6 +72,9 @@ class Started(struct.PyTreeNode):
     def features(self, precomputed: Array, offset: Offset) -> Array:
         first = offset(self.lstm.initial_state(len(precomputed)))
         return self.lstm.features_with_dropout(precomputed, None, 0.0, first)
+
+
+Started = InitialStateDecoder
 
 
 class Trained(struct.PyTreeNode):
@@ -93,7 +96,7 @@ class Frozen(NamedTuple):
 def translation_loss(
     trained: Trained, frozen: Frozen | None, batch: Batch, keys: Array | None, dropout: float
 ) -> Array:
-    """An `update.Loss`: of each target, given the z of its source."""
+    """An `update.Loss`: the sum over pairs of -log p(target | z), with z = encoder(source)."""
 
     def features(source: PyTree, inputs: Array, key: Array | None) -> Array:
         keys = [None, None] if key is None else jax.random.split(key)
@@ -107,8 +110,3 @@ def translation_loss(
     decoder: PyTree = trained.decoder if frozen is None else frozen.network
     found = jax.vmap(features)(batch.source, batch.tokens.inputs, keys)
     return summed_loss(decoder.readout, found, batch.tokens)
-
-
-def in_plain_coordinates(weights: PyTree, preconditioner: Preconditioner) -> PyTree:
-    """Folds the preconditioner, which is linear, into the last layer."""
-    return {**weights, "output": jax.tree.map(preconditioner, weights["output"])}

@@ -1,34 +1,41 @@
-"""Training an encoder-decoder in either mode: text files in, a folder out, resumable."""
+"""Training an encoder, with a decoder or for a frozen model: text files in, a folder out."""
 
-import dataclasses
-import hashlib
-import json
+import contextlib
+import functools
+import itertools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from sentspace_jax.base import PyTree
-from sentspace_jax.errors import InputError, check_integer
+from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.models.folder import save_model
-from sentspace_jax.seq2seq import data, folder
-from sentspace_jax.seq2seq.coordinates import kept_preconditioner
-from sentspace_jax.seq2seq.networks import (
-    Frozen,
-    SentenceEncoder,
-    Trained,
-    in_plain_coordinates,
-    translation_loss,
-)
+from sentspace_jax.seq2seq.model import DECODER, EncoderDecoder, own_decoder, save
+from sentspace_jax.seq2seq.networks import Frozen, SentenceEncoder, Trained, translation_loss
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.storage.files import PathLike, as_paths
+from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
+from sentspace_jax.storage.records import digest
+from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
+from sentspace_jax.text.reading import read_sentences
+from sentspace_jax.text.reading.parallel import read_parallel
 from sentspace_jax.text.sentences import Reader, longest_sentence
-from sentspace_jax.training.loop import Task, TrainingResult, optimize
-from sentspace_jax.training.run_folder import RunFolder, deciding_settings
+from sentspace_jax.text.subsets import reservoir_sample
+from sentspace_jax.text.tokenizer import SentencePieceTokenizer
+from sentspace_jax.training import data
+from sentspace_jax.training.checkpoints import Checkpoints
+from sentspace_jax.training.loop import Task, TrainingResult, run_training
 from sentspace_jax.training.settings import TrainingSettings, seq2seq_settings
 from sentspace_jax.training.trainer import new_network
+
+logger = logging.getLogger(__name__)
+
+Pairs = list[tuple[str, str]]
 
 
 def train(
@@ -49,54 +56,13 @@ def train(
       output: the folder; its `training` subfolder holds the checkpoints.
       settings: from `make_settings`.
       frozen: the space whose z the encoder emits. Without it a decoder is trained too, and z is
-        that decoder's first state.
+        that decoder's initial state.
       dev: as many files again, for dev perplexity; by default some pairs are held out.
       stop_at: a step at which to save, export and return, leaving the schedule as it is.
       progress: whether to show a progress bar.
     """
     settings = settings or seq2seq_settings()
     files, dev = as_paths(files), None if dev is None else as_paths(dev)
-    _check(files, dev, settings, frozen, stop_at)
-    pairs = data.split_pairs(
-        data.read_pairs(files), None if dev is None else data.read_pairs(dev), settings.sentences
-    )
-    identity = deciding_settings(settings) | _identity(pairs, len(files), frozen)
-    output = Path(output)
-    run = RunFolder(output)
-    with run.in_use():
-        resuming, preprocessing = run.holds(identity), Preprocessing(lowercase=settings.lowercase)
-
-        def new_side(name: str, column: int) -> data.Side:
-            texts = [preprocessing(pair[column]) for pair in pairs[0]]
-            path = run.path / f"{name}.model"
-            tokenizer = data.kept_tokenizer(path, texts, settings.vocab_size, resuming=resuming)
-            return data.Side(Reader(tokenizer, preprocessing), tokenizer.vocab_size)
-
-        target = new_side("target", 1) if frozen is None else _side_of(frozen)
-        source = target if len(files) == 1 else new_side("source", 0)
-        run.record(identity)
-        task = _task(pairs, source, target, settings, frozen)
-        if frozen is not None:
-            network = frozen.model.network
-            fixed = Frozen(network, frozen.injection, kept_preconditioner(run, frozen))
-            task = task._replace(frozen=fixed, max_positions=network.max_positions)
-        trained, result = optimize(task, settings, run.checkpoints, stop_at, progress)
-        if frozen is not None:
-            plain = in_plain_coordinates(trained.encoder, fixed.preconditioner)
-            trained = trained.replace(encoder=plain)
-        record = dataclasses.asdict(settings) | result._asdict()
-        record["sentences"] = len(task.train.corpus)
-        _export(output, trained, source, target, frozen, record)
-    return result
-
-
-def _check(
-    files: Sequence[PathLike],
-    dev: Sequence[PathLike] | None,
-    settings: TrainingSettings,
-    frozen: SentenceSpace | None,
-    stop_at: int | None,
-) -> None:
     if len(files) not in (1, 2):
         raise InputError(f"give a source file and a target file, or one file, not {len(files)}")
     if dev is not None and len(dev) != len(files):
@@ -107,65 +73,110 @@ def _check(
         raise InputError("an encoder-decoder takes no byte_noise: use seq2seq.make_settings")
     if settings.lowercase and frozen is not None and len(files) == 1:
         raise InputError("this encoder reads text as its frozen model does, so it cannot lowercase")
-    if stop_at is not None:
-        check_integer("stop_at", stop_at, 0)
     if jax.process_count() > 1:
         raise InputError("an encoder-decoder trains on the devices of one host")
 
-
-def _identity(
-    pairs: tuple[data.Pairs, data.Pairs], files: int, frozen: SentenceSpace | None
-) -> dict[str, Any]:
-    digests = (hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16] for part in pairs)
-    identity = {"files": files, **dict(zip(("training_text", "dev_text"), digests, strict=True))}
-    if frozen is None:
-        return identity
-    return identity | {"frozen": frozen.model.fingerprint[:12], **frozen.described_injection}
-
-
-def _side_of(space: SentenceSpace) -> data.Side:
-    model = space.model
-    return data.Side(Reader(model.tokenizer, model.preprocess), len(model.network.readout.bias))
+    pairs, dev_pairs = _read_pairs(files), _read_pairs(dev) if dev else []
+    count = data.subset_size(settings.sentences, len(pairs), "pair")
+    if count == settings.sentences:
+        pairs = reservoir_sample(pairs, count, seed=0)[0]
+    if dev is None:
+        pairs = list(data.hold_out(pairs, count, dev_pairs, "pair"))
+    texts = {"training_text": digest(pairs, 16), "dev_text": digest(dev_pairs, 16)}
+    identity = {"files": len(files), **texts}
+    if frozen:
+        identity |= {"frozen": frozen.model.fingerprint[:12], **frozen.provenance.injection}
+    make_task = functools.partial(_make_task, pairs, dev_pairs, len(files) == 2, settings, frozen)
+    return run_training(make_task, identity, Path(output), settings, stop_at, progress)
 
 
-def _task(
-    pairs: tuple[data.Pairs, data.Pairs],
-    source: data.Side,
-    target: data.Side,
+def _read_pairs(files: Sequence[PathLike]) -> Pairs:
+    if len(files) == 2:
+        return [(source.text, target.text) for source, target in read_parallel(*files)]
+    return [(text, text) for text in read_sentences(files[0])]
+
+
+def _make_task(
+    pairs: Pairs,
+    dev_pairs: Pairs,
+    parallel: bool,
     settings: TrainingSettings,
     frozen: SentenceSpace | None,
+    folder: Path,
+    resuming: bool,
 ) -> Task:
-    most = longest_sentence(frozen.model, settings.max_tokens) if frozen else settings.max_tokens
-    train, dev = (
-        data.make_examples(part, chosen, source, target, most)
-        for part, chosen in zip(("train", "dev"), pairs, strict=True)
-    )
-    decoder = None if frozen else new_network(train, target.vocab_size, settings)
-    dim = frozen.dim if frozen else 2 * settings.units * settings.layers
-    layout = SentenceEncoder(source.vocab_size, settings.units, settings.layers, dim)
-    weights = layout.new_weights(jax.random.fold_in(jax.random.key(settings.seed), 1))
-    return Task(Trained(weights, decoder, layout), translation_loss, train, dev)
+    preprocessing, max_tokens = Preprocessing(lowercase=settings.lowercase), settings.max_tokens
+
+    def kept_tokenizer(path: Path, column: int) -> SentencePieceTokenizer:
+        if not (resuming and path.exists()):
+            texts = (preprocessing(pair[column]) for pair in pairs)
+            sample = reservoir_sample(texts, data.TOKENIZER_SENTENCES, seed=0)[0]
+            with atomic_write(path) as file:
+                file.write(data.learn_tokenizer(sample, settings.vocab_size).serialized)
+        return SentencePieceTokenizer.from_file(path)
+
+    if frozen:
+        network, dim = frozen.model.network, frozen.dim
+        target = Reader(frozen.model.tokenizer, frozen.model.preprocess)
+        target_size, positions = len(network.readout.bias), network.max_positions
+        max_tokens = longest_sentence(frozen.model, max_tokens)
+    else:
+        tokenizer = kept_tokenizer(folder / "target.model", 1)
+        target, dim = Reader(tokenizer, preprocessing), 2 * settings.units * settings.layers
+        target_size, positions = tokenizer.vocab_size, None
+    source_tokenizer, source, source_size = None, target, target_size
+    if parallel:
+        source_tokenizer = kept_tokenizer(folder / "source.model", 0)
+        source, source_size = Reader(source_tokenizer, preprocessing), source_tokenizer.vocab_size
+    train = _corpus(pairs, source, target, max_tokens, "train pair")
+    dev = _corpus(dev_pairs, source, target, max_tokens, "dev pair")
+
+    layout = SentenceEncoder(source_size, settings.units, settings.layers, dim)
+    encoder = layout.new_weights(jax.random.fold_in(jax.random.key(settings.seed), 1))
+    decoder = None if frozen else new_network(train, target_size, settings)
+    fixed = frozen and Frozen(network, frozen.injection, kept_preconditioner(folder, frozen))
+
+    def export(trained: PyTree, notes: dict[str, Any]) -> None:
+        output, weights = folder.parent, trained.encoder
+        if fixed:  # the preconditioner is linear, so it folds into the last layer
+            weights = weights | {"output": jax.tree.map(fixed.preconditioner, weights["output"])}
+        else:
+            save_model(output / DECODER, trained.decoder, tokenizer, preprocessing=preprocessing)
+        model = EncoderDecoder(frozen or own_decoder(output), source, layout, weights)
+        save(output, model, source_tokenizer, preprocessing, frozen=bool(frozen), training=notes)
+
+    initial = Trained(encoder, decoder, layout)
+    return Task(train, dev, initial, translation_loss, export, fixed, positions)
 
 
-def _export(
-    output: Path,
-    trained: Trained,
-    source: data.Side,
-    target: data.Side,
-    frozen: SentenceSpace | None,
-    record: dict[str, Any],
-) -> None:
-    decoder: PyTree = trained.decoder
-    readers: PyTree = source.reader, target.reader
-    if frozen is None:
-        save_model(output / folder.DECODER, decoder, readers[1][0], preprocessing=readers[1][1])
-    space = folder.own_decoder(output) if frozen is None else frozen
-    folder.save(
-        output,
-        trained.layout,
-        trained.encoder,
-        source=None if source is target else readers[0],
-        decoder=space.provenance,
-        frozen=frozen is not None,
-        training=record,
-    )
+def _corpus(
+    pairs: Pairs, source: Reader, target: Reader, max_tokens: int, unit: str
+) -> data.Corpus:
+    def ids(reader: Reader, text: str) -> list[int]:
+        return reader.tokenizer.encode(reader.preprocess(text))
+
+    def flatten(rows: Sequence[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+        return np.fromiter(itertools.chain(*rows), np.int32), np.cumsum([0, *map(len, rows)])
+
+    both = ((ids(source, one), ids(target, other)) for one, other in pairs)
+    kept = data.drop_long(both, lambda pair: max(map(len, pair)), max_tokens, unit)
+    sources, targets = map(flatten, zip(*kept, strict=True))
+    return data.Corpus(target.tokenizer, *targets, data.Corpus(source.tokenizer, *sources))
+
+
+def kept_preconditioner(folder: Path, space: SentenceSpace) -> Preconditioner:
+    """The one that a run's checkpoints were trained in. A new run takes the space's.
+
+    Measuring it again can give another: on other hardware, or in a later release.
+    """
+    path, steps = folder / "preconditioner.safetensors", Checkpoints(folder / "checkpoints").steps()
+    if not (steps and path.exists()):
+        if steps:  # 0.1.0 stored none
+            logger.info(f"{folder} holds no preconditioner: measuring it again, to keep")
+        tensors = jax.device_get(vars(space.preconditioner))
+        write_tensors(path, tensors, checksum=fingerprint(tensors))
+    with contextlib.suppress(InputError):
+        stored, metadata = read_tensors(path)
+        if metadata.get("checksum") == fingerprint(stored):
+            return Preconditioner(**jax.device_put(stored))
+    raise InputError(f"{path} is damaged; restore it, or remove it to have it measured again")

@@ -1,1 +1,1 @@
-"""Training language models."""
+"""One trainer (`loop.run_training`), and the language model's use of it (`trainer.train`)."""

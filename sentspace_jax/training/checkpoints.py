@@ -1,4 +1,4 @@
-"""Training state on disk, through orbax."""
+"""Training state on disk. orbax's `CheckpointManager` would nest it, unlike format version 1."""
 
 import contextlib
 import logging
@@ -39,12 +39,10 @@ class Checkpoints:
     def save(self, step: int, state: PyTree) -> None:
         """Returns once the checkpoint is on disk; only then are older ones removed."""
         self._folder.mkdir(exist_ok=True)
-        for path in self._folder.iterdir():
-            # Anything unfinished, or at or past this step, is what `restore` passed over.
-            if ".orbax-checkpoint-tmp" in path.name or (
-                path.name.isdecimal() and int(path.name) >= step
-            ):
-                shutil.rmtree(path, ignore_errors=True)
+        # Anything unfinished, or at or past this step, is what `restore` passed over.
+        later = [self._folder / str(other) for other in self.steps() if other >= step]
+        for path in [*later, *self._folder.glob("*.orbax-checkpoint-tmp*")]:
+            shutil.rmtree(path, ignore_errors=True)
         try:
             with _without_echoes():
                 _checkpointer().save(self._folder / str(step), _named_leaves(state))
@@ -57,8 +55,7 @@ class Checkpoints:
 
     def restore(self, like: PyTree) -> tuple[int, PyTree]:
         """The newest whole checkpoint and its step, or (0, `like`) if none was ever saved."""
-        expected = _named_leaves(like)
-        steps = self.steps()
+        expected, steps = _named_leaves(like), self.steps()
         for step in steps:
             try:
                 found = _checkpointer().restore(self._folder / str(step))
@@ -68,9 +65,7 @@ class Checkpoints:
             else:
                 return step, jax.tree.unflatten(jax.tree.structure(like), leaves)
         if steps:
-            raise InputError(
-                f"every checkpoint in {self._folder} is damaged; choose another output"
-            )
+            raise InputError(f"every checkpoint in {self._folder} is damaged; use another output")
         return 0, like
 
 
@@ -99,6 +94,5 @@ def _checkpointer() -> ocp.Checkpointer:
     # Every host holds the whole state, so each reads and writes without waiting for the others.
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    return ocp.Checkpointer(
-        ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone
-    )
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

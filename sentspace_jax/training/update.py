@@ -10,15 +10,14 @@ import optax
 from flax import struct
 
 from sentspace_jax.base import Array, PyTree, Readout, Tokens
-from sentspace_jax.models.lstm import LSTM
-from sentspace_jax.training.batches import Batch
+from sentspace_jax.training.data import Batch
 from sentspace_jax.training.settings import TrainingSettings
 
 _WARMUP_SHARE = 0.02
 _MOST_WARMUP_STEPS = 500
 
 Loss = Callable[[PyTree, PyTree, Batch, Array | None, float], Array]
-"""(trained weights, frozen ones, batch, each row's dropout key or None, rate) -> summed loss."""
+"""(trained weights, frozen ones, batch, `keys` [B] or None, `dropout` rate) -> summed loss."""
 
 
 class Learner(struct.PyTreeNode):
@@ -40,7 +39,7 @@ class Plateau(struct.PyTreeNode):
 
 
 def learning_rate(settings: TrainingSettings, step: int, total: int, plateau: Plateau) -> float:
-    """`paper`: constant but for halvings. `fast`: a short warm-up, then a line down to zero."""
+    """`paper`: r / 2^halvings. `fast`: r min(1, (step + 1) / warmup) (1 - step / total)."""
     if settings.schedule == "paper":
         return settings.learning_rate * 0.5**plateau.halvings
     warmup = min(_MOST_WARMUP_STEPS, math.ceil(_WARMUP_SHARE * total))
@@ -48,7 +47,7 @@ def learning_rate(settings: TrainingSettings, step: int, total: int, plateau: Pl
 
 
 def make_optimizer(settings: TrainingSettings) -> optax.GradientTransformation:
-    """Clipped Adam at rate 1; `train_step` applies the rate, which the host decides."""
+    """Clipped AdamW (Loshchilov and Hutter, 2019), without the rate, which the host decides."""
     return optax.chain(
         optax.clip_by_global_norm(settings.clip_norm),
         optax.scale_by_adam(b2=0.999 if settings.schedule == "paper" else 0.99),
@@ -62,16 +61,6 @@ def summed_loss(readout: Readout, features: Array, tokens: Tokens) -> Array:
     """The negative log-probability of a batch's targets."""
     losses = optax.softmax_cross_entropy_with_integer_labels(readout(features), tokens.targets)
     return jnp.sum(losses, where=tokens.mask)
-
-
-def language_model_loss(
-    network: LSTM, frozen: None, batch: Batch, keys: Array | None, dropout: float
-) -> Array:
-    """The `Loss` of a plain LSTM."""
-    features = jax.vmap(network.features_with_dropout, (0, 0, None))(
-        batch.tokens.inputs, keys, dropout
-    )
-    return summed_loss(network.readout, features, batch.tokens)
 
 
 @functools.partial(jax.jit, static_argnames=("loss", "settings"), donate_argnames="learner")
@@ -101,9 +90,3 @@ def train_step(
     )
     network = jax.tree.map(lambda weight, step: weight - rate * step, learner.network, directions)
     return Learner(network, optimizer_state), value * mean_targets
-
-
-@functools.partial(jax.jit, static_argnames="loss")
-def evaluation_loss(network: PyTree, frozen: PyTree, batch: Batch, *, loss: Loss) -> Array:
-    """The summed loss of a batch, without dropout."""
-    return loss(network, frozen, batch, None, 0.0)

@@ -14,9 +14,8 @@ from sentspace_jax import seq2seq
 from sentspace_jax.analysis.learned_start import measure_start
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
-from sentspace_jax.seq2seq.coordinates import kept_preconditioner
+from sentspace_jax.seq2seq.trainer import kept_preconditioner
 from sentspace_jax.text.reading.parallel import read_parallel
-from sentspace_jax.training.run_folder import RunFolder
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 
 TARGETS = CORPUS[::3]
@@ -38,8 +37,8 @@ def train(files, output, *, frozen=None, stop_at=None, **changes):
 
 
 @pytest.fixture(scope="module")
-def lecture(files, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lecture")
+def trained(files, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
     arguments = ["seq2seq", "train", *files, "--dev", *files, "--output", folder, *flags]
     assert main(list(map(str, arguments))) == 0
@@ -53,28 +52,28 @@ def start(files, tmp_path_factory, tiny):
     return folder
 
 
-def test_a_trained_decoder_translates_and_shuffled_sources_do_not(lecture, files, tmp_path, capsys):
+def test_a_trained_decoder_translates_and_shuffled_sources_do_not(trained, files, tmp_path, capsys):
     rows = tmp_path / "r.jsonl"
-    assert main(["seq2seq", "score", str(lecture), *map(str, files), "--output", str(rows)]) == 0
+    assert main(["seq2seq", "score", str(trained), *map(str, files), "--output", str(rows)]) == 0
     bleu, shuffled = map(float, capsys.readouterr().out.splitlines()[-1].split("\t")[:2])
     assert bleu == 100 and shuffled < 60
     assert [row["translation"] for row in read_rows(rows)] == TARGETS
-    assert main(["seq2seq", "translate", str(lecture), str(files[0])]) == 0
+    assert main(["seq2seq", "translate", str(trained), str(files[0])]) == 0
     assert capsys.readouterr().out.splitlines() == TARGETS
 
 
-def test_a_state_depends_on_its_sentence_alone(lecture):
-    model = seq2seq.load(lecture)
+def test_a_state_depends_on_its_sentence_alone(trained):
+    model = seq2seq.load(trained)
     padded = model.states([SOURCES[0], SOURCES[0] + " BOAT", ""])
     np.testing.assert_allclose(padded[0], model.states(SOURCES)[0], atol=1e-5)
     assert np.abs(padded[0] - padded[1]).max() > 0.01 and np.isfinite(padded).all()
 
 
-def test_states_are_exported_and_plotted_by_group(lecture, tmp_path, capsys):
+def test_states_are_exported_and_plotted_by_group(trained, tmp_path, capsys):
     groups = [[SOURCES[0], SOURCES[0]], [SOURCES[-1] + " $^$"] * 2]
     (tmp_path / "in.txt").write_text("\n\n".join(map("\n".join, groups)))
     outputs = "--output", tmp_path / "s.npy", "--plot", tmp_path / "p.png"
-    assert main(list(map(str, ["seq2seq", "states", lecture, tmp_path / "in.txt", *outputs]))) == 0
+    assert main(list(map(str, ["seq2seq", "states", trained, tmp_path / "in.txt", *outputs]))) == 0
     assert np.load(tmp_path / "s.npy").shape == (4, 128)
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     assert "4 of 4 sentences lie nearest" in capsys.readouterr().out
@@ -86,13 +85,13 @@ def test_a_long_label_wraps():
 
 
 def test_a_paused_run_ends_with_the_same_weights_and_a_changed_one_is_refused(
-    lecture, files, tmp_path
+    trained, files, tmp_path
 ):
     assert train(files, tmp_path, stop_at=70).step == 70
     with pytest.raises(ss.InputError, match="seed was 0 and is now 1"):
         train(files, tmp_path, seed=1)
     train(files, tmp_path)
-    assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(lecture).weights, atol=1e-6)
+    assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(trained).weights, atol=1e-6)
 
 
 @pytest.mark.slow
@@ -106,8 +105,8 @@ def test_a_frozen_run_resumes_in_its_own_coordinates(start, files, tiny, tmp_pat
 
 
 def test_a_stored_preconditioner_is_checked_and_serves_only_its_checkpoints(start, tiny, tmp_path):
-    run = RunFolder(shutil.copytree(start, tmp_path / "copy"))
-    path = run.path / "preconditioner.safetensors"
+    run = shutil.copytree(start / "training", tmp_path / "copy")
+    path = run / "preconditioner.safetensors"
     whole, stored = path.read_bytes(), safetensors.numpy.load_file(path)
     point, directions = np.linspace(-1, 1, tiny.dim, dtype=np.float32), stored["directions"]
     documented = stored["scale"] * (point - (directions @ point * stored["shrinkage"]) @ directions)
@@ -116,7 +115,7 @@ def test_a_stored_preconditioner_is_checked_and_serves_only_its_checkpoints(star
         path.write_bytes(damaged)
         with pytest.raises(ss.InputError, match=r"preconditioner\.safetensors is damaged"):
             kept_preconditioner(run, tiny)
-    shutil.rmtree(run.path / "checkpoints")
+    shutil.rmtree(run / "checkpoints")
     kept_preconditioner(run, tiny)
     assert path.read_bytes() == whole
 
@@ -153,13 +152,13 @@ def test_the_command_starts_from_an_encoder_an_array_or_vectors(start, tiny_fold
         np.testing.assert_allclose(ss.Vectors.load(output).z, expected, atol=1e-6)
 
 
-def test_an_encoder_is_refused_for_another_space(start, lecture, tiny, tiny_folders):
+def test_an_encoder_is_refused_for_another_space(start, trained, tiny, tiny_folders):
     with pytest.raises(ss.InputError, match="encoder was trained for the model"):
         seq2seq.load(start, tiny_folders[1])
     with pytest.raises(ss.InputError, match="another injection"):
         ss.load(tiny.model, dim=8).encode("a", init=seq2seq.load(start))
     with pytest.raises(ss.InputError, match="encoder was trained for the model"):
-        tiny.encode("a", init=seq2seq.load(lecture))
+        tiny.encode("a", init=seq2seq.load(trained))
 
 
 @pytest.mark.parametrize(
@@ -172,15 +171,15 @@ def test_an_encoder_is_refused_for_another_space(start, lecture, tiny, tiny_fold
         ({"architecture": "lstm"}, "not a folder that sentspace seq2seq train wrote"),
     ],
 )
-def test_a_damaged_folder_is_refused(lecture, tmp_path, changes, cause):
-    folder = shutil.copytree(lecture, tmp_path / "copy")
+def test_a_damaged_folder_is_refused(trained, tmp_path, changes, cause):
+    folder = shutil.copytree(trained, tmp_path / "copy")
     change_json(folder / "config.json", **changes)
     with pytest.raises(ss.InputError, match=cause):
         seq2seq.load(folder)
 
 
-def test_a_folder_may_move(lecture, tmp_path):
-    folder = shutil.copytree(lecture, tmp_path / "my models/é", ignore=lambda *_: ["training"])
+def test_a_folder_may_move(trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "my models/é", ignore=lambda *_: ["training"])
     model = seq2seq.load(folder)
     assert model.translate(SOURCES) == TARGETS and model.space.model.name == str(folder / "decoder")
     assert json.loads((folder / "config.json").read_text())["training"]["step"] == 150

@@ -6,10 +6,9 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.training.batches import Batches, Examples
 from sentspace_jax.training.byte_noise import add_byte_noise
-from sentspace_jax.training.corpus import Corpus, write_corpus
-from sentspace_jax.training.data import TrainingText, open_data, prepare_data
+from sentspace_jax.training.data import Batches, hold_out
+from sentspace_jax.training.trainer import TrainingText, kept_corpora, open_corpus, write_corpus
 from tests.helpers import CORPUS, small_tokenizer
 
 TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]
@@ -18,32 +17,30 @@ TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     stem = tmp_path_factory.mktemp("corpus") / "train"
-    assert write_corpus(stem, [*TEXTS, "#" * 99], small_tokenizer(), max_tokens=90) == (50, 1)
-    corpus = Corpus.open(stem, small_tokenizer().vocab_size)
-    assert stem.with_suffix(".tokens").stat().st_size == 2 * corpus.lengths.sum()
+    write_corpus(stem, iter([*TEXTS, "#" * 99]), small_tokenizer(), max_tokens=90)
+    corpus = open_corpus(stem, small_tokenizer())
+    assert len(corpus) == 50
+    assert stem.with_suffix(".tokens").stat().st_size == 2 * corpus.offsets[-1]
     return corpus
 
 
 def prepare(folder, path, **changes):
     settings = ss.TrainingSettings.create(byte_noise=0.0, **changes)
     text = TrainingText([path], None, Preprocessing(lowercase=settings.lowercase))
-    prepare_data(folder, text, settings, progress=False)
-    return open_data(folder)
+    return kept_corpora(folder, text, settings, resuming=False, progress=False)
 
 
-def texts_of(corpus, tokenizer):
-    return [tokenizer.decode(corpus[index]) for index in range(len(corpus))]
+def texts_of(corpus):
+    return [corpus.tokenizer.decode(corpus[index]) for index in range(len(corpus))]
 
 
 def test_the_corpus_gives_its_sentences_back(stored):
-    assert texts_of(stored, small_tokenizer()) == TEXTS
+    assert texts_of(stored) == TEXTS
 
 
 @given(st.integers(1, 9), st.integers(0, 99), st.integers(0, 40))
 def test_an_epoch_holds_each_sentence_once_and_resumes_anywhere(stored, size, seed, step):
-    batches = Batches(
-        Examples(stored, small_tokenizer()), batch_size=size, rows=size + 1, seed=seed
-    )
+    batches = Batches(stored, size, rows=size + 1, seed=seed)
     seen = []
     for tokens, sentence_ids, _ in batches.epoch(1):
         for targets, length, index in zip(tokens.targets, tokens.length, sentence_ids, strict=True):
@@ -60,17 +57,24 @@ def test_an_epoch_holds_each_sentence_once_and_resumes_anywhere(stored, size, se
 def test_held_out_sentences_are_not_trained_on(tmp_path):
     path = tmp_path / "text.gz"
     path.write_bytes(gzip.compress("\n".join(CORPUS).encode()))
-    data = prepare(tmp_path, path, lowercase=True)
-    train, dev = (texts_of(part, data.tokenizer) for part in (data.train, data.dev))
+    train, dev = map(texts_of, prepare(tmp_path, path, lowercase=True)[1:])
     assert len(dev) == 4
     assert sorted(train + dev) == sorted(text.lower() for text in CORPUS)
+
+
+def test_an_example_that_does_not_fit_passes_its_turn_to_be_held_out():
+    dev = []
+    train = list(hold_out(range(50), 50, dev, "pair", fits=lambda number: number != 20))
+    assert dev == [0, 21, 40] and sorted(train + dev) == list(range(50))
+    with pytest.raises(ss.InputError, match="at least 2 pairs"):
+        list(hold_out([0], 1, [], "pair"))
 
 
 def test_a_small_corpus_gets_the_vocabulary_it_can_and_says_so(tmp_path, caplog):
     path = tmp_path / "text.txt"
     path.write_text("\n".join([*CORPUS[:20], "word " * 1200]))
-    data = prepare(tmp_path, path, vocab_size=20_000)
-    assert f"yields {data.tokenizer.vocab_size} pieces, not the 20,000" in caplog.text
+    tokenizer, *_ = prepare(tmp_path, path, vocab_size=20_000)
+    assert f"yields {tokenizer.vocab_size} pieces, not the 20,000" in caplog.text
     assert "left out 1 of 20 train sentences: over the limit of 100 tokens" in caplog.text
 
 
