@@ -1,13 +1,15 @@
-"""How a model rates each token of known sentences."""
+"""Each token of a known sentence: how a model rates it, and the text that it spells."""
 
+import itertools
+import math
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
+from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Tokens
 from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.space import SentenceSpace
@@ -21,6 +23,11 @@ class Tokenwise(NamedTuple):
     log_prob: PyTree
     margin: PyTree  # the token's logit less the best other
 
+    @property
+    def bits(self) -> PyTree:
+        """The surprisal, -log2 p(x_t | x_<t)."""
+        return -self.log_prob / math.log(2)
+
 
 def read_tokenwise(
     space: SentenceSpace, sentences: Sequence[Sentence], vectors: Vectors | None = None
@@ -28,9 +35,8 @@ def read_tokenwise(
     """For each sentence's `row`: under that row of `vectors`, or under the plain model."""
     space = space.without_prefix() if vectors is None else space
     count = 1 + max((one.row for one in sentences), default=0)
-    z: np.ndarray = space.rows_for(vectors, count if vectors is None else len(vectors))
-    found = map_sentences(_rate, space, sentences, z)
-    return {one.row: rated for one, rated in found}
+    z = space.rows_for(vectors, count if vectors is None else len(vectors))
+    return {one.row: rated for one, rated in map_sentences(_rate, space, sentences, z)}
 
 
 def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tokenwise:
@@ -38,3 +44,15 @@ def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tok
     is_target = jnp.arange(log_probs.shape[1]) == tokens.targets[:, None]
     target = log_probs.sum(axis=1, where=is_target)
     return Tokenwise(target, target - log_probs.max(axis=1, where=~is_target, initial=-jnp.inf))
+
+
+def token_pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
+    """Joined, they are the text. A character of several byte tokens goes to the last of them."""
+    text = tokenizer.decode(ids)
+    shared = (shared_length(tokenizer.decode(ids[:count]), text) for count in range(len(ids) + 1))
+    return [text[start:end] for start, end in itertools.pairwise(itertools.accumulate(shared, max))]
+
+
+def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
+    """Of the longest prefix that both have."""
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))

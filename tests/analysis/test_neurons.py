@@ -4,8 +4,8 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import neurons
-from sentspace_jax.analysis.neurons.pieces import token_pieces
-from sentspace_jax.analysis.neurons.properties import token_labels
+from sentspace_jax.analysis.neurons.units import token_labels
+from sentspace_jax.analysis.tokenwise import token_pieces
 from tests.helpers import CORPUS, digit_model, digit_vector, small_tokenizer
 
 

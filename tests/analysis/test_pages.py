@@ -57,6 +57,11 @@ def test_any_text_stays_text(tiny, show, inline):
         assert space.model.name in tab.locator("h2").inner_text()
 
 
+def test_control_characters_are_spelled_out():
+    html = neurons.Page("\x1b[2J", ["<b>\u202e"]).html
+    assert "<h2>\\x1b[2J</h2>" in html and "&lt;b&gt;\\u202e" in html
+
+
 def test_colours_follow_the_activation_with_and_without_z(show):
     z = digit_vector("010") - digit_vector("001")
     tab = show(neurons.unit_page(ss.load(digit_model()), "010", "features:1", z))
