@@ -5,7 +5,6 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
-from sentspace_jax.analysis.capacity import runner, search
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from tests.helpers import read_rows
 
@@ -30,14 +29,14 @@ class Trials:
 
 @pytest.mark.parametrize("most", [0, 1, 7, 40, 99, 100])
 def test_new_starts_close_in_on_the_longest_text(most):
-    held = search._bisect(Trials(most, 100), budget=1000)
+    held = capacity._bisect(Trials(most, 100), budget=1000)
     assert most / 1.15 <= (held.tokens if held else 0) <= most
 
 
 @pytest.mark.parametrize(("most", "expected"), [(0, None), (5, 4), (43, 42), (41, 30), (200, 100)])
 def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
     trials = Trials(most, 100)
-    held = search._grow(trials, stride=4, budget=10_000)
+    held = capacity._grow(trials, stride=4, budget=10_000)
     assert (held and held.tokens) == expected and (not held or held.operations <= 10_000)
 
 
@@ -47,7 +46,7 @@ def test_a_shorter_text_may_spend_on_ending_all_that_its_growth_left():
             self.spent += 20 * count * ending
             return super().fit(fit, count, until=until, ending=ending)
 
-    held = search._grow(SlowToEnd(100, 100), stride=4, budget=1000)
+    held = capacity._grow(SlowToEnd(100, 100), stride=4, budget=1000)
     assert 25 <= held.tokens < 50 and 21 * held.tokens < held.operations <= 1000
 
 
@@ -83,7 +82,7 @@ def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypat
         calls.append((space.model.site, text))
         return capacity.Capacity(len(text), text == "abc", 64.0, np.zeros(32), 1.0, 2.0)
 
-    monkeypatch.setattr(runner, "measure_capacity", measure)
+    monkeypatch.setattr(capacity, "measure_capacity", measure)
     spaces = [ss.load(tiny_llama, site=site) for site in (1, 2)]
     capacity.run_capacity(spaces[:1], [FAST], ["a", "ab", "xyz"], tmp_path, budget=2e12)
     rows = capacity.run_capacity(spaces, [FAST], ["a", "ab", "abc"], tmp_path, budget=2e12)

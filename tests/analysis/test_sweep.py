@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.analysis.sweep import Dataset, Grid, chunks, read_rows, run_sweep
+from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
 from sentspace_jax.decoding.decoder import Decoded
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.solvers.optax_adapter import Adam
@@ -47,9 +47,9 @@ def copy(finished, tmp_path):
 @pytest.fixture
 def fitted(monkeypatch):
     """The chunks that get fitted."""
-    seen, fit = [], chunks._fit
+    seen, fit = [], runner._fit
     monkeypatch.setattr(
-        chunks, "_fit", lambda chunk, *rest: seen.append(chunk) or fit(chunk, *rest)
+        runner, "_fit", lambda chunk, *rest: seen.append(chunk) or fit(chunk, *rest)
     )
     return seen
 
@@ -152,7 +152,7 @@ def test_a_cap_on_evaluations_is_exact_for_any_solver(solver):
 
 def test_what_follows_the_first_error_is_counted():
     found = Decoded("", [1, 9, 3, 9, 5], 0.0, finished=True, settled=True)
-    measured = chunks._measure(Sentence(0, "text", [1, 2, 3, 4, 5, 6]), found)
+    measured = runner._measure(Sentence(0, "text", [1, 2, 3, 4, 5, 6]), found)
     assert (measured["tokens_after_error"], measured["right_after_error"]) == (4, 2)
 
 

@@ -12,8 +12,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis import capacity
-from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep
-from sentspace_jax.analysis.sweep.chunks import ChunkStore
+from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
 from tests.released import version_1
 from tests.released.make_files import (
     ENCODE_OPTIONS,
@@ -85,7 +84,7 @@ def test_a_checkpoint_and_its_prepared_corpus_resume(files):
 def test_a_sweep_reads_and_is_not_computed_again(files, monkeypatch):
     rows = read_rows("sweep")
     assert [row["recovered"] for row in rows] == [True, True]
-    monkeypatch.delattr(ChunkStore, "run")
+    monkeypatch.delattr(runner, "_run_chunk")
     grid = Grid(models={"lstm": "model"}, datasets={"own": Dataset("corpus.txt", 2)}, beams=[1])
     assert run_sweep(grid, "sweep") == rows
 

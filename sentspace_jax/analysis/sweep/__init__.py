@@ -1,7 +1,6 @@
 """Recovery over a grid of models, dims, data sets, starts, projections, recipes and widths."""
 
-from sentspace_jax.analysis.sweep.datasets import Dataset
-from sentspace_jax.analysis.sweep.grid import Grid
+from sentspace_jax.analysis.sweep.grid import Dataset, Grid
 from sentspace_jax.analysis.sweep.runner import read_rows, run_sweep
 
 __all__ = ["Dataset", "Grid", "read_rows", "run_sweep"]

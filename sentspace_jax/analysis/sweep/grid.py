@@ -1,19 +1,99 @@
-"""What a sweep runs, and how its runs are cut into chunks that fit together."""
+"""What a sweep runs: samples of sentences, and the settings to fit them under."""
 
 import dataclasses
-import hashlib
-import itertools
-import json
+import logging
+import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from sentspace_jax.analysis.sweep.datasets import Dataset
+import numpy as np
+
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.errors import InputError, check_integer, check_seed
+from sentspace_jax.corpus.documents import read_documents
+from sentspace_jax.corpus.markup import markup_format
+from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
 from sentspace_jax.fitting.recipes import Recipe, parse_recipe
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.storage.records import digest
+from sentspace_jax.text.reading import TextFile, iter_sentences
+from sentspace_jax.text.reading.lines import iter_raw_lines, look_ahead
+from sentspace_jax.text.sentences import Sentence, tokenize
+from sentspace_jax.text.subsets import reservoir_sample
+
+logger = logging.getLogger(__name__)
+
+# Sentences drawn for each one wanted, so that enough remain under the length cap.
+_OVERSAMPLING = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """A random sample of a file's sentences.
+
+    Attributes:
+      path: a file of sentences, or IWSLT's XML.
+      count: how many sentences, among those within the sweep's length cap.
+      kind: "text"; "shuffled", the same sentences with their words in random order; or "random",
+        as many tokens as each has, drawn uniformly from the vocabulary.
+      seed: decides the sample and the controls.
+    """
+
+    path: PathLike
+    count: int = 100
+    kind: str = "text"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_integer("count", self.count, 1)
+        check_choice("kind", self.kind, ("text", "shuffled", "random"))
+        check_seed("seed", self.seed)
+        if TextFile.of(self.path).is_standard_input:
+            raise InputError("a sweep reads its text for each model, so it needs files")
+
+    def sentences(self, model: LanguageModel, max_tokens: int) -> list[Sentence]:
+        """The sample, as this model tokenizes it. A larger `count` only adds to its end."""
+        drawn = reservoir_sample(self._texts(), _OVERSAMPLING * self.count, self.seed)[0]
+        short = [one for one in tokenize(model, drawn) if 0 < len(one.ids) <= max_tokens]
+        chosen = [one._replace(row=row) for row, one in enumerate(short[: self.count])]
+        if not chosen:
+            raise InputError(f"no sentence drawn from {self.path} has {max_tokens} tokens or fewer")
+        if len(chosen) < self.count:
+            logger.warning(f"{self.path} gives {len(chosen):,} sentences, not {self.count:,}")
+        if self.kind == "text":
+            return chosen
+        control = _shuffled if self.kind == "shuffled" else _random
+        return list(control(model, chosen, self.seed))
+
+    def _texts(self) -> Iterator[str]:
+        file = TextFile.of(self.path)
+        if file.format != "auto" or markup_format(look_ahead(iter_raw_lines(file))[0]) != "iwslt":
+            yield from (line.text for line in iter_sentences(file))
+            return
+        for document in read_documents(file):
+            if document.fault:
+                raise InputError(f"{self.path}, line {document.line}: {document.fault}")
+            yield from document.paragraphs
+
+
+def _shuffled(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:
+    for row, original, _ in sentences:
+        words = original.split(" ")
+        random.Random(f"{seed} {original}").shuffle(words)
+        text = " ".join(words)
+        yield Sentence(row, text, np.array(model.tokenizer.encode(text), np.int32))
+
+
+def _random(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:
+    tokenizer = model.tokenizer
+    if hasattr(tokenizer, "learned_ids"):  # without byte pieces: a run of random bytes is no text
+        vocabulary = np.array(tokenizer.learned_ids())
+    else:
+        specials = [tokenizer.start_id, *tokenizer.end_ids]
+        vocabulary = np.setdiff1d(np.arange(len(model.network.readout.bias)), specials)
+    for row, _, original in sentences:
+        ids = np.random.RandomState([seed, row]).choice(vocabulary, len(original)).astype(np.int32)
+        yield Sentence(row, tokenizer.decode(ids.tolist()), ids)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,9 +128,8 @@ class Grid:
 
     def __post_init__(self) -> None:
         lists = {name: getattr(self, name) for name in ("models", "datasets", "recipes", "beams")}
-        for name, values in (
-            lists | {f"dims of {m}": self.dims_of(m) for m in self.models}
-        ).items():
+        lists |= {f"dims of {model}": self.dims_of(model) for model in self.models}
+        for name, values in lists.items():
             if not values or len(set(values)) < len(values):
                 raise InputError(f"{name} must hold at least one entry, and none twice")
         for beam in self.beams:
@@ -60,7 +139,7 @@ class Grid:
         check_seed("seed", self.seed)
         check_seed("the last seed", self.seed + max(self.inits, self.projections) - 1)
         check_integer("max_tokens", self.max_tokens, 1, MAX_TOKENS)
-        list(self.fittings())
+        list(self.fittings())  # refuses a bad recipe
 
     def dims_of(self, model: str) -> Sequence[int | None]:
         """The dims of one model."""
@@ -79,60 +158,6 @@ class Grid:
                 yield name, recipe, tuple(self.beams)
 
 
-class Trial(NamedTuple):
-    """One sentence from one start."""
-
-    dataset: str
-    sentence: Sentence
-    init: int  # the seed of the start
-
-
-class Chunk(NamedTuple):
-    """Trials that share a model, an injection and a recipe, and so can share batches."""
-
-    model: str
-    dim: int
-    projection: int | None  # its seed; None where the injection has no matrix
-    recipe_name: str
-    recipe: Recipe
-    beams: tuple[int, ...]
-    trials: list[Trial]
-    key: str  # a digest of all that decides the fits; names and decoding widths do not
-
-
-def plan_chunks(
-    grid: Grid, name: str, model: LanguageModel, datasets: Mapping[str, list[Sentence]]
-) -> Iterator[Chunk]:
-    """One model's chunks. The cut depends on the grid alone, so every host and run agrees on it."""
-    trials = [
-        Trial(dataset, sentence, grid.seed + init)
-        for dataset, sentences in datasets.items()
-        for sentence in sentences
-        for init in range(grid.inits)
-    ]
-    # Like lengths share a chunk, which then needs few batch shapes.
-    trials.sort(key=lambda trial: len(trial.sentence.ids))
-    count = -(-len(trials) // grid.chunk_size)
-    parts = [
-        trials[len(trials) * i // count : len(trials) * (i + 1) // count] for i in range(count)
-    ]
-    digests = [_digest([(one.sentence.ids.tolist(), one.init) for one in part]) for part in parts]
-    own_dim = model.network.offset_dim
-    fittings = list(grid.fittings(model))
-    for dim in dict.fromkeys(dim or own_dim for dim in grid.dims_of(name)):
-        seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
-        for (recipe_name, recipe, beams), seed in itertools.product(fittings, seeds):
-            shared = identify(model), int(dim), seed, recipe.describe(dim), int(grid.max_tokens)
-            for part, digest in zip(parts, digests, strict=True):
-                key = _digest([shared, digest])
-                yield Chunk(name, int(dim), seed, recipe_name, recipe, beams, part, key)
-
-
-def identify(model: LanguageModel, digits: int | None = None) -> str:
-    """The fingerprint, or its first digits, and any site."""
-    return model.fingerprint[:digits] + (f" at {model.site}" if model.site else "")
-
-
 def describe_grid(
     grid: Grid, models: Mapping[str, LanguageModel], sentences: Mapping[str, list[Sentence]]
 ) -> dict[str, Any]:
@@ -142,13 +167,14 @@ def describe_grid(
         description[f"model {name}"] = identify(model, 12)
         description[f"dims of {name}"] = [dim and int(dim) for dim in grid.dims_of(name)]
     for name, drawn in sentences.items():
-        digest = _digest([one.text for one in drawn])[:12]
-        description[f"dataset {name}"] = f"{len(drawn)} sentences, sha256:{digest}"
+        checksum = digest([one.text for one in drawn], 12)
+        description[f"dataset {name}"] = f"{len(drawn)} sentences, sha256:{checksum}"
     description |= {f"recipe {name}": text for name, text in grid.recipes.items()}
     description["beams"] = [int(beam) for beam in grid.beams]
     numbers = "inits", "projections", "seed", "max_tokens", "chunk_size"
     return description | {name: int(getattr(grid, name)) for name in numbers}
 
 
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
+def identify(model: LanguageModel, digits: int | None = None) -> str:
+    """The fingerprint, or its first digits, and any site."""
+    return model.fingerprint[:digits] + (f" at {model.site}" if model.site else "")

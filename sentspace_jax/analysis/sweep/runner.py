@@ -1,38 +1,75 @@
-"""Running a grid: resumable, and shared among hosts."""
+"""Running a grid in chunks, which are saved as they finish and shared among hosts."""
 
 import contextlib
-import hashlib
+import functools
+import itertools
 import json
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from sentspace_jax.analysis.sweep.chunks import FORMAT_VERSION, ChunkStore, Row
-from sentspace_jax.analysis.sweep.grid import Chunk, Grid, describe_grid, plan_chunks
+from sentspace_jax import metrics
+from sentspace_jax.analysis.sweep.grid import Grid, describe_grid, identify
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.decoding.verdict import Decoded, gives_text
 from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.job import Job
+from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike, check_writable, remove_temporaries, write_rows
 from sentspace_jax.storage.job_folder import JobFolder
-from sentspace_jax.storage.records import (
-    check_format_version,
-    describe_changes,
-    read_json,
-    write_json,
-)
+from sentspace_jax.storage.records import digest, read_record, write_record
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import iter_lines
 from sentspace_jax.text.sentences import Sentence, length_cap
 
 logger = logging.getLogger(__name__)
 
 RECORD, ROWS = "sweep.json", "rows.jsonl"
+# The columns that identify a run, in the order that rows are sorted by.
+_RUN = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
+
+Row = dict[str, Any]
+
+
+class Trial(NamedTuple):
+    """One sentence from one start."""
+
+    dataset: str
+    sentence: Sentence
+    init: int  # the seed of the start
+
+
+class Chunk(NamedTuple):
+    """Trials that share a model, an injection and a recipe, and so can share batches."""
+
+    model: str
+    dim: int
+    projection: int | None  # its seed; None where the injection has no matrix
+    recipe_name: str
+    recipe: Recipe
+    beams: Sequence[int]
+    trials: list[Trial]
+    key: str  # a digest of all that decides the fits; names and decoding widths do not
+
+    def file(self, beam: int | None = None) -> str:
+        """The name of its vectors, or of their measures at one width."""
+        return f"{self.key}.npz" if beam is None else f"{self.key}-beam{beam}.json"
+
+    def saved_measures(self, store: JobFolder, beam: int) -> list[Row] | None:
+        """One for each trial, or None unless they are all there."""
+        found = (store.saved(self.file(beam)) or {}).get("measures")
+        return found if isinstance(found, list) and len(found) == len(self.trials) else None
 
 
 @hosts.together()
@@ -57,104 +94,169 @@ def run_sweep(
       plan: settings of each space's `Plan` to override. They may change when a sweep resumes.
       progress: whether to show a progress bar.
     """
-    output = Path(output)
-    folder = output / "chunks" if store is None else Path(store)
-    models, chunks, description = _prepare(grid, plan)
-    hosts.check_same_on_all("sweeps", hashlib.sha256(repr(description).encode()).digest())
+    # Everything is loaded and checked first, so that a fault in the last model costs no work.
+    mesh = mesh_for_weights(plan)
+    models = {name: load_model(given, shard_over=mesh) for name, given in grid.models.items()}
+    drawn = {name: _draw_sentences(grid, model) for name, model in models.items()}
+    chunks = [one for name in models for one in _chunks(grid, name, models[name], drawn[name])]
+    description = describe_grid(grid, models, next(iter(drawn.values())))
+    hosts.check_same_on_all("sweeps", digest(description).encode())
+
+    folder = JobFolder(Path(output), RECORD, section="grid")
+    finished = JobFolder(folder.path / "chunks" if store is None else Path(store))
     leader = jax.process_index() == 0
-    with contextlib.ExitStack() as stack:
+    with folder.locked() if leader else contextlib.nullcontext():
         if leader:
-            stack.enter_context(JobFolder(output).locked())
-            check_writable(output / ROWS)
-            _record(output, description)
-        folder.mkdir(parents=True, exist_ok=True)
-        check_writable(folder / "chunk")
-        finished = ChunkStore(folder, plan)
-        own = chunks[hosts.own_share()]
-        pending = [chunk for chunk in own if not finished.is_done(chunk)]
-        total, left = (sum(len(chunk.trials) for chunk in part) for part in (own, pending))
-        with progress_bar(
-            "sweep", unit="fits", shown=progress and leader, total=total, done=total - left
-        ) as bar:
-            for chunk in pending:
-                if store is None:  # in a shared store they may be another sweep's
-                    remove_temporaries(*finished.paths(chunk))
-                finished.run(chunk, models[chunk.model], grid.max_tokens)
-                bar.update(len(chunk.trials))
+            _begin(folder, description)
+        finished.path.mkdir(parents=True, exist_ok=True)
+        check_writable(finished.path / "chunk")
+        # Consecutive chunks mostly share a space, and so its preconditioner.
+        space_of = functools.lru_cache(maxsize=1)(functools.partial(SentenceSpace, plan=plan))
+        for chunk in _unfinished(chunks[hosts.own_share()], finished, progress and leader):
+            if store is None:  # in a shared store they may be another sweep's
+                names = map(chunk.file, [None, *chunk.beams])
+                remove_temporaries(*map(finished.path.joinpath, names))
+            seed = chunk.projection or 0
+            space = space_of(models[chunk.model], dim=chunk.dim, projection_seed=seed)
+            _run_chunk(chunk, space, grid.max_tokens, finished)
         hosts.wait_for_all()
-        rows = sorted((row for chunk in chunks for row in finished.rows(chunk)), key=_order(grid))
+        rows = [row for chunk in chunks for row in _rows(chunk, finished)]
+        rows.sort(key=functools.partial(_place, grid))
         if leader:
-            write_rows(output / ROWS, rows)
-            _write_record(output, description)
+            write_rows(folder.path / ROWS, rows)
+            folder.record(description)
     return rows
 
 
 def read_rows(output: PathLike) -> list[Row]:
     """The rows of a finished sweep's folder."""
-    folder = Path(output)
-    if not (folder / ROWS).is_file():
-        raise InputError(f"{folder} holds no finished sweep: it has no {ROWS}")
-    _read_record(folder)
+    if not (path := Path(output, ROWS)).is_file():
+        raise InputError(f"{output} holds no finished sweep: it has no {ROWS}")
+    read_record(path.with_name(RECORD))  # refuses a newer format
     rows = []
-    for line in iter_lines(folder / ROWS):
+    for line in iter_lines(path):
         try:
             rows.append(json.loads(line.text))
         except ValueError as error:
-            raise InputError(
-                f"{folder / ROWS}, line {line.number} is damaged: run the sweep again to rewrite it"
-            ) from error
+            advice = "run the sweep again to rewrite it"
+            raise InputError(f"{path}, line {line.number} is damaged: {advice}") from error
     return rows
 
 
-def _prepare(
-    grid: Grid, plan: Mapping[str, Any] | None
-) -> tuple[dict[str, LanguageModel], list[Chunk], dict[str, Any]]:
-    """Loads and checks everything, so that a fault in the last model costs no work."""
-    models: dict[str, LanguageModel] = {}
-    chunks: list[Chunk] = []
-    drawn: dict[str, list[Sentence]] = {}
-    for name, given in grid.models.items():
-        model = models[name] = load_model(given, shard_over=mesh_for_weights(plan))
-        length_cap(model, grid.max_tokens)
-        for dim in grid.dims_of(name):
-            if dim is not None:
-                check_dim(model.network.offset_dim, dim)
-        datasets = {
-            key: one.sentences(model, grid.max_tokens) for key, one in grid.datasets.items()
-        }
-        chunks += plan_chunks(grid, name, model, datasets)
-        drawn = drawn or datasets
-    return models, chunks, describe_grid(grid, models, drawn)
+def _draw_sentences(grid: Grid, model: LanguageModel) -> dict[str, list[Sentence]]:
+    cap = length_cap(model, grid.max_tokens)
+    return {name: dataset.sentences(model, cap) for name, dataset in grid.datasets.items()}
 
 
-def _read_record(output: Path) -> dict[str, Any]:
-    record = read_json(output / RECORD)
-    check_format_version(output / RECORD, record.get("format_version"), FORMAT_VERSION)
-    return record
+def _chunks(
+    grid: Grid, name: str, model: LanguageModel, datasets: Mapping[str, list[Sentence]]
+) -> Iterator[Chunk]:
+    """One model's. The cut depends on the grid alone, so every host and run agrees on it."""
+    trials = [
+        Trial(dataset, sentence, grid.seed + init)
+        for dataset, sentences in datasets.items()
+        for sentence in sentences
+        for init in range(grid.inits)
+    ]
+    # Like lengths share a chunk, which then needs few batch shapes.
+    trials.sort(key=lambda trial: len(trial.sentence.ids))
+    count = math.ceil(len(trials) / grid.chunk_size)
+    edges = [len(trials) * index // count for index in range(count + 1)]
+    parts = [trials[start:end] for start, end in itertools.pairwise(edges)]
+    digests = [digest([(one.sentence.ids.tolist(), one.init) for one in part]) for part in parts]
+    own_dim = model.network.offset_dim
+    for dim in dict.fromkeys(own_dim if dim is None else dim for dim in grid.dims_of(name)):
+        check_dim(own_dim, dim)
+        seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
+        for (recipe_name, recipe, beams), seed in itertools.product(grid.fittings(model), seeds):
+            shared = identify(model), int(dim), seed, recipe.describe(dim), int(grid.max_tokens)
+            for part, of_trials in zip(parts, digests, strict=True):
+                key = digest([shared, of_trials])
+                yield Chunk(name, int(dim), seed, recipe_name, recipe, beams, part, key)
 
 
-def _write_record(output: Path, description: dict[str, Any]) -> None:
-    write_json(output / RECORD, {"format_version": FORMAT_VERSION, "grid": description})
-
-
-def _record(output: Path, description: dict[str, Any]) -> None:
+def _begin(folder: JobFolder, description: Mapping[str, Any]) -> None:
     """Names what changed. The record describes the rows on disk until they are replaced."""
-    if not (output / RECORD).exists():
+    output = folder.path
+    check_writable(output / ROWS)
+    if folder.identity() is None:
         if (output / ROWS).exists():
             raise InputError(f"{output} holds a {ROWS} that no sweep wrote; choose another output")
-        _write_record(output, description)
-    elif changes := describe_changes(_read_record(output).get("grid", {}), description):
+        folder.record(description)
+    elif changes := folder.changes(description):
         logger.warning(
             f"the sweep has changed, so what depends on this is computed anew: {changes}"
         )
 
 
-def _order(grid: Grid) -> Callable[[Row], list[int]]:
-    places = {
-        column: {name: place for place, name in enumerate(getattr(grid, f"{column}s"))}
-        for column in ("model", "dataset", "recipe")
+def _unfinished(chunks: Sequence[Chunk], store: JobFolder, progress: bool) -> Iterator[Chunk]:
+    """Under a progress bar, those with widths still to be measured, and with only those widths."""
+    pending = []
+    for chunk in chunks:
+        if beams := [beam for beam in chunk.beams if not chunk.saved_measures(store, beam)]:
+            pending.append(chunk._replace(beams=beams))
+    total, left = (sum(len(chunk.trials) for chunk in part) for part in (chunks, pending))
+    with progress_bar("sweep", unit="fits", shown=progress, total=total, done=total - left) as bar:
+        for chunk in pending:
+            yield chunk
+            bar.update(len(chunk.trials))
+
+
+def _run_chunk(chunk: Chunk, space: SentenceSpace, max_tokens: int, store: JobFolder) -> None:
+    """A chunk is fitted whole, so a second try repeats the first."""
+    fit = functools.partial(_fit, chunk, space, max_tokens)
+    vectors = store.part(chunk.file(), fit, Vectors.load, lambda path, found: found.save(path))
+    for beam in chunk.beams:
+        found = space.search(vectors, beam=beam)
+        measures = [
+            _measure(trial.sentence, found[row]) | _fit_measures(vectors, row)
+            for row, trial in enumerate(chunk.trials)
+        ]
+        write_record(store.path / chunk.file(beam), {"measures": measures})
+
+
+def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
+    job = Job(space.engine(chunk.recipe, max_tokens), np.array([one.init for one in chunk.trials]))
+    sentences = [trial.sentence._replace(row=row) for row, trial in enumerate(chunk.trials)]
+    return job.encode_alone(sentences)
+
+
+def _measure(sentence: Sentence, decoded: Decoded) -> Row:
+    match = metrics.match(sentence.ids, decoded.ids)
+    count = len(sentence.ids)
+    agreeing, prefix = (round(share * count / 100) for share in match[:2])
+    return {
+        "tokens": count,
+        "recovered": gives_text(decoded, sentence.text),
+        **match._asdict(),
+        "tokens_after_error": max(0, count - prefix - 1),
+        "right_after_error": agreeing - prefix,
     }
-    columns = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
-    return lambda row: [
-        places[column][row[column]] if column in places else row[column] or 0 for column in columns
-    ]
+
+
+def _fit_measures(vectors: Vectors, row: int) -> Row:
+    margin, loss = float(vectors.margin[row]), float(vectors.loss[row])
+    return {
+        "fit_beam": vectors.beam,
+        "fit_status": str(vectors.status[row]),
+        "margin": margin if math.isfinite(margin) else None,
+        "loss": loss if math.isfinite(loss) else None,
+        "evaluations": int(vectors.evaluations[row]),
+    }
+
+
+def _rows(chunk: Chunk, store: JobFolder) -> Iterator[Row]:
+    for beam in chunk.beams:
+        if not (measures := chunk.saved_measures(store, beam)):
+            path = store.path / chunk.file(beam)
+            raise InputError(f"{path} is missing: all hosts must share that folder")
+        for (dataset, sentence, init), measured in zip(chunk.trials, measures, strict=True):
+            setting = chunk.model, chunk.dim, dataset, chunk.recipe_name, int(beam)
+            run = *setting, sentence.row, init, chunk.projection
+            yield dict(zip(_RUN, run, strict=True)) | measured
+
+
+def _place(grid: Grid, row: Row) -> list[int]:
+    """Sorts names as the grid lists them, and numbers by size."""
+    names = {"model": [*grid.models], "dataset": [*grid.datasets], "recipe": [*grid.recipes]}
+    return [names[key].index(row[key]) if key in names else row[key] or 0 for key in _RUN]
