@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.analysis.machine import checks, report, workloads
+from sentspace_jax.analysis.machine import benchmark, workloads
 from sentspace_jax.analysis.machine.sentences import made_up_sentences
 from sentspace_jax.cli.main import main
 from tests.helpers import random_lstm
@@ -21,7 +21,7 @@ def small(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
     monkeypatch.setitem(workloads.RANDOM_NETWORKS, "large-lstm", random_lstm)
-    monkeypatch.setattr(report, "matrix_product_rate", lambda *_: 1e11)
+    monkeypatch.setattr(benchmark, "matrix_product_rate", lambda *_: 1e11)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)  # other tests need the cache
 
 
@@ -55,12 +55,11 @@ def test_wrong_vectors_or_none_fail_it(small, monkeypatch, capsys, steps):
 
 
 def test_a_device_that_scores_otherwise_fails_it(small):
-    workload = workloads.make_workload("large-lstm", {}, count=2)
-    space, score = workload.space, workload.space.score
-    vectors = space.wrap(np.ones((2, space.dim)))
-    assert checks.check_on_cpu(workload, vectors).passed
+    space, texts, _ = workloads.make_workload("large-lstm", {}, count=2)
+    vectors, score = space.wrap(np.ones((2, space.dim))), space.score
+    assert benchmark.check_on_cpu(space, texts, vectors, decode=False)[0]
     space.score = lambda texts, vectors: score(texts, 0.9 * vectors.z)
-    assert not checks.check_on_cpu(workload, vectors).passed
+    assert not benchmark.check_on_cpu(space, texts, vectors, decode=False)[0]
 
 
 def test_its_own_sentences_are_many_and_the_same_each_time():

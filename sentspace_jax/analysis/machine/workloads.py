@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.space import SentenceSpace, load
 
 # With the end token, 32 positions. Random weights recover nothing, so the work is fixed instead.
-TOKENS, EVALUATIONS = 31, 20
+_TOKENS, _EVALUATIONS = 31, 20
 _FEWEST_SENTENCES, _BATCHES_A_STREAM = 192, 2
 
 RANDOM_NETWORKS: dict[str, Callable[[], Model]] = {
@@ -25,20 +25,6 @@ RANDOM_NETWORKS: dict[str, Callable[[], Model]] = {
     "gpt2-shape": lambda: random_transformer(GPT2),
 }
 NAMES = (DEFAULT_MODEL, *RANDOM_NETWORKS)
-
-
-class Workload(NamedTuple):
-    """One job to time."""
-
-    name: str
-    space: SentenceSpace
-    texts: Sequence[str]
-    recipe: Recipe
-
-    @property
-    def is_fixed(self) -> bool:
-        """Whether every sentence gets the same number of evaluations, recovered or not."""
-        return not self.recipe.early_stop
 
 
 class _Numerals:
@@ -55,27 +41,23 @@ class _Numerals:
 
 def make_workload(
     name: str, plan: Mapping[str, Any], texts: Sequence[str] = (), count: int | None = None
-) -> Workload:
+) -> tuple[SentenceSpace, Sequence[str], Recipe]:
     """The bundled model takes the `texts`, if there are any. By default, `count` fills the plan."""
+    unsharded = {key: value for key, value in plan.items() if key != "shard_weights"}
     if name == DEFAULT_MODEL:
-        space = load(name, plan=_unsharded(plan))
-        default = len(texts) or max(_FEWEST_SENTENCES, _filling(space))
-        texts = texts[:count] if texts else made_up_sentences(count or default)
-        return Workload(name, space, texts, make_recipe(model=space.model))
+        space = load(name, plan=unsharded)
+        texts = texts or made_up_sentences(count or max(_FEWEST_SENTENCES, _enough_to_fill(space)))
+        return space, texts[:count], make_recipe(model=space.model)
     network = RANDOM_NETWORKS[name]()
     model = LanguageModel(network, _Numerals(), str, name, name)
-    space = load(model, plan=plan if hasattr(network, "partition_specs") else _unsharded(plan))
-    shape = count or _filling(space), TOKENS
+    space = load(model, plan=plan if hasattr(network, "partition_specs") else unsharded)
+    shape = count or _enough_to_fill(space), _TOKENS
     ids = np.random.RandomState(0).randint(1, len(network.readout.bias), shape)
-    recipe = make_recipe(model=model, early_stop=False)
     texts = list(map(model.tokenizer.decode, ids.tolist()))
-    return Workload(name, space, texts, dataclasses.replace(recipe, evaluations=EVALUATIONS))
+    recipe = make_recipe(model=model, early_stop=False)
+    return space, texts, dataclasses.replace(recipe, evaluations=_EVALUATIONS)
 
 
-def _unsharded(plan: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in plan.items() if name != "shard_weights"}
-
-
-def _filling(space: SentenceSpace) -> int:
+def _enough_to_fill(space: SentenceSpace) -> int:
     plan = space.plan
-    return _BATCHES_A_STREAM * plan.streams * plan.row_shards * plan.fit_rows(TOKENS + 1, math.inf)
+    return _BATCHES_A_STREAM * plan.streams * plan.row_shards * plan.fit_rows(_TOKENS + 1, math.inf)
