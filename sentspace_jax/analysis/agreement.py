@@ -60,7 +60,10 @@ def judge_pairs(
 
 
 def accuracy(judgements: Sequence[Judgement]) -> Accuracy:
-    """Over all of these."""
+    """For a share p of n pairs, the interval of Wilson 1927, with z = 1.96, is
+
+    (p + z^2 / 2n +- z sqrt(p (1 - p) / n + z^2 / 4n^2)) / (1 + z^2 / n)
+    """
     if not judgements:
         raise InputError("accuracy needs at least one pair")
     test = scipy.stats.binomtest(sum(one.correct for one in judgements), len(judgements))

@@ -36,7 +36,7 @@ class Neighbours(NamedTuple):
 def interpolate(
     space: SentenceSpace, first: str, last: str, *, points: int = 9, **options: Any
 ) -> Interpolation:
-    """Fits both texts, with the options of `encode`, and decodes evenly spaced points."""
+    """Fits both texts, with the options of `encode`, and decodes (1 - s) z_first + s z_last."""
     check_integer("points", points, 2, MAX_POINTS)
     ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
     z = np.outer(1 - shares, ends.z[0]) + np.outer(shares, ends.z[1])
@@ -47,15 +47,17 @@ def interpolate(
 def direction(
     space: SentenceSpace, source: Vectors | ArrayLike, target: Vectors | ArrayLike
 ) -> np.ndarray:
-    """[dim]: `target`'s mean less `source`'s. `Vectors` that miss their text are left out."""
+    """mean(target) - mean(source) [dim]. `Vectors` that miss their text are left out.
+
+    It is the offset vector of Subramani, Suresh and Peters 2022, "Extracting Latent Steering
+    Vectors from Pretrained Language Models".
+    """
 
     def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
         z = space.as_array(name, group)
         if isinstance(group, Vectors):
-            counts = [one in (Status.RECOVERED, Status.EMPTY) for one in space.verify(group)]
-            z = z[
-                np.repeat(counts, [span.stop - span.start for span in group.spans()]).astype(bool)
-            ]
+            held = np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY])
+            z = z[np.repeat(held, [span.stop - span.start for span in group.spans()])]
         if not len(z):
             raise InputError(f"the {name} group has no recovered vector")
         return z.mean(axis=0, dtype=np.float64)
@@ -77,13 +79,12 @@ def steer(
     strength: float = 1.0,
     progress: bool = False,
 ) -> list[str]:
-    """Decodes each vector with `strength` times `direction` added, as it would be decoded."""
+    """Decodes z + strength * direction for each vector z, at that vector's own width and cap."""
     check_strength(strength)
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
         raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
-    fitted = vectors if isinstance(vectors, Vectors) else None
-    beam, cap = (None, None) if fitted is None else (fitted.beam, fitted.max_tokens)
+    beam, cap = (vectors.beam, vectors.max_tokens) if isinstance(vectors, Vectors) else (None, None)
     return space.decode(z + strength * shift, beam=beam, max_tokens=cap, progress=progress)
 
 

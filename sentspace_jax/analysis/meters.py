@@ -6,6 +6,7 @@ import functools
 import math
 import threading
 import time
+import timeit
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -87,14 +88,10 @@ def measure(*, children: bool = False) -> Iterator[Usage]:
 
 
 def matrix_product_rate(precision: str = "highest", devices: Sequence[Any] = ()) -> float:
-    """Operations a second in a large product, the best of five, on all or these local devices."""
+    """2 n^3 / seconds for a product of two [n, n] matrices, on all or these local devices."""
     devices = devices or jax.local_devices()
     size, chips = (2048, 1) if devices[0].platform == "cpu" else (8192, len(devices))
     product = jax.jit(lambda matrix: jnp.dot(matrix, matrix, precision=PRECISIONS[precision]))
     matrix = jax.device_put(jax.random.normal(jax.random.key(0), (size, size)), devices[0])
-    timings = []
-    for _ in range(6):
-        start = time.perf_counter()
-        product(matrix).block_until_ready()
-        timings.append(time.perf_counter() - start)
-    return chips * 2 * size**3 / min(timings[1:])
+    seconds = timeit.repeat(lambda: product(matrix).block_until_ready(), repeat=6, number=1)
+    return chips * 2 * size**3 / min(seconds[1:])  # the first compiles

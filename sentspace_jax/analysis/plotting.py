@@ -31,7 +31,7 @@ _LABELS = {
 
 
 def new_figure(columns: float, rows: float) -> Figure:
-    """Room for this many panels and a legend."""
+    """A figure sized for this many panels and a legend."""
     return Figure(figsize=(3.1 * columns + 2, 2.1 * rows + 1), layout="constrained")
 
 
@@ -85,12 +85,10 @@ def line_panels(
             colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
             mean, spread = points[measure], points[f"{measure}_sd"].fillna(0)
             [handles[name]] = panel.plot(points[x], mean, ".-", color=colour)
-            panel.fill_between(
-                points[x], mean - spread, mean + spread, color=colour, alpha=0.2, lw=0
-            )
-        percent_axes(
-            panel, _LABELS.get(x, x), _LABELS[measure], as_label(titles[column]) * (row == 0)
-        )
+            band = mean - spread, mean + spread
+            panel.fill_between(points[x], *band, color=colour, alpha=0.2, lw=0)
+        title = as_label(titles[column]) if row == 0 else ""
+        percent_axes(panel, _LABELS.get(x, x), _LABELS[measure], title)
         if x == "dim":
             panel.set_xscale("log", base=2)
             panel.xaxis.set_major_formatter("{x:.0f}")

@@ -15,6 +15,7 @@ __all__ = ["EffectiveDimension", "effective_dimension", "effective_dimensions", 
 
 MEASURES = ("exact_match", "prefix_match", "bleu", "recovered")
 SETTINGS = ("model", "dim", "dataset", "recipe", "beam")
+_CURVE = ["model", "dataset", "recipe", "beam"]  # what stays the same as the dim varies
 
 Rows: TypeAlias = Iterable[Mapping[str, Any]] | pd.DataFrame
 
@@ -38,23 +39,20 @@ def summarize(
         check_integer("length_step", length_step, 1)
         table["length"] = -(-table["tokens"] // length_step) * length_step
         keys.append("length")
-    values = [*MEASURES, "tokens", "evaluations"]
-    groups = table.groupby(keys, sort=False)
-    each_sentence = table.groupby(_with(keys, "dataset", "sentence"), sort=False)[values].mean()
-    each_repeat = table.groupby(_with(keys, "init", "projection"), sort=False)[
-        list(MEASURES)
-    ].mean()
-    sentences, repeats = (one.groupby(keys, sort=False) for one in (each_sentence, each_repeat))
-    after = groups[["right_after_error", "tokens_after_error"]].sum()
+
+    def means_within(*more: str) -> pd.api.typing.DataFrameGroupBy:
+        finer = table.groupby(list(dict.fromkeys([*keys, *more])), sort=False)
+        return finer[[*MEASURES, "tokens", "evaluations"]].mean().groupby(keys, sort=False)
+
+    runs, sentences = table.groupby(keys, sort=False), means_within("dataset", "sentence")
+    after, right = runs["tokens_after_error"].sum(), runs["right_after_error"].sum()
     parts = [
         sentences.size().rename("sentences"),
-        groups.size().rename("runs"),
+        runs.size().rename("runs"),
         sentences.mean(),
-        repeats.std().add_suffix("_sd"),
-        after["tokens_after_error"],
-        (100 * after["right_after_error"] / after["tokens_after_error"]).rename(
-            "right_after_error"
-        ),
+        means_within("init", "projection")[list(MEASURES)].std().add_suffix("_sd"),
+        after,
+        (100 * right / after).rename("right_after_error"),
     ]
     return pd.concat(parts, axis=1).reset_index()
 
@@ -85,17 +83,19 @@ def effective_dimension(
     resamples: int = 2000,
     seed: int = 0,
 ) -> EffectiveDimension:
-    """The least dim whose mean exceeds `threshold` (Eq. 7), or else that has the best (Eq. 8).
+    """The least dim d whose mean measure m(d) over sentences is good enough:
 
-    The rows must be of one model, data set, recipe and width. The bootstrap draws sentences, the
-    same ones at every dim.
+        min {d: m(d) > threshold}, or without a threshold min argmax_d m(d)
+
+    These are Eq. 7 and 8 of Subramani, Bowman and Cho 2019. The rows must be of one model, data
+    set, recipe and width. The percentile bootstrap draws sentences, the same ones at every dim.
     """
     check_choice("measure", measure, MEASURES)
     check_integer("resamples", resamples, 1)
     check_threshold(threshold)
     table = _table(rows)
-    for column in SETTINGS:
-        if column != "dim" and table[column].nunique() > 1:
+    for column in _CURVE:
+        if table[column].nunique() > 1:
             raise InputError(
                 f"an effective dimension belongs to one {column}; the rows hold several"
             )
@@ -117,11 +117,10 @@ def effective_dimension(
 
 def effective_dimensions(rows: Rows, thresholds: Sequence[float | None]) -> pd.DataFrame:
     """`effective_dimension` for each model, data set, recipe, width and threshold."""
-    keys = [column for column in SETTINGS if column != "dim"]
     lines = [
-        dict(zip(keys, values, strict=True))
+        dict(zip(_CURVE, values, strict=True))
         | {"threshold": threshold, **effective_dimension(group, threshold)._asdict()}
-        for values, group in pd.DataFrame(rows).groupby(keys, sort=False)
+        for values, group in pd.DataFrame(rows).groupby(_CURVE, sort=False)
         for threshold in thresholds
     ]
     return pd.DataFrame(lines).astype(dict.fromkeys(EffectiveDimension._fields, "Int64"))
@@ -134,7 +133,3 @@ def _table(rows: Rows) -> pd.DataFrame:
     # Grouping drops a missing key, and only dims below the model's have a projection.
     projection = table["projection"].astype(float).fillna(-1)
     return table.assign(recovered=100.0 * table["recovered"], projection=projection)
-
-
-def _with(keys: list[str], *more: str) -> list[str]:
-    return list(dict.fromkeys([*keys, *more]))
