@@ -2,7 +2,5 @@
 
 import studying
 
-from sentspace_jax.analysis.study import experiments
-
 if __name__ == "__main__":
-    studying.launch(experiments.beam_width)
+    studying.launch("beam_width", lambda: studying.sweep("beam_width").tables)

@@ -7,18 +7,6 @@ from launching import FLAGS
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
 
-flags.DEFINE_string("output", None, "A folder for the results; run again to resume.", required=True)
-flags.DEFINE_string("file", None, "A file with one long text a line.", required=True)
-flags.DEFINE_integer("count", 3, "Texts taken from the start of the file.", lower_bound=1)
-flags.DEFINE_list("models", "wiki-small", "Each is bundled, a folder or a Hugging Face id.")
-flags.DEFINE_list("sites", [], "For transformers; by default the middle block.")
-flags.DEFINE_list("dims", [], "Sizes of z; by default the model's own.")
-flags.DEFINE_list("methods", "fast", f"Each is NAME[@RATE]. Names: {', '.join(capacity.METHODS)}.")
-flags.DEFINE_float("budget", 10, "For one vector, in 10^12 floating-point operations.")
-flags.DEFINE_integer("max_tokens", None, "The longest text tried; by default 256.")
-flags.DEFINE_integer("seed", 0, "Of the starts.")
-launching.define_reading_flags()
-
 
 def run() -> None:
     methods = [capacity.Method.parse(text) for text in FLAGS.methods]
@@ -37,4 +25,15 @@ def run() -> None:
 
 
 if __name__ == "__main__":
+    flags.DEFINE_string("output", None, "A folder for results; run again to resume.", required=True)
+    flags.DEFINE_string("file", None, "A file with one long text a line.", required=True)
+    flags.DEFINE_integer("count", 3, "Texts taken from the start of the file.", lower_bound=1)
+    flags.DEFINE_list("models", "wiki-small", "Each is bundled, a folder or a Hugging Face id.")
+    flags.DEFINE_list("sites", [], "For transformers; by default the middle block.")
+    flags.DEFINE_list("dims", [], "Sizes of z; by default the model's own.")
+    flags.DEFINE_list("methods", "fast", f"Each is NAME[@RATE], of {', '.join(capacity.METHODS)}.")
+    flags.DEFINE_float("budget", 10, "For one vector, in 10^12 floating-point operations.")
+    flags.DEFINE_integer("max_tokens", None, "The longest text tried; by default 256.")
+    flags.DEFINE_integer("seed", 0, "Of the starts.")
+    launching.define_reading_flags()
     launching.launch(run)

@@ -1,12 +1,99 @@
 """Draws every figure of a study from its aggregate tables."""
 
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
 import launching
 from absl import flags
+from launching import FLAGS
+from reporting import Table, read_table
 
-from sentspace_jax.analysis.study.figures import draw_figures
+from sentspace_jax.analysis import plotting
+from sentspace_jax.analysis.plotting import Figure, as_label, line_panels
+from sentspace_jax.errors import InputError
 
-RESULTS = flags.DEFINE_string("results", None, "The folder of tables.", required=True)
-OUTPUT = flags.DEFINE_string("output", None, "A folder for the figures.", required=True)
+Plot = Callable[[Table], Figure]
+
+
+def perplexity_curves(summary: Table) -> Figure:
+    """Dev perplexity against corpus size, with a line for each size of model."""
+    figure = plotting.new_figure(1, 1)
+    panel = figure.subplots()
+    for units, points in summary.sort_values("training_sentences").groupby("units"):
+        panel.plot(points["training_sentences"], points["dev_perplexity"], "o-", label=f"{units}")
+    panel.set(xlabel="Training sentences", ylabel="Dev perplexity")
+    figure.legend(title="units", loc="outside right center", frameon=False)
+    return figure
+
+
+def bleu_bars(summary: Table) -> Figure:
+    """A panel for each cell, which is a model at a dim, with a bar for each recipe."""
+    cells = summary.groupby("cell", sort=False)
+    figure = plotting.new_figure(len(cells), 1)
+    panels = figure.subplots(1, len(cells), sharey=True, squeeze=False)[0]
+    for (cell, bars), panel in zip(cells, panels, strict=True):
+        names = [as_label(name).replace(" ", "\n") for name in bars["recipe"]]
+        panel.bar_label(panel.bar(names, bars["bleu"], yerr=bars["bleu_sd"].fillna(0)), fmt="%.1f")
+        plotting.percent_axes(panel, "", "BLEU", as_label(cell))
+        panel.set_ylim(0, 115)
+    return figure
+
+
+_by_length = partial(line_panels, x="length", lines="dim", columns="model")
+_by_domain = partial(_by_length, columns="dataset", measures=["bleu"])
+_by_recipe = partial(line_panels, columns="recipe")
+_by_dim = partial(_by_recipe, x="dim", lines="model", measures=["exact_match", "recovered"])
+_by_beam = partial(_by_recipe, x="beam", lines="cell", measures=["bleu"])
+_by_training = partial(_by_recipe, x="training_percent", lines="cell", measures=["exact_match"])
+
+# A name, which begins with the experiment's; its table; what it plots; and the columns whose every
+# combination of values gets a figure.
+FIGURES: list[tuple[str, str, Plot, list[str]]] = [
+    ("perplexity", "summary", perplexity_curves, []),
+    ("recoverability", "lengths", _by_length, ["recipe", "beam"]),
+    ("recoverability-by-dim", "summary", _by_dim, ["beam"]),
+    ("beam_width", "summary", _by_beam, []),
+    ("optimizers", "summary", bleu_bars, ["beam"]),
+    ("domains", "lengths", _by_domain, ["model", "recipe", "beam"]),
+    ("training_progress", "summary", _by_training, ["beam"]),
+]
+
+
+def draw(name: str, table: Table, plot: Plot, keys: list[str]) -> Iterator[tuple[str, Figure]]:
+    """One entry of `FIGURES`. The values of those `keys` that vary are added to its name."""
+    if name == "training_progress":  # a model's snapshots share a line
+        table["model"] = table["model"].str.replace(r":\d+%$", "", regex=True)
+    if "dim" in table:
+        table["cell"] = table["model"] + ", dim " + table["dim"].astype(str)
+    for values, part in table.groupby(keys, sort=False) if keys else [((), table)]:
+        chosen, figure = dict(zip(keys, values, strict=True)), plot(part)
+        if chosen:
+            figure.suptitle(as_label(", ".join(f"{key} {chosen[key]}" for key in keys)))
+        yield name + "".join(f"-{chosen[key]}" for key in keys if table[key].nunique() > 1), figure
+
+
+def run() -> None:
+    figures: list[tuple[str, Figure]] = []
+    for name, table, plot, keys in FIGURES:
+        experiment = name.partition("-")[0]
+        if any(Path(FLAGS.results).glob(f"{experiment}.*.csv")):
+            path = Path(FLAGS.results, f"{experiment}.{table}.csv")
+            try:
+                figures += draw(name, read_table(path), plot, keys)
+            except KeyError as error:
+                raise InputError(f"{path} lacks {error}") from error
+    if not figures:
+        raise InputError(f"{FLAGS.results} holds no experiment's tables")
+    Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    for name, figure in figures:
+        path = Path(FLAGS.output, re.sub(r"\W+", "-", name) + ".png")
+        plotting.save_figure(figure, path)
+        print(path)
+
 
 if __name__ == "__main__":
-    launching.launch(lambda: print(*draw_figures(RESULTS.value, OUTPUT.value), sep="\n"))
+    flags.DEFINE_string("results", None, "The folder of tables.", required=True)
+    flags.DEFINE_string("output", None, "A folder for the figures.", required=True)
+    launching.launch(run)

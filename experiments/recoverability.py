@@ -3,14 +3,19 @@
 import launching
 import studying
 from absl import flags
+from reporting import Tables
 
-from sentspace_jax.analysis.study import experiments
+from sentspace_jax.analysis.recoverability import check_threshold, effective_dimensions
 
-flags.DEFINE_list("thresholds", "50,80,99", "Of exact match, for the effective dimension.")
+
+def run() -> Tables:
+    thresholds = launching.numbers("thresholds", float)
+    for threshold in thresholds:
+        check_threshold(threshold)
+    rows, tables = studying.sweep("recoverability")
+    return tables | {"effective_dimension": effective_dimensions(rows, [None, *thresholds])}
+
 
 if __name__ == "__main__":
-    studying.launch(
-        lambda workspace, design: experiments.recoverability(
-            workspace, design, launching.numbers("thresholds", float)
-        )
-    )
+    flags.DEFINE_list("thresholds", "50,80,99", "Of exact match, for the effective dimension.")
+    studying.launch("recoverability", run)

@@ -112,11 +112,8 @@ def main(argv: Sequence[str]) -> None:
     baseline = statistics.median(row["seconds"] for row in runs[FLAGS.checkouts[0]])
     for folder, rows in runs.items():
         row = {name: statistics.median(one[name] for one in rows) for name in rows[0]}
-        speed = {
-            "per_second": row["sentences"] / row["seconds"],
-            "ratio": baseline / row["seconds"],
-        }
-        figures = {name: round(value, 2) for name, value in (row | speed).items()}
+        row |= {"per_second": row["sentences"] / row["seconds"], "ratio": baseline / row["seconds"]}
+        figures = {name: round(value, 2) for name, value in row.items()}
         print(json.dumps({"checkout": folder, **figures}))
 
 

@@ -14,7 +14,8 @@ ROOT = Path(__file__).parent.parent
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    [f"sentspace_jax.{name}" for name in ("cli.main", "seq2seq", "analysis.study.experiments")]
+    [f"sentspace_jax.{name}" for name in ("cli.main", "seq2seq", "corpus.pipeline")]
+    + [f"sentspace_jax.analysis.{name}" for name in ("sweep", "recoverability")]
 )
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from studying import ModelName, training_record
 
 import sentspace_jax as ss
-from sentspace_jax.analysis.study.workspace import ModelName, training_record
 from sentspace_jax.analysis.sweep import read_rows
 from tests.helpers import cpu_environment, free_port, wait_for
 
@@ -23,8 +23,8 @@ def launcher(name, *flags, scale="smoke"):
 # Flags are global, so each launcher needs a process. Forked ones share the seconds of importing.
 FORK_EACH = """
 import json, os, runpy, sys
-import sentspace_jax.analysis.study.experiments, sentspace_jax.analysis.study.figures
 sys.path.insert(0, "experiments")
+import figures, studying
 for sys.argv in json.loads(sys.argv[1]):
     if not os.fork():
         runpy.run_path(sys.argv[0], run_name="__main__")

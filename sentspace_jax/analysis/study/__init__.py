@@ -1,7 +1,1 @@
-"""The paper's experiments, from raw text to figures."""
-
-from sentspace_jax.errors import needs_extra
-
-with needs_extra("study"):
-    import matplotlib  # noqa: F401
-    import pandas  # noqa: F401
+"""Only `figures.line_panels` is here, for the first release. The study is in experiments/."""

@@ -1,16 +1,18 @@
+import dataclasses
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from benchmark import Method, same_mix_of_lengths
+from benchmark_prepare import measure_preparation
 from hypothesis import given, strategies as st
+from scipy_baseline import fit_with_scipy
 
 import sentspace_jax as ss
-from sentspace_jax.analysis.benchmark import Method, same_mix_of_lengths
-from sentspace_jax.analysis.preparation_benchmark import measure_preparation
-from sentspace_jax.analysis.scipy_baseline import fit_with_scipy
 from sentspace_jax.text.sentences import tokenize
 from tests.helpers import CORPUS
 
@@ -25,7 +27,7 @@ def test_the_launcher_measures_each_method(tmp_path, corpus):
         [sys.executable, LAUNCHER, *flags, methods], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "| fast | 2 of 2 | 100.0 |" in done.stdout
+    assert "| fast | 2 of 2 | 100.0 |" in re.sub(" +", " ", done.stdout)
     rows = json.loads((tmp_path / "figures.json").read_text())["rows"]
     assert [(row["method"], row["recovered"]) for row in rows] == [
         ("scipy", 1),
@@ -48,12 +50,14 @@ def test_the_baseline_stops_at_recovery_or_at_its_cap(bundled):
     [sentence] = tokenize(bundled.model, CORPUS[:1])
 
     def fit(**options):
-        return fit_with_scipy(bundled, sentence, beam=1, steps=60, seed=0, **options)
+        recipe = ss.make_recipe("paper", beam=1, steps=60)
+        recipe = dataclasses.replace(recipe, safe_margin=0.0, **options)
+        return fit_with_scipy(bundled, sentence, recipe, seed=0)
 
     early, whole = fit(early_stop=True), fit(early_stop=False)
     assert bundled.decode(np.stack([early.z, whole.z])) == CORPUS[:1] * 2
     assert early.recovered and early.evaluations < whole.evaluations
-    assert fit(early_stop=True, most_evaluations=2)[1:] == (False, 2)
+    assert fit(early_stop=True, evaluations=2)[1:] == (False, 2)
 
 
 @given(st.integers(0, 99))

@@ -1,0 +1,92 @@
+"""The paper's own procedure, as a baseline: SciPy's CG on the likelihood, a sentence at a time."""
+
+import contextlib
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.optimize
+
+import sentspace_jax as ss
+from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
+from sentspace_jax.decoding.decoder import decode
+from sentspace_jax.decoding.verdict import gives_text
+from sentspace_jax.fitting.evaluation import evaluate
+from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.fitting.step import DECODING_SLACK, RETRY_SHARE
+from sentspace_jax.runtime.batching import pad_for
+from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.runtime.precision import full_precision
+from sentspace_jax.runtime.trees import take
+from sentspace_jax.text.sentences import Sentence
+
+# Finer than the library's buckets: a lone sentence shares its padding with nobody.
+_PAD_TO = 8
+
+_precompute = jax.jit(full_precision(lambda network, inputs: network.precompute(inputs)))
+
+
+class BaselineFit(NamedTuple):
+    """One sentence's result, or several stacked."""
+
+    z: np.ndarray  # [..., dim]
+    recovered: Any  # [...]
+    evaluations: Any  # [...]
+
+
+def fit_with_scipy(
+    space: ss.SentenceSpace, sentence: Sentence, recipe: ss.Recipe, seed: int
+) -> BaselineFit:
+    """Finds z = argmin -Σ_t log p(x_t | x_<t, z) by nonlinear conjugate gradients (Polak-Ribière).
+
+    It is the forward estimation of Subramani, Bowman and Cho 2019, Eq. 6, from the library's start
+    and with compiled gradients. The `recipe` gives only the beam, the caps and the rule to stop by:
+    with `early_stop`, the first z that passes `safe_margin` and decodes ends the search.
+    """
+    network, ids = space.model.network, sentence.ids
+    padded = pad_for(space.model.tokenizer, [ids], _PAD_TO * (len(ids) // _PAD_TO + 1))
+    tokens = jax.device_put(take(padded, 0))
+    fixed = network, space.injection, _precompute(network, tokens.inputs), tokens
+    best = random_starts([ids], space.dim, seed)[0]
+    best_loss = retry_below = math.inf
+    evaluations, recovered = 0, False
+
+    def decodes(z: np.ndarray, most: int) -> bool:
+        cap = DEFAULT_MAX_TOKENS
+        [found] = decode(space, z[None], beam=recipe.beam, max_tokens=cap, limit=most)
+        return (found.settled or most >= cap) and gives_text(found, sentence.text)
+
+    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best, best_loss, retry_below, evaluations, recovered
+        z = point.astype(np.float32)
+        (loss, margin), gradient = jax.device_get(_evaluate(z, *fixed))
+        evaluations += 1
+        if recipe.early_stop and margin > recipe.safe_margin and loss < retry_below:
+            recovered = decodes(z, len(ids) + 1 + DECODING_SLACK)
+            retry_below = RETRY_SHARE * loss
+        if recovered or loss < best_loss:
+            best, best_loss = z, loss
+        if recovered or evaluations == recipe.evaluations:
+            raise _Stop
+        return float(loss), gradient.astype(np.float64)
+
+    with contextlib.suppress(_Stop):
+        start, options = best.astype(np.float64), {"maxiter": recipe.steps}
+        scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="CG", options=options)
+    return BaselineFit(best, recovered or decodes(best, DEFAULT_MAX_TOKENS), evaluations)
+
+
+class _Stop(Exception):
+    """Leaves SciPy's loop from inside an evaluation, even in the middle of a line search."""
+
+
+@jax.jit
+@functools.partial(jax.value_and_grad, has_aux=True)
+@full_precision
+def _evaluate(
+    z: Array, network: Model, injection: Injection, precomputed: PyTree, tokens: Tokens
+) -> tuple[Array, Array]:
+    features = network.features(precomputed, injection(z))
+    return evaluate(ss.Likelihood(), network.readout, features, tokens)

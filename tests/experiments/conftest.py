@@ -1,0 +1,16 @@
+import pytest
+
+from tests import forking
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Runs a launcher in `tmp_path`, and returns what it printed."""
+
+    def run(name, *flags):
+        log = tmp_path / "log"
+        process = forking.start([f"experiments/{name}.py", *flags], cwd=tmp_path, log=log)
+        assert forking.finish(process) == 0, log.read_text()
+        return log.read_text()
+
+    return run
