@@ -5,7 +5,7 @@ import logging
 import math
 import sys
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing
@@ -15,6 +15,9 @@ from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
 from sentspace_jax.text.display import printable
+
+if TYPE_CHECKING:
+    from sentspace_jax.decoding.verdict import Decoded
 
 logger = logging.getLogger(__name__)
 
@@ -125,7 +128,7 @@ def decode(args: Namespace) -> int:
     return printing.report_count([row["recovered"] for row in rows], args.strict)
 
 
-def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: Any) -> printing.Row:
+def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: "Decoded") -> printing.Row:
     """The file holds no text, so what depends on it is known only when the checksum agrees."""
     from sentspace_jax.decoding.verdict import judge
 

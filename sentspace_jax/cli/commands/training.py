@@ -2,7 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options
@@ -12,6 +12,9 @@ from sentspace_jax.cli.process import is_leader
 from sentspace_jax.corpus.settings import FORMATS, PARTS, SPLITTERS, PreparationSettings
 from sentspace_jax.text.display import printable
 from sentspace_jax.training.settings import DTYPES, PRESETS, SCHEDULES, TrainingSettings
+
+if TYPE_CHECKING:
+    from sentspace_jax.training.loop import TrainingResult
 
 _DEFAULTS = PreparationSettings()
 _DOCUMENTS = Group(
@@ -129,7 +132,7 @@ def train(args: Namespace) -> None:
         print_result(args.output, result)
 
 
-def print_result(output: str, result: Any) -> None:
-    """Where a run stands, in one line, from its `TrainingResult`."""
+def print_result(output: str, result: "TrainingResult") -> None:
+    """Where a run stands, in one line."""
     steps = f"step {result.step:,} of {result.total_steps:,}"
     print(f"{printable(output)}: {steps}, dev perplexity {result.dev_perplexity:.2f}")
