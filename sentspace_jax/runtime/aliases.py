@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,10 +25,14 @@ def formerly(**names: str) -> Callable[[_Class], _Class]:
 
         shown = list(signature.parameters.values())
         for new, old in names.items():
-            setattr(cls, old, property(operator.attrgetter(new)))
+            setattr(cls, old, _reading(new))
             shown.append(signature.parameters[new].replace(name=old, kind=shown[0].KEYWORD_ONLY))
         cls.__init__, cls.former_names = accepting, names
         cls.__init__.__signature__ = signature.replace(parameters=shown)
         return cls
 
     return decorate
+
+
+def _reading(field: str) -> property:
+    return property(lambda self: getattr(self, field), doc=f"The former name of `{field}`.")

@@ -73,9 +73,8 @@ class JobFolder:
     def check_resumable(self, identity: Mapping[str, Any]) -> None:
         """For a folder that holds work: refuses to mix that with another job's."""
         if changes := self.changes(identity):
-            raise InputError(
-                f"cannot resume {self.path}: {changes}; choose another output, or remove it"
-            )
+            advice = "choose another output, or remove this one to start again"
+            raise InputError(f"cannot resume {self.path}: {changes}; {advice}")
 
     def saved(self, name: str, load: Callable[[Path], Any] = records.read_record) -> Any:
         """The finished part of that name, or None if it is missing or damaged."""
