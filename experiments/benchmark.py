@@ -16,8 +16,7 @@ from tabulate import tabulate
 
 import sentspace_jax as ss
 from sentspace_jax import metrics
-from sentspace_jax.analysis.meters import matrix_product_rate, measure
-from sentspace_jax.analysis.operations import operations_per_position
+from sentspace_jax.analysis.meters import matrix_product_rate, measure, operations_per_position
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.errors import InputError, check_choice

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from absl import app, flags, logging as absl_logging
 
-import sentspace_jax as ss
-from sentspace_jax.cli import command, options, process
+from sentspace_jax.cli import command, process
 from sentspace_jax.errors import InputError
 from sentspace_jax.text.reading import TextFile
 
@@ -80,22 +79,6 @@ def define_host_flags() -> None:
     flags.DEFINE_integer("host_count", None, "With --coordinator: how many hosts.")
     flags.DEFINE_integer("host_index", None, "With --coordinator: this host, from 0.")
     flags.DEFINE_bool("progress", True, "Show progress bars.")
-
-
-def join_hosts() -> bool:
-    """Turns on the compilation cache; `launch` has joined. True on the host that reports."""
-    ss.enable_compilation_cache()
-    return process.is_leader()
-
-
-def define_plan_flag() -> None:
-    """The flag that `plan` reads."""
-    flags.DEFINE_list("plan", [], "Settings of the execution plan, each as NAME=VALUE.")
-
-
-def plan() -> dict[str, Any]:
-    """The plan's overrides."""
-    return options.parse_plan(FLAGS.plan)
 
 
 def define_grid_flags() -> None:

@@ -13,7 +13,7 @@ import sentspace_jax as ss
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
 from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.verdict import gives_text
-from sentspace_jax.fitting.evaluation import evaluate
+from sentspace_jax.fitting.objectives import evaluate
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.fitting.step import DECODING_SLACK, RETRY_SHARE
 from sentspace_jax.runtime.batching import pad_for

@@ -63,9 +63,9 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
     launching.define_host_flags()
 
     def run() -> None:
-        leader = launching.join_hosts()
+        ss.enable_compilation_cache()
         tables = experiment()
-        if leader:
+        if jax.process_index() == 0:
             write_tables(Path(FLAGS.output, "results"), name, tables)
             for table in ("summary", "effective_dimension"):
                 if table in tables:

@@ -11,6 +11,8 @@ from reporting import format_table
 import sentspace_jax as ss
 from sentspace_jax.analysis.recoverability import summarize
 from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
+from sentspace_jax.cli.options import parse_plan
+from sentspace_jax.cli.process import is_leader
 
 
 def run() -> None:
@@ -20,7 +22,8 @@ def run() -> None:
         datasets |= {f"{name} {kind}": replace(first, kind=kind) for kind in FLAGS.controls}
     dims: list[int | None] = [*launching.numbers("dims", int)] or [None]
     grid = Grid(models=models, datasets=datasets, dims=dims, **launching.grid_options())
-    leader, plan = launching.join_hosts(), launching.plan()
+    plan = parse_plan(FLAGS.plan)
+    ss.enable_compilation_cache()
     if FLAGS.sites:
         at_sites: dict[str, Any] = {}
         for name, source in models.items():
@@ -28,7 +31,7 @@ def run() -> None:
             at_sites |= {f"{name} {site}": ss.load(model, site=site).model for site in FLAGS.sites}
         grid = replace(grid, models=at_sites)
     rows = run_sweep(grid, FLAGS.output, plan=plan, progress=FLAGS.progress)
-    if leader:
+    if is_leader():
         print(format_table(summarize(rows)))
 
 
@@ -40,6 +43,6 @@ if __name__ == "__main__":
     flags.DEFINE_list("controls", [], "shuffled, random or both: made from the first data set.")
     launching.define_reading_flags()
     launching.define_grid_flags()
-    launching.define_plan_flag()
+    flags.DEFINE_list("plan", [], "Settings of the execution plan, each as NAME=VALUE.")
     launching.define_host_flags()
     launching.launch(run)

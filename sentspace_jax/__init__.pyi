@@ -25,7 +25,7 @@ from .space.recovery import Recovery as Recovery
 from .status import Status as Status
 from .storage.vectors import Vectors as Vectors
 from .text.reading import TextFile as TextFile, read_sentences as read_sentences
+from .training.language_model import train as train
 from .training.settings import TrainingSettings as TrainingSettings
-from .training.trainer import train as train
 
 __version__: str

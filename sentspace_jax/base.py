@@ -27,6 +27,7 @@ __all__ = [
     "Readout",
     "Solver",
     "SolverState",
+    "StepwiseModel",
     "Tokenizer",
     "Tokens",
 ]
@@ -121,6 +122,17 @@ class Inspectable(Model, Protocol):
         self, state: PyTree, token: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[PyTree, Array]:
         """Passes every group through `tap`, once."""
+
+
+class StepwiseModel(struct.PyTreeNode):
+    """A base for a `Model` that has only a `step`: its teacher-forced pass is a scan of steps."""
+
+    def precompute(self, inputs: Array) -> Array:
+        return inputs
+
+    def features(self: Any, precomputed: Array, offset: Offset) -> Array:
+        first = self.initial_state(len(precomputed))
+        return jax.lax.scan(lambda *given: self.step(*given, offset), first, precomputed)[1]
 
 
 def is_costly(network: Model) -> bool:

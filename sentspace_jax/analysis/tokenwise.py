@@ -2,9 +2,8 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import shared_length
 from sentspace_jax.text.sentences import Sentence
 
 
@@ -51,8 +51,3 @@ def token_pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
     text = tokenizer.decode(ids)
     shared = (shared_length(tokenizer.decode(ids[:count]), text) for count in range(len(ids) + 1))
     return [text[start:end] for start, end in itertools.pairwise(itertools.accumulate(shared, max))]
-
-
-def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """Of the longest prefix that both have."""
-    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))

@@ -68,8 +68,8 @@ FITTING_PLAN = Group(PLAN.title, *PLAN, PRECISION)
 RECIPE = Group(
     "fitting",
     Flag("--recipe", "fast or paper", default="fast"),
-    Flag("--objective", "margin or likelihood"),
-    Flag("--solver", "polyak, adam or cg"),
+    Flag("--objective", "margin, likelihood, or yours as module.Name"),
+    Flag("--solver", "polyak, adam, cg, or yours as module.Name"),
     Flag("--beam N", "beam width to fit for (fast: 1, paper: 5)", type=int),
     Flag("--steps N", "cap on solver iterations for a sentence", type=int),
     toggle("--early-stop", "stop each sentence once it is recovered (fast: yes, paper: no)"),

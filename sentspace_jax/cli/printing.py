@@ -5,9 +5,7 @@ No text can break a line or a table, or act on a terminal.
 
 import collections
 import difflib
-import itertools
 import logging
-import operator
 import os
 import re
 import sys
@@ -17,7 +15,7 @@ from typing import Any
 
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import write_rows
-from sentspace_jax.text.display import printable
+from sentspace_jax.text.display import printable, shared_length
 from sentspace_jax.text.reading import Line
 
 logger = logging.getLogger(__name__)
@@ -104,15 +102,11 @@ def _changes(before: list[str], after: list[str]) -> Sequence[tuple[str, int, in
     """As difflib's opcodes. Its time grows too fast for a document, which gets one change."""
     if max(len(before), len(after)) <= _MOST_ALIGNED:
         return difflib.SequenceMatcher(str.isspace, before, after, autojunk=False).get_opcodes()
-    start = _shared_length(before, after)
-    tail = _shared_length(before[start:][::-1], after[start:][::-1])
+    start = shared_length(before, after)
+    tail = shared_length(before[start:][::-1], after[start:][::-1])
     end, other_end = len(before) - tail, len(after) - tail
     return [
         ("equal", 0, start, 0, start),
         ("replace", start, end, start, other_end),
         ("equal", end, len(before), other_end, len(after)),
     ]
-
-
-def _shared_length(one: list[str], other: list[str]) -> int:
-    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))

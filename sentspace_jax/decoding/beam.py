@@ -8,9 +8,8 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
 from sentspace_jax.decoding.sampling import unroll
-from sentspace_jax.runtime.lockstep import any_row
 from sentspace_jax.runtime.selection import argmax, top_k
-from sentspace_jax.runtime.trees import choose, take
+from sentspace_jax.runtime.trees import any_row, choose, take
 
 # Steps scanned between two tests of the stopping rule.
 _CHUNK = 2

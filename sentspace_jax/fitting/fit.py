@@ -17,7 +17,7 @@ from sentspace_jax.fitting.problem import Problem, make_problem
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.fitting.step import SEARCHING, FitState
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, MAX_HISTORY
-from sentspace_jax.runtime.lockstep import any_row
+from sentspace_jax.runtime.trees import any_row
 
 # A line search takes about two evaluations a step.
 _EVALUATIONS_A_LINE_SEARCH = 4

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
 from sentspace_jax.fitting.objectives import Evaluation, evaluate, split_logits
-from sentspace_jax.runtime.lockstep import only_if
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
+from sentspace_jax.runtime.trees import only_if
 
 
 class Query(NamedTuple):

@@ -19,9 +19,8 @@ from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.readouts import Query, Reading
 from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
 from sentspace_jax.models.conditioning import step_function
-from sentspace_jax.runtime.lockstep import only_if
 from sentspace_jax.runtime.precision import full_precision, matmul_precision
-from sentspace_jax.runtime.trees import choose, take
+from sentspace_jax.runtime.trees import choose, only_if, take
 from sentspace_jax.status import Status
 
 DONE, SEARCHING, CANDIDATE = range(3)

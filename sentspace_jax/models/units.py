@@ -1,6 +1,5 @@
 """A model's units by name: recording their activations, and clamping them."""
 
-import functools
 import math
 import numbers
 import re
@@ -10,9 +9,17 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
-from sentspace_jax.base import Array, Inspectable, Model, Offset, PyTree, Readout, Tap
+from sentspace_jax.base import (
+    Array,
+    Inspectable,
+    Model,
+    Offset,
+    PyTree,
+    Readout,
+    StepwiseModel,
+    Tap,
+)
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.precision import full_precision
 
@@ -77,7 +84,7 @@ def record_units(network: Model, offset: Offset, inputs: Array) -> dict[str, Arr
     return jax.lax.scan(advance, network.initial_state(len(inputs)), inputs)[1]
 
 
-class Clamped(struct.PyTreeNode):
+class Clamped(StepwiseModel):
     """A `base.Model` whose chosen units always hold given values."""
 
     network: Model
@@ -114,13 +121,6 @@ class Clamped(struct.PyTreeNode):
 
     def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
         return _tapped_step(self.network, state, token, offset, self._clamp)
-
-    def precompute(self, inputs: Array) -> Array:
-        return inputs
-
-    def features(self, precomputed: Array, offset: Offset) -> Array:
-        first = self.initial_state(len(precomputed))
-        return jax.lax.scan(functools.partial(self.step, offset=offset), first, precomputed)[1]
 
     def _clamp(self, group: str, activations: Array) -> Array:
         if group not in self.values:

@@ -83,6 +83,7 @@ def map_batches(
     groups: Iterable[tuple[Sequence[_Item], int]],
     lay_out: Callable[[Sequence[_Item]], tuple[PyTree, ...]],
     plan: Plan,
+    /,
     **options: Any,
 ) -> Iterator[tuple[_Item, PyTree]]:
     """Yields each item, in order, with `function(*shared, *its_row, **options)` on the host.

@@ -124,7 +124,7 @@ def memory_of(devices: Sequence[Any]) -> int:
     return (devices[0].memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
 
 
-def check_room(name: str, weight_bytes: int) -> None:
+def check_memory(name: str, weight_bytes: int) -> None:
     """Refuses a model whose weights, with half as much again to work in, a device cannot hold."""
     device, needed = jax.local_devices()[0], 1.5 * weight_bytes
     if device.platform == "cpu":

@@ -34,8 +34,8 @@ def memory_limit() -> int:
 
 def available_memory() -> int:
     """The bytes that this process could take now."""
-    rooms = (max(0, limit - used) for limit, used in _memory_bounds())
-    return min([psutil.virtual_memory().available, *rooms])
+    free = (max(0, limit - used) for limit, used in _memory_bounds())
+    return min([psutil.virtual_memory().available, *free])
 
 
 def _memory_bounds() -> Iterator[tuple[int, int]]:

@@ -1,13 +1,18 @@
-"""Small operations on pytrees of arrays."""
+"""Indexing pytrees and branching on them, also under `vmap`, which would run every side."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array
+from sentspace_jax.base import Array, PyTree
 
 Tree = TypeVar("Tree")
+_Result = TypeVar("_Result")
+
+# A batch is served in at most this many parts, however many rows it has.
+_PARTS = 8
 
 
 def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
@@ -18,3 +23,61 @@ def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
 def take(tree: Tree, rows: object) -> Tree:
     """Indexes the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+@jax.custom_batching.custom_vmap
+def any_row(flag: Array) -> Array:
+    """Whether `flag` is true in any row of every enclosing `vmap`. All rows get the one answer."""
+    return flag
+
+
+@any_row.def_vmap
+def _any_row(rows: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return any_row(flags.any(axis=0) if batched[0] else flags), False
+
+
+def only_if(
+    needed: Array, function: Callable[..., _Result], *operands: PyTree, otherwise: _Result
+) -> _Result:
+    """`function(*operands) if needed else otherwise`, at a cost that follows the rows in need.
+
+    Under `vmap` those rows are gathered into dense parts of the batch, and `function` runs on as
+    many parts as they fill. It must not close over traced values.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def branch(needed: Array, operands: PyTree, otherwise: _Result) -> _Result:
+        return jax.lax.cond(needed, lambda: function(*operands), lambda: otherwise)
+
+    @branch.def_vmap
+    def compacted(
+        rows: int, batched: PyTree, needed: Array, operands: PyTree, otherwise: _Result
+    ) -> tuple[_Result, PyTree]:
+        needed, otherwise = jax.tree.map(
+            lambda leaf, has_rows: (
+                leaf if has_rows else jnp.broadcast_to(leaf, (rows, *leaf.shape))
+            ),
+            (needed, otherwise),
+            (batched[0], batched[2]),
+        )
+        size = -(-rows // _PARTS)
+        padded = jnp.pad(needed, (0, -rows % size)).astype(jnp.float32)
+        chosen, order = jax.lax.top_k(padded, len(padded))
+        order = jnp.where(chosen > 0, order, rows).reshape(-1, size)
+
+        def on_row(row: Array) -> _Result:
+            def pick(leaf: Array, has_rows: bool) -> Array:
+                return jnp.take(leaf, row, axis=0, mode="clip") if has_rows else leaf
+
+            return function(*jax.tree.map(pick, operands, batched[1]))
+
+        def on_part(part: Array, results: _Result) -> _Result:
+            found = jax.vmap(on_row)(order[part])
+            return jax.tree.map(
+                lambda old, new: old.at[order[part]].set(new, mode="drop"), results, found
+            )
+
+        results = jax.lax.fori_loop(0, -(-needed.sum() // size), on_part, otherwise)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return branch(needed, operands, otherwise)

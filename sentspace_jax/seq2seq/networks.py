@@ -6,7 +6,16 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn, struct
 
-from sentspace_jax.base import Array, Injection, Model, Offset, PyTree, Readout, Tokens
+from sentspace_jax.base import (
+    Array,
+    Injection,
+    Model,
+    Offset,
+    PyTree,
+    Readout,
+    StepwiseModel,
+    Tokens,
+)
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.training.data import Batch
@@ -43,7 +52,7 @@ class SentenceEncoder(nn.Module):
         return jax.jit(self.init)(key, Tokens(ids, ids, jnp.int32(1)))["params"]
 
 
-class InitialStateDecoder(struct.PyTreeNode):
+class InitialStateDecoder(StepwiseModel):
     """A `base.Model` whose offset is an LSTM's initial state (Sutskever et al., 2014)."""
 
     lstm: LSTM
@@ -66,15 +75,9 @@ class InitialStateDecoder(struct.PyTreeNode):
         inner, features = self.lstm.step(inner, token, lambda before: is_first * offset(before))
         return (inner, jnp.float32(0)), features
 
-    def precompute(self, inputs: Array) -> Array:
-        return inputs
-
     def features(self, precomputed: Array, offset: Offset) -> Array:
         first = offset(self.lstm.initial_state(len(precomputed)))
         return self.lstm.features_with_dropout(precomputed, None, 0.0, first)
-
-
-Started = InitialStateDecoder
 
 
 class Trained(struct.PyTreeNode):

@@ -202,6 +202,13 @@ class SentenceSpace:
         max_tokens = length_cap(self.model, usual[1] if max_tokens is None else max_tokens)
         return decode(self, z, beam=beam, max_tokens=max_tokens, progress=progress)
 
+    def search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
+        """`search`, with its options, but with the pieces of each split text joined."""
+        found = self.search(vectors, **options)
+        if isinstance(vectors, Vectors):
+            return join_pieces(vectors, found, self.model.tokenizer)
+        return found
+
     def decode(
         self,
         vectors: Vectors | ArrayLike,
@@ -214,7 +221,7 @@ class SentenceSpace:
 
         A bare array is decoded greedily, row by row.
         """
-        found = self._search_texts(vectors, beam=beam, max_tokens=max_tokens, progress=progress)
+        found = self.search_texts(vectors, beam=beam, max_tokens=max_tokens, progress=progress)
         return [decoded.text for decoded in found]
 
     def recover(self, texts: str | Iterable[str], **options: Any) -> list[Recovery]:
@@ -228,7 +235,7 @@ class SentenceSpace:
     def verify(self, vectors: Vectors, *, progress: bool = False) -> list[Status]:
         """Each text's status, from decoding its z now and holding that to its checksum."""
         checks.check_is_vectors(vectors)
-        found = self._search_texts(vectors, progress=progress)
+        found = self.search_texts(vectors, progress=progress)
         return [judge(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
 
     def compare(
@@ -236,7 +243,7 @@ class SentenceSpace:
     ) -> list[Recovery]:
         """`recover`, for texts whose vectors are already fitted."""
         sentences = self.fitted_sentences(originals := as_texts(texts), vectors)
-        found = self._search_texts(vectors, progress=progress)
+        found = self.search_texts(vectors, progress=progress)
         return compare_texts(originals, sentences, vectors, found)
 
     def score(
@@ -330,12 +337,6 @@ class SentenceSpace:
     def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
         """Finite float32 [N, dim]. Refuses `Vectors` from another space, calling them `name`."""
         return checks.as_array(name, vectors, self.provenance)
-
-    def _search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
-        found = self.search(vectors, **options)
-        if isinstance(vectors, Vectors):
-            return join_pieces(vectors, found, self.model.tokenizer)
-        return found
 
     def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
         self.model = load_model(model, shard_over=mesh_for_weights(plan))

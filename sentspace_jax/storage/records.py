@@ -70,7 +70,7 @@ def validated(content: object, schema: type[_Schema], source: object) -> _Schema
     try:
         return msgspec.convert(content, schema)
     except msgspec.ValidationError as error:
-        raise InputError(f"{source} is damaged: {error}") from error
+        raise InputError(f"{source} is not valid: {error}") from error
 
 
 def digest(content: object, digits: int = 24) -> str:

@@ -1,239 +1,193 @@
-"""Training a language model: text files in, model folder out."""
+"""The one trainer: it claims a folder, resumes, optimises on every device, and exports."""
 
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, islice, repeat
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sentspace_jax.base import Array
-from sentspace_jax.corpus.folder import PreparedCorpus
-from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.models import folder as model_folder
-from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.lstm import LSTM, init_lstm
-from sentspace_jax.runtime import hosts
+from sentspace_jax.base import PyTree
+from sentspace_jax.errors import InputError, check_integer
+from sentspace_jax.runtime import devices, hosts, signals
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
-from sentspace_jax.storage.records import read_json
-from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.reading import digest_files, iter_sentences
-from sentspace_jax.text.subsets import reservoir_sample, sample_mask
-from sentspace_jax.text.tokenizer import SentencePieceTokenizer
-from sentspace_jax.training import data
-from sentspace_jax.training.byte_noise import add_byte_noise
-from sentspace_jax.training.loop import Task, TrainingResult, run_training
-from sentspace_jax.training.settings import DTYPES, TrainingSettings
-from sentspace_jax.training.update import summed_loss
+from sentspace_jax.runtime.resources import usable_cores
+from sentspace_jax.storage.files import MODEL_FILES, check_writable, remove_temporaries
+from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.training import update
+from sentspace_jax.training.checkpoints import Checkpoints
+from sentspace_jax.training.data import Batches, Corpus
+from sentspace_jax.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
-_CHUNK_SENTENCES = 20_000
-_CHUNK_TOKENS = 1 << 22
+_STEPS_BETWEEN_READS = 20
 
 
-class TrainingText(NamedTuple):
-    """The text of a run, and what is already settled about it."""
+class TrainingResult(NamedTuple):
+    """Where a run stands."""
 
-    files: Sequence[PathLike]
-    dev: PathLike | None
-    preprocessing: Preprocessing
-    tokenizer: SentencePieceTokenizer | None = None
-    preprocessed: bool = False  # the files hold the result of `preprocessing`
-
-
-@hosts.together()
-def train(
-    files: PathLike | Sequence[PathLike],
-    output: PathLike,
-    settings: TrainingSettings | None = None,
-    *,
-    dev: PathLike | None = None,
-    init: PathLike | None = None,
-    dtype: str | None = None,
-    stop_at: int | None = None,
-    progress: bool = False,
-) -> TrainingResult:
-    """Trains an LSTM on text files and writes a model folder. The same call again resumes.
-
-    Args:
-      files: files of sentences; or the folder that `prepare` wrote, whose tokenizer,
-        preprocessing and dev text are then used.
-      output: the model folder; its `training` subfolder holds the corpus and checkpoints.
-      settings: by default, the small preset on the fast schedule.
-      dev: text for dev perplexity; by default some training sentences are held out.
-      init: a model to go on from; its sizes, tokenizer and preprocessing are kept.
-      dtype: how the exported weights are stored, "float32" or "float16"; by default as this
-        run last exported them, or else "float32".
-      stop_at: a step at which to save, export and return, leaving the schedule as it is.
-      progress: whether to show progress bars.
-    """
-    files, output, settings = as_paths(files), Path(output), settings or TrainingSettings.create()
-    if not files:
-        raise InputError("training needs at least one text file")
-    check_choice("dtype", dtype or DTYPES[0], DTYPES)
-    parent = None if init is None else model_folder.lstm_parts(load_model(init))
-    text = _training_text(files, dev, settings, parent)
-    settings = dataclasses.replace(
-        settings,
-        units=parent.network.units if parent else settings.units,
-        layers=len(parent.network.layers) if parent else settings.layers,
-        vocab_size=text.tokenizer.vocab_size if text.tokenizer else settings.vocab_size,
-        lowercase=text.preprocessing.lowercase,
-    )
-    identity = {
-        "training_text": digest_files(text.files),
-        "dev_text": None if text.dev is None else digest_files([text.dev]),
-        "init": parent and parent.fingerprint[:12],
-    }
-
-    def make_task(folder: Path, resuming: bool) -> Task:
-        tokenizer, train, dev = kept_corpora(folder, text, settings, resuming, progress)
-
-        def export(network: LSTM, notes: dict[str, Any]) -> None:
-            stored = dtype or _exported_dtype(output)
-            notes |= {"dtype": stored, "tokens_per_epoch": train.target_count}
-            model_folder.save_model(
-                output,
-                network,
-                tokenizer,
-                preprocessing=text.preprocessing,
-                dtype=stored,
-                training=notes,
-            )
-
-        network = parent.network if parent else new_network(train, tokenizer.vocab_size, settings)
-        return Task(train, dev, network, _loss, export)
-
-    return run_training(make_task, identity, output, settings, stop_at, progress)
+    step: int
+    total_steps: int
+    dev_perplexity: float
+    halvings: int
 
 
-def _training_text(
-    files: list[PathLike],
-    dev: PathLike | None,
+class Task(NamedTuple):
+    """All that differs between one kind of model and another."""
+
+    train: Corpus
+    dev: Corpus
+    network: PyTree  # the weights before the first step
+    loss: update.Loss
+    export: Callable[[PyTree, dict[str, Any]], None]  # takes the weights, and notes on the run
+    frozen: PyTree = None  # weights that `loss` reads and training leaves alone
+    max_positions: int | None = None  # that a batch may be padded to
+
+
+def run_training(
+    make_task: Callable[[Path, bool], Task],
+    identity: dict[str, Any],
+    output: Path,
     settings: TrainingSettings,
-    parent: model_folder.LSTMParts | None,
-) -> TrainingText:
-    if not (folders := [file for file in files if Path(file).is_dir()]):
-        if parent:
-            return TrainingText(files, dev, parent.preprocessing, parent.tokenizer)
-        return TrainingText(files, dev, Preprocessing(lowercase=settings.lowercase))
-    corpus = PreparedCorpus.open(folders[0])
-    if len(files) > 1 or dev is not None:
-        raise InputError(f"{corpus.folder} has its own train and dev text: give it alone")
-    if parent and parent.preprocessing != corpus.preprocessing:
-        raise InputError(f"{corpus.folder} has {corpus.preprocessing}, unlike the init model")
-    if settings.lowercase and not corpus.preprocessing.lowercase:
-        raise InputError(f"{corpus.folder} was prepared without lowercasing")
-    train, dev = corpus.preprocessed("train"), corpus.preprocessed("dev")
-    tokenizer = parent.tokenizer if parent else corpus.tokenizer()
-    return TrainingText([train], dev, corpus.preprocessing, tokenizer, preprocessed=True)
+    stop_at: int | None,
+    progress: bool,
+) -> TrainingResult:
+    """Trains from the newest checkpoint in `output`, or else from the start, and exports.
+
+    `make_task(folder, resuming)` keeps its files in that folder, and may reuse them if `resuming`.
+    `identity` is what decides the weights besides `settings`: a resumed run must match both.
+    """
+    if stop_at is not None:
+        check_integer("stop_at", stop_at, 0)
+    # The paper's rate ignores the run's length. The other schedule ignores dev perplexity.
+    free = ("epochs", "steps") if settings.schedule == "paper" else ("eval_every",)
+    notes = dataclasses.asdict(settings)
+    identity = {name: value for name, value in notes.items() if name not in free} | identity
+    job, leader = JobFolder(output / "training", "run.json"), jax.process_index() == 0
+    checkpoints = Checkpoints(job.path / "checkpoints")
+    with contextlib.ExitStack() as stack:
+        if leader:
+            _check_output(output, job, checkpoints)
+            stack.enter_context(job.locked())
+            for name in MODEL_FILES:
+                check_writable(output / name)
+                remove_temporaries(output / name)
+            if checkpoints.steps():
+                job.check_resumable(identity)
+            if changes := job.changes(identity):
+                job.record({})  # marks the folder as ours, and its files as not ready
+            task = make_task(job.path, not changes)
+            job.record(identity)
+        hosts.wait_for_all()
+        if not leader:
+            task = make_task(job.path, True)
+        network, result = _optimize(task, settings, checkpoints, stop_at, progress and leader)
+        if leader:
+            task.export(network, notes | result._asdict() | {"sentences": len(task.train)})
+        hosts.wait_for_all()
+    return result
 
 
-def kept_corpora(
-    folder: Path, text: TrainingText, settings: TrainingSettings, resuming: bool, progress: bool
-) -> tuple[SentencePieceTokenizer, data.Corpus, data.Corpus]:
-    """The tokenizer, and the train and dev corpora. What was cut or deleted is made again."""
-    if resuming:
-        try:
-            return _open_corpora(folder)
-        except (OSError, ValueError) as error:
-            logger.warning(f"tokenizing the text again: {error}")
-
-    def read(files: Sequence[PathLike], label: str, chosen: Iterable[bool]) -> Iterator[str]:
-        lines = chain.from_iterable(map(iter_sentences, files))
-        with progress_bar(label, compress(lines, chosen), unit="sentences", shown=progress) as bar:
-            for line in bar:
-                yield line.text if text.preprocessed else text.preprocessing(line.text)
-
-    # The seeds are fixed, so that runs on one text share their tokenizer and their subset.
-    everything = repeat(True)
-    sample_size = 0 if text.tokenizer else data.TOKENIZER_SENTENCES
-    sample, available = reservoir_sample(read(text.files, "reading", everything), sample_size, 0)
-    count = data.subset_size(settings.sentences, available, "sentence")
-    tokenizer = text.tokenizer or data.learn_tokenizer(sample, settings.vocab_size)
-    del sample
-    with atomic_write(folder / "tokenizer.model") as file:
-        file.write(tokenizer.serialized)
-
-    def fits(sentence: str) -> bool:
-        return len(tokenizer.encode(sentence)) <= settings.max_tokens
-
-    train = read(text.files, "tokenizing", sample_mask(count, available, seed=0))
-    held_out: list[str] = []
-    if text.dev is None:
-        train = data.hold_out(train, count, held_out, "sentence", fits)
-    else:
-        dev = read([text.dev], "tokenizing", everything)
-        write_corpus(folder / "dev", dev, tokenizer, settings.max_tokens)
-    train = add_byte_noise(train, share=settings.byte_noise, seed=settings.seed)
-    write_corpus(folder / "train", train, tokenizer, settings.max_tokens)
-    if text.dev is None:
-        write_corpus(folder / "dev", iter(held_out), tokenizer, settings.max_tokens)
-    return _open_corpora(folder)
+def _check_output(output: Path, job: JobFolder, checkpoints: Checkpoints) -> None:
+    if output.exists() and not output.is_dir():
+        raise InputError(f"cannot write a model to {output}: it is a file")
+    advice = "choose another output"
+    for name in MODEL_FILES:
+        if (output / name).exists() and not checkpoints.steps():
+            raise InputError(f"{output} already holds {name} and no checkpoint to resume; {advice}")
+    if job.identity() is None and any(path.name != LOCK for path in job.path.glob("[!.]*")):
+        raise InputError(f"{job.path} holds files that no training run wrote; {advice}")
 
 
-def write_corpus(
-    stem: Path, sentences: Iterator[str], tokenizer: SentencePieceTokenizer, max_tokens: int
-) -> None:
-    """Streams sentences into two flat arrays, without those over `max_tokens`."""
-    chunks = iter(lambda: list(islice(sentences, _CHUNK_SENTENCES)), [])
-    rows = chain.from_iterable(map(tokenizer.encode_many, chunks))
-    dtype, end = _token_dtype(tokenizer), 0
-    with atomic_write(f"{stem}.tokens") as tokens, atomic_write(f"{stem}.offsets") as offsets:
-        offsets.write(end.to_bytes(8, "little"))
-        for ids in data.drop_long(rows, len, max_tokens, f"{stem.name} sentence"):
-            end += len(ids)
-            tokens.write(np.array(ids, dtype).tobytes())
-            offsets.write(end.to_bytes(8, "little"))
+def _optimize(
+    task: Task,
+    settings: TrainingSettings,
+    checkpoints: Checkpoints,
+    stop_at: int | None,
+    progress: bool,
+) -> tuple[PyTree, TrainingResult]:
+    mesh = devices.row_mesh(jax.devices())
+    rows = devices.round_up_rows(settings.batch_size, mesh)
+    batches, dev_batches = (
+        Batches(corpus, settings.batch_size, rows, settings.seed, task.max_positions)
+        for corpus in (task.train, task.dev)
+    )
+    total = settings.steps or settings.epochs * len(batches)
+    last = total if stop_at is None else min(total, stop_at)
+    learner = update.Learner(task.network, update.make_optimizer(settings).init(task.network))
+    step, (learner, plateau) = checkpoints.restore(jax.device_get((learner, update.Plateau())))
+    plateau = update.Plateau(int(plateau.halvings), float(plateau.last_perplexity))
+    learner, frozen = devices.replicate((learner, task.frozen), mesh)
+    logger.info(
+        f"{len(task.train):,} sentences, {task.train.target_count:,} tokens an epoch; "
+        + (f"resuming at step {step:,} of {total:,}" if step else f"{total:,} steps")
+    )
 
+    def compiled(
+        function: Any, batches: Batches, weights: PyTree, *rest: Any, **static: Any
+    ) -> Any:
+        """Compiles all batch shapes side by side. The result takes `weights`, a batch, `rest`."""
+        programs = {}
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for positions, batch in batches.one_of_each_shape().items():
+                arguments = weights, frozen, devices.split_rows(batch, mesh), *rest
+                programs[positions] = pool.submit(function.lower(*arguments, **static).compile)
+        return lambda weights, batch, *rest: programs[batch.tokens.inputs.shape[1]].result()(
+            weights, frozen, devices.split_rows(batch, mesh), *rest
+        )
 
-def open_corpus(stem: Path, tokenizer: SentencePieceTokenizer) -> data.Corpus:
-    """What `write_corpus` wrote."""
-    # Plain views index several times faster than `np.memmap` itself.
-    tokens = np.asarray(np.memmap(f"{stem}.tokens", _token_dtype(tokenizer), "r"))
-    offsets = np.asarray(np.memmap(f"{stem}.offsets", "<i8", "r"))
-    if offsets[-1] != len(tokens):
-        raise InputError(f"{stem}.tokens or {stem}.offsets is cut short")
-    return data.Corpus(tokenizer, tokens, offsets)
+    def dev_perplexity() -> float:
+        losses = [dev_loss(learner.network, batch) for batch in dev_batches.epoch(0)]
+        loss = np.sum(jax.device_get(losses), dtype=np.float64) / task.dev.target_count
+        if not loss < math.log(np.finfo(np.float32).max):
+            raise InputError(f"training diverged by step {step:,}: lower the learning rate")
+        return math.exp(loss)
 
+    def save(needed: bool = True) -> None:
+        if needed and jax.process_index() == 0:
+            checkpoints.save(step, (learner, plateau))
+        hosts.wait_for_all()  # here the others hear of a failure, which in a collective they cannot
 
-def _open_corpora(folder: Path) -> tuple[SentencePieceTokenizer, data.Corpus, data.Corpus]:
-    tokenizer = SentencePieceTokenizer.from_file(folder / "tokenizer.model")
-    train, dev = (open_corpus(folder / part, tokenizer) for part in ("train", "dev"))
-    return tokenizer, train, dev
-
-
-def _token_dtype(tokenizer: SentencePieceTokenizer) -> np.dtype:
-    return np.dtype("<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4")
-
-
-def new_network(corpus: data.Corpus, vocab_size: int, settings: TrainingSettings) -> LSTM:
-    """An untrained LSTM, whose output bias is the targets' log-frequencies, add-one smoothed."""
-    counts = np.ones(vocab_size)
-    counts[corpus.tokenizer.end_ids[0]] += len(corpus)
-    for start in range(0, len(corpus.tokens), _CHUNK_TOKENS):
-        counts += np.bincount(corpus.tokens[start : start + _CHUNK_TOKENS], minlength=vocab_size)
-    key = jax.random.key(settings.seed)
-    network = init_lstm(key, vocab_size=vocab_size, units=settings.units, layers=settings.layers)
-    return network.replace(output_bias=np.log(counts / counts.sum()).astype(np.float32))
-
-
-def _loss(
-    network: LSTM, frozen: None, batch: data.Batch, keys: Array | None, dropout: float
-) -> Array:
-    features = jax.vmap(network.features_with_dropout, (0, 0, None))
-    return summed_loss(network.readout, features(batch.tokens.inputs, keys, dropout), batch.tokens)
-
-
-def _exported_dtype(output: Path) -> str:
-    """Another dtype would be another model, under which earlier vectors are refused."""
-    with contextlib.suppress(OSError, InputError, KeyError, TypeError):
-        if (dtype := read_json(output / model_folder.CONFIG)["training"]["dtype"]) in DTYPES:
-            return dtype
-    return DTYPES[0]
+    without_dropout = jax.jit(task.loss, static_argnames=("keys", "dropout"))
+    dev_loss = compiled(without_dropout, dev_batches, learner.network, keys=None, dropout=0.0)
+    if step >= last:
+        save(needed=not checkpoints.steps())  # paused before the first step
+        return learner.network, TrainingResult(step, total, dev_perplexity(), plateau.halvings)
+    static = {"loss": task.loss, "settings": settings}
+    train_step = compiled(update.train_step, batches, learner, 0, 0.0, 0.0, **static)
+    mean_targets = task.train.target_count / len(batches)
+    stream, on_any_host, stopping = batches.from_step(step), hosts.agreeing(), 0
+    hosts.wait_for_all()
+    with (
+        progress_bar("training", unit="steps", shown=progress, total=total, done=step) as bar,
+        # After a caller's own `initialize`, SIGTERM only seems fatal: it belongs to JAX.
+        signals.deferred(fatal_too=not jax.distributed.is_initialized()) as caught,
+    ):
+        while step < last and not stopping:
+            batch, rate = next(stream), update.learning_rate(settings, step, total, plateau)
+            learner, loss = train_step(learner, batch, step, rate, mean_targets)
+            step += 1
+            bar.update()
+            if step % _STEPS_BETWEEN_READS == 0:
+                mean_loss = float(loss) / batch.tokens.length.sum()
+                bar.set_postfix(loss=f"{mean_loss:.2f}", refresh=False)
+            scheduled = step % settings.eval_every == 0
+            if scheduled or step == last:
+                perplexity = dev_perplexity()
+                logger.info(f"step {step:,}: dev perplexity {perplexity:.2f}, rate {rate:.2e}")
+                # A pause must not count as a measurement, or resuming would change the run.
+                if scheduled and settings.schedule == "paper":
+                    plateau = plateau.after(perplexity)
+            stopping = on_any_host(caught[0] if caught else 0)
+            if scheduled or step == last or stopping:
+                save()
+        if stopping:
+            logger.info(f"saved step {step:,}")
+            caught.insert(0, stopping)  # it is raised as the block ends, on every host
+    return learner.network, TrainingResult(step, total, perplexity, plateau.halvings)

@@ -14,15 +14,14 @@ from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import make_problem
 from sentspace_jax.fitting.scheduler import Visit
 from sentspace_jax.models.injection import Identity
-from sentspace_jax.models.transformer.synthetic import GPT2
-from sentspace_jax.models.transformer.weights import abstract_transformer
+from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer
 from sentspace_jax.runtime.devices import row_mesh
 from tests.helpers import random_lstm
 
 VOCAB, ROWS = 5003, 24
 NETWORKS = {
     "lstm": random_lstm(vocab_size=VOCAB),
-    "gpt2": abstract_transformer(GPT2, tied=True, attention_bias=True, mlp_bias=True),
+    "gpt2": abstract_transformer(GPT2),
 }
 TOKENS = ss.pad_tokens([[5, 7]] * ROWS, start_id=1, end_id=2, positions=16)
 

@@ -7,7 +7,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.models.injection import make_injection
-from sentspace_jax.seq2seq.networks import Started
+from sentspace_jax.seq2seq.networks import InitialStateDecoder
 from tests.helpers import PositionModel, random_lstm
 
 INPUTS = np.array([1, 3, 0, 4, 4, 2], np.int32)
@@ -15,7 +15,7 @@ MODELS = {
     "one layer": lambda: random_lstm(layers=1),
     "three layers": lambda: random_lstm(layers=3),
     "no lstm": PositionModel,
-    "offset as first state": lambda: Started(random_lstm()),
+    "offset as first state": lambda: InitialStateDecoder(random_lstm()),
 }
 
 

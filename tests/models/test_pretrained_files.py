@@ -7,7 +7,7 @@ from hypothesis import example, given, strategies as st
 from safetensors.numpy import load_file, save_file
 
 import sentspace_jax as ss
-from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
+from sentspace_jax.text.tokenizer import PretrainedTokenizer
 from tests.helpers import AWKWARD_TEXTS, assert_trees_close, change_json, pretrained_folder
 
 

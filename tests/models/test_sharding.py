@@ -9,8 +9,7 @@ from jax.sharding import Mesh, PartitionSpec as P
 
 import sentspace_jax as ss
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.transformer.synthetic import GPT2
-from sentspace_jax.models.transformer.weights import abstract_transformer
+from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer
 
 ON_FOUR_DEVICES = """
 import sys
@@ -22,7 +21,7 @@ from sentspace_jax.models.transformer import checkpoint
 
 jax.config.update("jax_disable_most_optimizations", True)
 asked, mesh = [], jax.make_mesh((4,), ("model",))
-checkpoint.check_room = lambda name, weight_bytes: asked.append(weight_bytes)
+checkpoint.check_memory = lambda name, weight_bytes: asked.append(weight_bytes)
 whole, sharded = load_model(sys.argv[1]), load_model(sys.argv[1], shard_over=mesh)
 assert sharded.fingerprint == whole.fingerprint
 for model in sharded, load_model(whole, shard_over=mesh):

@@ -11,8 +11,7 @@ import sentspace_jax as ss
 from sentspace_jax.base import ConstantOffset
 from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
-from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
-from sentspace_jax.models.transformer.weights import abstract_transformer
+from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer, random_transformer
 
 SMALL = dataclasses.replace(
     GPT2, vocab_size=50, positions=16, width=16, mlp_width=64, heads=2, key_heads=2, head_size=8

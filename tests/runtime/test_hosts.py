@@ -95,11 +95,11 @@ def test_an_error_on_one_host_ends_both_with_one_line(two, command, flag, failin
 
 
 IN_A_COLLECTIVE = """
-import launching, numpy as np
+import jax, launching, numpy as np
 from sentspace_jax.runtime import hosts
 launching.define_host_flags()
 def run():
-    leader = launching.join_hosts()
+    leader = jax.process_index() == 0
     hosts.exchange_shares(np.zeros(2, np.int32))
     if leader == LEADER_FAILS:
         raise KeyError("bug")

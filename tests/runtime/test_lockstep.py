@@ -2,7 +2,7 @@ import jax
 import numpy as np
 from hypothesis import given, strategies as st
 
-from sentspace_jax.runtime.lockstep import only_if
+from sentspace_jax.runtime.trees import only_if
 
 ROWS = 19
 computed = []

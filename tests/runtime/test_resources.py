@@ -99,7 +99,7 @@ def test_a_model_too_large_for_the_container_is_refused(machine, monkeypatch):
     cpu = types.SimpleNamespace(platform="cpu")
     monkeypatch.setattr("jax.local_devices", lambda: [cpu])
     with pytest.raises(InputError, match=r"has 2\.0 GB"):
-        devices.check_room("model", 4 * GB)
+        devices.check_memory("model", 4 * GB)
 
 
 def test_this_machine_has_some_of_each():

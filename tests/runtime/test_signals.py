@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sentspace_jax.cli.main import run_reporting_errors
+from sentspace_jax.cli.process import run_reporting_errors
 from sentspace_jax.runtime import signals
 
 

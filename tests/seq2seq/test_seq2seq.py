@@ -8,13 +8,13 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from learned_start import measure_start
 
 import sentspace_jax as ss
 from sentspace_jax import seq2seq
-from sentspace_jax.analysis.learned_start import measure_start
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
-from sentspace_jax.seq2seq.trainer import kept_preconditioner
+from sentspace_jax.seq2seq.training import kept_preconditioner
 from sentspace_jax.text.reading.parallel import read_parallel
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 

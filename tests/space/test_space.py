@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.evaluation import evaluate
-from sentspace_jax.fitting.objectives import Margin
+from sentspace_jax.fitting.objectives import Margin, evaluate
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.text.preprocessing import Preprocessing

@@ -7,8 +7,8 @@ from hypothesis import given, strategies as st
 import sentspace_jax as ss
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.training.byte_noise import add_byte_noise
+from sentspace_jax.training.corpora import TrainingText, kept_corpora, open_corpus, write_corpus
 from sentspace_jax.training.data import Batches, hold_out
-from sentspace_jax.training.trainer import TrainingText, kept_corpora, open_corpus, write_corpus
 from tests.helpers import CORPUS, small_tokenizer
 
 TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.analysis.neurons.units import UnitScore, activations
-from sentspace_jax.analysis.tokenwise import read_tokenwise, shared_length, token_pieces
+from sentspace_jax.analysis.tokenwise import read_tokenwise, token_pieces
 from sentspace_jax.decoding.verdict import judge
 from sentspace_jax.models.units import UnitName, find_unit
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.display import printable
+from sentspace_jax.text.display import printable, shared_length
 from sentspace_jax.text.sentences import as_texts, tokenize
 
 _TEMPLATES = jinja2.Environment(

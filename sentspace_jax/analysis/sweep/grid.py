@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.corpus.documents import read_documents
-from sentspace_jax.corpus.markup import markup_format
+from sentspace_jax.corpus.documents import markup_format, read_documents
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
 from sentspace_jax.fitting.recipes import Recipe, parse_recipe
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS

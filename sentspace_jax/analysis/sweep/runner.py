@@ -100,7 +100,7 @@ def run_sweep(
     drawn = {name: _draw_sentences(grid, model) for name, model in models.items()}
     chunks = [one for name in models for one in _chunks(grid, name, models[name], drawn[name])]
     description = describe_grid(grid, models, next(iter(drawn.values())))
-    hosts.check_same_on_all("sweeps", digest(description).encode())
+    hosts.check_same_on_all("sweeps", description)
 
     folder = JobFolder(Path(output), RECORD, section="grid")
     finished = JobFolder(folder.path / "chunks" if store is None else Path(store))
@@ -216,9 +216,8 @@ def _run_chunk(chunk: Chunk, space: SentenceSpace, max_tokens: int, store: JobFo
 
 
 def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
-    job = Job(space.engine(chunk.recipe, max_tokens), np.array([one.init for one in chunk.trials]))
-    sentences = [trial.sentence._replace(row=row) for row, trial in enumerate(chunk.trials)]
-    return job.encode_alone(sentences)
+    _, sentences, seeds = zip(*chunk.trials, strict=True)
+    return Job(space.engine(chunk.recipe, max_tokens), np.array(seeds)).encode_alone(sentences)
 
 
 def _measure(sentence: Sentence, decoded: Decoded) -> Row:

@@ -115,11 +115,8 @@ def decode(args: Namespace) -> int:
     _DECODED.check(args, [args.model or vectors.model])
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
-    from sentspace_jax.space.recovery import join_pieces
-
     space = options.load_space(args, vectors)
-    found = space.search(vectors, **values(args, ["beam", "max_tokens", "progress"]))
-    found = join_pieces(vectors, found, space.model.tokenizer)
+    found = space.search_texts(vectors, **values(args, ["beam", "max_tokens", "progress"]))
     rows = [_decoded_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
     printing.save_rows(args, rows)
     printing.print_texts([decoded.text for decoded in found])

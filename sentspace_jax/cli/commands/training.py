@@ -14,7 +14,7 @@ from sentspace_jax.text.display import printable
 from sentspace_jax.training.settings import DTYPES, PRESETS, SCHEDULES, TrainingSettings
 
 if TYPE_CHECKING:
-    from sentspace_jax.training.loop import TrainingResult
+    from sentspace_jax.training.trainer import TrainingResult
 
 _DEFAULTS = PreparationSettings()
 _DOCUMENTS = Group(

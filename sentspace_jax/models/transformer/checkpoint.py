@@ -15,11 +15,11 @@ from sentspace_jax.models.sources import CONFIGS, Source
 from sentspace_jax.models.transformer import weights
 from sentspace_jax.models.transformer.blocks import Architecture
 from sentspace_jax.models.transformer.families import FAMILIES, Config, Family, read_architecture
-from sentspace_jax.runtime.devices import check_room
+from sentspace_jax.runtime.devices import check_memory
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.storage.tensors import open_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.pretrained_tokenizer import PretrainedTokenizer
+from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 # No folder, and nothing that the hub's client would take for a wildcard.
@@ -36,7 +36,7 @@ def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) 
     abstract = weights.abstract_transformer(sizes).at_site(site)
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
-    check_room(source.name, weights.bytes_per_device(abstract))
+    check_memory(source.name, weights.bytes_per_device(abstract))
     tokenizer = _read_tokenizer(source, config, sizes.vocab_size)
     checkpoint = Checkpoint(source, family, sizes)
     network = weights.fill(abstract, checkpoint.read).replace(start_id=tokenizer.start_id)

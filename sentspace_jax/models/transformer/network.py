@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 from sentspace_jax.models.transformer.blocks import Architecture, Block, Cache, Int, Norm, Stream
 from sentspace_jax.models.transformer.sites import Site, parse_site
-from sentspace_jax.runtime.lockstep import any_row
+from sentspace_jax.runtime.trees import any_row
 
 
 class State(NamedTuple):

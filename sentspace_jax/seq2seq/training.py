@@ -29,9 +29,9 @@ from sentspace_jax.text.subsets import reservoir_sample
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 from sentspace_jax.training import data
 from sentspace_jax.training.checkpoints import Checkpoints
-from sentspace_jax.training.loop import Task, TrainingResult, run_training
+from sentspace_jax.training.language_model import new_network
 from sentspace_jax.training.settings import TrainingSettings, seq2seq_settings
-from sentspace_jax.training.trainer import new_network
+from sentspace_jax.training.trainer import Task, TrainingResult, run_training
 
 logger = logging.getLogger(__name__)
 

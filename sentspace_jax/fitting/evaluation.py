@@ -1,1 +1,0 @@
-from sentspace_jax.fitting.objectives import evaluate as evaluate
