@@ -1,5 +1,6 @@
 import importlib.metadata
 import importlib.util
+import re
 import subprocess
 import sys
 from importlib.machinery import ModuleSpec
@@ -20,6 +21,19 @@ def read(name):
     return nbformat.read(ROOT / "colab" / f"{name}.ipynb", as_version=4)
 
 
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
+
+
+def cells_that_show(notebook):
+    """Their ids. Progress bars and notices go to standard error, which is not stored."""
+    return [
+        cell.id
+        for cell in notebook.cells
+        if any(output.get("name") != "stderr" for output in cell.get("outputs", []))
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
@@ -28,20 +42,32 @@ def read(name):
         pytest.param("tour", "Two houses.", marks=pytest.mark.slow),
     ],
 )
-def test_a_notebook_is_stored_without_output_and_runs(tmp_path, monkeypatch, name, shown):
+def test_a_notebook_runs_and_shows_what_is_stored(tmp_path, monkeypatch, name, shown):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # so this checkout runs, and nothing is installed
     notebook = read(name)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
     nbclient.NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
-    assert shown in str([cell.get("outputs") for cell in notebook.cells])
+    assert shown in str(outputs(notebook))
+    assert shown in str(outputs(read(name)))
+    assert cells_that_show(notebook) == cells_that_show(read(name))
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+def test_a_stored_notebook_was_run_and_holds_nothing_of_its_machine(name):
+    notebook = read(name)
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    assert not any(cell.metadata for cell in notebook.cells)
+    for output in outputs(notebook):
+        assert output.output_type != "error"
+        assert output.get("name") != "stderr"
+        assert len(output.get("data", {}).pop("image/png", "")) < 100_000
+        assert not re.search(r"/(home|Users|root|tmp|work|content)/|site-packages", str(output))
 
 
 def test_every_notebook_starts_with_the_same_install_cell():
     cells = [read(path.stem).cells[0] for path in ROOT.glob("colab/*.ipynb")]
     assert [(cell.id, cell.cell_type) for cell in cells] == [("install", "code")] * len(EXTRAS)
-    own = "EXTRAS = ", "MODULES = "
     shared = {
-        tuple(line for line in cell.source.splitlines() if not line.startswith(own))
+        tuple(line for line in cell.source.splitlines() if not line.startswith("EXTRAS = "))
         for cell in cells
     }
     assert len(shared) == 1
@@ -90,6 +116,7 @@ def test_the_clone_is_installed_with_its_extras_holding_jax_and_numpy(runtime, n
     "specs",
     [
         pytest.param({"jaxopt": None}, id="in the clone, without dependencies"),
+        pytest.param({"msgspec": None}, id="with an older version's dependencies"),
         pytest.param({"pandas": None}, id="without the extra"),
         pytest.param({"sentspace_jax": ModuleSpec("sentspace_jax", None)}, id="a mere folder"),
     ],
