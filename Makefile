@@ -15,7 +15,7 @@ demo: $(VENV)/.installed
 	@cat runs/demo/decoded.txt
 	cmp examples/sentences.txt runs/demo/decoded.txt
 
-# glibc otherwise maps and clears fresh pages for every large array: see docs/performance.md.
+# glibc otherwise maps and clears fresh pages for every large array: see docs/guides/scaling.md.
 test test-slow test-oldest: export MALLOC_MMAP_MAX_ = 0
 test test-slow test-oldest: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 

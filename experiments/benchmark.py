@@ -1,4 +1,4 @@
-"""Recovered sentences per second, by method. docs/performance.md explains how it is measured."""
+"""Recovered sentences per second, by method. docs/results/speed.md has the method."""
 
 import json
 import multiprocessing

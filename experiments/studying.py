@@ -1,6 +1,6 @@
 """What the paper's experiments share: flags, a corpus, models and sweeps, all in one folder.
 
-Each is made when an experiment first needs it, and resumed by the next. docs/study.md has more.
+Each is made when an experiment first needs it, and resumed by the next: see docs/guides/study.md.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""Runs any grid of models, dims, data sets and recipes. docs/sweeps.md explains it."""
+"""Runs any grid of models, dims, data sets and recipes. docs/guides/study.md explains it."""
 
 from dataclasses import replace
 from typing import Any

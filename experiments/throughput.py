@@ -1,4 +1,4 @@
-"""Times `encode` in several checkouts, in turn. docs/performance.md explains the method.
+"""Times `encode` in several checkouts, in turn. docs/results/speed.md explains the method.
 
 It uses only what the first release has, so that any release can be the baseline.
 """

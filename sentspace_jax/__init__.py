@@ -10,4 +10,5 @@ import lazy_loader
 __version__ = "0.1.0"
 
 # __init__.pyi lists the public names. Each is imported on first use, so `--help` imports no JAX.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in _names if name not in ("base", "metrics", "seq2seq")]

@@ -166,8 +166,6 @@ def encode_options(args: Namespace, space: "ss.SentenceSpace") -> dict[str, Any]
 def _read_start(path: Path, space: "ss.SentenceSpace") -> Any:
     from sentspace_jax.storage.arrays import is_archive, read_array
 
-    if not path.is_dir():
-        return ss.Vectors.load(path) if is_archive(path) else read_array(path)
-    from sentspace_jax import seq2seq
-
-    return seq2seq.load(path, space.model)
+    if path.is_dir():
+        return ss.seq2seq.load(path, space.model)
+    return ss.Vectors.load(path) if is_archive(path) else read_array(path)

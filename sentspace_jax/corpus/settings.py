@@ -25,7 +25,7 @@ def parse_date(text: str) -> datetime.date | None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PreparationSettings:
-    """Everything that decides a prepared corpus. `docs/preparing.md` describes each field."""
+    """Everything that decides a prepared corpus. `docs/reference/commands.md` has each field."""
 
     date_column: str = "date"
     splitter: str = "auto"

@@ -1,4 +1,4 @@
-"""A norm penalty and noise, the regularisation that the paper proposes."""
+"""Regularising z by a norm penalty and by noise."""
 
 from typing import NamedTuple
 

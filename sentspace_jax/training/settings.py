@@ -43,7 +43,7 @@ DTYPES = ("float32", "float16")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    """Everything that decides the weights. `docs/training.md` describes each field."""
+    """Everything that decides the weights. `docs/reference/commands.md` has each field."""
 
     units: int
     layers: int

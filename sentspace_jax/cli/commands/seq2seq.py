@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing
@@ -16,9 +15,6 @@ from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.reading.parallel import read_parallel
 from sentspace_jax.training.settings import SEQ2SEQ, seq2seq_settings
-
-if TYPE_CHECKING:
-    from sentspace_jax.seq2seq import EncoderDecoder
 
 _SETTINGS = [*SEQ2SEQ, "steps", "sentences", "max_tokens", "clip_norm", "seed"]
 _FOLDER = (
@@ -53,10 +49,8 @@ def train(args: Namespace) -> None:
     settings = seq2seq_settings(**values(args, ["lowercase", *_SETTINGS]))
     if args.model is None and options.shapes_the_space(args):
         raise InputError("--site, --dim and --projection-seed need a frozen --model")
-    from sentspace_jax import seq2seq
-
     ss.enable_compilation_cache()
-    result = seq2seq.train(
+    result = ss.seq2seq.train(
         _sides(args, args.source, args.target),
         args.output,
         settings,
@@ -135,11 +129,9 @@ def states(args: Namespace) -> None:
         print(f"{close} of {len(texts)} sentences lie nearest to one of their own group")
 
 
-def _load(args: Namespace) -> "EncoderDecoder":
-    from sentspace_jax import seq2seq
-
+def _load(args: Namespace) -> "ss.seq2seq.EncoderDecoder":
     ss.enable_compilation_cache()
-    return seq2seq.load(args.folder, args.model)
+    return ss.seq2seq.load(args.folder, args.model)
 
 
 def _sides(args: Namespace, *given: TextFile | None) -> list[TextFile]:

@@ -42,8 +42,6 @@ def recover(args: Namespace) -> int:
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
     lines = options.read_texts(args, default=EXAMPLES)
-    from sentspace_jax.metrics import Match, mean_match
-
     space, texts = options.load_space(args), [line.text for line in lines]
     vectors = space.encode(texts, split=args.split, **options.encode_options(args, space))
     if not is_leader():
@@ -61,8 +59,8 @@ def recover(args: Namespace) -> int:
         recovery_page(space, texts, vectors).save(args.page)
     for result in results:
         _print_recovery(result)
-    mean = mean_match(Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
-    print("mean", _MATCH.format(mean), flush=True)
+    matches = (ss.metrics.Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
+    print("mean", _MATCH.format(ss.metrics.mean_match(matches)), flush=True)
     return printing.report_statuses(lines, [result.status for result in results], args)
 
 
