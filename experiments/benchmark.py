@@ -16,7 +16,8 @@ from tabulate import tabulate
 
 import sentspace_jax as ss
 from sentspace_jax import metrics
-from sentspace_jax.analysis.meters import matrix_product_rate, measure, operations_per_position
+from sentspace_jax.analysis.meters import matrix_product_rate, measure
+from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.errors import InputError, check_choice
@@ -30,7 +31,7 @@ _FAST = {
     "fast": lambda fast, _: fast,
     "no_shortlist": lambda fast, _: replace(fast, shortlist=0),
     "no_preconditioner": lambda fast, _: replace(fast, precondition=False),
-    "no_handicaps": lambda fast, _: replace(fast, logit_bias=0.0),
+    "no_logit_bias": lambda fast, _: replace(fast, logit_bias=0.0),
     "no_margin": lambda fast, _: ss.make_recipe(fast, objective="likelihood"),
     "no_polyak": lambda fast, adam: ss.make_recipe(fast, solver=adam),
     "no_batching": lambda fast, _: fast,
@@ -51,6 +52,7 @@ class Method(NamedTuple):
         """Reads NAME[@RATE][:SAMPLE], as in `adam@0.2:100`."""
         rest, _, size = text.partition(":")
         name, _, rate = rest.partition("@")
+        name = "no_logit_bias" if name == "no_handicaps" else name  # as 0.1.0 calls it
         check_choice("method", name, METHODS)
         try:
             method = cls(name, int(size) if size else None, float(rate or ss.Adam().learning_rate))

@@ -12,7 +12,7 @@ from launching import FLAGS
 
 import sentspace_jax as ss
 from sentspace_jax import metrics, seq2seq
-from sentspace_jax.analysis.meters import operations_per_position
+from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.decoding.verdict import gives_text
 
 

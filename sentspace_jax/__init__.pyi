@@ -1,4 +1,4 @@
-from . import base as base, metrics as metrics, seq2seq as seq2seq
+from . import analysis as analysis, base as base, metrics as metrics, seq2seq as seq2seq
 from .corpus.pipeline import prepare as prepare
 from .corpus.settings import PreparationSettings as PreparationSettings
 from .decoding.beam import beam_search as beam_search

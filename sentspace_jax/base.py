@@ -9,7 +9,7 @@ Every function here handles one sentence; callers `vmap` it. Shape letters, used
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -126,6 +126,8 @@ class Inspectable(Model, Protocol):
 
 class StepwiseModel(struct.PyTreeNode):
     """A base for a `Model` that has only a `step`: its teacher-forced pass is a scan of steps."""
+
+    max_positions = cast(Any, None)
 
     def precompute(self, inputs: Array) -> Array:
         return inputs

@@ -30,7 +30,11 @@ def prefix_match(reference: Ids, hypothesis: Ids) -> float:
 
 
 def bleu(reference: Ids, hypothesis: Ids) -> float:
-    """Unsmoothed sentence BLEU (Papineni et al. 2002), with n-grams up to min(4, T)."""
+    """Unsmoothed sentence BLEU (Papineni et al. 2002), with n-grams up to N = min(4, T).
+
+    With clipped n-gram precisions p_n: 100 min(1, exp(1 - T / T')) (p_1 ... p_N)^(1 / N),
+    where the hypothesis has T' tokens.
+    """
     if np.array_equal(reference, hypothesis):
         return 100.0  # sacrebleu gives a hair more
     if len(reference) == 0:

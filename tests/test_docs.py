@@ -132,9 +132,16 @@ def test_the_source_files_that_a_page_names_exist():
             assert any(place.exists() for place in places), f"{name_of(page)} names {path}"
 
 
+def test_the_pages_that_the_code_names_exist():
+    sources = [*ROOT.glob("sentspace_jax/**/*.py"), *ROOT.glob("experiments/*.py")]
+    named = {page for path in sources for page in re.findall(r"docs/\S+\.md", path.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
 def test_the_python_names_that_a_page_gives_exist():
     for page in PAGES:
         for name in re.findall(r"`ss((?:\.\w+)+)", prose(page)):
+            assert name.split(".")[1] in dir(ss), f"ss{name} fails after a fresh import"
             pkgutil.resolve_name(f"sentspace_jax{name}")
 
 

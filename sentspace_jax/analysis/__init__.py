@@ -1,1 +1,6 @@
-"""Experiments on top of the facade."""
+"""What can be learned with a sentence space: sweeps, capacity, editing, units and minimal pairs."""
+
+import lazy_loader
+
+_PUBLIC = "agreement", "capacity", "editing", "neurons", "paraphrases", "recoverability", "sweep"
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, submodules=_PUBLIC)

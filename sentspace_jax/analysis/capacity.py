@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from tabulate import tabulate
 
-from sentspace_jax.analysis.meters import operations_for_prefix, operations_per_position
+from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from sentspace_jax.analysis.sweep.grid import identify
 from sentspace_jax.analysis.tokenwise import read_tokenwise
 from sentspace_jax.base import Array, LanguageModel, Tokens

@@ -24,8 +24,7 @@ def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, 
     """
     description: dict[str, Any] = {role: type(part).__name__}
     for path, leaf in jax.tree.leaves_with_path(part):
-        key = re.sub(r"\w+", lambda word: released_name(part, word[0]), jax.tree_util.keystr(path))
-        description[role + key] = np.asarray(leaf).tolist()
+        description[role + jax.tree_util.keystr(path)] = np.asarray(leaf).tolist()
     fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
     static = {
         field.name: getattr(part, field.name)
@@ -37,11 +36,6 @@ def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, 
     if _hides_more(jax.tree.structure(part), len(plain)):
         description[f"{role}.static"] = f"sha256:{_digest(role, part, dim)[:12]}"
     return description
-
-
-def released_name(owner: object, field: str) -> str:
-    """What files call a field, even if it has been renamed since."""
-    return getattr(owner, "former_names", {}).get(field, field)
 
 
 def _is_plain(value: object) -> bool:

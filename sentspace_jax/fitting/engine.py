@@ -9,10 +9,11 @@ import numpy as np
 
 from sentspace_jax.base import Injection, LanguageModel
 from sentspace_jax.decoding.verdict import Decoded, gives_text
+from sentspace_jax.fitting.layout import TYPICAL_EVALUATIONS, Layout, table_width
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import Problem, make_problem
 from sentspace_jax.fitting.recipes import Recipe
-from sentspace_jax.fitting.scheduler import TYPICAL_EVALUATIONS, Layout, schedule, table_width
+from sentspace_jax.fitting.scheduler import schedule
 from sentspace_jax.fitting.slots import Arrivals, Departures, Slots, slot_shapes
 from sentspace_jax.fitting.splitting import Piece
 from sentspace_jax.runtime import devices

@@ -147,12 +147,15 @@ class Job:
     def _begin(self, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
         """Their starts and their seeds. A text's start does not suit a part of it."""
         texts = np.array([one.text_index for one in pieces], int)
-        seeds = np.take(self.seed, texts) if np.ndim(self.seed) else np.full(len(texts), self.seed)
+        seeds = np.asarray(self.seed, np.uint32)
+        seeds = seeds[texts] if seeds.ndim else seeds.repeat(len(texts))
+        whole = np.array([one.whole for one in pieces], bool)
+        if self.init is not None and whole.all():
+            return self.init[texts], seeds
         starts = random_starts([one.ids for one in pieces], self.engine.injection.dim, seeds)
         if self.init is not None:
-            whole = np.array([one.whole for one in pieces], bool)
             starts[whole] = self.init[texts[whole]]
-        return starts, seeds.astype(np.uint32)
+        return starts, seeds
 
     def _label(self, pieces: Sequence[Piece], vectors: Vectors) -> Vectors:
         """Says which text each fitted row stands for."""

@@ -1,13 +1,12 @@
 """Recipes: presets of objective, solver and decoder."""
 
 import dataclasses
-import inspect
 import json
 import math
 import numbers
 import pkgutil
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -15,9 +14,9 @@ import optax
 
 from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costly, needs_exact_loss
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
-from sentspace_jax.fitting.description import describe_part, released_name
+from sentspace_jax.fitting.description import describe_part
 from sentspace_jax.fitting.objectives import Likelihood, Margin
-from sentspace_jax.runtime.aliases import formerly
+from sentspace_jax.runtime.aliases import stored_as
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
@@ -28,7 +27,7 @@ _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": Conjuga
 _REGULARIZING = "norm_penalty", "noise", "regularizing_steps"
 
 
-@formerly(logit_bias="handicap")
+@stored_as(logit_bias="handicap")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
     """How to fit. Start from `make_recipe`, and change fields with `dataclasses.replace`.
@@ -59,7 +58,10 @@ class Recipe:
     safe_margin: float = 0.1
     precondition: bool = False
     shortlist: int = 0
-    logit_bias: float = 0.0
+    if TYPE_CHECKING:
+        logit_bias: float = 0.0
+    else:
+        handicap: float = 0.0
     round_length: int = 4
     norm_penalty: float = 0.0
     noise: float = 0.0
@@ -78,7 +80,8 @@ class Recipe:
         for name, method in (("objective", "__call__"), ("solver", "step")):
             part = getattr(self, name)
             if not hasattr(part, method) or any(map(callable, jax.tree.leaves(part))):
-                raise InputError(f"{name} must be a name or a pytree with {method}, not {part!r}")
+                wanted = f"a name or an instance of a pytree with {method}"
+                raise InputError(f"{name} must be {wanted}, not {part!r}")
         for name in ("early_stop", "precondition"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
@@ -108,7 +111,7 @@ class Recipe:
             if field.name in ("objective", "solver"):
                 description |= describe_part(field.name, value, dim)
             elif value is not None:
-                description[released_name(self, field.name)] = np.asarray(value).tolist()
+                description[field.name] = np.asarray(value).tolist()
         return description
 
 
@@ -152,7 +155,7 @@ def make_recipe(
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
-        changes |= {"shortlist": 0, "logit_bias": 0.0}
+        changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
     return dataclasses.replace(recipe, **changes)
 
 
@@ -168,7 +171,9 @@ def parse_recipe(
     options: dict[str, Any] = {}
     for part in parts:
         option, _, value = part.partition("=")
-        check_choice("a recipe's option", option, [*inspect.signature(Recipe).parameters, "rate"])
+        check_choice(
+            "a recipe's option", option, [*Recipe.__dataclass_fields__, "logit_bias", "rate"]
+        )
         try:
             options[option] = value if option in ("objective", "solver") else json.loads(value)
         except ValueError as error:
@@ -186,7 +191,9 @@ def parse_recipe(
 def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
     """By its short name, or by the import path of a class or an instance, as in `mine.Lion`."""
     if "." not in name:
-        check_choice(role, name, known)
+        if name not in known:
+            choices = f"{', '.join(known)}, or your own as module.Name"
+            raise InputError(f"{role} must be one of {choices}, not {name!r}")
         return known[name]
     try:
         found = pkgutil.resolve_name(name)

@@ -76,7 +76,9 @@ def fit_in_pieces(
             half for one in itertools.compress(pending, failed) for half in cut(one, tokenizer)
         ]
     order = sorted(range(len(pieces)), key=lambda row: (pieces[row].text_index, pieces[row].start))
-    return [pieces[row] for row in order], concatenate(parts)[order]
+    vectors = concatenate(parts)
+    parts.clear()  # before z is copied once more
+    return [pieces[row] for row in order], vectors[order]
 
 
 def _cut_to_size(piece: Piece, tokenizer: Tokenizer, usual: int, most: int) -> list[Piece]:

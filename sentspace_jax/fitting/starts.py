@@ -11,7 +11,7 @@ _SCALE = 0.01
 def random_starts(
     sentences: Sequence[np.ndarray], dim: int, seeds: int | Sequence[int] | np.ndarray
 ) -> np.ndarray:
-    """[N, dim]: small Gaussian noise that depends on the seed and the ids, not on their place."""
+    """[N, dim]: N(0, 0.01^2) noise that depends on the seed and the ids, not on their place."""
     starts = np.empty((len(sentences), dim), np.float32)
     # Philox takes a new key in a few microseconds. Seeding any generator takes ten times as long.
     bits = np.random.Philox(key=0)

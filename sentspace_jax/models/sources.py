@@ -37,7 +37,8 @@ class Source(NamedTuple):
 def find_source(model: PathLike) -> Source:
     """Tries a bundled model, a folder, and OWNER/NAME[@REVISION] on the hub, in that order."""
     if not isinstance(model, str | os.PathLike):
-        raise InputError(f"model must be a name or a folder, not {model!r}")
+        wanted = "a name, a folder, or a LanguageModel of a network and a tokenizer"
+        raise InputError(f"model must be {wanted}, not a {type(model).__name__}")
     if model == DEFAULT_MODEL:
         return Source(DEFAULT_MODEL, Path(__file__).parents[1] / "assets" / DEFAULT_MODEL)
     folder = Path(model).expanduser()
@@ -51,8 +52,20 @@ def find_source(model: PathLike) -> Source:
     name, revision = found.groups()
     if folder.parent.is_dir() and not revision:  # most likely a mistyped folder
         raise InputError(f"the folder {model} does not exist; for the hub, write {model}@main")
-    snapshot = _download(name, revision, CONFIGS, tqdm_class=_NoBar)
+    snapshot = _cached(name, revision) or _download(name, revision, CONFIGS, tqdm_class=_NoBar)
     return Source(name, snapshot, snapshot.name)  # the cache names each snapshot by its commit
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    """A commit never changes, so one whose weights are cached needs no word from the hub."""
+    if not re.fullmatch("[0-9a-f]{40}", revision or ""):
+        return None
+    with needs_extra("transformers", f"{name} is no folder here, and downloading it"):
+        from huggingface_hub import try_to_load_from_cache
+    config = try_to_load_from_cache(name, CONFIGS[0], revision=revision)
+    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+        return Path(config).parent
+    return None
 
 
 class _NoBar(tqdm):

@@ -16,7 +16,8 @@ def enable_compilation_cache() -> None:
     """Caches under the user's own cache folder, unless JAX has been given another."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         try:
-            folder = platformdirs.user_cache_path("sentspace_jax")
+            # Without a home, older platformdirs leaves the ~ in, and expanding it raises.
+            folder = platformdirs.user_cache_path("sentspace_jax").expanduser()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except (OSError, RuntimeError):
             return  # without a writable home, runs only start more slowly

@@ -57,8 +57,6 @@ class InitialStateDecoder(StepwiseModel):
 
     lstm: LSTM
 
-    max_positions = None
-
     @property
     def offset_dim(self) -> int:
         return self.lstm.offset_dim

@@ -1,13 +1,15 @@
 """Polyak's step size, with momentum."""
 
+from typing import TYPE_CHECKING
+
 import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
-from sentspace_jax.runtime.aliases import formerly
+from sentspace_jax.runtime.aliases import stored_as
 
 
-@formerly(initial_boost="boldness")
+@stored_as(initial_boost="boldness")
 class Polyak(struct.PyTreeNode):
     """Momentum with Polyak's step size, which needs no rate because the least loss is zero.
 
@@ -32,11 +34,10 @@ class Polyak(struct.PyTreeNode):
     longest_step: float = 3.0
     momentum: float = 0.8
     forgetting: float = 0.1
-    initial_boost: float = 0.0
-
-    def __init_subclass__(cls, **options: bool) -> None:
-        super().__init_subclass__(**options)  # it writes a new __init__
-        formerly(initial_boost="boldness")(cls)
+    if TYPE_CHECKING:
+        initial_boost: float = 0.0
+    else:
+        boldness: float = 0.0
 
     def init(self, point: Array) -> SolverState:
         pace = jnp.float32(self.initial_boost), jnp.float32(jnp.inf)

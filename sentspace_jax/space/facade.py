@@ -30,6 +30,7 @@ from sentspace_jax.runtime.plan import Plan, make_plan, mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.space import checks
 from sentspace_jax.space.checks import Start
+from sentspace_jax.space.contracts import naming_a_broken_contract
 from sentspace_jax.space.recovery import Recovery, compare_texts, join_pieces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, check_writable
@@ -158,11 +159,12 @@ class SentenceSpace:
         check_seed("seed", seed)
         if output is not None:
             check_writable(output)
-        engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
-        sentences = self.tokenize(texts := as_texts(texts))
-        numbers = checks.as_lines(lines, len(texts))
-        starts = None if init is None else checks.as_starts(init, engine, texts, sentences, seed)
-        return Job(engine, seed, starts, bool(split)).encode(sentences, numbers, output, progress)
+        numbers = checks.as_lines(lines, len(texts := as_texts(texts)))
+        with naming_a_broken_contract(self.model, recipe):
+            engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
+            sentences = self.tokenize(texts)
+            z = None if init is None else checks.as_starts(init, engine, texts, sentences, seed)
+            return Job(engine, seed, z, bool(split)).encode(sentences, numbers, output, progress)
 
     def wrap(
         self,

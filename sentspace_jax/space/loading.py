@@ -64,7 +64,8 @@ def load_recorded(
         except InputError as error:
             if recorded.revision:
                 raise
-            raise InputError(f"{error}; if that model has moved, name it") from error
+            advice = "if that model has moved, name it; if it is your own, pass it to load_for"
+            raise InputError(f"{error}; {advice}") from error
     loaded = load_model(model, shard_over=mesh)
     recorded.check_model(loaded.name, loaded.fingerprint, subject)
     seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")

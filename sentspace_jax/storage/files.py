@@ -97,6 +97,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
+        if error.filename and Path(error.filename) != temporary:  # another file's, in the block
+            raise
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
         temporary.unlink(missing_ok=True)

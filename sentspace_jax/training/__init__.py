@@ -1,1 +1,1 @@
-"""One trainer (`loop.run_training`), and the language model's use of it (`trainer.train`)."""
+"""The one trainer, and training a language model with it."""

@@ -6,6 +6,7 @@ from itertools import chain, compress, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from sentspace_jax.errors import InputError
@@ -42,6 +43,8 @@ def kept_corpora(
         try:
             return _open_corpora(folder)
         except (OSError, ValueError) as error:
+            if jax.process_index():  # only the first host holds the folder's lock
+                raise InputError(f"all hosts must share {folder}: {error}") from error
             logger.warning(f"tokenizing the text again: {error}")
 
     def read(files: Sequence[PathLike], label: str, chosen: Iterable[bool]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
-from sentspace_jax.analysis.meters import operations_for_prefix, operations_per_position
+from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from tests.helpers import read_rows
 
 TEXT = "Owls do audit."

@@ -14,7 +14,8 @@ from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import make_problem
 from sentspace_jax.fitting.scheduler import Visit
 from sentspace_jax.models.injection import Identity
-from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer
+from sentspace_jax.models.transformer.synthetic import GPT2
+from sentspace_jax.models.transformer.weights import abstract_transformer
 from sentspace_jax.runtime.devices import row_mesh
 from tests.helpers import random_lstm
 

@@ -6,7 +6,8 @@ import functools
 import numpy as np
 from hypothesis import given, strategies as st
 
-from sentspace_jax.fitting.scheduler import Layout, Occupancy, schedule, table_width
+from sentspace_jax.fitting.layout import Layout, table_width
+from sentspace_jax.fitting.scheduler import Occupancy, schedule
 from sentspace_jax.runtime.plan import make_plan
 from tests.helpers import PositionModel
 

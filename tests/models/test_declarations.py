@@ -7,7 +7,8 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer
+from sentspace_jax.models.transformer.synthetic import GPT2
+from sentspace_jax.models.transformer.weights import abstract_transformer
 from tests.helpers import PositionModel, digit_model
 
 

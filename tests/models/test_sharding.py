@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from jax.sharding import Mesh, PartitionSpec as P
 
 import sentspace_jax as ss
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer
+from sentspace_jax.models.transformer.synthetic import GPT2
+from sentspace_jax.models.transformer.weights import abstract_transformer
 
 ON_FOUR_DEVICES = """
 import sys
@@ -53,7 +55,7 @@ def test_four_devices_hold_a_quarter_each_and_compute_the_same(tiny_llama):
 
 
 def test_weights_are_split_only_along_an_axis_that_the_devices_divide():
-    network = abstract_transformer(GPT2, mlp_width=3000, tied=False)
+    network = abstract_transformer(dataclasses.replace(GPT2, mlp_width=3000, tied=False))
     specs = network.partition_specs("x", 16)
     assert jax.tree.structure(specs) == jax.tree.structure(network)
     assert specs.embedding == specs.unembedding == P(None, "x")

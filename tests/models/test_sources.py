@@ -45,6 +45,11 @@ def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tm
         ss.load(f"owner/tiny@{COMMIT}").decode(vectors)
 
 
+def test_a_cached_commit_loads_without_a_request(hub_cache, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: pytest.fail())
+    assert ss.load(f"owner/tiny@{COMMIT}").model.revision == COMMIT
+
+
 def serve(folder, monkeypatch):
     """Stands in for the hub. Returns the snapshot, which starts empty."""
     snapshot = folder.with_name(COMMIT)

@@ -11,7 +11,8 @@ import sentspace_jax as ss
 from sentspace_jax.base import ConstantOffset
 from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
-from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer, random_transformer
+from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
+from sentspace_jax.models.transformer.weights import abstract_transformer
 
 SMALL = dataclasses.replace(
     GPT2, vocab_size=50, positions=16, width=16, mlp_width=64, heads=2, key_heads=2, head_size=8
@@ -33,7 +34,7 @@ def gradient_and_step(network, injection, z, inputs):
 )
 def test_a_program_does_not_grow_with_depth(site, share):
     def operations(depth):
-        network = abstract_transformer(SMALL, depth=depth).at_site(site)
+        network = abstract_transformer(dataclasses.replace(SMALL, depth=depth)).at_site(site)
         injection = make_injection(network.offset_dim, int(share * network.offset_dim))
         program = jax.jit(jax.vmap(gradient_and_step, in_axes=(None, None, 0, 0)))
         text = program.lower(network, injection, np.ones((2, injection.dim), "f4"), INPUTS)

@@ -47,8 +47,6 @@ ALSO_READ = [
 # Held by a public record, and documented nowhere.
 OPAQUE = "Reader", "SentenceEncoder"
 BASES = tuple, str, ValueError
-# Still taken and shown under their old names, as test_former_names.py checks.
-RENAMED = {"boldness": "initial_boost", "handicap": "logit_bias"}
 SPECIAL_METHODS = "__call__", "__getitem__", "__iter__", "__len__", "_repr_html_"
 
 
@@ -59,10 +57,7 @@ def interface():
 
 def read_interface(path):
     rows = (line.split("\t") for line in path.read_text().splitlines())
-    return {
-        re.sub(r"\w+$", lambda old: RENAMED.get(old[0], old[0]), name): json.loads(facts)
-        for name, facts in rows
-    }
+    return {name: json.loads(facts) for name, facts in rows}
 
 
 def breaks(released, now):

@@ -1,35 +1,40 @@
-"""Released arguments that have since been renamed."""
+"""Released fields that have since been given better names."""
 
 import dataclasses
-import inspect
 
 import jax
 import pytest
+from flax import struct
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.recipes import parse_recipe
 
 
-class OwnPolyak(ss.Polyak):
-    pass
-
-
-@pytest.mark.parametrize("kind", [ss.Polyak, OwnPolyak])
-def test_boldness_is_the_initial_boost(kind):
-    wanted = kind(initial_boost=0.5)
-    assert kind(boldness=0.5) == kind().replace(boldness=0.5) == kind(0.5, 3.0, 0.8, 0.1, 0.5)
-    assert kind(boldness=0.5) == wanted and wanted.boldness == 0.5
+def test_the_initial_boost_is_boldness():
+    wanted = ss.Polyak(initial_boost=0.5)
+    assert wanted == ss.Polyak(boldness=0.5) == ss.Polyak(0.5, 3.0, 0.8, 0.1, 0.5)
     assert wanted.replace(initial_boost=1.0).boldness == 1.0
-    assert jax.tree.map(lambda leaf: 2 * leaf, wanted).boldness == 1.0
-    assert ss.make_recipe(solver=wanted).describe()["solver.boldness"] == 0.5
-    assert "boldness" in inspect.signature(kind).parameters
+    assert wanted.replace(boldness=1.0).initial_boost == 1.0
+    assert jax.tree.map(lambda leaf: 2 * leaf, wanted).initial_boost == 1.0
 
 
-def test_handicap_is_the_logit_bias():
+def test_a_subclass_and_a_wrapper_of_polyak_keep_their_meaning_and_their_keys():
+    class Bold(ss.Polyak):
+        boldness: float = 1.0
+
+    class Wrapper(struct.PyTreeNode):
+        inner: ss.Polyak
+        step = ss.Polyak.step
+
+    assert (Bold().initial_boost, Bold(boldness=0.5).initial_boost) == (1.0, 0.5)
+    assert ss.make_recipe(solver=Wrapper(Bold())).describe()["solver.inner.boldness"] == 1.0
+
+
+def test_the_logit_bias_is_the_handicap():
     recipe = ss.make_recipe(beam=5)
     wanted = dataclasses.replace(recipe, logit_bias=3.0)
     assert dataclasses.replace(recipe, handicap=3.0) == wanted != recipe
     assert parse_recipe("fast:beam=5:handicap=3") == parse_recipe("fast:beam=5:logit_bias=3")
-    assert wanted.handicap == wanted.describe()["handicap"] == 3.0
+    assert wanted.logit_bias == wanted.describe()["handicap"] == vars(wanted)["handicap"] == 3.0
     with pytest.raises(ss.InputError, match="logit_bias must be 0 or a positive number"):
         dataclasses.replace(recipe, handicap=-1)

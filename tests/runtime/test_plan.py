@@ -5,7 +5,8 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
-from sentspace_jax.models.transformer.weights import GPT2, abstract_transformer
+from sentspace_jax.models.transformer.synthetic import GPT2
+from sentspace_jax.models.transformer.weights import abstract_transformer
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.plan import SETTINGS, make_plan
 from tests.helpers import digit_model

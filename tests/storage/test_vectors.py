@@ -123,3 +123,13 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, vectors):
     with pytest.raises(ss.InputError, match="says dim 50"):
         dataclasses.replace(vectors, z=vectors.z[:, :9]).save(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_fault_names_its_own_file_among_several_being_written(tmp_path):
+    with (
+        pytest.raises(OSError, match=r"No space left: .*inner"),
+        atomic_write(tmp_path / "outer"),
+        atomic_write(tmp_path / "inner"),
+    ):
+        raise OSError(28, "No space left")
+    assert not list(tmp_path.iterdir())

@@ -15,7 +15,8 @@ from tabulate import tabulate
 
 from sentspace_jax import __version__
 from sentspace_jax.analysis.machine.workloads import NAMES, make_workload
-from sentspace_jax.analysis.meters import matrix_product_rate, measure, operations_per_position
+from sentspace_jax.analysis.meters import matrix_product_rate, measure
+from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.runtime import resources

@@ -12,7 +12,7 @@ from sentspace_jax.analysis.machine.sentences import made_up_sentences
 from sentspace_jax.base import LanguageModel, Model
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.models.lstm import init_lstm
-from sentspace_jax.models.transformer.weights import GPT2, random_transformer
+from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.space import SentenceSpace, load
 

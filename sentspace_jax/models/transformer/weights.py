@@ -1,6 +1,5 @@
-"""A transformer's weights: their shapes and shardings, filled from a file or at random."""
+"""The shapes and shardings of a transformer's weights, and filling them without a second copy."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -19,23 +18,9 @@ from sentspace_jax.models.transformer.network import Transformer
 Reader = Callable[[str, str, tuple[int, ...], int | None], np.ndarray]
 """(layer, leaf, shape, block) -> the values, as in ("mlp_in", "kernel", (3072, 768), 5)."""
 
-GPT2 = Architecture(
-    vocab_size=50257,
-    positions=1024,
-    depth=12,
-    width=768,
-    mlp_width=3072,
-    heads=12,
-    key_heads=12,
-    head_size=64,
-    activation="gelu_new",
-    norm_epsilon=1e-5,
-)
 
-
-def abstract_transformer(architecture: Architecture, **changes: Any) -> Transformer:
+def abstract_transformer(sizes: Architecture) -> Transformer:
     """A network at the default site whose leaves are `jax.ShapeDtypeStruct`s."""
-    sizes = dataclasses.replace(architecture, **changes)
     depth, width, inner = sizes.depth, sizes.width, sizes.mlp_width
     queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
 
@@ -113,23 +98,3 @@ def fill(abstract: Transformer, read: Reader) -> Transformer:
 def _store(stacks: Block, block: Block, index: Array) -> Block:
     update = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index, axis=0)
     return jax.tree.map(update, stacks, block)
-
-
-def random_transformer(architecture: Architecture, seed: int = 0) -> Transformer:
-    """A network at the default site, with GPT-2's initial variances."""
-    generator = np.random.default_rng(seed)
-
-    def initial(path: tuple[Any, ...], leaf: Any) -> jax.Array:
-        names = [key.name for key in path]
-        if names[-1] in ("scale", "bias"):
-            return jax.device_put(np.full(leaf.shape, names[-1] == "scale", np.float32))
-        deviation = 0.02
-        if "attention_out" in names or "mlp_out" in names:
-            deviation /= (2 * architecture.depth) ** 0.5
-        # Uniform numbers are several times as quick to draw as normal ones.
-        values = generator.random(leaf.shape, np.float32)
-        values -= 0.5
-        values *= 12**0.5 * deviation
-        return jax.device_put(values)
-
-    return jax.tree.map_with_path(initial, abstract_transformer(architecture))
