@@ -1,4 +1,4 @@
-"""Reading NumPy's files, without believing the sizes that they claim."""
+"""NumPy's files. They are read without believing the sizes that they claim."""
 
 import math
 import os
@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.files import PathLike, atomic_write
 
 _ARCHIVE_START = b"PK\x03\x04"
 # We store arrays as they are, but users may compress them.
@@ -36,6 +37,14 @@ def read_array(path: PathLike) -> np.ndarray:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # as for an archive
         raise InputError(f"{path} is not an array of numbers (.npy): {error}") from error
+
+
+def write_archive(path: PathLike, **arrays: ArrayLike) -> None:
+    """An atomic `numpy.savez`. Before NumPy 2.2, that leaves its archive open on a full disk."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
 
 
 def read_archive(path: PathLike, names: Sequence[str]) -> dict[str, np.ndarray]:

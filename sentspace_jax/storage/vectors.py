@@ -13,8 +13,8 @@ import numpy as np
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
-from sentspace_jax.storage.arrays import read_archive
-from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.arrays import read_archive, write_archive
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.records import check_format_version, parse_json, validated
 
@@ -149,8 +149,7 @@ class Vectors:
         arrays: dict[str, Any] = {name: np.asarray(getattr(self, name)) for name in _ARRAYS}
         metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
         _check_arrays(arrays, metadata, f"the vectors for {path}")
-        with atomic_write(path) as file:
-            np.savez(file, format_version=1, metadata=json.dumps(metadata), **arrays)
+        write_archive(path, format_version=1, metadata=json.dumps(metadata), **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
