@@ -172,7 +172,7 @@ import sentspace_jax as ss
 from sentspace_jax.cli.main import build_parser
 build_parser().format_help()
 assert not {"jax", "numpy"} & set(sys.modules)
-import jax, orbax.checkpoint
+import jax, optax, orbax.checkpoint  # some versions define flags of their own
 from absl import flags
 before = dict(jax.config.values), set(flags.FLAGS)
 for name in ss.__all__:
