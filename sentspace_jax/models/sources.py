@@ -2,11 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from tqdm import tqdm
+from typing import NamedTuple
 
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
@@ -25,12 +22,14 @@ class Source(NamedTuple):
 
     def file(self, *names: str, advice: str = "") -> Path:
         """The first of these files that the model has."""
-        paths = [self.folder / name for name in names]
-        if self.revision and not any(map(Path.is_file, paths)):
-            _download(self.name, self.revision, names)
-            advice = f", or it is not in the cache and the hub is out of reach{advice}"
-        if path := next(filter(Path.is_file, paths), None):
+        if path := next(filter(Path.is_file, (self.folder / name for name in names)), None):
             return path
+        for name in names if self.revision else ():
+            try:
+                return _download(self.name, self.revision, name)
+            except InputError as error:
+                if _status(error) != 404:
+                    raise
         raise InputError(f"{self.name} has no {names[0]}{advice}")
 
 
@@ -52,40 +51,43 @@ def find_source(model: PathLike) -> Source:
     name, revision = found.groups()
     if folder.parent.is_dir() and not revision:  # most likely a mistyped folder
         raise InputError(f"the folder {model} does not exist; for the hub, write {model}@main")
-    snapshot = _cached(name, revision) or _download(name, revision, CONFIGS, tqdm_class=_NoBar)
+    snapshot = _download(name, revision, CONFIGS[0]).parent
+    # A commit never changes, so one whose weights are cached needs no word from the hub.
+    whole = revision == snapshot.name and any(snapshot.glob("*.safetensors"))
+    if not (whole or (snapshot / CONFIGS[1]).exists()) and _offers(name, snapshot.name, CONFIGS[1]):
+        _download(name, snapshot.name, CONFIGS[1])
     return Source(name, snapshot, snapshot.name)  # the cache names each snapshot by its commit
 
 
-def _cached(name: str, revision: str | None) -> Path | None:
-    """A commit never changes, so one whose weights are cached needs no word from the hub."""
-    if not re.fullmatch("[0-9a-f]{40}", revision or ""):
-        return None
+def _download(name: str, revision: str | None, file: str) -> Path:
+    """One file at a time: `snapshot_download` needs listings, which not every mirror serves."""
     with needs_extra("transformers", f"{name} is no folder here, and downloading it"):
-        from huggingface_hub import try_to_load_from_cache
-    config = try_to_load_from_cache(name, CONFIGS[0], revision=revision)
-    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
-        return Path(config).parent
-    return None
-
-
-class _NoBar(tqdm):
-    """The hub's client would draw its bars on every load, even with nothing to download."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"disable": True})
-
-
-def _download(name: str, revision: str | None, files: Sequence[str], **options: Any) -> Path:
-    """Adds those of `files` that exist to the revision's folder in the cache, and returns it."""
-    with needs_extra("transformers", f"{name} is no folder here, and downloading it"):
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=[*files], **options))
+        return Path(hf_hub_download(name, file, revision=revision))
     except Exception as error:  # each version raises those of its own HTTP client too
         raise InputError(
-            f"model {name} is no folder here, and its {files[0]} cannot be downloaded from "
+            f"model {name} is no folder here, and its {file} cannot be downloaded from "
             f"Hugging Face: {_reason(error, revision)}"
         ) from error
+
+
+def _offers(name: str, revision: str, file: str) -> bool:
+    """Asks once for an optional file. Without a network, a download would keep retrying."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
+    except Exception as error:
+        return _status(error) not in (404, None)  # the download retries or explains the others
+    return True
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The server's answer, if any. The client wraps some of them as a cache miss."""
+    if (response := getattr(error, "response", None)) is not None:
+        return int(response.status_code)
+    return _status(error.__cause__) if error else None
 
 
 def _reason(error: Exception, revision: str | None) -> str:
@@ -97,9 +99,8 @@ def _reason(error: Exception, revision: str | None) -> str:
         return f"it has no revision {revision}"
     if isinstance(error, errors.RepositoryNotFoundError):
         return "there is no such model, or it is private and HF_TOKEN is not set"
-    for cause in (error, error.__cause__):  # the client wraps other answers as a cache miss
-        if (response := getattr(cause, "response", None)) is not None:
-            return f"the server answered {response.status_code}"
+    if status := _status(error):
+        return f"the server answered {status}"
     if isinstance(error, errors.LocalEntryNotFoundError):
         return "it is not in the cache, and the hub is out of reach or HF_HUB_OFFLINE is set"
     return " ".join(str(error).split()) or type(error).__name__

@@ -1,8 +1,15 @@
+import contextlib
+import functools
+import hashlib
+import http.server
 import shutil
 import sys
+import threading
 import types
 
 import huggingface_hub.constants
+import huggingface_hub.file_download
+import huggingface_hub.utils
 import pytest
 from huggingface_hub import errors
 
@@ -14,6 +21,15 @@ from tests.models.test_pretrained_files import rewrite_weights
 COMMIT, LATER_COMMIT = "a" * 40, "b" * 40
 
 
+def configure(monkeypatch, tmp_path, offline, **constants):
+    constants |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": offline}
+    for name, value in constants.items():
+        monkeypatch.setattr(huggingface_hub.constants, name, value)
+        monkeypatch.setattr(huggingface_hub.file_download, name, value, raising=False)
+    # Older clients copy some constants, as above, and keep the offline setting in a session.
+    getattr(huggingface_hub.utils, "reset_sessions", lambda: None)()
+
+
 @pytest.fixture
 def hub_cache(tmp_path, monkeypatch):
     """The hub's own cache with one model in it, and no network."""
@@ -22,8 +38,7 @@ def hub_cache(tmp_path, monkeypatch):
     (repository / "snapshots" / COMMIT / "generation_config.json").unlink()
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(COMMIT)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    configure(monkeypatch, tmp_path, True)
     return repository
 
 
@@ -45,45 +60,96 @@ def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tm
         ss.load(f"owner/tiny@{COMMIT}").decode(vectors)
 
 
-def test_a_cached_commit_loads_without_a_request(hub_cache, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: pytest.fail())
-    assert ss.load(f"owner/tiny@{COMMIT}").model.revision == COMMIT
+class Mirror(http.server.SimpleHTTPRequestHandler):
+    """Serves a folder as a mirror of the hub may: its files, no listing, and plain 404s."""
+
+    def send_head(self):
+        self.server.asked.append(self.path)
+        self.path = self.path.rpartition("/")[2]
+        if status := self.server.refusals.get(self.path):
+            return self.send_error(status)
+        return super().send_head()
+
+    def end_headers(self):
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
+        super().end_headers()
+
+    def log_message(self, *arguments):
+        pass
 
 
-def serve(folder, monkeypatch):
-    """Stands in for the hub. Returns the snapshot, which starts empty."""
-    snapshot = folder.with_name(COMMIT)
-    snapshot.mkdir()
-
-    def download(name, *, revision, allow_patterns, **options):
-        assert revision == COMMIT or "config.json" in allow_patterns
-        for pattern in allow_patterns:
-            for path in folder.glob(pattern):
-                shutil.copy(path, snapshot)
-        return str(snapshot)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    return snapshot
-
-
-def test_only_the_needed_files_are_downloaded(tmp_path, monkeypatch):
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """Serves a sharded model from `folder`. The cache's `snapshot` of it starts empty."""
     folder = pretrained_folder("llama-shards", tmp_path)
+    handler = functools.partial(Mirror, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        server.folder, server.asked, server.refusals = folder, [], {}
+        server.snapshot = tmp_path / "hub/models--owner--tiny/snapshots" / COMMIT
+        url = f"http://127.0.0.1:{server.server_port}"
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        configure(monkeypatch, tmp_path, False, ENDPOINT=url, HUGGINGFACE_CO_URL_TEMPLATE=template)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_cached_commit_loads_without_a_request(mirror):
+    (mirror.folder / "generation_config.json").unlink()
+    ss.load("owner/tiny")
+    mirror.asked.clear()
+    assert ss.load(f"owner/tiny@{COMMIT}").model.revision == COMMIT
+    assert not mirror.asked
+
+
+def test_a_cached_model_loads_without_retries_once_the_hub_is_gone(mirror, monkeypatch):
+    (mirror.folder / "generation_config.json").unlink()
+    ss.load("owner/tiny")
+    mirror.shutdown()
+    mirror.server_close()
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waits to retry"))
+    assert ss.load("owner/tiny").model.revision == COMMIT
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json", "tokenizer.json"])
+def test_a_passing_404_is_not_remembered(mirror, file):
+    mirror.refusals[file] = 404
+    with contextlib.suppress(ss.InputError):
+        ss.load("owner/tiny")
+    assert not (mirror.snapshot / file).exists()
+    mirror.refusals.clear()
+    assert ss.load("owner/tiny").model.fingerprint == ss.load(mirror.folder).model.fingerprint
+    assert (mirror.snapshot / file).exists()
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "model.safetensors"])
+def test_a_refused_file_is_not_taken_for_an_absent_one(mirror, file):
+    mirror.refusals[file] = 403
+    with pytest.raises(ss.InputError, match=f"{file} cannot be downloaded.*answered 403"):
+        ss.load("owner/tiny")
+
+
+def test_only_the_needed_files_are_downloaded(mirror):
+    folder, snapshot = mirror.folder, mirror.snapshot
     needed = {path.name for path in folder.iterdir()} - {"reference.npz"}
     for other in ("consolidated.safetensors", "pytorch_model.bin", "vocab.json"):
         (folder / other).touch()
-    snapshot = serve(folder, monkeypatch)
     model = ss.load("owner/tiny").model
     assert (model.revision, model.fingerprint) == (COMMIT, ss.load(folder).model.fingerprint)
     assert {path.name for path in snapshot.iterdir()} == needed
 
 
-def test_too_large_a_model_is_refused_before_its_weights_are_downloaded(tmp_path, monkeypatch):
-    folder = pretrained_folder("gpt2", tmp_path)
-    change_json(folder / "config.json", n_embd=1 << 22)
-    snapshot = serve(folder, monkeypatch)
+def test_too_large_a_model_is_refused_before_its_weights_are_downloaded(mirror):
+    change_json(
+        mirror.folder / "config.json",
+        intermediate_size=1 << 24,
+        vocab_size=1 << 24,
+        hidden_size=1 << 20,
+    )
     with pytest.raises(ss.InputError, match="does not fit in memory"):
         ss.load("owner/tiny")
-    assert not list(snapshot.glob("*.safetensors"))
+    assert mirror.asked and not any("safetensors" in path for path in mirror.asked)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +169,7 @@ def test_a_refusal_is_explained_and_not_remembered(kind, cause, hub_cache, monke
         raise kind.__new__(kind) from answer  # their constructors differ between versions
 
     with monkeypatch.context() as patch, pytest.raises(ss.InputError, match=cause):
-        patch.setattr(huggingface_hub, "snapshot_download", refuse)
+        patch.setattr(huggingface_hub, "hf_hub_download", refuse)
         ss.load("owner/tiny@main")
     assert ss.load("owner/tiny").model.revision == COMMIT
 
