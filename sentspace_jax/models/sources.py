@@ -9,12 +9,12 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike
 
-CONFIGS = ("config.json", "generation_config.json")
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
 
 
 class Source(NamedTuple):
-    """A model's folder. One in the hub's cache has its `CONFIGS`, and gets the rest on demand."""
+    """A model's folder. One in the hub's cache has its configs, and gets the rest on demand."""
 
     name: str  # what finds it again
     folder: Path
@@ -24,12 +24,13 @@ class Source(NamedTuple):
         """The first of these files that the model has."""
         if path := next(filter(Path.is_file, (self.folder / name for name in names)), None):
             return path
-        for name in names if self.revision else ():
-            try:
-                return _download(self.name, self.revision, name)
-            except InputError as error:
-                if _status(error) != 404:
-                    raise
+        if self.revision:
+            for name in names:
+                try:
+                    return _download(self.name, self.revision, name)
+                except InputError as error:
+                    if _status(error) != 404:
+                        raise
         raise InputError(f"{self.name} has no {names[0]}{advice}")
 
 
@@ -51,12 +52,14 @@ def find_source(model: PathLike) -> Source:
     name, revision = found.groups()
     if folder.parent.is_dir() and not revision:  # most likely a mistyped folder
         raise InputError(f"the folder {model} does not exist; for the hub, write {model}@main")
-    snapshot = _download(name, revision, CONFIGS[0]).parent
+    snapshot = _download(name, revision, CONFIG).parent
+    commit = snapshot.name  # the cache names each snapshot by its commit
     # A commit never changes, so one whose weights are cached needs no word from the hub.
-    whole = revision == snapshot.name and any(snapshot.glob("*.safetensors"))
-    if not (whole or (snapshot / CONFIGS[1]).exists()) and _offers(name, snapshot.name, CONFIGS[1]):
-        _download(name, snapshot.name, CONFIGS[1])
-    return Source(name, snapshot, snapshot.name)  # the cache names each snapshot by its commit
+    cached = revision == commit and any(snapshot.glob("*.safetensors"))
+    missing = not (snapshot / GENERATION_CONFIG).exists()
+    if missing and not cached and _offers(name, commit, GENERATION_CONFIG):
+        _download(name, commit, GENERATION_CONFIG)
+    return Source(name, snapshot, commit)
 
 
 def _download(name: str, revision: str | None, file: str) -> Path:

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.models.sources import CONFIGS, Source
+from sentspace_jax.models.sources import CONFIG, GENERATION_CONFIG, Source
 from sentspace_jax.models.transformer import weights
 from sentspace_jax.models.transformer.blocks import Architecture
 from sentspace_jax.models.transformer.families import FAMILIES, Config, Family, read_architecture
@@ -30,7 +30,7 @@ _BUFFER = re.compile(r".*\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_fre
 
 def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) -> LanguageModel:
     """Checks all that it can before it fetches the weights."""
-    config = Config(read_json(source.file(CONFIGS[0])), source.name)
+    config = Config(read_json(source.file(CONFIG)), source.name)
     family = FAMILIES[config.get("model_type", FAMILIES)]
     sizes = read_architecture(config, family)
     abstract = weights.abstract_transformer(sizes).at_site(site)
@@ -54,7 +54,7 @@ def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) 
 
 def _read_tokenizer(source: Source, config: Config, vocab_size: int) -> PretrainedTokenizer:
     configs = [config]
-    if (path := source.folder / CONFIGS[1]).is_file():
+    if (path := source.folder / GENERATION_CONFIG).is_file():
         configs.append(Config(read_json(path), f"{source.name}: {path.name}"))
     starts, ends = (
         [token for one in configs for token in _token_ids(one, key, vocab_size)]
