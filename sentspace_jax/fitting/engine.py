@@ -92,7 +92,8 @@ class Engine:
     def _judge_by_text(self, done: Departures, texts: Sequence[Piece]) -> Finished:
         """The device knows only tokens. Here other tokens that spell the text count too."""
         status = _STATUS_NAMES[done.fields["status"]]
-        for at in np.flatnonzero(status != Status.RECOVERED):
+        # Not the enum itself: NumPy would probe it, and drop a Ctrl-C that came meanwhile.
+        for at in np.flatnonzero(status != Status.RECOVERED.value):
             found = Decoded.of(take(done.found, at), self.model.tokenizer, settled=False)
             if gives_text(found, texts[done.row[at]].text):
                 status[at] = Status.RECOVERED
