@@ -8,12 +8,13 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sentspace_jax.fitting.layout import Layout, Shape
+from sentspace_jax.runtime.threads import ThreadPool, result_of
 
 # Sentences are sorted by length within windows of this many batches, so progress stays even.
 _WINDOW_BATCHES = 64
@@ -57,7 +58,7 @@ def schedule(lengths: Sequence[int], layout: Layout, tables: Sequence[Any]) -> I
     scheduler = _Scheduler(lengths, layout)
     empty = Occupancy(*np.zeros((len(Occupancy._fields), layout.plan.row_shards), int))
     streams = [_Stream(table, empty) for table in tables]
-    with ThreadPoolExecutor(len(streams)) as pool:
+    with ThreadPool(len(streams)) as pool:
         for stream in streams:
             scheduler.launch(stream, pool)
         while busy := [stream for stream in streams if stream.call]:
@@ -76,7 +77,7 @@ class _Scheduler:
         order = np.lexsort((-np.asarray(lengths), np.arange(len(lengths)) // window))
         self._queue = collections.deque(order.tolist())
 
-    def launch(self, stream: _Stream, pool: ThreadPoolExecutor) -> None:
+    def launch(self, stream: _Stream, pool: ThreadPool) -> None:
         """Starts a stream's next visit, if there is anything left for it."""
         if self._should_decode(stream):
             limit = int(stream.now.limit.max())
@@ -99,7 +100,7 @@ class _Scheduler:
     def collect(self, stream: _Stream) -> Any:
         """Waits for a stream's visit, and returns any rows that it finished."""
         assert stream.call
-        (stream.now, finished), stream.call = stream.call.result(), None
+        (stream.now, finished), stream.call = result_of(stream.call), None
         if stream.shape:
             steps = int(stream.now.steps.max())
             stream.clock -= math.prod(stream.shape) * (self._steps - steps)

@@ -3,7 +3,6 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import jax
@@ -14,6 +13,7 @@ from sentspace_jax.base import Array, PyTree, Tokenizer, Tokens
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.plan import Plan
+from sentspace_jax.runtime.threads import ThreadPool, result_of
 from sentspace_jax.runtime.trees import take
 
 TokenIds = Sequence[int] | np.ndarray
@@ -108,11 +108,12 @@ def map_batches(
         found = jax.device_get(program(shared, devices.split_rows(rows, plan.mesh)))
         return [(item, take(found, row)) for row, item in enumerate(items)]
 
-    with ThreadPoolExecutor(plan.streams) as pool:
+    with ThreadPool(plan.streams) as pool:
         window = 4 * plan.streams  # a few at a time, to bound the memory
         for first in range(0, len(batches), window):
-            for results in pool.map(lambda batch: compute(*batch), batches[first : first + window]):
-                yield from results
+            calls = [pool.submit(compute, *batch) for batch in batches[first : first + window]]
+            for call in calls:
+                yield from result_of(call)
 
 
 @functools.lru_cache(maxsize=256)

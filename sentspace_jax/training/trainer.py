@@ -5,7 +5,6 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime import devices, hosts, signals
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
+from sentspace_jax.runtime.threads import ThreadPool
 from sentspace_jax.storage.files import MODEL_FILES, check_writable, remove_temporaries
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.training import update
@@ -134,7 +134,7 @@ def _optimize(
     ) -> Any:
         """Compiles all batch shapes side by side. The result takes `weights`, a batch, `rest`."""
         programs = {}
-        with ThreadPoolExecutor(usable_cores()) as pool:
+        with ThreadPool(usable_cores()) as pool:
             for positions, batch in batches.one_of_each_shape().items():
                 arguments = weights, frozen, devices.split_rows(batch, mesh), *rest
                 programs[positions] = pool.submit(function.lower(*arguments, **static).compile)
