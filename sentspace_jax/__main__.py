@@ -2,7 +2,7 @@
 
 import sys
 
-from sentspace_jax.cli.main import main
+from sentspace_jax.cli.main import run_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_process())

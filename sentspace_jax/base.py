@@ -24,6 +24,7 @@ __all__ = [
     "LanguageModel",
     "Model",
     "Objective",
+    "Packable",
     "Readout",
     "Solver",
     "SolverState",
@@ -65,6 +66,14 @@ class ConstantOffset:
         return self.value
 
 
+def weights_first(weight: Array, inputs: Array) -> Array:
+    """`inputs @ weight.T`, up to twice as fast on a CPU for few rows of `inputs`.
+
+    A CPU repacks a product's right side at each call. The barrier keeps the weights on the left.
+    """
+    return jnp.moveaxis(jax.lax.optimization_barrier(jnp.tensordot(weight, inputs, (1, -1))), 0, -1)
+
+
 class Readout(NamedTuple):
     """The linear map from features [..., F] to logits [..., V]."""
 
@@ -73,6 +82,10 @@ class Readout(NamedTuple):
 
     def __call__(self, features: Array) -> Array:
         return features @ self.weight.T + self.bias
+
+    def of_few(self, features: Array) -> Array:
+        """The same, for up to about a hundred rows of features in all."""
+        return weights_first(self.weight, features) + self.bias
 
 
 class Model(Protocol):
@@ -83,6 +96,7 @@ class Model(Protocol):
       at_site(site): the same weights with the offset added elsewhere.
       acts_at_start: the offset enters at one early position, where fits need short steps.
       prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
+      packs: it is `Packable`.
       partition_specs(axis, size): a `PartitionSpec` for each leaf, to shard the weights by.
     """
 
@@ -122,6 +136,19 @@ class Inspectable(Model, Protocol):
         self, state: PyTree, token: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[PyTree, Array]:
         """Passes every group through `tap`, once."""
+
+
+class Packable(Model, Protocol):
+    """A costly model that can take several sentences end to end, if it declares `packs`.
+
+    `positions` [P] count from 0 in each, and none may see another.
+    """
+
+    def packed_precompute(self, inputs: Array, positions: Array) -> PyTree:
+        """`precompute`, for `inputs` [P]."""
+
+    def packed_features(self, precomputed: PyTree, offsets: Array, positions: Array) -> Array:
+        """`features` [P, F], where each position gets its row of `offsets` [P, S]."""
 
 
 class StepwiseModel(struct.PyTreeNode):

@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 
@@ -5,12 +6,13 @@ import pytest
 from hypothesis import settings
 
 import sentspace_jax as ss
+from sentspace_jax.cli import heartbeat
 from sentspace_jax.models.folder import save_model
-from sentspace_jax.space import facade
 from tests.helpers import CORPUS, pretrained_folder, random_lstm, small_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+heartbeat.PATIENCE = math.inf  # or what a command prints would depend on the machine's speed
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,22 +22,6 @@ def private_compilation_cache(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
     ss.enable_compilation_cache()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def one_preconditioner_for_the_bundled_model():
-    """Measuring it takes seconds, and every command that a test runs makes a new space."""
-    measure, kept = facade.estimate_preconditioner, []
-
-    def remembering(model, injection):
-        if (model.name, injection.dim) != ("wiki-small", 1024):
-            return measure(model, injection)
-        kept[:] = kept or [measure(model, injection)]
-        return kept[0]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(facade, "estimate_preconditioner", remembering)
-        yield
 
 
 @pytest.fixture(scope="session")

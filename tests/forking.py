@@ -1,5 +1,6 @@
 """Commands and launchers in processes of their own, which share the seconds of importing."""
 
+import math
 import multiprocessing
 import os
 import resource
@@ -9,6 +10,8 @@ import sys
 from pathlib import Path
 
 import jax
+
+from sentspace_jax.cli import heartbeat
 
 ROOT = Path(__file__).parent.parent
 
@@ -49,7 +52,7 @@ def _run(arguments, cwd, log, largest_file, closed, environment):
     sys.stdout, sys.stderr = (os.fdopen(number, "w", closefd=False) for number in (1, 2))
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-    sys.argv = arguments
+    sys.argv, heartbeat.PATIENCE = arguments, math.inf
     try:
         if arguments[0] == "sentspace":
             runpy.run_module("sentspace_jax", run_name="__main__")

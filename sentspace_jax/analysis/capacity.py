@@ -23,6 +23,7 @@ from sentspace_jax.analysis.tokenwise import read_tokenwise
 from sentspace_jax.base import Array, LanguageModel, Tokens
 from sentspace_jax.errors import InputError, check_choice, check_seed
 from sentspace_jax.fitting.fit import run
+from sentspace_jax.fitting.former import announce, former_recipe
 from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.fitting.starts import random_starts
@@ -242,15 +243,25 @@ def run_capacity(
     with JobFolder(Path(output)).locked() as folder:
         for space, method, (index, text) in itertools.product(spaces, methods, enumerate(texts)):
             options = {"budget": budget, "max_tokens": caps[space], "seed": seed}
-            fitting = method.recipe(space.model).describe(space.dim), method.stride
-            key = digest([identify(space.model), space.described_injection, fitting, text, options])
+            recipe = method.recipe(space.model)
+            key, former = (
+                _file_name(space, one, method.stride, text, options)
+                for one in (recipe, former_recipe(recipe, space.model.network))
+            )
+            if former != key and folder.saved(former, _read_run):
+                announce(folder.path / (key := former))
             measure = functools.partial(_timed_run, space, text, method, **options)
-            measures = folder.part(f"{key}.json", measure, _read_run)["measures"]
+            measures = folder.part(key, measure, _read_run)["measures"]
             row = {"model": space.model.name, "site": space.model.site, "dim": space.dim}
             rows.append(row | {"method": method.name, "text": index, **options, **measures})
             logger.info(json.dumps(rows[-1]))
         write_rows(folder.path / "rows.jsonl", rows)
     return rows
+
+
+def _file_name(space: SentenceSpace, recipe: Recipe, stride: int, *others: Any) -> str:
+    fitting = recipe.describe(space.dim), stride
+    return f"{digest([identify(space.model), space.described_injection, fitting, *others])}.json"
 
 
 def _timed_run(space: SentenceSpace, text: str, method: Method, **options: Any) -> dict[str, Any]:

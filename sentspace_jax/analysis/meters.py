@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import psutil
 
-from sentspace_jax.fitting.slots import DEVICE_CALL
+from sentspace_jax.fitting.handle import DEVICE_CALL
 from sentspace_jax.runtime.precision import PRECISIONS
 
 _SAMPLE_SECONDS = 0.05

@@ -1,6 +1,7 @@
 """The entry point, and the parser of every command in `commands/`."""
 
 import argparse
+import gc
 import logging
 from collections.abc import Sequence
 from types import ModuleType
@@ -11,6 +12,8 @@ from sentspace_jax.cli.command import Command
 from sentspace_jax.cli.commands import analysis, seq2seq, space, training
 from sentspace_jax.cli.process import among_hosts, command_streams, run_reporting_errors
 from sentspace_jax.errors import InputError
+
+_OBJECTS_A_COLLECTION = 200_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,3 +55,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             return args.command(args)
 
     return run_reporting_errors(run)
+
+
+def run_process() -> int:
+    """`main`, in a process of its own.
+
+    Importing and tracing make many objects and little garbage. Searching them for it, as Python
+    does all along and again at exit, would take a fifth of a short command's time.
+    """
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        return main()
+    finally:
+        gc.freeze()

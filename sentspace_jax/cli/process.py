@@ -5,11 +5,13 @@ import io
 import logging
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from sentspace_jax.cli.heartbeat import heartbeat
 from sentspace_jax.errors import InputError, MissingExtraError
 from sentspace_jax.runtime import signals
 from sentspace_jax.text import reading
@@ -104,7 +106,10 @@ def _report(status: int, message: str) -> None:
 
 @contextlib.contextmanager
 def command_streams(level: int) -> Iterator[None]:
-    """Makes results UTF-8 in any locale, and sends the library's notices to standard error."""
+    """Makes results UTF-8 in any locale, and sends the library's notices to standard error.
+
+    At the level INFO, a silence there is broken too.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     library = logging.getLogger("sentspace_jax")
@@ -112,8 +117,10 @@ def command_streams(level: int) -> Iterator[None]:
     # absl, which orbax uses, gives the root logger a handler that would print each notice again.
     library.handlers, library.propagate = [_NoticeHandler()], False
     library.setLevel(level)
+    speaking = heartbeat(lambda: getattr(sys.stderr, "last_output", 0.0))
     try:
-        yield
+        with speaking if level <= logging.INFO else contextlib.nullcontext():
+            yield
     finally:
         library.handlers, library.propagate = handlers, propagate
         library.setLevel(old_level)
@@ -142,12 +149,13 @@ class _Expendable:
     """Standard error, whose closed pipe or full disk must not stop the work."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        self._stream, self.last_output = stream, 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
+        self.last_output = time.monotonic()
         try:
             self._stream.write(text)
             self._stream.flush()

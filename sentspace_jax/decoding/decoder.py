@@ -12,6 +12,8 @@ from sentspace_jax.runtime.batching import map_batches
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.trees import take
 
+_FEW_HYPOTHESES = 8
+
 
 def decode(
     space: Space,
@@ -36,12 +38,13 @@ def decode(
         return z[list(rows)], np.full(len(rows), most, np.int32)
 
     found: dict[int, Decoded] = {}
+    brief = len(z) * beam <= _FEW_HYPOTHESES
     with progress_bar("decoding", unit="vectors", shown=progress, total=len(z)) as bar:
         for cap in plan.cache_lengths(max_tokens):
             pending = [row for row in range(len(z)) if row not in found]
             groups = [(pending, plan.decode_rows(beam, cap, len(pending)))]
             for row, (best, settled) in map_batches(
-                search_row, frozen, groups, lay_out, plan, max_tokens=cap, **options
+                search_row, frozen, groups, lay_out, plan, brief, max_tokens=cap, **options
             ):
                 if settled or cap >= min(most, max_tokens):
                     found[row] = Decoded.of(take(best, 0), tokenizer, bool(settled))

@@ -5,7 +5,7 @@ import functools
 import numbers
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -95,7 +95,8 @@ def generate(
 
     shared = network, space.injection, sampler, np.uint32(seed)
     groups = [(draws, plan.decode_rows(beam or 1, cap, len(draws)))]
-    options = {"end_ids": tuple(tokenizer.end_ids), "beam": beam, "best": samples if beam else 1}
+    options: dict[str, Any] = {"end_ids": tuple(tokenizer.end_ids), "beam": beam}
+    options["best"] = samples if beam else 1
     for (prompt, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
         for tokens, length, log_prob, finished in zip(*found, strict=True):
             if log_prob != -np.inf:  # a beam may find fewer than were asked for

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import PyTree
+from sentspace_jax.runtime.aliases import is_unused
 
 _PROBE_SIZE = 8
 
@@ -26,6 +27,9 @@ def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, 
     for path, leaf in jax.tree.leaves_with_path(part):
         description[role + jax.tree_util.keystr(path)] = np.asarray(leaf).tolist()
     fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
+    for field in fields:
+        if is_unused(field, getattr(part, field.name)):
+            del description[f"{role}.{field.name}"]
     static = {
         field.name: getattr(part, field.name)
         for field in fields

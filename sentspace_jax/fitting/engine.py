@@ -1,6 +1,7 @@
 """Fits many tokenised sentences on this host: a plan, its tables, and their scheduler."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -9,17 +10,20 @@ import numpy as np
 
 from sentspace_jax.base import Injection, LanguageModel
 from sentspace_jax.decoding.verdict import Decoded, gives_text
+from sentspace_jax.fitting.handle import Slots
 from sentspace_jax.fitting.layout import TYPICAL_EVALUATIONS, Layout, table_width
-from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.fitting.preconditioner import Preconditioner, blank_preconditioner
 from sentspace_jax.fitting.problem import Problem, make_problem
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.fitting.scheduler import schedule
-from sentspace_jax.fitting.slots import Arrivals, Departures, Slots, slot_shapes
+from sentspace_jax.fitting.slots import Arrivals, Departures, slot_shapes
 from sentspace_jax.fitting.splitting import Piece
+from sentspace_jax.fitting.step import DECODING_SLACK
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.batching import pad_for, pad_rows
 from sentspace_jax.runtime.footprint import count_bytes
 from sentspace_jax.runtime.plan import Plan
+from sentspace_jax.runtime.threads import ThreadPool
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.status import Status
 from sentspace_jax.storage.provenance import Provenance
@@ -31,6 +35,8 @@ Finished = tuple[Any, dict[str, np.ndarray]]
 """The indices of some texts, and their rows of `Vectors` by name."""
 
 _STATUS_NAMES = np.array(list(Status), str)
+# Out of its lane a sentence is padded to the lane's length, so it is read out this far at a time.
+_TILE = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +62,7 @@ class Engine:
             end_ids=self.model.tokenizer.end_ids,
             max_tokens=self.max_tokens,
             precision=self.plan.precision,
+            tile=_TILE if self.plan.packs else None,
         )
         return devices.resident(problem, self.plan.mesh)
 
@@ -63,10 +70,16 @@ class Engine:
         """Yields after each visit to a device, with the texts that it finished, if any."""
         if not texts:
             return
-        recipe, plan, problem = self.recipe, self.plan, self.problem()
+        if len(texts) == 1 and self.plan.packing:  # a padded row compiles sooner
+            alone = dataclasses.replace(self, plan=dataclasses.replace(self.plan, packing=False))
+            yield from alone.run(texts, begin)
+            return
+        recipe, plan = self.recipe, self.plan
+        blank = functools.partial(blank_preconditioner, self.model.network, self.injection.dim)
+        rehearsal = dataclasses.replace(self, preconditioner=blank).problem()
         lengths = [len(one.ids) + 1 for one in texts]
         width = table_width(max(lengths), self.max_tokens)
-        slot = slot_shapes(problem, width, plan.keep_precomputed)
+        slot = slot_shapes(rehearsal, width, plan.keep_precomputed)
         solving = max(TYPICAL_EVALUATIONS, 0 if recipe.early_stop else recipe.steps)
         layout = Layout(
             plan,
@@ -84,10 +97,17 @@ class Engine:
             rows = Arrivals(np.array(share, np.int32), tokens, *begin(chosen))
             return jax.tree.map(lambda leaf: pad_rows(leaf, layout.arrivals), rows)
 
-        count = layout.slots * plan.row_shards
-        tables = [Slots(problem, plan.mesh, slot, count, arrivals) for _ in range(plan.streams)]
-        for done in schedule(lengths, layout, tables):
-            yield ([], {}) if done is None else self._judge_by_text(done, texts)
+        # Programs load or compile while others are traced, and the preconditioner is measured.
+        with ThreadPool(2) as pool:
+            early = Slots(rehearsal, layout, slot, arrivals)
+            decoding = layout.decoding(min(max(lengths) + DECODING_SLACK, self.max_tokens))
+            pool.submit(early.load_search, layout.shapes[-1])
+            pool.submit(early.load_verify, decoding.rows, decoding.positions)
+            pool.submit(early.load_admit)
+            problem = self.problem()
+            tables = [Slots(problem, layout, slot, arrivals) for _ in range(plan.streams)]
+            for done in schedule(lengths, layout, tables):
+                yield ([], {}) if done is None else self._judge_by_text(done, texts)
 
     def _judge_by_text(self, done: Departures, texts: Sequence[Piece]) -> Finished:
         """The device knows only tokens. Here other tokens that spell the text count too."""

@@ -14,13 +14,14 @@ import jax
 import numpy as np
 
 from sentspace_jax.fitting.engine import Engine
+from sentspace_jax.fitting.former import announce, former_recipe
 from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, is_stream, remove_temporaries
-from sentspace_jax.storage.journal import FIELDS, Journal, open_journal
+from sentspace_jax.storage.journal import FIELDS, Journal, is_from_first_release, open_journal
 from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.sentences import Sentence
 
@@ -44,9 +45,31 @@ class Job:
         progress: bool,
     ) -> Vectors:
         """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
+        hosts.check_same_on_all("texts or settings", identity := self._identity(sentences))
+        folder, host = None, jax.process_index()
+        if output is not None and not is_stream(Path(output)):
+            folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
+            recipe = former_recipe(self.engine.recipe, self.engine.model.network)
+            former = dataclasses.replace(
+                self, engine=dataclasses.replace(self.engine, recipe=recipe)
+            )
+            then = former._identity(sentences) if folder.exists() else identity
+            if then != identity and is_from_first_release(folder, then):
+                announce(folder)
+                return former._encode(sentences, lines, output, folder, then, progress)
+        return self._encode(sentences, lines, output, folder, identity, progress)
+
+    def _encode(
+        self,
+        sentences: Sequence[Sentence],
+        lines: np.ndarray,
+        output: PathLike | None,
+        folder: Path | None,
+        identity: dict[str, Any],
+        progress: bool,
+    ) -> Vectors:
         engine, host, journal = self.engine, jax.process_index(), None
-        pieces, identity = [Piece(*one) for one in sentences], self._identity(sentences)
-        hosts.check_same_on_all("texts or settings", identity)
+        pieces = [Piece(*one) for one in sentences]
 
         def fit(pieces: Sequence[Piece]) -> Vectors:
             vectors = self._fit(pieces, hosts.own_share(), journal, progress and host == 0)
@@ -56,8 +79,7 @@ class Job:
             return vectors
 
         with contextlib.ExitStack() as stack:
-            if output is not None and not is_stream(Path(output)):
-                folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
+            if output is not None and folder is not None:
                 journal = stack.enter_context(open_journal(folder, engine.injection.dim, identity))
                 if host == 0:
                     remove_temporaries(Path(output))
@@ -123,7 +145,7 @@ class Job:
         total, done = len(own), len(own) - len(rows)
         with (
             progress_bar(
-                "encoding", unit="sentences", shown=progress, total=total, done=done
+                "fitting", unit="sentences", shown=progress, total=total, done=done
             ) as bar,
             contextlib.closing(engine.run([pieces[row] for row in rows], self._begin)) as visits,
         ):

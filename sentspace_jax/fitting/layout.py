@@ -10,16 +10,27 @@ if TYPE_CHECKING:
 
 _NARROWING = 4
 # A typical fit's evaluations, if it stops early.
-TYPICAL_EVALUATIONS = 20
+TYPICAL_EVALUATIONS = 14
 _MOST_BACKLOG = 3
+_BRIEF_HYPOTHESES = 8
 _TABLE_WIDTHS = (257, 1025, 4097)
+# Small jobs are padded this far, so that nearly all of them share one program.
+_SHORTEST_ALONE = 64
+# Attention is quadratic in a lane's length. It has room for sentences that are this short.
+_LANE, _SHORT_SENTENCE = 128, 16
 
 
 class Shape(NamedTuple):
-    """One device's batch."""
+    """One device's batch: `rows` sentences, each padded to `positions` or packed into `lanes`."""
 
     rows: int
     positions: int
+    lanes: int = 0  # of that many positions each
+
+    @property
+    def size(self) -> int:
+        """The positions that the network runs on."""
+        return (self.lanes or self.rows) * self.positions
 
 
 def table_width(longest: int, max_tokens: int) -> int:
@@ -34,6 +45,7 @@ class Layout:
       slots: in a table.
       arrivals: rows in a batch of new sentences, which is as many as in any other batch.
       backlog: the fits that a visit should begin with, for each row of its batch.
+      brief: whether the job is likely to take less time than compiling it.
       shapes: those to compile, shortest first.
     """
 
@@ -49,7 +61,7 @@ class Layout:
         evaluations: int = TYPICAL_EVALUATIONS,
     ) -> None:
         """For sentences of these `lengths` (end token included), of about so many `evaluations`."""
-        self.plan, self.beam, self._count = plan, beam, len(lengths)
+        self.plan, self.beam, self._count, self._width = plan, beam, len(lengths), width
         self._caps = plan.cache_lengths(max_tokens)
         self.backlog = 1 + min(_MOST_BACKLOG, plan.evaluations_per_visit / 16)
         # A CPU's table has one size for all jobs, which can then share their programs.
@@ -58,12 +70,21 @@ class Layout:
         self.arrivals = min(plan.fit_rows(plan.bucket(1), count), held)
         self._most_decoded = min(plan.decode_rows(beam, self._caps[0], count), held)
         self.slots = math.ceil((self.backlog + 1) * self.arrivals) + self._most_decoded
-        self.shapes = self._choose_shapes(lengths, width, evaluations)
+        self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
+        if plan.packs:
+            self.shapes = [self._packed(max(lengths), -(-sum(lengths) // plan.row_shards))]
+        else:
+            self.shapes = self._padded(lengths, evaluations)
 
     def shape(self, longest: int, narrowing: int = 0) -> Shape:
         """The batch for fits of up to `longest` positions, narrowed so many times."""
-        rows, positions = next(one for one in self.shapes if one.positions >= longest)
-        return Shape(max(1, rows // _NARROWING**narrowing), positions)
+        shape = next(one for one in self.shapes if one.positions >= longest)
+        if not narrowing:
+            return shape
+        if shape.lanes:
+            return self._packed(int(longest), shape.size // _NARROWING**narrowing)
+        positions = min(shape.positions, _round_up(int(longest)))
+        return Shape(max(1, shape.rows // _NARROWING**narrowing), positions)
 
     def decoding(self, limit: int) -> Shape:
         """The batch for searches of up to `limit` tokens, with its cap as the positions."""
@@ -71,19 +92,41 @@ class Layout:
         rows = self.plan.decode_rows(self.beam, cap, self._count)
         return Shape(min(rows, self._most_decoded), cap)
 
-    def _choose_shapes(self, lengths: Sequence[int], width: int, evaluations: int) -> list[Shape]:
-        """A bucket with too little work to repay a compilation joins the next longer one."""
+    def _packed(self, longest: int, work: int) -> Shape:
+        """Lanes for `work` positions, or for as many as a batch takes."""
+        wanted = max(_SHORTEST_ALONE, longest, min(work, self.plan.batch_positions, _LANE))
+        positions = min(self._width, max(min(_round_up(wanted), _LANE), self.plan.bucket(longest)))
+        lanes = self.plan.fit_rows(positions, -(-work // positions) * self.plan.row_shards)
+        lanes = min(lanes, self.arrivals)
+        in_lane = max(1, min(positions // _SHORT_SENTENCE, self.arrivals // lanes))
+        return Shape(lanes * in_lane, positions, lanes)
+
+    def _padded(self, lengths: Sequence[int], evaluations: int) -> list[Shape]:
+        """A bucket gets a program if the padding that this saves repays the compilation.
+
+        Powers of two are served first, so that jobs have most of their programs in common.
+        """
         plan, counts = self.plan, collections.Counter[int]()
         for length, count in collections.Counter(lengths).items():
-            counts[min(plan.bucket(length), width)] += count
-        members: dict[int, int] = {}
-        for bucket in sorted(counts, reverse=True):
-            if not members or counts[bucket] * bucket * evaluations >= plan.compile_cost:
-                members[bucket] = 0
-            members[min(members)] += counts[bucket]
+            counts[min(plan.bucket(length), self._width)] += count
+        top = min(max(_SHORTEST_ALONE, _round_up(max(counts))), self._width)
+        chosen = {top}
+
+        def members(bucket: int) -> int:
+            below = max((one for one in chosen if one < bucket), default=0)
+            return sum(count for one, count in counts.items() if below < one <= bucket)
+
+        for bucket in sorted(counts, key=lambda one: (one != _round_up(one), -one)):
+            saved = min(one for one in chosen if one >= bucket) - bucket
+            if members(bucket) * saved * evaluations >= plan.compile_cost:
+                chosen.add(bucket)
         shapes = []
-        for bucket, count in sorted(members.items()):
+        for bucket in filter(members, sorted(chosen)):
             # A large batch for a few long sentences would fill with short ones, and their padding.
-            rows = plan.fit_rows(bucket, count if plan.coarse_shapes else self._count)
+            rows = plan.fit_rows(bucket, members(bucket) if plan.coarse_shapes else self._count)
             shapes.append(Shape(min(rows, self.arrivals), bucket))
         return shapes
+
+
+def _round_up(positions: int) -> int:
+    return 1 << max(0, positions - 1).bit_length()

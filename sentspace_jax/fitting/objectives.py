@@ -46,38 +46,42 @@ class Margin(struct.PyTreeNode):
 
 
 class Evaluation(NamedTuple):
-    """How well a vector fits its sentence."""
+    """How well a vector fits its sentence, or each of its positions."""
 
     loss: Array
     margin: Array  # the least, over positions, of the target's logit less the best other
 
+    @classmethod
+    def of(cls, objective: Objective, target: Array, rivals: Array) -> "Evaluation":
+        """Of each position [T], from `split_logits`."""
+        return cls(objective(target, rivals).reshape(len(target)), target - rivals.max(axis=1))
 
-def evaluate(
-    objective: Objective,
-    readout: Readout,
-    features: Array,
-    tokens: Tokens,
-    ids: Array | None = None,
-    logit_bias: Array | None = None,
-) -> Evaluation:
-    """Evaluates features [T, F] against every token, or only against `ids` [M].
+    def total(self, mask: Array) -> "Evaluation":
+        """Of the sentence, from that of each position."""
+        loss = jnp.sum(self.loss, where=mask)
+        margin = jnp.min(self.margin, where=mask, initial=jnp.inf)
+        return Evaluation(loss.astype(jnp.float32), margin.astype(jnp.float32))
 
-    `logit_bias` [V] is added to the rivals' logits, and so counts in the loss and the margin.
-    """
-    target, rivals = split_logits(readout, features, tokens, ids, logit_bias)
-    loss = jnp.sum(objective(target, rivals), where=tokens.mask)
-    margin = jnp.min(target - rivals.max(axis=1), where=tokens.mask, initial=jnp.inf)
-    return Evaluation(loss.astype(jnp.float32), margin.astype(jnp.float32))
+
+def evaluate(objective: Objective, readout: Readout, features: Array, tokens: Tokens) -> Evaluation:
+    """Evaluates a sentence's features [T, F] against every token."""
+    logits = split_logits(readout, features, tokens.targets)
+    return Evaluation.of(objective, *logits).total(tokens.mask)
 
 
 def split_logits(
-    readout: Readout, features: Array, tokens: Tokens, ids: Array | None, logit_bias: Array | None
+    readout: Readout,
+    features: Array,
+    targets: Array,
+    listed: tuple[Array, Readout] | None = None,
 ) -> tuple[Array, Array]:
-    """The targets' logits [T], and their rivals' [T, M] with the targets masked out."""
-    target = (features * readout.weight[tokens.targets]).sum(axis=1) + readout.bias[tokens.targets]
-    rows = readout if ids is None else Readout(readout.weight[ids], readout.bias[ids])
-    rivals = rows(features)
-    if logit_bias is not None:
-        rivals += logit_bias if ids is None else logit_bias[ids]
-    ids = jnp.arange(len(readout.bias)) if ids is None else ids
-    return target, jnp.where(ids == tokens.targets[:, None], _MASKED, rivals)
+    """The targets' logits [T], and their rivals' [T, M] with the targets masked out.
+
+    The rivals are all tokens, or those `listed`: their ids [M], and their rows of the readout.
+    """
+    if listed is None:
+        ids, rivals = jnp.arange(len(readout.bias)), readout(features)
+    else:
+        ids, rivals = listed[0], listed[1].of_few(features)
+    target = (features * readout.weight[targets]).sum(axis=1) + readout.bias[targets]
+    return target, jnp.where(ids == targets[:, None], _MASKED, rivals)

@@ -5,6 +5,9 @@ limit the step size. They differ little between sentences, so they are measured 
 space, on text that the model samples itself.
 """
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +15,7 @@ from flax import struct
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, is_costly
 from sentspace_jax.models.conditioning import step_function
+from sentspace_jax.runtime.programs import LIGHT_EFFORT, compiler_options
 
 _POSITIONS = 24
 # Texts, probes of each, and directions damped. Few probes can show only the strongest ones.
@@ -59,7 +63,8 @@ def estimate_preconditioner(
     So directions less sensitive than `floor` times the average are left nearly as they are.
     """
     start_id, rank = model.tokenizer.start_id, _effort(model.network)[2]
-    gradients = np.asarray(_probe(model.network, injection, start_id), np.float64)
+    probe = _jitted_probe(jax.default_backend())
+    gradients = np.asarray(probe(model.network, injection, start_id), np.float64)
     gradients = np.nan_to_num(gradients, nan=0.0, posinf=0.0, neginf=0.0)
     if not gradients.any():  # z has no effect, or the model gives NaN; the fit will say which
         gradients = np.eye(*gradients.shape)
@@ -81,11 +86,22 @@ def estimate_preconditioner(
     return Preconditioner(*(jnp.asarray(part.astype(np.float32)) for part in parts))
 
 
+def blank_preconditioner(network: Model, dim: int) -> Preconditioner:
+    """Zeros in the shapes that a measured one nearly always has, to compile for in the meantime."""
+    rank = min(dim, _effort(network)[2])
+    parts = [np.zeros(shape, np.float32) for shape in (dim, (rank, dim), rank)]
+    return Preconditioner(*jax.device_put(parts))
+
+
 def _effort(network: Model) -> tuple[int, int, int]:
     return _EFFORT_IF_COSTLY if is_costly(network) else _EFFORT
 
 
-@jax.jit
+@functools.cache
+def _jitted_probe(platform: str) -> Callable[..., Array]:
+    return jax.jit(_probe, compiler_options=compiler_options(platform, LIGHT_EFFORT))
+
+
 def _probe(network: Model, injection: Injection, start_id: int) -> Array:
     """[samples, Z]: gradients at z = 0 of sums of logit differences, with random signs."""
     positions = min(_POSITIONS, network.max_positions or _POSITIONS)

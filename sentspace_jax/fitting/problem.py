@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -13,6 +14,7 @@ from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.readouts import FullReadout, ReadoutPolicy, ShortlistReadout
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.fitting.regularizer import Regularizer
+from sentspace_jax.fitting.surrogate import Surrogate
 from sentspace_jax.runtime.precision import PRECISIONS
 
 
@@ -24,6 +26,7 @@ class Problem(struct.PyTreeNode):
     end_ids: Array  # [E]
     preconditioner: Preconditioner | None
     objective: Objective
+    surrogate: Surrogate | None
     solver: Solver
     regularizer: Regularizer | None
     steps: int
@@ -45,22 +48,24 @@ def make_problem(
     end_ids: Sequence[int] | Array,
     max_tokens: int,
     precision: str,
+    tile: int | None = None,
 ) -> Problem:
     """The `preconditioner` is used only as far as the recipe asks for one."""
     check_choice("precision", precision, PRECISIONS)
     if needs_exact_loss(recipe.solver):
         precision = "highest"
-    policy: ReadoutPolicy = FullReadout()
+    policy: ReadoutPolicy = FullReadout(tile)
     takes_some = not getattr(recipe.objective, "needs_all_logits", False)
-    if takes_some and 0 < recipe.shortlist < len(network.readout.bias):
-        policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision)
+    if takes_some and 0 < recipe.shortlist < _vocab_size(network):
+        policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision, tile)
     strengths = float(recipe.norm_penalty), float(recipe.noise), int(recipe.regularizing_steps)
     return Problem(
         network=network,
         injection=injection,
-        end_ids=jnp.asarray(end_ids, jnp.int32),
+        end_ids=_as_ids(end_ids),
         preconditioner=preconditioner if recipe.precondition else None,
         objective=recipe.objective,
+        surrogate=_surrogate(recipe) if takes_some else None,
         solver=recipe.solver,
         regularizer=Regularizer(preconditioner, *strengths) if recipe.regularizes else None,
         steps=int(recipe.steps),
@@ -72,3 +77,27 @@ def make_problem(
         beam=int(recipe.beam),
         precision=precision,
     )
+
+
+# Outside a trace, each operation of `jax.numpy` would be compiled. These make none.
+def _vocab_size(network: Model) -> int:
+    return len(_bias.eval_shape(network))
+
+
+@jax.jit  # so that it is traced once for a model's shapes
+def _bias(network: Model) -> Array:
+    return network.readout.bias
+
+
+def _as_ids(ids: Sequence[int] | Array) -> Array:
+    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(ids))
+    return jnp.asarray(ids, jnp.int32) if traced else jax.device_put(np.array(ids, np.int32))
+
+
+def _surrogate(recipe: Recipe) -> Surrogate | None:
+    # A fit that does not stop early is after the objective's whole lead.
+    scale = recipe.logit_scale if recipe.early_stop else 1
+    surrogate = Surrogate(float(scale), float(recipe.softening), float(recipe.normalization))
+    if surrogate == Surrogate() or needs_exact_loss(recipe.solver):
+        return None
+    return surrogate._replace(safe_margin=float(recipe.safe_margin))

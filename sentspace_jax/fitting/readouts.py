@@ -1,7 +1,8 @@
 """Readout policies: which logits an evaluation computes.
 
 A policy is static in compiled code. `init` gives a sentence's first memory. In an `active` row,
-`read` is exact at least where an inexact reading would be `decisive`.
+`read` is exact at least where an inexact reading would be `decisive`. With a `tile` it reads so
+many positions at a time and stops at the sentence's end, so that padding costs little.
 """
 
 import dataclasses
@@ -13,10 +14,11 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
-from sentspace_jax.fitting.objectives import Evaluation, evaluate, split_logits
+from sentspace_jax.fitting.objectives import Evaluation, split_logits
+from sentspace_jax.fitting.surrogate import Surrogate
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
-from sentspace_jax.runtime.trees import only_if
+from sentspace_jax.runtime.trees import any_row, only_if, take
 
 
 class Query(NamedTuple):
@@ -27,14 +29,15 @@ class Query(NamedTuple):
     features: Array  # [T, F]
     tokens: Tokens
     logit_bias: Array | None  # [V]
+    surrogate: Surrogate | None = None
 
 
 class Reading(NamedTuple):
     """What it finds."""
 
     cotangent: Array  # [T, F]: the gradient of `biased.loss` with respect to the features
-    biased: Evaluation  # with the logit bias: what the solver sees
-    plain: Evaluation  # without it: what is reported
+    biased: Evaluation  # with the logit bias and the surrogate: what the solver sees
+    plain: Evaluation  # without them: what is reported
     exact: Array  # whether `plain` counts the whole vocabulary
     memory: PyTree  # the policy's own, for its next reading
 
@@ -43,13 +46,15 @@ class Reading(NamedTuple):
 class FullReadout:
     """Every evaluation reads out the whole vocabulary."""
 
+    tile: int | None = None
+
     def init(self) -> None:
         return None
 
     def read(
         self, query: Query, memory: None, active: Array, decisive: Callable[[Reading], Array]
     ) -> Reading:
-        return Reading(*_read(query, None), jnp.bool_(True), None)
+        return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
 
 
 class Shortlist(NamedTuple):
@@ -70,6 +75,7 @@ class ShortlistReadout:
     size: int
     period: int
     precision: str
+    tile: int | None = None
 
     def init(self) -> Shortlist:
         return Shortlist(jnp.arange(self.size, dtype=jnp.int32), jnp.int32(0))
@@ -78,7 +84,7 @@ class ShortlistReadout:
         self, query: Query, memory: Shortlist, active: Array, decisive: Callable[[Reading], Array]
     ) -> Reading:
         aged = memory._replace(uses_left=memory.uses_left - 1)
-        rough = Reading(*_read(query, memory.ids), jnp.bool_(False), aged)
+        rough = Reading(*_read(query, memory.ids, self.tile), jnp.bool_(False), aged)
         needed = active & ((memory.uses_left <= 0) | decisive(rough))
         return only_if(needed, functools.partial(_refresh, self), query, otherwise=rough)
 
@@ -86,41 +92,95 @@ class ShortlistReadout:
 ReadoutPolicy = FullReadout | ShortlistReadout
 
 
-def choose_shortlist(query: Query, size: int) -> Array:
-    """The `size` ids that come closest to winning at any position.
+def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[Array, Evaluation]:
+    """The `size` ids that come closest to winning at any position, and the exact evaluation.
 
         closeness [V] = max_t (rival_t - max(best_t, (best_t + target_t) / 2))
 
     Here best_t is the best rival's logit. Up to half of the ids are the sentence's own tokens:
     fitting raises each of them at every position, so they soon become each other's rivals.
     """
-    _, readout, features, tokens, logit_bias = query
-    target, rivals = split_logits(readout, features, tokens, None, logit_bias)
-    best_rival = rivals.max(axis=1)
-    bar = jnp.where(tokens.mask, jnp.maximum(best_rival, (best_rival + target) / 2), jnp.inf)
-    closeness = (rivals - bar[:, None]).max(axis=0)
-    return largest(closeness.at[tokens.targets[: size // 2]].set(jnp.inf), size)
+
+    def of_tile(features: Array, targets: Array, mask: Array) -> tuple[Array, Evaluation]:
+        target, plain = split_logits(query.readout, features, targets, everything)
+        rivals = plain if query.logit_bias is None else plain + query.logit_bias
+        best = rivals.max(axis=1)
+        bar = jnp.where(mask, jnp.maximum(best, (best + target) / 2), jnp.inf)
+        return (rivals - bar[:, None]).max(axis=0), Evaluation.of(query.objective, target, plain)
+
+    mask, everything = query.tokens.mask, (jnp.arange(len(query.readout.bias)), query.readout)
+    closeness, exact = _map_tiles(of_tile, query, tile)
+    closeness = closeness.max(axis=0, where=mask[:: tile or len(mask), None], initial=-jnp.inf)
+    ids = largest(closeness.at[query.tokens.targets[: size // 2]].set(jnp.inf), size)
+    return ids, _untile(exact, len(mask)).total(mask)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that it is traced once
 def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
     # `vmap` may trace this after the caller's block has ended, so the precision is set again.
     with matmul_precision(policy.precision), jax.named_scope("refresh_shortlist"):
-        ids = choose_shortlist(query, policy.size)
-        cotangent, biased, _ = _read(query, ids)
-        # The compiler computes the full readout once, for the list and for this.
-        plain = evaluate(query.objective, query.readout, query.features, query.tokens)
+        ids, plain = choose_shortlist(query, policy.size, policy.tile)
+        cotangent, biased, _ = _read(query, ids, policy.tile)
     shortlist = Shortlist(ids, jnp.int32(policy.period - 1))
     return Reading(cotangent, biased, plain, jnp.bool_(True), shortlist)
 
 
-def _read(query: Query, ids: Array | None) -> tuple[Array, Evaluation, Evaluation]:
-    objective, readout, features, tokens, logit_bias = query
+def _read(
+    query: Query, ids: Array | None, tile: int | None
+) -> tuple[Array, Evaluation, Evaluation]:
+    objective, readout, _, tokens, logit_bias, surrogate = query
+    shortlist = None if ids is None else (ids, take(readout, ids))
+    if logit_bias is not None and ids is not None:
+        logit_bias = logit_bias[ids]
 
-    def loss(features: Array) -> tuple[Array, Evaluation]:
-        biased = evaluate(objective, readout, features, tokens, ids, logit_bias)
-        return biased.loss, biased
+    def of_tile(features: Array, targets: Array, mask: Array) -> PyTree:
+        (target, plain), to_features = jax.vjp(
+            lambda features: split_logits(readout, features, targets, shortlist), features
+        )
+        rivals = plain if logit_bias is None else plain + logit_bias
+        if surrogate is None:
+            loss, to_logits = jax.vjp(objective, target, rivals)
+            slopes = to_logits(jnp.ones_like(loss))
+        else:
+            loss, slopes = surrogate.losses(objective, target, rivals)
+        cotangent = jnp.where(mask[:, None], to_features(slopes)[0], 0)
+        sensitivity = jnp.linalg.norm(cotangent, axis=1) / jnp.abs(slopes[0])
+        biased = Evaluation(loss, target - rivals.max(axis=1))
+        return cotangent, sensitivity, biased, Evaluation.of(objective, target, plain)
 
-    cotangent, biased = jax.grad(loss, has_aux=True)(features)
-    plain = biased if logit_bias is None else evaluate(objective, readout, features, tokens, ids)
-    return cotangent, biased, plain
+    mask = tokens.mask
+    cotangent, sensitivity, biased, plain = _untile(_map_tiles(of_tile, query, tile), len(mask))
+    if surrogate is not None:
+        weights = surrogate.weights(sensitivity)
+        cotangent, biased = (
+            weights[:, None] * cotangent,
+            biased._replace(loss=weights * biased.loss),
+        )
+    return cotangent, biased.total(mask), plain.total(mask)
+
+
+def _map_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:
+    """`function(features, targets, mask)` for each tile, stacked. Tiles of padding give zeros."""
+    arrays = query.features, query.tokens.targets, query.tokens.mask
+    if tile is None:
+        return take(function(*arrays), None)
+
+    def cut(array: Array) -> Array:
+        padding = [(0, -len(array) % tile)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(-1, tile, *array.shape[1:])
+
+    def advance(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+        index, results = carry
+        found = function(*take(tiles, index))
+        return index + 1, jax.tree.map(lambda old, new: old.at[index].set(new), results, found)
+
+    tiles, function = jax.tree.map(cut, arrays), jax.jit(function)
+    shapes = function.eval_shape(*take(tiles, 0))
+    zeros = jax.tree.map(lambda one: jnp.zeros((len(tiles[0]), *one.shape), one.dtype), shapes)
+    return jax.lax.while_loop(
+        lambda carry: any_row(carry[0] * tile < query.tokens.length), advance, (jnp.int32(0), zeros)
+    )[1]
+
+
+def _untile(tiled: PyTree, positions: int) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:positions], tiled)

@@ -16,7 +16,7 @@ from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costl
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
 from sentspace_jax.fitting.description import describe_part
 from sentspace_jax.fitting.objectives import Likelihood, Margin
-from sentspace_jax.runtime.aliases import stored_as
+from sentspace_jax.runtime.aliases import added_field, is_unused, stored_as
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
@@ -47,6 +47,10 @@ class Recipe:
       norm_penalty: the weight of a penalty on z's squared length; 0 for none.
       noise: the deviation of noise on z, which moves a logit by about as much; 0 for none.
       regularizing_steps: with either of those, the steps taken under them before the solver's.
+      logit_scale: the solver aims only 1 / this of the way from `safe_margin` to the lead.
+      softening: how much more widely a token's gradient spreads over its rivals, for each logit
+        that it loses by; 0 for none.
+      normalization: the power of a token's sensitivity that divides its loss; 0 for none.
     """
 
     objective: Objective
@@ -66,6 +70,9 @@ class Recipe:
     norm_penalty: float = 0.0
     noise: float = 0.0
     regularizing_steps: int = 80
+    logit_scale: float = added_field(1.0)
+    softening: float = added_field(0.0)
+    normalization: float = added_field(0.0)
 
     def __post_init__(self) -> None:
         if isinstance(self.solver, optax.GradientTransformation):
@@ -87,8 +94,10 @@ class Recipe:
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if not (isinstance(self.safe_margin, numbers.Real) and math.isfinite(self.safe_margin)):
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
-        for name in ("logit_bias", "norm_penalty", "noise"):
+        for name in ("logit_bias", "norm_penalty", "noise", "softening", "normalization"):
             check_not_negative(name, getattr(self, name))
+        if not (isinstance(self.logit_scale, numbers.Real) and 0 < self.logit_scale < math.inf):
+            raise InputError(f"logit_scale must be a positive number, not {self.logit_scale}")
         if self.regularizes and not self.early_stop:
             raise InputError("norm_penalty and noise need early_stop, or the solver undoes them")
         if (self.shortlist or self.logit_bias) and needs_exact_loss(self.solver):
@@ -106,7 +115,7 @@ class Recipe:
         description: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.name in _REGULARIZING and not self.regularizes:
+            if is_unused(field, value) or (field.name in _REGULARIZING and not self.regularizes):
                 continue
             if field.name in ("objective", "solver"):
                 description |= describe_part(field.name, value, dim)
@@ -156,6 +165,7 @@ def make_recipe(
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
         changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
+        changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
     return dataclasses.replace(recipe, **changes)
 
 
@@ -209,12 +219,18 @@ def _margin(beam: int) -> Objective:
 
 def _fast(beam: int, network: Model | None) -> Recipe:
     costly = network is not None and is_costly(network)
-    solver = Polyak(share=0.35) if beam > 1 else Polyak()
+    solver = Polyak(share=2.1, longest_step=11.0, momentum=0.42, forgetting=0.08, annealing=0.28)
+    surrogate: dict[str, Any] = {"logit_scale": 3.5, "softening": 4.0, "normalization": 1.5}
     if getattr(network, "acts_at_start", False):
         # One position steers all others through attention, and a long step there is not undone.
-        solver = solver.replace(longest_step=1.5)
-    elif costly and beam == 1:
-        solver = Polyak(share=0.45, initial_boost=1.0)
+        solver = solver.replace(longest_step=3.0)
+    elif costly:
+        solver = Polyak(
+            share=2.1, longest_step=20.0, momentum=0.35, forgetting=0.02, annealing=0.17
+        )
+        surrogate |= {"logit_scale": 1.0, "softening": 1.0}
+    if beam > 1:
+        surrogate |= {"logit_scale": 1.0, "softening": 0.6}
     return Recipe(
         objective=_margin(beam),
         solver=solver,
@@ -222,9 +238,10 @@ def _fast(beam: int, network: Model | None) -> Recipe:
         steps=1000,
         early_stop=True,
         precondition=True,
-        shortlist=1024 if costly else 256,
-        round_length=12 if costly else 4,
+        shortlist=1024 if costly else 384,
+        round_length=12 if costly else 6,
         logit_bias=0.0 if beam == 1 else 2.0,
+        **surrogate,
     )
 
 

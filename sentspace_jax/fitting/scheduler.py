@@ -84,7 +84,7 @@ class _Scheduler:
             batch = self._layout.decoding(limit)
             stream.shape, stream.waited = None, 0
             stream.clock += batch.rows * self._layout.beam * limit
-            stream.call = pool.submit(stream.table.verify, *batch)
+            stream.call = pool.submit(stream.table.verify, batch.rows, batch.positions)
             return
         shares = self._deal(stream)
         longest = max(
@@ -92,7 +92,7 @@ class _Scheduler:
         )
         if longest:
             stream.shape = self._layout.shape(longest, stream.narrowing)
-            stream.clock += math.prod(stream.shape) * self._steps
+            stream.clock += stream.shape.size * self._steps
             fewest = math.ceil(_REFILL_BELOW * stream.shape.rows) if self._queue else 1
             visit = Visit(*np.array([[self._steps], [fewest]], np.int32).repeat(len(shares), 1))
             stream.call = pool.submit(self._search, stream.table, shares, stream.shape, visit)
@@ -103,7 +103,7 @@ class _Scheduler:
         (stream.now, finished), stream.call = result_of(stream.call), None
         if stream.shape:
             steps = int(stream.now.steps.max())
-            stream.clock -= math.prod(stream.shape) * (self._steps - steps)
+            stream.clock -= stream.shape.size * (self._steps - steps)
             stream.waited += steps * bool(stream.now.candidates.any())
             self._narrow_for_stragglers(stream, steps)
         return finished
@@ -114,7 +114,7 @@ class _Scheduler:
         size = self._layout.arrivals
         for first in range(0, max(map(len, shares)), size):
             table.admit([share[first : first + size] for share in shares])
-        return table.search(*shape, visit), None
+        return table.search(shape, visit), None
 
     def _should_decode(self, stream: _Stream) -> bool:
         now, layout = stream.now, self._layout

@@ -6,27 +6,24 @@ donated, and sees one device's part of it. Shape letters: R slots, W positions.
 """
 
 import functools
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.sharding import Mesh
 
 from sentspace_jax.base import Array, PyTree, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.fitting import step as parts
+from sentspace_jax.fitting.layout import Shape
+from sentspace_jax.fitting.packing import Packing, first_fit
 from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.scheduler import Occupancy, Visit
 from sentspace_jax.fitting.step import CANDIDATE, DONE, SEARCHING, FitState
-from sentspace_jax.runtime import devices
+from sentspace_jax.runtime.programs import result_shapes
 from sentspace_jax.runtime.selection import ranked
 from sentspace_jax.runtime.trees import take
 
-# The `jax.monitoring` event of each call, from which the host's share of a job is measured.
-DEVICE_CALL = "/sentspace/device_call"
 # A batch is refilled once this share of its rows has stopped, since refilling copies all of them.
 _IDLE_SHARE = 1 / 8
 
@@ -72,31 +69,26 @@ def admit(problem: Problem, table: Table, new: Arrivals) -> tuple[Table, Occupan
 
 
 def search(
-    problem: Problem, table: Table, visit: Visit, *, rows: int, positions: int
+    problem: Problem, table: Table, visit: Visit, *, shape: Shape
 ) -> tuple[Table, Occupancy]:
-    """Evaluates a batch [rows, positions] of the longest fits, for as long as the `visit` says.
+    """Evaluates a batch of the longest fits, for as long as the `visit` says.
 
     Long sentences take the most steps, so they go first and overlap with the rest.
     """
     steps, fewest_rows = take(visit, 0)
-    step = jax.vmap(parts.step, (None, 0, 0, 0))
+    idle_rows = 1 if shape.lanes else max(1, int(_IDLE_SHARE * shape.rows))
 
     def refill_and_step(carry: tuple[Table, Array]) -> tuple[Table, Array]:
         table, done = carry
-        searching = table.state.phase == SEARCHING
-        slots = ranked(jnp.where(searching, table.tokens.length, 0), rows)
-        tokens, state = _tokens(table, slots, positions), take(table.state, slots)
-        if table.precomputed is None:
-            precomputed = jax.vmap(parts.precompute, (None, 0))(problem, tokens)
-        else:
-            table = _precompute_for(problem, table, slots, positions)
-            # Padding repeats the last position, as zeros might give NaN.
-            places = jnp.minimum(jnp.arange(positions), jnp.maximum(tokens.length - 1, 0)[:, None])
-            precomputed = take(table.precomputed, (slots[:, None], places))
-        fewest = jnp.maximum(searching[slots].sum() - max(1, int(_IDLE_SHARE * rows)), 0)
+        slots = _choose(table, shape, table.state.phase == SEARCHING)
+        if table.precomputed is not None:
+            table = _precompute_for(problem, table, slots, shape)
+        state, step = take(table.state, slots), _step_of(problem, table, slots, shape)
+        state = state._replace(phase=jnp.where(slots < len(table.row), state.phase, DONE))
+        fewest = jnp.maximum((state.phase == SEARCHING).sum() - idle_rows, 0)
         state, done = jax.lax.while_loop(
             lambda carry: ((carry[0].phase == SEARCHING).sum() > fewest) & (carry[1] < steps),
-            lambda carry: (step(problem, tokens, precomputed, carry[0]), carry[1] + 1),
+            lambda carry: (step(carry[0]), carry[1] + 1),
             (state, done),
         )
         return table._replace(state=_put(table.state, slots, state)), done
@@ -130,30 +122,67 @@ def verify(
     return table, (_occupancy(problem, table), departures)
 
 
-def _precompute_for(problem: Problem, table: Table, slots: Array, positions: int) -> Table:
+def _choose(table: Table, shape: Shape, wanted: Array, urgent: Array | int = 0) -> Array:
+    """A batch of the `wanted` slots, the urgent and then the longest first. Spare rows get R."""
+    priority = jnp.where(wanted, table.tokens.length + shape.positions * urgent, 0)
+    if shape.lanes:
+        return first_fit(table.tokens.length, priority, shape.rows, shape.lanes, shape.positions)
+    slots = ranked(priority, shape.rows)
+    return jnp.where(wanted[slots], slots, len(wanted))
+
+
+def _step_of(
+    problem: Problem, table: Table, slots: Array, shape: Shape
+) -> Callable[[FitState], FitState]:
+    """One evaluation of the fits in `slots`."""
+    tokens, packing = _lay_out(table, slots, shape)
+    if table.precomputed is None:
+        precomputed = _precompute(problem, tokens, packing, shape)
+    else:
+        # Padding repeats what is there, as zeros might give NaN.
+        present = jnp.where(tokens.length > 0, slots, slots[0])
+        precomputed = take(table.precomputed, (present[packing.row], packing.position))
+    if shape.lanes:
+        return functools.partial(parts.packed_step, problem, tokens, precomputed, packing=packing)
+    return functools.partial(jax.vmap(parts.step, (None, 0, 0, 0)), problem, tokens, precomputed)
+
+
+def _precompute_for(problem: Problem, table: Table, slots: Array, shape: Shape) -> Table:
     """If any of `slots` needs it, precomputes a whole batch: those, and the next in line."""
+    urgent = _put(jnp.zeros_like(table.is_precomputed), slots, True)
+
+    def lacking(table: Table) -> Array:
+        return (table.state.phase == SEARCHING) & ~table.is_precomputed
 
     def fill(table: Table) -> Table:
-        lacking = (table.state.phase == SEARCHING) & ~table.is_precomputed
-        urgency = table.tokens.length + positions * jnp.zeros_like(lacking).at[slots].set(True)
-        chosen = ranked(jnp.where(lacking, urgency, 0), len(slots))
-        found = jax.vmap(parts.precompute, (None, 0))(problem, _tokens(table, chosen, positions))
-        chosen = jnp.where(lacking[chosen], chosen, len(lacking))
+        chosen = _choose(table, shape, lacking(table), urgent)
+        tokens, packing = _lay_out(table, chosen, shape)
+        found = _precompute(problem, tokens, packing, shape)
+        places = jnp.where(packing.used, chosen[packing.row], len(urgent)), packing.position
         return table._replace(
-            precomputed=_put(table.precomputed, (chosen, slice(positions)), found),
+            precomputed=_put(table.precomputed, places, found),
             is_precomputed=_put(table.is_precomputed, chosen, True),
         )
 
-    def needed(table: Table) -> Array:
-        return ((table.state.phase == SEARCHING) & ~table.is_precomputed)[slots].any()
+    # Unlike `cond`, a loop updates the table in place.
+    return jax.lax.while_loop(lambda table: (lacking(table) & urgent).any(), fill, table)
 
-    # It runs once at most. Unlike `cond`, a loop updates the table in place.
-    return jax.lax.while_loop(needed, fill, table)
+
+def _precompute(problem: Problem, tokens: Tokens, packing: Packing, shape: Shape) -> PyTree:
+    if shape.lanes:
+        return parts.packed_precompute(problem, tokens, packing)
+    return jax.vmap(parts.precompute, (None, 0))(problem, tokens)
+
+
+def _lay_out(table: Table, slots: Array, shape: Shape) -> tuple[Tokens, Packing]:
+    """A padded batch is one with a lane for each row."""
+    tokens = _tokens(table, slots, shape.positions)
+    return tokens, Packing.of(tokens.length, shape.lanes or shape.rows, shape.positions)
 
 
 def _tokens(table: Table, slots: Array, positions: int) -> Tokens:
     inputs, targets = take((table.tokens.inputs, table.tokens.targets), (slots, slice(positions)))
-    return Tokens(inputs, targets, table.tokens.length[slots])
+    return Tokens(inputs, targets, table.tokens.length.at[slots].get(mode="fill", fill_value=0))
 
 
 def _put(tree: PyTree, slots: object, rows: PyTree) -> PyTree:
@@ -174,66 +203,12 @@ def _occupancy(problem: Problem, table: Table, steps: Array | int = 0) -> Occupa
 
 def slot_shapes(problem: Problem, width: int, keep_precomputed: bool) -> Table:
     """One slot, as shapes."""
-    return _empty_slot.eval_shape(problem, width, keep_precomputed)
+    return result_shapes(_empty_slot, problem, width=width, keep_precomputed=keep_precomputed)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))  # so that later jobs do not trace it again
 def _empty_slot(problem: Problem, width: int, keep_precomputed: bool) -> Table:
     ids = jnp.zeros(width, jnp.int32)
     tokens, z = Tokens(ids, ids, jnp.int32(0)), jnp.zeros(problem.injection.dim, jnp.float32)
     kept = parts.precompute(problem, tokens) if keep_precomputed else None
     state = parts.init(problem, tokens, z, jnp.uint32(0))
     return Table(jnp.int32(0), tokens, state, kept, jnp.bool_(False))
-
-
-@functools.lru_cache(maxsize=256)
-def program(function: Callable[..., PyTree], mesh: Mesh, **sizes: int) -> Any:
-    """One of the three, compiled so that each device works through its own slots."""
-    local = devices.per_device(functools.partial(function, **sizes), mesh)
-    return jax.jit(local, donate_argnums=1, out_shardings=devices.row_sharding(mesh))
-
-
-class Slots:
-    """The host's handle on one table, which is allocated when it is first used.
-
-    Its calls return once the device is done.
-    """
-
-    def __init__(
-        self,
-        problem: Problem,
-        mesh: Mesh,
-        slot: Table,
-        count: int,
-        prepare: Callable[[Sequence[int]], Arrivals],
-    ) -> None:
-        self._problem, self._mesh, self._prepare = problem, mesh, prepare
-        self._table: Table | None = None
-        self._shapes = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape), leaf.dtype), slot
-        )
-
-    def admit(self, shares: Sequence[Sequence[int]]) -> Occupancy:
-        """Starts the job's sentences that have these indices, for each device."""
-        arrivals = jax.tree.map(lambda *leaves: np.concatenate(leaves), *map(self._prepare, shares))
-        return self._call(admit, devices.split_rows(arrivals, self._mesh))
-
-    def search(self, rows: int, positions: int, visit: Visit) -> Occupancy:
-        """See `search`."""
-        visit = devices.split_rows(visit, self._mesh)
-        return self._call(search, visit, rows=rows, positions=positions)
-
-    def verify(self, rows: int, max_tokens: int) -> tuple[Occupancy, Departures]:
-        """See `verify`. Only the rows that are done are returned."""
-        occupancy, departures = self._call(verify, rows=rows, max_tokens=max_tokens)
-        return occupancy, take(departures, departures.done)
-
-    def _call(self, function: Callable[..., PyTree], *operands: PyTree, **sizes: int) -> Any:
-        if self._table is None:
-            self._table = devices.zeros(self._shapes, self._mesh)
-        compiled = program(function, self._mesh, **sizes)
-        start = time.perf_counter()
-        self._table, report = compiled(self._problem, self._table, *operands)
-        report = jax.device_get(report)
-        jax.monitoring.record_event_duration_secs(DEVICE_CALL, time.perf_counter() - start)
-        return report

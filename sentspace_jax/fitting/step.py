@@ -4,20 +4,24 @@ A fit is SEARCHING until its vector looks good enough or its solver stops. It is
 which `verify` decodes, and either declares DONE or sends back to search.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, PyTree, SolverState, Tokens
+from sentspace_jax.base import Array, ConstantOffset, Packable, PyTree, SolverState, Tokens
 from sentspace_jax.decoding.beam import Hypotheses, beam_search
 from sentspace_jax.decoding.verdict import gives_tokens, padded_tokens
 from sentspace_jax.fitting.logit_bias import first_logit_bias, raised_logit_bias
 from sentspace_jax.fitting.objectives import Evaluation, evaluate
+from sentspace_jax.fitting.packing import Packing
 from sentspace_jax.fitting.preconditioner import precondition, pull_back
 from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.readouts import Query, Reading
 from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
+from sentspace_jax.fitting.surrogate import Surrogate
 from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime.precision import full_precision, matmul_precision
 from sentspace_jax.runtime.trees import choose, only_if, take
@@ -31,6 +35,7 @@ RETRY_SHARE = 0.9
 CHANGED_BY_VERIFY = "phase", "status", "logit_bias", "retry_below"
 
 _RUNNING = Status.RUNNING.code
+_OVERFLOWING = 1e15  # from here on, a sum of squares may be infinite
 
 
 class FitState(NamedTuple):
@@ -82,6 +87,14 @@ def precompute(problem: Problem, tokens: Tokens) -> PyTree:
         return problem.network.precompute(tokens.inputs)
 
 
+@full_precision
+def packed_precompute(problem: Problem, tokens: Tokens, packing: Packing) -> PyTree:
+    """`precompute` for a batch, in its lanes."""
+    with jax.named_scope("precompute"):
+        lanes = packing.pack(tokens.inputs), packing.position
+        return jax.vmap(cast(Packable, problem.network).packed_precompute)(*lanes)
+
+
 def next_vector(problem: Problem, state: FitState) -> Array:
     """[Z]: the z that the next step evaluates, before any noise."""
     with matmul_precision(problem.precision):
@@ -93,24 +106,48 @@ def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState)
 
     Only an exact evaluation can change `z`, its `evaluation`, the phase or the status.
     """
-    active = state.phase == SEARCHING
     with matmul_precision(problem.precision):
-        z = next_vector(problem, state)
-        reading, gradient = _evaluate(problem, tokens, precomputed, state, z)
-        with jax.named_scope("solver"):
-            moved = _solver_step(problem, state, z, reading, gradient)
-            if problem.regularizer is not None and state.regularizer is not None:
-                memory, start = problem.regularizer.update(state.regularizer, z, gradient)
-                regularized = state._replace(regularizer=memory, start=start)
-                moved = choose(_regularizing(problem, state), regularized, moved)
-    moved = moved._replace(
-        readout=reading.memory,
-        evaluations=state.evaluations + 1,
-        exact_evaluations=state.exact_evaluations + reading.exact,
-    )
-    if problem.precision != "highest":
-        moved = _measure_candidate(problem, tokens, precomputed, moved, active)
-    return choose(active, moved, state)
+        z, noisy = _propose(problem, state)
+        with jax.named_scope("forward"):
+            features, pullback = jax.vjp(
+                lambda z: problem.network.features(precomputed, problem.injection(z)), noisy
+            )
+        reading = _read(problem, tokens, state, features)
+        with jax.named_scope("backward"):
+            [gradient] = pullback(reading.cotangent)
+        return _advance(problem, tokens, precomputed, state, z, reading, gradient)
+
+
+def packed_step(
+    problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState, packing: Packing
+) -> FitState:
+    """`step` under `vmap`, but the network runs on lanes, and `precomputed` lies in them.
+
+    Attention would carry a NaN to a sentence's neighbours, so a fit that has one is kept out.
+    """
+    network, positions = cast(Packable, problem.network), tokens.targets.shape[1]
+
+    def each(part: Callable[..., PyTree], *rows: PyTree) -> PyTree:
+        return jax.vmap(functools.partial(part, problem))(*rows)
+
+    def forward(z: Array) -> Array:
+        offsets = jax.vmap(lambda z: cast(ConstantOffset, problem.injection(z)).value)(z)
+        lanes = precomputed, offsets[packing.row], packing.position
+        return jax.vmap(network.packed_features)(*lanes)
+
+    with matmul_precision(problem.precision):
+        z, noisy = each(_propose, state)
+        with jax.named_scope("forward"):
+            sound = (jnp.abs(noisy) < _OVERFLOWING).all(axis=1, keepdims=True)
+            features, pullback = jax.vjp(forward, jnp.where(sound, noisy, 0))
+        features = jnp.where(sound[..., None], packing.unpack(features, positions), jnp.nan)
+        reading = each(_read, tokens, state, features)
+        with jax.named_scope("backward"):
+            sound &= jnp.isfinite(reading.cotangent).all(axis=(1, 2))[:, None]
+            [gradient] = pullback(packing.pack(jnp.where(sound[..., None], reading.cotangent, 0)))
+            gradient = jnp.where(sound, gradient, jnp.nan)
+        padded = packing.unpack(precomputed, positions)
+        return each(_advance, tokens, padded, state, z, reading, gradient)
 
 
 @jax.jit
@@ -155,29 +192,56 @@ def verify(
     return choose(state.phase == CANDIDATE, judged, state), found
 
 
-def _evaluate(
-    problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState, z: Array
-) -> tuple[Reading, Array]:
-    """What is read out at z, and the gradient [Z] there."""
-    network, regularizing = problem.network, _regularizing(problem, state)
-    if problem.regularizer is not None and state.regularizer is not None:
-        noisy = problem.regularizer.perturb(state.regularizer, z, state.evaluations)
-        z = jnp.where(regularizing, noisy, z)
+def _propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
+    """The next z, and where it is evaluated, which is with any noise."""
+    z = next_vector(problem, state)
+    if problem.regularizer is None or state.regularizer is None:
+        return z, z
+    noisy = problem.regularizer.perturb(state.regularizer, z, state.evaluations)
+    return z, jnp.where(_regularizing(problem, state), noisy, z)
+
+
+def _read(problem: Problem, tokens: Tokens, state: FitState, features: Array) -> Reading:
+    regularizing, surrogate = _regularizing(problem, state), problem.surrogate
+    if problem.regularizer is not None and surrogate is not None:
+        # A penalty is weighed against the objective itself.
+        surrogate = choose(regularizing, Surrogate(), surrogate)
 
     def decisive(rough: Reading) -> Array:
         could_end = _promising(problem, state, rough) | ~_within_limits(problem, state)
         due = state.evaluations % STEPS_A_SHORTLIST == 0
         return jnp.where(regularizing, due, could_end | state.stalled)
 
-    with jax.named_scope("forward"):
-        features, pullback = jax.vjp(
-            lambda z: network.features(precomputed, problem.injection(z)), z
-        )
+    readout = problem.network.readout
+    query = Query(problem.objective, readout, features, tokens, state.logit_bias, surrogate)
     with jax.named_scope("readout"):
-        query = Query(problem.objective, network.readout, features, tokens, state.logit_bias)
-        reading = problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
-    with jax.named_scope("backward"):
-        return reading, pullback(reading.cotangent)[0]
+        return problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
+
+
+def _advance(
+    problem: Problem,
+    tokens: Tokens,
+    precomputed: PyTree,
+    state: FitState,
+    z: Array,
+    reading: Reading,
+    gradient: Array,
+) -> FitState:
+    active = state.phase == SEARCHING
+    with jax.named_scope("solver"):
+        moved = _solver_step(problem, state, z, reading, gradient)
+        if problem.regularizer is not None and state.regularizer is not None:
+            memory, start = problem.regularizer.update(state.regularizer, z, gradient)
+            regularized = state._replace(regularizer=memory, start=start)
+            moved = choose(_regularizing(problem, state), regularized, moved)
+    moved = moved._replace(
+        readout=reading.memory,
+        evaluations=state.evaluations + 1,
+        exact_evaluations=state.exact_evaluations + reading.exact,
+    )
+    if problem.precision != "highest":
+        moved = _measure_candidate(problem, tokens, precomputed, moved, active)
+    return choose(active, moved, state)
 
 
 def _solver_step(

@@ -46,6 +46,6 @@ def step_function(network: Model, injection: Injection, z: Array) -> StepFunctio
     @full_precision
     def step(state: PyTree, token: Array) -> tuple[PyTree, Array]:
         state, features = network.step(state, token, offset)
-        return state, network.readout(features)
+        return state, network.readout.of_few(features)
 
     return step

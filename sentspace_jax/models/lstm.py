@@ -17,7 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
+from sentspace_jax.base import (
+    Array,
+    ConstantOffset,
+    Offset,
+    Readout,
+    Tap,
+    numbered,
+    untouched,
+    weights_first,
+)
 
 _State = tuple[Array, Array]  # one layer's h and c
 
@@ -59,8 +68,11 @@ class Layer(struct.PyTreeNode):
         The state starts at `first` [2, d], or at zero.
         """
 
+        kernel = jax.lax.optimization_barrier(self.recurrent_kernel.T)  # transposed just once
+
         def advance(state: _State, projection: Array) -> tuple[_State, Array]:
-            state = self.transition((state[0] + offset[0], state[1] + offset[1]), projection)
+            gates = projection + weights_first(kernel, state[0] + offset[0])
+            state = _apply_gates_lightly(gates, state[1] + offset[1])
             return state, state[0]
 
         hidden, cell = jnp.zeros_like(offset) if first is None else first

@@ -1,11 +1,13 @@
 """Finding a model's files by its name: bundled, in a folder, or on Hugging Face."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError, needs_extra
+from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike
 
@@ -65,9 +67,11 @@ def find_source(model: PathLike) -> Source:
 def _download(name: str, revision: str | None, file: str) -> Path:
     """One file at a time: `snapshot_download` needs listings, which not every mirror serves."""
     with needs_extra("transformers", f"{name} is no folder here, and downloading it"):
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
     try:
-        return Path(hf_hub_download(name, file, revision=revision))
+        cached = isinstance(try_to_load_from_cache(name, file, revision=revision), str)
+        with contextlib.nullcontext() if cached else activity("downloading"):
+            return Path(hf_hub_download(name, file, revision=revision))
     except Exception as error:  # each version raises those of its own HTTP client too
         raise InputError(
             f"model {name} is no folder here, and its {file} cannot be downloaded from "

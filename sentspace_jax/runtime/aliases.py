@@ -1,5 +1,6 @@
-"""Giving a released field a better name."""
+"""Changing a released dataclass: a better name for a field, or a new field."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -28,6 +29,16 @@ def stored_as(**names: str) -> Callable[[_Class], _Class]:
         return cls
 
     return decorate
+
+
+def added_field(default: float) -> Any:
+    """A new field whose default changes nothing. Saved work then does not record it."""
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def is_unused(field: dataclasses.Field[Any], value: object) -> bool:
+    """Whether this is an `added_field` at its default."""
+    return "added" in field.metadata and bool(value == field.default)
 
 
 def _reading(field: str) -> property:

@@ -13,6 +13,7 @@ from sentspace_jax.base import Array, PyTree, Tokenizer, Tokens
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.plan import Plan
+from sentspace_jax.runtime.programs import FULL_EFFORT, Program, describe_call
 from sentspace_jax.runtime.threads import ThreadPool, result_of
 from sentspace_jax.runtime.trees import take
 
@@ -84,6 +85,7 @@ def map_batches(
     lay_out: Callable[[Sequence[_Item]], tuple[PyTree, ...]],
     plan: Plan,
     /,
+    brief: bool = False,
     **options: Any,
 ) -> Iterator[tuple[_Item, PyTree]]:
     """Yields each item, in order, with `function(*shared, *its_row, **options)` on the host.
@@ -94,9 +96,11 @@ def map_batches(
       groups: items that may share a batch, and how many rows each device takes of them.
       lay_out: gives some items' arrays, with a row for each. Spare rows are zero.
       plan: whose devices and streams do the work.
+      brief: whether the work is so little that compiling it quickly matters more.
       **options: static arguments.
     """
-    program, shared = _program(function, plan.mesh, **options), devices.resident(shared, plan.mesh)
+    program = _program(function, plan.mesh, plan.effort(brief) if brief else FULL_EFFORT, **options)
+    shared = devices.resident(shared, plan.mesh)
     batches = [
         (items[start : start + rows * plan.row_shards], rows * plan.row_shards)
         for items, rows in groups
@@ -117,6 +121,8 @@ def map_batches(
 
 
 @functools.lru_cache(maxsize=256)
-def _program(function: Callable[..., PyTree], mesh: Mesh, **options: Any) -> Any:
+def _program(function: Callable[..., PyTree], mesh: Mesh, effort: int, **options: Any) -> Program:
     batched = jax.vmap(lambda shared, row: function(*shared, *row, **options), in_axes=(None, 0))
-    return jax.jit(devices.per_device(batched, mesh))
+    return Program(
+        devices.per_device(batched, mesh), describe_call(function, options), mesh, effort
+    )

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from sentspace_jax.base import Array, Model, PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import resources
+from sentspace_jax.runtime.programs import NO_EFFORT, Program
 
 ROWS, WEIGHTS = "rows", "weights"
 
@@ -70,10 +71,10 @@ def zeros(shapes: PyTree, mesh: Mesh) -> PyTree:
 
 @functools.lru_cache(maxsize=64)
 def _zeros_program(shapes: tuple[Any, ...], mesh: Mesh) -> Callable[[], list[Array]]:
-    return jax.jit(
-        lambda: [jnp.zeros(one.shape, one.dtype) for one in shapes],
-        out_shardings=row_sharding(mesh),
-    )
+    def make() -> list[Array]:
+        return [jnp.zeros(one.shape, one.dtype) for one in shapes]
+
+    return Program(make, f"zeros {shapes}", mesh, NO_EFFORT, out_shardings=row_sharding(mesh))
 
 
 def resident(frozen: PyTree, mesh: Mesh) -> PyTree:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sentspace_jax.base import ConstantOffset, Model, PyTree
+from sentspace_jax.base import ConstantOffset, Model, PyTree, is_costly
+from sentspace_jax.runtime.programs import result_shapes
 
 # A prime, so that an activation is hardly ever the size of a weight.
 _PROBE_POSITIONS = 31
@@ -22,6 +23,7 @@ class Footprint(NamedTuple):
     position: int  # one position of a fit: its logits, and what the backward pass keeps
     state: int  # one hypothesis of a search, before its first position
     cache: int  # and what each position adds: a transformer's keys and values
+    costly: bool  # see `base.is_costly`
 
     def hypothesis(self, max_tokens: int) -> int:
         """One hypothesis of a search. Reordering a beam holds its cache twice."""
@@ -37,7 +39,7 @@ def count_bytes(tree: PyTree) -> int:
 
 def measure_footprint(network: Model, dim: int) -> Footprint:
     """Traces the network, and computes nothing."""
-    kept, logits, short, longer = _probe.eval_shape(network)
+    kept, logits, short, longer = result_shapes(_probe, network)
     weight_sizes = {np.size(leaf) for leaf in jax.tree.leaves(network)}
     activations = count_bytes([leaf for leaf in kept if leaf.size not in weight_sizes])
     readout = _LOGIT_COPIES * count_bytes(logits) + 4 * dim
@@ -46,6 +48,7 @@ def measure_footprint(network: Model, dim: int) -> Footprint:
         position=2 * activations // _positions(network) + readout,
         state=2 * count_bytes(short) + readout,
         cache=count_bytes(longer) - count_bytes(short),
+        costly=is_costly(network),
     )
 
 
@@ -53,7 +56,6 @@ def _positions(network: Model) -> int:
     return min(_PROBE_POSITIONS, network.max_positions or _PROBE_POSITIONS)
 
 
-@jax.jit  # so that it is traced once for a model's shapes
 def _probe(network: Model) -> PyTree:
     precomputed = network.precompute(jnp.zeros(_positions(network), jnp.int32))
     _, pullback = jax.vjp(

@@ -21,13 +21,13 @@ _CPU: dict[str, Any] = {
     "batch_positions": 512,
     "decode_hypotheses": 32,
     "coarse_shapes": False,
-    "compile_cost": 10_000,
+    "compile_cost": 25_000,
     "narrow_after": 96,
 }
 # Here one evaluation takes longer than a visit, and a few take as long as a compilation.
 _CPU_IF_COSTLY = _CPU | {
     "evaluations_per_visit": 4,
-    "batch_positions": 192,
+    "batch_positions": 256,
     "decode_hypotheses": 16,
     "compile_cost": 0,
     "narrow_after": 24,
@@ -47,7 +47,7 @@ _MOST_STREAMS = 16
 # Of a stream's memory. The rest is left to the allocator and to what the estimates miss.
 _BATCH_SHARE, _TABLE_SHARE = 0.5, 0.25
 _FEWEST_COARSE_ROWS, _SHORTEST_COARSE_BUCKET = 32, 32
-_CACHE_LENGTHS = (64, 256, 1024, 4096)
+_CACHE_LENGTHS = (96, 256, 1024, 4096)
 
 
 def bucket_length(positions: int) -> int:
@@ -75,6 +75,7 @@ class Plan:
       compile_cost: the work, in positions x evaluations, that earns a length its own program.
       narrow_after: evaluations of a nearly empty batch before a narrower one is compiled.
       keep_precomputed: whether `Model.precompute` runs once for a sentence, and is kept.
+      packing: whether sentences lie end to end, for a model that `packs`. Not with a `batch_size`.
       footprint: the model's needs, from which the memory is shared out.
     """
 
@@ -92,6 +93,7 @@ class Plan:
     compile_cost: int
     narrow_after: int
     keep_precomputed: bool
+    packing: bool
     footprint: Footprint
 
     def __post_init__(self) -> None:
@@ -126,6 +128,15 @@ class Plan:
         """Among how many devices a batch's rows are split."""
         return 1 if self.shard_weights else len(self.devices)
 
+    @property
+    def packs(self) -> bool:
+        """Whether fits are packed."""
+        return self.packing and not self.batch_size
+
+    def effort(self, brief: bool) -> int:
+        """How hard a CPU's compiler works. A `brief` job would take less time than that."""
+        return self.footprint.costly + (not brief)
+
     def bucket(self, positions: int) -> int:
         """The length that a sentence of so many positions is padded to."""
         if self.coarse_shapes:
@@ -135,7 +146,7 @@ class Plan:
     def fit_rows(self, positions: int, count: float) -> int:
         """Each device's rows in a teacher-forced batch of that length, for `count` sentences."""
         held = self._rows_within(_BATCH_SHARE, positions * self.footprint.position)
-        return self._rows(min(self.batch_positions // positions, held), count)
+        return self._rows(min(_power_of_two(self.batch_positions // positions), held), count)
 
     def decode_rows(self, beam: int, max_tokens: int, count: float) -> int:
         """Each device's rows in a batch of searches. A `batch_size` too gives way to the memory."""
@@ -166,7 +177,11 @@ class Plan:
     def _rows_within(self, share: float, row_bytes: int) -> int:
         """A power of two, so that a little more or less memory compiles nothing new."""
         rows = int(share * (self.memory - self._weight_bytes) / self.streams / max(1, row_bytes))
-        return 1 << (max(1, rows).bit_length() - 1)
+        return _power_of_two(rows)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << (max(1, most).bit_length() - 1)
 
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Plan) if field.name != "footprint")
@@ -180,7 +195,7 @@ def check_settings(settings: Mapping[str, Any]) -> None:
         check_choice("a plan's setting", name, SETTINGS)
         if name in ("platform", "precision"):
             check_choice(name, value, PRECISIONS if name == "precision" else ("cpu", "gpu", "tpu"))
-        elif name in ("shard_weights", "coarse_shapes", "keep_precomputed"):
+        elif name in ("shard_weights", "coarse_shapes", "keep_precomputed", "packing"):
             if not isinstance(value, bool):
                 raise InputError(f"{name} must be true or false, not {value!r}")
         elif name == "devices":
@@ -225,6 +240,11 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
         defaults = dict(_ACCELERATOR)
     if overrides.get("keep_precomputed") and not is_costly(network):
         raise InputError("keep_precomputed needs a model that declares costly = True")
+    # A larger z is attended to, so that its offset depends on the stream.
+    packable = getattr(network, "packs", False) and dim <= network.offset_dim
+    if overrides.get("packing") and not packable:
+        raise InputError("packing needs a transformer with no prefix, and at most its own dim")
+    defaults |= {"packing": packable and platform == "cpu"}
     shard_weights = overrides.get("shard_weights", devices.is_sharded(network))
     defaults |= {"streams": 1} if shard_weights else {}
     defaults |= {"memory": devices.memory_of(used), "keep_precomputed": is_costly(network)}

@@ -1,13 +1,28 @@
 """Progress bars on standard error."""
 
+import contextlib
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm.auto import tqdm
 
+from sentspace_jax.runtime.activity import activity
+
 
 class _Bar(tqdm):
+    """While it is open, its label is the activity."""
+
+    def __init__(self, *arguments: Any, desc: str, **options: Any) -> None:
+        self._open = contextlib.ExitStack()
+        super().__init__(*arguments, desc=desc, **options)
+        if not self.disable:
+            self._open.enter_context(activity(desc))
+
+    def close(self) -> None:
+        self._open.close()
+        super().close()
+
     def refresh(self, *arguments: Any, **options: Any) -> Any:
         # A notice redraws a bar before its delay is over, and closing must then end its line.
         if hasattr(self, "start_t"):

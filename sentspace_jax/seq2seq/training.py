@@ -1,6 +1,5 @@
 """Training an encoder, with a decoder or for a frozen model: text files in, a folder out."""
 
-import contextlib
 import functools
 import itertools
 import logging
@@ -14,6 +13,7 @@ import numpy as np
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.fitting.preconditioner_cache import read_preconditioner, write_preconditioner
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.seq2seq.folder import DECODER, own_decoder, save
 from sentspace_jax.seq2seq.model import EncoderDecoder
@@ -21,7 +21,6 @@ from sentspace_jax.seq2seq.networks import Frozen, SentenceEncoder, Trained, tra
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
 from sentspace_jax.storage.records import digest
-from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.reading.parallel import read_parallel
@@ -174,10 +173,7 @@ def kept_preconditioner(folder: Path, space: SentenceSpace) -> Preconditioner:
     if not (steps and path.exists()):
         if steps:  # 0.1.0 stored none
             logger.info(f"{folder} holds no preconditioner: measuring it again, to keep")
-        tensors = jax.device_get(vars(space.preconditioner))
-        write_tensors(path, tensors, checksum=fingerprint(tensors))
-    with contextlib.suppress(InputError):
-        stored, metadata = read_tensors(path)
-        if metadata.get("checksum") == fingerprint(stored):
-            return Preconditioner(**jax.device_put(stored))
+        write_preconditioner(path, space.preconditioner)
+    if stored := read_preconditioner(path):
+        return stored
     raise InputError(f"{path} is damaged; restore it, or remove it to have it measured again")

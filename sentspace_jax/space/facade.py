@@ -19,7 +19,8 @@ from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.job import Job
-from sentspace_jax.fitting.preconditioner import Preconditioner, estimate_preconditioner
+from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.fitting.preconditioner_cache import find_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
@@ -315,7 +316,7 @@ class SentenceSpace:
     @functools.cached_property
     def preconditioner(self) -> Preconditioner:
         """The coordinates that the fast recipe works in, measured when first needed."""
-        return estimate_preconditioner(self.model, self.injection)
+        return find_preconditioner(self.model, self.injection, self.provenance)
 
     def fitted_sentences(self, texts: str | Iterable[str], vectors: Vectors) -> list[Sentence]:
         """The texts as the model reads them. Refuses vectors that were fitted to other texts."""

@@ -67,6 +67,14 @@ def open_journal(path: Path, dim: int, identity: dict[str, Any]) -> Iterator[Jou
         _remove(folder, rows)
 
 
+def is_from_first_release(path: Path, identity: dict[str, Any]) -> bool:
+    """Whether version 0.1.0 left this very job unfinished in the job folder `path`."""
+    folder = JobFolder(path)
+    if not (path / "rows.bin").exists() or "static_fields" in (before := folder.identity() or {}):
+        return False
+    return not folder.changes(_as_recorded(identity, before))
+
+
 def _as_recorded(identity: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     """The job as the journal's writer would have described it.
 

@@ -50,7 +50,7 @@ def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
     # A batch may have one spare row.
     assert len(texts) <= len(batches) <= 2 * len(texts) < vectors.evaluations.sum()
     assert (vectors.evaluations % recipe.round_length != 1).any()  # no wait for a refresh
-    capped = space.encode(texts, recipe=recipe, batch_size=2, steps=2)
+    capped = space.encode(texts, recipe=recipe, batch_size=2, steps=2, solver=ss.Polyak())
     for fitted in (vectors, capped):
         logits = ss.logits(
             space.model.network, space.injection, fitted.z[3], np.array([4, 3, 0, 3])
@@ -64,15 +64,13 @@ def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
 def test_a_named_recipe_takes_the_settings_for_a_costly_model():
     fitting = costly_space().encode("01", solver="polyak").fitting
     assert fitting == ss.make_recipe(model=costly_space().model).describe() | {"seed": 0}
-    assert fitting["solver.boldness"] > ss.make_recipe().solver.initial_boost
+    assert fitting["solver.longest_step"] > ss.make_recipe().solver.longest_step
 
 
 @pytest.mark.parametrize("site", ["prefix", "first:1"])
 def test_a_site_at_one_position_takes_short_steps(tiny_llama, site):
     gentle, bold = (ss.make_recipe(model=ss.load(tiny_llama, site=at).model) for at in (site, 1))
-    assert (
-        gentle.solver.initial_boost == 0 and gentle.solver.longest_step < bold.solver.longest_step
-    )
+    assert gentle.solver.longest_step < bold.solver.longest_step
 
 
 class CachingModel(CostlyModel):
@@ -88,8 +86,8 @@ class CachingModel(CostlyModel):
 
 def test_a_search_that_outgrows_its_first_cache_runs_again():
     space = ss.load(LanguageModel(CachingModel(5, 100), DigitTokenizer(), str, "cache", "cache"))
-    assert space.plan.cache_lengths(99) == [64, 99]
-    texts = ["0123" * 20, "1" * 64, "2"]
+    assert space.plan.cache_lengths(99) == [96, 99]
+    texts = ["012" * 33, "1" * 96, "2"]
     z = np.zeros((3, 100, 5), np.float32)
     for row, text in enumerate(texts):
         z[row, np.arange(len(text) + 1), [*map(int, text), 4]] = 9

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.slots import Slots
+from sentspace_jax.fitting.handle import Slots
 from sentspace_jax.models.lstm import LSTM
 from tests.helpers import digit_model
 
@@ -86,7 +86,7 @@ def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(calls):
     options = {"solver": ss.Adam(2e-4), "init": init, "max_tokens": 11, "steps": 200}
 
     def last_rows():
-        return [sizes["rows"] for name, sizes, _ in calls if name == "search"][-1]
+        return [sizes["shape"].rows for name, sizes, _ in calls if name == "search"][-1]
 
     narrowed = space.encode(["01"] * 8, **options)
     assert (last_rows(), (narrowed.evaluations > 200).tolist()) == (2, [False] * 7 + [True])

@@ -9,7 +9,8 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.decoding.decoder import search_row
-from sentspace_jax.fitting import slots
+from sentspace_jax.fitting import handle, slots
+from sentspace_jax.fitting.layout import Shape
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.problem import make_problem
 from sentspace_jax.fitting.scheduler import Visit
@@ -17,6 +18,7 @@ from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.transformer.synthetic import GPT2
 from sentspace_jax.models.transformer.weights import abstract_transformer
 from sentspace_jax.runtime.devices import row_mesh
+from sentspace_jax.runtime.programs import FULL_EFFORT
 from tests.helpers import random_lstm
 
 VOCAB, ROWS = 5003, 24
@@ -78,26 +80,35 @@ def test_the_pure_fit(name, recipe):
 
 
 @pytest.mark.parametrize(
-    ("name", "beam", "precision", "searching"),
-    [("lstm", 5, "bfloat16", "bf16"), ("gpt2", 1, "tensorfloat32", "HIGH")],
+    ("name", "beam", "precision", "searching", "lanes"),
+    [
+        ("lstm", 5, "bfloat16", "bf16", 0),
+        ("gpt2", 1, "tensorfloat32", "HIGH", 0),
+        ("gpt2", 1, "tensorfloat32", "HIGH", 4),
+    ],
 )
 def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
-    name, beam, precision, searching
+    name, beam, precision, searching, lanes
 ):
     network, injection, preconditioner = parts(name)
     recipe = ss.make_recipe(beam=beam, model=network)
-    options = {"end_ids": [2], "max_tokens": 15, "precision": precision}
+    options = {"end_ids": [2], "max_tokens": 15, "precision": precision, "tile": lanes or None}
     problem = make_problem(network, injection, recipe, preconditioner, **options)
     table = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((2 * ROWS, *leaf.shape), leaf.dtype),
         slots.slot_shapes(problem, 16, keep_precomputed=name == "gpt2"),
     )
-    program = functools.partial(slots.program, mesh=row_mesh(jax.devices()[:1]))
+
+    def program(function, **sizes):
+        return handle.program(function, row_mesh(jax.devices()[:1]), FULL_EFFORT, **sizes).jitted
+
     rows, one = np.zeros(ROWS, np.int32), np.ones(1, np.int32)
     starts = np.zeros((ROWS, injection.dim), np.float32)
     arrivals = slots.Arrivals(rows, TOKENS, starts, rows.astype(np.uint32))
     admit = lowered(program(slots.admit), problem, table, arrivals)
-    search = lowered(program(slots.search, rows=ROWS, positions=8), problem, table, Visit(one, one))
+    search = lowered(
+        program(slots.search, shape=Shape(ROWS, 8, lanes)), problem, table, Visit(one, one)
+    )
     verify = lowered(program(slots.verify, rows=ROWS, max_tokens=15), problem, table)
     assert all(precisions(text) == {searching, "HIGHEST"} for text in search)
     assert all(precisions(text) == {"HIGHEST"} for text in verify)

@@ -1,13 +1,23 @@
+import dataclasses
+import functools
+
 import jax
 import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.objectives import Likelihood, Margin, evaluate
+from sentspace_jax.fitting.objectives import Evaluation, Likelihood, Margin, evaluate
 from sentspace_jax.fitting.preconditioner import estimate_preconditioner
-from sentspace_jax.fitting.readouts import Query, Shortlist, ShortlistReadout, choose_shortlist
+from sentspace_jax.fitting.readouts import (
+    FullReadout,
+    Query,
+    Shortlist,
+    ShortlistReadout,
+    choose_shortlist,
+)
+from sentspace_jax.fitting.surrogate import Surrogate
 from sentspace_jax.runtime.trees import take
-from tests.helpers import random_lstm
+from tests.helpers import assert_trees_close, random_lstm
 
 NETWORK = random_lstm(vocab_size=200, units=8)
 TOKENS = take(ss.pad_tokens([[5, 0, 7]], start_id=1, end_id=2, positions=8), 0)
@@ -31,17 +41,28 @@ def test_objectives_match_their_definitions():
 
 QUERY = Query(Margin(), NETWORK.readout, FEATURES, TOKENS, None)
 EXACT = jax.jit(evaluate)
+CHOOSE = jax.jit(choose_shortlist, static_argnums=1)
+
+
+def against(ids):
+    """The evaluation against only these rivals."""
+    logits = np.asarray(NETWORK.readout(FEATURES))
+    target = logits[np.arange(8), TOKENS.targets]
+    rivals = np.where(TOKENS.targets[:, None] == np.asarray(ids), -1e30, logits[:, ids])
+    return Evaluation.of(Margin(), target, rivals).total(TOKENS.mask)
 
 
 def test_a_fresh_shortlist_keeps_the_margin_and_nearly_the_loss():
     exact = EXACT(*QUERY[:4])
-    short = EXACT(*QUERY[:4], jax.jit(choose_shortlist, static_argnums=1)(QUERY, 32))
+    ids, found = CHOOSE(QUERY, 32)
+    np.testing.assert_allclose(found, exact, rtol=1e-5)
+    short = against(ids)
     assert short.margin == pytest.approx(float(exact.margin), abs=1e-5)
     assert short.loss == pytest.approx(float(exact.loss), rel=1e-2)
 
 
 def test_a_shortlist_gives_up_to_half_its_places_to_the_targets():
-    chosen = set(jax.jit(choose_shortlist, static_argnums=1)(QUERY, 6).tolist())
+    chosen = set(CHOOSE(QUERY, 6)[0].tolist())
     assert len(chosen) == 6 and {5, 0, 7} < chosen
 
 
@@ -58,9 +79,59 @@ def test_a_row_is_read_exactly_only_if_its_list_is_spent_or_it_could_end():
     found = jax.jit(jax.vmap(read))(*rows)
     assert found.exact.tolist() == [False, True, True, False]
     assert found.memory.uses_left[:3].tolist() == [1, 3, 3]
-    exact, rough = EXACT(*QUERY[:4]).loss, EXACT(*QUERY[:4], ids).loss
+    exact, rough = EXACT(*QUERY[:4]).loss, against(ids).loss
     np.testing.assert_allclose(found.plain.loss, [rough, exact, exact, rough], rtol=1e-5)
     assert rough < 0.999 * exact
+
+
+@pytest.mark.parametrize("tile", [2, 3])
+@pytest.mark.parametrize("policy", [FullReadout(), ShortlistReadout(8, 4, "highest")])
+def test_reading_by_tiles_changes_nothing(policy, tile):
+    def read(policy, length):
+        tokens, bias = TOKENS.replace(length=length), jax.numpy.linspace(0, 1, 200)
+        query = QUERY._replace(tokens=tokens, logit_bias=bias, surrogate=Surrogate(2, 1, 1, 0.1))
+        return policy.read(query, policy.init(), True, lambda _: False)
+
+    whole, tiled = (
+        jax.jit(jax.vmap(functools.partial(read, one)))(np.int32([1, 4, 8]))
+        for one in (policy, dataclasses.replace(policy, tile=tile))
+    )
+    assert_trees_close(whole, tiled, atol=1e-3)
+
+
+def read_fully(surrogate, features=FEATURES):
+    query = QUERY._replace(surrogate=surrogate, features=features)
+    return jax.jit(lambda query: FullReadout().read(query, None, True, None))(query)
+
+
+def test_a_surrogate_changes_what_the_solver_sees_and_nothing_that_is_reported():
+    plain, changed = read_fully(None), read_fully(Surrogate(3.0, 2.0, 1.5, 0.1))
+    true = jax.grad(lambda features: evaluate(*QUERY[:2], features, TOKENS).loss)(FEATURES)
+    np.testing.assert_allclose(plain.cotangent, true, rtol=1e-4, atol=1e-4)
+    assert_trees_close(read_fully(Surrogate()), plain, atol=1e-3)
+    assert_trees_close(changed.plain, plain.plain, atol=1e-4)
+    assert not np.allclose(changed.cotangent, true, rtol=0.05)
+
+
+def test_a_logit_scale_is_a_lower_lead_and_temperature():
+    lower = Margin(lead=0.1 + 0.9 / 3, temperature=0.25 / 3)
+    loss, gradient = jax.value_and_grad(lambda f: evaluate(lower, QUERY[1], f, TOKENS).loss)(
+        FEATURES
+    )
+    found = read_fully(Surrogate(logit_scale=3.0, safe_margin=0.1))
+    assert_trees_close((found.biased.loss, found.cotangent), (loss, gradient), atol=1e-3)
+
+
+def test_softening_spreads_the_gradient_of_a_losing_token_only():
+    target, rivals = np.float32([-5, 3.5]), np.float32([[3, 2, 1]] * 2)
+    hard, soft = (Surrogate(softening=s).losses(Margin(), target, rivals)[1][1] for s in (0.0, 1.0))
+    assert soft[0, 2] / soft[0, 0] == pytest.approx(np.exp(-2 / (0.25 * 9)), rel=1e-4)
+    np.testing.assert_allclose(soft[1], hard[1])
+
+
+def test_normalization_weights_only_tokens_with_a_gradient():
+    weights = Surrogate(normalization=1.0).weights(np.float32([1, 3, 0, np.nan]))
+    np.testing.assert_allclose(weights, [1.5, 0.5, 1, 1])
 
 
 def test_the_preconditioner_evens_out_sensitivity(bundled):

@@ -33,19 +33,23 @@ class CountingTable:
             held.sort(key=lambda fit: -fit.length)
             assert len(share) <= self.layout.arrivals and len(held) <= self.layout.slots
 
-    def search(self, rows, positions, visit):
+    def search(self, shape, visit):
         steps = [0] * len(self.held)
         for device, held in enumerate(self.held):
             while steps[device] < visit.steps[device]:
                 searching = [fit for fit in held if fit.steps_left]
                 if len(searching) < (visit.fewest_rows[device] if steps[device] else 1):
                     break
-                for fit in searching[:rows]:
-                    assert fit.length <= positions
+                assert searching[0].length <= shape.positions
+                room = shape.size
+                for fit in searching[: shape.rows]:
+                    if (room := room - fit.length) < 0:
+                        break
                     fit.steps_left -= 1
                 steps[device] += 1
-                self.work.append(rows * positions)
-        assert rows <= self.layout.slots and any(steps)
+                self.work.append(shape.size)
+        assert shape.rows <= self.layout.slots and shape.rows % (shape.lanes or 1) == 0
+        assert any(steps)
         return self.occupancy(steps)
 
     def verify(self, rows, max_tokens):
@@ -94,6 +98,7 @@ def run(jobs, platform, devices=1, beam=1, **settings):
         {
             "devices": st.integers(1, 4),
             "beam": st.integers(1, 40),
+            "packing": st.booleans(),
             "streams": st.integers(1, 3),
             "batch_size": st.none() | st.integers(1, 9),
             "evaluations_per_visit": st.integers(1, 40),
@@ -117,3 +122,19 @@ def test_a_batch_stays_full_however_quickly_its_fits_end():
     jobs = [(32, 2 + index % 3, 0) for index in range(5000)]
     work = run(jobs, "gpu", batch_size=64)[1]
     assert sum(work) < 1.1 * sum(length * steps for length, steps, _ in jobs)
+
+
+def shapes(lengths, **settings):
+    plan = dataclasses.replace(plan_for("cpu"), **settings)
+    return Layout(plan, lengths, width=257, slot_bytes=1000, beam=1, max_tokens=256).shapes
+
+
+def test_single_sentences_share_a_program_and_only_much_padding_earns_another():
+    assert shapes([3]) == shapes([64]) != shapes([65])
+    assert [one.positions for one in shapes([20] * 20 + [50] * 20)] == [64]
+    assert [one.positions for one in shapes([20] * 2000 + [50] * 20)] == [24, 64]
+
+
+def test_packed_jobs_of_any_lengths_share_one_program():
+    [one], [other] = (shapes(job, packing=True) for job in ([5] * 200, [9, 128, 40] * 9))
+    assert one == other and one.lanes

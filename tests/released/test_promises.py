@@ -13,6 +13,7 @@ import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
+from sentspace_jax.fitting.former import former_recipe
 from tests.released import version_1
 from tests.released.make_files import (
     ENCODE_OPTIONS,
@@ -41,9 +42,12 @@ def checkpoint_keys(folder, step):
 
 
 @pytest.mark.parametrize(("site", "options", "described"), version_1.RECIPES)
-def test_a_named_recipe_is_described_as_in_version_1(bundled, tiny_llama, site, options, described):
+def test_a_former_recipe_is_described_as_in_version_1(
+    bundled, tiny_llama, site, options, described
+):
     model = (ss.load(tiny_llama, site=site) if site else bundled).model
-    assert json.dumps(ss.make_recipe(**options, model=model).describe()) == json.dumps(described)
+    former = former_recipe(ss.make_recipe(**options, model=model), model.network)
+    assert json.dumps(former.describe()) == json.dumps(described)
 
 
 @pytest.mark.parametrize("described", version_1.INJECTIONS, ids=lambda one: one["kind"])
@@ -129,6 +133,13 @@ def test_an_interrupted_encode_keeps_its_rows_and_fits_the_rest(files, name):
     same = np.array(space.decode(vectors)) == UNFINISHED_TEXTS
     assert same.tolist() == vectors.recovered.tolist()
     assert not Path(f"{output}.partial").exists()
+    assert (vectors.fitting["solver.share"], "softening" in vectors.fitting) == (0.5, False)
+
+
+@pytest.mark.parametrize("change", [{"steps": 999}, {"solver": ss.Polyak(share=0.4)}, {"seed": 1}])
+def test_an_interrupted_encode_still_refuses_other_settings(files, change):
+    with pytest.raises(ss.InputError, match="cannot resume"):
+        ss.load("model").encode(UNFINISHED_TEXTS, output="unfinished/default.npz", **change)
 
 
 def test_an_unfinished_sweep_keeps_its_chunks_and_computes_the_rest(files, caplog):

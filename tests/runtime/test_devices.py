@@ -11,7 +11,7 @@ PREAMBLE = """
 import itertools, sys
 import jax, numpy as np
 import sentspace_jax as ss
-from sentspace_jax.fitting.slots import Slots
+from sentspace_jax.fitting.handle import Slots
 from tests.helpers import digit_model
 """
 SPLIT_ROWS = """

@@ -18,6 +18,7 @@ from sentspace_jax.analysis.sweep.grid import Grid, describe_grid, identify
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import Decoded, gives_text
 from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.former import announce, former_recipe
 from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.models.injection import check_dim
@@ -98,12 +99,12 @@ def run_sweep(
     mesh = mesh_for_weights(plan)
     models = {name: load_model(given, shard_over=mesh) for name, given in grid.models.items()}
     drawn = {name: _draw_sentences(grid, model) for name, model in models.items()}
-    chunks = [one for name in models for one in _chunks(grid, name, models[name], drawn[name])]
+    folder = JobFolder(Path(output), RECORD, section="grid")
+    finished = JobFolder(folder.path / "chunks" if store is None else Path(store))
+    chunks = _cut(grid, models, drawn, finished)
     description = describe_grid(grid, models, next(iter(drawn.values())))
     hosts.check_same_on_all("sweeps", description)
 
-    folder = JobFolder(Path(output), RECORD, section="grid")
-    finished = JobFolder(folder.path / "chunks" if store is None else Path(store))
     leader = jax.process_index() == 0
     with folder.locked() if leader else contextlib.nullcontext():
         if leader:
@@ -148,8 +149,30 @@ def _draw_sentences(grid: Grid, model: LanguageModel) -> dict[str, list[Sentence
     return {name: dataset.sentences(model, cap) for name, dataset in grid.datasets.items()}
 
 
+def _cut(
+    grid: Grid,
+    models: Mapping[str, LanguageModel],
+    drawn: Mapping[str, Mapping[str, list[Sentence]]],
+    store: JobFolder,
+) -> list[Chunk]:
+    """All chunks. Once the store holds any under a former recipe, all take it, to compare alike."""
+    now, then = (
+        [one for name in models for one in _chunks(grid, name, models[name], drawn[name], former)]
+        for former in (False, True)
+    )
+    changed = [old for new, old in zip(now, then, strict=True) if old.key != new.key]
+    if not any((store.path / chunk.file()).exists() for chunk in changed):
+        return now
+    announce(store.path)
+    return then
+
+
 def _chunks(
-    grid: Grid, name: str, model: LanguageModel, datasets: Mapping[str, list[Sentence]]
+    grid: Grid,
+    name: str,
+    model: LanguageModel,
+    datasets: Mapping[str, list[Sentence]],
+    former: bool,
 ) -> Iterator[Chunk]:
     """One model's. The cut depends on the grid alone, so every host and run agrees on it."""
     trials = [
@@ -169,6 +192,7 @@ def _chunks(
         check_dim(own_dim, dim)
         seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
         for (recipe_name, recipe, beams), seed in itertools.product(grid.fittings(model), seeds):
+            recipe = former_recipe(recipe, model.network) if former else recipe
             shared = identify(model), int(dim), seed, recipe.describe(dim), int(grid.max_tokens)
             for part, of_trials in zip(parts, digests, strict=True):
                 key = digest([shared, of_trials])

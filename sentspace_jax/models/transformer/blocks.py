@@ -19,6 +19,7 @@ import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, Tap
+from sentspace_jax.models.transformer.products import one_row
 
 Int = Array | int  # traced or not
 
@@ -60,8 +61,7 @@ class Linear(struct.PyTreeNode):
     bias: Array | None
 
     def __call__(self, inputs: Array) -> Array:
-        # In a decoding step, a CPU is twice as fast with the weights on the left.
-        outputs = (self.kernel @ inputs.T).T if len(inputs) == 1 else inputs @ self.kernel.T
+        outputs = one_row(self.kernel, inputs) if len(inputs) == 1 else inputs @ self.kernel.T
         return outputs if self.bias is None else outputs + self.bias
 
 
@@ -101,14 +101,17 @@ class Block(struct.PyTreeNode):
     mlp_in: Linear
     mlp_out: Linear
 
-    def run(self, sizes: Architecture, index: Int, start: Int, stream: Stream, tap: Tap) -> Stream:
-        """Takes the positions from `start` on through block `index`, and adds them to any cache.
+    def run(
+        self, sizes: Architecture, index: Int, positions: Array, stream: Stream, tap: Tap
+    ) -> Stream:
+        """Takes the `positions` [T] through block `index`, and adds them to any cache.
 
+        Without a cache they may be of several sentences, each of which counts from 0.
         `tap` sees the MLP's inner units as "mlp", and the new residual stream as "residual".
         """
         block, hidden = jax.tree.map(lambda stack: _at(stack, index), self), stream[0]
         with jax.named_scope("attention"):
-            attended, cache = _attend(sizes, block, index, start, stream)
+            attended, cache = _attend(sizes, block, index, positions, stream)
         with jax.named_scope("mlp"):
             mlp_input = hidden if sizes.parallel else hidden + attended
             update = _feed_forward(sizes, block, mlp_input, tap)
@@ -130,24 +133,26 @@ def _feed_forward(sizes: Architecture, block: Block, hidden: Array, tap: Tap) ->
     return block.mlp_out(tap("mlp", inner))
 
 
-def _attend(sizes: Architecture, block: Block, index: Int, start: Int, stream: Stream) -> Stream:
+def _attend(
+    sizes: Architecture, block: Block, index: Int, positions: Array, stream: Stream
+) -> Stream:
     hidden, cache = stream
     count, size, key_heads = len(hidden), sizes.head_size, sizes.key_heads
-    positions = start + jnp.arange(count)
     heads = block.attention_in(block.attention_norm(sizes, hidden))
     heads = heads.reshape(count, key_heads, -1, size).transpose(1, 2, 0, 3)
     queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
     queries, keys = (_rotate(sizes.frequencies, part, positions) for part in (queries, keys))
     keys, values = keys[:, 0], values[:, 0]
     if cache is not None:
-        corner = index, 0, start, 0
+        corner = index, 0, positions[0], 0
         cache = Cache(
             jax.lax.dynamic_update_slice(cache.keys, keys[None], corner),
             jax.lax.dynamic_update_slice(cache.values, values[None], corner),
         )
         keys, values = _at(cache.keys, index), _at(cache.values, index)
     scores = jnp.einsum("kgtd,ksd->kgts", queries, keys)
-    visible = jnp.arange(keys.shape[1]) <= positions[:, None]
+    back = (jnp.arange(count) if cache is None else positions)[:, None] - jnp.arange(keys.shape[1])
+    visible = (back >= 0) & (back <= positions[:, None])
     weights = jax.nn.softmax(jnp.where(visible, scores * size**-0.5, -jnp.inf))
     mixed = jnp.einsum("kgts,ksd->tkgd", weights, values)
     return block.attention_out(mixed.reshape(count, -1)), cache

@@ -66,6 +66,11 @@ class Transformer(struct.PyTreeNode):
         return self.site.prefix
 
     @property
+    def packs(self) -> bool:
+        """Whether it is `base.Packable`. A prefix would add positions to each sentence."""
+        return not self.site.prefix
+
+    @property
     def acts_at_start(self) -> bool:
         """Whether the offset reaches later positions only through attention."""
         return bool(self.site.prefix or self.site.first_only)
@@ -114,47 +119,63 @@ class Transformer(struct.PyTreeNode):
         self, state: State, token: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[State, Array]:
         position, cache = state
-        blocks = range(self.architecture.depth)
+        blocks, here = range(self.architecture.depth), jnp.reshape(position, 1)
         if self.site.prefix:
             # Reading the prefix again would change nothing, so rows need not agree on when.
+            first = jnp.arange(self.site.prefix)
             cache = jax.lax.cond(
                 any_row(position == self.site.prefix),
-                lambda cache: self._run(blocks, 0, (self._prefix(offset), cache), None)[1],
+                lambda cache: self._run(blocks, first, (self._prefix(offset), cache), None)[1],
                 lambda cache: cache,
                 cache,
             )
         # An offset that ignores the stream is known before any block, so one loop will do.
         known = 0 if isinstance(offset, ConstantOffset) else self.site.lowest_block
-        hidden = self._embed(jnp.reshape(token, 1), position)
-        hidden, cache = self._run(blocks[:known], position, (hidden, cache), None, tap)
-        shifts = self._shifts(hidden, position, offset)
-        hidden, cache = self._run(blocks[known:], position, (hidden, cache), shifts, tap)
+        hidden = self._embed(jnp.reshape(token, 1), here)
+        hidden, cache = self._run(blocks[:known], here, (hidden, cache), None, tap)
+        shifts = self._shifts(self._offsets(hidden, offset), here)
+        hidden, cache = self._run(blocks[known:], here, (hidden, cache), shifts, tap)
         return State(position + 1, cache), self.final_norm(self.architecture, hidden[0])
 
     def precompute(self, inputs: Array) -> Array:
-        blocks, start = range(self.site.lowest_block), self.site.prefix
-        return self._run(blocks, start, (self._embed(inputs, start), None), shifts=None)[0]
+        return self.packed_precompute(inputs, self.site.prefix + jnp.arange(len(inputs)))
 
     def features(self, precomputed: Array, offset: Offset) -> Array:
         if self.site.prefix:
             precomputed = jnp.concatenate([self._prefix(offset), precomputed])
-        blocks = range(self.site.lowest_block, self.architecture.depth)
-        hidden, _ = self._run(blocks, 0, (precomputed, None), self._shifts(precomputed, 0, offset))
-        return self.final_norm(self.architecture, hidden[self.site.prefix :])
+        offsets, positions = self._offsets(precomputed, offset), jnp.arange(len(precomputed))
+        return self.packed_features(precomputed, offsets, positions)[self.site.prefix :]
 
-    def _embed(self, inputs: Array, start: Int) -> Array:
+    def packed_precompute(self, inputs: Array, positions: Array) -> Array:
+        blocks = range(self.site.lowest_block)
+        return self._run(blocks, positions, (self._embed(inputs, positions), None), None)[0]
+
+    def packed_features(self, precomputed: Array, offsets: Array, positions: Array) -> Array:
+        blocks = range(self.site.lowest_block, self.architecture.depth)
+        shifts = self._shifts(offsets, positions)
+        hidden, _ = self._run(blocks, positions, (precomputed, None), shifts)
+        return self.final_norm(self.architecture, hidden)
+
+    def _embed(self, inputs: Array, positions: Array) -> Array:
         hidden = self.embedding[inputs]
         if self.position_embedding is None:
             return hidden
-        return hidden + self.position_embedding[start + jnp.arange(len(inputs))]
+        return hidden + self.position_embedding[positions]
 
     def _prefix(self, offset: Offset) -> Array:
         """[prefix, width]. No state comes before it, so attention gives the plain mean."""
-        starts = self._embed(jnp.full(self.site.prefix, self.start_id), 0)
+        starts = self._embed(
+            jnp.full(self.site.prefix, self.start_id), jnp.arange(self.site.prefix)
+        )
         return starts + offset(jnp.zeros(self.offset_dim, starts.dtype)).reshape(starts.shape)
 
     def _run(
-        self, blocks: range, start: Int, stream: Stream, shifts: Array | None, tap: Tap = untouched
+        self,
+        blocks: range,
+        positions: Array,
+        stream: Stream,
+        shifts: Array | None,
+        tap: Tap = untouched,
     ) -> Stream:
         """Takes the stream through `blocks`, adding `shifts` before those of the site."""
 
@@ -163,7 +184,7 @@ class Transformer(struct.PyTreeNode):
             if shifts is not None:
                 here = jnp.asarray(self.site.blocks) == index
                 hidden += jnp.where(here[:, None], shifts, 0).sum(axis=1)
-            return self.blocks.run(self.architecture, index, start, (hidden, cache), tap)
+            return self.blocks.run(self.architecture, index, positions, (hidden, cache), tap)
 
         if tap is not untouched or not blocks:
             # A tap is Python that goes by each block's name, so it cannot run in a compiled loop.
@@ -177,16 +198,18 @@ class Transformer(struct.PyTreeNode):
         indices = jnp.arange(blocks.start, blocks.stop)
         return jax.lax.scan(lambda stream, index: (body(stream, index), None), stream, indices)[0]
 
-    def _shifts(self, hidden: Array, start: Int, offset: Offset) -> Array | None:
-        """[T or 1, slices, width]: what the site adds, given the stream below all its blocks."""
+    def _offsets(self, hidden: Array, offset: Offset) -> Array:
+        """[T or 1, S], given the stream below all the site's blocks."""
+        if isinstance(offset, ConstantOffset):
+            return offset.value[None]
+        # At its own length, which reaches thousands, the stream would saturate any softmax.
+        state = jnp.tile(hidden, self.site.slices)
+        return jax.vmap(offset)(state / (jnp.linalg.norm(state, axis=1)[:, None] + 1e-12))
+
+    def _shifts(self, offsets: Array, positions: Array) -> Array | None:
+        """[T or 1, slices, width]: what the site adds to the stream."""
         if not self.site.blocks:
             return None
-        if isinstance(offset, ConstantOffset):
-            offsets = offset.value[None]
-        else:
-            # At its own length, which reaches thousands, the stream would saturate any softmax.
-            state = jnp.tile(hidden, self.site.slices)
-            offsets = jax.vmap(offset)(state / (jnp.linalg.norm(state, axis=1)[:, None] + 1e-12))
         if self.site.first_only:
-            offsets = jnp.where((start + jnp.arange(len(hidden)) == 0)[:, None], offsets, 0)
+            offsets = jnp.where((positions == 0)[:, None], offsets, 0)
         return offsets.reshape(len(offsets), self.site.slices, -1)

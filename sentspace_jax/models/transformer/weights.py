@@ -1,12 +1,10 @@
 """The shapes and shardings of a transformer's weights, and filling them without a second copy."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
@@ -14,6 +12,10 @@ from sentspace_jax.base import Array, PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.transformer.blocks import Architecture, Block, Linear, Norm
 from sentspace_jax.models.transformer.network import Transformer
+from sentspace_jax.runtime import resources
+from sentspace_jax.runtime.threads import ThreadPool, result_of
+
+_ALIGNMENT, _MOST_READERS = 64, 8
 
 Reader = Callable[[str, str, tuple[int, ...], int | None], np.ndarray]
 """(layer, leaf, shape, block) -> the values, as in ("mlp_in", "kernel", (3072, 768), 5)."""
@@ -74,27 +76,28 @@ def bytes_per_device(abstract: PyTree) -> int:
 
 
 def fill(abstract: Transformer, read: Reader) -> Transformer:
-    """Reads the weights. Each device gets only its part, and blocks are stored one at a time."""
+    """Reads the weights on all cores, a leaf at a time. Each device gets only its part."""
 
-    def place(path: tuple[Any, ...], leaf: Any, block: int | None = None) -> Array:
-        shape = leaf.shape if block is None else leaf.shape[1:]
-        values = read(path[0].name, path[-1].name, shape, block)
-        values = values if block is None else values[None]  # a stack of one shards as all do
+    def place(path: tuple[Any, ...], leaf: Any) -> Array:
+        layer, name = path[-2 if len(path) > 1 else 0].name, path[-1].name
+        values = _aligned(leaf.shape)
+
+        def copy(block: int | None) -> None:
+            values[block] = read(layer, name, leaf.shape[block is not None :], block)
+
+        blocks = range(len(values)) if path[0].name == "blocks" else [None]
+        for call in [pool.submit(copy, block) for block in blocks]:
+            result_of(call)
         if leaf.sharding is None:
-            return jax.device_put(values)
+            return jax.device_put(values, may_alias=True)
         return jax.make_array_from_callback(values.shape, leaf.sharding, values.__getitem__)
 
-    # The tables come first: each is briefly held twice, and the blocks' memory is still free.
-    network = jax.tree.map_with_path(place, abstract.replace(blocks=None))
-    stacks = jax.tree.map(lambda leaf: jnp.zeros_like(leaf, device=leaf.sharding), abstract.blocks)
-    for index in range(abstract.architecture.depth):
-        block = jax.tree.map_with_path(functools.partial(place, block=index), abstract.blocks)
-        stacks = jax.block_until_ready(_store(stacks, block, index))
-        del block  # before the next is read
-    return network.replace(blocks=stacks)
+    with ThreadPool(min(_MOST_READERS, resources.usable_cores())) as pool:
+        return jax.tree.map_with_path(place, abstract)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _store(stacks: Block, block: Block, index: Array) -> Block:
-    update = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index, axis=0)
-    return jax.tree.map(update, stacks, block)
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float32 array that a CPU device takes over without a copy."""
+    spare = np.empty(4 * math.prod(shape) + _ALIGNMENT, np.uint8)
+    first = -spare.ctypes.data % _ALIGNMENT
+    return spare[first : first - _ALIGNMENT].view(np.float32).reshape(shape)

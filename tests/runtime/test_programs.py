@@ -1,0 +1,125 @@
+"""Programs, shapes and preconditioners that outlive a process."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import sentspace_jax as ss
+from sentspace_jax.base import Readout
+from sentspace_jax.fitting import preconditioner_cache
+from sentspace_jax.fitting.preconditioner import estimate_preconditioner
+from sentspace_jax.runtime import programs
+from sentspace_jax.runtime.devices import row_mesh
+from tests.helpers import PositionModel, assert_trees_close, digit_model
+
+ONES = np.ones(3, np.float32)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    for module in programs, preconditioner_cache:
+        monkeypatch.setattr(module, "cache_folder", lambda: tmp_path / "cache")
+    (tmp_path / "cache").mkdir()
+    return tmp_path / "cache"
+
+
+def is_traced(*arguments, name="total"):
+    """Runs a program as a new process would."""
+    traces = []
+
+    def total(*arguments):
+        traces.append(None)
+        return sum(leaf.sum() for leaf in jax.tree.leaves(arguments))
+
+    program = programs.Program(total, name, row_mesh(jax.devices()[:1]), programs.NO_EFFORT)
+    assert program(*arguments) == sum(map(np.sum, jax.tree.leaves(arguments)))
+    return bool(traces)
+
+
+def test_a_program_is_traced_again_only_if_something_that_decides_it_changes(cache, monkeypatch):
+    assert is_traced(ONES) and not is_traced(2 * ONES)
+    assert is_traced(ONES[:2]) and is_traced(ONES.astype(np.int32)) and is_traced(ONES, name="b")
+    assert is_traced((ONES, ONES)) and is_traced(Readout(ONES, ONES))
+    assert not is_traced(Readout(ONES, ONES))
+    with jax.default_matmul_precision("bfloat16"):
+        assert is_traced(ONES)
+    monkeypatch.setattr(programs, "_installation", lambda: "another version or host")
+    assert is_traced(ONES)
+
+
+def test_a_users_classes_and_functions_are_never_kept(cache):
+    model, optimiser = PositionModel(gain=ONES), ss.make_recipe(solver=optax.sgd(1))
+    assert is_traced(model) and is_traced(ONES, optimiser.solver)
+    assert ss.load(digit_model()).preconditioner and not any(cache.iterdir())
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[:-9], lambda whole: whole[::-1]])
+def test_a_damaged_program_is_replaced(cache, damage):
+    is_traced(ONES)
+    [entry] = cache.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert is_traced(ONES) and not is_traced(ONES)
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(cache, tiny):
+    cache.rmdir()
+    assert is_traced(ONES) and is_traced(ONES) and ss.load(tiny.model).preconditioner
+
+
+def test_a_preconditioner_is_measured_once_for_each_space(cache, tiny_folders, monkeypatch):
+    measured = []
+
+    def counting(model, injection):
+        measured.append(estimate_preconditioner(model, injection))
+        return measured[-1]
+
+    monkeypatch.setattr(preconditioner_cache, "estimate_preconditioner", counting)
+    first, second = tiny_folders
+    spaces = [(first, 0), (first, 1), (second, 0)]
+    for turn in range(6):
+        folder, seed = spaces[turn % 3]
+        found = ss.load(folder, dim=16, projection_seed=seed).preconditioner
+        assert_trees_close(found, measured[turn % 3])
+    for entry in cache.glob("*.safetensors"):
+        entry.write_bytes(entry.read_bytes()[:-4] + b"1234")
+    assert len(measured) == 3 and ss.load(first, dim=16).preconditioner and len(measured) == 4
+
+
+def test_the_bundled_preconditioner_is_the_one_that_would_be_measured(bundled):
+    [path] = preconditioner_cache.BUNDLED.iterdir()
+    assert path.name == preconditioner_cache.file_name(bundled.provenance)
+    point = np.random.RandomState(0).standard_normal(bundled.dim).astype(np.float32)
+    shipped = bundled.preconditioner(point)
+    measured = estimate_preconditioner(bundled.model, bundled.injection)(point)
+    # Rounding can change a sampled token, and so one text in 32.
+    assert np.linalg.norm(shipped - measured) < 0.15 * np.linalg.norm(measured)
+
+
+COUNTING_COMPILATIONS = """
+import json, sys, jax
+from sentspace_jax.cli.main import main
+events = []
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+assert main(["recover", "--strict", "--text", sys.argv[1]]) == 0
+print(json.dumps(sum("backend_compile" in name for name in events)))
+"""
+
+
+def test_the_command_compiles_nothing_for_a_second_sentence_of_another_length(tmp_path):
+    def compilations(text):
+        command = [sys.executable, "-c", COUNTING_COMPILATIONS, text]
+        printed = subprocess.check_output(
+            command, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+        )
+        return json.loads(printed.splitlines()[-1])
+
+    assert compilations("Rain.") > 0
+    assert (
+        compilations("By noon the ferry had left, and nobody on the quay knew where it went.") == 0
+    )
