@@ -20,9 +20,9 @@ from sentspace_jax.analysis.meters import matrix_product_rate, measure
 from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import gives_text
-from sentspace_jax.errors import InputError, check_choice
+from sentspace_jax.errors import InputError, check_choice, needs_extra
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
-from sentspace_jax.storage.files import check_writable
+from sentspace_jax.storage.files import atomic_write, check_writable
 from sentspace_jax.storage.records import write_json
 from sentspace_jax.text.sentences import Sentence, tokenize
 
@@ -33,10 +33,16 @@ _FAST = {
     "no_preconditioner": lambda fast, _: replace(fast, precondition=False),
     "no_logit_bias": lambda fast, _: replace(fast, logit_bias=0.0),
     "no_margin": lambda fast, _: ss.make_recipe(fast, objective="likelihood"),
+    "no_surrogate": lambda fast, _: replace(
+        fast, logit_scale=1.0, softening=0.0, normalization=0.0
+    ),
+    "no_annealing": lambda fast, _: replace(fast, solver=fast.solver.replace(annealing=0.0)),
     "no_polyak": lambda fast, adam: ss.make_recipe(fast, solver=adam),
     "no_batching": lambda fast, _: fast,
+    "no_packing": lambda fast, _: fast,
 }
-METHODS = "scipy", "adam", "paper", "cg_margin", *_FAST
+METHODS = "scipy", "adam", "torch", "paper", "cg_margin", *_FAST
+_COLUMNS = "method", "sentence", "tokens", "recovered", "evaluations"
 _SETTINGS = "beam steps early_stop cg_evaluations adam_evaluations seed short_tokens stability"
 
 
@@ -68,14 +74,14 @@ class Method(NamedTuple):
         adam = ss.Adam(self.rate)
         if self.name in _FAST:
             return _FAST[self.name](ss.make_recipe("fast", model=model, **shared), adam)
-        cap = None
+        cap, uses_adam = None, self.name in ("adam", "torch")
         if FLAGS.steps is None:
             # Giving up on its few hopeless sentences sooner only raises Adam's speed.
-            cap = FLAGS.adam_evaluations if self.name == "adam" else FLAGS.cg_evaluations
+            cap = FLAGS.adam_evaluations if uses_adam else FLAGS.cg_evaluations
             shared["steps"] = cap
         if self.name == "cg_margin":
             return replace(ss.make_recipe("fast", solver="cg", **shared), evaluations=cap)
-        recipe = ss.make_recipe("paper", solver=adam if self.name == "adam" else None, **shared)
+        recipe = ss.make_recipe("paper", solver=adam if uses_adam else None, **shared)
         # Baselines stop at the first z that decodes, and a beam can recover a token that loses.
         return replace(recipe, safe_margin=0.0 if FLAGS.beam == 1 else -1.0, evaluations=cap)
 
@@ -86,6 +92,11 @@ class Method(NamedTuple):
         if self.name == "scipy":
             fits = [fit_with_scipy(space, one, recipe, FLAGS.seed) for one in sentences]
             return BaselineFit(*map(np.array, zip(*fits, strict=True)))
+        if self.name == "torch":
+            with needs_extra("reference", "the torch baseline"):
+                from torch_baseline import fit_with_torch
+            return fit_with_torch(space, sentences, recipe, FLAGS.seed, FLAGS.torch_batch_size)
+        space = space.with_plan(packing=False) if self.name == "no_packing" else space
         texts, size = [one.text for one in sentences], 1 if self.name == "no_batching" else None
         return space.encode(texts, recipe=recipe, seed=FLAGS.seed, batch_size=size)
 
@@ -99,11 +110,11 @@ def same_mix_of_lengths(lengths: np.ndarray, size: int, seed: int) -> np.ndarray
 
 def time_method(
     method: Method, model: LanguageModel, pool: list[Sentence], machine_rate: float
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], list[Any]]:
     """Sentences that decode, over all the seconds of fitting: failures and early stops count.
 
-    A run of one evaluation compiles first. The timed run gets a new space, so that it pays for its
-    own preconditioner.
+    A run of one evaluation compiles first. The timed run gets a new space, so that it pays for any
+    preconditioner that must be measured. Also returns each sentence's `_COLUMNS`.
     """
     lengths = np.array([len(one.ids) for one in pool])
     chosen = same_mix_of_lengths(lengths, method.sample or len(pool), FLAGS.seed)
@@ -142,7 +153,8 @@ def time_method(
     if FLAGS.stability and method.name == "fast" and isinstance(fits, ss.Vectors):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new_process:
             row["survivors"] = new_process.submit(survivors, fits[fits.recovered]).result()
-    return row
+    columns = chosen, lengths, confirmed.astype(int), fits.evaluations
+    return row, [(method.name, *one) for one in zip(*columns, strict=True)]
 
 
 def survivors(vectors: ss.Vectors) -> dict[str, int]:
@@ -176,8 +188,8 @@ def table_cells(row: dict[str, Any], baseline_speed: float) -> dict[str, str]:
 
 
 def run() -> None:
-    if FLAGS.output:
-        check_writable(FLAGS.output)
+    for path in filter(None, [FLAGS.output, FLAGS.rows]):
+        check_writable(path)
     methods = [Method.parse(text) for text in FLAGS.methods]
     model, pool = ss.load(FLAGS.model, site=FLAGS.site).model, []
     least, most = FLAGS.min_tokens, FLAGS.max_tokens
@@ -188,9 +200,13 @@ def run() -> None:
         raise InputError(f"no sentence has from {least} to {most} tokens")
 
     settings = {name: FLAGS[name].value for name in _SETTINGS.split()}
-    machine_rate, rows = matrix_product_rate(), []
+    machine_rate, rows, raw = matrix_product_rate(), [], [_COLUMNS]
     for method in methods:
-        rows.append(time_method(method, model, pool, machine_rate))
+        row, sentences = time_method(method, model, pool, machine_rate)
+        rows, raw = [*rows, row], raw + sentences
+        if FLAGS.rows:
+            with atomic_write(FLAGS.rows) as written:
+                written.writelines(f"{','.join(map(str, one))}\n".encode() for one in raw)
         print(json.dumps(rows[-1]), file=sys.stderr, flush=True)
         if FLAGS.output:
             write_json(FLAGS.output, {"settings": settings, "rows": rows})
@@ -217,5 +233,7 @@ if __name__ == "__main__":
     flags.DEFINE_bool("stability", False, "Decode the fast recipe's vectors in a new process too.")
     flags.DEFINE_integer("seed", 0, "Seed of the starts and the subsamples.")
     flags.DEFINE_string("output", None, "A JSON file for all figures, rewritten after each method.")
+    flags.DEFINE_string("rows", None, "A CSV file with a row for each fit, without its text.")
+    flags.DEFINE_integer("torch_batch_size", 8, "Of the torch baseline.", lower_bound=1)
     launching.define_reading_flags()
     launching.launch(run)

@@ -20,6 +20,7 @@ from absl import app, flags, logging
 from flax import struct
 
 import sentspace_jax as ss
+from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.base import Array, LanguageModel, Offset, Readout
 
 FLAGS = flags.FLAGS
@@ -28,6 +29,7 @@ flags.DEFINE_string("model", "wiki-small", "Or `trivial`, which leaves only the 
 flags.DEFINE_string("file", None, "Sentences, one a line. The trivial model makes its own.")
 flags.DEFINE_integer("skip", 0, "Sentences passed over; negative counts from the end.")
 flags.DEFINE_integer("count", 200, "Sentences that are timed.", lower_bound=1)
+flags.DEFINE_integer("warm_up", 0, "Warm up on so many later sentences, not on the timed ones.")
 flags.DEFINE_integer("beam", 1, "Beam width.")
 flags.DEFINE_integer("batch_size", None, "By default, each checkout's own.")
 flags.DEFINE_integer("repeats", 3, "Processes for each checkout; the median counts.", lower_bound=1)
@@ -72,23 +74,30 @@ class Letters:
 
 
 def time_here() -> dict[str, Any]:
-    """The second of two runs of one job, so that nothing compiles in it."""
+    """The second of two runs. After a warm-up on the same sentences, nothing compiles in it."""
     if FLAGS.model == "trivial":
         space = ss.load(LanguageModel(Trivial(), Letters(), str, "trivial", "trivial"))
         random = np.random.RandomState(0)
-        lengths = random.randint(8, 31, FLAGS.count)
+        lengths = random.randint(8, 31, FLAGS.count + FLAGS.warm_up)
         texts = ["".join(random.choice(list(_LETTERS), length)) for length in lengths]
     else:
         space, texts = ss.load(FLAGS.model), ss.read_sentences(FLAGS.file)[FLAGS.skip :]
-    texts, seconds = texts[: FLAGS.count], []
-    for _ in range(2):
+    texts, others, seconds = texts[: FLAGS.count], texts[FLAGS.count :][: FLAGS.warm_up], []
+    for job in (others or texts, texts):
         start = time.perf_counter()
-        vectors = space.encode(texts, beam=FLAGS.beam, batch_size=FLAGS.batch_size)
+        vectors = space.encode(job, beam=FLAGS.beam, batch_size=FLAGS.batch_size)
         seconds.append(time.perf_counter() - start)
+    gigaflop = 0.0
+    if FLAGS.model != "trivial":
+        positions = [len(one.ids) + 1 for one in space.tokenize(texts)]
+        recipe = ss.make_recipe(beam=FLAGS.beam, model=space.model)
+        each = operations_per_position(space.model.network, recipe)
+        gigaflop = each * float(np.dot(positions, vectors.evaluations)) / 1e9
     return {
         "sentences": len(texts),
         "recovered": int(vectors.recovered.sum()),
         "evaluations": float(vectors.evaluations.mean()),
+        "gigaflop": gigaflop,
         "first_seconds": seconds[0],
         "seconds": seconds[1],
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
@@ -109,10 +118,17 @@ def main(argv: Sequence[str]) -> None:
         command = [sys.executable, *sys.argv, "--here"]
         printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
         runs[folder].append(json.loads(printed))
-    baseline = statistics.median(row["seconds"] for row in runs[FLAGS.checkouts[0]])
+    from sentspace_jax.analysis.meters import matrix_product_rate  # which 0.1.0 lacks
+
+    first, rate = runs[FLAGS.checkouts[0]], matrix_product_rate() / 1e9
+    baseline = statistics.median(row["recovered"] / row["seconds"] for row in first)
     for folder, rows in runs.items():
         row = {name: statistics.median(one[name] for one in rows) for name in rows[0]}
-        row |= {"per_second": row["sentences"] / row["seconds"], "ratio": baseline / row["seconds"]}
+        row |= {
+            "per_second": row["recovered"] / row["seconds"],
+            "share": row["gigaflop"] / row["seconds"] / rate,
+        }
+        row["ratio"] = row["per_second"] / baseline
         figures = {name: round(value, 2) for name, value in row.items()}
         print(json.dumps({"checkout": folder, **figures}))
 

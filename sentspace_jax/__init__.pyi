@@ -19,7 +19,7 @@ from .runtime.compilation_cache import enable_compilation_cache as enable_compil
 from .runtime.plan import Plan as Plan
 from .solvers.conjugate_gradient import ConjugateGradient as ConjugateGradient
 from .solvers.optax_adapter import Adam as Adam
-from .solvers.polyak import Polyak as Polyak
+from .solvers.polyak import Polyak as Polyak, SpaceDilation as SpaceDilation
 from .space.facade import SentenceSpace as SentenceSpace
 from .space.loading import load as load, load_for as load_for
 from .space.recovery import Recovery as Recovery

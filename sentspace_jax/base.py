@@ -94,7 +94,7 @@ class Model(Protocol):
     It may also declare:
       costly: see `is_costly`.
       at_site(site): the same weights with the offset added elsewhere.
-      acts_at_start: the offset enters at one early position, where fits need short steps.
+      acts_at_start: the offset enters at one early position, where fits are badly conditioned.
       prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
       packs: it is `Packable`.
       partition_specs(axis, size): a `PartitionSpec` for each leaf, to shard the weights by.
@@ -187,7 +187,7 @@ class Injection(Protocol):
 class Objective(Protocol):
     """What fitting minimises, summed over a sentence's positions. It is a pytree.
 
-    It may declare `needs_all_logits = True`, and is then given no shortlist and no logit bias.
+    It may declare `needs_all_logits = True`, and is then given no shortlist or surrogate.
     """
 
     def __call__(self, target: Array, rivals: Array) -> Array:
@@ -226,7 +226,7 @@ class Solver(Protocol):
     """A minimiser whose every step takes one evaluation, so batched rows never wait. A pytree.
 
     One that compares losses, as a line search does, declares `needs_exact_loss = True`. It is then
-    given no shortlist and no logit bias, and always runs at the highest precision.
+    given no shortlist, logit bias or surrogate, and always runs at the highest precision.
     """
 
     def init(self, point: Array) -> SolverState:

@@ -32,6 +32,7 @@ from sentspace_jax.runtime.batching import pad_for
 from sentspace_jax.runtime.limits import MAX_STEPS
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.solvers.optax_adapter import Adam
+from sentspace_jax.solvers.polyak import Polyak
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, write_rows
@@ -163,6 +164,8 @@ class _Trials:
         batch = pad_for(self._tokenizer, [self._ids[:count]], positions)
         tokens = take(batch, 0).replace(length=np.int32(count + ending))
         first = fit._replace(**{name: getattr(self.first_fit, name) for name in _OF_ONE_TEXT})
+        if isinstance(self._problem.solver, Polyak):
+            first = first._replace(solver=self._problem.solver.restart(first.solver))
         prefix = operations_for_prefix(self._problem.network)
         costs = prefix + np.array(self._costs, float) * (count + ending)
         fit = _fit_within(self._problem, tokens, first, costs, until - self.spent, decode=ending)

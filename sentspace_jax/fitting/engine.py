@@ -37,6 +37,8 @@ Finished = tuple[Any, dict[str, np.ndarray]]
 _STATUS_NAMES = np.array(list(Status), str)
 # Out of its lane a sentence is padded to the lane's length, so it is read out this far at a time.
 _TILE = 16
+# The likelihood takes several times the evaluations of a margin, and each takes twice as long.
+_LIKELIHOOD_COST = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,6 +83,8 @@ class Engine:
         width = table_width(max(lengths), self.max_tokens)
         slot = slot_shapes(rehearsal, width, plan.keep_precomputed)
         solving = max(TYPICAL_EVALUATIONS, 0 if recipe.early_stop else recipe.steps)
+        if getattr(recipe.objective, "needs_all_logits", False):
+            solving *= _LIKELIHOOD_COST
         layout = Layout(
             plan,
             lengths,

@@ -26,7 +26,8 @@ def former_recipe(recipe: Recipe, network: Model) -> Recipe:
     elif costly and recipe.beam == 1:
         solver = Polyak(share=0.45, initial_boost=1.0)
     if recipe.solver.annealing:  # which only the preset can have given to a program of then
-        solver = _restore(recipe.solver, now.solver, dataclasses.asdict(solver))
+        plain = Polyak(**{name: getattr(recipe.solver, name) for name in vars(solver)})
+        solver = _restore(plain, now.solver, vars(solver))
         return dataclasses.replace(recipe, solver=solver)
     return recipe
 

@@ -15,7 +15,7 @@ from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.scheduler import Occupancy, Visit
 from sentspace_jax.fitting.slots import Arrivals, Departures, Table, admit, search, verify
 from sentspace_jax.runtime import devices
-from sentspace_jax.runtime.programs import Program, describe_call
+from sentspace_jax.runtime.programs import FULL_EFFORT, Program, describe_call
 from sentspace_jax.runtime.trees import take
 
 # The `jax.monitoring` event of each call, from which the host's share of a job is measured.
@@ -86,10 +86,11 @@ class Slots:
         return devices.split_rows(arrivals, self._mesh)
 
     def _program(self, function: Callable[..., PyTree], **sizes: Any) -> Program:
-        brief = self._layout.brief and (
-            function is not search or self._evaluations < _BRIEF_EVALUATIONS
-        )
-        return program(function, self._mesh, self._layout.plan.effort(brief), **sizes)
+        layout = self._layout
+        effort = layout.plan.effort(layout.brief)
+        if function is search and (layout.slow or self._evaluations >= _BRIEF_EVALUATIONS):
+            effort = FULL_EFFORT if layout.slow else layout.plan.effort(brief=False)
+        return program(function, self._mesh, effort, **sizes)
 
     def _call(self, function: Callable[..., PyTree], *operands: PyTree, **sizes: Any) -> Any:
         if self._table is None:

@@ -46,6 +46,7 @@ class Layout:
       arrivals: rows in a batch of new sentences, which is as many as in any other batch.
       backlog: the fits that a visit should begin with, for each row of its batch.
       brief: whether the job is likely to take less time than compiling it.
+      slow: whether its fits take so long that its search repays the compiler's full effort.
       shapes: those to compile, shortest first.
     """
 
@@ -71,6 +72,7 @@ class Layout:
         self._most_decoded = min(plan.decode_rows(beam, self._caps[0], count), held)
         self.slots = math.ceil((self.backlog + 1) * self.arrivals) + self._most_decoded
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
+        self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
         if plan.packs:
             self.shapes = [self._packed(max(lengths), -(-sum(lengths) // plan.row_shards))]
         else:

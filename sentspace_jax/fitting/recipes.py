@@ -20,7 +20,7 @@ from sentspace_jax.runtime.aliases import added_field, is_unused, stored_as
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
-from sentspace_jax.solvers.polyak import Polyak
+from sentspace_jax.solvers.polyak import Polyak, SpaceDilation
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
 # They describe a recipe only where they act, so saved work outlives a change to their defaults.
@@ -222,8 +222,8 @@ def _fast(beam: int, network: Model | None) -> Recipe:
     solver = Polyak(share=2.1, longest_step=11.0, momentum=0.42, forgetting=0.08, annealing=0.28)
     surrogate: dict[str, Any] = {"logit_scale": 3.5, "softening": 4.0, "normalization": 1.5}
     if getattr(network, "acts_at_start", False):
-        # One position steers all others through attention, and a long step there is not undone.
-        solver = solver.replace(longest_step=3.0)
+        # One position steers all others through attention, which conditions the fit very badly.
+        solver = SpaceDilation(share=2.1, longest_step=10.0, momentum=0.42, annealing=0.1)
     elif costly:
         solver = Polyak(
             share=2.1, longest_step=20.0, momentum=0.35, forgetting=0.02, annealing=0.17

@@ -249,8 +249,10 @@ def _solver_step(
 ) -> FitState:
     gradient = pull_back(problem.preconditioner, gradient)
     stepped = problem.solver.step(state.solver, reading.biased.loss, gradient)
-    status = jnp.where(_within_limits(problem, state), stepped.status, Status.STEP_LIMIT.code)
     promising, best = _promising(problem, state, reading), state.evaluation
+    # A step past every token's lead leaves no gradient, but the decoder may still ask for more.
+    status = jnp.where(promising, _RUNNING, stepped.status)
+    status = jnp.where(_within_limits(problem, state), status, Status.STEP_LIMIT.code)
     stops = promising | (status != _RUNNING)
     better = promising | (reading.plain.loss < best.loss) | ~jnp.isfinite(best.loss)
     z, evaluation = choose(reading.exact & better, (z, reading.plain), (state.z, best))

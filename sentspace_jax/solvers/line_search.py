@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array
 from sentspace_jax.runtime.trees import choose
 
-# c1 and c2: SciPy's constants for conjugate gradients.
+# c1 and c2, as Nocedal and Wright advise for conjugate gradients. SciPy's c2 of 0.4 would accept
+# all these steps, and rougher ones, with which a fit takes a quarter more evaluations.
 _DECREASE = 1e-4
-_CURVATURE = 0.4
+_CURVATURE = 0.1
 _MOST_TRIALS = 30
 # After this many trials inside a bracket, any sufficient decrease will do: the slope is rough.
 _PATIENCE = 8

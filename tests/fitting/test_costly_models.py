@@ -68,9 +68,9 @@ def test_a_named_recipe_takes_the_settings_for_a_costly_model():
 
 
 @pytest.mark.parametrize("site", ["prefix", "first:1"])
-def test_a_site_at_one_position_takes_short_steps(tiny_llama, site):
-    gentle, bold = (ss.make_recipe(model=ss.load(tiny_llama, site=at).model) for at in (site, 1))
-    assert gentle.solver.longest_step < bold.solver.longest_step
+def test_a_site_at_one_position_learns_a_full_metric(tiny_llama, site):
+    early, usual = (ss.make_recipe(model=ss.load(tiny_llama, site=at).model) for at in (site, 1))
+    assert (type(early.solver), type(usual.solver)) == (ss.SpaceDilation, ss.Polyak)
 
 
 class CachingModel(CostlyModel):

@@ -11,7 +11,7 @@ from sentspace_jax import InputError, Status
 from sentspace_jax.runtime.trees import choose
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
-from sentspace_jax.solvers.polyak import Polyak
+from sentspace_jax.solvers.polyak import Polyak, SpaceDilation
 
 CG = ConjugateGradient()
 
@@ -37,7 +37,7 @@ def test_cg_backs_away_from_nan():
     np.testing.assert_allclose(points, 0.01, rtol=1e-2)
 
 
-@pytest.mark.parametrize("solver", [CG, Polyak(), Adam()], ids=lambda s: type(s).__name__)
+@pytest.mark.parametrize("solver", [CG, Polyak(), Polyak(annealing=0.3), Adam()], ids=lambda s: type(s).__name__)
 def test_rows_of_very_different_scales_all_converge(solver):
     def bowl(z, scale):
         return scale * ((z - 1) ** 2).sum()
@@ -58,6 +58,42 @@ def test_polyak_stays_bold_only_while_the_loss_falls_quickly(next_value, factor)
 
     bold, plain = Polyak(momentum=0.0, initial_boost=1.0), Polyak(momentum=0.0)
     assert second_move(bold) == pytest.approx(factor * second_move(plain))
+
+
+def test_annealing_settles_where_the_least_loss_is_not_zero():
+    def raised(z):
+        return 1 + jnp.abs(z - 1).sum()
+
+    plain, annealed = (
+        minimize(Polyak(annealing=one), raised, jnp.zeros(8))[2][-20:].mean() - 1 for one in (0, 1)
+    )
+    assert annealed < plain / 10
+
+
+def test_space_dilation_follows_a_narrow_valley_that_no_diagonal_fits():
+    turn = np.linalg.qr(np.random.RandomState(0).standard_normal((20, 20)))[0]
+
+    def valley(z):
+        return ((np.geomspace(1, 1e3, 20) * (turn @ (z - 1))) ** 2).sum()
+
+    plain, dilated = (minimize(one, valley, jnp.zeros(20))[2].min() for one in (Polyak(), SpaceDilation()))
+    assert dilated < plain / 100
+
+
+def test_space_dilation_is_polyak_in_many_dimensions_and_a_restart_keeps_its_metric():
+    def two_steps(solver, size):
+        state = solver.init(jnp.zeros(size))
+        for value in 1.0, 2.0:
+            state = solver.step(state, value, jnp.arange(size) + value)
+        return state
+
+    np.testing.assert_array_equal(*(two_steps(one, 2049).point for one in (Polyak(), SpaceDilation())))
+    solver = SpaceDilation(annealing=1.0)
+    before = two_steps(solver, 3)
+    after = solver.restart(before)
+    assert np.linalg.det(after.memory[1]) == pytest.approx(1, abs=1e-4)
+    np.testing.assert_array_equal(after.memory[1], before.memory[1])
+    assert (after.point == before.point).all() and after.iterations == 0 < before.iterations
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,79 @@
+"""Times `sentspace recover --text` in several checkouts, from empty caches and then from warm."""
+
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import launching
+from absl import flags
+from launching import FLAGS
+from tabulate import tabulate
+
+import sentspace_jax as ss
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import check_writable, write_rows
+
+
+def time_command(checkout: str, model: str, text: str, cache: str) -> float:
+    """Seconds from the start of a process to its exit. Downloaded models stay where they are."""
+    hub = os.environ.get(
+        "HF_HOME", Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    )
+    variables = {"PYTHONPATH": checkout, "XDG_CACHE_HOME": cache, "HF_HOME": str(hub)}
+    variables |= {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-P", "-m", "sentspace_jax", "recover", "--strict"]
+    start = time.perf_counter()
+    done = subprocess.run(
+        [*command, "--model", model, f"--text={text}"],
+        env=os.environ | variables,
+        capture_output=True,
+    )
+    if done.returncode:
+        raise InputError(f"{checkout} did not recover a sentence: {done.stderr.decode()[-300:]}")
+    return time.perf_counter() - start
+
+
+def run() -> None:
+    if FLAGS.output:
+        check_writable(FLAGS.output)
+    texts, rows = ss.read_sentences(launching.text_file(FLAGS.file)), []
+    if len(texts) < 2 * FLAGS.repeats:
+        raise InputError(f"{FLAGS.repeats} repeats need {2 * FLAGS.repeats} sentences")
+    for checkout in FLAGS.checkouts:
+        if not Path(checkout, "sentspace_jax").is_dir():
+            raise InputError(f"{checkout} holds no sentspace_jax")
+        with tempfile.TemporaryDirectory() as cache:  # so that Python has its bytecode
+            time_command(checkout, FLAGS.models[0], "A sentence.", cache)
+    runs = itertools.product(FLAGS.models, range(FLAGS.repeats), enumerate(FLAGS.checkouts))
+    times = defaultdict(list)
+    for model, repeat, (index, checkout) in runs:
+        with tempfile.TemporaryDirectory() as cache:
+            for sentence, caches in enumerate(["empty", "warm"], start=2 * repeat):
+                seconds = time_command(checkout, model, texts[sentence], cache)
+                times[model, caches, index].append(seconds)
+                row = {"model": model, "caches": caches, "checkout": index, "sentence": sentence}
+                rows.append(row | {"seconds": round(seconds, 2)})
+    if FLAGS.output:
+        write_rows(FLAGS.output, rows)
+    medians = {key: statistics.median(seconds) for key, seconds in sorted(times.items())}
+    cells = [
+        [model, caches, FLAGS.checkouts[index], median, median / medians[model, caches, 0]]
+        for (model, caches, index), median in medians.items()
+    ]
+    print(tabulate(cells, ["Model", "Caches", "Checkout", "Seconds", "Ratio"], "github", ".2f"))
+
+
+if __name__ == "__main__":
+    flags.DEFINE_list("checkouts", ".", "Folders that hold the package. The first is the baseline.")
+    flags.DEFINE_list("models", "wiki-small", "Each is bundled, a folder or a Hugging Face id.")
+    flags.DEFINE_string("file", None, "Each repeat takes its next two sentences.", required=True)
+    flags.DEFINE_integer("repeats", 3, "The median counts.", lower_bound=1)
+    flags.DEFINE_string("output", None, "A JSON Lines file for each run's time.")
+    launching.define_reading_flags()
+    launching.launch(run)
