@@ -200,10 +200,11 @@ def run() -> None:
         raise InputError(f"no sentence has from {least} to {most} tokens")
 
     settings = {name: FLAGS[name].value for name in _SETTINGS.split()}
-    machine_rate, rows, raw = matrix_product_rate(), [], [_COLUMNS]
+    machine_rate, raw = matrix_product_rate(), [_COLUMNS]
+    rows: list[dict[str, Any]] = []
     for method in methods:
-        row, sentences = time_method(method, model, pool, machine_rate)
-        rows, raw = [*rows, row], raw + sentences
+        row, fits = time_method(method, model, pool, machine_rate)
+        rows, raw = [*rows, row], raw + fits
         if FLAGS.rows:
             with atomic_write(FLAGS.rows) as written:
                 written.writelines(f"{','.join(map(str, one))}\n".encode() for one in raw)

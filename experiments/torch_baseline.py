@@ -30,8 +30,9 @@ def fit_with_torch(
     `generate` then confirms them.
     """
     kind, _, block = (space.model.site or "").partition(":")
-    if kind != "block" or not block.isdigit() or recipe.beam > 1:
-        raise InputError("the torch baseline takes a transformer at one block, and width 1")
+    own_dim = space.dim == space.model.network.offset_dim
+    if not (kind == "block" and block.isdigit() and own_dim and recipe.beam == 1):
+        raise InputError("the torch baseline takes a transformer at one block, its dim and width 1")
     model = _load(space.model.name, space.model.revision)
     order = np.argsort([len(one.ids) for one in sentences], kind="stable")
     fits = [

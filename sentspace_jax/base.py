@@ -187,7 +187,8 @@ class Injection(Protocol):
 class Objective(Protocol):
     """What fitting minimises, summed over a sentence's positions. It is a pytree.
 
-    It may declare `needs_all_logits = True`, and is then given no shortlist or surrogate.
+    It may declare `needs_all_logits = True`, and is then given no shortlist and no logit bias.
+    A hinge on the differences of logits may declare `takes_surrogate = True`: see `Recipe`.
     """
 
     def __call__(self, target: Array, rivals: Array) -> Array:

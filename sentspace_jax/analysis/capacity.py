@@ -46,6 +46,7 @@ logger = logging.getLogger(__name__)
 
 # What a fit forgets when its text changes.
 _OF_ONE_TEXT = "evaluation", "retry_below", "phase", "status"
+_ENDING_SHARE = 0.15  # of the budget, kept for a grown text to learn to end
 _HEADER = "Model", "Site", "dim", "Method", "Budget (TFLOP)", "Tokens", "Each text", "Bits a number"
 
 
@@ -126,12 +127,7 @@ def measure_capacity(
     if not len(ids):
         raise InputError("capacity cannot be measured on an empty text")
     trials = _Trials(space, ids, method.recipe(space.model), seed)
-    if not method.stride:
-        held = _bisect(trials, budget)
-    elif getattr(space.model.network, "acts_at_start", False):
-        held = _grow(trials, method.stride, budget, reserve=0.4)  # ending takes some 30 evaluations
-    else:
-        held = _grow(trials, method.stride, budget)
+    held = _grow(trials, method.stride, budget) if method.stride else _bisect(trials, budget)
     tokens, z, operations = held or (0, None, 0.0)
     log_probs = read_tokenwise(space, [sentence._replace(ids=ids[:tokens])])[0].log_prob
     bits = abs(float(log_probs[:-1].sum())) / math.log(2)
@@ -164,8 +160,8 @@ class _Trials:
         batch = pad_for(self._tokenizer, [self._ids[:count]], positions)
         tokens = take(batch, 0).replace(length=np.int32(count + ending))
         first = fit._replace(**{name: getattr(self.first_fit, name) for name in _OF_ONE_TEXT})
-        if isinstance(self._problem.solver, Polyak):
-            first = first._replace(solver=self._problem.solver.restart(first.solver))
+        if isinstance(solver := self._problem.solver, Polyak) and solver.annealing:
+            first = first._replace(solver=solver.restart(first.solver))
         prefix = operations_for_prefix(self._problem.network)
         costs = prefix + np.array(self._costs, float) * (count + ending)
         fit = _fit_within(self._problem, tokens, first, costs, until - self.spent, decode=ending)
@@ -196,23 +192,31 @@ def _fit_within(
     return run(problem, tokens, precomputed, first, max_tokens=cap, may_step=affordable)[0]
 
 
-def _grow(trials: _Trials, stride: int, budget: float, reserve: float = 0.15) -> _Held | None:
-    """Warm starts at n <- n + min(stride, n / 4), with a `reserve` of the budget to learn to end.
+def _grow(trials: _Trials, stride: int, budget: float) -> _Held | None:
+    """Warm starts at n <- n + min(stride, n / 4). When a stride first fails, half of one is tried.
 
-    A text that cannot end gives way to an earlier one, of at most three quarters its length.
+    A text that cannot end gives way to the one before, and then to ever shorter ones.
     """
     stages: list[tuple[int, FitState, float]] = []
-    count, fit = 0, trials.first_fit
+    count, fit, cost = 0, trials.first_fit, 0.0
     while count < trials.longest:
-        count = min(count + min(stride, max(1, count // 4)), trials.longest)
-        if not (fit := trials.fit(fit, count, until=(1 - reserve) * budget, ending=False)):
+        added = min(stride, max(1, count // 4), trials.longest - count)
+        before, left = trials.spent, (1 - _ENDING_SHARE) * budget - cost
+        grown = trials.fit(fit, count + added, until=before + left, ending=False)
+        if halved := (not grown and added > 1):
+            before, added = trials.spent, added // 2
+            grown = trials.fit(fit, count + added, until=before + left, ending=False)
+        if grown:
+            count, fit, cost = count + added, grown, cost + trials.spent - before
+            stages.append((count, fit, cost))
+        if halved or not grown:
             break
-        stages.append((count, fit, trials.spent))
+    share = 1.0
     while stages:
         (count, fit, cost), before = stages.pop(), trials.spent
         if ended := trials.fit(fit, count, until=before + budget - cost, ending=True):
             return _Held(count, np.asarray(ended.z), cost + trials.spent - before)
-        stages = [stage for stage in stages if stage[0] <= 0.75 * count]
+        stages, share = [stage for stage in stages if stage[0] <= share * count], 0.75
     return None
 
 
@@ -244,27 +248,37 @@ def run_capacity(
     caps = {space: length_cap(space.model, max_tokens) for space in spaces}
     rows = []
     with JobFolder(Path(output)).locked() as folder:
-        for space, method, (index, text) in itertools.product(spaces, methods, enumerate(texts)):
+        for space, given in itertools.product(spaces, methods):
             options = {"budget": budget, "max_tokens": caps[space], "seed": seed}
-            recipe = method.recipe(space.model)
-            key, former = (
-                _file_name(space, one, method.stride, text, options)
-                for one in (recipe, former_recipe(recipe, space.model.network))
-            )
-            if former != key and folder.saved(former, _read_run):
-                announce(folder.path / (key := former))
-            measure = functools.partial(_timed_run, space, text, method, **options)
-            measures = folder.part(key, measure, _read_run)["measures"]
-            row = {"model": space.model.name, "site": space.model.site, "dim": space.dim}
-            rows.append(row | {"method": method.name, "text": index, **options, **measures})
-            logger.info(json.dumps(rows[-1]))
+            method = _as_begun(folder.path, space, given, texts, options)
+            for index, text in enumerate(texts):
+                key = _file_name(space, method, text, options)
+                measure = functools.partial(_timed_run, space, text, method, **options)
+                measures = folder.part(key, measure, _read_run)["measures"]
+                row = {"model": space.model.name, "site": space.model.site, "dim": space.dim}
+                rows.append(row | {"method": method.name, "text": index, **options, **measures})
+                logger.info(json.dumps(rows[-1]))
         write_rows(folder.path / "rows.jsonl", rows)
     return rows
 
 
-def _file_name(space: SentenceSpace, recipe: Recipe, stride: int, *others: Any) -> str:
-    fitting = recipe.describe(space.dim), stride
-    return f"{digest([identify(space.model), space.described_injection, fitting, *others])}.json"
+def _as_begun(
+    folder: Path, space: SentenceSpace, method: Method, texts: Sequence[str], options: object
+) -> Method:
+    """Once any text was measured under a former recipe, all are."""
+    recipe = former_recipe(method.recipe(space.model), space.model.network)
+    former = method if method.published else method._replace(published=recipe)
+    names = (_file_name(space, former, text, options) for text in texts)
+    if former is method or not any((folder / name).exists() for name in names):
+        return method
+    announce(folder)
+    return former
+
+
+def _file_name(space: SentenceSpace, method: Method, text: str, options: object) -> str:
+    fitting = method.recipe(space.model).describe(space.dim), method.stride
+    key = [identify(space.model), space.described_injection, fitting, text, options]
+    return f"{digest(key)}.json"
 
 
 def _timed_run(space: SentenceSpace, text: str, method: Method, **options: Any) -> dict[str, Any]:

@@ -12,6 +12,8 @@ PATIENCE = 2.0  # seconds
 # In a log, a line is repeated once the silence has lasted this share of the whole run.
 _REPEAT_SHARE = 0.1
 _POLL = 0.1
+# An interrupt can leave tqdm's lock held, and the watcher waiting for it.
+_LAST_WORDS = 1.0
 
 
 class Heartbeat:
@@ -55,4 +57,4 @@ def heartbeat(last_output: Callable[[], float]) -> Iterator[None]:
     finally:
         running.release()
         if watcher.is_alive():
-            watcher.join()
+            watcher.join(_LAST_WORDS)

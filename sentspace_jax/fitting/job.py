@@ -14,14 +14,20 @@ import jax
 import numpy as np
 
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.former import announce, former_recipe
+from sentspace_jax.fitting.former import announce, former_recipes
 from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, is_stream, remove_temporaries
-from sentspace_jax.storage.journal import FIELDS, Journal, is_from_first_release, open_journal
+from sentspace_jax.storage.journal import (
+    FIELDS,
+    Journal,
+    holds_first_release_rows,
+    is_recorded,
+    open_journal,
+)
 from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.sentences import Sentence
 
@@ -45,49 +51,29 @@ class Job:
         progress: bool,
     ) -> Vectors:
         """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
-        hosts.check_same_on_all("texts or settings", identity := self._identity(sentences))
-        folder, host = None, jax.process_index()
-        if output is not None and not is_stream(Path(output)):
-            folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
-            recipe = former_recipe(self.engine.recipe, self.engine.model.network)
-            former = dataclasses.replace(
-                self, engine=dataclasses.replace(self.engine, recipe=recipe)
-            )
-            then = former._identity(sentences) if folder.exists() else identity
-            if then != identity and is_from_first_release(folder, then):
-                announce(folder)
-                return former._encode(sentences, lines, output, folder, then, progress)
-        return self._encode(sentences, lines, output, folder, identity, progress)
-
-    def _encode(
-        self,
-        sentences: Sequence[Sentence],
-        lines: np.ndarray,
-        output: PathLike | None,
-        folder: Path | None,
-        identity: dict[str, Any],
-        progress: bool,
-    ) -> Vectors:
-        engine, host, journal = self.engine, jax.process_index(), None
-        pieces = [Piece(*one) for one in sentences]
+        engine, host, journal, job = self.engine, jax.process_index(), None, self
+        pieces, identity = [Piece(*one) for one in sentences], self._identity(sentences)
+        hosts.check_same_on_all("texts or settings", identity)
 
         def fit(pieces: Sequence[Piece]) -> Vectors:
-            vectors = self._fit(pieces, hosts.own_share(), journal, progress and host == 0)
+            vectors = job._fit(pieces, hosts.own_share(), journal, progress and host == 0)
             hosts.wait_for_all()
             for name in FIELDS:
                 hosts.exchange_shares(getattr(vectors, name))
             return vectors
 
         with contextlib.ExitStack() as stack:
-            if output is not None and folder is not None:
+            if output is not None and not is_stream(Path(output)):
+                folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
+                job, identity = self._as_begun(folder, identity)
                 journal = stack.enter_context(open_journal(folder, engine.injection.dim, identity))
                 if host == 0:
                     remove_temporaries(Path(output))
             if self.split:
                 sizes = engine.injection.dim, engine.max_tokens
-                vectors = self._label(*fit_in_pieces(pieces, fit, engine.model.tokenizer, *sizes))
+                vectors = job._label(*fit_in_pieces(pieces, fit, engine.model.tokenizer, *sizes))
             else:
-                vectors = self._label(pieces, fit(pieces))
+                vectors = job._label(pieces, fit(pieces))
             vectors.line[:] = lines[vectors.text_index]
             if output is not None and host == 0:
                 vectors.save(output)
@@ -118,6 +104,18 @@ class Job:
             "hosts": jax.process_count(),
             **self.engine.provenance.injection,
         }
+
+    def _as_begun(self, folder: Path, identity: dict[str, Any]) -> tuple["Job", dict[str, Any]]:
+        """This job and its identity, under its former recipe if `folder` was begun with that."""
+        if holds_first_release_rows(folder) and not is_recorded(folder, identity):
+            rest = {name: identity[name] for name in identity.keys() - self._fitting.keys()}
+            for recipe in former_recipes(self.engine.recipe, self.engine.model.network):
+                engine = dataclasses.replace(self.engine, recipe=recipe)
+                job = dataclasses.replace(self, engine=engine)
+                if is_recorded(folder, job._fitting | rest):
+                    announce(folder)
+                    return job, job._fitting | rest
+        return self, identity
 
     def _fit(
         self, pieces: Sequence[Piece], share: slice, journal: Journal | None, progress: bool

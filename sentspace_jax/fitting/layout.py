@@ -32,6 +32,10 @@ class Shape(NamedTuple):
         """The positions that the network runs on."""
         return (self.lanes or self.rows) * self.positions
 
+    def holds(self, length: int) -> int:
+        """How many sentences of that length it takes at once."""
+        return min(self.rows, (self.lanes or self.rows) * (self.positions // max(1, length)))
+
 
 def table_width(longest: int, max_tokens: int) -> int:
     """Positions in a slot. Few widths occur, since every program is compiled for one."""
@@ -74,7 +78,10 @@ class Layout:
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
         self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
         if plan.packs:
-            self.shapes = [self._packed(max(lengths), -(-sum(lengths) // plan.row_shards))]
+            # Only the few sentences that need a longer lane get one.
+            usual = max((length for length in lengths if length <= _LANE), default=max(lengths))
+            work = -(-sum(lengths) // plan.row_shards)
+            self.shapes = [self._packed(one, work) for one in sorted({usual, max(lengths)})]
         else:
             self.shapes = self._padded(lengths, evaluations)
 

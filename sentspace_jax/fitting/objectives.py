@@ -40,6 +40,8 @@ class Margin(struct.PyTreeNode):
     lead: float = 1.0
     temperature: float = 0.25
 
+    takes_surrogate = True
+
     def __call__(self, target: Array, rivals: Array) -> Array:
         rival = self.temperature * jax.nn.logsumexp(rivals / self.temperature, axis=-1)
         return jax.nn.relu(self.lead + rival - target) ** 2

@@ -65,7 +65,7 @@ def make_problem(
         end_ids=_as_ids(end_ids),
         preconditioner=preconditioner if recipe.precondition else None,
         objective=recipe.objective,
-        surrogate=_surrogate(recipe) if takes_some else None,
+        surrogate=_surrogate(recipe),
         solver=recipe.solver,
         regularizer=Regularizer(preconditioner, *strengths) if recipe.regularizes else None,
         steps=int(recipe.steps),
@@ -98,6 +98,7 @@ def _surrogate(recipe: Recipe) -> Surrogate | None:
     # A fit that does not stop early is after the objective's whole lead.
     scale = recipe.logit_scale if recipe.early_stop else 1
     surrogate = Surrogate(float(scale), float(recipe.softening), float(recipe.normalization))
-    if surrogate == Surrogate() or needs_exact_loss(recipe.solver):
+    suits = getattr(recipe.objective, "takes_surrogate", False)
+    if surrogate == Surrogate() or not suits or needs_exact_loss(recipe.solver):
         return None
-    return surrogate._replace(safe_margin=float(recipe.safe_margin))
+    return surrogate._replace(safe_margin=max(0.0, float(recipe.safe_margin)))

@@ -148,7 +148,8 @@ class _Scheduler:
     def _narrow_for_stragglers(self, stream: _Stream, steps: int) -> None:
         now, layout = stream.now, self._layout
         wide, narrow = (layout.shape(now.longest.max(), stream.narrowing + by) for by in (0, 1))
-        if not self._queue and now.searching.max() <= narrow.rows < wide.rows:
+        fits = now.searching.max() <= narrow.holds(now.longest.max())
+        if not self._queue and fits and narrow.rows < wide.rows:
             stream.sparse += steps
             if stream.sparse >= layout.plan.narrow_after:
                 stream.narrowing, stream.sparse = stream.narrowing + 1, 0

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from sentspace_jax.base import Array, Model, PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import resources
-from sentspace_jax.runtime.programs import NO_EFFORT, Program
+from sentspace_jax.runtime.programs import NO_EFFORT, Program, describe_call
 
 ROWS, WEIGHTS = "rows", "weights"
 
@@ -74,7 +74,13 @@ def _zeros_program(shapes: tuple[Any, ...], mesh: Mesh) -> Callable[[], list[Arr
     def make() -> list[Array]:
         return [jnp.zeros(one.shape, one.dtype) for one in shapes]
 
-    return Program(make, f"zeros {shapes}", mesh, NO_EFFORT, out_shardings=row_sharding(mesh))
+    return Program(
+        make,
+        describe_call(zeros, {"shapes": shapes}),
+        mesh,
+        NO_EFFORT,
+        out_shardings=row_sharding(mesh),
+    )
 
 
 def resident(frozen: PyTree, mesh: Mesh) -> PyTree:

@@ -13,6 +13,7 @@ from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.runtime import devices, resources
 from sentspace_jax.runtime.footprint import Footprint, measure_footprint
 from sentspace_jax.runtime.precision import PRECISIONS
+from sentspace_jax.runtime.programs import FULL_EFFORT, LIGHT_EFFORT, NO_EFFORT
 
 # A CPU's batches stay within its cache, and it compiles in seconds.
 _CPU: dict[str, Any] = {
@@ -135,7 +136,9 @@ class Plan:
 
     def effort(self, brief: bool) -> int:
         """How hard a CPU's compiler works. A `brief` job would take less time than that."""
-        return self.footprint.costly + (not brief)
+        if self.footprint.costly:  # even a brief one copies weights, which takes vector code
+            return LIGHT_EFFORT if brief else FULL_EFFORT
+        return NO_EFFORT if brief else LIGHT_EFFORT
 
     def bucket(self, positions: int) -> int:
         """The length that a sentence of so many positions is padded to."""

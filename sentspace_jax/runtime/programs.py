@@ -7,6 +7,8 @@ library's own programs are kept under a digest of all that decides that text.
 import contextlib
 import functools
 import hashlib
+import importlib
+import itertools
 import math
 import pickle
 import platform
@@ -32,12 +34,14 @@ NO_EFFORT, LIGHT_EFFORT, FULL_EFFORT = range(3)
 """Of a CPU's compiler. Each compiles in about half the time of the next, and runs more slowly."""
 
 _PACKAGE = Path(__file__).parents[1]
+# Read at once, since the files may be edited or upgraded under a running process.
+_SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).hexdigest()
 _TRACED_WITH = "jax", "jaxlib", "flax", "optax", "numpy"
 _SETTINGS = "enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"
 
 
 class Program:
-    """`jax.jit(function, **options)` on a `mesh`. Its `name` must show all that it closes over."""
+    """`jax.jit(function, **options)` on a `mesh`. Its `name` is from `describe_call`."""
 
     def __init__(
         self, function: Callable[..., PyTree], name: str, mesh: Mesh, effort: int, **options: Any
@@ -90,7 +94,8 @@ class Program:
         # It stays out of JAX's cache, because what a CPU loads from there cannot be saved again.
         with persistent_cache_min_compile_time_secs(math.inf):
             compiled = self._jit(self._functions[1]).lower(*arguments).compile()
-        _write(path, serialize_executable.serialize(compiled))
+        with contextlib.suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+            _write(path, serialize_executable.serialize(compiled))  # not every backend can
         return compiled
 
 
@@ -111,13 +116,15 @@ def _with_static(function: Callable[..., PyTree], *names: str) -> Any:
 
 
 def describe_call(function: Callable[..., Any], static: Mapping[str, Any]) -> str:
-    """A `Program`'s name, for one of the library's top-level functions with these arguments."""
+    """A `Program`'s name, for a top-level function. Only the library's own are ever kept."""
     return f"{function.__module__}.{function.__qualname__} {static}"
 
 
 def _entry(name: str, arguments: PyTree) -> Path | None:
     leaves, structure = jax.tree.flatten(arguments)
-    if not (folder := cache_folder()) or not _is_own(structure):
+    if not (
+        name.startswith(f"{_PACKAGE.name}.") and (folder := cache_folder()) and _is_own(structure)
+    ):
         return None
     types = [
         (np.shape(leaf), getattr(leaf, "dtype", type(leaf)), getattr(leaf, "weak_type", False))
@@ -153,11 +160,18 @@ def _is_own(structure: Any) -> bool:
 
 @functools.cache
 def _installation() -> tuple[Any, ...]:
-    """Machine code suits only the processor that it was made for, so hosts do not share it."""
-    source = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py")))))
-    versions = [__import__(name).__version__ for name in _TRACED_WITH]
-    machine = platform.node(), np.show_config(mode="dicts").get("SIMD Extensions")
-    return source.hexdigest(), versions, sys.version, machine, environ.get("XLA_FLAGS")
+    versions = [importlib.import_module(name).__version__ for name in _TRACED_WITH]
+    return _SOURCE, versions, sys.version, _processor(), environ.get("XLA_FLAGS")
+
+
+def _processor() -> object:
+    """Machine code suits only the kind that it was made for. Unknown, that is this host's own."""
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        first = itertools.takewhile(str.strip, lines)
+        return [
+            line for line in first if line.startswith(("model", "flags", "Features", "CPU part"))
+        ]
+    return platform.node()
 
 
 @functools.cache

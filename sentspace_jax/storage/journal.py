@@ -13,6 +13,7 @@ import numpy as np
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
 
+_ROWS = "rows.bin"
 _SECONDS_BETWEEN_SYNCS = 5.0
 FIELDS = {"z": "<f4", "status": "S24", "loss": "<f4", "margin": "<f4", "evaluations": "<i4"}
 
@@ -51,7 +52,7 @@ class Journal:
 @contextlib.contextmanager
 def open_journal(path: Path, dim: int, identity: dict[str, Any]) -> Iterator[Journal]:
     """In the job folder `path`, which is removed once the block has put the rows elsewhere."""
-    rows = path / "rows.bin"
+    rows = path / _ROWS
     with JobFolder(path).locked() as folder:
         if rows.exists() and rows.stat().st_size:
             folder.check_resumable(_as_recorded(identity, folder.identity() or {}))
@@ -67,12 +68,17 @@ def open_journal(path: Path, dim: int, identity: dict[str, Any]) -> Iterator[Jou
         _remove(folder, rows)
 
 
-def is_from_first_release(path: Path, identity: dict[str, Any]) -> bool:
-    """Whether version 0.1.0 left this very job unfinished in the job folder `path`."""
+def holds_first_release_rows(path: Path) -> bool:
+    """Whether the job folder `path` has rows, and version 0.1.0 began it."""
+    rows = path / _ROWS
+    has_rows = rows.exists() and rows.stat().st_size
+    return bool(has_rows) and "static_fields" not in (JobFolder(path).identity() or {})
+
+
+def is_recorded(path: Path, identity: dict[str, Any]) -> bool:
+    """Whether the job folder `path` is this very job's."""
     folder = JobFolder(path)
-    if not (path / "rows.bin").exists() or "static_fields" in (before := folder.identity() or {}):
-        return False
-    return not folder.changes(_as_recorded(identity, before))
+    return not folder.changes(_as_recorded(identity, folder.identity() or {}))
 
 
 def _as_recorded(identity: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:

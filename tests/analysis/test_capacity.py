@@ -33,7 +33,9 @@ def test_new_starts_close_in_on_the_longest_text(most):
     assert most / 1.15 <= (held.tokens if held else 0) <= most
 
 
-@pytest.mark.parametrize(("most", "expected"), [(0, None), (5, 4), (43, 42), (41, 30), (200, 100)])
+@pytest.mark.parametrize(
+    ("most", "expected"), [(0, None), (5, 4), (43, 42), (41, 38), (40, 40), (39, 38), (200, 100)]
+)
 def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
     trials = Trials(most, 100)
     held = capacity._grow(trials, stride=4, budget=10_000)

@@ -138,3 +138,4 @@ def test_single_sentences_share_a_program_and_only_much_padding_earns_another():
 def test_packed_jobs_of_any_lengths_share_one_program():
     [one], [other] = (shapes(job, packing=True) for job in ([5] * 200, [9, 128, 40] * 9))
     assert one == other and one.lanes
+    assert shapes([5] * 200 + [200], packing=True)[0] == one

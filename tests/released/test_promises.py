@@ -1,6 +1,7 @@
 """What a release wrote still opens, and its unfinished work resumes."""
 
 import ast
+import dataclasses
 import json
 import shutil
 import zlib
@@ -13,7 +14,7 @@ import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
-from sentspace_jax.fitting.former import former_recipe
+from sentspace_jax.fitting.former import former_recipe, former_recipes
 from tests.released import version_1
 from tests.released.make_files import (
     ENCODE_OPTIONS,
@@ -140,6 +141,32 @@ def test_an_interrupted_encode_keeps_its_rows_and_fits_the_rest(files, name):
 def test_an_interrupted_encode_still_refuses_other_settings(files, change):
     with pytest.raises(ss.InputError, match="cannot resume"):
         ss.load("model").encode(UNFINISHED_TEXTS, output="unfinished/default.npz", **change)
+
+
+@pytest.mark.parametrize(
+    ("make", "then"),
+    [
+        (lambda model: ss.make_recipe(steps=500), {"shortlist": 256, "solver.share": 0.5}),
+        (
+            lambda model: ss.make_recipe(ss.make_recipe(model=model), beam=5),
+            {"shortlist": 1024, "solver.share": 0.45, "beam": 5},
+        ),
+        (
+            lambda model: dataclasses.replace(ss.make_recipe(), round_length=6),
+            {"shortlist": 256, "round_length": 6, "solver.share": 0.5},
+        ),
+    ],
+)
+def test_a_recipe_that_a_program_made_its_own_way_has_a_former_one(tiny_llama, make, then):
+    model = ss.load(tiny_llama).model
+    described = [one.describe() for one in former_recipes(make(model), model.network)]
+    assert any(one.items() >= then.items() and "softening" not in one for one in described)
+
+
+def test_a_folder_without_rows_begins_again_with_todays_recipe(files):
+    Path("unfinished/default.npz.partial/rows.bin").write_bytes(b"")
+    vectors = ss.load("model").encode(UNFINISHED_TEXTS, output="unfinished/default.npz")
+    assert vectors.fitting == ss.make_recipe().describe() | {"seed": 0}
 
 
 def test_an_unfinished_sweep_keeps_its_chunks_and_computes_the_rest(files, caplog):

@@ -29,7 +29,7 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def is_traced(*arguments, name="total"):
+def is_traced(*arguments, name="sentspace_jax.total"):
     """Runs a program as a new process would."""
     traces = []
 
@@ -44,7 +44,11 @@ def is_traced(*arguments, name="total"):
 
 def test_a_program_is_traced_again_only_if_something_that_decides_it_changes(cache, monkeypatch):
     assert is_traced(ONES) and not is_traced(2 * ONES)
-    assert is_traced(ONES[:2]) and is_traced(ONES.astype(np.int32)) and is_traced(ONES, name="b")
+    assert (
+        is_traced(ONES[:2])
+        and is_traced(ONES.astype(np.int32))
+        and is_traced(ONES, name="sentspace_jax.other")
+    )
     assert is_traced((ONES, ONES)) and is_traced(Readout(ONES, ONES))
     assert not is_traced(Readout(ONES, ONES))
     with jax.default_matmul_precision("bfloat16"):
@@ -55,6 +59,7 @@ def test_a_program_is_traced_again_only_if_something_that_decides_it_changes(cac
 
 def test_a_users_classes_and_functions_are_never_kept(cache):
     model, optimiser = PositionModel(gain=ONES), ss.make_recipe(solver=optax.sgd(1))
+    assert is_traced(ONES, name="mine.total")
     assert is_traced(model) and is_traced(ONES, optimiser.solver)
     assert ss.load(digit_model()).preconditioner and not any(cache.iterdir())
 

@@ -37,7 +37,9 @@ def test_cg_backs_away_from_nan():
     np.testing.assert_allclose(points, 0.01, rtol=1e-2)
 
 
-@pytest.mark.parametrize("solver", [CG, Polyak(), Polyak(annealing=0.3), Adam()], ids=lambda s: type(s).__name__)
+@pytest.mark.parametrize(
+    "solver", [CG, Polyak(), Polyak(annealing=0.3), Adam()], ids=lambda s: type(s).__name__
+)
 def test_rows_of_very_different_scales_all_converge(solver):
     def bowl(z, scale):
         return scale * ((z - 1) ** 2).sum()
@@ -65,7 +67,8 @@ def test_annealing_settles_where_the_least_loss_is_not_zero():
         return 1 + jnp.abs(z - 1).sum()
 
     plain, annealed = (
-        minimize(Polyak(annealing=one), raised, jnp.zeros(8))[2][-20:].mean() - 1 for one in (0, 1)
+        minimize(Polyak(momentum=0.0, annealing=one), raised, jnp.zeros(8))[2][-20:].mean() - 1
+        for one in (0, 1)
     )
     assert annealed < plain / 10
 
@@ -76,7 +79,9 @@ def test_space_dilation_follows_a_narrow_valley_that_no_diagonal_fits():
     def valley(z):
         return ((np.geomspace(1, 1e3, 20) * (turn @ (z - 1))) ** 2).sum()
 
-    plain, dilated = (minimize(one, valley, jnp.zeros(20))[2].min() for one in (Polyak(), SpaceDilation()))
+    plain, dilated = (
+        minimize(one, valley, jnp.zeros(20))[2].min() for one in (Polyak(), SpaceDilation())
+    )
     assert dilated < plain / 100
 
 
@@ -87,7 +92,9 @@ def test_space_dilation_is_polyak_in_many_dimensions_and_a_restart_keeps_its_met
             state = solver.step(state, value, jnp.arange(size) + value)
         return state
 
-    np.testing.assert_array_equal(*(two_steps(one, 2049).point for one in (Polyak(), SpaceDilation())))
+    np.testing.assert_array_equal(
+        *(two_steps(one, 2049).point for one in (Polyak(), SpaceDilation()))
+    )
     solver = SpaceDilation(annealing=1.0)
     before = two_steps(solver, 3)
     after = solver.restart(before)

@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -160,8 +161,8 @@ def _cut(
         [one for name in models for one in _chunks(grid, name, models[name], drawn[name], former)]
         for former in (False, True)
     )
-    changed = [old for new, old in zip(now, then, strict=True) if old.key != new.key]
-    if not any((store.path / chunk.file()).exists() for chunk in changed):
+    changed = {chunk.file() for chunk in then} - {chunk.file() for chunk in now}
+    if not any((store.path / name).exists() for name in changed):
         return now
     announce(store.path)
     return then
@@ -192,7 +193,9 @@ def _chunks(
         check_dim(own_dim, dim)
         seeds = range(grid.seed, grid.seed + grid.projections) if dim < own_dim else [None]
         for (recipe_name, recipe, beams), seed in itertools.product(grid.fittings(model), seeds):
-            recipe = former_recipe(recipe, model.network) if former else recipe
+            if former:
+                chosen = re.findall(r":(\w+)=", grid.recipes[recipe_name])
+                recipe = former_recipe(recipe, model.network, chosen=chosen)
             shared = identify(model), int(dim), seed, recipe.describe(dim), int(grid.max_tokens)
             for part, of_trials in zip(parts, digests, strict=True):
                 key = digest([shared, of_trials])

@@ -76,21 +76,28 @@ def bytes_per_device(abstract: PyTree) -> int:
 
 
 def fill(abstract: Transformer, read: Reader) -> Transformer:
-    """Reads the weights on all cores, a leaf at a time. Each device gets only its part."""
+    """Reads the weights on all cores. Each device gets only its part, a block at a time."""
 
     def place(path: tuple[Any, ...], leaf: Any) -> Array:
         layer, name = path[-2 if len(path) > 1 else 0].name, path[-1].name
-        values = _aligned(leaf.shape)
+        blocks = range(leaf.shape[0]) if path[0].name == "blocks" else [None]
+        in_place = leaf.sharding is None and jax.default_backend() == "cpu"
+        whole = _aligned(leaf.shape if in_place else ())
 
-        def copy(block: int | None) -> None:
-            values[block] = read(layer, name, leaf.shape[block is not None :], block)
+        def copy(block: int | None) -> Array | None:
+            values = read(layer, name, leaf.shape[block is not None :], block)
+            if in_place:
+                whole[block] = values
+                return None
+            values = values if block is None else values[None]  # a stack of one shards as all do
+            if leaf.sharding is None:
+                return jax.device_put(values)
+            return jax.make_array_from_callback(values.shape, leaf.sharding, values.__getitem__)
 
-        blocks = range(len(values)) if path[0].name == "blocks" else [None]
-        for call in [pool.submit(copy, block) for block in blocks]:
-            result_of(call)
-        if leaf.sharding is None:
-            return jax.device_put(values, may_alias=True)
-        return jax.make_array_from_callback(values.shape, leaf.sharding, values.__getitem__)
+        parts: Any = [*map(result_of, [pool.submit(copy, block) for block in blocks])]
+        if in_place:
+            return jax.device_put(whole, may_alias=True)
+        return jax.device_put(jax.numpy.concatenate(parts), leaf.sharding)
 
     with ThreadPool(min(_MOST_READERS, resources.usable_cores())) as pool:
         return jax.tree.map_with_path(place, abstract)
