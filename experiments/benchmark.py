@@ -39,9 +39,10 @@ _FAST = {
     "no_annealing": lambda fast, _: replace(fast, solver=fast.solver.replace(annealing=0.0)),
     "no_polyak": lambda fast, adam: ss.make_recipe(fast, solver=adam),
     "no_batching": lambda fast, _: fast,
-    "no_packing": lambda fast, _: fast,
+    "padded": lambda fast, _: fast,
 }
 METHODS = "scipy", "adam", "torch", "paper", "cg_margin", *_FAST
+_PADDED = {"packing": False, "skip_padding": False}
 _COLUMNS = "method", "sentence", "tokens", "recovered", "evaluations"
 _SETTINGS = "beam steps early_stop cg_evaluations adam_evaluations seed short_tokens stability"
 
@@ -96,7 +97,7 @@ class Method(NamedTuple):
             with needs_extra("reference", "the torch baseline"):
                 from torch_baseline import fit_with_torch
             return fit_with_torch(space, sentences, recipe, FLAGS.seed, FLAGS.torch_batch_size)
-        space = space.with_plan(packing=False) if self.name == "no_packing" else space
+        space = space.with_plan(**_PADDED) if self.name == "padded" else space
         texts, size = [one.text for one in sentences], 1 if self.name == "no_batching" else None
         return space.encode(texts, recipe=recipe, seed=FLAGS.seed, batch_size=size)
 

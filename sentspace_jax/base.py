@@ -96,6 +96,8 @@ class Model(Protocol):
       at_site(site): the same weights with the offset added elsewhere.
       acts_at_start: the offset enters at one early position, where fits are badly conditioned.
       prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
+      features_up_to(precomputed, offset [S], length): the first `length` rows of `features`, and
+        a function from their cotangent to the offset's, at a cost that leaves out the padding.
       packs: it is `Packable`.
       partition_specs(axis, size): a `PartitionSpec` for each leaf, to shard the weights by.
     """

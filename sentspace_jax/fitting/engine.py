@@ -35,7 +35,7 @@ Finished = tuple[Any, dict[str, np.ndarray]]
 """The indices of some texts, and their rows of `Vectors` by name."""
 
 _STATUS_NAMES = np.array(list(Status), str)
-# Out of its lane a sentence is padded to the lane's length, so it is read out this far at a time.
+# Where a program's length is far more than most sentences', they are read out this far at a time.
 _TILE = 16
 # The likelihood takes several times the evaluations of a margin, and each takes twice as long.
 _LIKELIHOOD_COST = 16
@@ -64,7 +64,7 @@ class Engine:
             end_ids=self.model.tokenizer.end_ids,
             max_tokens=self.max_tokens,
             precision=self.plan.precision,
-            tile=_TILE if self.plan.packs else None,
+            tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
         )
         return devices.resident(problem, self.plan.mesh)
 

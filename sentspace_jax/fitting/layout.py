@@ -118,8 +118,9 @@ class Layout:
         plan, counts = self.plan, collections.Counter[int]()
         for length, count in collections.Counter(lengths).items():
             counts[min(plan.bucket(length), self._width)] += count
-        top = min(max(_SHORTEST_ALONE, _round_up(max(counts))), self._width)
-        chosen = {top}
+        coarse = {min(max(_SHORTEST_ALONE, _round_up(one)), self._width) for one in counts}
+        # Where padding is skipped, lengths differ only in how many rows a batch has.
+        chosen = coarse if plan.skip_padding else {max(coarse)}
 
         def members(bucket: int) -> int:
             below = max((one for one in chosen if one < bucket), default=0)
@@ -127,7 +128,7 @@ class Layout:
 
         for bucket in sorted(counts, key=lambda one: (one != _round_up(one), -one)):
             saved = min(one for one in chosen if one >= bucket) - bucket
-            if members(bucket) * saved * evaluations >= plan.compile_cost:
+            if not plan.skip_padding and members(bucket) * saved * evaluations >= plan.compile_cost:
                 chosen.add(bucket)
         shapes = []
         for bucket in filter(members, sorted(chosen)):

@@ -37,6 +37,7 @@ class Problem(struct.PyTreeNode):
     bias_step: float = struct.field(pytree_node=False)  # of the logit bias; 0 for none
     beam: int = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
+    skips_padding: bool = struct.field(pytree_node=False)  # by the network's `features_up_to`
 
 
 def make_problem(
@@ -76,6 +77,7 @@ def make_problem(
         bias_step=float(recipe.logit_bias) if takes_some else 0.0,
         beam=int(recipe.beam),
         precision=precision,
+        skips_padding=tile is not None and hasattr(network, "features_up_to"),
     )
 
 

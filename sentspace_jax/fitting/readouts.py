@@ -16,9 +16,10 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
 from sentspace_jax.fitting.objectives import Evaluation, split_logits
 from sentspace_jax.fitting.surrogate import Surrogate
+from sentspace_jax.runtime.loops import map_tiles, untile
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
-from sentspace_jax.runtime.trees import any_row, only_if, take
+from sentspace_jax.runtime.trees import only_if, take
 
 
 class Query(NamedTuple):
@@ -112,7 +113,7 @@ def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[
     closeness, exact = _map_tiles(of_tile, query, tile)
     closeness = closeness.max(axis=0, where=mask[:: tile or len(mask), None], initial=-jnp.inf)
     ids = largest(closeness.at[query.tokens.targets[: size // 2]].set(jnp.inf), size)
-    return ids, _untile(exact, len(mask)).total(mask)
+    return ids, untile(exact, len(mask)).total(mask)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that it is traced once
@@ -149,7 +150,7 @@ def _read(
         return cotangent, sensitivity, biased, Evaluation.of(objective, target, plain)
 
     mask = tokens.mask
-    cotangent, sensitivity, biased, plain = _untile(_map_tiles(of_tile, query, tile), len(mask))
+    cotangent, sensitivity, biased, plain = untile(_map_tiles(of_tile, query, tile), len(mask))
     if surrogate is not None:
         weights = surrogate.weights(sensitivity)
         cotangent, biased = (
@@ -160,27 +161,7 @@ def _read(
 
 
 def _map_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:
-    """`function(features, targets, mask)` for each tile, stacked. Tiles of padding give zeros."""
     arrays = query.features, query.tokens.targets, query.tokens.mask
     if tile is None:
         return take(function(*arrays), None)
-
-    def cut(array: Array) -> Array:
-        padding = [(0, -len(array) % tile)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(-1, tile, *array.shape[1:])
-
-    def advance(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        index, results = carry
-        found = function(*take(tiles, index))
-        return index + 1, jax.tree.map(lambda old, new: old.at[index].set(new), results, found)
-
-    tiles, function = jax.tree.map(cut, arrays), jax.jit(function)
-    shapes = function.eval_shape(*take(tiles, 0))
-    zeros = jax.tree.map(lambda one: jnp.zeros((len(tiles[0]), *one.shape), one.dtype), shapes)
-    return jax.lax.while_loop(
-        lambda carry: any_row(carry[0] * tile < query.tokens.length), advance, (jnp.int32(0), zeros)
-    )[1]
-
-
-def _untile(tiled: PyTree, positions: int) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:positions], tiled)
+    return map_tiles(function, arrays, query.tokens.length, tile)

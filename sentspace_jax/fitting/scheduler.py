@@ -75,6 +75,13 @@ class _Scheduler:
         self._steps = layout.plan.evaluations_per_visit
         window = _WINDOW_BATCHES * layout.arrivals * layout.plan.row_shards
         order = np.lexsort((-np.asarray(lengths), np.arange(len(lengths)) // window))
+        if (first := layout.shapes[-1]).lanes:
+            # Lanes take any mix of lengths, so streams can share the longest, and end together.
+            streams = layout.plan.streams
+            head = order[
+                : streams * layout.plan.row_shards * math.ceil(layout.backlog * first.rows)
+            ]
+            head[:] = np.concatenate([head[stream::streams] for stream in range(streams)])
         self._queue = collections.deque(order.tolist())
 
     def launch(self, stream: _Stream, pool: ThreadPool) -> None:

@@ -6,7 +6,7 @@ which `verify` decodes, and either declares DONE or sends back to search.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -109,9 +109,7 @@ def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState)
     with matmul_precision(problem.precision):
         z, noisy = _propose(problem, state)
         with jax.named_scope("forward"):
-            features, pullback = jax.vjp(
-                lambda z: problem.network.features(precomputed, problem.injection(z)), noisy
-            )
+            features, pullback = _forward(problem, precomputed, noisy, tokens.length)
         reading = _read(problem, tokens, state, features)
         with jax.named_scope("backward"):
             [gradient] = pullback(reading.cotangent)
@@ -131,7 +129,7 @@ def packed_step(
         return jax.vmap(functools.partial(part, problem))(*rows)
 
     def forward(z: Array) -> Array:
-        offsets = jax.vmap(lambda z: cast(ConstantOffset, problem.injection(z)).value)(z)
+        offsets = each(_offset, z)
         lanes = precomputed, offsets[packing.row], packing.position
         return jax.vmap(network.packed_features)(*lanes)
 
@@ -199,6 +197,21 @@ def _propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
         return z, z
     noisy = problem.regularizer.perturb(state.regularizer, z, state.evaluations)
     return z, jnp.where(_regularizing(problem, state), noisy, z)
+
+
+def _forward(
+    problem: Problem, precomputed: PyTree, z: Array, length: Array
+) -> tuple[Array, Callable[[Array], tuple[Array]]]:
+    network: Any = problem.network
+    if not problem.skips_padding:
+        return jax.vjp(lambda z: network.features(precomputed, problem.injection(z)), z)
+    offset, to_z = jax.vjp(functools.partial(_offset, problem), z)
+    features, to_offset = network.features_up_to(precomputed, offset, length)
+    return features, lambda cotangent: to_z(to_offset(cotangent))
+
+
+def _offset(problem: Problem, z: Array) -> Array:
+    return cast(ConstantOffset, problem.injection(z)).value
 
 
 def _read(problem: Problem, tokens: Tokens, state: FitState, features: Array) -> Reading:

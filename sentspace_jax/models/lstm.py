@@ -11,6 +11,7 @@ The embedding E is tied (Press and Wolf 2017): the logits are E h' + bias, from 
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +26,8 @@ from sentspace_jax.base import (
     Tap,
     numbered,
     untouched,
-    weights_first,
 )
+from sentspace_jax.models.bptt import features_and_pullback
 
 _State = tuple[Array, Array]  # one layer's h and c
 
@@ -68,11 +69,8 @@ class Layer(struct.PyTreeNode):
         The state starts at `first` [2, d], or at zero.
         """
 
-        kernel = jax.lax.optimization_barrier(self.recurrent_kernel.T)  # transposed just once
-
         def advance(state: _State, projection: Array) -> tuple[_State, Array]:
-            gates = projection + weights_first(kernel, state[0] + offset[0])
-            state = _apply_gates_lightly(gates, state[1] + offset[1])
+            state = self.transition((state[0] + offset[0], state[1] + offset[1]), projection)
             return state, state[0]
 
         hidden, cell = jnp.zeros_like(offset) if first is None else first
@@ -138,6 +136,16 @@ class LSTM(struct.PyTreeNode):
         for index, layer in enumerate(self.layers[1:], start=1):
             hidden = layer.unroll(layer.project(hidden), offsets[index])
         return hidden
+
+    def features_up_to(
+        self, precomputed: Array, offset: Array, length: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        """See `base.Model`."""
+        offsets = offset.reshape(len(self.layers), 2, self.units)
+        hidden, pullback = features_and_pullback(
+            self.layers, _apply_gates, precomputed, offsets, length
+        )
+        return hidden, lambda cotangent: pullback(cotangent).ravel()
 
     def features_with_dropout(
         self, inputs: Array, key: Array | None, rate: float, first: Array | None = None

@@ -44,6 +44,7 @@ _ACCELERATOR: dict[str, Any] = {
     "compile_cost": 40_000,
     "narrow_after": 1024,
 }
+_SWITCHES = "shard_weights", "coarse_shapes", "keep_precomputed", "packing", "skip_padding"
 _MOST_STREAMS = 16
 # Of a stream's memory. The rest is left to the allocator and to what the estimates miss.
 _BATCH_SHARE, _TABLE_SHARE = 0.5, 0.25
@@ -77,6 +78,7 @@ class Plan:
       narrow_after: evaluations of a nearly empty batch before a narrower one is compiled.
       keep_precomputed: whether `Model.precompute` runs once for a sentence, and is kept.
       packing: whether sentences lie end to end, for a model that `packs`. Not with a `batch_size`.
+      skip_padding: whether loops stop at a batch's longest sentence, for a model that can do so.
       footprint: the model's needs, from which the memory is shared out.
     """
 
@@ -95,6 +97,7 @@ class Plan:
     narrow_after: int
     keep_precomputed: bool
     packing: bool
+    skip_padding: bool
     footprint: Footprint
 
     def __post_init__(self) -> None:
@@ -198,7 +201,7 @@ def check_settings(settings: Mapping[str, Any]) -> None:
         check_choice("a plan's setting", name, SETTINGS)
         if name in ("platform", "precision"):
             check_choice(name, value, PRECISIONS if name == "precision" else ("cpu", "gpu", "tpu"))
-        elif name in ("shard_weights", "coarse_shapes", "keep_precomputed", "packing"):
+        elif name in _SWITCHES:
             if not isinstance(value, bool):
                 raise InputError(f"{name} must be true or false, not {value!r}")
         elif name == "devices":
@@ -243,11 +246,12 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
         defaults = dict(_ACCELERATOR)
     if overrides.get("keep_precomputed") and not is_costly(network):
         raise InputError("keep_precomputed needs a model that declares costly = True")
-    # A larger z is attended to, so that its offset depends on the stream.
-    packable = getattr(network, "packs", False) and dim <= network.offset_dim
-    if overrides.get("packing") and not packable:
-        raise InputError("packing needs a transformer with no prefix, and at most its own dim")
-    defaults |= {"packing": packable and platform == "cpu"}
+    for name, member in ("packing", "packs"), ("skip_padding", "features_up_to"):
+        # A larger z is attended to, so that its offset depends on the state.
+        able = bool(getattr(network, member, False)) and dim <= network.offset_dim
+        if overrides.get(name) and not able:
+            raise InputError(f"{name} needs a model that declares {member}, at most at its own dim")
+        defaults |= {name: able and platform == "cpu"}
     shard_weights = overrides.get("shard_weights", devices.is_sharded(network))
     defaults |= {"streams": 1} if shard_weights else {}
     defaults |= {"memory": devices.memory_of(used), "keep_precomputed": is_costly(network)}

@@ -2,12 +2,12 @@
 
 import io
 import itertools
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import sentencepiece
 
 from sentspace_jax.errors import InputError, needs_extra
@@ -128,7 +128,9 @@ class PretrainedTokenizer:
         content = read_json(path) | {"truncation": None, "padding": None}
         try:
             content["normalizer"] = _without_unicode_forms(content.get("normalizer"))
-            self._tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(content))
+            self._tokenizer: Any = tokenizers.Tokenizer.from_str(
+                msgspec.json.encode(content).decode()
+            )
             self._options = {"add_special_tokens": False}
             if hasattr(self._tokenizer, "compile"):  # from version 1.0
                 self._tokenizer = self._tokenizer.compile()

@@ -34,7 +34,7 @@ def test_new_starts_close_in_on_the_longest_text(most):
 
 
 @pytest.mark.parametrize(
-    ("most", "expected"), [(0, None), (5, 4), (43, 42), (41, 38), (40, 40), (39, 38), (200, 100)]
+    ("most", "expected"), [(0, None), (5, 5), (43, 42), (41, 38), (40, 40), (39, 38), (200, 100)]
 )
 def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
     trials = Trials(most, 100)

@@ -61,7 +61,8 @@ def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, mon
         traces[len(precomputed)] += 1
         return features(network, precomputed, offset)
 
-    first, second = (ss.load(one, plan={"compile_cost": 0, "streams": 1}) for one in tiny_folders)
+    plan = {"compile_cost": 0, "streams": 1, "skip_padding": False}
+    first, second = (ss.load(one, plan=plan) for one in tiny_folders)
     assert first.plan == second.plan
     monkeypatch.setattr(LSTM, "features", counting)
     texts = ["#" * (length - 1) for length in range(3, 15)] * 2
@@ -71,6 +72,15 @@ def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, mon
     assert traces == {8: 1, 16: 1}
     second.encode(texts, **options)
     assert traces == {8: 1, 16: 1}
+
+
+def test_a_fit_that_skips_its_padding_equals_one_that_does_not(tiny):
+    texts = ["The fox saw a boat.", "", "#" * 40]
+    skipped, padded = (
+        tiny.with_plan(skip_padding=skip).encode(texts, steps=3) for skip in (True, False)
+    )
+    np.testing.assert_allclose(skipped.z, padded.z, atol=2e-3 * np.abs(padded.z).max())
+    assert tiny.plan.skip_padding and not ss.load(tiny.model, dim=256).plan.skip_padding
 
 
 def test_an_accelerators_jobs_of_other_sizes_share_their_programs():

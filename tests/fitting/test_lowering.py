@@ -92,7 +92,12 @@ def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
 ):
     network, injection, preconditioner = parts(name)
     recipe = ss.make_recipe(beam=beam, model=network)
-    options = {"end_ids": [2], "max_tokens": 15, "precision": precision, "tile": lanes or None}
+    options = {
+        "end_ids": [2],
+        "max_tokens": 15,
+        "precision": precision,
+        "tile": 4 if lanes or name == "lstm" else None,
+    }
     problem = make_problem(network, injection, recipe, preconditioner, **options)
     table = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((2 * ROWS, *leaf.shape), leaf.dtype),

@@ -99,6 +99,7 @@ def run(jobs, platform, devices=1, beam=1, **settings):
             "devices": st.integers(1, 4),
             "beam": st.integers(1, 40),
             "packing": st.booleans(),
+            "skip_padding": st.booleans(),
             "streams": st.integers(1, 3),
             "batch_size": st.none() | st.integers(1, 9),
             "evaluations_per_visit": st.integers(1, 40),

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.base import ConstantOffset
 from sentspace_jax.models.injection import make_injection
 from sentspace_jax.seq2seq.networks import InitialStateDecoder
-from tests.helpers import PositionModel, random_lstm
+from tests.helpers import PositionModel, assert_trees_close, random_lstm
 
 INPUTS = np.array([1, 3, 0, 4, 4, 2], np.int32)
 MODELS = {
@@ -41,6 +42,28 @@ def test_steps_agree_with_teacher_forcing_and_z_reaches_the_first_token(network,
     np.testing.assert_allclose(stepwise_logits(network, injection, z, INPUTS), forced, atol=1e-5)
     plain = jax.jit(ss.logits)(network, injection, 0 * z, INPUTS)
     assert np.abs(forced[0] - plain[0]).max() > 1e-2
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_skipping_padding_gives_the_features_and_the_gradient_of_autodiff(layers):
+    network, random = random_lstm(layers=layers), np.random.RandomState(0)
+    inputs, lengths = random.randint(11, size=(3, 40)), np.int32([0, 1, 19])
+    offsets = random.standard_normal((3, network.offset_dim)).astype(np.float32)
+    weights = random.standard_normal((40, 4)).astype(np.float32)
+
+    def both(inputs, offset, length):
+        given, mask = network.precompute(inputs), (jnp.arange(40) < length)[:, None]
+        plain, autodiff = jax.vjp(lambda z: network.features(given, ConstantOffset(z)), offset)
+        found, pullback = network.features_up_to(given, offset, length)
+        return (
+            (mask * plain, autodiff(mask * weights)[0]),
+            (mask * found, pullback(mask * weights)),
+            found,
+        )
+
+    expected, found, whole = jax.jit(jax.vmap(both))(inputs, offsets, lengths)
+    assert_trees_close(found, expected, atol=1e-4)
+    assert np.abs(expected[1][2]).max() > 0.1 and not whole[:, 19:].any()
 
 
 def test_no_position_sees_a_later_input():

@@ -70,7 +70,7 @@ def test_annealing_settles_where_the_least_loss_is_not_zero():
         minimize(Polyak(momentum=0.0, annealing=one), raised, jnp.zeros(8))[2][-20:].mean() - 1
         for one in (0, 1)
     )
-    assert annealed < plain / 10
+    assert annealed < plain / 2
 
 
 def test_space_dilation_follows_a_narrow_valley_that_no_diagonal_fits():

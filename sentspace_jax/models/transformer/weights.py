@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
@@ -77,30 +78,39 @@ def bytes_per_device(abstract: PyTree) -> int:
 
 def fill(abstract: Transformer, read: Reader) -> Transformer:
     """Reads the weights on all cores. Each device gets only its part, a block at a time."""
+    on_cpu = jax.default_backend() == "cpu"
 
-    def place(path: tuple[Any, ...], leaf: Any) -> Array:
+    def begin(path: tuple[Any, ...], leaf: Any) -> Callable[[], Array]:
         layer, name = path[-2 if len(path) > 1 else 0].name, path[-1].name
         blocks = range(leaf.shape[0]) if path[0].name == "blocks" else [None]
-        in_place = leaf.sharding is None and jax.default_backend() == "cpu"
-        whole = _aligned(leaf.shape if in_place else ())
 
-        def copy(block: int | None) -> Array | None:
-            values = read(layer, name, leaf.shape[block is not None :], block)
-            if in_place:
-                whole[block] = values
-                return None
-            values = values if block is None else values[None]  # a stack of one shards as all do
+        def values(block: int | None) -> np.ndarray:
+            return read(layer, name, leaf.shape[block is not None :], block)
+
+        def send(block: int | None) -> Array:
+            part = values(block) if block is None else values(block)[None]  # it shards as all do
             if leaf.sharding is None:
-                return jax.device_put(values)
-            return jax.make_array_from_callback(values.shape, leaf.sharding, values.__getitem__)
+                return jax.device_put(part)
+            return jax.make_array_from_callback(part.shape, leaf.sharding, part.__getitem__)
 
-        parts: Any = [*map(result_of, [pool.submit(copy, block) for block in blocks])]
-        if in_place:
+        def stacked() -> Array:
+            parts = [*map(result_of, [pool.submit(send, block) for block in blocks])]
+            return jax.device_put(jnp.concatenate(parts), leaf.sharding)
+
+        if leaf.sharding or not on_cpu:
+            return stacked  # later, since a leaf is briefly held twice
+        whole = _aligned(leaf.shape)
+        calls = [pool.submit(lambda at: np.copyto(whole[at], values(at)), one) for one in blocks]
+
+        def in_place() -> Array:
+            for call in calls:
+                result_of(call)
             return jax.device_put(whole, may_alias=True)
-        return jax.device_put(jax.numpy.concatenate(parts), leaf.sharding)
+
+        return in_place
 
     with ThreadPool(min(_MOST_READERS, resources.usable_cores())) as pool:
-        return jax.tree.map_with_path(place, abstract)
+        return jax.tree.map(lambda finish: finish(), jax.tree.map_with_path(begin, abstract))
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
