@@ -37,9 +37,10 @@ class Heartbeat:
 def heartbeat(last_output: Callable[[], float]) -> Iterator[None]:
     """Speaks on standard error, from a thread, since the main one may be in native code."""
     beat, running = Heartbeat(time.monotonic(), not sys.stderr.isatty()), threading.Lock()
+    first = "working" if "jax" in sys.modules else "loading"  # a launcher has made its imports
 
     def watch() -> None:
-        unnamed = "loading"
+        unnamed = first
         while not running.acquire(timeout=_POLL):
             label = activity.current()
             unnamed = unnamed if label in (None, "downloading", "compiling") else "working"

@@ -11,11 +11,13 @@ from sentspace_jax.models.folder import CONFIG, read_model
 from sentspace_jax.models.sources import find_source
 from sentspace_jax.models.transformer.checkpoint import read_transformer
 from sentspace_jax.models.transformer.weights import sharded_shapes
+from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.records import read_json
 
 
+@activity("loading")
 def load_model(
     model: PathLike | LanguageModel = DEFAULT_MODEL,
     *,

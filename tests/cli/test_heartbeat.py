@@ -1,4 +1,6 @@
+import io
 import re
+import sys
 import threading
 
 import jax
@@ -8,6 +10,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.cli import heartbeat
 from sentspace_jax.cli.main import main
+from sentspace_jax.models import loading
 from sentspace_jax.runtime import activity
 from sentspace_jax.runtime.progress import progress_bar
 
@@ -51,6 +54,20 @@ def test_a_bar_and_a_compilation_are_activities():
         jax.jit(traced)(np.float32(1))
         seen.append(activity.current())
     assert [*seen, activity.current()] == ["compiling", "fitting", None]
+
+
+def test_loading_and_waiting_for_input_are_activities(monkeypatch):
+    seen = []
+
+    class Pipe(io.BytesIO):
+        def read(self, *size):
+            seen.append(activity.current())
+            return super().read(*size)
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Pipe(b"A line.")))
+    assert ss.read_sentences("-") == ["A line."] and seen[0] == "waiting for input"
+    monkeypatch.setattr(loading, "read_model", lambda *_: activity.current())
+    assert loading.load_model() == "loading"
 
 
 @pytest.mark.parametrize("quiet", [False, True])

@@ -14,7 +14,7 @@ from scipy_baseline import fit_with_scipy
 
 import sentspace_jax as ss
 from sentspace_jax.text.sentences import tokenize
-from tests.helpers import CORPUS
+from tests.helpers import CORPUS, read_rows
 
 LAUNCHER = Path(__file__).parents[2] / "experiments" / "benchmark.py"
 
@@ -58,6 +58,25 @@ def test_the_baseline_stops_at_recovery_or_at_its_cap(bundled):
     assert bundled.decode(np.stack([early.z, whole.z])) == CORPUS[:1] * 2
     assert early.recovered and early.evaluations < whole.evaluations
     assert fit(early_stop=True, evaluations=2)[1:] == (False, 2)
+
+
+@pytest.mark.pretrained
+def test_the_torch_baseline_takes_the_steps_of_our_adam():
+    torch_baseline = pytest.importorskip("torch_baseline")
+    space, texts = ss.load("openai-community/gpt2"), ["It rained all day in Cork.", "No.", "Why?"]
+    recipe = ss.make_recipe("paper", beam=1, solver=ss.Adam(1.0), steps=50, early_stop=True)
+    recipe = dataclasses.replace(recipe, safe_margin=0.0)
+    fits = torch_baseline.fit_with_torch(space, space.tokenize(texts), recipe, 0, batch_size=2)
+    assert fits.recovered.all() and space.decode(fits.z) == texts
+    assert list(fits.evaluations) == list(space.encode(texts, recipe=recipe).evaluations)
+
+
+@pytest.mark.slow
+def test_a_first_result_is_timed_from_empty_caches_and_from_warm(launch, tmp_path, corpus):
+    flags = f"--file={corpus}", f"--checkouts={LAUNCHER.parents[1]}", "--repeats=1"
+    assert "| wiki-small | warm" in launch("first_result", *flags, "--output=times.jsonl")
+    rows = read_rows(tmp_path / "times.jsonl")
+    assert [(row["caches"], row["sentence"]) for row in rows] == [("empty", 0), ("warm", 1)]
 
 
 @given(st.integers(0, 99))

@@ -130,7 +130,7 @@ def test_softening_spreads_the_gradient_of_a_losing_token_only():
 
 
 def test_normalization_weights_only_tokens_with_a_gradient():
-    weights = Surrogate(normalization=1.0).weights(np.float32([1, 3, 0, np.nan]))
+    weights = Surrogate(normalization=1.0).weights(jax.numpy.float32([1, 3, 0, np.nan]))
     np.testing.assert_allclose(weights, [1.5, 0.5, 1, 1])
 
 

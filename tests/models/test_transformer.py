@@ -6,6 +6,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.models.injection import make_injection
+from sentspace_jax.models.transformer import products
 from sentspace_jax.models.transformer.sites import parse_site
 from tests.helpers import PRETRAINED, pretrained_folder
 
@@ -43,6 +44,23 @@ def test_passes_agree_under_attention_and_projection(site, dim, tiny_llama):
     np.testing.assert_allclose(cached, forced, atol=1e-4)
     plain = forced_and_cached(space.model.network, space.injection, 0 * z, inputs)[0]
     assert np.abs(forced[0] - plain[0]).max() > 1e-2
+
+
+@pytest.mark.parametrize(("outputs", "in_pieces"), [(96, True), (97, False), (16, False)])
+@pytest.mark.parametrize("batch", [(1,), (3,), (2, 3)])
+def test_a_decoding_product_is_the_same_in_pieces(outputs, in_pieces, batch, monkeypatch):
+    monkeypatch.setattr(products, "_PIECE", 32 * 8)
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+    random = np.random.RandomState(0)
+    stack, rows = np.float32(random.randn(4, outputs, 8)), np.float32(random.randn(*batch, 1, 8))
+
+    def product(rows):
+        return products.one_row(stack, 2, rows) if rows.ndim == 2 else jax.vmap(product)(rows)
+
+    np.testing.assert_allclose(product(rows), rows @ stack[2].T, atol=1e-5)
+    gradient = jax.grad(lambda rows: product(rows).sum())(rows)
+    np.testing.assert_allclose(gradient, np.broadcast_to(stack[2].sum(0), rows.shape), atol=1e-4)
+    assert ("scan" in str(jax.make_jaxpr(product)(rows))) == (in_pieces and batch != (1,))
 
 
 def test_no_position_sees_a_later_one(tiny_llama):

@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, Tap
-from sentspace_jax.models.transformer.products import one_row
+from sentspace_jax.base import Array, PyTree, Tap
+from sentspace_jax.models.transformer.products import block_of, one_row
 
 Int = Array | int  # traced or not
 
@@ -55,14 +55,17 @@ class Architecture:
 
 
 class Linear(struct.PyTreeNode):
-    """A dense layer."""
+    """A dense layer of every block."""
 
-    kernel: Array  # [outputs, inputs]
+    kernel: Array  # [depth, outputs, inputs]
     bias: Array | None
 
-    def __call__(self, inputs: Array) -> Array:
-        outputs = one_row(self.kernel, inputs) if len(inputs) == 1 else inputs @ self.kernel.T
-        return outputs if self.bias is None else outputs + self.bias
+    def __call__(self, index: Int, inputs: Array) -> Array:
+        if len(inputs) == 1:
+            outputs = one_row(self.kernel, jnp.asarray(index), inputs)
+        else:
+            outputs = inputs @ block_of(self.kernel, index).T
+        return outputs if self.bias is None else outputs + block_of(self.bias, index)
 
 
 class Norm(struct.PyTreeNode):
@@ -91,7 +94,7 @@ Stream = tuple[Array, Cache | None]
 
 
 class Block(struct.PyTreeNode):
-    """The weights of one block, or of all blocks along a leading axis."""
+    """The weights of all blocks, along a leading axis."""
 
     attention_norm: Norm
     attention_in: Linear  # for each key head its queries, key and value, so shards hold whole heads
@@ -109,28 +112,28 @@ class Block(struct.PyTreeNode):
         Without a cache they may be of several sentences, each of which counts from 0.
         `tap` sees the MLP's inner units as "mlp", and the new residual stream as "residual".
         """
-        block, hidden = jax.tree.map(lambda stack: _at(stack, index), self), stream[0]
+        hidden = stream[0]
         with jax.named_scope("attention"):
-            attended, cache = _attend(sizes, block, index, positions, stream)
+            attended, cache = _attend(sizes, self, index, positions, stream)
         with jax.named_scope("mlp"):
             mlp_input = hidden if sizes.parallel else hidden + attended
-            update = _feed_forward(sizes, block, mlp_input, tap)
+            update = _feed_forward(sizes, self, index, mlp_input, tap)
         hidden = update + attended + hidden if sizes.parallel else mlp_input + update
         return tap("residual", hidden), cache
 
 
-def _at(stack: Array, index: Int) -> Array:
-    return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
+def _at(stacks: PyTree, index: Int) -> PyTree:
+    return jax.tree.map(lambda stack: block_of(stack, index), stacks)
 
 
-def _feed_forward(sizes: Architecture, block: Block, hidden: Array, tap: Tap) -> Array:
-    hidden = block.mlp_norm(sizes, hidden)
-    activation, inner = ACTIVATIONS[sizes.activation], block.mlp_in(hidden)
+def _feed_forward(sizes: Architecture, block: Block, index: Int, hidden: Array, tap: Tap) -> Array:
+    hidden = _at(block.mlp_norm, index)(sizes, hidden)
+    activation, inner = ACTIVATIONS[sizes.activation], block.mlp_in(index, hidden)
     if block.mlp_gate is None:
         inner = activation(inner)
     else:
-        inner *= activation(block.mlp_gate(hidden))
-    return block.mlp_out(tap("mlp", inner))
+        inner *= activation(block.mlp_gate(index, hidden))
+    return block.mlp_out(index, tap("mlp", inner))
 
 
 def _attend(
@@ -138,7 +141,7 @@ def _attend(
 ) -> Stream:
     hidden, cache = stream
     count, size, key_heads = len(hidden), sizes.head_size, sizes.key_heads
-    heads = block.attention_in(block.attention_norm(sizes, hidden))
+    heads = block.attention_in(index, _at(block.attention_norm, index)(sizes, hidden))
     heads = heads.reshape(count, key_heads, -1, size).transpose(1, 2, 0, 3)
     queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
     queries, keys = (_rotate(sizes.frequencies, part, positions) for part in (queries, keys))
@@ -149,13 +152,13 @@ def _attend(
             jax.lax.dynamic_update_slice(cache.keys, keys[None], corner),
             jax.lax.dynamic_update_slice(cache.values, values[None], corner),
         )
-        keys, values = _at(cache.keys, index), _at(cache.values, index)
+        keys, values = _at(cache, index)
     scores = jnp.einsum("kgtd,ksd->kgts", queries, keys)
     back = (jnp.arange(count) if cache is None else positions)[:, None] - jnp.arange(keys.shape[1])
     visible = (back >= 0) & (back <= positions[:, None])
     weights = jax.nn.softmax(jnp.where(visible, scores * size**-0.5, -jnp.inf))
     mixed = jnp.einsum("kgts,ksd->tkgd", weights, values)
-    return block.attention_out(mixed.reshape(count, -1)), cache
+    return block.attention_out(index, mixed.reshape(count, -1)), cache
 
 
 def _rotate(frequencies: tuple[float, ...], heads: Array, positions: Array) -> Array:

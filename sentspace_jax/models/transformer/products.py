@@ -1,44 +1,65 @@
-"""A decoding step's product with a block's weights, in the order that suits the batch.
+"""A decoding step's product with one block of a stack of weights, in the way that suits the batch.
 
-For one sentence a CPU reads weights on the right side in place, and copies those on the left. For
-several it copies both, and repacks those on the right. Either way the better is twice as fast.
+For one sentence a CPU reads the block in place. For several it first copies the block out of the
+stack, which takes longer than the product, unless a piece at a time stays in the core's cache.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array
 
+_PIECE = 2**18  # weights, which is a megabyte
+_NARROWEST_PIECE = 16  # outputs
+
 # The rules below are traced after their caller's block has ended, and with it its precision.
 _times = functools.partial(jnp.matmul, precision="highest")
 
 
-def _on_the_right(kernel: Array, row: Array) -> Array:
-    return _times(row, kernel.T)
+def block_of(stack: Array, index: Array | int) -> Array:
+    """`stack[index]`, without the code for negative indices."""
+    return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
 
 
-def _on_the_left(kernel: Array, row: Array) -> Array:
-    return _times(kernel, row.T).T
+def _whole(stack: Array, index: Array, row: Array) -> Array:
+    return _times(row, block_of(stack, index).T)
 
 
-_by_batch_size = jax.custom_batching.custom_vmap(_on_the_right)
+def _in_pieces(stack: Array, index: Array, row: Array) -> Array:
+    _, outputs, inputs = stack.shape
+    size = math.gcd(outputs, 2 ** max(0, int(math.log2(_PIECE / inputs))))
+    # Pieces would cut across the shards of several devices.
+    if not _NARROWEST_PIECE <= size < outputs or jax.device_count() > 1:
+        return _whole(stack, index, row)
+    pieces, count = stack.reshape(-1, size, inputs), outputs // size
+
+    def of_piece(piece: Array) -> Array:
+        return _times(block_of(pieces, piece), row.T)  # on the right it would be repacked
+
+    return jax.lax.map(of_piece, index * count + jnp.arange(count)).reshape(1, outputs)
+
+
+_by_batch_size = jax.custom_batching.custom_vmap(_whole)
 
 
 @_by_batch_size.def_vmap
-def _for_batch(rows: int, batched: list[bool], kernel: Array, row: Array) -> tuple[Array, bool]:
+def _for_batch(rows: int, batched: list[bool], *given: Array) -> tuple[Array, bool]:
+    product = functools.partial(jax.lax.platform_dependent, cpu=_in_pieces, default=_whole)
     axes = [0 if has_rows else None for has_rows in batched]
-    return jax.vmap(_on_the_right if rows == 1 else _on_the_left, axes)(kernel, row), True
+    return jax.vmap(_whole if rows == 1 else product, axes)(*given), True
 
 
 @jax.custom_jvp  # because `custom_vmap` has no gradient
-def one_row(kernel: Array, row: Array) -> Array:
-    """`row @ kernel.T`, for a row [1, inputs] and a kernel [outputs, inputs]."""
-    return _by_batch_size(kernel, row)
+def one_row(stack: Array, index: Array, row: Array) -> Array:
+    """`row @ stack[index].T`, for a row [1, inputs] and a stack [depth, outputs, inputs]."""
+    return _by_batch_size(stack, index, row)
 
 
 one_row.defjvps(
-    lambda change, _, kernel, row: _on_the_right(change, row),
-    lambda change, _, kernel, row: _on_the_right(kernel, change),
+    lambda change, _, stack, index, row: _whole(change, index, row),
+    None,
+    lambda change, _, stack, index, row: _whole(stack, index, change),
 )

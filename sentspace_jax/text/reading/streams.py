@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.activity import activity
 from sentspace_jax.text.reading.source import TextFile
 
 _HEAD_BYTES = 4096
@@ -49,7 +50,8 @@ def open_text(file: TextFile) -> Iterator[tuple[io.TextIOWrapper, bool]]:
             raise InputError("standard input is closed")
         else:
             stream = sys.stdin.buffer
-        head = stream.read(_HEAD_BYTES)
+        with activity("waiting for input"):
+            head = stream.read(_HEAD_BYTES)
         for magic, decompress in _DECOMPRESSORS.items():
             if re.match(magic, head):
                 stream = stack.enter_context(decompress(_rejoined(head, stream)))
