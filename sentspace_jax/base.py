@@ -175,6 +175,16 @@ def is_costly(network: Model) -> bool:
     return getattr(network, "costly", False)
 
 
+def declares(part: object, member: str, *described: str) -> bool:
+    """Whether `part` has an optional `member`, and no subclass has overridden what it describes."""
+    for owner in type(part).__mro__:
+        if member in vars(owner):
+            return bool(getattr(part, member))
+        if vars(owner).keys() & described:
+            break
+    return False
+
+
 class Injection(Protocol):
     """How a vector reaches a model. It is a pytree."""
 
@@ -190,6 +200,7 @@ class Objective(Protocol):
     """What fitting minimises, summed over a sentence's positions. It is a pytree.
 
     It may declare `needs_all_logits = True`, and is then given no shortlist and no logit bias.
+    With `tokenwise = True` it treats all positions alike and apart, so may be given any few.
     A hinge on the differences of logits may declare `takes_surrogate = True`: see `Recipe`.
     """
 

@@ -34,10 +34,12 @@ class Heartbeat:
 
 
 @contextlib.contextmanager
-def heartbeat(last_output: Callable[[], float]) -> Iterator[None]:
-    """Speaks on standard error, from a thread, since the main one may be in native code."""
+def heartbeat(last_output: Callable[[], float], first: str) -> Iterator[None]:
+    """Speaks on standard error, from a thread, since the main one may be in native code.
+
+    Work that has no name is called `first`, until the model is loaded or a bar is shown.
+    """
     beat, running = Heartbeat(time.monotonic(), not sys.stderr.isatty()), threading.Lock()
-    first = "working" if "jax" in sys.modules else "loading"  # a launcher has made its imports
 
     def watch() -> None:
         unnamed = first

@@ -51,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def run() -> int:
         args = build_parser().parse_args(argv)
-        with among_hosts(args), command_streams(logging.WARNING if args.quiet else logging.INFO):
+        level = logging.WARNING if args.quiet else logging.INFO
+        with among_hosts(args), command_streams(level, first="loading"):
             return args.command(args)
 
     return run_reporting_errors(run)

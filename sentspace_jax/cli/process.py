@@ -105,10 +105,10 @@ def _report(status: int, message: str) -> None:
 
 
 @contextlib.contextmanager
-def command_streams(level: int) -> Iterator[None]:
+def command_streams(level: int, first: str = "working") -> Iterator[None]:
     """Makes results UTF-8 in any locale, and sends the library's notices to standard error.
 
-    At the level INFO, a silence there is broken too.
+    At the level INFO, a silence there is broken too, with the `first` activity or a later one.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -117,7 +117,7 @@ def command_streams(level: int) -> Iterator[None]:
     # absl, which orbax uses, gives the root logger a handler that would print each notice again.
     library.handlers, library.propagate = [_NoticeHandler()], False
     library.setLevel(level)
-    speaking = heartbeat(lambda: getattr(sys.stderr, "last_output", 0.0))
+    speaking = heartbeat(lambda: getattr(sys.stderr, "last_output", 0.0), first)
     try:
         with speaking if level <= logging.INFO else contextlib.nullcontext():
             yield

@@ -65,6 +65,7 @@ class Engine:
             max_tokens=self.max_tokens,
             precision=self.plan.precision,
             tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
+            skips_padding=self.plan.skip_padding,
         )
         return devices.resident(problem, self.plan.mesh)
 

@@ -19,6 +19,7 @@ class Likelihood(struct.PyTreeNode):
     """
 
     needs_all_logits = True
+    tokenwise = True
 
     def __call__(self, target: Array, rivals: Array) -> Array:
         # Unlike log-softmax, this form keeps its precision as the loss nears zero.
@@ -41,6 +42,7 @@ class Margin(struct.PyTreeNode):
     temperature: float = 0.25
 
     takes_surrogate = True
+    tokenwise = True
 
     def __call__(self, target: Array, rivals: Array) -> Array:
         rival = self.temperature * jax.nn.logsumexp(rivals / self.temperature, axis=-1)

@@ -8,7 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import Array, Injection, Model, Objective, Solver, needs_exact_loss
+from sentspace_jax.base import (
+    Array,
+    Injection,
+    Model,
+    Objective,
+    Solver,
+    declares,
+    needs_exact_loss,
+)
 from sentspace_jax.errors import check_choice
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.readouts import FullReadout, ReadoutPolicy, ShortlistReadout
@@ -50,6 +58,7 @@ def make_problem(
     max_tokens: int,
     precision: str,
     tile: int | None = None,
+    skips_padding: bool = False,
 ) -> Problem:
     """The `preconditioner` is used only as far as the recipe asks for one."""
     check_choice("precision", precision, PRECISIONS)
@@ -77,7 +86,7 @@ def make_problem(
         bias_step=float(recipe.logit_bias) if takes_some else 0.0,
         beam=int(recipe.beam),
         precision=precision,
-        skips_padding=tile is not None and hasattr(network, "features_up_to"),
+        skips_padding=skips_padding,
     )
 
 
@@ -100,7 +109,7 @@ def _surrogate(recipe: Recipe) -> Surrogate | None:
     # A fit that does not stop early is after the objective's whole lead.
     scale = recipe.logit_scale if recipe.early_stop else 1
     surrogate = Surrogate(float(scale), float(recipe.softening), float(recipe.normalization))
-    suits = getattr(recipe.objective, "takes_surrogate", False)
+    suits = declares(recipe.objective, "takes_surrogate", "__call__")
     if surrogate == Surrogate() or not suits or needs_exact_loss(recipe.solver):
         return None
     return surrogate._replace(safe_margin=max(0.0, float(recipe.safe_margin)))

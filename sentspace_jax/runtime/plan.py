@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from sentspace_jax.base import Model, is_costly
+from sentspace_jax.base import Model, declares, is_costly
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.runtime import devices, resources
 from sentspace_jax.runtime.footprint import Footprint, measure_footprint
@@ -45,6 +45,10 @@ _ACCELERATOR: dict[str, Any] = {
     "narrow_after": 1024,
 }
 _SWITCHES = "shard_weights", "coarse_shapes", "keep_precomputed", "packing", "skip_padding"
+_NEEDS = {
+    "packing": ("packs", "a transformer with no prefix, or a model like it"),
+    "skip_padding": ("features_up_to", "an LSTM, or a model like it"),
+}
 _MOST_STREAMS = 16
 # Of a stream's memory. The rest is left to the allocator and to what the estimates miss.
 _BATCH_SHARE, _TABLE_SHARE = 0.5, 0.25
@@ -246,11 +250,11 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
         defaults = dict(_ACCELERATOR)
     if overrides.get("keep_precomputed") and not is_costly(network):
         raise InputError("keep_precomputed needs a model that declares costly = True")
-    for name, member in ("packing", "packs"), ("skip_padding", "features_up_to"):
+    for name, (member, example) in _NEEDS.items():
         # A larger z is attended to, so that its offset depends on the state.
-        able = bool(getattr(network, member, False)) and dim <= network.offset_dim
+        able = declares(network, member, "features", "precompute") and dim <= network.offset_dim
         if overrides.get(name) and not able:
-            raise InputError(f"{name} needs a model that declares {member}, at most at its own dim")
+            raise InputError(f"{name} needs {example}, at most at its own dim")
         defaults |= {name: able and platform == "cpu"}
     shard_weights = overrides.get("shard_weights", devices.is_sharded(network))
     defaults |= {"streams": 1} if shard_weights else {}

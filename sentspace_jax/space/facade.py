@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
-from sentspace_jax.base import LanguageModel, Objective, Solver
+from sentspace_jax.base import LanguageModel, Objective, Solver, declares
 from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
 from sentspace_jax.decoding.scoring import Scores, score_sentences
@@ -83,6 +83,8 @@ class SentenceSpace:
     def engine(self, recipe: Recipe, max_tokens: int | None, **settings: Any) -> Engine:
         """What fits sentences here, with those `settings` of the plan that are not None."""
         changes = {name: value for name, value in settings.items() if value is not None}
+        if not declares(recipe.objective, "tokenwise", "__call__"):
+            changes |= {"packing": False, "skip_padding": False}  # they read out a tile at a time
         return Engine(
             model=self.model,
             injection=self.injection,

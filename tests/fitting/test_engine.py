@@ -83,6 +83,35 @@ def test_a_fit_that_skips_its_padding_equals_one_that_does_not(tiny):
     assert tiny.plan.skip_padding and not ss.load(tiny.model, dim=256).plan.skip_padding
 
 
+class Fading(ss.Margin):
+    def __call__(self, target, rivals):
+        return 0.8 ** np.arange(len(target)) * super().__call__(target, rivals)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_an_objective_that_is_not_tokenwise_sees_whole_sentences(packed, tiny, tiny_llama):
+    space, options = ss.load(tiny_llama) if packed else tiny, {"objective": Fading(), "steps": 0}
+    vectors = space.encode("#" * 40, **options)
+    padded = space.with_plan(packing=False, skip_padding=False).encode("#" * 40, **options)
+    np.testing.assert_allclose(vectors.loss, padded.loss, rtol=1e-5)
+    assert vectors.loss[0] > 0 and (space.plan.packing if packed else space.plan.skip_padding)
+
+
+def test_a_subclass_with_its_own_features_loses_the_inherited_shortcut(tiny):
+    class Plain(LSTM):
+        pass
+
+    class Doubled(LSTM):
+        def features(self, precomputed, offset):
+            return 2 * super().features(precomputed, offset)
+
+    def skips(kind):
+        network = kind(**vars(tiny.model.network))
+        return ss.load(dataclasses.replace(tiny.model, network=network)).plan.skip_padding
+
+    assert skips(Plain) and not skips(Doubled)
+
+
 def test_an_accelerators_jobs_of_other_sizes_share_their_programs():
     space = ss.load(digit_model(), plan={"platform": "gpu"})
     space.encode(DIGITS[-20:])

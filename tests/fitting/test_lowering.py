@@ -97,6 +97,7 @@ def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
         "max_tokens": 15,
         "precision": precision,
         "tile": 4 if lanes or name == "lstm" else None,
+        "skips_padding": name == "lstm",
     }
     problem = make_problem(network, injection, recipe, preconditioner, **options)
     table = jax.tree.map(

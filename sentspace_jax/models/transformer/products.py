@@ -31,15 +31,16 @@ def _whole(stack: Array, index: Array, row: Array) -> Array:
 def _in_pieces(stack: Array, index: Array, row: Array) -> Array:
     _, outputs, inputs = stack.shape
     size = math.gcd(outputs, 2 ** max(0, int(math.log2(_PIECE / inputs))))
+
+    def product(blocks: Array, index: Array) -> Array:
+        return _times(block_of(blocks, index), row.T)  # on the right it would be repacked
+
     # Pieces would cut across the shards of several devices.
     if not _NARROWEST_PIECE <= size < outputs or jax.device_count() > 1:
-        return _whole(stack, index, row)
+        return product(stack, index).T
     pieces, count = stack.reshape(-1, size, inputs), outputs // size
-
-    def of_piece(piece: Array) -> Array:
-        return _times(block_of(pieces, piece), row.T)  # on the right it would be repacked
-
-    return jax.lax.map(of_piece, index * count + jnp.arange(count)).reshape(1, outputs)
+    indices = index * count + jnp.arange(count)
+    return jax.lax.map(functools.partial(product, pieces), indices).reshape(1, outputs)
 
 
 _by_batch_size = jax.custom_batching.custom_vmap(_whole)
