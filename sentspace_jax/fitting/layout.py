@@ -51,6 +51,8 @@ class Layout:
       backlog: the fits that a visit should begin with, for each row of its batch.
       brief: whether the job is likely to take less time than compiling it.
       slow: whether its fits take so long that its search repays the compiler's full effort.
+      mixes_lengths: whether a long sentence costs the short ones of its batch little.
+      narrow_after: the plan's, or more where idle rows cost little and compiling costs much.
       shapes: those to compile, shortest first.
     """
 
@@ -77,6 +79,9 @@ class Layout:
         self.slots = math.ceil((self.backlog + 1) * self.arrivals) + self._most_decoded
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
         self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
+        pooled = self.slow and plan.skip_padding  # its rows share the tiles of a full readout
+        self.mixes_lengths = plan.packs or pooled
+        self.narrow_after = plan.narrow_after * (_NARROWING if pooled else 1)
         if plan.packs:
             # Only the few sentences that need a longer lane get one.
             usual = max((length for length in lengths if length <= _LANE), default=max(lengths))
@@ -128,7 +133,9 @@ class Layout:
 
         for bucket in sorted(counts, key=lambda one: (one != _round_up(one), -one)):
             saved = min(one for one in chosen if one >= bucket) - bucket
-            if not plan.skip_padding and members(bucket) * saved * evaluations >= plan.compile_cost:
+            repays = members(bucket) * saved * evaluations >= plan.compile_cost
+            # The next job of one sentence would most likely find no program for its length.
+            if repays and not plan.skip_padding and not (self.brief and self._count == 1):
                 chosen.add(bucket)
         shapes = []
         for bucket in filter(members, sorted(chosen)):

@@ -16,10 +16,12 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
 from sentspace_jax.fitting.objectives import Evaluation, split_logits
 from sentspace_jax.fitting.surrogate import Surrogate
-from sentspace_jax.runtime.loops import map_tiles, untile
+from sentspace_jax.runtime.loops import map_tiles, map_wanted, untile
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
 from sentspace_jax.runtime.trees import only_if, take
+
+_SENTENCES_A_TILE = 4  # as much as a tile of so many would hold
 
 
 class Query(NamedTuple):
@@ -55,7 +57,13 @@ class FullReadout:
     def read(
         self, query: Query, memory: None, active: Array, decisive: Callable[[Reading], Array]
     ) -> Reading:
-        return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
+        if self.tile is None or query.logit_bias is not None or query.surrogate is not None:
+            return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
+        # Nothing here is one sentence's own, so a batch's sentences can share their tiles.
+        shared, wanted = (query.objective, query.readout, None, None), query.tokens.mask & active
+        arrays = query.features, query.tokens.targets, wanted
+        found = map_wanted(_read_positions, shared, arrays, wanted, _SENTENCES_A_TILE * self.tile)
+        return Reading(*_total(query, *found), jnp.bool_(True), None)
 
 
 class Shortlist(NamedTuple):
@@ -129,35 +137,49 @@ def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
 def _read(
     query: Query, ids: Array | None, tile: int | None
 ) -> tuple[Array, Evaluation, Evaluation]:
-    objective, readout, _, tokens, logit_bias, surrogate = query
-    shortlist = None if ids is None else (ids, take(readout, ids))
-    if logit_bias is not None and ids is not None:
-        logit_bias = logit_bias[ids]
+    shortlist = None if ids is None else (ids, take(query.readout, ids))
+    bias = query.logit_bias if ids is None else take(query.logit_bias, ids)
+    scoring = query.objective, query.readout, bias, query.surrogate
 
     def of_tile(features: Array, targets: Array, mask: Array) -> PyTree:
-        (target, plain), to_features = jax.vjp(
-            lambda features: split_logits(readout, features, targets, shortlist), features
-        )
-        rivals = plain if logit_bias is None else plain + logit_bias
-        if surrogate is None:
-            loss, to_logits = jax.vjp(objective, target, rivals)
-            slopes = to_logits(jnp.ones_like(loss))
-        else:
-            loss, slopes = surrogate.losses(objective, target, rivals)
-        cotangent = jnp.where(mask[:, None], to_features(slopes)[0], 0)
-        sensitivity = jnp.linalg.norm(cotangent, axis=1) / jnp.abs(slopes[0])
-        biased = Evaluation(loss, target - rivals.max(axis=1))
-        return cotangent, sensitivity, biased, Evaluation.of(objective, target, plain)
+        return _read_positions(scoring, features, targets, mask, shortlist)
 
-    mask = tokens.mask
-    cotangent, sensitivity, biased, plain = untile(_map_tiles(of_tile, query, tile), len(mask))
-    if surrogate is not None:
-        weights = surrogate.weights(sensitivity)
+    return _total(query, *untile(_map_tiles(of_tile, query, tile), len(query.features)))
+
+
+def _read_positions(
+    scoring: tuple[Objective, Readout, Array | None, Surrogate | None],
+    features: Array,
+    targets: Array,
+    mask: Array,
+    shortlist: tuple[Array, Readout] | None = None,
+) -> tuple[Array, Array, Evaluation, Evaluation]:
+    objective, readout, logit_bias, surrogate = scoring
+    (target, plain), to_features = jax.vjp(
+        lambda features: split_logits(readout, features, targets, shortlist), features
+    )
+    rivals = plain if logit_bias is None else plain + logit_bias
+    if surrogate is None:
+        loss, to_logits = jax.vjp(objective, target, rivals)
+        slopes = to_logits(jnp.ones_like(loss))
+    else:
+        loss, slopes = surrogate.losses(objective, target, rivals)
+    cotangent = jnp.where(mask[:, None], to_features(slopes)[0], 0)
+    sensitivity = jnp.linalg.norm(cotangent, axis=1) / jnp.abs(slopes[0])
+    biased = Evaluation(loss, target - rivals.max(axis=1))
+    return cotangent, sensitivity, biased, Evaluation.of(objective, target, plain)
+
+
+def _total(
+    query: Query, cotangent: Array, sensitivity: Array, biased: Evaluation, plain: Evaluation
+) -> tuple[Array, Evaluation, Evaluation]:
+    if query.surrogate is not None:
+        weights = query.surrogate.weights(sensitivity)
         cotangent, biased = (
             weights[:, None] * cotangent,
             biased._replace(loss=weights * biased.loss),
         )
-    return cotangent, biased.total(mask), plain.total(mask)
+    return cotangent, biased.total(query.tokens.mask), plain.total(query.tokens.mask)
 
 
 def _map_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:

@@ -75,12 +75,9 @@ class _Scheduler:
         self._steps = layout.plan.evaluations_per_visit
         window = _WINDOW_BATCHES * layout.arrivals * layout.plan.row_shards
         order = np.lexsort((-np.asarray(lengths), np.arange(len(lengths)) // window))
-        if (first := layout.shapes[-1]).lanes:
-            # Lanes take any mix of lengths, so streams can share the longest, and end together.
-            streams = layout.plan.streams
-            head = order[
-                : streams * layout.plan.row_shards * math.ceil(layout.backlog * first.rows)
-            ]
+        if layout.mixes_lengths:  # so streams can share the longest, and end together
+            streams, rows = layout.plan.streams, layout.shapes[-1].rows
+            head = order[: streams * layout.plan.row_shards * math.ceil(layout.backlog * rows)]
             head[:] = np.concatenate([head[stream::streams] for stream in range(streams)])
         self._queue = collections.deque(order.tolist())
 
@@ -158,5 +155,5 @@ class _Scheduler:
         fits = now.searching.max() <= narrow.holds(now.longest.max())
         if not self._queue and fits and narrow.rows < wide.rows:
             stream.sparse += steps
-            if stream.sparse >= layout.plan.narrow_after:
+            if stream.sparse >= layout.narrow_after:
                 stream.narrowing, stream.sparse = stream.narrowing + 1, 0

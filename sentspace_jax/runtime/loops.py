@@ -57,6 +57,45 @@ def map_tiles(function: Callable[..., PyTree], arrays: PyTree, length: Array, ti
     return scan_up_to(lambda _, given: (None, function(*given)), None, tiles, count)[1]
 
 
+def map_wanted(
+    function: Callable[..., PyTree], shared: PyTree, arrays: PyTree, wanted: Array, tile: int
+) -> PyTree:
+    """`function(shared, *arrays)` at the `wanted` positions [T], and zeros elsewhere.
+
+    Under `vmap` the positions of all rows fill the same tiles, so short and idle rows cost nothing.
+    `function` must treat each position by itself, and must not close over traced values.
+    """
+
+    def by_tiles(shared: PyTree, arrays: PyTree, wanted: Array) -> PyTree:
+        places = jnp.nonzero(wanted, size=len(wanted) + -len(wanted) % tile, fill_value=len(wanted))
+
+        def advance(index: Array, results: PyTree) -> PyTree:
+            chosen = places[0].reshape(-1, tile)[index]
+            found = function(shared, *take(arrays, chosen))
+            return jax.tree.map(
+                lambda old, new: old.at[chosen].set(new, mode="drop"), results, found
+            )
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, shared, *arrays))
+        return jax.lax.fori_loop(0, -(-wanted.sum() // tile), advance, zeros)
+
+    mapped = jax.custom_batching.custom_vmap(by_tiles)
+
+    @mapped.def_vmap
+    def pooled(rows: int, batched: PyTree, shared: PyTree, *given: PyTree) -> tuple[PyTree, PyTree]:
+        if any(jax.tree.leaves(batched[0])):
+            raise NotImplementedError("the rows of a batch must have `shared` in common")
+
+        def flat(leaf: Array, has_rows: bool) -> Array:
+            return jax.lax.collapse(leaf if has_rows else jax.lax.broadcast(leaf, [rows]), 0, 2)
+
+        found = mapped(shared, *jax.tree.map(flat, given, tuple(batched[1:])))
+        found = jax.tree.map(lambda leaf: leaf.reshape(rows, -1, *leaf.shape[1:]), found)
+        return found, jax.tree.map(lambda _: True, found)
+
+    return mapped(shared, arrays, wanted)
+
+
 def untile(tiled: PyTree, positions: int) -> PyTree:
     """[tiles, tile, ...] -> [positions, ...]."""
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:positions], tiled)

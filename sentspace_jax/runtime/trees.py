@@ -1,5 +1,6 @@
 """Indexing pytrees and branching on them, also under `vmap`, which would run every side."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -77,7 +78,11 @@ def only_if(
                 lambda old, new: old.at[order[part]].set(new, mode="drop"), results, found
             )
 
-        results = jax.lax.fori_loop(0, -(-needed.sum() // size), on_part, otherwise)
+        if rows == 1:  # XLA would lift this body out of a loop, and so run it in any case
+            serve = functools.partial(on_part, jnp.int32(0))
+            results = jax.lax.cond(any_row(needed[0]), serve, lambda results: results, otherwise)
+        else:
+            results = jax.lax.fori_loop(0, -(-needed.sum() // size), on_part, otherwise)
         return results, jax.tree.map(lambda _: True, results)
 
     return branch(needed, operands, otherwise)

@@ -1,10 +1,12 @@
 """Safetensors files of weights, with a checksum of their values."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -13,6 +15,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import atomic_write
 
 Tensors = dict[str, np.ndarray]
+FLOATS: dict[str, Any] = {"F16": "<f2", "BF16": ml_dtypes.bfloat16, "F32": "<f4", "F64": "<f8"}
 
 
 def fingerprint(tensors: Mapping[str, Any], tokenizer: bytes = b"") -> str:
@@ -37,6 +40,31 @@ def open_tensors(path: Path) -> safetensors.safe_open:
         return safetensors.safe_open(path, framework="numpy")
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
+
+
+class Stored(NamedTuple):
+    """Where a file holds one tensor."""
+
+    path: Path
+    dtype: str  # as safetensors names it
+    shape: tuple[int, ...]
+    offset: int
+
+    def mapped(self) -> np.ndarray:
+        """A view of the file. The library's own reader would fill new memory with a copy."""
+        return np.asarray(np.memmap(self.path, FLOATS[self.dtype], "r", self.offset, self.shape))
+
+
+def list_tensors(path: Path) -> dict[str, Stored]:
+    """By name, from a header that the library has checked."""
+    with open_tensors(path) as checked, path.open("rb") as file:
+        names = checked.keys()
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        entries, start = {name: header[name] for name in names}, file.tell()
+    return {
+        name: Stored(path, entry["dtype"], tuple(entry["shape"]), start + entry["data_offsets"][0])
+        for name, entry in entries.items()
+    }
 
 
 def read_tensors(

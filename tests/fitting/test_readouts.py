@@ -99,6 +99,22 @@ def test_reading_by_tiles_changes_nothing(policy, tile):
     assert_trees_close(whole, tiled, atol=1e-3)
 
 
+@pytest.mark.parametrize("tile", [1, 2, 9])
+def test_sentences_that_share_their_tiles_read_as_they_do_alone(tile):
+    def read(policy, length, scale, active):
+        query = QUERY._replace(tokens=TOKENS.replace(length=length), features=scale * FEATURES)
+        return policy.read(query, None, active, None)
+
+    rows = np.int32([[1, 8, 0], [5, 3, 7]]), np.float32([[1, 2, 3], [-1, 0.5, 1]])
+    active = np.array([[True, True, True], [True, False, True]])
+    alone, shared = (
+        jax.jit(jax.vmap(jax.vmap(functools.partial(read, FullReadout(one)))))(*rows, active)
+        for one in (None, tile)
+    )
+    assert_trees_close(take(alone, active), take(shared, active), atol=1e-3)
+    assert alone.cotangent[~active].any() and not shared.cotangent[~active].any()
+
+
 def read_fully(surrogate, features=FEATURES):
     query = QUERY._replace(surrogate=surrogate, features=features)
     return jax.jit(lambda query: FullReadout().read(query, None, True, None))(query)

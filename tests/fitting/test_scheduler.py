@@ -132,6 +132,7 @@ def shapes(lengths, **settings):
 
 def test_single_sentences_share_a_program_and_only_much_padding_earns_another():
     assert shapes([3]) == shapes([64]) != shapes([65])
+    assert shapes([3], compile_cost=0) == shapes([64]) != shapes([3, 3], compile_cost=0)
     assert [one.positions for one in shapes([20] * 20 + [50] * 20)] == [64]
     assert [one.positions for one in shapes([20] * 2000 + [50] * 20)] == [24, 64]
 

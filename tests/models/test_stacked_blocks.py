@@ -40,7 +40,7 @@ def test_a_program_does_not_grow_with_depth(site, share):
         text = program.lower(network, injection, np.ones((2, injection.dim), "f4"), INPUTS)
         return re.findall(r"stablehlo\.\w+", text.as_text())
 
-    shallow = operations(4)
+    shallow = operations(10)  # no other axis has that size, which would let two helpers be one
     assert "stablehlo.dot_general" in shallow and operations(24) == shallow
 
 

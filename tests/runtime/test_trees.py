@@ -25,3 +25,10 @@ def test_only_the_rows_in_need_are_computed_but_for_one_part_of_the_batch(needed
     assert batch(np.array(needed), rows).tolist() == np.where(needed, 2 * rows, -rows).tolist()
     jax.effects_barrier()
     assert len(computed) == -(-sum(needed) // 3) * 3
+
+
+def test_a_single_row_gets_a_branch_since_xla_would_hoist_its_work_out_of_a_loop():
+    one = jax.vmap(lambda flag, row: only_if(flag, jax.numpy.exp, row, otherwise=row))
+    row = np.zeros((1, 5), np.float32)
+    assert [one(np.array([flag]), row).max() for flag in (False, True)] == [0, 1]
+    assert "stablehlo.while" not in jax.jit(one).lower(np.array([True]), row).as_text()

@@ -5,7 +5,6 @@ import json
 import re
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
 from jax.sharding import Mesh
 
@@ -17,7 +16,7 @@ from sentspace_jax.models.transformer.blocks import Architecture
 from sentspace_jax.models.transformer.families import FAMILIES, Config, Family, read_architecture
 from sentspace_jax.runtime.devices import check_memory
 from sentspace_jax.storage.records import read_json
-from sentspace_jax.storage.tensors import open_tensors
+from sentspace_jax.storage.tensors import FLOATS, Stored, list_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
@@ -90,11 +89,11 @@ class Checkpoint:
     def __init__(self, source: Source, family: Family, sizes: Architecture) -> None:
         self._name, self._family, self._sizes = source.name, family, sizes
         self._digests: dict[str, str] = {}
-        self._unread: dict[str, tuple[Path, str]] = {}
-        for path in _weight_files(source):
-            with open_tensors(path) as file:
-                names = file.keys()
-            self._unread |= {name.removeprefix(family.root): (path, name) for name in names}
+        self._unread: dict[str, Stored] = {
+            name.removeprefix(family.root): stored
+            for path in _weight_files(source)
+            for name, stored in list_tensors(path).items()
+        }
 
     def read(self, layer: str, leaf: str, shape: tuple[int, ...], block: int | None) -> np.ndarray:
         """A `weights.Reader`, which turns the family's layout into that of `Block`."""
@@ -148,15 +147,13 @@ class Checkpoint:
         """A finite float32 tensor of this shape."""
         if name not in self._unread:
             raise InputError(f"{self._name} lacks the tensor {name}")
-        path, stored_name = self._unread.pop(name)
-        with open_tensors(path) as file:
-            header = file.get_slice(stored_name)
-            if (dtype := header.get_dtype()) not in ("F16", "BF16", "F32", "F64"):
-                raise InputError(f"{self._name}: {name} is {dtype}, which is not supported")
-            if (found := tuple(header.get_shape())) != shape:
-                raise InputError(f"{self._name}: {name} has shape {found}, expected {shape}")
-            tensor = np.ascontiguousarray(file.get_tensor(stored_name), "<f4")
-        if not np.isfinite(tensor).all():
+        stored = self._unread.pop(name)
+        if stored.dtype not in FLOATS:
+            raise InputError(f"{self._name}: {name} is {stored.dtype}, which is not supported")
+        if stored.shape != shape:
+            raise InputError(f"{self._name}: {name} has shape {stored.shape}, expected {shape}")
+        tensor = np.ascontiguousarray(stored.mapped(), "<f4")
+        if not np.isfinite([tensor.min(), tensor.max()]).all():  # which needs no second array
             raise InputError(f"{self._name}: {name} holds NaN or infinity")
         self._digests[name] = hashlib.sha256(tensor.data).hexdigest()
         return tensor

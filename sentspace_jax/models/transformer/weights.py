@@ -88,7 +88,8 @@ def fill(abstract: Transformer, read: Reader) -> Transformer:
             return read(layer, name, leaf.shape[block is not None :], block)
 
         def send(block: int | None) -> Array:
-            part = values(block) if block is None else values(block)[None]  # it shards as all do
+            # A copy, or a CPU might keep the file's own pages. A stack of one shards as all do.
+            part = np.array(values(block), ndmin=leaf.ndim)
             if leaf.sharding is None:
                 return jax.device_put(part)
             return jax.make_array_from_callback(part.shape, leaf.sharding, part.__getitem__)
