@@ -107,8 +107,8 @@ class Engine:
             early = Slots(rehearsal, layout, slot, arrivals)
             decoding = layout.decoding(min(max(lengths) + DECODING_SLACK, self.max_tokens))
             pool.submit(early.load_search, layout.shapes[-1])
-            pool.submit(early.load_verify, decoding.rows, decoding.positions)
             pool.submit(early.load_admit)
+            pool.submit(early.load_verify, decoding.rows, decoding.positions)
             problem = self.problem()
             tables = [Slots(problem, layout, slot, arrivals) for _ in range(plan.streams)]
             for done in schedule(lengths, layout, tables):

@@ -15,7 +15,7 @@ from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.scheduler import Occupancy, Visit
 from sentspace_jax.fitting.slots import Arrivals, Departures, Table, admit, search, verify
 from sentspace_jax.runtime import devices
-from sentspace_jax.runtime.programs import FULL_EFFORT, Program, describe_call
+from sentspace_jax.runtime.programs import FULL_EFFORT, NO_EFFORT, Program, describe_call
 from sentspace_jax.runtime.trees import take
 
 # The `jax.monitoring` event of each call, from which the host's share of a job is measured.
@@ -88,6 +88,8 @@ class Slots:
     def _program(self, function: Callable[..., PyTree], **sizes: Any) -> Program:
         layout = self._layout
         effort = layout.plan.effort(layout.brief)
+        if function is admit and layout.brief:
+            effort = NO_EFFORT
         if function is search and (layout.slow or self._evaluations >= _BRIEF_EVALUATIONS):
             effort = FULL_EFFORT if layout.slow else layout.plan.effort(brief=False)
         return program(function, self._mesh, effort, **sizes)

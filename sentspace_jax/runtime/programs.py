@@ -38,6 +38,8 @@ _PACKAGE = Path(__file__).parents[1]
 _SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).hexdigest()
 _TRACED_WITH = "jax", "jaxlib", "flax", "optax", "numpy"
 _SETTINGS = "enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"
+# Tracing holds the GIL. In turn, the first program can compile while the next is traced.
+_TRACING = threading.Lock()
 
 
 class Program:
@@ -93,7 +95,9 @@ class Program:
     def _compile(self, arguments: PyTree, path: Path) -> Any:
         # It stays out of JAX's cache, because what a CPU loads from there cannot be saved again.
         with persistent_cache_min_compile_time_secs(math.inf):
-            compiled = self._jit(self._functions[1]).lower(*arguments).compile()
+            with _TRACING:
+                lowered = self._jit(self._functions[1]).lower(*arguments)
+            compiled = lowered.compile()
         with contextlib.suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
             _write(path, serialize_executable.serialize(compiled))  # not every backend can
         return compiled
