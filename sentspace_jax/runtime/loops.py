@@ -6,18 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree
-from sentspace_jax.runtime.trees import take
-
-
-@jax.custom_batching.custom_vmap
-def longest(length: Array) -> Array:
-    """The greatest `length` in any row of every enclosing `vmap`. All rows get the one answer."""
-    return length
-
-
-@longest.def_vmap
-def _longest(rows: int, batched: list[bool], lengths: Array) -> tuple[Array, bool]:
-    return longest(lengths.max(axis=0) if batched[0] else lengths), False
+from sentspace_jax.runtime.trees import max_over_rows, take
 
 
 def scan_up_to(
@@ -28,7 +17,7 @@ def scan_up_to(
     reverse: bool = False,
 ) -> tuple[PyTree, PyTree]:
     """`lax.scan` over the first `count` inputs. The other outputs are zero."""
-    function, count = jax.jit(function), longest(count)  # so that it is traced once
+    function, count = jax.jit(function), max_over_rows(count)  # so that it is traced once
     size = len(jax.tree.leaves(inputs)[0])
     shapes = jax.eval_shape(function, carry, take(inputs, 0))[1]
 

@@ -27,14 +27,19 @@ def take(tree: Tree, rows: object) -> Tree:
 
 
 @jax.custom_batching.custom_vmap
+def max_over_rows(value: Array) -> Array:
+    """The greatest count or flag in any row of every enclosing `vmap`, given to all rows."""
+    return value
+
+
+@max_over_rows.def_vmap
+def _max_over_rows(rows: int, batched: list[bool], values: Array) -> tuple[Array, bool]:
+    return max_over_rows(values.max(axis=0, initial=0) if batched[0] else values), False
+
+
 def any_row(flag: Array) -> Array:
-    """Whether `flag` is true in any row of every enclosing `vmap`. All rows get the one answer."""
-    return flag
-
-
-@any_row.def_vmap
-def _any_row(rows: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return any_row(flags.any(axis=0) if batched[0] else flags), False
+    """Whether `flag` is true in any row of every enclosing `vmap`."""
+    return max_over_rows(flag)
 
 
 def only_if(
