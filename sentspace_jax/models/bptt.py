@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, PyTree, weights_first
+from sentspace_jax.base import Array, PyTree
 from sentspace_jax.runtime.loops import map_tiles, scan_up_to, untile
 
 Gates = Callable[[Array, Array], tuple[Array, Array]]
@@ -36,20 +36,23 @@ def features_and_pullback(
         return untile(map_tiles(function, (rows,), length, _TILE), len(rows))
 
     def forward(layer: Any, offset: Array, projections: Array) -> tuple[Array, PyTree]:
-        kernel = _transposed(layer.recurrent_kernel)
+        kernels = _by_gate(layer.recurrent_kernel)
 
         def advance(state: PyTree, projection: Array) -> PyTree:
-            given = projection + weights_first(kernel, state[0] + offset[0]), state[1] + offset[1]
+            hidden = jnp.tile(state[0] + offset[0], (4, 1))
+            given = projection + _each_gate(hidden, kernels).ravel(), state[1] + offset[1]
             state = apply_gates(*given)
             return state, (state[0], given)
 
         return scan_up_to(advance, tuple(jnp.zeros_like(offset)), projections, length)[1]
 
     def backward(layer: Any, saved: PyTree, cotangents: Array) -> tuple[Array, Array]:
+        kernels = _by_gate(layer.recurrent_kernel, transposed=True)
+
         def retreat(carry: PyTree, step: PyTree) -> PyTree:
             (hidden, cell), total = carry
             gates, cell = jax.vjp(apply_gates, *step[0])[1]((hidden + step[1], cell))
-            hidden = weights_first(layer.recurrent_kernel, gates)
+            hidden = _each_gate(gates.reshape(4, -1), kernels).sum(axis=0)
             return ((hidden, cell), total + jnp.stack([hidden, cell])), gates
 
         zero = jnp.zeros_like(offsets[0])
@@ -74,6 +77,17 @@ def features_and_pullback(
         return jnp.stack(totals)
 
     return hidden, pullback
+
+
+def _by_gate(kernel: Array, transposed: bool = False) -> Array:
+    """[d, 4d] -> [4, d, d], once, and not within each product of a loop."""
+    kernels = kernel.reshape(len(kernel), 4, -1).swapaxes(0, 1)
+    return jax.lax.optimization_barrier(kernels.mT if transposed else kernels)
+
+
+def _each_gate(inputs: Array, kernels: Array) -> Array:
+    """[4, d] by [4, d, d]. For a few rows, a CPU takes half the time of one wide product."""
+    return jnp.einsum("gi,gio->go", jax.lax.optimization_barrier(inputs), kernels)
 
 
 def _transposed(kernel: Array) -> Array:
