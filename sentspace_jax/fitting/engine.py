@@ -14,6 +14,7 @@ from sentspace_jax.fitting.handle import Slots
 from sentspace_jax.fitting.layout import TYPICAL_EVALUATIONS, Layout, table_width
 from sentspace_jax.fitting.preconditioner import Preconditioner, blank_preconditioner
 from sentspace_jax.fitting.problem import Problem, make_problem
+from sentspace_jax.fitting.readouts import FullReadout
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.fitting.scheduler import schedule
 from sentspace_jax.fitting.slots import Arrivals, Departures, slot_shapes
@@ -94,6 +95,7 @@ class Engine:
             beam=recipe.beam,
             max_tokens=self.max_tokens,
             evaluations=solving + recipe.regularizes * recipe.regularizing_steps,
+            pooled=isinstance(rehearsal.policy, FullReadout) and rehearsal.policy.pooled,
         )
 
         def arrivals(share: Sequence[int]) -> Arrivals:

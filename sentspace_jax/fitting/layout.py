@@ -66,8 +66,12 @@ class Layout:
         beam: int,
         max_tokens: int,
         evaluations: int = TYPICAL_EVALUATIONS,
+        pooled: bool = False,
     ) -> None:
-        """For sentences of these `lengths` (end token included), of about so many `evaluations`."""
+        """For sentences of these `lengths` (end token included), of about so many `evaluations`.
+
+        If `pooled`, a batch's rows share the tiles of a full readout.
+        """
         self.plan, self.beam, self._count, self._width = plan, beam, len(lengths), width
         self._caps = plan.cache_lengths(max_tokens)
         self.backlog = 1 + min(_MOST_BACKLOG, plan.evaluations_per_visit / 16)
@@ -79,9 +83,8 @@ class Layout:
         self.slots = math.ceil((self.backlog + 1) * self.arrivals) + self._most_decoded
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
         self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
-        pooled = self.slow and plan.skip_padding  # its rows share the tiles of a full readout
         self.mixes_lengths = plan.packs or pooled
-        self.narrow_after = plan.narrow_after * (_NARROWING if pooled else 1)
+        self.narrow_after = plan.narrow_after * (_NARROWING if pooled and not plan.packs else 1)
         if plan.packs:
             # Only the few sentences that need a longer lane get one.
             usual = max((length for length in lengths if length <= _LANE), default=max(lengths))

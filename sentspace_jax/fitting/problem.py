@@ -64,8 +64,10 @@ def make_problem(
     check_choice("precision", precision, PRECISIONS)
     if needs_exact_loss(recipe.solver):
         precision = "highest"
-    policy: ReadoutPolicy = FullReadout(tile)
     takes_some = not getattr(recipe.objective, "needs_all_logits", False)
+    surrogate, bias_step = _surrogate(recipe), float(recipe.logit_bias) if takes_some else 0.0
+    pooled = tile is not None and surrogate is None and not bias_step
+    policy: ReadoutPolicy = FullReadout(tile, pooled)
     if takes_some and 0 < recipe.shortlist < _vocab_size(network):
         policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision, tile)
     strengths = float(recipe.norm_penalty), float(recipe.noise), int(recipe.regularizing_steps)
@@ -75,7 +77,7 @@ def make_problem(
         end_ids=_as_ids(end_ids),
         preconditioner=preconditioner if recipe.precondition else None,
         objective=recipe.objective,
-        surrogate=_surrogate(recipe),
+        surrogate=surrogate,
         solver=recipe.solver,
         regularizer=Regularizer(preconditioner, *strengths) if recipe.regularizes else None,
         steps=int(recipe.steps),
@@ -83,7 +85,7 @@ def make_problem(
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
         max_tokens=int(max_tokens),
         policy=policy,
-        bias_step=float(recipe.logit_bias) if takes_some else 0.0,
+        bias_step=bias_step,
         beam=int(recipe.beam),
         precision=precision,
         skips_padding=skips_padding,

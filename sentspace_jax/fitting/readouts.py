@@ -47,9 +47,14 @@ class Reading(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FullReadout:
-    """Every evaluation reads out the whole vocabulary."""
+    """Every evaluation reads out the whole vocabulary.
+
+    If `pooled`, a batch's sentences share their tiles. A logit bias or a surrogate rules that out,
+    as each sentence has its own.
+    """
 
     tile: int | None = None
+    pooled: bool = False
 
     def init(self) -> None:
         return None
@@ -57,9 +62,8 @@ class FullReadout:
     def read(
         self, query: Query, memory: None, active: Array, decisive: Callable[[Reading], Array]
     ) -> Reading:
-        if self.tile is None or query.logit_bias is not None or query.surrogate is not None:
+        if self.tile is None or not self.pooled:
             return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
-        # Nothing here is one sentence's own, so a batch's sentences can share their tiles.
         shared, wanted = (query.objective, query.readout, None, None), query.tokens.mask & active
         arrays = query.features, query.tokens.targets, wanted
         found = map_wanted(_read_positions, shared, arrays, wanted, _SENTENCES_A_TILE * self.tile)

@@ -1,5 +1,6 @@
 """Loops that stop at a sentence's length, or under `vmap` at the longest. They have no gradient."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -7,6 +8,9 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree
 from sentspace_jax.runtime.trees import max_over_rows, take
+
+# A product pays a fixed cost to pack its weights, so one call takes up to this many tiles.
+_MOST_TILES = 4
 
 
 def scan_up_to(
@@ -56,17 +60,22 @@ def map_wanted(
     """
 
     def by_tiles(shared: PyTree, arrays: PyTree, wanted: Array) -> PyTree:
-        places = jnp.nonzero(wanted, size=len(wanted) + -len(wanted) % tile, fill_value=len(wanted))
+        most, count = tile * min(_MOST_TILES, -(-len(wanted) // tile)), wanted.sum()
+        places = jnp.nonzero(wanted, size=len(wanted) + -len(wanted) % most, fill_value=len(wanted))
 
-        def advance(index: Array, results: PyTree) -> PyTree:
-            chosen = places[0].reshape(-1, tile)[index]
-            found = function(shared, *take(arrays, chosen))
+        def fill(size: int, chosen: Array, results: PyTree) -> PyTree:
+            found = function(shared, *take(arrays, chosen[:size]))
             return jax.tree.map(
-                lambda old, new: old.at[chosen].set(new, mode="drop"), results, found
+                lambda old, new: old.at[chosen[:size]].set(new, mode="drop"), results, found
             )
 
+        def advance(index: Array, results: PyTree) -> PyTree:
+            by_size = [functools.partial(fill, size) for size in range(tile, most + 1, tile)]
+            chosen, left = places[0].reshape(-1, most)[index], count - index * most
+            return jax.lax.switch((left - 1) // tile, by_size, chosen, results)
+
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, shared, *arrays))
-        return jax.lax.fori_loop(0, -(-wanted.sum() // tile), advance, zeros)
+        return jax.lax.fori_loop(0, -(-count // most), advance, zeros)
 
     mapped = jax.custom_batching.custom_vmap(by_tiles)
 

@@ -108,8 +108,8 @@ def test_sentences_that_share_their_tiles_read_as_they_do_alone(tile):
     rows = np.int32([[1, 8, 0], [5, 3, 7]]), np.float32([[1, 2, 3], [-1, 0.5, 1]])
     active = np.array([[True, True, True], [True, False, True]])
     alone, shared = (
-        jax.jit(jax.vmap(jax.vmap(functools.partial(read, FullReadout(one)))))(*rows, active)
-        for one in (None, tile)
+        jax.jit(jax.vmap(jax.vmap(functools.partial(read, one))))(*rows, active)
+        for one in (FullReadout(), FullReadout(tile, pooled=True))
     )
     assert_trees_close(take(alone, active), take(shared, active), atol=1e-3)
     assert alone.cotangent[~active].any() and not shared.cotangent[~active].any()

@@ -79,14 +79,15 @@ def plan_for(platform):
     return make_plan(PositionModel(), 60, platform=platform)
 
 
-def run(jobs, platform, devices=1, beam=1, **settings):
+def run(jobs, platform, devices=1, beam=1, pooled=False, **settings):
     """The indices in the order that they finish, and the size of each evaluation."""
     plan = plan_for(platform)
     plan = dataclasses.replace(plan, devices=plan.devices[:1] * devices, **settings)
     fits, work = [Fit(index, *job) for index, job in enumerate(jobs)], []
     lengths = [fit.length for fit in fits]
     width = table_width(max(lengths), 300)
-    layout = Layout(plan, lengths, width=width, slot_bytes=1000, beam=beam, max_tokens=300)
+    sizes = {"width": width, "slot_bytes": 1000, "max_tokens": 300}
+    layout = Layout(plan, lengths, beam=beam, pooled=pooled, **sizes)
     tables = [CountingTable(layout, fits, work) for _ in range(plan.streams)]
     return [index for done in schedule(lengths, layout, tables) for index in done or ()], work
 
@@ -98,6 +99,7 @@ def run(jobs, platform, devices=1, beam=1, **settings):
         {
             "devices": st.integers(1, 4),
             "beam": st.integers(1, 40),
+            "pooled": st.booleans(),
             "packing": st.booleans(),
             "skip_padding": st.booleans(),
             "streams": st.integers(1, 3),

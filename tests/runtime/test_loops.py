@@ -1,0 +1,26 @@
+import jax
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sentspace_jax.runtime.loops import map_wanted
+
+VALUES = np.arange(1, 22, dtype=np.float32).reshape(3, 7)
+
+
+@jax.jit
+@jax.vmap
+def scaled_and_sizes(values, wanted):
+    def function(scale, values):
+        return scale * values, np.full(len(values), len(values))
+
+    return map_wanted(function, np.float32(10), (values,), wanted, tile=2)
+
+
+@given(st.permutations(range(VALUES.size)), st.integers(0, VALUES.size))
+def test_wanted_positions_fill_the_fewest_tiles_in_the_largest_calls(order, count):
+    wanted = np.reshape(order, VALUES.shape) < count
+    scaled, sizes = map(np.asarray, scaled_and_sizes(VALUES, wanted))
+    np.testing.assert_array_equal(scaled, 10 * VALUES * wanted)
+    whole, rest = divmod(count, 8)
+    assert sizes[wanted].tolist() == [8] * 8 * whole + [rest + rest % 2] * rest
