@@ -1,7 +1,6 @@
 import jax
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sentspace_jax.runtime.loops import map_wanted
 
