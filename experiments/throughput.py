@@ -33,6 +33,7 @@ flags.DEFINE_integer("warm_up", 0, "Warm up on so many later sentences, not on t
 flags.DEFINE_integer("beam", 1, "Beam width.")
 flags.DEFINE_integer("batch_size", None, "By default, each checkout's own.")
 flags.DEFINE_integer("repeats", 3, "Processes for each checkout; the median counts.", lower_bound=1)
+flags.DEFINE_string("output", None, "A JSON Lines file for each process's figures.")
 flags.DEFINE_bool("here", False, "Time the package that Python imports, and print one JSON row.")
 
 _LETTERS, _POSITIONS = "abcdefg", 32
@@ -111,6 +112,12 @@ def main(argv: Sequence[str]) -> None:
     if FLAGS.here:
         print(json.dumps(time_here()))
         return
+    # Not above, as 0.1.0 lacks these.
+    from sentspace_jax.analysis.meters import matrix_product_rate
+    from sentspace_jax.storage.files import check_writable, write_rows
+
+    if FLAGS.output:
+        check_writable(FLAGS.output)
     runs: dict[str, list[dict[str, Any]]] = {folder: [] for folder in FLAGS.checkouts}
     for folder in FLAGS.checkouts * FLAGS.repeats:
         if not Path(folder, "sentspace_jax").is_dir():
@@ -118,16 +125,17 @@ def main(argv: Sequence[str]) -> None:
         command = [sys.executable, *sys.argv, "--here"]
         printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
         runs[folder].append(json.loads(printed))
-    from sentspace_jax.analysis.meters import matrix_product_rate  # which 0.1.0 lacks
-
-    first, rate = runs[FLAGS.checkouts[0]], matrix_product_rate() / 1e9
-    baseline = statistics.median(row["recovered"] / row["seconds"] for row in first)
+    if FLAGS.output:
+        numbered = enumerate(runs.values())
+        write_rows(FLAGS.output, [{"checkout": at} | row for at, rows in numbered for row in rows])
+    baseline, rate = None, matrix_product_rate() / 1e9
     for folder, rows in runs.items():
         row = {name: statistics.median(one[name] for one in rows) for name in rows[0]}
         row |= {
             "per_second": row["recovered"] / row["seconds"],
             "share": row["gigaflop"] / row["seconds"] / rate,
         }
+        baseline = baseline or row["per_second"]
         row["ratio"] = row["per_second"] / baseline
         figures = {name: round(value, 2) for name, value in row.items()}
         print(json.dumps({"checkout": folder, **figures}))

@@ -79,6 +79,14 @@ def test_a_first_result_is_timed_from_empty_caches_and_from_warm(launch, tmp_pat
     assert [(row["caches"], row["sentence"]) for row in rows] == [("empty", 0), ("warm", 1)]
 
 
+@pytest.mark.slow
+def test_throughput_keeps_a_row_for_each_process(launch, tmp_path):
+    flags = "--model=trivial", "--count=8", "--repeats=2", "--output=runs.jsonl"
+    assert '"ratio": 1.0' in launch("throughput", f"--checkouts={LAUNCHER.parents[1]}", *flags)
+    rows = read_rows(tmp_path / "runs.jsonl")
+    assert [(row["checkout"], row["recovered"]) for row in rows] == [(0, 8), (0, 8)]
+
+
 @given(st.integers(0, 99))
 def test_a_subsample_keeps_the_mix_of_lengths(seed):
     lengths = np.random.RandomState(0).permutation(100)
