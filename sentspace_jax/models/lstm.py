@@ -137,10 +137,14 @@ class LSTM(struct.PyTreeNode):
             hidden = layer.unroll(layer.project(hidden), offsets[index])
         return hidden
 
-    def features_up_to(
+    @property
+    def features_up_to(self) -> Callable[..., tuple[Array, Callable[[Array], Array]]] | None:
+        """See `base.Model`. Its gradient is written out for `Layer`, and for no subclass."""
+        return self._features_up_to if all(type(one) is Layer for one in self.layers) else None
+
+    def _features_up_to(
         self, precomputed: Array, offset: Array, length: Array
     ) -> tuple[Array, Callable[[Array], Array]]:
-        """See `base.Model`."""
         offsets = offset.reshape(len(self.layers), 2, self.units)
         hidden, pullback = features_and_pullback(
             self.layers, _apply_gates, precomputed, offsets, length

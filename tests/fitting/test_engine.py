@@ -8,7 +8,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.handle import Slots
-from sentspace_jax.models.lstm import LSTM
+from sentspace_jax.models.lstm import LSTM, Layer
 from tests.helpers import digit_model
 
 DIGITS = ["".join(digits) for n in (0, 1, 3) for digits in itertools.product("0123", repeat=n)]
@@ -91,8 +91,9 @@ class Fading(ss.Margin):
 @pytest.mark.parametrize("packed", [False, True])
 def test_an_objective_that_is_not_tokenwise_sees_whole_sentences(packed, tiny, tiny_llama):
     space, options = ss.load(tiny_llama) if packed else tiny, {"objective": Fading(), "steps": 0}
-    vectors = space.encode("#" * 40, **options)
-    padded = space.with_plan(packing=False, skip_padding=False).encode("#" * 40, **options)
+    texts = ["#" * 40, "#" * 9]  # the second would begin in the middle of a shared tile
+    vectors = space.encode(texts, **options)
+    padded = space.with_plan(packing=False, skip_padding=False).encode(texts, **options)
     np.testing.assert_allclose(vectors.loss, padded.loss, rtol=1e-5)
     assert vectors.loss[0] > 0 and (space.plan.packing if packed else space.plan.skip_padding)
 
@@ -105,11 +106,15 @@ def test_a_subclass_with_its_own_features_loses_the_inherited_shortcut(tiny):
         def features(self, precomputed, offset):
             return 2 * super().features(precomputed, offset)
 
-    def skips(kind):
-        network = kind(**vars(tiny.model.network))
+    class Changed(Layer):
+        pass
+
+    def skips(kind, layer=Layer):
+        layers = tuple(layer(**vars(one)) for one in tiny.model.network.layers)
+        network = kind(**vars(tiny.model.network) | {"layers": layers})
         return ss.load(dataclasses.replace(tiny.model, network=network)).plan.skip_padding
 
-    assert skips(Plain) and not skips(Doubled)
+    assert skips(Plain) and not skips(Doubled) and not skips(LSTM, Changed)
 
 
 def test_an_accelerators_jobs_of_other_sizes_share_their_programs():
