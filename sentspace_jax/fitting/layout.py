@@ -138,7 +138,8 @@ class Layout:
             saved = min(one for one in chosen if one >= bucket) - bucket
             repays = members(bucket) * saved * evaluations >= plan.compile_cost
             # The next job of one sentence would most likely find no program for its length.
-            if repays and not plan.skip_padding and not (self.brief and self._count == 1):
+            shares = self.brief and self._count == 1 and bucket < _SHORTEST_ALONE
+            if repays and not plan.skip_padding and not shares:
                 chosen.add(bucket)
         shapes = []
         for bucket in filter(members, sorted(chosen)):

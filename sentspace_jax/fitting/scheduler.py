@@ -153,7 +153,8 @@ class _Scheduler:
         now, layout = stream.now, self._layout
         wide, narrow = (layout.shape(now.longest.max(), stream.narrowing + by) for by in (0, 1))
         fits = now.searching.max() <= narrow.holds(now.longest.max())
-        if not self._queue and fits and narrow.rows < wide.rows:
+        saves = narrow.rows < wide.rows if layout.plan.skip_padding else narrow.size < wide.size
+        if not self._queue and fits and saves:
             stream.sparse += steps
             if stream.sparse >= layout.narrow_after:
                 stream.narrowing, stream.sparse = stream.narrowing + 1, 0

@@ -134,9 +134,16 @@ def shapes(lengths, **settings):
 
 def test_single_sentences_share_a_program_and_only_much_padding_earns_another():
     assert shapes([3]) == shapes([64]) != shapes([65])
-    assert shapes([3], compile_cost=0) == shapes([64]) != shapes([3, 3], compile_cost=0)
+    jobs = [3], [3, 3], [65]
+    assert [shapes(job, compile_cost=0)[0].positions for job in jobs] == [64, 8, 96]
     assert [one.positions for one in shapes([20] * 20 + [50] * 20)] == [64]
     assert [one.positions for one in shapes([20] * 2000 + [50] * 20)] == [24, 64]
+
+
+def test_a_stubborn_single_sentence_leaves_its_padding_behind():
+    work = run([(7, 150, 0)], "cpu", narrow_after=24)[1]
+    assert (work[0], work[-1]) == (64, 8)
+    assert set(run([(7, 150, 0)], "cpu", narrow_after=24, skip_padding=True)[1]) == {64}
 
 
 def test_packed_jobs_of_any_lengths_share_one_program():
