@@ -21,7 +21,7 @@ from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
 from sentspace_jax.runtime.trees import only_if, take
 
-_SENTENCES_A_TILE = 4  # as much as a tile of so many would hold
+_POOLED_TILE = 4  # times as long as one sentence's
 
 
 class Query(NamedTuple):
@@ -66,7 +66,7 @@ class FullReadout:
             return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
         shared, wanted = (query.objective, query.readout, None, None), query.tokens.mask & active
         arrays = query.features, query.tokens.targets, wanted
-        found = map_wanted(_read_positions, shared, arrays, wanted, _SENTENCES_A_TILE * self.tile)
+        found = map_wanted(_read_positions, shared, arrays, wanted, _POOLED_TILE * self.tile)
         return Reading(*_total(query, *found), jnp.bool_(True), None)
 
 

@@ -162,6 +162,23 @@ class Searching(ss.Polyak):
     needs_exact_loss = True
 
 
+def test_only_an_objective_that_declares_it_gets_the_surrogate():
+    class Squared(ss.Margin):
+        def __call__(self, target, rivals):
+            return super().__call__(target, rivals) ** 2
+
+    class Declared(Squared):
+        takes_surrogate = True
+
+    def has_surrogate(objective):
+        recipe = ss.make_recipe(objective=objective)
+        recipe = dataclasses.replace(recipe, precondition=False)
+        return ss.load(digit_model()).engine(recipe, 11).problem().surrogate is not None
+
+    objectives = ss.Margin(), Declared(), Squared(), Hinge()
+    assert list(map(has_surrogate, objectives)) == [True, True, False, False]
+
+
 def test_parts_declare_whether_they_can_take_a_shortlist():
     assert ss.make_recipe(objective=Hinge(), beam=2).shortlist > 0
     for needy in {"objective": Likelihood()}, {"solver": Searching()}:

@@ -80,18 +80,19 @@ def test_the_pure_fit(name, recipe):
 
 
 @pytest.mark.parametrize(
-    ("name", "beam", "precision", "searching", "lanes"),
+    ("name", "settings", "precision", "searching", "lanes"),
     [
-        ("lstm", 5, "bfloat16", "bf16", 0),
-        ("gpt2", 1, "tensorfloat32", "HIGH", 0),
-        ("gpt2", 1, "tensorfloat32", "HIGH", 4),
+        ("lstm", {"beam": 5}, "bfloat16", "bf16", 0),
+        ("lstm", {"objective": "likelihood"}, "bfloat16", "bf16", 0),
+        ("gpt2", {}, "tensorfloat32", "HIGH", 0),
+        ("gpt2", {}, "tensorfloat32", "HIGH", 4),
     ],
 )
 def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
-    name, beam, precision, searching, lanes
+    name, settings, precision, searching, lanes
 ):
     network, injection, preconditioner = parts(name)
-    recipe = ss.make_recipe(beam=beam, model=network)
+    recipe = ss.make_recipe(model=network, **settings)
     options = {
         "end_ids": [2],
         "max_tokens": 15,
