@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sentspace_jax.runtime.plan import Plan
 
 _NARROWING = 4
+_POOLED_PATIENCE = 8
 # A typical fit's evaluations, if it stops early.
 TYPICAL_EVALUATIONS = 14
 _MOST_BACKLOG = 3
@@ -84,7 +85,7 @@ class Layout:
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
         self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
         self.mixes_lengths = plan.packs or pooled
-        self.narrow_after = plan.narrow_after * (_NARROWING if pooled and not plan.packs else 1)
+        self.narrow_after = plan.narrow_after * (_POOLED_PATIENCE if pooled and not plan.packs else 1)
         if plan.packs:
             # Only the few sentences that need a longer lane get one.
             usual = max((length for length in lengths if length <= _LANE), default=max(lengths))

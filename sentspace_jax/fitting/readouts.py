@@ -21,7 +21,7 @@ from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
 from sentspace_jax.runtime.trees import only_if, take
 
-_POOLED_TILE = 4  # times as long as one sentence's
+_POOLED_TILE = 2  # times as long as one sentence's
 
 
 class Query(NamedTuple):

@@ -10,7 +10,7 @@ from sentspace_jax.base import Array, PyTree
 from sentspace_jax.runtime.trees import max_over_rows, take
 
 # A product pays a fixed cost to pack its weights, so one call takes up to this many tiles.
-_MOST_TILES = 4
+_MOST_TILES = 8
 
 
 def scan_up_to(

@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 
 from sentspace_jax.runtime.loops import map_wanted
 
-VALUES = np.arange(1, 22, dtype=np.float32).reshape(3, 7)
+VALUES = np.arange(1, 40, dtype=np.float32).reshape(3, 13)
 
 
 @jax.jit
@@ -21,5 +21,5 @@ def test_wanted_positions_fill_the_fewest_tiles_in_the_largest_calls(order, coun
     wanted = np.reshape(order, VALUES.shape) < count
     scaled, sizes = map(np.asarray, scaled_and_sizes(VALUES, wanted))
     np.testing.assert_array_equal(scaled, 10 * VALUES * wanted)
-    whole, rest = divmod(count, 8)
-    assert sizes[wanted].tolist() == [8] * 8 * whole + [rest + rest % 2] * rest
+    whole, rest = divmod(count, 16)
+    assert sizes[wanted].tolist() == [16] * 16 * whole + [rest + rest % 2] * rest
