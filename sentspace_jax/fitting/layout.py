@@ -85,7 +85,8 @@ class Layout:
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
         self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
         self.mixes_lengths = plan.packs or pooled
-        self.narrow_after = plan.narrow_after * (_POOLED_PATIENCE if pooled and not plan.packs else 1)
+        patience = _POOLED_PATIENCE if pooled and not plan.packs else 1
+        self.narrow_after = patience * plan.narrow_after
         if plan.packs:
             # Only the few sentences that need a longer lane get one.
             usual = max((length for length in lengths if length <= _LANE), default=max(lengths))
