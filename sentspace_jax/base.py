@@ -9,6 +9,7 @@ Every function here handles one sentence; callers `vmap` it. Shape letters, used
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 import jax
@@ -86,6 +87,10 @@ class Readout(NamedTuple):
     def of_few(self, features: Array) -> Array:
         """The same, for up to about a hundred rows of features in all."""
         return weights_first(self.weight, features) + self.bias
+
+    def of_targets(self, features: Array, targets: Array) -> Array:
+        """[T]: the logit of one token [T] for each row of features [T, F]."""
+        return (features * self.weight[targets]).sum(axis=1) + self.bias[targets]
 
 
 class Model(Protocol):
@@ -284,6 +289,8 @@ class LanguageModel:
     fingerprint: str  # changes with the weights and the tokenizer
     revision: str | None = None  # the commit, for a model from Hugging Face
     site: str | None = None  # where the offset is added, for a model that offers a choice
+    # Finds another of its files by name, such as its chat template; None where there is none.
+    find_file: Callable[[str], Path | None] | None = dataclasses.field(default=None, repr=False)
 
 
 class Tokens(struct.PyTreeNode):

@@ -77,6 +77,7 @@ RECIPE = Group(
     Input("--init PATH", "start from an encoder's folder, a .npz or a .npy file"),
     Flag("--norm-penalty X", "weight of a penalty on a vector's length", type=float),
     Flag("--noise X", "noise on a vector while it is fitted, in logits", type=float),
+    Flag("--margin M", "lead that every token needs, in logits (fast: 0.1)", type=float),
     note="Defaults come from the recipe.",
 )
 STRICT = switch("--strict", "exit with status 1 unless all are recovered")

@@ -87,5 +87,5 @@ def split_logits(
         ids, rivals = jnp.arange(len(readout.bias)), readout(features)
     else:
         ids, rivals = listed[0], listed[1].of_few(features)
-    target = (features * readout.weight[targets]).sum(axis=1) + readout.bias[targets]
+    target = readout.of_targets(features, targets)
     return target, jnp.where(ids == targets[:, None], _MASKED, rivals)

@@ -25,6 +25,8 @@ from sentspace_jax.solvers.polyak import Polyak, SpaceDilation
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
 # They describe a recipe only where they act, so saved work outlives a change to their defaults.
 _REGULARIZING = "norm_penalty", "noise", "regularizing_steps"
+# A hinge's pull fades as it nears its lead, so the lead stays ahead of the margin.
+_LEAD_PER_MARGIN = 1.25
 
 
 @stored_as(logit_bias="handicap")
@@ -134,12 +136,14 @@ def make_recipe(
     early_stop: bool | None = None,
     norm_penalty: float | None = None,
     noise: float | None = None,
+    margin: float | None = None,
     model: LanguageModel | Model | None = None,
 ) -> Recipe:
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
 
     Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
     An objective or a solver of your own may be named by its import path, as in "mine.Lion".
+    `margin` sets `safe_margin`, and a `Margin` objective's lead moves with it.
     """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
@@ -166,7 +170,8 @@ def make_recipe(
     if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
         changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
         changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
-    return dataclasses.replace(recipe, **changes)
+    recipe = dataclasses.replace(recipe, **changes)
+    return recipe if margin is None else _with_margin(recipe, margin)
 
 
 def parse_recipe(
@@ -215,6 +220,15 @@ def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
 def _margin(beam: int) -> Objective:
     """A beam compares whole sentences, so there a target must also beat its rivals in sum."""
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
+
+
+def _with_margin(recipe: Recipe, margin: float) -> Recipe:
+    check_not_negative("margin", margin)
+    objective = recipe.objective
+    if isinstance(objective, Margin):
+        lead = objective.lead + _LEAD_PER_MARGIN * (margin - recipe.safe_margin)
+        objective = objective.replace(lead=max(lead, _LEAD_PER_MARGIN * margin))
+    return dataclasses.replace(recipe, objective=objective, safe_margin=float(margin))
 
 
 def _fast(beam: int, network: Model | None) -> Recipe:

@@ -35,6 +35,14 @@ class Source(NamedTuple):
                         raise
         raise InputError(f"{self.name} has no {names[0]}{advice}")
 
+    def optional(self, name: str) -> Path | None:
+        """That file, if the model has it. Offline, one that the cache lacks counts as absent."""
+        if (path := self.folder / name).is_file():
+            return path
+        if self.revision and _offers(self.name, self.revision, name):
+            return _download(self.name, self.revision, name)
+        return None
+
 
 def find_source(model: PathLike) -> Source:
     """Tries a bundled model, a folder, and OWNER/NAME[@REVISION] on the hub, in that order."""

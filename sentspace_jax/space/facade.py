@@ -115,6 +115,7 @@ class SentenceSpace:
         early_stop: bool | None = None,
         norm_penalty: float | None = None,
         noise: float | None = None,
+        margin: float | None = None,
         max_tokens: int | None = None,
         split: bool = False,
         batch_size: int | None = None,
@@ -138,6 +139,7 @@ class SentenceSpace:
           early_stop: whether a sentence stops as soon as it is recovered.
           norm_penalty: the weight of a penalty on the vector's squared length.
           noise: the size of noise on the vector while it is fitted, in about logits.
+          margin: the lead, in logits, that every token must have before a fit stops.
           max_tokens: the length cap: by default 256, or what the model's positions allow. A
             longer text gets the status `too_long`.
           split: whether a text that one vector cannot hold, or fails to, is cut into several.
@@ -157,6 +159,7 @@ class SentenceSpace:
             early_stop=early_stop,
             norm_penalty=norm_penalty,
             noise=noise,
+            margin=margin,
             model=self.model,
         )
         check_seed("seed", seed)

@@ -143,6 +143,7 @@ class PretrainedTokenizer:
         self._ids = set(self.vocabulary.values())
         added = content.get("added_tokens") or []
         self._special_ids = {token["id"] for token in added if token["special"]}
+        self.markers: list[str] = [token["content"] for token in added if token["special"]]
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, **self._options).ids)

@@ -37,3 +37,16 @@ def test_a_part_in_a_file_of_its_own_is_named_by_its_import_path(tmp_path, monke
 def test_a_name_that_makes_no_solver_is_refused(name, cause):
     with pytest.raises(ss.InputError, match=cause):
         ss.make_recipe(solver=name)
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_fit_stops_only_once_every_token_leads_by_the_margin(beam):
+    vectors = ss.load(digit_model()).encode(["0123", "33"], margin=4, beam=beam)
+    assert vectors.recovered.all() and vectors.margin.min() >= 4
+    assert vectors.fitting["objective.lead"] > vectors.fitting["safe_margin"] == 4
+
+
+@pytest.mark.parametrize("margin", [-1, float("nan"), "2"])
+def test_a_margin_is_a_number_from_zero_up(margin):
+    with pytest.raises(ss.InputError, match="margin must be"):
+        ss.make_recipe(margin=margin)

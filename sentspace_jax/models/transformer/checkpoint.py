@@ -48,6 +48,7 @@ def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) 
         fingerprint=checkpoint.fingerprint(tokenizer),
         revision=source.revision,
         site=str(network.site),
+        find_file=source.optional,
     )
 
 
