@@ -109,6 +109,10 @@ class Transformer(struct.PyTreeNode):
 
         return jax.tree.map_with_path(spec, self)
 
+    def embed_tokens(self, ids: Array) -> Array:
+        """[..., width] in float32: what `transformers`' `get_input_embeddings()` gives for ids."""
+        return self.embedding[jnp.asarray(ids)].astype(jnp.float32)
+
     def initial_state(self, positions: int) -> State:
         sizes, prefix = self.architecture, self.site.prefix
         shape = sizes.depth, sizes.key_heads, prefix + positions, sizes.head_size
@@ -157,7 +161,7 @@ class Transformer(struct.PyTreeNode):
         return self.final_norm(self.architecture, hidden)
 
     def _embed(self, inputs: Array, positions: Array) -> Array:
-        hidden = self.embedding[inputs]
+        hidden = self.embed_tokens(inputs)
         if self.position_embedding is None:
             return hidden
         return hidden + self.position_embedding[positions]
