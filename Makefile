@@ -5,7 +5,7 @@ OLDEST := build/oldest
 # The dev set-up compiles no bytecode, so the tests' many processes must be able to keep theirs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-oldest test-pretrained lint wheel clean
+.PHONY: demo test test-slow test-oldest test-pretrained test-export lint wheel clean
 
 # Encodes a few sentences, decodes them in a new process, and compares the two files.
 demo: $(VENV)/.installed
@@ -37,7 +37,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
-		--requirements pyproject.toml --extra study --extra transformers
+		--requirements pyproject.toml --extra gguf --extra study --extra transformers
 	$(OLDEST)/bin/uv pip freeze --quiet --python $(OLDEST) | grep -v '^setuptools=' > $(OLDEST)/held.txt
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/held.txt --editable '.[dev]'
 	$(call quick_tests,$(OLDEST)/bin/python)
@@ -50,6 +50,12 @@ test-slow: $(VENV)/.installed-dev
 test-pretrained: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[reference]'
 	$(BIN)/python -m pytest -m pretrained -rs
+
+# Judges exports by other tools' own decoding. It installs PyTorch and PEFT, and looks for llama.cpp
+# on PATH: `micromamba install llama.cpp` gets conda-forge's.
+test-export: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[portability]'
+	$(BIN)/python -m pytest -m portability -rs tests/export
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

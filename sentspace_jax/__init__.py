@@ -11,4 +11,5 @@ __version__ = "0.1.0"
 
 # __init__.pyi lists the public names. Each is imported on first use, so `--help` imports no JAX.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in _names if name not in ("analysis", "base", "metrics", "seq2seq")]
+_MODULES = "analysis", "base", "metrics", "seq2seq", "torch"
+__all__ = [name for name in _names if name not in _MODULES]

@@ -1,10 +1,17 @@
-from . import analysis as analysis, base as base, metrics as metrics, seq2seq as seq2seq
+from . import (
+    analysis as analysis,
+    base as base,
+    metrics as metrics,
+    seq2seq as seq2seq,
+    torch as torch,
+)
 from .corpus.pipeline import prepare as prepare
 from .corpus.settings import PreparationSettings as PreparationSettings
 from .decoding.beam import beam_search as beam_search
 from .decoding.sampling import Sampler as Sampler, sample as sample
 from .decoding.scoring import Scores as Scores
 from .errors import InputError as InputError
+from .export.exporting import export_vectors as export_vectors
 from .fitting.fit import FitResult as FitResult, fit as fit
 from .fitting.objectives import Likelihood as Likelihood, Margin as Margin
 from .fitting.recipes import Recipe as Recipe, make_recipe as make_recipe

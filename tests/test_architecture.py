@@ -25,7 +25,8 @@ def test_the_scheduler_and_the_parser_import_no_jax(module):
 
 WITHOUT_EXTRAS = """
 import importlib, sys
-sys.modules.update(dict.fromkeys(["pandas", "matplotlib", "tokenizers", "huggingface_hub"]))
+extras = "pandas", "matplotlib", "tokenizers", "huggingface_hub", "gguf"
+sys.modules.update(dict.fromkeys(extras))
 import sentspace_jax as ss
 from sentspace_jax.errors import MissingExtraError
 for name in sys.argv[1:]:
@@ -37,11 +38,13 @@ try:
     ss.load("owner/model")
 except MissingExtraError as error:
     print(error)
+assert "torch" not in sys.modules
 """
 
 
 def test_only_analysis_needs_an_extra_and_says_how_to_get_it():
-    lines = subprocess.check_output([sys.executable, "-c", WITHOUT_EXTRAS, *MODULES], text=True)
+    names = [name for name in MODULES if name != "sentspace_jax.torch.hooks"]  # `steered` wraps it
+    lines = subprocess.check_output([sys.executable, "-c", WITHOUT_EXTRAS, *names], text=True)
     *modules, hub = lines.splitlines()
     assert modules and hub.endswith("pip install 'sentspace-jax[transformers]'")
     for line in modules:

@@ -65,11 +65,13 @@ def new_environment(python, folder):
 def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    needed = list(
-        map(Requirement, project["dependencies"] + extras["study"] + extras["transformers"])
-    )
+    needed = [
+        *map(Requirement, project["dependencies"]),
+        *(Requirement(one) for name in ("gguf", "study", "transformers") for one in extras[name]),
+    ]
     colab = colab_versions()
     assert {one.name for one in needed} - colab.keys() == {
+        "gguf",
         "jaxopt",
         "msgspec",
         "sacrebleu",

@@ -1,0 +1,145 @@
+"""PyTorch hooks that do in a `transformers` model what `models/transformer/sites.py` describes."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.models.transformer.sites import Site
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+def find_blocks(model: Any) -> tuple[Any, nn.ModuleList]:
+    """The model without its readout, and that decoder's blocks."""
+    if isinstance(model, nn.Module) and hasattr(model, "get_decoder"):
+        decoder = model.get_decoder()  # type: ignore[operator, unused-ignore]
+        for child in decoder.children():
+            if isinstance(child, nn.ModuleList):
+                return decoder, child
+    raise InputError(
+        f"steered takes a causal language model of transformers, not a {type(model).__name__}"
+    )
+
+
+class Shifts:
+    """Adds a slice of the offset to the input of each of a site's blocks."""
+
+    def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, site: Site):
+        self._decoder, self._blocks, self._site = decoder, blocks, site
+        self._slices = torch.tensor(slices, device=decoder.device)  # [K, S]
+        # Of the forward pass that is under way.
+        self._offsets = self._slices[0]  # [S], or [B, T, S] under attention
+        self._is_first: Tensor | None = None  # [B or 1, T]
+
+    def register(self) -> Iterator[RemovableHandle]:
+        """Adds the hooks, one for each handle."""
+        if self._site.first_only:
+            yield self._decoder.register_forward_pre_hook(self._find_first, with_kwargs=True)
+        for index, block in enumerate(self._site.blocks):
+            shift = functools.partial(self._shift, index)
+            yield self._blocks[block].register_forward_pre_hook(shift, with_kwargs=True)
+
+    def _find_first(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        self._is_first = _positions(_by_name(decoder, args, kwargs)) == 0
+
+    def _shift(self, index: int, _: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        hidden = args[0] if args else kwargs["hidden_states"]
+        if index == 0 and len(self._slices) > 1:
+            slices = self._slices.to(hidden.device)
+            state = hidden.float().tile(self._site.slices)
+            state = nn.functional.normalize(state, dim=-1)
+            self._offsets = (state @ slices.T).softmax(-1) @ slices
+        shift = self._offsets.chunk(self._site.slices, -1)[index].to(hidden.device)
+        if self._is_first is not None:
+            shift = shift * self._is_first[..., None].to(hidden.device)
+        hidden = (hidden + shift).to(hidden.dtype)  # in half precision, only the sum is rounded
+        if args:
+            return (hidden, *args[1:]), kwargs
+        return args, kwargs | {"hidden_states": hidden}
+
+
+class Prefix:
+    """Puts embeddings before each row's first token, and takes their outputs away again.
+
+    The caller's ids, mask and logits keep their shapes. Only the cache is longer.
+    """
+
+    def __init__(self, decoder: Any, slices: np.ndarray, start_id: int):
+        self._decoder, self._embed = decoder, decoder.get_input_embeddings()
+        with torch.no_grad():
+            start = self._embed(torch.tensor([start_id], device=self._embed.weight.device))
+        # No state comes before a prefix, so attention gives the plain mean.
+        offset = torch.tensor(slices.mean(axis=0), device=start.device)
+        self._embeddings = start + offset.reshape(-1, start.shape[1])  # [prefix, width]
+        self._length = 0  # of the caller's input, in the forward pass that is under way
+
+    def register(self) -> Iterator[RemovableHandle]:
+        """Adds the hooks, one for each handle."""
+        yield self._decoder.register_forward_pre_hook(self._insert, with_kwargs=True)
+        yield self._decoder.register_forward_hook(self._remove)
+
+    def _insert(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        given, count = _by_name(decoder, args, kwargs), len(self._embeddings)
+        if (inputs := given.get("inputs_embeds")) is None:
+            inputs = self._embed(given["input_ids"])
+        (rows, self._length, _), cached = inputs.shape, _cached(given)
+        total = (cached or count) + self._length
+        if (mask := given.get("attention_mask")) is None:
+            mask = torch.ones(rows, total - count, dtype=torch.long, device=inputs.device)
+        fixed = getattr(_cache(given), "is_compileable", False)
+        if fixed or getattr(mask, "shape", None) != (rows, total - count):
+            raise InputError(
+                "a prefix needs a plain attention mask and a dynamic cache that generate starts "
+                "itself; otherwise export it with --format peft"
+            )
+        # After any left padding, so that a sliding window sees it as it would without.
+        padding = (mask.cumsum(1) == 0).sum(1, keepdim=True)
+        places = torch.arange(total, device=mask.device) - padding
+        in_prefix = (places >= 0) & (places < count)
+        mask = nn.functional.pad(mask, (count, 0)).masked_fill(in_prefix, 1)
+        if not cached:
+            inputs = nn.functional.pad(inputs, (0, 0, count, 0))
+            prefix = self._embeddings.to(inputs).repeat(rows, 1)
+            inputs = inputs.index_put((in_prefix,), prefix)
+        positions = (mask.long().cumsum(1) - 1).clamp(min=0)[:, cached:]
+        changes = {"inputs_embeds": inputs, "attention_mask": mask, "position_ids": positions}
+        given.pop("cache_position", None)  # the decoder then counts from its cache
+        return (), given | changes | {"input_ids": None}
+
+    def _remove(self, _: nn.Module, args: Args, output: Any) -> Any:
+        if isinstance(output, tuple):
+            return (output[0][:, -self._length :], *output[1:])
+        output.last_hidden_state = output.last_hidden_state[:, -self._length :]
+        return output
+
+
+def _by_name(decoder: nn.Module, args: Args, kwargs: Kwargs) -> Kwargs:
+    return dict(zip(inspect.signature(decoder.forward).parameters, args, strict=False)) | kwargs
+
+
+def _cache(given: Kwargs) -> Any:
+    """Older versions of transformers call it past_key_values."""
+    return given.get("past_key_values") if given.get("cache") is None else given["cache"]
+
+
+def _cached(given: Kwargs) -> int:
+    return 0 if (cache := _cache(given)) is None else int(cache.get_seq_length())
+
+
+def _positions(given: Kwargs) -> Tensor:
+    """[B or 1, T]: each input's place in its text, which padding is no part of."""
+    if (positions := given.get("position_ids")) is not None:
+        return positions
+    inputs = given["inputs_embeds"] if given.get("input_ids") is None else given["input_ids"]
+    mask, length = given.get("attention_mask"), inputs.shape[1]
+    if isinstance(mask, Tensor) and mask.ndim == 2:
+        return mask.long().cumsum(1)[:, -length:] - 1
+    return _cached(given) + torch.arange(length)[None]

@@ -1,0 +1,228 @@
+"""What `sentspace export` writes and refuses, without the tools that read it."""
+
+import dataclasses
+import json
+import os
+import shutil
+import sys
+
+import gguf
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import sentspace_jax as ss
+from sentspace_jax.cli.main import main
+from sentspace_jax.errors import MissingExtraError
+from sentspace_jax.export import adapter
+from sentspace_jax.storage.tensors import read_tensors
+from tests.helpers import pretrained_folder
+
+
+@pytest.fixture(scope="module")
+def llama(tiny_llama):
+    return ss.load(tiny_llama).model
+
+
+@pytest.fixture
+def export(capsys, tmp_path, monkeypatch):
+    """Runs the command on these vectors, for its status and standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def export(vectors, format, *flags, output="out"):
+        vectors.save("v.npz")
+        status = main(["export", "v.npz", "--format", format, "--output", str(output), *flags])
+        printed, said = capsys.readouterr()
+        assert not printed
+        return status, said
+
+    return export
+
+
+def offset(space, z):
+    return np.asarray(space.injection(z).value)
+
+
+def read_gguf(path):
+    reader = gguf.GGUFReader(path)
+    fields = {name: field.parts[-1] for name, field in reader.fields.items()}
+    return fields, {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("dim", [None, 8])
+def test_gguf_holds_a_rows_offset_after_the_block_before(export, draw, llama, dim):
+    space, vectors = draw(llama, "block:2", rows=3, dim=dim, projection_seed=5)
+    status, said = export(vectors, "gguf", "--row", "1")
+    assert status == 0 and "--control-vector" in said and "start token" in said
+    fields, tensors = read_gguf("out")
+    assert bytes(fields["general.architecture"]) == b"controlvector"
+    assert bytes(fields["controlvector.model_hint"]) == b"llama"
+    assert bytes(fields["sentspace.fingerprint"]).decode() == llama.fingerprint
+    assert list(tensors) == ["direction.1"] and tensors["direction.1"].dtype == np.float32
+    np.testing.assert_allclose(tensors["direction.1"], offset(space, vectors.z[1]), atol=1e-6)
+
+
+def test_gguf_of_several_blocks_needs_only_the_models_config(export, draw, llama, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gpt_neox"}')
+    _, vectors = draw(llama, "block:1-2")
+    injection = vectors.injection | {"site": "block:4+9"}
+    vectors = dataclasses.replace(vectors, model=str(tmp_path), injection=injection)
+    for _ in range(2):  # an export replaces an earlier one
+        assert export(vectors, "gguf")[0] == 0
+    fields, tensors = read_gguf("out")
+    assert bytes(fields["controlvector.model_hint"]) == b"gpt_neox"
+    assert fields["controlvector.layer_count"] == 2 and list(tensors) == [
+        "direction.3",
+        "direction.8",
+    ]
+    np.testing.assert_array_equal(np.concatenate([*tensors.values()]), vectors.z[0])
+
+
+def test_an_adapter_holds_the_start_embedding_plus_the_offset(export, draw, tmp_path):
+    folder = pretrained_folder("gpt2", tmp_path)  # whose position embeddings must stay out
+    space, vectors = draw(folder, "prefix:3", dim=8)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/notes.txt").write_text("mine")
+    for _ in range(2):
+        assert export(vectors, "peft")[0] == 0
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "notes.txt",
+    ]
+    config = json.loads((tmp_path / "out/adapter_config.json").read_text())
+    assert (config["peft_type"], config["num_virtual_tokens"]) == ("PROMPT_TUNING", 3)
+    embedding = read_tensors(folder / "model.safetensors")[0]["transformer.wte.weight"]
+    expected = embedding[256] + offset(space, vectors.z[0]).reshape(3, config["token_dim"])
+    tensors, _ = read_tensors(tmp_path / "out/adapter_model.safetensors")
+    np.testing.assert_allclose(tensors["prompt_embeddings"], expected, atol=1e-6)
+
+
+def test_safetensors_holds_all_rows_and_needs_no_model(export, draw, llama, tmp_path):
+    _, vectors = draw(llama, "first:0+2", rows=3)
+    vectors = dataclasses.replace(vectors, model="/moved", revision="abc")
+    assert export(vectors, "safetensors")[0] == 0
+    tensors, metadata = read_tensors(tmp_path / "out")
+    assert list(tensors) == ["offsets"] and np.array_equal(tensors["offsets"], vectors.z)
+    expected = {"model": "/moved", "revision": "abc", "site": "first:0+2"}
+    assert metadata.items() >= (expected | {"fingerprint": llama.fingerprint}).items()
+
+
+def test_safetensors_holds_an_lstms_projected_row(draw, tiny, tmp_path):
+    space, vectors = draw(tiny.model, rows=3, dim=8)
+    ss.export_vectors(vectors, tmp_path / "out", format="safetensors", row=2, model=tiny.model)
+    tensors, metadata = read_tensors(tmp_path / "out")
+    np.testing.assert_allclose(tensors["offsets"], offset(space, vectors.z[2:]), atol=1e-6)
+    assert "site" not in metadata
+
+
+@pytest.mark.parametrize(
+    ("format", "site", "options", "flags", "advice"),
+    [
+        ("gguf", "block:1-2", {}, [], "from block 2 up"),
+        ("gguf", "block:0", {}, [], "from block 2 up"),
+        ("gguf", "first:2", {}, [], "torch.steered"),
+        ("gguf", "prefix", {}, [], "--format peft"),
+        ("peft", "block:2", {}, [], "--site prefix"),
+        ("gguf", "block:2", {"dim": 64}, [], "default --dim"),
+        ("peft", "prefix", {"dim": 64}, [], "default --dim"),
+        ("safetensors", "block:2", {"dim": 64}, [], "default --dim"),
+        ("gguf", None, {}, [], "--format safetensors"),
+        ("peft", None, {}, [], "--format safetensors"),
+        ("gguf", "block:2", {"rows": 2}, [], "--row, from 0 to 1"),
+        ("peft", "prefix", {"rows": 2}, [], "--row, from 0 to 1"),
+        ("gguf", "block:2", {"rows": 2}, ["--row", "2"], "at most 1"),
+        ("safetensors", "block:2", {"rows": 2}, ["--row", "-1"], "at least 0"),
+        ("gguf", "block:2", {}, ["--model", "wiki-small"], "not for wiki-small"),
+    ],
+)
+def test_refusals_name_the_way_out(export, draw, llama, tiny, format, site, options, flags, advice):
+    _, vectors = draw(llama if site else tiny.model, site, **options)
+    status, said = export(vectors, format, *flags)
+    assert status == 2 and advice in said and said.count("\n") == 1
+    assert os.listdir() == ["v.npz"]  # noqa: PTH208
+
+
+def test_flawed_rows_get_a_warning_and_an_unfitted_one_is_refused(export, draw, llama):
+    _, vectors = draw(llama, "block:2", rows=4)
+    vectors = dataclasses.replace(
+        vectors,
+        z=vectors.z * np.float32([[1], [1], [1], [0]]),
+        evaluations=np.array([1, 1, 1, 0]),
+        recovered=np.array([True, False, True, False]),
+        status=np.array(["recovered", "step_limit", "recovered", "too_long"]),
+        pieces=np.array([1, 1, 2, 1]),
+    )
+    said = [export(vectors, "gguf", "--row", str(row), "--quiet") for row in range(4)]
+    assert [status for status, _ in said] == [0, 0, 0, 2] and said[0][1] == ""
+    assert "did not come back" in said[1][1] and "split text" in said[2][1]
+    assert "too_long" in said[3][1]
+    status, warnings = export(vectors, "safetensors", output="all")
+    assert status == 0 and "2 of 4 texts" in warnings and "1 of 4 rows" in warnings
+    assert "beam 5" in export(dataclasses.replace(vectors[0], beam=5), "gguf")[1]
+
+
+def test_a_moved_model_is_named(export, draw, llama):
+    vectors = dataclasses.replace(draw(llama, "block:2")[1], model="/moved")
+    status, said = export(vectors, "gguf")
+    assert status == 2 and "--model" in said
+    status, said = export(vectors, "gguf", "--model", llama.name)
+    assert status == 0 and "id 256" in said
+
+
+def test_no_input_model_or_adapter_is_replaced(export, draw, llama, tmp_path):
+    shutil.copytree(llama.name, "model")
+    (tmp_path / "link").symlink_to("model/tokenizer.json")
+    (tmp_path / "lora").mkdir()
+    (tmp_path / "lora/adapter_config.json").write_text("{}")
+    safetensors.numpy.save_file({"w": np.ones(2)}, "lora/adapter_model.safetensors")
+    writer = gguf.GGUFWriter("weights.gguf", "llama")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    files = "v.npz", "link", "weights.gguf", "lora/adapter_model.safetensors", "-", "absent/out"
+    files += "model", "model/config.json", "model/model.safetensors", "model/tokenizer.json"
+    cases = {"gguf": "block:2", "safetensors": "block:2", "peft": "prefix"}
+    for format, site in cases.items():
+        _, vectors = draw(llama, site)
+        vectors.save("v.npz")
+        before = snapshot(tmp_path)
+        for output in (*files, "lora"):
+            assert main(["export", "v.npz", "--format", format, "--output", output]) == 2, output
+        assert snapshot(tmp_path) == before
+
+
+def test_a_failed_write_leaves_no_half_of_an_adapter(draw, llama, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("no space left")
+
+    ss.export_vectors(draw(llama, "prefix")[1], tmp_path / "old", format="peft")
+    before = snapshot(tmp_path)
+    monkeypatch.setattr(adapter, "write_tensors", fail)
+    for name in ("old", "new"):
+        with pytest.raises(OSError, match="no space"):
+            ss.export_vectors(draw(llama, "prefix:2")[1], tmp_path / name, format="peft")
+    assert snapshot(tmp_path) == before and not (tmp_path / "new").exists()
+
+
+def test_a_missing_extra_is_named(export, draw, llama, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    _, vectors = draw(llama, "block:2")
+    status, said = export(vectors, "gguf")
+    assert status == 2 and "sentspace-jax[gguf]" in said
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "sentspace_jax.torch.hooks", raising=False)
+    monkeypatch.delattr(ss.torch, "hooks", raising=False)
+    with pytest.raises(MissingExtraError, match=r"\[torch\]"), ss.torch.steered(None, vectors):
+        pass
+
+
+def test_steered_refuses_what_is_not_one_transformers_vector(draw, llama, tiny):
+    several, lstm = draw(llama, rows=2)[1], draw(tiny.model)[1]
+    for wrong, cause in [(several, r"vectors\[i\]"), (lstm, "no transformer"), (lstm.z, "Vectors")]:
+        with pytest.raises(ss.InputError, match=cause), ss.torch.steered(None, wrong):
+            pass
