@@ -14,6 +14,7 @@ from sentspace_jax.models.transformer.weights import sharded_shapes
 from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.storage.records import read_json
 
 
@@ -31,7 +32,7 @@ def load_model(
     """
     if not isinstance(model, LanguageModel):
         source = find_source(model)
-        config = source.folder / CONFIG
+        config = refuse_lfs_pointer(source.folder / CONFIG)
         if source.revision or (config.is_file() and "model_type" in read_json(config)):
             return read_transformer(source, site, shard_over)
         model = read_model(source.folder, source.name)

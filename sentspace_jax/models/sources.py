@@ -10,6 +10,7 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
@@ -25,7 +26,7 @@ class Source(NamedTuple):
     def file(self, *names: str, advice: str = "") -> Path:
         """The first of these files that the model has."""
         if path := next(filter(Path.is_file, (self.folder / name for name in names)), None):
-            return path
+            return refuse_lfs_pointer(path)
         if self.revision:
             for name in names:
                 try:
@@ -38,7 +39,7 @@ class Source(NamedTuple):
     def optional(self, name: str) -> Path | None:
         """That file, if the model has it. Offline, one that the cache lacks counts as absent."""
         if (path := self.folder / name).is_file():
-            return path
+            return refuse_lfs_pointer(path)
         if self.revision and _offers(self.name, self.revision, name):
             return _download(self.name, self.revision, name)
         return None
@@ -79,12 +80,13 @@ def _download(name: str, revision: str | None, file: str) -> Path:
     try:
         cached = isinstance(try_to_load_from_cache(name, file, revision=revision), str)
         with contextlib.nullcontext() if cached else activity("downloading"):
-            return Path(hf_hub_download(name, file, revision=revision))
+            path = Path(hf_hub_download(name, file, revision=revision))
     except Exception as error:  # each version raises those of its own HTTP client too
         raise InputError(
             f"model {name} is no folder here, and its {file} cannot be downloaded from "
             f"Hugging Face: {_reason(error, revision)}"
         ) from error
+    return refuse_lfs_pointer(path)
 
 
 def _offers(name: str, revision: str, file: str) -> bool:

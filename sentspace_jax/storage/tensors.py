@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 Tensors = dict[str, np.ndarray]
 FLOATS: dict[str, Any] = {"F16": "<f2", "BF16": ml_dtypes.bfloat16, "F32": "<f4", "F64": "<f8"}
@@ -37,7 +38,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], **metadata: str) -> No
 def open_tensors(path: Path) -> safetensors.safe_open:
     """For reading tensors one at a time."""
     try:
-        return safetensors.safe_open(path, framework="numpy")
+        return safetensors.safe_open(refuse_lfs_pointer(path), framework="numpy")
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file: {error}") from error
 

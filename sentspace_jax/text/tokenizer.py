@@ -1,9 +1,10 @@
 """Tokenizers that give every text back unchanged: our SentencePiece BPE, and a tokenizer.json."""
 
+import functools
 import io
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import msgspec
 import sentencepiece
 
 from sentspace_jax.errors import InputError, needs_extra
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.storage.records import read_json
 
 _SPACE_MARK = "\u2581"
 _PRIVATE_USE = range(0xF0000, 0x10FFFE)
 # SentencePiece skips longer lines in training; 1,000 characters stay under its 4,192 bytes.
 _TRAINING_CHARACTERS = 1000
+# They do nothing but lose the difference between two spellings.
 _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 
 
@@ -35,6 +38,7 @@ class SentencePieceTokenizer:
     @classmethod
     def from_file(cls, path: Path) -> "SentencePieceTokenizer":
         """Reads a tokenizer.model."""
+        refuse_lfs_pointer(path)
         try:
             tokenizer = cls(path.read_bytes())
         except (RuntimeError, ValueError) as error:
@@ -123,46 +127,93 @@ class PretrainedTokenizer:
 
     def __init__(self, path: Path, *, start_id: int, end_ids: tuple[int, ...]) -> None:
         with needs_extra("transformers"):
-            import tokenizers
+            import tokenizers  # noqa: F401 (so that its absence is not taken for damage)
         self.start_id, self.end_ids = start_id, end_ids
-        content = read_json(path) | {"truncation": None, "padding": None}
+        content: dict[str, Any] = read_json(path) | {"truncation": None, "padding": None}
         try:
-            content["normalizer"] = _without_unicode_forms(content.get("normalizer"))
-            self._tokenizer: Any = tokenizers.Tokenizer.from_str(
-                msgspec.json.encode(content).decode()
-            )
-            self._options = {"add_special_tokens": False}
-            if hasattr(self._tokenizer, "compile"):  # from version 1.0
-                self._tokenizer = self._tokenizer.compile()
-                self._options["encode_special_tokens"] = True
-            else:
-                setattr(self._tokenizer, "encode_special_tokens", True)  # noqa: B010 (for mypy)
+            content["normalizer"] = _without(_UNICODE_FORMS, content.get("normalizer"))
+            if content["model"].get("dropout"):  # it is for training, and would make ids random
+                content["model"]["dropout"] = None
+            self._usual = _Pipeline(msgspec.json.encode(content))
+            bare = content | {
+                "normalizer": _without(("Prepend",), content["normalizer"]),
+                "pre_tokenizer": _without_prefix_space(content.setdefault("pre_tokenizer", None)),
+            }
         except Exception as error:  # the library raises a bare Exception
             raise InputError(f"{path} is damaged or is not a tokenizer: {error}") from error
-        self.vocabulary: dict[str, int] = self._tokenizer.get_vocab()
+        self._bare_json = None if bare == content else msgspec.json.encode(bare)
+        self.vocabulary: dict[str, int] = self._usual.tokenizer.get_vocab()
         self._ids = set(self.vocabulary.values())
         added = content.get("added_tokens") or []
         self._special_ids = {token["id"] for token in added if token["special"]}
         self.markers: list[str] = [token["content"] for token in added if token["special"]]
 
     def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, **self._options).ids)
+        """The model's usual ids, unless the space that it puts before a text makes them lossy."""
+        usual = self._usual.encode(text)
+        if self._bare_json is None:
+            return usual
+        spellings = itertools.chain([usual], self._other_spellings(text))
+        return next((ids for ids in spellings if self.decode(ids) == text), usual)
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of a text that follows other tokens, so with no space put before it."""
+        return self._bare.encode(text)
+
+    def _other_spellings(self, text: str) -> Iterator[list[int]]:
+        yield self.encode_continuation(text)  # for a decoder that keeps the added space
+        yield self.encode_continuation(" " + text)  # Metaspace adds none to a leading space
+        # Its decoder drops all the spaces of the first token, so that one must hold no other.
+        yield self.encode_continuation(" ") + self.encode_continuation(text)
+
+    @functools.cached_property
+    def _bare(self) -> "_Pipeline":
+        return self._usual if self._bare_json is None else _Pipeline(self._bare_json)
 
     def decode(self, ids: Sequence[int]) -> str:
         # A readout may be padded past the vocabulary, and those rows spell nothing.
         known = [int(token) for token in ids if token in self._ids]
-        return self._tokenizer.decode(known, skip_special_tokens=False)
+        return self._usual.tokenizer.decode(known, skip_special_tokens=False)
 
     def learned_ids(self) -> list[int]:
         """The ids of all but the special tokens."""
         return sorted(self._ids - self._special_ids - {self.start_id, *self.end_ids})
 
 
-def _without_unicode_forms(normalizer: dict[str, Any] | None) -> dict[str, Any] | None:
-    """They do nothing but lose the difference between two spellings."""
-    if normalizer is None or normalizer["type"] in _UNICODE_FORMS:
+class _Pipeline:
+    """The content of a tokenizer.json, under any version of `tokenizers`."""
+
+    def __init__(self, content: bytes) -> None:
+        import tokenizers
+
+        self.tokenizer: Any = tokenizers.Tokenizer.from_str(content.decode())
+        self._options = {"add_special_tokens": False}
+        if hasattr(self.tokenizer, "compile"):  # from version 1.0
+            self.tokenizer = self.tokenizer.compile()
+            self._options["encode_special_tokens"] = True
+        else:
+            setattr(self.tokenizer, "encode_special_tokens", True)  # noqa: B010 (for mypy)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, **self._options).ids)
+
+
+def _without(types: tuple[str, ...], normalizer: dict[str, Any] | None) -> dict[str, Any] | None:
+    if normalizer is None or normalizer["type"] in types:
         return None
     if normalizer["type"] != "Sequence":
         return normalizer
-    kept = filter(None, map(_without_unicode_forms, normalizer["normalizers"]))
+    kept = filter(None, (_without(types, part) for part in normalizer["normalizers"]))
     return normalizer | {"normalizers": list(kept)}
+
+
+def _without_prefix_space(step: Any) -> Any:
+    match step:
+        case {"type": "Sequence", "pretokenizers": parts}:
+            return step | {"pretokenizers": [*map(_without_prefix_space, parts)]}
+        case {"type": "ByteLevel"}:
+            return step | {"add_prefix_space": False}
+        case {"type": "Metaspace"}:
+            current = {key: value for key, value in step.items() if key != "add_prefix_space"}
+            return current | {"prepend_scheme": "never"}
+    return step

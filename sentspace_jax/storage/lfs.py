@@ -1,0 +1,18 @@
+"""Recognising the stub that a clone without Git LFS leaves in place of a large file."""
+
+from pathlib import Path
+
+from sentspace_jax.errors import InputError
+
+_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def refuse_lfs_pointer(path: Path) -> Path:
+    """The same path, unless it is such a stub. One that is no regular file is not read."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_POINTER)) == _POINTER:
+                raise InputError(
+                    f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull` there"
+                )
+    return path
