@@ -1,11 +1,13 @@
 """Writes tiny random checkpoints with `transformers`, and the logits that it gives for them.
 
-The tests compare against these, and so need no PyTorch. To write them again:
+The tests compare against these, and so need no PyTorch. To write some:
 
-    pip install '.[reference]' && python tests/models/make_references.py
+    pip install '.[reference]' && python tests/models/make_references.py NAME ...
 """
 
+import copy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,31 @@ SHARED |= {"hidden_size": 32, "num_hidden_layers": 3, "max_position_embeddings":
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0}
 LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 LINEAR = {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.0, "partial_rotary_factor": 1.0}
+YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 2.0}
+YARN |= {"original_max_position_embeddings": 40, "beta_fast": 4.0}
+LONGROPE = {"rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.5}
+LONGROPE |= {"short_factor": [1.7], "long_factor": [9.0]}
+PER_TYPE = {
+    "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 2.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+}
+# Windows are shorter than INPUTS, and caps low enough to bend the scores and the logits.
+SMALL = {"hidden_size": 16, "intermediate_size": 24, "num_key_value_heads": 2, "head_dim": 8}
+SMALL |= {"pad_token_id": None, "tie_word_embeddings": True}
+WINDOW = SMALL | {"sliding_window": 5}
+QWEN = WINDOW | {"use_sliding_window": True, "max_window_layers": 1}
+GEMMA = WINDOW | {"query_pre_attn_scalar": 3}
+SMALL_MODELS = {
+    "mistral": WINDOW | {"rope_theta": 100.0, "tie_word_embeddings": False},
+    "qwen2": QWEN | {"rope_theta": 100.0},
+    "qwen3": QWEN | {"rope_parameters": YARN, "attention_bias": True},
+    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0},
+    "gemma3_text": GEMMA | {"sliding_window_pattern": 2, "rope_parameters": PER_TYPE},
+    "phi3": WINDOW
+    | {"head_dim": 4, "rope_parameters": LONGROPE, "original_max_position_embeddings": 40},
+    "olmo2": SMALL | {"attention_bias": True},
+    "smollm3": WINDOW | {"use_sliding_window": True, "no_rope_layer_interval": 2, "mlp_bias": True},
+}
 # Each is a family, its own settings, and the type in which it is stored.
 MODELS = {
     "gpt2": ("gpt2", {"n_inner": 48}, torch.float32),
@@ -38,6 +65,7 @@ MODELS = {
         {"use_parallel_residual": False, "attention_bias": False, "rope_parameters": LINEAR},
         torch.float16,
     ),
+    **{family: (family, settings, torch.bfloat16) for family, settings in SMALL_MODELS.items()},
 }
 
 
@@ -64,23 +92,35 @@ def logits_at_sites(model, z):
 
 
 @torch.no_grad()
-def write(name, family, settings, dtype):
+def save_random(folder, family, settings, dtype):
     torch.manual_seed(0)
     sizes = {} if family == "gpt2" else {"intermediate_size": 48}
-    config = transformers.AutoConfig.for_model(family, **SHARED, **sizes, **settings)
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(SHARED | sizes | settings))
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     # The usual start has zero biases and unit norms, which would hide a mix-up among them.
     for key, weight in model.named_parameters():
-        weight.normal_(float(weight.ndim == 1 and key.endswith("weight")), 0.25)
-    shard_size = "60KB" if name.endswith("shards") else "1GB"
-    model.to(dtype).save_pretrained(FOLDER / name, max_shard_size=shard_size)
-    model = transformers.AutoModelForCausalLM.from_pretrained(FOLDER / name, dtype=torch.float32)
-    z = torch.randn(2, config.hidden_size)
+        is_scale = weight.ndim == 1 and key.endswith("weight")
+        weight.normal_(float(is_scale and not family.startswith("gemma")), 0.25)
+    shard_size = "60KB" if folder.name.endswith("shards") else "1GB"
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+
+
+def load(folder):
+    """With eager attention, since the others leave out Gemma 2's cap on the scores."""
+    options = {"dtype": torch.float32, "attn_implementation": "eager"}
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
+
+
+@torch.no_grad()
+def write(name, *description):
+    save_random(FOLDER / name, *description)
+    model = load(FOLDER / name)
+    z = torch.randn(2, model.config.hidden_size)
     found = logits_at_sites(model, z)
     np.savez(FOLDER / name / "reference.npz", inputs=INPUTS, z=z.numpy().ravel(), **found)
 
 
 if __name__ == "__main__":
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    for name, description in MODELS.items():
-        write(name, *description)
+    for name in sys.argv[1:]:
+        shutil.rmtree(FOLDER / name, ignore_errors=True)
+        write(name, *MODELS[name])

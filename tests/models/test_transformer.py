@@ -1,16 +1,22 @@
 """Each family against the logits that `transformers` gave: see make_references.py."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.fitting.objectives import split_logits
 from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer import products
 from sentspace_jax.models.transformer.sites import parse_site
-from tests.helpers import PRETRAINED, pretrained_folder
+from sentspace_jax.runtime.trees import take
+from tests.helpers import PRETRAINED, change_json, pretrained_folder
 
 NAMES = sorted(path.name for path in PRETRAINED.iterdir())
+QUICK = {(name, "block:0+2") for name in NAMES} | {("llama-tied", "first:0+2")}
+QUICK |= {(name, "prefix:2") for name in ("gpt2", "neox", "gemma3_text")}
 
 
 @jax.jit
@@ -22,8 +28,11 @@ def forced_and_cached(network, injection, z, inputs):
 
 @pytest.mark.parametrize(
     ("name", "site"),
-    [(name, "block:0+2") for name in NAMES]
-    + [("gpt2", "prefix:2"), ("neox", "prefix:2"), ("llama-tied", "first:0+2")],
+    [
+        pytest.param(name, site, marks=[] if (name, site) in QUICK else pytest.mark.slow)
+        for name in NAMES
+        for site in ("block:0+2", "first:0+2", "prefix:2")
+    ],
 )
 def test_full_and_cached_passes_give_the_logits_of_transformers(name, site, tmp_path):
     reference = np.load(PRETRAINED / name / "reference.npz")
@@ -34,6 +43,55 @@ def test_full_and_cached_passes_give_the_logits_of_transformers(name, site, tmp_
     for case, z in cases.items():
         found = forced_and_cached(space.model.network, space.injection, z, reference["inputs"])
         np.testing.assert_allclose(found, [reference[case]] * 2, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[] if name == "gemma3_text" else pytest.mark.slow) for name in NAMES],
+)
+def test_packed_sentences_get_the_logits_of_transformers(name, tmp_path):
+    reference = np.load(PRETRAINED / name / "reference.npz")
+    network = ss.load(pretrained_folder(name, tmp_path), site="block:0+2").model.network
+    positions = np.r_[:7, :12]
+    offsets = np.outer(np.arange(19) >= 7, reference["z"])
+
+    @jax.jit
+    def packed(network):
+        below = network.packed_precompute(reference["inputs"][positions], positions)
+        return network.readout(network.packed_features(below, offsets, positions))
+
+    expected = np.concatenate([reference["plain"][:7], reference["block:0+2"]])
+    np.testing.assert_allclose(packed(network), expected, atol=1e-4)
+
+
+def test_a_shortlist_keeps_the_cap_on_logits(tmp_path):
+    readout = ss.load(pretrained_folder("gemma2", tmp_path)).model.network.readout
+    features, ids = 3 * np.float32(np.random.RandomState(0).randn(2, 16)), np.array([7, 200])
+    expected = 4 * np.tanh(features @ np.float32(readout.weight)[ids].T / 4)
+    found = jax.jit(lambda: split_logits(readout, features, ids, (ids, take(readout, ids))))()
+    np.testing.assert_allclose(found[0], expected.diagonal(), atol=1e-5)
+    np.testing.assert_allclose(found[1][[0, 1], [1, 0]], expected[[0, 1], [1, 0]], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_fit_under_capped_logits_reports_the_capped_margin(tmp_path):
+    folder = pretrained_folder("gemma2", tmp_path)
+    change_json(folder / "config.json", final_logit_softcapping=2.0)
+    space = ss.load(folder, site="0-2")
+    vectors = space.encode(
+        "Hi", recipe=dataclasses.replace(ss.make_recipe(), shortlist=32), max_tokens=7
+    )
+    assert vectors.recovered.all()
+    ids = space.model.tokenizer.encode("Hi")
+    given = space.model.network, space.injection, vectors.z[0], np.array([256, *ids])
+    capped = np.asarray(jax.jit(ss.logits)(*given))
+
+    def margin(logits):
+        targets = np.eye(260, dtype=bool)[[*ids, 256]]
+        return (logits[targets] - np.where(targets, -np.inf, logits).max(axis=1)).min()
+
+    assert vectors.margin[0] == pytest.approx(margin(capped), abs=1e-4)
+    assert margin(2 * np.arctanh(capped / 2)) > 1.5 * vectors.margin[0] > 0
 
 
 @pytest.mark.parametrize(("site", "dim"), [("block:1-2", 192), ("first:1", 64), ("block", 8)])

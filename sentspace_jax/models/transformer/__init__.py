@@ -1,1 +1,1 @@
-"""Pretrained transformers of the GPT-2, Llama and GPT-NeoX families."""
+"""Pretrained decoder-only transformers, as Hugging Face saves them."""

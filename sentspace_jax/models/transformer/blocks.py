@@ -1,17 +1,18 @@
 """One transformer block, which serves every family: the differences are weights and settings.
 
-It is the decoder block of Vaswani et al. (2017), with the norms first. On a stream x [T, width]:
+It is the decoder block of Vaswani et al. (2017). On a stream x [T, width]:
 
-    q, k, v = attention_in(norm(x)), by head, with q and k rotated
-    a = attention_out(softmax(q k^T / sqrt(head_size) + causal mask) v)
+    q, k, v = attention_in(norm(x)), by head; q and k are normed, and then rotated
+    a = norm(attention_out(softmax(soft_cap(q k^T / sqrt(head_size)) + mask) v))
     u = norm(x + a), or norm(x) if `parallel`
-    m = mlp_out(f(mlp_in(u))), or mlp_out(f(mlp_gate(u)) * mlp_in(u)) if `gated_mlp`
+    m = norm(mlp_out(f(mlp_in(u)))), with f(mlp_gate(u)) * mlp_in(u) inside if `gated_mlp`
     x' = x + a + m
+
+Each norm is there only if the `Architecture` has it. The mask hides later positions, and those
+before the block's window.
 """
 
-import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,39 +20,15 @@ import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, PyTree, Tap
+from sentspace_jax.models.transformer.architecture import (
+    ACTIVATIONS,
+    NO_WINDOW,
+    Architecture,
+    soft_cap,
+)
 from sentspace_jax.models.transformer.products import block_of, one_row
 
 Int = Array | int  # traced or not
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
-    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), jax.nn.gelu),  # through tanh
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Architecture:
-    """All of a transformer but its weights."""
-
-    vocab_size: int
-    positions: int
-    depth: int  # the number of blocks
-    width: int
-    mlp_width: int
-    heads: int
-    key_heads: int  # fewer than `heads` where several queries share a key and a value
-    head_size: int
-    activation: str
-    norm_epsilon: float
-    centred_norm: bool = True  # LayerNorm, or else RMSNorm
-    gated_mlp: bool = False
-    parallel: bool = False  # the MLP reads the block's input, not the attention's output
-    tied: bool = True  # the embedding is the readout too
-    attention_bias: bool = True
-    mlp_bias: bool = True
-    frequencies: tuple[float, ...] = ()  # of rotary positions; none where positions are learned
 
 
 class Linear(struct.PyTreeNode):
@@ -96,13 +73,17 @@ Stream = tuple[Array, Cache | None]
 class Block(struct.PyTreeNode):
     """The weights of all blocks, along a leading axis."""
 
-    attention_norm: Norm
+    attention_norm: Norm | None
     attention_in: Linear  # for each key head its queries, key and value, so shards hold whole heads
+    query_norm: Norm | None
+    key_norm: Norm | None
     attention_out: Linear
-    mlp_norm: Norm
+    attention_post_norm: Norm | None
+    mlp_norm: Norm | None
     mlp_gate: Linear | None
     mlp_in: Linear
     mlp_out: Linear
+    mlp_post_norm: Norm | None
 
     def run(
         self, sizes: Architecture, index: Int, positions: Array, stream: Stream, tap: Tap
@@ -126,14 +107,26 @@ def _at(stacks: PyTree, index: Int) -> PyTree:
     return jax.tree.map(lambda stack: block_of(stack, index), stacks)
 
 
+def _normed(sizes: Architecture, norm: Norm | None, index: Int, hidden: Array) -> Array:
+    return hidden if norm is None else _at(norm, index)(sizes, hidden)
+
+
+def _of_block(sizes: Architecture, index: Int, field: str, dtype: Any) -> Any:
+    """A field of a block's `LayerType`. It is looked up, so that one loop runs all the blocks."""
+    table = np.array([getattr(kind, field) for kind in sizes.layer_types], dtype)
+    if (table == table[0]).all():
+        return table[0]
+    return block_of(jnp.asarray(table[list(sizes.layer_pattern)]), index)
+
+
 def _feed_forward(sizes: Architecture, block: Block, index: Int, hidden: Array, tap: Tap) -> Array:
-    hidden = _at(block.mlp_norm, index)(sizes, hidden)
+    hidden = _normed(sizes, block.mlp_norm, index, hidden)
     activation, inner = ACTIVATIONS[sizes.activation], block.mlp_in(index, hidden)
     if block.mlp_gate is None:
         inner = activation(inner)
     else:
         inner *= activation(block.mlp_gate(index, hidden))
-    return block.mlp_out(index, tap("mlp", inner))
+    return _normed(sizes, block.mlp_post_norm, index, block.mlp_out(index, tap("mlp", inner)))
 
 
 def _attend(
@@ -141,10 +134,13 @@ def _attend(
 ) -> Stream:
     hidden, cache = stream
     count, size, key_heads = len(hidden), sizes.head_size, sizes.key_heads
-    heads = block.attention_in(index, _at(block.attention_norm, index)(sizes, hidden))
+    heads = block.attention_in(index, _normed(sizes, block.attention_norm, index, hidden))
     heads = heads.reshape(count, key_heads, -1, size).transpose(1, 2, 0, 3)
     queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
-    queries, keys = (_rotate(sizes.frequencies, part, positions) for part in (queries, keys))
+    queries, keys = (
+        _rotate(sizes, index, _norm_heads(sizes, norm, index, part), positions)
+        for norm, part in ((block.query_norm, queries), (block.key_norm, keys))
+    )
     keys, values = keys[:, 0], values[:, 0]
     if cache is not None:
         corner = index, 0, positions[0], 0
@@ -153,22 +149,36 @@ def _attend(
             jax.lax.dynamic_update_slice(cache.values, values[None], corner),
         )
         keys, values = _at(cache, index)
-    scores = jnp.einsum("kgtd,ksd->kgts", queries, keys)
+    scores = jnp.einsum("kgtd,ksd->kgts", queries, keys) * (sizes.score_size or size) ** -0.5
     back = (jnp.arange(count) if cache is None else positions)[:, None] - jnp.arange(keys.shape[1])
     visible = (back >= 0) & (back <= positions[:, None])
-    weights = jax.nn.softmax(jnp.where(visible, scores * size**-0.5, -jnp.inf))
+    if any(kind.window != NO_WINDOW for kind in sizes.layer_types):
+        visible &= back < _of_block(sizes, index, "window", np.int32)
+    weights = jax.nn.softmax(jnp.where(visible, soft_cap(scores, sizes.score_cap), -jnp.inf))
     mixed = jnp.einsum("kgts,ksd->tkgd", weights, values)
-    return block.attention_out(index, mixed.reshape(count, -1)), cache
+    attended = block.attention_out(index, mixed.reshape(count, -1))
+    return _normed(sizes, block.attention_post_norm, index, attended), cache
 
 
-def _rotate(frequencies: tuple[float, ...], heads: Array, positions: Array) -> Array:
+def _norm_heads(sizes: Architecture, norm: Norm | None, index: Int, heads: Array) -> Array:
+    """Norms queries or keys [key heads, group, T, size]."""
+    if sizes.query_key_norm != "all heads":
+        return _normed(sizes, norm, index, heads)
+    rows = jnp.moveaxis(heads, 2, 0)
+    normed = _normed(sizes, norm, index, rows.reshape(len(rows), -1))
+    return jnp.moveaxis(normed.reshape(rows.shape), 0, 2)
+
+
+def _rotate(sizes: Architecture, index: Int, heads: Array, positions: Array) -> Array:
     """Rotary positions (Su et al. 2021, RoFormer) on heads [..., T, size].
 
     At position t, coordinates i and i + len(frequencies) turn by the angle t x frequencies[i].
     """
-    if not frequencies:
+    if not sizes.rotary:
         return heads
-    angles = positions[:, None].astype(jnp.float32) * np.array(frequencies, np.float32)
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    frequencies = _of_block(sizes, index, "frequencies", np.float32)
+    amplitude = _of_block(sizes, index, "amplitude", np.float32)
+    angles = positions[:, None].astype(jnp.float32) * frequencies
+    cos, sin = amplitude * jnp.cos(angles), amplitude * jnp.sin(angles)
     first, second, rest = jnp.split(heads, len(frequencies) * np.array([1, 2]), axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)

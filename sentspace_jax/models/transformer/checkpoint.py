@@ -9,11 +9,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.models.sources import CONFIG, GENERATION_CONFIG, Source
+from sentspace_jax.errors import InputError
+from sentspace_jax.models.sources import CONFIG, Source
 from sentspace_jax.models.transformer import weights
-from sentspace_jax.models.transformer.blocks import Architecture
-from sentspace_jax.models.transformer.families import FAMILIES, Config, Family, read_architecture
+from sentspace_jax.models.transformer.architecture import NO_WINDOW, Architecture
+from sentspace_jax.models.transformer.config import Config
+from sentspace_jax.models.transformer.families import FAMILIES, Family
+from sentspace_jax.models.transformer.settings import read_architecture
+from sentspace_jax.models.transformer.special_tokens import read_tokenizer
 from sentspace_jax.runtime.devices import check_memory
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.storage.tensors import FLOATS, Stored, list_tensors
@@ -24,7 +27,11 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 # No folder, and nothing that the hub's client would take for a wildcard.
 _SHARD = re.compile(r"[^/\\*?\[]+\.safetensors")
 # Older checkpoints store causal masks and rotary frequencies, which follow from the config.
-_BUFFER = re.compile(r".*\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)")
+_BUFFER = re.compile(r".*\.(attn|attention)\.(masked_)?bias|.*rotary_emb\.inv_freq")
+_HALVES = "mlp_gate", "mlp_in"
+_PIECE = 2**20  # values
+# Those that the tensors' names and shapes do not show.
+_OPTIONAL_SETTINGS = "scaled_embedding", "score_size", "score_cap", "logit_cap", "layer_pattern"
 
 
 def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) -> LanguageModel:
@@ -36,7 +43,7 @@ def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) 
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
     check_memory(source.name, weights.bytes_per_device(abstract))
-    tokenizer = _read_tokenizer(source, config, sizes.vocab_size)
+    tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
     checkpoint = Checkpoint(source, family, sizes)
     network = weights.fill(abstract, checkpoint.read).replace(start_id=tokenizer.start_id)
     checkpoint.check_unread()
@@ -50,28 +57,6 @@ def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) 
         site=str(network.site),
         find_file=source.optional,
     )
-
-
-def _read_tokenizer(source: Source, config: Config, vocab_size: int) -> PretrainedTokenizer:
-    configs = [config]
-    if (path := source.folder / GENERATION_CONFIG).is_file():
-        configs.append(Config(read_json(path), f"{source.name}: {path.name}"))
-    starts, ends = (
-        [token for one in configs for token in _token_ids(one, key, vocab_size)]
-        for key in ("bos_token_id", "eos_token_id")
-    )
-    if not ends:
-        raise InputError(f"{source.name} has no eos_token_id, so its sentences could not end")
-    start_id, end_ids = (starts or ends)[0], tuple(dict.fromkeys(ends))
-    return PretrainedTokenizer(source.file("tokenizer.json"), start_id=start_id, end_ids=end_ids)
-
-
-def _token_ids(config: Config, key: str, vocab_size: int) -> list[int]:
-    value = config.get(key, default=[])
-    ids = value if isinstance(value, list) else [value]
-    for token in ids:
-        check_integer(f"{config.source}: {key}", token, 0, vocab_size - 1)
-    return ids
 
 
 def _weight_files(source: Source) -> list[Path]:
@@ -90,11 +75,18 @@ class Checkpoint:
     def __init__(self, source: Source, family: Family, sizes: Architecture) -> None:
         self._name, self._family, self._sizes = source.name, family, sizes
         self._digests: dict[str, str] = {}
-        self._unread: dict[str, Stored] = {
+        # Heads for other tasks, such as `score` and `v_head`, lie outside the root.
+        own = family.root, *(f"{name.partition('.')[0]}." for name in family.tensors.values())
+        self._stored: dict[str, Stored] = {
             name.removeprefix(family.root): stored
             for path in _weight_files(source)
             for name, stored in list_tensors(path).items()
+            if name.startswith(own) and not _BUFFER.fullmatch(name)
         }
+        self._embedding = f"{family.tensors['embedding']}.weight"
+        self._unembedding = f"{family.tensors['unembedding']}.weight"
+        if sizes.tied and self._embedding not in self._stored and self._unembedding in self._stored:
+            self._stored[self._embedding] = self._stored.pop(self._unembedding)
 
     def read(self, layer: str, leaf: str, shape: tuple[int, ...], block: int | None) -> np.ndarray:
         """A `weights.Reader`, which turns the family's layout into that of `Block`."""
@@ -106,6 +98,10 @@ class Checkpoint:
                 return self._fetch(name, shape[::-1]).T
             return self._fetch(name, shape)
 
+        if leaf == "scale" and family.scales_less_one:
+            return 1 + tensor(layer, *shape).astype(np.float32)
+        if layer in _HALVES and family.tensors.get("mlp_gate") == family.tensors["mlp_in"]:
+            return np.split(tensor(layer, 2 * shape[0], *shape[1:]), 2)[_HALVES.index(layer)]
         if layer != "attention_in" or family.grouped_by_head:
             return tensor(layer, *shape)
         queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
@@ -117,44 +113,64 @@ class Checkpoint:
         return np.hstack([part.reshape(sizes.key_heads, -1) for part in parts]).reshape(shape)
 
     def check_unread(self) -> None:
-        """Refuses any tensor that is left, but for buffers and a true copy of a tied embedding."""
-        tensors = self._family.tensors
-        original, copy = f"{tensors['embedding']}.weight", f"{tensors['unembedding']}.weight"
-        if copy in self._unread:
+        """Refuses any tensor of the model that is left, but for a true copy of a tied embedding."""
+        unread = self._stored.keys() - self._digests.keys()
+        if (copy := self._unembedding) in unread:
+            unread.remove(copy)
             self._fetch(copy, (self._sizes.vocab_size, self._sizes.width))
-            if self._digests.pop(copy) != self._digests[original]:
+            if self._digests.pop(copy) != self._digests[self._embedding]:
                 raise InputError(
-                    f"{self._name}: tie_word_embeddings is true, but {copy} is not {original}"
+                    f"{self._name}: tie_word_embeddings is true, but {copy} is not "
+                    f"{self._embedding}; to use both, set it to false"
                 )
-        if unused := sorted(name for name in self._unread if not _BUFFER.fullmatch(name)):
+        if unread:
             raise InputError(
-                f"{self._name} has the tensor {unused[0]}, which its config.json has no place for"
+                f"{self._name} has the tensor {min(unread)}, which its config.json has no place for"
             )
 
     def fingerprint(self, tokenizer: PretrainedTokenizer) -> str:
         """What decides the tokens that a vector decodes to. Saved vectors hold this exact hash."""
         sizes = self._sizes
+        # Rounded, so that a last-bit difference between maths libraries does not show.
+        frequencies = [[f"{one:.2e}" for one in kind.frequencies] for kind in sizes.layer_types]
         content = {
             "tensors": self._digests,
             "vocabulary": tokenizer.vocabulary,
             "start_and_ends": [tokenizer.start_id, *tokenizer.end_ids],
             "settings": [sizes.heads, sizes.activation, sizes.norm_epsilon, sizes.parallel],
-            # Rounded, so that a last-bit difference between maths libraries does not show.
-            "frequencies": [f"{frequency:.2e}" for frequency in sizes.frequencies],
+            "frequencies": [one for kind in frequencies for one in kind],
         }
+        # Each of these enters only where it is in use, so that other models keep their hash.
+        types = sizes.layer_types
+        optional = {name: getattr(sizes, name) for name in _OPTIONAL_SETTINGS} | {
+            "amplitudes": {
+                i: f"{t.amplitude:.4e}" for i, t in enumerate(types) if t.amplitude != 1
+            },
+            "windows": {i: t.window for i, t in enumerate(types) if t.window != NO_WINDOW},
+        }
+        content |= {name: value for name, value in optional.items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def _fetch(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """A finite float32 tensor of this shape."""
-        if name not in self._unread:
+        """A finite tensor of this shape, as it is stored."""
+        if name not in self._stored:
             raise InputError(f"{self._name} lacks the tensor {name}")
-        stored = self._unread.pop(name)
+        stored = self._stored[name]
         if stored.dtype not in FLOATS:
             raise InputError(f"{self._name}: {name} is {stored.dtype}, which is not supported")
         if stored.shape != shape:
             raise InputError(f"{self._name}: {name} has shape {stored.shape}, expected {shape}")
-        tensor = np.ascontiguousarray(stored.mapped(), "<f4")
-        if not np.isfinite([tensor.min(), tensor.max()]).all():  # which needs no second array
-            raise InputError(f"{self._name}: {name} holds NaN or infinity")
-        self._digests[name] = hashlib.sha256(tensor.data).hexdigest()
+        tensor = stored.mapped()
+        if name not in self._digests:
+            self._digests[name] = self._digest(name, tensor.ravel())
         return tensor
+
+    def _digest(self, name: str, values: np.ndarray) -> str:
+        """Of the values in float32, a piece at a time, so that no whole copy is made."""
+        digest = hashlib.sha256()
+        for first in range(0, len(values), _PIECE):
+            piece = np.ascontiguousarray(values[first : first + _PIECE], "<f4")
+            if not np.isfinite(piece).all():
+                raise InputError(f"{self._name}: {name} holds NaN or infinity")
+            digest.update(piece.data)
+        return digest.hexdigest()

@@ -1,46 +1,54 @@
-"""The families of Hugging Face transformers, and reading their config.json.
+"""The families of Hugging Face transformers.
 
 A family is one entry of `FAMILIES`: how a `model_type` spells its settings and its tensors.
 """
 
-import math
-from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-from msgspec import Meta
+from sentspace_jax.models.transformer import layers
+from sentspace_jax.models.transformer.architecture import ACTIVATIONS
+from sentspace_jax.models.transformer.config import Config, Depth, Key, Positive, Size
 
-from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.models.transformer.blocks import ACTIVATIONS, Architecture
-from sentspace_jax.storage.records import validated
-
-Size = Annotated[int, Meta(ge=1, le=1 << 24)]
-Depth = Annotated[int, Meta(ge=1, le=1000)]
-Positive = Annotated[float, Meta(gt=0, lt=1e300)]
+_NO_CODE = {"auto_map": None}  # it names code in the repository, which is never run
 
 
-class Key(NamedTuple):
-    """A setting in config.json."""
-
-    name: str
-    kind: Any  # a type that msgspec checks, or the supported names
-    default: Any = None
-
-
-class Family(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Family:
     """What sets one `model_type` apart."""
 
     # For each field of `Architecture`, a `Key` or a constant. Where they are left out or None,
-    # mlp_width is 4 x width, key_heads is heads, and head_size is width / heads.
-    # With rotary positions, also `rotary_base`, and the `rotary_share` of a head that turns.
+    # mlp_width is 4 x width, key_heads is heads, head_size is width / heads, and attention_out_bias
+    # is attention_bias. With rotary positions, also `rotary_base`, any other `sliding_base` for
+    # blocks with a window, and any `rotary_share` of a head that turns.
     settings: dict[str, Any]
-    required: dict[str, Any]  # keys that change the logits, with the one value that is implemented
+    # What the config's class in `transformers` gives a key that is left out. A null is kept.
+    defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Keys that change the logits, with the one value that is implemented.
+    required: dict[str, Any] = dataclasses.field(default_factory=_NO_CODE.copy)
+    windows: Callable[[Config, int], layers.Windows] = layers.no_windows
+    rotations: Callable[[Config, int], list[bool]] = layers.all_rotate
+    former_scalings: dict[str, str] = dataclasses.field(default_factory=dict)  # to today's names
     # For each layer of `Transformer` and `Block`, its name without `.weight` and `.bias`, and with
     # {} for a block's number. "queries", "keys" and "values" may stand in for "attention_in".
+    # Where "mlp_gate" and "mlp_in" have one name, they are its two halves.
     tensors: dict[str, str]
-    root: str  # what some checkpoints put before every name
+    root: str = "model."  # what some checkpoints put before every name
     inputs_first: bool = False  # kernels are [inputs, outputs], unlike PyTorch's Linear
     grouped_by_head: bool = False  # attention_in holds one head's q, k and v, then the next's
+    scales_less_one: bool = False  # a norm's scale is 1 + its weight
+
+
+def _sizes(*sizes: int | None) -> dict[str, Any]:
+    """Defaults for the vocabulary, positions, depth, width, MLP's width, heads and key heads."""
+    keys = "vocab_size", "max_position_embeddings", "num_hidden_layers", "hidden_size"
+    more = "intermediate_size", "num_attention_heads", "num_key_value_heads"
+    return dict(zip(keys + more, sizes, strict=True))
+
+
+def _ids(start: int | None, end: int) -> dict[str, Any]:
+    return {"bos_token_id": start, "eos_token_id": end}
 
 
 _USUAL_SETTINGS = {
@@ -52,6 +60,57 @@ _USUAL_SETTINGS = {
     "heads": Key("num_attention_heads", Size),
     "tied": Key("tie_word_embeddings", bool, False),
 }
+_ATTENTION_BIAS = {"attention_bias": Key("attention_bias", bool, False)}
+_BIASES = _ATTENTION_BIAS | {"mlp_bias": Key("mlp_bias", bool, False)}
+_LLAMA_SETTINGS: dict[str, Any] = {
+    **_USUAL_SETTINGS,
+    "key_heads": Key("num_key_value_heads", Size | None),
+    "head_size": Key("head_dim", Size | None),
+    "activation": Key("hidden_act", ACTIVATIONS, "silu"),
+    "norm_epsilon": Key("rms_norm_eps", Positive, 1e-6),
+    "centred_norm": False,
+    "gated_mlp": True,
+    "attention_bias": False,
+    "mlp_bias": False,
+    "rotary_base": Key("rope_theta", Positive, 10_000),
+}
+_LLAMA_TENSORS = {
+    "embedding": "embed_tokens",
+    "attention_norm": "layers.{}.input_layernorm",
+    "queries": "layers.{}.self_attn.q_proj",
+    "keys": "layers.{}.self_attn.k_proj",
+    "values": "layers.{}.self_attn.v_proj",
+    "query_norm": "layers.{}.self_attn.q_norm",
+    "key_norm": "layers.{}.self_attn.k_norm",
+    "attention_out": "layers.{}.self_attn.o_proj",
+    "mlp_norm": "layers.{}.post_attention_layernorm",
+    "mlp_gate": "layers.{}.mlp.gate_proj",
+    "mlp_in": "layers.{}.mlp.up_proj",
+    "mlp_out": "layers.{}.mlp.down_proj",
+    "final_norm": "norm",
+    "unembedding": "lm_head",
+}
+_POST_NORM_TENSORS = _LLAMA_TENSORS | {
+    "attention_post_norm": "layers.{}.post_attention_layernorm",
+    "mlp_norm": "layers.{}.pre_feedforward_layernorm",
+    "mlp_post_norm": "layers.{}.post_feedforward_layernorm",
+}
+_QWEN_DEFAULTS = _sizes(151_936, 32_768, 32, 4096, 22_016, 32, 32) | {"sliding_window": 4096}
+_GEMMA_SETTINGS = {
+    **_LLAMA_SETTINGS,
+    **_ATTENTION_BIAS,
+    "activation": Key("hidden_activation", ACTIVATIONS, "gelu_pytorch_tanh"),
+    "post_norms": True,
+    "scaled_embedding": True,
+    "score_size": Key("query_pre_attn_scalar", Positive, 256),
+    "logit_cap": Key("final_logit_softcapping", Positive | None),
+}
+_GEMMA_DEFAULTS = _ids(2, 1) | {
+    "head_dim": 256,
+    "sliding_window": 4096,
+    "tie_word_embeddings": True,
+}
+_GEMMA_REQUIRED = _NO_CODE | {"use_bidirectional_attention": False}
 
 FAMILIES = {
     "gpt2": Family(
@@ -67,6 +126,7 @@ FAMILIES = {
             "tied": Key("tie_word_embeddings", bool, True),
         },
         required={
+            **_NO_CODE,
             "scale_attn_weights": True,
             "scale_attn_by_inverse_layer_idx": False,
             "add_cross_attention": False,
@@ -86,36 +146,6 @@ FAMILIES = {
         root="transformer.",
         inputs_first=True,
     ),
-    "llama": Family(
-        settings={
-            **_USUAL_SETTINGS,
-            "key_heads": Key("num_key_value_heads", Size | None),
-            "head_size": Key("head_dim", Size | None),
-            "activation": Key("hidden_act", ACTIVATIONS, "silu"),
-            "norm_epsilon": Key("rms_norm_eps", Positive, 1e-6),
-            "centred_norm": False,
-            "gated_mlp": True,
-            "attention_bias": Key("attention_bias", bool, False),
-            "mlp_bias": Key("mlp_bias", bool, False),
-            "rotary_base": Key("rope_theta", Positive, 10_000),
-        },
-        required={"rope_interleaved": False},
-        tensors={
-            "embedding": "embed_tokens",
-            "attention_norm": "layers.{}.input_layernorm",
-            "queries": "layers.{}.self_attn.q_proj",
-            "keys": "layers.{}.self_attn.k_proj",
-            "values": "layers.{}.self_attn.v_proj",
-            "attention_out": "layers.{}.self_attn.o_proj",
-            "mlp_norm": "layers.{}.post_attention_layernorm",
-            "mlp_gate": "layers.{}.mlp.gate_proj",
-            "mlp_in": "layers.{}.mlp.up_proj",
-            "mlp_out": "layers.{}.mlp.down_proj",
-            "final_norm": "norm",
-            "unembedding": "lm_head",
-        },
-        root="model.",
-    ),
     "gpt_neox": Family(
         settings={
             **_USUAL_SETTINGS,
@@ -126,7 +156,6 @@ FAMILIES = {
             "rotary_base": Key("rotary_emb_base", Positive, 10_000),
             "rotary_share": Key("rotary_pct", Positive, 0.25),
         },
-        required={},
         tensors={
             "embedding": "embed_in",
             "attention_norm": "layers.{}.input_layernorm",
@@ -141,72 +170,102 @@ FAMILIES = {
         root="gpt_neox.",
         grouped_by_head=True,
     ),
+    "llama": Family(
+        settings=_LLAMA_SETTINGS | _BIASES | {"rotary_share": 1},
+        required=_NO_CODE | {"rope_interleaved": False},
+        tensors=_LLAMA_TENSORS,
+    ),
+    "mistral": Family(
+        settings=_LLAMA_SETTINGS,
+        defaults={
+            **_sizes(32_000, 131_072, 32, 4096, 14_336, 32, 8),
+            **_ids(1, 2),
+            "sliding_window": 4096,
+        },
+        windows=layers.mistral_windows,
+        tensors=_LLAMA_TENSORS,
+    ),
+    "qwen2": Family(
+        settings=_LLAMA_SETTINGS | {"attention_bias": True, "attention_out_bias": False},
+        defaults=_QWEN_DEFAULTS,
+        windows=layers.qwen_windows,
+        tensors=_LLAMA_TENSORS,
+    ),
+    "qwen3": Family(
+        settings=_LLAMA_SETTINGS | _ATTENTION_BIAS | {"query_key_norm": "each head"},
+        defaults=_QWEN_DEFAULTS | {"head_dim": 128},
+        windows=layers.qwen_windows,
+        tensors=_LLAMA_TENSORS,
+    ),
+    "gemma2": Family(
+        settings=_GEMMA_SETTINGS | {"score_cap": Key("attn_logit_softcapping", Positive | None)},
+        defaults={
+            **_sizes(256_000, 8192, 26, 2304, 9216, 8, 4),
+            **_GEMMA_DEFAULTS,
+            "attn_logit_softcapping": 50,
+            "final_logit_softcapping": 30,
+        },
+        required=_GEMMA_REQUIRED,
+        windows=layers.gemma2_windows,
+        tensors=_POST_NORM_TENSORS,
+        scales_less_one=True,
+    ),
+    # Its config has attn_logit_softcapping too, which `transformers` does not apply.
+    "gemma3_text": Family(
+        settings={
+            **_GEMMA_SETTINGS,
+            "query_key_norm": "each head",
+            "rotary_base": Key("rope_theta", Positive, 1_000_000),
+            "sliding_base": Key("rope_local_base_freq", Positive, 10_000),
+        },
+        defaults=_sizes(262_208, 131_072, 26, 2304, 9216, 8, 4) | _GEMMA_DEFAULTS,
+        required=_GEMMA_REQUIRED,
+        windows=layers.gemma3_windows,
+        tensors=_POST_NORM_TENSORS,
+        scales_less_one=True,
+    ),
+    "phi3": Family(
+        settings=_LLAMA_SETTINGS | {"rotary_share": Key("partial_rotary_factor", Positive, 1)},
+        defaults={
+            **_sizes(32_064, 4096, 32, 3072, 8192, 32, None),
+            **_ids(1, 32_000),
+            "rms_norm_eps": 1e-5,
+            "original_max_position_embeddings": 4096,
+        },
+        required={},  # the published ones have an auto_map, which `transformers` passes over too
+        windows=layers.one_window,
+        former_scalings={"su": "longrope", "yarn": "longrope"},
+        tensors={
+            **_LLAMA_TENSORS,
+            "attention_in": "layers.{}.self_attn.qkv_proj",
+            **dict.fromkeys(("mlp_gate", "mlp_in"), "layers.{}.mlp.gate_up_proj"),
+        },
+    ),
+    "olmo2": Family(
+        settings={
+            **_LLAMA_SETTINGS,
+            **_ATTENTION_BIAS,
+            "pre_norms": False,
+            "post_norms": True,
+            "query_key_norm": "all heads",
+        },
+        defaults={
+            **_sizes(50_304, 2048, 32, 4096, 11_008, 32, None),
+            **_ids(None, 50_279),
+            "rms_norm_eps": 1e-5,
+        },
+        tensors=_POST_NORM_TENSORS,
+    ),
+    "smollm3": Family(
+        settings=_LLAMA_SETTINGS | _BIASES,
+        defaults={
+            **_sizes(128_256, 32_768, 36, 2048, 11_008, 16, 4),
+            **_ids(128_000, 128_001),
+            "rope_theta": 2_000_000,
+            "tie_word_embeddings": True,
+        },
+        windows=layers.smollm3_windows,
+        rotations=layers.smollm3_rotations,
+        tensors=_LLAMA_TENSORS,
+    ),
 }
-
-
-class Config(NamedTuple):
-    """A JSON object of settings."""
-
-    values: Mapping[str, Any]
-    source: str  # what messages call it
-
-    def get(self, key: str, kind: Any = Any, default: Any = None) -> Any:
-        """The value of a `Key`, or a refusal that names it. A null counts as absent."""
-        value = default if self.values.get(key) is None else self.values[key]
-        if not isinstance(kind, dict | tuple):
-            return validated(value, kind, f"{self.source}: {key}")
-        check_choice(f"{self.source}: {key}", value, kind)
-        return value
-
-
-def read_architecture(config: Config, family: Family) -> Architecture:
-    """Refuses, by name, a setting that is wrong or not implemented."""
-    # auto_map names code in the repository, which is never run.
-    for key, only in {"quantization_config": None, "auto_map": None, **family.required}.items():
-        if (value := config.get(key, default=only)) != only:
-            raise InputError(f"{config.source}: {key} = {value!r:.80} is not supported")
-    found = {
-        field: config.get(*setting) if isinstance(setting, Key) else setting
-        for field, setting in family.settings.items()
-    }
-    width, heads = found["width"], found["heads"]
-    derived = {"mlp_width": 4 * width, "key_heads": heads, "head_size": width // heads}
-    found |= {field: size for field, size in derived.items() if found.get(field) is None}
-
-    def check_divides(field: str, whole: int) -> None:
-        if whole % found[field]:
-            key = family.settings[field].name
-            raise InputError(f"{config.source}: {key} is {found[field]}, which must divide {whole}")
-
-    check_divides("key_heads", heads)
-    if "head_size" not in family.settings:
-        check_divides("heads", width)
-    if base := found.pop("rotary_base", None):
-        share = found.pop("rotary_share", 1)
-        found["frequencies"] = _rotary_frequencies(config, found["head_size"], base, share)
-    return Architecture(**found)
-
-
-def _rotary_frequencies(config: Config, size: int, base: float, share: float) -> tuple[float, ...]:
-    """base^(-2i / r) for each pair i among the r = share x size coordinates of a head that turn.
-
-    `rope_parameters`, or the older `rope_scaling`, may hold its own base and share, and may divide
-    by a factor all frequencies ("linear") or only the low ones ("llama3").
-    """
-    key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
-    rope = Config(config.get(key, dict, {}), f"{config.source}: {key}")
-    kind = rope.get("rope_type", ("default", "linear", "llama3"), rope.get("type", Any, "default"))
-    rotated = int(size * rope.get("partial_rotary_factor", Positive, share))
-    if rotated % 2 or not 0 < rotated <= size:
-        raise InputError(f"{config.source}: cannot rotate {rotated} of {size} in pairs")
-    # Rounded where `transformers` rounds: late in a text, a last bit here shows in the logits.
-    exponents = np.arange(0, rotated, 2, dtype=np.float32) / np.float32(rotated)
-    powers = rope.get("rope_theta", Positive, base) ** exponents.astype(np.float64)
-    frequencies: np.ndarray = 1 / powers.astype(np.float32)
-    if kind == "linear":
-        frequencies /= rope.get("factor", Positive)
-    elif kind == "llama3":
-        turns = rope.get("original_max_position_embeddings", Size) * frequencies / (2 * math.pi)
-        bounds = rope.get("low_freq_factor", Positive), rope.get("high_freq_factor", Positive)
-        frequencies *= np.interp(turns, bounds, (1 / rope.get("factor", Positive), 1))
-    return tuple(frequencies.tolist())

@@ -1,7 +1,7 @@
 """A transformer language model that takes an offset at a site, as pure functions of its weights."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,9 @@ from flax import struct
 from jax.sharding import PartitionSpec
 
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
-from sentspace_jax.models.transformer.blocks import Architecture, Block, Cache, Int, Norm, Stream
+from sentspace_jax.models.transformer.architecture import Architecture
+from sentspace_jax.models.transformer.blocks import Block, Cache, Int, Norm, Stream
+from sentspace_jax.models.transformer.readout import CappedReadout
 from sentspace_jax.models.transformer.sites import Site, parse_site
 from sentspace_jax.runtime.trees import any_row
 
@@ -46,7 +48,12 @@ class Transformer(struct.PyTreeNode):
     @property
     def readout(self) -> Readout:
         weight = self.embedding if self.unembedding is None else self.unembedding
-        return Readout(weight, jnp.zeros(len(weight), weight.dtype))
+        bias, cap = jnp.zeros(len(weight), weight.dtype), self.architecture.logit_cap
+        return (
+            Readout(weight, bias)
+            if cap is None
+            else cast(Readout, CappedReadout(weight, bias, cap))
+        )
 
     @property
     def unit_groups(self) -> dict[str, int]:
@@ -111,12 +118,13 @@ class Transformer(struct.PyTreeNode):
 
     def embed_tokens(self, ids: Array) -> Array:
         """[..., width] in float32: what `transformers`' `get_input_embeddings()` gives for ids."""
-        return self.embedding[jnp.asarray(ids)].astype(jnp.float32)
+        rows = jnp.asarray(self.embedding)[jnp.asarray(ids)].astype(self._activation_dtype)
+        return rows * self.architecture.width**0.5 if self.architecture.scaled_embedding else rows
 
     def initial_state(self, positions: int) -> State:
         sizes, prefix = self.architecture, self.site.prefix
         shape = sizes.depth, sizes.key_heads, prefix + positions, sizes.head_size
-        empty = jnp.zeros(shape, self.embedding.dtype)
+        empty = jnp.zeros(shape, self._activation_dtype)
         return State(jnp.int32(prefix), Cache(empty, empty))
 
     def step(
@@ -159,6 +167,10 @@ class Transformer(struct.PyTreeNode):
         shifts = self._shifts(offsets, positions)
         hidden, _ = self._run(blocks, positions, (precomputed, None), shifts)
         return self.final_norm(self.architecture, hidden)
+
+    @property
+    def _activation_dtype(self) -> Any:
+        return self.final_norm.scale.dtype  # which is never held in bfloat16
 
     def _embed(self, inputs: Array, positions: Array) -> Array:
         hidden = self.embed_tokens(inputs)

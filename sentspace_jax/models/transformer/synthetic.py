@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax.models.transformer.blocks import Architecture
+from sentspace_jax.models.transformer.architecture import Architecture
 from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.models.transformer.weights import abstract_transformer
 

@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding
 
 from sentspace_jax.base import Array, PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.models.transformer.blocks import Architecture, Block, Linear, Norm
+from sentspace_jax.models.transformer.architecture import Architecture
+from sentspace_jax.models.transformer.blocks import Block, Linear, Norm
 from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.runtime import resources
 from sentspace_jax.runtime.threads import ThreadPool, result_of
@@ -36,17 +37,27 @@ def abstract_transformer(sizes: Architecture) -> Transformer:
     def linear(inputs: int, outputs: int, bias: bool) -> Linear:
         return Linear(leaf(depth, outputs, inputs), leaf(depth, outputs) if bias else None)
 
+    def head_norm(all_heads: int) -> Norm | None:
+        size = sizes.head_size if sizes.query_key_norm == "each head" else all_heads
+        return norm(depth, size) if sizes.query_key_norm else None
+
+    before = norm(depth, width) if sizes.pre_norms else None
+    after = norm(depth, width) if sizes.post_norms else None
     return Transformer(
         embedding=leaf(sizes.vocab_size, width),
-        position_embedding=None if sizes.frequencies else leaf(sizes.positions, width),
+        position_embedding=None if sizes.rotary else leaf(sizes.positions, width),
         blocks=Block(
-            attention_norm=norm(depth, width),
+            attention_norm=before,
             attention_in=linear(width, queries + 2 * keys, sizes.attention_bias),
-            attention_out=linear(queries, width, sizes.attention_bias),
-            mlp_norm=norm(depth, width),
+            query_norm=head_norm(queries),
+            key_norm=head_norm(keys),
+            attention_out=linear(queries, width, sizes.attention_out_bias),
+            attention_post_norm=after,
+            mlp_norm=before,
             mlp_gate=linear(width, inner, sizes.mlp_bias) if sizes.gated_mlp else None,
             mlp_in=linear(width, inner, sizes.mlp_bias),
             mlp_out=linear(inner, width, sizes.mlp_bias),
+            mlp_post_norm=after,
         ),
         final_norm=norm(width),
         unembedding=None if sizes.tied else leaf(sizes.vocab_size, width),

@@ -1,0 +1,77 @@
+"""Rotary frequencies from a config, with the scalings that lengthen a model's context."""
+
+import math
+
+import numpy as np
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.models.transformer.architecture import LayerType
+from sentspace_jax.models.transformer.config import Config, Positive, Size
+
+_SCALINGS = "default", "linear", "llama3", "yarn", "longrope"
+ORIGINAL = "original_max_position_embeddings"
+
+
+def scaling_of(rope: Config) -> str:
+    """Which scaling these `rope_parameters` ask for."""
+    return rope.get("rope_type", _SCALINGS, rope.get("type", default="default"))
+
+
+def read_rotary(rope: Config, head_size: int, positions: int) -> LayerType:
+    """f_i = base^(-2i / r), for each pair i among the r coordinates of a head that turn. Then:
+
+    linear    f_i / factor (Chen et al. 2023)
+    llama3    likewise for low frequencies only, by how often they turn in the original context
+    yarn      nearly the same, with an amplitude of 1 + ln(factor) / 10 (Peng et al. 2023)
+    longrope  f_i / short_factor_i, with an amplitude (Ding et al. 2024). That holds within the
+              original context. Past it `transformers` changes all positions' frequencies at once.
+    """
+    scaling = scaling_of(rope)
+    rotated = int(head_size * rope.get("partial_rotary_factor", Positive, 1))
+    if rotated % 2 or not 0 < rotated <= head_size:
+        raise InputError(f"{rope.source}: cannot rotate {rotated} of {head_size} in pairs")
+    # Rounded where `transformers` rounds: late in a text, a last bit here shows in the logits.
+    exponents = np.arange(0, rotated, 2, dtype=np.float32) / np.float32(rotated)
+    powers = (rope.get("rope_theta", Positive) ** exponents.astype(np.float64)).astype(np.float32)
+    frequencies: np.ndarray = 1 / powers
+    original, amplitude = rope.get(ORIGINAL, Size, positions), 1.0
+    if scaling == "linear":
+        frequencies /= rope.get("factor", Positive)
+    elif scaling == "llama3":
+        turns = original * frequencies / (2 * math.pi)
+        bounds = rope.get("low_freq_factor", Positive), rope.get("high_freq_factor", Positive)
+        frequencies *= np.interp(turns, bounds, (1 / rope.get("factor", Positive), 1))
+    elif scaling == "yarn":
+        factor = rope.get("factor", Positive, positions / original)
+        frequencies *= np.interp(
+            range(len(powers)), _ramp(rope, rotated, original), (1, 1 / factor)
+        )
+        amplitude = rope.get("attention_factor", Positive, _yarn_amplitude(rope, factor))
+    elif scaling == "longrope":
+        if not (factors := rope.sequence("short_factor", Positive, len(powers))):
+            raise InputError(f"{rope.source} has no short_factor")
+        frequencies = 1 / (np.array(factors, np.float32) * powers)
+        factor = max(1, rope.get("factor", Positive, positions / original))
+        usual = math.sqrt(1 + math.log(factor, max(2, original)))
+        amplitude = rope.get("attention_factor", Positive, usual)
+    return LayerType(tuple(frequencies.tolist()), amplitude)
+
+
+def _ramp(rope: Config, rotated: int, original: int) -> tuple[float, float]:
+    """The pairs that turn `beta_fast` and `beta_slow` times in the original context."""
+    if (base := rope.get("rope_theta", Positive)) <= 1:
+        raise InputError(f"{rope.source}: rope_theta must be above 1 under yarn, not {base}")
+    low, high = (
+        rotated / 2 * math.log(original / (2 * math.pi * rope.get(key, Positive, turns)), base)
+        for key, turns in {"beta_fast": 32, "beta_slow": 1}.items()
+    )
+    if rope.get("truncate", bool, True):
+        low, high = math.floor(low), math.ceil(high)
+    low = max(low, 0)
+    return low, max(min(high, rotated - 1), low + 1e-3)
+
+
+def _yarn_amplitude(rope: Config, factor: float) -> float:
+    growth = 0.1 * math.log(max(1, factor))
+    above, below = (rope.get(key, float, 0) for key in ("mscale", "mscale_all_dim"))
+    return (1 + above * growth) / (1 + below * growth) if above and below else 1 + growth

@@ -1,0 +1,63 @@
+"""Which tokens start and end a sentence."""
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.models.sources import GENERATION_CONFIG, Source
+from sentspace_jax.models.transformer.config import Config
+from sentspace_jax.models.transformer.families import Family
+from sentspace_jax.storage.records import read_json
+from sentspace_jax.text.tokenizer import PretrainedTokenizer
+
+_TOKENIZER = "tokenizer.json"
+_TOKENIZER_CONFIGS = "tokenizer_config.json", "special_tokens_map.json"
+# What tokenizers call them, where no file says.
+_USUAL = {
+    "bos_token": ("<s>", "<bos>", "<|begin_of_text|>"),
+    "eos_token": ("<|endoftext|>", "</s>", "<eos>", "<|end_of_text|>"),
+}
+
+
+def read_tokenizer(
+    source: Source, config: Config, family: Family, vocab_size: int
+) -> PretrainedTokenizer:
+    """The tokenizer, with the ids that the configs name, or else those of its own files.
+
+    An id outside the vocabulary is passed over: it is mostly the default of the config's class,
+    left there by a model with a tokenizer of its own.
+    """
+    configs = [config]
+    if (source.folder / GENERATION_CONFIG).is_file():
+        content = read_json(source.file(GENERATION_CONFIG))
+        configs.append(Config(content, f"{source.name}: {GENERATION_CONFIG}"))
+
+    def named(key: str) -> list[int]:
+        ids = [token for one in configs for token in _ids(one, key)]
+        return ids if key in config.values else ids or _ids(Config(family.defaults, ""), key)
+
+    def usable(ids: list[int], role: str) -> list[int]:
+        ids = [token for token in ids if 0 <= token < vocab_size]
+        return ids or [one for one in _own_ids(source, role) if one < vocab_size][:1]
+
+    starts, ends = named("bos_token_id"), usable(named("eos_token_id"), "eos_token")
+    if not ends:
+        raise InputError(
+            f"{source.name} has no eos_token_id below {vocab_size:,}, and its tokenizer names no "
+            "end token, so its sentences could not end"
+        )
+    start_id = ((starts and usable(starts, "bos_token")) or ends)[0]
+    end_ids = tuple(dict.fromkeys(ends))
+    return PretrainedTokenizer(source.file(_TOKENIZER), start_id=start_id, end_ids=end_ids)
+
+
+def _ids(config: Config, key: str) -> list[int]:
+    value = config.get(key, int | list[int], [])
+    return value if isinstance(value, list) else [value]
+
+
+def _own_ids(source: Source, role: str) -> list[int]:
+    """The tokenizer's candidates for its "bos_token" or "eos_token", the best first."""
+    tokenizer, names = PretrainedTokenizer(source.file(_TOKENIZER), start_id=0, end_ids=()), []
+    for path in filter(None, map(source.optional, _TOKENIZER_CONFIGS)):
+        token = read_json(path).get(role)
+        names.append(str(token.get("content") if isinstance(token, dict) else token or ""))
+    names += [name for name in _USUAL[role] if name in tokenizer.markers]
+    return [tokenizer.vocabulary[name] for name in names if name in tokenizer.vocabulary]
