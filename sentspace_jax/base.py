@@ -296,11 +296,26 @@ class LanguageModel:
 class Tokens(struct.PyTreeNode):
     """A sentence laid out for teacher forcing, or a batch of them along a leading axis."""
 
-    inputs: Array  # [T]: the start token, the sentence, padding
-    targets: Array  # [T]: the sentence, the end token, padding
+    inputs: Array  # [T]: the start token, any prompt, the sentence, padding
+    targets: Array  # [T]: any prompt, the sentence, the end token, padding
     length: Array  # the number of targets; masks go by this, never by a token id
+    prompt_length: Array | None = None  # how many of them are a prompt's, and do not count
+    end: bool = struct.field(pytree_node=False, default=True)  # whether the last is an end token
 
     @property
     def mask(self) -> Array:
         """[T]: true where a target counts."""
-        return jnp.arange(self.targets.shape[-1]) < self.length[..., None]
+        position = jnp.arange(self.targets.shape[-1])
+        mask = position < self.length[..., None]
+        if self.prompt_length is None:
+            return mask
+        return mask & (position >= self.prompt_length[..., None])
+
+    def without_prompt(self) -> "Tokens":
+        """One sentence's, moved to the front."""
+        if self.prompt_length is None:
+            return self
+        inputs, targets = (
+            jnp.roll(ids, -self.prompt_length) for ids in (self.inputs, self.targets)
+        )
+        return Tokens(inputs, targets, self.length - self.prompt_length, end=self.end)

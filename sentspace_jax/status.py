@@ -16,6 +16,7 @@ class Status(enum.StrEnum):
     TOO_LONG = enum.auto()
     LOSSY_TOKENS = enum.auto()
     DECODED_DIFFERENTLY = enum.auto()
+    HOLDS_END_TOKEN = enum.auto()
 
     @property
     def code(self) -> int:
@@ -55,4 +56,5 @@ _MESSAGES = {
     Status.TOO_LONG: "it has more tokens than the cap; raise --max-tokens",
     Status.LOSSY_TOKENS: "the model's tokenizer does not give this text back unchanged",
     Status.DECODED_DIFFERENTLY: "it was recovered when fitted, but not now; check z and the beam",
+    Status.HOLDS_END_TOKEN: "one of its tokens is an end token; check the model's eos_token_id",
 }

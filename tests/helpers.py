@@ -180,3 +180,23 @@ def pretrained_folder(name, parent):
 
 def change_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "<|turn|>{{ message.role[0] }}:{{ message.content | trim }}<|over|>\n"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>a:{% endif %}"
+)
+
+
+def chat_folder(parent, template=CHAT_TEMPLATE):
+    """A tiny transformer whose turns begin with the token 257, and end with 258."""
+    folder = pretrained_folder("llama-tied", parent)
+    [special] = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
+    names = ["<|endoftext|>", "<|turn|>", "<|over|>"]
+    added = [special | {"id": 256 + at, "content": name} for at, name in enumerate(names)]
+    change_json(folder / "tokenizer.json", added_tokens=added)
+    config = {"chat_template": template, "bos_token": names[0], "eos_token": {"content": names[0]}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder

@@ -1,5 +1,6 @@
 """Moving through the sentence space: interpolation, steering and nearest neighbours."""
 
+import dataclasses
 import math
 import numbers
 from typing import Any, NamedTuple
@@ -39,8 +40,10 @@ def interpolate(
     """Fits both texts, with the options of `encode`, and decodes (1 - s) z_first + s z_last."""
     check_integer("points", points, 2, MAX_POINTS)
     ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
+    if ends.shared or (ends.prompts and ends.prompts[0] != ends.prompts[1]):
+        raise InputError("interpolate needs a vector for each end, and at most one prompt")
     z = np.outer(1 - shares, ends.z[0]) + np.outer(shares, ends.z[1])
-    texts = space.decode(z, beam=ends.beam, max_tokens=ends.max_tokens)
+    texts = space.decode(dataclasses.replace(ends[[0] * points], z=z))
     return Interpolation(shares, texts, ends)
 
 
@@ -55,7 +58,7 @@ def direction(
 
     def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
         z = space.as_array(name, group)
-        if isinstance(group, Vectors):
+        if isinstance(group, Vectors) and not group.shared:
             held = np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY])
             z = z[np.repeat(held, [span.stop - span.start for span in group.spans()])]
         if not len(z):
@@ -79,13 +82,15 @@ def steer(
     strength: float = 1.0,
     progress: bool = False,
 ) -> list[str]:
-    """Decodes z + strength * direction for each vector z, at that vector's own width and cap."""
+    """Decodes z + strength * direction for each vector z, under its own prompt, width and cap."""
     check_strength(strength)
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
         raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
-    beam, cap = (vectors.beam, vectors.max_tokens) if isinstance(vectors, Vectors) else (None, None)
-    return space.decode(z + strength * shift, beam=beam, max_tokens=cap, progress=progress)
+    moved: Any = z + strength * shift
+    if isinstance(vectors, Vectors):
+        moved = dataclasses.replace(vectors, z=moved)
+    return [one.text for one in space.search(moved, progress=progress)]
 
 
 def nearest_neighbours(

@@ -31,6 +31,7 @@ def fit_groups(
     saved = [one for one in given if isinstance(one, Vectors)]
     for vectors in saved:
         space.as_array("vectors", vectors)  # refuses those of another space
+        vectors.check_plain("the vectors")
     # Vectors compare only if they were fitted alike.
     for name in ("beam", "norm_penalty", "noise"):
         if saved and options.get(name) is None:

@@ -12,6 +12,7 @@ from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Token
 from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import shared_length
 from sentspace_jax.text.sentences import Sentence
@@ -30,13 +31,16 @@ class Tokenwise(NamedTuple):
 
 
 def read_tokenwise(
-    space: SentenceSpace, sentences: Sequence[Sentence], vectors: Vectors | None = None
+    space: SentenceSpace,
+    sentences: Sequence[Sentence],
+    vectors: Vectors | None = None,
+    framing: Framing = PLAIN,
 ) -> dict[int, Tokenwise]:
     """For each sentence's `row`: under that row of `vectors`, or under the plain model."""
     space = space.without_prefix() if vectors is None else space
     count = 1 + max((one.row for one in sentences), default=0)
-    z = space.rows_for(vectors, count if vectors is None else len(vectors))
-    return {one.row: rated for one, rated in map_sentences(_rate, space, sentences, z)}
+    z = space.rows_for(vectors, count if vectors is None else len(vectors.status))
+    return {one.row: rated for one, rated in map_sentences(_rate, space, sentences, z, framing)}
 
 
 def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tokenwise:

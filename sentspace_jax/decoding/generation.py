@@ -1,6 +1,7 @@
 """Generating many texts: batches of samples or searches, each with its own prompt and vector."""
 
 import collections
+import dataclasses
 import functools
 import numbers
 import zlib
@@ -8,18 +9,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction, Tokens
-from sentspace_jax.decoding.beam import Hypotheses, beam_search
+from sentspace_jax.decoding.beam import Hypotheses, SearchResult, beam_search
+from sentspace_jax.decoding.prompting import search_after
 from sentspace_jax.decoding.sampling import Sampler, sample
+from sentspace_jax.decoding.token_healing import heal_prompts
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
-from sentspace_jax.models.conditioning import Space, step_function
-from sentspace_jax.runtime.batching import map_batches, pad_for
+from sentspace_jax.models.conditioning import Space
+from sentspace_jax.runtime.batching import map_batches
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_SAMPLES
 from sentspace_jax.runtime.trees import take
-from sentspace_jax.text.sentences import Sentence, length_cap, longest_sentence
+from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
+from sentspace_jax.text.sentences import length_cap, longest_sentence
 
 _Salt = tuple[int, int, int]  # with the seed, all that decides a draw's random key
 
@@ -27,7 +30,7 @@ _Salt = tuple[int, int, int]  # with the seed, all that decides a draw's random 
 class Generated(NamedTuple):
     """One generated text."""
 
-    text: str  # the prompt and what follows it
+    text: str  # the prompt and what follows it; in a chat, the answer alone
     prompt: str  # after the model's preprocessing
     ids: list[int]  # of what follows the prompt, without the end token
     log_prob: float  # of those and any end token, under the model at temperature 1
@@ -74,55 +77,71 @@ def make_strategy(
 def generate(
     space: Space,
     network: Model,
-    prompts: Sequence[Sentence],
+    framing: Framing,
     z: np.ndarray,
     strategy: Strategy,
     max_tokens: int | None,
+    fitted: Framing = PLAIN,
 ) -> Iterator[Generated]:
     """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order.
 
-    `network` is the space's own, or that with some units clamped.
+    `network` is the space's own, or that with some units clamped. The prompts that z was `fitted`
+    under are read as they were then, even if they end in a space.
     """
-    plan, tokenizer, (sampler, beam, samples, seed) = space.plan, space.model.tokenizer, strategy
-    limits = np.array([_limit(space.model, prompt, max_tokens) for prompt in prompts], np.int32)
-    cap = longest_sentence(space.model, plan.bucket(int(limits.max(initial=0))))
+    plan, model, (sampler, beam, samples, seed) = space.plan, space.model, strategy
+    given = framing.prompts or [Prompt("", (model.tokenizer.start_id,))] * len(z)
+    prompts, healed, after_space = heal_prompts(model, given, framing.chat, fitted)
+    framing = dataclasses.replace(framing, prompts=prompts, end=True)
+    limits = np.array([_limit(model, len(one.ids) - 1, max_tokens) for one in prompts], np.int32)
+    cap = longest_sentence(model, plan.bucket(int(limits.max(initial=0))))
     draws = _draws(prompts, z, 1 if beam else samples)
 
-    def lay_out(chosen: Sequence[tuple[Sentence, _Salt]]) -> tuple[PyTree, ...]:
-        rows = [prompt.row for prompt, _ in chosen]
-        tokens = pad_for(tokenizer, [prompt.ids for prompt, _ in chosen], cap + 1)
-        return z[rows], tokens, limits[rows], np.array([salt for _, salt in chosen], np.uint32)
+    def lay_out(chosen: Sequence[tuple[int, _Salt]]) -> tuple[PyTree, ...]:
+        rows, salts = map(list, zip(*chosen, strict=True))
+        tokens = framing.take(rows).pad(model.tokenizer, [[]] * len(rows), cap + 1)
+        return z[rows], tokens, healed[rows], limits[rows], np.array(salts, np.uint32)
 
-    shared = network, space.injection, sampler, np.uint32(seed)
+    shared = network, space.injection, sampler, np.uint32(seed), after_space
     groups = [(draws, plan.decode_rows(beam or 1, cap, len(draws)))]
-    options: dict[str, Any] = {"end_ids": tuple(tokenizer.end_ids), "beam": beam}
+    options: dict[str, Any] = {"end_ids": framing.end_ids(model.tokenizer), "beam": beam}
     options["best"] = samples if beam else 1
-    for (prompt, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
+    for (row, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
+        before, shown = () if framing.chat else prompts[row].ids[1:], _shown(model, prompts[row])
         for tokens, length, log_prob, finished in zip(*found, strict=True):
             if log_prob != -np.inf:  # a beam may find fewer than were asked for
                 ids = tokens[:length].tolist()
-                text, new = tokenizer.decode(ids), ids[len(prompt.ids) :]
-                yield Generated(text, prompt.text, new, float(log_prob), bool(finished), prompt.row)
+                text = model.tokenizer.decode([*before, *ids])
+                yield Generated(text, shown, ids, float(log_prob), bool(finished), row)
 
 
-def _limit(model: LanguageModel, prompt: Sentence, max_tokens: int | None) -> int:
+def _shown(model: LanguageModel, prompt: Prompt) -> str:
+    """As text. Of a list of messages, the last."""
+    given = prompt.given
+    if isinstance(given, str):
+        return model.preprocess(given)
+    is_conversation = given and isinstance(given[-1], dict)
+    return given[-1]["content"] if is_conversation else model.tokenizer.decode(given)
+
+
+def _limit(model: LanguageModel, prompt_length: int, max_tokens: int | None) -> int:
     """The cap on the prompt and its continuation together."""
-    cap, left = length_cap(model, max_tokens), longest_sentence(model) - len(prompt.ids)
+    cap, left = length_cap(model, max_tokens), longest_sentence(model) - prompt_length
     if left < (max_tokens or 1):
         raise InputError(
-            f"a prompt of {len(prompt.ids):,} tokens leaves {max(left, 0):,} to generate: "
+            f"a prompt of {prompt_length:,} tokens leaves {max(left, 0):,} to generate: "
             f"this model's texts have at most {longest_sentence(model):,}"
         )
-    return len(prompt.ids) + min(cap, left)
+    return prompt_length + min(cap, left)
 
 
-def _draws(prompts: Sequence[Sentence], z: np.ndarray, count: int) -> list[tuple[Sentence, _Salt]]:
+def _draws(prompts: Sequence[Prompt], z: np.ndarray, count: int) -> list[tuple[int, _Salt]]:
     """A draw is known by its prompt, its vector and its number, never by its place in the job."""
     drawn: collections.Counter[tuple[int, int]] = collections.Counter()
     draws = []
-    for prompt in prompts:
-        source = zlib.crc32(prompt.ids.tobytes()), zlib.crc32(z[prompt.row].tobytes())
-        draws += [(prompt, (*source, drawn[source] + number)) for number in range(count)]
+    for row, prompt in enumerate(prompts):
+        ids = np.array(prompt.ids[1:], np.int32)
+        source = zlib.crc32(ids.tobytes()), zlib.crc32(z[row].tobytes())
+        draws += [(row, (*source, drawn[source] + number)) for number in range(count)]
         drawn[source] += count
     return draws
 
@@ -132,8 +151,10 @@ def _continue(
     injection: Injection,
     sampler: Sampler,
     seed: Array,
+    after_space: Array | None,
     z: Array,
     prompt: Tokens,
+    healed: Array,
     limit: Array,
     salt: Array,
     *,
@@ -141,22 +162,19 @@ def _continue(
     beam: int | None,
     best: int,
 ) -> Hypotheses:
-    step, cap = _prompted(step_function(network, injection, z), prompt), len(prompt.inputs) - 1
-    state = network.initial_state(cap + 1), jnp.int32(0)
-    common: PyTree = {"start_id": prompt.inputs[0], "end_ids": end_ids, "max_tokens": cap}
-    if beam:
-        return beam_search(step, state, width=beam, best=best, limit=limit, **common).best
-    key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
-    return Hypotheses(*take(sample(step, state, key, sampler=sampler, limit=limit, **common), None))
+    def draw(step: StepFunction, state: PyTree, **options: Any) -> SearchResult:
+        key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
+        drawn = sample(step, state, key, sampler=sampler, **options)
+        return SearchResult(Hypotheses(*take(drawn, None)), drawn.finished)
 
-
-def _prompted(step: StepFunction, prompt: Tokens) -> StepFunction:
-    """A model that is certain of the prompt's tokens, so that any decoder says them first."""
-
-    def prompted(state: PyTree, token: Array) -> tuple[PyTree, Array]:
-        inner, position = state
-        inner, logits = step(inner, token)
-        forced = jnp.where(jnp.arange(len(logits)) == prompt.targets[position], 0.0, -jnp.inf)
-        return (inner, position + 1), jnp.where(position < prompt.length - 1, forced, logits)
-
-    return prompted
+    return search_after(
+        network,
+        injection,
+        z,
+        prompt,
+        end_ids=end_ids,
+        max_tokens=len(prompt.inputs) - 1,
+        first_tokens=None if after_space is None else after_space | ~healed,
+        decoder=functools.partial(beam_search, width=beam, best=best) if beam else draw,
+        limit=limit,
+    ).best

@@ -9,9 +9,10 @@ import numpy as np
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.models.conditioning import Space, token_log_probs
-from sentspace_jax.runtime.batching import by_length, map_batches, pad_for
+from sentspace_jax.runtime.batching import by_length, map_batches
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.trees import take
+from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.text.sentences import Sentence, longest_sentence
 
 
@@ -23,18 +24,19 @@ class Scores:
     log_prob: np.ndarray  # [N]: in nats, the end token's included
     tokens: np.ndarray  # [N]: without the end token
     end_log_prob: np.ndarray  # [N]: the end token's part of `log_prob`
+    end: bool = True  # whether end tokens were scored
 
     @property
     def perplexity(self) -> np.ndarray:
         """[N]: for each text, over its tokens and its end token."""
         with np.errstate(over="ignore"):
-            return np.exp(-self.log_prob / (self.tokens + 1))
+            return np.exp(-self.log_prob / (self.tokens + self.end))
 
     @property
     def total_perplexity(self) -> float:
         """Over all tokens and end tokens together."""
         with np.errstate(over="ignore"):
-            return float(np.exp(self._nats_per(self.tokens + 1)))
+            return float(np.exp(self._nats_per(self.tokens + self.end)))
 
     @property
     def bits_per_byte(self) -> float:
@@ -48,15 +50,21 @@ class Scores:
 
 
 def score_sentences(
-    space: Space, sentences: Sequence[Sentence], z: np.ndarray, max_tokens: int, progress: bool
+    space: Space,
+    sentences: Sequence[Sentence],
+    z: np.ndarray,
+    framing: Framing,
+    max_tokens: int,
+    progress: bool,
 ) -> Scores:
-    """Scores each sentence under its row of z [N, Z]."""
+    """Scores each sentence under its row of z [N, Z], after its prompt."""
     short = [one for one in sentences if len(one.ids) <= longest_sentence(space.model, max_tokens)]
     log_probs, end_log_probs = np.full((2, len(sentences)), np.nan)
-    for one, each in map_sentences(token_log_probs, space, short, z, progress=progress):
-        log_probs[one.row], end_log_probs[one.row] = each.sum(dtype=float), each[-1]
+    for one, each in map_sentences(token_log_probs, space, short, z, framing, progress=progress):
+        log_probs[one.row] = each.sum(dtype=float)
+        end_log_probs[one.row] = each[-1] if framing.end else 0
     lengths = np.array([len(one.ids) for one in sentences], int)
-    return Scores([one.text for one in sentences], log_probs, lengths, end_log_probs)
+    return Scores([one.text for one in sentences], log_probs, lengths, end_log_probs, framing.end)
 
 
 def map_sentences(
@@ -64,6 +72,7 @@ def map_sentences(
     space: Space,
     sentences: Sequence[Sentence],
     z: np.ndarray,
+    framing: Framing = PLAIN,
     *,
     progress: bool = False,
     **options: Any,
@@ -71,20 +80,20 @@ def map_sentences(
     """Yields each sentence with `function(network, injection, z, tokens, **options)`.
 
     Shorter sentences come first. The function's leaves have the leading axis T, which is cut to
-    the sentence's tokens and its end token. z is [N, Z], and a sentence takes its `row`.
+    the sentence's tokens and its end token. A sentence takes its `row` of z [N, Z] and `framing`.
     """
     model, plan = space.model, space.plan
+    lengths = [framing.positions(one.row, one.ids) for one in sentences]
 
     def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
         rows, _, ids = zip(*(sentences[index] for index in indices), strict=True)
-        bucket = plan.bucket(len(ids[0]) + 1)
+        bucket = plan.bucket(lengths[indices[0]])
         positions = min(bucket, model.network.max_positions or bucket)
-        return z[list(rows)], pad_for(model.tokenizer, ids, positions)
+        return z[list(rows)], framing.take(rows).pad(model.tokenizer, ids, positions)
 
-    groups = by_length((len(one.ids) + 1 for one in sentences), plan)
-    found = map_batches(
-        function, (model.network, space.injection), groups, lay_out, plan, **options
-    )
+    frozen = model.network, space.injection
+    found = map_batches(function, frozen, by_length(lengths, plan), lay_out, plan, **options)
     bar = progress_bar("reading", found, unit="sentences", shown=progress, total=len(sentences))
     for index, result in bar:
-        yield sentences[index], take(result, slice(len(sentences[index].ids) + 1))
+        one = sentences[index]
+        yield one, take(result, slice(framing.prompt_length(one.row), lengths[index]))

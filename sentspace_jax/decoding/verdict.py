@@ -2,6 +2,7 @@
 
 Compiled code knows a sentence by its tokens. The host knows its text, or the text's checksum, and
 so also accepts other tokens that spell it. No stored flag and no margin is ever a verdict.
+A text that was given as ids needs those very ids. One without an end token need only come first.
 """
 
 from typing import NamedTuple
@@ -31,9 +32,12 @@ class Decoded(NamedTuple):
 
 
 def gives_tokens(found: Hypotheses, tokens: Tokens) -> Array:
-    """Whether one hypothesis is the sentence `tokens` [T]."""
+    """Whether one hypothesis is the sentence `tokens` [T], after any prompt."""
+    tokens = tokens.without_prompt()
     said = padded_tokens(found, len(tokens.targets), tokens.targets[tokens.length - 1])
     same = jnp.all(said == tokens.targets, where=tokens.mask)
+    if not tokens.end:
+        return (found.length >= tokens.length) & same
     return found.finished & (found.length == tokens.length - 1) & same
 
 
@@ -43,9 +47,9 @@ def padded_tokens(found: Hypotheses, positions: int, end_id: Array) -> Array:
     return jnp.where(jnp.arange(positions) < found.length, tokens, end_id)
 
 
-def gives_text(found: Decoded, text: str) -> bool:
-    """Whether a decoding is `text`."""
-    return found.finished and found.text == text
+def gives_text(found: Decoded, text: str, end: bool = True) -> bool:
+    """Whether a decoding is `text` or, without an `end`, begins with it."""
+    return found.finished and found.text == text if end else found.text.startswith(text)
 
 
 def judge(vectors: Vectors, span: slice, found: Decoded, text: str | None = None) -> Status:
@@ -53,8 +57,13 @@ def judge(vectors: Vectors, span: slice, found: Decoded, text: str | None = None
 
     Without the `text`, its checksum stands in. The stored status only explains a failure.
     """
-    known = found.text if text is None else text
-    if gives_text(found, known) and vectors.stands_for(span.stop - 1, known):
+    last = span.stop - 1
+    said = vectors.known_by(last, found.text, found.ids)
+    if vectors.text_length is not None:
+        said = said[: vectors.text_length[last]]
+    is_whole = found.finished or not vectors.end
+    is_same = text is None or not isinstance(said, str) or said == text
+    if is_whole and is_same and vectors.stands_for(last, said):
         return Status.RECOVERED
     fitted = vectors.status_of(span)
     return Status.DECODED_DIFFERENTLY if fitted == Status.RECOVERED else fitted

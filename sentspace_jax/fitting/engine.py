@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax.base import Injection, LanguageModel
+from sentspace_jax.base import Injection, LanguageModel, Tokens
+from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.decoding.verdict import Decoded, gives_text
 from sentspace_jax.fitting.handle import Slots
 from sentspace_jax.fitting.layout import TYPICAL_EVALUATIONS, Layout, table_width
@@ -21,13 +22,15 @@ from sentspace_jax.fitting.slots import Arrivals, Departures, slot_shapes
 from sentspace_jax.fitting.splitting import Piece
 from sentspace_jax.fitting.step import DECODING_SLACK
 from sentspace_jax.runtime import devices
-from sentspace_jax.runtime.batching import pad_for, pad_rows
+from sentspace_jax.runtime.batching import pad_rows
 from sentspace_jax.runtime.footprint import count_bytes
 from sentspace_jax.runtime.plan import Plan
 from sentspace_jax.runtime.threads import ThreadPool
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.status import Status
+from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
+from sentspace_jax.text.sentences import cap_with_prompts
 
 Begin = Callable[[Sequence[Piece]], tuple[np.ndarray, np.ndarray]]
 """Gives texts their starts [N, Z], and the seeds [N] of their noise."""
@@ -53,6 +56,28 @@ class Engine:
     plan: Plan
     preconditioner: Callable[[], Preconditioner]  # called only if the recipe needs it
     max_tokens: int
+    framing: Framing = PLAIN  # a text takes the row of its `text_index`
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """Any of these ends a text."""
+        return self.framing.end_ids(self.model.tokenizer)
+
+    @property
+    def cap(self) -> int:
+        """`max_tokens`, with room for the prompts."""
+        return cap_with_prompts(self.model, self.framing, self.max_tokens)
+
+    def pad(self, texts: Sequence[Piece], positions: int) -> Tokens:
+        """Each after its prompt."""
+        framing = self.framing.take(one.text_index for one in texts)
+        return framing.pad(self.model.tokenizer, [one.ids for one in texts], positions)
+
+    def judge_by_text(self, status: Status, found: Hypotheses, text: Piece) -> Status:
+        """The device knows only tokens. Here other tokens that spell the text count too."""
+        decoded = Decoded.of(found, self.model.tokenizer, settled=False)
+        is_spelled = not text.by_ids and gives_text(decoded, text.text, self.framing.end)
+        return Status.RECOVERED if is_spelled else status
 
     def problem(self) -> Problem:
         """What compiled code needs of it, on the plan's devices."""
@@ -62,7 +87,7 @@ class Engine:
             self.injection,
             recipe,
             self.preconditioner() if recipe.precondition or recipe.regularizes else None,
-            end_ids=self.model.tokenizer.end_ids,
+            end_ids=self.end_ids,
             max_tokens=self.max_tokens,
             precision=self.plan.precision,
             tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
@@ -81,9 +106,9 @@ class Engine:
         recipe, plan = self.recipe, self.plan
         blank = functools.partial(blank_preconditioner, self.model.network, self.injection.dim)
         rehearsal = dataclasses.replace(self, preconditioner=blank).problem()
-        lengths = [len(one.ids) + 1 for one in texts]
-        width = table_width(max(lengths), self.max_tokens)
-        slot = slot_shapes(rehearsal, width, plan.keep_precomputed)
+        lengths, cap = [self.framing.positions(one.text_index, one.ids) for one in texts], self.cap
+        width = table_width(max(lengths), cap)
+        slot = slot_shapes(rehearsal, take(self.pad(texts[:1], width), 0), plan.keep_precomputed)
         solving = max(TYPICAL_EVALUATIONS, 0 if recipe.early_stop else recipe.steps)
         if getattr(recipe.objective, "needs_all_logits", False):
             solving *= _LIKELIHOOD_COST
@@ -93,35 +118,32 @@ class Engine:
             width=width,
             slot_bytes=count_bytes(slot),
             beam=recipe.beam,
-            max_tokens=self.max_tokens,
+            max_tokens=cap,
             evaluations=solving + recipe.regularizes * recipe.regularizing_steps,
             pooled=isinstance(rehearsal.policy, FullReadout) and rehearsal.policy.pooled,
         )
 
         def arrivals(share: Sequence[int]) -> Arrivals:
             chosen = [texts[index] for index in share]
-            tokens = pad_for(self.model.tokenizer, [one.ids for one in chosen], width)
-            rows = Arrivals(np.array(share, np.int32), tokens, *begin(chosen))
+            rows = Arrivals(np.array(share, np.int32), self.pad(chosen, width), *begin(chosen))
             return jax.tree.map(lambda leaf: pad_rows(leaf, layout.arrivals), rows)
 
         # Programs load or compile while others are traced, and the preconditioner is measured.
         with ThreadPool(2) as pool:
             early = Slots(rehearsal, layout, slot, arrivals)
-            decoding = layout.decoding(min(max(lengths) + DECODING_SLACK, self.max_tokens))
+            decoding = layout.decoding(max(lengths) + DECODING_SLACK)
             pool.submit(early.load_search, layout.shapes[-1])
             pool.submit(early.load_admit)
             pool.submit(early.load_verify, decoding.rows, decoding.positions)
             problem = self.problem()
             tables = [Slots(problem, layout, slot, arrivals) for _ in range(plan.streams)]
             for done in schedule(lengths, layout, tables):
-                yield ([], {}) if done is None else self._judge_by_text(done, texts)
+                yield ([], {}) if done is None else self._finished(done, texts)
 
-    def _judge_by_text(self, done: Departures, texts: Sequence[Piece]) -> Finished:
-        """The device knows only tokens. Here other tokens that spell the text count too."""
+    def _finished(self, done: Departures, texts: Sequence[Piece]) -> Finished:
         status = _STATUS_NAMES[done.fields["status"]]
         # Not the enum itself: NumPy would probe it, and drop a Ctrl-C that came meanwhile.
         for at in np.flatnonzero(status != Status.RECOVERED.value):
-            found = Decoded.of(take(done.found, at), self.model.tokenizer, settled=False)
-            if gives_text(found, texts[done.row[at]].text):
-                status[at] = Status.RECOVERED
+            found, text = take(done.found, at), texts[done.row[at]]
+            status[at] = self.judge_by_text(Status(status[at]), found, text).value
         return done.row, done.fields | {"status": status}

@@ -59,7 +59,7 @@ def fit(
     Args:
       network: the frozen model.
       injection: how z reaches it.
-      tokens: one sentence [T], as a row of `pad_tokens`.
+      tokens: one sentence [T], with any prompt, as a row of `pad_tokens`.
       z: the start [Z], in plain coordinates like the result.
       recipe: a `Recipe`, "fast" or "paper". It is static.
       preconditioner: `space.preconditioner`, for a recipe that takes one. None is plain.
@@ -73,6 +73,8 @@ def fit(
     recipe, z = make_recipe(recipe, model=network), jnp.asarray(z, jnp.float32)
     tokens = jax.tree.map(jnp.asarray, tokens)
     positions = _check_shapes(network, injection, tokens, z)
+    if end_ids is None and not tokens.end:
+        raise InputError("these tokens have no end token, so fit needs end_ids")
     max_tokens = positions + parts.DECODING_SLACK
     if recipe.beam > 1:
         max_tokens = max(max_tokens, DEFAULT_MAX_TOKENS)

@@ -26,8 +26,9 @@ from sentspace_jax.storage.journal import (
     Journal,
     holds_first_release_rows,
     is_recorded,
-    open_journal,
+    resumable_file,
 )
+from sentspace_jax.storage.records import digest
 from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.sentences import Sentence
 
@@ -44,15 +45,11 @@ class Job:
     split: bool = False
 
     def encode(
-        self,
-        sentences: Sequence[Sentence],
-        lines: np.ndarray,
-        output: PathLike | None,
-        progress: bool,
+        self, texts: Sequence[Piece], lines: np.ndarray, output: PathLike | None, progress: bool
     ) -> Vectors:
         """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
         engine, host, journal, job = self.engine, jax.process_index(), None, self
-        pieces, identity = [Piece(*one) for one in sentences], self._identity(sentences)
+        identity = self._identity(texts)
         hosts.check_same_on_all("texts or settings", identity)
 
         def fit(pieces: Sequence[Piece]) -> Vectors:
@@ -66,23 +63,24 @@ class Job:
             if output is not None and not is_stream(Path(output)):
                 folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
                 job, identity = self._as_begun(folder, identity)
-                journal = stack.enter_context(open_journal(folder, engine.injection.dim, identity))
+                rows = stack.enter_context(resumable_file(folder, identity))
+                journal = Journal(rows, engine.injection.dim)
                 if host == 0:
                     remove_temporaries(Path(output))
             if self.split:
                 sizes = engine.injection.dim, engine.max_tokens
-                vectors = job._label(*fit_in_pieces(pieces, fit, engine.model.tokenizer, *sizes))
+                vectors = job._label(*fit_in_pieces(texts, fit, engine.model.tokenizer, *sizes))
             else:
-                vectors = job._label(pieces, fit(pieces))
+                vectors = job._label(texts, fit(texts))
             vectors.line[:] = lines[vectors.text_index]
             if output is not None and host == 0:
                 vectors.save(output)
             hosts.wait_for_all()  # only then may the journals go
         return vectors
 
-    def encode_alone(self, sentences: Sequence[Sentence]) -> Vectors:
+    def encode_alone(self, sentences: Sequence[Sentence | Piece]) -> Vectors:
         """Fits them all on this host, while other hosts have work of their own."""
-        pieces = [Piece(row, one.text, one.ids) for row, one in enumerate(sentences)]
+        pieces = [Piece(row, *one[1:]) for row, one in enumerate(sentences)]
         return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))
 
     @functools.cached_property
@@ -90,10 +88,14 @@ class Job:
         described = self.engine.recipe.describe(self.engine.injection.dim)
         return described | {"seed": int(np.min(self.seed))}
 
-    def _identity(self, sentences: Sequence[Sentence]) -> dict[str, Any]:
-        texts = hashlib.sha256()
+    def _identity(self, sentences: Sequence[Piece]) -> dict[str, Any]:
+        texts, framing = hashlib.sha256(), self.engine.framing
         for sentence in sentences:
-            texts.update(json.dumps(sentence.text).encode())
+            texts.update(json.dumps(sentence.known_by).encode())
+        framed: dict[str, Any] = {} if framing.end else {"end": False}
+        if framing.prompts is not None:
+            framed["prompts"] = f"sha256:{digest([one.ids for one in framing.prompts], 12)}"
+            framed["chat"] = framing.chat
         init = None if self.init is None else hashlib.sha256(self.init.tobytes()).hexdigest()[:12]
         return self._fitting | {
             "input": f"{len(sentences)} texts, sha256:{texts.hexdigest()[:12]}",
@@ -103,6 +105,7 @@ class Job:
             "split": self.split,
             "hosts": jax.process_count(),
             **self.engine.provenance.injection,
+            **framed,
         }
 
     def _as_begun(self, folder: Path, identity: dict[str, Any]) -> tuple["Job", dict[str, Any]]:
@@ -160,9 +163,13 @@ class Job:
         """Why no vector could give this text back."""
         if len(piece.ids) > self.engine.max_tokens:
             return Status.TOO_LONG
-        if self.engine.model.tokenizer.decode(piece.ids.tolist()) != piece.text:
+        if self.engine.model.tokenizer.decode(ids := piece.ids.tolist()) != piece.text:
             return Status.LOSSY_TOKENS
-        return None
+        return None if self._end_ids.isdisjoint(ids) else Status.HOLDS_END_TOKEN
+
+    @functools.cached_property
+    def _end_ids(self) -> set[int]:
+        return set(self.engine.end_ids)
 
     def _begin(self, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
         """Their starts and their seeds. A text's start does not suit a part of it."""
@@ -182,7 +189,9 @@ class Job:
         text_index = np.array([one.text_index for one in pieces], int)
         checksums: list[int] = []
         for one in pieces:
-            checksums.append(text_checksum(one.text, checksums[-1] if one.start else 0))
+            checksums.append(text_checksum(one.known_by, checksums[-1] if one.start else 0))
+        by_ids, framing = np.array([one.by_ids for one in pieces], bool), self.engine.framing
+        lengths = None if framing.end else np.array([len(one.known_by) for one in pieces], int)
         return dataclasses.replace(
             vectors,
             recovered=vectors.status == Status.RECOVERED,
@@ -191,4 +200,7 @@ class Job:
             pieces=np.bincount(text_index)[text_index],
             text_checksum=np.array(checksums, np.uint32),
             fitting=self._fitting,
+            framing=framing,
+            by_ids=by_ids if by_ids.any() else None,
+            text_length=lengths,
         )

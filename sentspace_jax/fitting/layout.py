@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sentspace_jax.runtime.plan import Plan
 
 _NARROWING = 4
+# A narrow pooled batch saves little, and compiles slowly.
 _POOLED_PATIENCE = 8
 # A typical fit's evaluations, if it stops early.
 TYPICAL_EVALUATIONS = 14
@@ -107,7 +108,7 @@ class Layout:
 
     def decoding(self, limit: int) -> Shape:
         """The batch for searches of up to `limit` tokens, with its cap as the positions."""
-        cap = next(one for one in self._caps if one >= limit)
+        cap = next(one for one in self._caps if one >= min(limit, self._caps[-1]))
         rows = self.plan.decode_rows(self.beam, cap, self._count)
         return Shape(min(rows, self._most_decoded), cap)
 

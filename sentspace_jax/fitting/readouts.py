@@ -123,8 +123,10 @@ def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[
 
     mask, everything = query.tokens.mask, (jnp.arange(len(query.readout.bias)), query.readout)
     closeness, exact = _map_tiles(of_tile, query, tile)
-    closeness = closeness.max(axis=0, where=mask[:: tile or len(mask), None], initial=-jnp.inf)
-    ids = largest(closeness.at[query.tokens.targets[: size // 2]].set(jnp.inf), size)
+    was_read = jnp.arange(0, len(mask), tile or len(mask)) < query.tokens.length
+    closeness = closeness.max(axis=0, where=was_read[:, None], initial=-jnp.inf)
+    own = query.tokens.without_prompt().targets[: size // 2]
+    ids = largest(closeness.at[own].set(jnp.inf), size)
     return ids, untile(exact, len(mask)).total(mask)
 
 

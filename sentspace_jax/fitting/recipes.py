@@ -53,6 +53,7 @@ class Recipe:
       softening: how much more widely a token's gradient spreads over its rivals, for each logit
         that it loses by; 0 for none.
       normalization: the power of a token's sensitivity that divides its loss; 0 for none.
+      max_norm: a cap on z's Euclidean length; None for none.
     """
 
     objective: Objective
@@ -75,6 +76,7 @@ class Recipe:
     logit_scale: float = added_field(1.0)
     softening: float = added_field(0.0)
     normalization: float = added_field(0.0)
+    max_norm: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.solver, optax.GradientTransformation):
@@ -98,8 +100,9 @@ class Recipe:
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
         for name in ("logit_bias", "norm_penalty", "noise", "softening", "normalization"):
             check_not_negative(name, getattr(self, name))
-        if not (isinstance(self.logit_scale, numbers.Real) and 0 < self.logit_scale < math.inf):
-            raise InputError(f"logit_scale must be a positive number, not {self.logit_scale}")
+        for name in ("logit_scale", *["max_norm"] * (self.max_norm is not None)):
+            if not (isinstance(size := getattr(self, name), numbers.Real) and 0 < size < math.inf):
+                raise InputError(f"{name} must be a positive number, not {size}")
         if self.regularizes and not self.early_stop:
             raise InputError("norm_penalty and noise need early_stop, or the solver undoes them")
         if (self.shortlist or self.logit_bias) and needs_exact_loss(self.solver):
@@ -137,6 +140,7 @@ def make_recipe(
     norm_penalty: float | None = None,
     noise: float | None = None,
     margin: float | None = None,
+    max_norm: float | None = None,
     model: LanguageModel | Model | None = None,
 ) -> Recipe:
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
@@ -165,6 +169,7 @@ def make_recipe(
         "early_stop": early_stop,
         "norm_penalty": norm_penalty,
         "noise": noise,
+        "max_norm": max_norm,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):

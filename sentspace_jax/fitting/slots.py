@@ -182,7 +182,11 @@ def _lay_out(table: Table, slots: Array, shape: Shape) -> tuple[Tokens, Packing]
 
 def _tokens(table: Table, slots: Array, positions: int) -> Tokens:
     inputs, targets = take((table.tokens.inputs, table.tokens.targets), (slots, slice(positions)))
-    return Tokens(inputs, targets, table.tokens.length.at[slots].get(mode="fill", fill_value=0))
+    length, prompt_length = jax.tree.map(
+        lambda leaf: leaf.at[slots].get(mode="fill", fill_value=0),
+        (table.tokens.length, table.tokens.prompt_length),
+    )
+    return Tokens(inputs, targets, length, prompt_length, table.tokens.end)
 
 
 def _put(tree: PyTree, slots: object, rows: PyTree) -> PyTree:
@@ -195,20 +199,19 @@ def _occupancy(problem: Problem, table: Table, steps: Array | int = 0) -> Occupa
         searching.sum(),
         jnp.where(searching, length, 0).max(),
         (table.state.phase == CANDIDATE).sum(),
-        parts.decoding_limit(problem, length, table.state).max(),
+        parts.decoding_limit(problem, table.tokens, table.state).max(),
         steps,
     )
     return Occupancy(*(jnp.asarray(count, jnp.int32)[None] for count in counts))
 
 
-def slot_shapes(problem: Problem, width: int, keep_precomputed: bool) -> Table:
-    """One slot, as shapes."""
-    return result_shapes(_empty_slot, problem, width=width, keep_precomputed=keep_precomputed)
+def slot_shapes(problem: Problem, tokens: Tokens, keep_precomputed: bool) -> Table:
+    """One slot for sentences like `tokens` [W], as shapes."""
+    return result_shapes(_empty_slot, problem, tokens, keep_precomputed=keep_precomputed)
 
 
-def _empty_slot(problem: Problem, width: int, keep_precomputed: bool) -> Table:
-    ids = jnp.zeros(width, jnp.int32)
-    tokens, z = Tokens(ids, ids, jnp.int32(0)), jnp.zeros(problem.injection.dim, jnp.float32)
+def _empty_slot(problem: Problem, tokens: Tokens, keep_precomputed: bool) -> Table:
+    z = jnp.zeros(problem.injection.dim, jnp.float32)
     kept = parts.precompute(problem, tokens) if keep_precomputed else None
     state = parts.init(problem, tokens, z, jnp.uint32(0))
     return Table(jnp.int32(0), tokens, state, kept, jnp.bool_(False))

@@ -12,6 +12,7 @@ import numpy as np
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors, concatenate
+from sentspace_jax.text.sentences import Sentence, Text
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,12 @@ class Piece(NamedTuple):
     ids: np.ndarray
     start: int = 0  # in characters
     whole: bool = True
+    by_ids: bool = False  # it was given as ids, so no others will do
+
+    @property
+    def known_by(self) -> str | list[int]:
+        """Its text or its ids, whichever must come back."""
+        return self.ids.tolist() if self.by_ids else self.text
 
     @property
     def key(self) -> int:
@@ -47,6 +54,11 @@ class Piece(NamedTuple):
             return self.text_index
         place = f"{self.text_index} {self.start} {len(self.text)}"
         return -1 - (int.from_bytes(hashlib.sha256(place.encode()).digest()[:8]) >> 1)
+
+
+def as_pieces(texts: Sequence[Text], sentences: Sequence[Sentence]) -> list[Piece]:
+    """Each whole, from what was given and how it was read."""
+    return [Piece(*one, by_ids=not isinstance(texts[one.row], str)) for one in sentences]
 
 
 def fit_in_pieces(

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, ConstantOffset, Packable, PyTree, SolverState, Tokens
-from sentspace_jax.decoding.beam import Hypotheses, beam_search
+from sentspace_jax.decoding.beam import Hypotheses
+from sentspace_jax.decoding.prompting import search_after
 from sentspace_jax.decoding.verdict import gives_tokens, padded_tokens
 from sentspace_jax.fitting.logit_bias import first_logit_bias, raised_logit_bias
 from sentspace_jax.fitting.objectives import Evaluation, evaluate
@@ -22,7 +23,6 @@ from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.readouts import Query, Reading
 from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
 from sentspace_jax.fitting.surrogate import Surrogate
-from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime.precision import full_precision, matmul_precision
 from sentspace_jax.runtime.trees import choose, only_if, take
 from sentspace_jax.status import Status
@@ -36,6 +36,7 @@ CHANGED_BY_VERIFY = "phase", "status", "logit_bias", "retry_below"
 
 _RUNNING = Status.RUNNING.code
 _OVERFLOWING = 1e15  # from here on, a sum of squares may be infinite
+_WITHIN_ROUNDING = 1 - 1e-6
 
 
 class FitState(NamedTuple):
@@ -62,7 +63,9 @@ def init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> FitState:
     bias = None
     if problem.bias_step:
         vocab_size = len(problem.network.readout.bias)
-        bias = first_logit_bias(tokens, problem.end_ids, vocab_size, problem.bias_step)
+        bias = first_logit_bias(
+            tokens.without_prompt(), problem.end_ids, vocab_size, problem.bias_step
+        )
     return FitState(
         phase=jnp.where(empty, DONE, SEARCHING).astype(jnp.int32),
         status=jnp.where(empty, Status.EMPTY.code, _RUNNING).astype(jnp.int32),
@@ -98,7 +101,19 @@ def packed_precompute(problem: Problem, tokens: Tokens, packing: Packing) -> PyT
 def next_vector(problem: Problem, state: FitState) -> Array:
     """[Z]: the z that the next step evaluates, before any noise."""
     with matmul_precision(problem.precision):
-        return state.start + precondition(problem.preconditioner, state.solver.point)
+        return _capped(problem, _uncapped(problem, state))
+
+
+def _uncapped(problem: Problem, state: FitState) -> Array:
+    return state.start + precondition(problem.preconditioner, state.solver.point)
+
+
+def _capped(problem: Problem, z: Array) -> Array:
+    """The nearest point of the ball |z| <= max_norm: z min(1, max_norm / |z|)."""
+    if problem.max_norm is None:
+        return z
+    radius = _WITHIN_ROUNDING * problem.max_norm
+    return z * (radius * jax.lax.rsqrt(jnp.maximum(z @ z, radius**2)))
 
 
 def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState) -> FitState:
@@ -107,13 +122,13 @@ def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState)
     Only an exact evaluation can change `z`, its `evaluation`, the phase or the status.
     """
     with matmul_precision(problem.precision):
-        z, noisy = _propose(problem, state)
+        z, noisy = propose(problem, state)
         with jax.named_scope("forward"):
-            features, pullback = _forward(problem, precomputed, noisy, tokens.length)
-        reading = _read(problem, tokens, state, features)
+            features, pullback = forward_pass(problem, precomputed, noisy, tokens.length)
+        reading = read_out(problem, tokens, state, features)
         with jax.named_scope("backward"):
             [gradient] = pullback(reading.cotangent)
-        return _advance(problem, tokens, precomputed, state, z, reading, gradient)
+        return _finish_step(problem, tokens, precomputed, state, z, reading, gradient)
 
 
 def packed_step(
@@ -134,18 +149,18 @@ def packed_step(
         return jax.vmap(network.packed_features)(*lanes)
 
     with matmul_precision(problem.precision):
-        z, noisy = each(_propose, state)
+        z, noisy = each(propose, state)
         with jax.named_scope("forward"):
             sound = (jnp.abs(noisy) < _OVERFLOWING).all(axis=1, keepdims=True)
             features, pullback = jax.vjp(forward, jnp.where(sound, noisy, 0))
         features = jnp.where(sound[..., None], packing.unpack(features, positions), jnp.nan)
-        reading = each(_read, tokens, state, features)
+        reading = each(read_out, tokens, state, features)
         with jax.named_scope("backward"):
             sound &= jnp.isfinite(reading.cotangent).all(axis=(1, 2))[:, None]
             [gradient] = pullback(packing.pack(jnp.where(sound[..., None], reading.cotangent, 0)))
             gradient = jnp.where(sound, gradient, jnp.nan)
         padded = packing.unpack(precomputed, positions)
-        return each(_advance, tokens, padded, state, z, reading, gradient)
+        return each(_finish_step, tokens, padded, state, z, reading, gradient)
 
 
 @jax.jit
@@ -156,13 +171,16 @@ def measure(problem: Problem, tokens: Tokens, precomputed: PyTree, z: Array) -> 
     return evaluate(problem.objective, problem.network.readout, features, tokens)
 
 
-def decoding_limit(problem: Problem, length: Array, state: FitState) -> Array:
-    """How far `verify` searches. A wide beam's last word needs the whole cap, where a longer
-    hypothesis may still win.
+def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
+    """How far `verify` searches, with any prompt.
+
+    A wide beam's last word needs the whole cap, where a longer hypothesis may still win. So does
+    its every word on a text that has no end.
     """
-    last_word = (state.status != _RUNNING) & (problem.beam > 1)
-    limit = jnp.where(last_word, problem.max_tokens, length + DECODING_SLACK)
-    return jnp.where(state.phase == CANDIDATE, jnp.minimum(limit, problem.max_tokens), 0)
+    cap = problem.max_tokens + (0 if tokens.prompt_length is None else tokens.prompt_length)
+    last_word = ((state.status != _RUNNING) | (not tokens.end)) & (problem.beam > 1)
+    limit = jnp.where(last_word, cap, tokens.length + DECODING_SLACK * tokens.end)
+    return jnp.where(state.phase == CANDIDATE, jnp.minimum(limit, cap), 0)
 
 
 def verify(
@@ -173,24 +191,25 @@ def verify(
     `max_tokens` sizes the decoder's buffers, and is at least the `decoding_limit`.
     """
     with jax.named_scope("decode"):
-        best, settled = beam_search(
-            step_function(problem.network, problem.injection, state.z),
-            problem.network.initial_state(max_tokens + 1),
-            start_id=tokens.inputs[0],
+        best, settled = search_after(
+            problem.network,
+            problem.injection,
+            state.z,
+            tokens,
             end_ids=problem.end_ids,
             width=problem.beam,
             max_tokens=max_tokens,
-            limit=decoding_limit(problem, tokens.length, state),
+            limit=decoding_limit(problem, tokens, state),
         )
     found, running = take(best, 0), state.status == _RUNNING
-    recovered = gives_tokens(found, tokens) & (settled | ~running)
+    recovered = gives_tokens(found, tokens) & (settled | ~running | (not tokens.end))
     status = jnp.where(recovered, Status.RECOVERED.code, state.status)
     done = state._replace(phase=jnp.int32(DONE), status=status)
     judged = choose(recovered | ~running, done, _ask_for_more(problem, tokens, state, found))
     return choose(state.phase == CANDIDATE, judged, state), found
 
 
-def _propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
+def propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
     """The next z, and where it is evaluated, which is with any noise."""
     z = next_vector(problem, state)
     if problem.regularizer is None or state.regularizer is None:
@@ -199,9 +218,10 @@ def _propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
     return z, jnp.where(_regularizing(problem, state), noisy, z)
 
 
-def _forward(
+def forward_pass(
     problem: Problem, precomputed: PyTree, z: Array, length: Array
 ) -> tuple[Array, Callable[[Array], tuple[Array]]]:
+    """The features [T, F], and a function from their cotangent to the gradient of z."""
     network: Any = problem.network
     if not problem.skips_padding:
         return jax.vjp(lambda z: network.features(precomputed, problem.injection(z)), z)
@@ -214,7 +234,8 @@ def _offset(problem: Problem, z: Array) -> Array:
     return cast(ConstantOffset, problem.injection(z)).value
 
 
-def _read(problem: Problem, tokens: Tokens, state: FitState, features: Array) -> Reading:
+def read_out(problem: Problem, tokens: Tokens, state: FitState, features: Array) -> Reading:
+    """The loss and its cotangent, exact wherever they could end the fit."""
     regularizing, surrogate = _regularizing(problem, state), problem.surrogate
     if problem.regularizer is not None and surrogate is not None:
         # A penalty is weighed against the objective itself.
@@ -231,7 +252,24 @@ def _read(problem: Problem, tokens: Tokens, state: FitState, features: Array) ->
         return problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
 
 
-def _advance(
+def advance(
+    problem: Problem, state: FitState, z: Array, reading: Reading, gradient: Array
+) -> FitState:
+    """The move that follows the evaluation of z, for a fit that is SEARCHING."""
+    with jax.named_scope("solver"):
+        moved = _solver_step(problem, state, z, reading, gradient)
+        if problem.regularizer is not None and state.regularizer is not None:
+            memory, start = problem.regularizer.update(state.regularizer, z, gradient)
+            regularized = state._replace(regularizer=memory, start=start)
+            moved = choose(_regularizing(problem, state), regularized, moved)
+    return moved._replace(
+        readout=reading.memory,
+        evaluations=state.evaluations + 1,
+        exact_evaluations=state.exact_evaluations + reading.exact,
+    )
+
+
+def _finish_step(
     problem: Problem,
     tokens: Tokens,
     precomputed: PyTree,
@@ -240,18 +278,7 @@ def _advance(
     reading: Reading,
     gradient: Array,
 ) -> FitState:
-    active = state.phase == SEARCHING
-    with jax.named_scope("solver"):
-        moved = _solver_step(problem, state, z, reading, gradient)
-        if problem.regularizer is not None and state.regularizer is not None:
-            memory, start = problem.regularizer.update(state.regularizer, z, gradient)
-            regularized = state._replace(regularizer=memory, start=start)
-            moved = choose(_regularizing(problem, state), regularized, moved)
-    moved = moved._replace(
-        readout=reading.memory,
-        evaluations=state.evaluations + 1,
-        exact_evaluations=state.exact_evaluations + reading.exact,
-    )
+    active, moved = state.phase == SEARCHING, advance(problem, state, z, reading, gradient)
     if problem.precision != "highest":
         moved = _measure_candidate(problem, tokens, precomputed, moved, active)
     return choose(active, moved, state)
@@ -260,6 +287,9 @@ def _advance(
 def _solver_step(
     problem: Problem, state: FitState, z: Array, reading: Reading, gradient: Array
 ) -> FitState:
+    [gradient] = jax.vjp(functools.partial(_capped, problem), _uncapped(problem, state))[1](
+        gradient
+    )
     gradient = pull_back(problem.preconditioner, gradient)
     stepped = problem.solver.step(state.solver, reading.biased.loss, gradient)
     promising, best = _promising(problem, state, reading), state.evaluation
@@ -286,6 +316,13 @@ def _measure_candidate(
     is_new = active & (state.phase == CANDIDATE)
     given = problem, tokens, precomputed, state.z
     evaluation = only_if(is_new, measure, *given, otherwise=state.evaluation)
+    return remeasured(problem, state, evaluation, is_new)
+
+
+def remeasured(
+    problem: Problem, state: FitState, evaluation: Evaluation, is_new: Array
+) -> FitState:
+    """With the true `evaluation` of its z. A new candidate that falls short searches again."""
     falls_short = is_new & (state.status == _RUNNING) & (evaluation.margin < problem.safe_margin)
     return choose(falls_short, _retry_later(state), state)._replace(evaluation=evaluation)
 
@@ -293,7 +330,7 @@ def _measure_candidate(
 def _ask_for_more(problem: Problem, tokens: Tokens, state: FitState, found: Hypotheses) -> FitState:
     if state.logit_bias is None:
         return _retry_later(state)
-    end_id = problem.end_ids[0]
+    end_id, tokens = problem.end_ids[0], tokens.without_prompt()
     wanted = jnp.where(tokens.mask, tokens.targets, end_id)
     winner = padded_tokens(found, len(wanted), end_id)
     bias = raised_logit_bias(state.logit_bias, wanted, winner, problem.end_ids, problem.bias_step)

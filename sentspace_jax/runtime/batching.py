@@ -35,23 +35,35 @@ def pad_tokens(
     positions: int | None = None,
     rows: int | None = None,
     vocab_size: int | None = None,
+    prompts: Sequence[TokenIds] | None = None,
+    end: bool = True,
 ) -> Tokens:
     """Lays sentences out as [rows, positions] on the host. Spare rows have length 0.
 
     Give `vocab_size` to have ids checked: compiled code cannot refuse one that is too large.
+    `prompts` has one for each sentence, which follows the start token and carries no loss.
+    Unless `end`, no end token follows a sentence.
     """
+    prompt_length = None
+    if prompts is not None:
+        if len(prompts) != len(sentences):
+            raise InputError(f"{len(prompts)} prompts do not pair with {len(sentences)} sentences")
+        prompt_length = np.zeros(len(prompts) if rows is None else rows, np.int32)
+        prompt_length[: len(prompts)] = [*map(len, prompts)]
+        sentences = [[*prompt, *ids] for prompt, ids in zip(prompts, sentences, strict=True)]
     if positions is None:
-        positions = max(map(len, sentences)) + 1
+        positions = max(map(len, sentences)) + end
     targets = np.full((len(sentences) if rows is None else rows, positions), end_id, np.int32)
     length = np.zeros(len(targets), np.int32)
     for row, ids in enumerate(sentences):
         targets[row, : len(ids)] = ids
-        length[row] = len(ids) + 1
+        length[row] = len(ids) + end
     inputs = np.roll(targets, 1, axis=1)
     inputs[:, 0] = start_id
     if vocab_size is not None:
         check_ids(np.append(targets, start_id), vocab_size)
-    return Tokens(cast(Array, inputs), cast(Array, targets), cast(Array, length))
+    arrays = cast(tuple[Array, Array, Array, Array], (inputs, targets, length, prompt_length))
+    return Tokens(*arrays, end=bool(end))
 
 
 def pad_for(
@@ -61,7 +73,7 @@ def pad_for(
     rows: int | None = None,
 ) -> Tokens:
     """`pad_tokens`, with a tokenizer's start token and its first end token."""
-    specials = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}
+    specials: dict[str, Any] = {"start_id": tokenizer.start_id, "end_id": tokenizer.end_ids[0]}
     return pad_tokens(sentences, positions=positions, rows=rows, **specials)
 
 

@@ -1,7 +1,7 @@
 """A trained encoder with its decoder: states, vectors, translations and BLEU."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.sentences import Reader, Sentence, as_texts, check_lengths
+from sentspace_jax.text.sentences import Reader, Texts, as_texts, check_lengths, read_ids, tokenize
 
 
 class Bleu(NamedTuple):
@@ -45,17 +45,17 @@ class EncoderDecoder:
         """The space that its vectors belong to."""
         return self.space.provenance
 
-    def __call__(self, texts: str | Iterable[str]) -> np.ndarray:
+    def __call__(self, texts: Texts) -> np.ndarray:
         """z [N, dim], in one pass."""
         return self._encode(texts)[1]
 
-    def states(self, texts: str | Iterable[str]) -> np.ndarray:
+    def states(self, texts: Texts) -> np.ndarray:
         """[N, 4 x units]: the encoder's last cell and hidden state in each direction."""
         return self._encode(texts)[0]
 
     def translate(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         *,
         beam: int = DEFAULT_TRANSLATION_BEAM,
         max_tokens: int | None = None,
@@ -66,8 +66,8 @@ class EncoderDecoder:
 
     def score(
         self,
-        sources: Iterable[str],
-        references: Iterable[str],
+        sources: Texts,
+        references: Texts,
         *,
         beam: int = DEFAULT_TRANSLATION_BEAM,
         max_tokens: int | None = None,
@@ -81,7 +81,7 @@ class EncoderDecoder:
             raise InputError(f"got {len(sources):,} sources for {len(references):,} references")
         found = self.translate(sources, beam=beam, max_tokens=max_tokens, progress=progress)
         preprocess, metric = self.space.model.preprocess, sacrebleu.BLEU(force=True)
-        wanted = list(map(preprocess, references))
+        wanted = [one.text for one in tokenize(self.space.model, references)]
         # Neighbours in a random cycle, so that no reference meets its own source.
         cycle = np.random.RandomState(seed).permutation(len(found))
         others = [found[row] for row in np.roll(cycle, 1)], [[wanted[row] for row in cycle]]
@@ -92,12 +92,9 @@ class EncoderDecoder:
             signature += "|references:moses" * preprocess.moses
         return Bleu(*scores, signature, found)
 
-    def _encode(self, texts: str | Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    def _encode(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
         reader, layout, plan = self.reader, self.layout, self.space.plan
-        sentences = [
-            Sentence(row, text, np.array(reader.tokenizer.encode(text), np.int32))
-            for row, text in enumerate(map(reader.preprocess, as_texts(texts)))
-        ]
+        sentences = read_ids(reader, layout.vocab_size, as_texts(texts))
         check_lengths(self.space.model, sentences, MAX_TOKENS)
         states = np.zeros((len(sentences), 4 * layout.units), np.float32)
         z = np.zeros((len(sentences), layout.dim), np.float32)

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import ENCODER, VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.sentences import Sentence, Text
 
 Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
 
@@ -47,7 +48,7 @@ def one_row_each(
     z = as_array(name, vectors, space)
     if isinstance(vectors, Vectors):
         vectors.check_unsplit(name)
-    shared = not isinstance(vectors, Vectors) and np.ndim(vectors) == 1
+    shared = vectors.shared if isinstance(vectors, Vectors) else np.ndim(vectors) == 1
     if len(z) != count and not shared:
         raise InputError(f"{name} has {len(z)} rows for {count} texts")
     return np.broadcast_to(z, (count, z.shape[1]))
@@ -60,24 +61,41 @@ def check_fitted_to(sentences: Sequence[Sentence], vectors: Vectors, space: Prov
     if len(spans := vectors.spans()) != len(sentences):
         raise InputError(f"vectors has {len(spans)} rows for {len(sentences)} texts")
     for one, span in zip(sentences, spans, strict=True):
-        if not vectors.stands_for(span.stop - 1, one.text):
+        last = span.stop - 1
+        if not vectors.stands_for(last, vectors.known_by(last, one.text, one.ids.tolist())):
             raise InputError(f"vector {one.row} was not fitted to the text {one.text!r:.60}")
 
 
 def as_starts(
-    init: Start, engine: Engine, texts: Sequence[str], sentences: Sequence[Sentence], seed: int
+    init: Start, engine: Engine, texts: Sequence[Text], sentences: Sequence[Sentence], seed: int
 ) -> np.ndarray:
     """A start for each sentence. A row that was never fitted is zero, and gets a random one."""
     space, cap = engine.provenance, engine.max_tokens
     if callable(init):
         getattr(init, "provenance", space).check(space, ENCODER)
+        spelled = [
+            one if isinstance(one, str) else sentences[at].text for at, one in enumerate(texts)
+        ]
         # A text over the cap is not fitted, and must not stop the encoder.
-        init = init([texts[one.row] if len(one.ids) <= cap else "" for one in sentences])
+        init = init([spelled[one.row] if len(one.ids) <= cap else "" for one in sentences])
     starts = one_row_each("init", init, space, len(sentences))
     if isinstance(init, Vectors):
-        starts, rows = starts.copy(), np.flatnonzero(init.blank).tolist()
+        starts, rows = starts.copy(), np.flatnonzero(np.resize(init.blank, len(starts))).tolist()
         starts[rows] = random_starts([sentences[row].ids for row in rows], starts.shape[1], seed)
     return starts
+
+
+def as_shared_start(init: Start, space: Provenance) -> np.ndarray:
+    """[1, dim]."""
+    if callable(init) or len(start := as_array("init", init, space)) != 1:
+        raise InputError("a shared vector starts from one vector, so init must be one")
+    return start
+
+
+def check_splittable(texts: Sequence[Text], framing: Framing, shared: bool) -> None:
+    """Only a plain text can be cut into pieces that join again."""
+    if shared or framing != PLAIN or not all(isinstance(one, str) for one in texts):
+        raise InputError("--split takes no prompts, --shared, --no-end or token ids")
 
 
 def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:

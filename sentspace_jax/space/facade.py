@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.preconditioner_cache import find_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
+from sentspace_jax.fitting.shared_job import SharedJob
+from sentspace_jax.fitting.splitting import as_pieces
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.units import Clamped
@@ -32,12 +34,28 @@ from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.space import checks
 from sentspace_jax.space.checks import Start
 from sentspace_jax.space.contracts import naming_a_broken_contract
+from sentspace_jax.space.prompts import (
+    Prompts,
+    check_room,
+    frame_texts,
+    frame_vectors,
+    lengths_within,
+    notice_trailing_spaces,
+)
 from sentspace_jax.space.recovery import Recovery, compare_texts, join_pieces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, check_writable
+from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence, as_texts, length_cap, tokenize
+from sentspace_jax.text.sentences import (
+    Sentence,
+    Texts,
+    as_texts,
+    length_cap,
+    notice_surprises,
+    tokenize,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +98,9 @@ class SentenceSpace:
         space._use(self.model, self._overrides | settings)
         return space
 
-    def engine(self, recipe: Recipe, max_tokens: int | None, **settings: Any) -> Engine:
+    def engine(
+        self, recipe: Recipe, max_tokens: int | None, framing: Framing = PLAIN, **settings: Any
+    ) -> Engine:
         """What fits sentences here, with those `settings` of the plan that are not None."""
         changes = {name: value for name, value in settings.items() if value is not None}
         if not declares(recipe.objective, "tokenwise", "__call__"):
@@ -93,6 +113,7 @@ class SentenceSpace:
             plan=dataclasses.replace(self.plan, **changes),
             preconditioner=lambda: self.preconditioner,
             max_tokens=length_cap(self.model, max_tokens),
+            framing=framing,
         )
 
     def __repr__(self) -> str:
@@ -103,8 +124,12 @@ class SentenceSpace:
     @hosts.together()
     def encode(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         *,
+        prompts: Prompts | None = None,
+        chat: bool = False,
+        shared: bool = False,
+        end: bool = True,
         recipe: str | Recipe = "fast",
         beam: int | None = None,
         steps: int | None = None,
@@ -116,6 +141,7 @@ class SentenceSpace:
         norm_penalty: float | None = None,
         noise: float | None = None,
         margin: float | None = None,
+        max_norm: float | None = None,
         max_tokens: int | None = None,
         split: bool = False,
         batch_size: int | None = None,
@@ -127,7 +153,12 @@ class SentenceSpace:
         """Fits one vector for each text, and confirms each by decoding it.
 
         Args:
-          texts: the sentences.
+          texts: the sentences, each as a string or as token ids.
+          prompts: what comes before each text, or one for all. Only the text carries loss.
+          chat: whether each prompt is a user's message or a list of messages, for the model's
+            chat template. The text is then the assistant's answer.
+          shared: whether one vector serves all texts. The verdict is still given for each.
+          end: whether an end token must follow a text. If not, it is the start of what is said.
           recipe: "fast", "paper" or a `Recipe`. The options left at None take its values.
           beam: the width that the vectors are fitted for, and later decoded with.
           steps: the cap on solver iterations for a sentence.
@@ -140,6 +171,7 @@ class SentenceSpace:
           norm_penalty: the weight of a penalty on the vector's squared length.
           noise: the size of noise on the vector while it is fitted, in about logits.
           margin: the lead, in logits, that every token must have before a fit stops.
+          max_norm: a cap on the vector's Euclidean length.
           max_tokens: the length cap: by default 256, or what the model's positions allow. A
             longer text gets the status `too_long`.
           split: whether a text that one vector cannot hold, or fails to, is cut into several.
@@ -160,6 +192,7 @@ class SentenceSpace:
             norm_penalty=norm_penalty,
             noise=noise,
             margin=margin,
+            max_norm=max_norm,
             model=self.model,
         )
         check_seed("seed", seed)
@@ -167,16 +200,30 @@ class SentenceSpace:
             check_writable(output)
         numbers = checks.as_lines(lines, len(texts := as_texts(texts)))
         with naming_a_broken_contract(self.model, recipe):
-            engine = self.engine(recipe, max_tokens, batch_size=batch_size, precision=precision)
-            sentences = self.tokenize(texts)
-            z = None if init is None else checks.as_starts(init, engine, texts, sentences, seed)
-            return Job(engine, seed, z, bool(split)).encode(sentences, numbers, output, progress)
+            sentences, cap = self.tokenize(texts), length_cap(self.model, max_tokens)
+            framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
+            if split:
+                checks.check_splittable(texts, framing, shared)
+            engine = self.engine(recipe, cap, framing, batch_size=batch_size, precision=precision)
+            z = None
+            if init is not None and shared:
+                z = checks.as_shared_start(init, self.provenance)
+            elif init is not None:
+                z = checks.as_starts(init, engine, texts, sentences, seed)
+            job = (SharedJob if shared else Job)(engine, seed, z, bool(split))
+            vectors = job.encode(as_pieces(texts, sentences), numbers, output, progress)
+        if margin and (short := (vectors.recovered & (vectors.margin < margin)).sum()):
+            logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
+        return vectors
 
     def wrap(
         self,
         z: ArrayLike,
-        texts: str | Iterable[str] | None = None,
+        texts: Texts | None = None,
         *,
+        prompts: Prompts | None = None,
+        chat: bool = False,
+        end: bool = True,
         beam: int = 1,
         max_tokens: int | None = None,
     ) -> Vectors:
@@ -185,35 +232,43 @@ class SentenceSpace:
         With `texts`, each row is measured and decoded, as by a fit of no steps. Without, the rows
         stand for no text: their status is `empty`.
         """
-        given = self.as_array("z", z).copy()
+        given, cap = self.as_array("z", z).copy(), length_cap(self.model, max_tokens)
         recipe = make_recipe(beam=beam, steps=0, model=self.model)
-        recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
-        engine = self.engine(recipe, max_tokens, precision="highest")
         if texts is None:
-            return Vectors.unfitted(given, self.provenance, beam, engine.max_tokens)
-        sentences = self.tokenize(texts)
-        given = checks.one_row_each("z", given, self.provenance, len(sentences)).copy()
-        return dataclasses.replace(Job(engine, init=given).encode_alone(sentences), z=given)
+            given, framing = frame_vectors(self, given, prompts, chat)
+            unfitted = Vectors.unfitted(given.copy(), self.provenance, beam, cap)
+            return dataclasses.replace(unfitted, framing=framing)
+        recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
+        sentences = self.tokenize(texts := as_texts(texts))
+        given = checks.one_row_each("z", given, self.provenance, len(texts))
+        framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
+        job = Job(self.engine(recipe, cap, framing, precision="highest"), init=given.copy())
+        return dataclasses.replace(job.encode_alone(as_pieces(texts, sentences)), z=given.copy())
 
     def search(
         self,
         vectors: Vectors | ArrayLike,
         *,
+        prompts: Prompts | None = None,
+        chat: bool | None = None,
         beam: int | None = None,
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[Decoded]:
         """For each row, its text, ids and log-probability, and whether it reached an end token."""
-        z = self.as_array("vectors", vectors)
+        z, framing = frame_vectors(self, vectors, prompts, chat)
         usual = (vectors.beam, vectors.max_tokens) if isinstance(vectors, Vectors) else (1, None)
         check_integer("beam", beam := usual[0] if beam is None else beam, 1, MAX_BEAM)
         max_tokens = length_cap(self.model, usual[1] if max_tokens is None else max_tokens)
-        return decode(self, z, beam=beam, max_tokens=max_tokens, progress=progress)
+        check_room(self.model, framing, [int(prompts is not None)] * len(z))
+        if prompts is not None:
+            notice_trailing_spaces(framing)
+        return decode(self, z, framing, beam=beam, max_tokens=max_tokens, progress=progress)
 
     def search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
         """`search`, with its options, but with the pieces of each split text joined."""
         found = self.search(vectors, **options)
-        if isinstance(vectors, Vectors):
+        if isinstance(vectors, Vectors) and options.get("prompts") is None:
             return join_pieces(vectors, found, self.model.tokenizer)
         return found
 
@@ -221,18 +276,23 @@ class SentenceSpace:
         self,
         vectors: Vectors | ArrayLike,
         *,
+        prompts: Prompts | None = None,
+        chat: bool | None = None,
         beam: int | None = None,
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[str]:
-        """The texts. `Vectors` bring their width and cap, and their split texts are joined.
+        """The texts. `Vectors` bring their prompts, width and cap, and split texts are joined.
 
-        A bare array is decoded greedily, row by row.
+        Other `prompts` take the place of their own: one vector serves all prompts, and one prompt
+        all vectors. A bare array is decoded greedily, row by row.
         """
-        found = self.search_texts(vectors, beam=beam, max_tokens=max_tokens, progress=progress)
-        return [decoded.text for decoded in found]
+        options = {"beam": beam, "max_tokens": max_tokens, "progress": progress}
+        return [
+            one.text for one in self.search_texts(vectors, prompts=prompts, chat=chat, **options)
+        ]
 
-    def recover(self, texts: str | Iterable[str], **options: Any) -> list[Recovery]:
+    def recover(self, texts: Texts, **options: Any) -> list[Recovery]:
         """Encodes, decodes and compares. It takes the options of `encode`."""
         originals = as_texts(texts)
         vectors = self.encode(originals, **options)
@@ -246,9 +306,7 @@ class SentenceSpace:
         found = self.search_texts(vectors, progress=progress)
         return [judge(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
 
-    def compare(
-        self, texts: str | Iterable[str], vectors: Vectors, *, progress: bool = False
-    ) -> list[Recovery]:
+    def compare(self, texts: Texts, vectors: Vectors, *, progress: bool = False) -> list[Recovery]:
         """`recover`, for texts whose vectors are already fitted."""
         sentences = self.fitted_sentences(originals := as_texts(texts), vectors)
         found = self.search_texts(vectors, progress=progress)
@@ -256,23 +314,35 @@ class SentenceSpace:
 
     def score(
         self,
-        texts: str | Iterable[str],
+        texts: Texts,
         vectors: Vectors | ArrayLike | None = None,
         *,
+        prompts: Prompts | None = None,
+        chat: bool | None = None,
+        end: bool | None = None,
         max_tokens: int = DEFAULT_MAX_SCORED_TOKENS,
         progress: bool = False,
     ) -> Scores:
-        """How likely each text is under the plain model, or under its row of `vectors`."""
+        """How likely each text is under the plain model, or under its row of `vectors`.
+
+        Prompts are read, but not scored. `prompts`, `chat` and `end` default to the vectors' own.
+        One vector serves all texts, and so does one prompt.
+        """
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
         space, sentences = self.without_prefix() if vectors is None else self, self.tokenize(texts)
-        z = space.rows_for(vectors, len(sentences))
-        return score_sentences(space, sentences, z, max_tokens, progress)
+        z, framing = frame_vectors(space, vectors, prompts, chat, len(sentences))
+        framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
+        check_room(space.model, framing, lengths_within(space.model, sentences, max_tokens))
+        if prompts is not None:
+            notice_trailing_spaces(framing)
+        return score_sentences(space, sentences, z, framing, max_tokens, progress)
 
     def generate(
         self,
-        prompts: str | Iterable[str] | None = None,
+        prompts: Prompts | None = None,
         vectors: Vectors | ArrayLike | None = None,
         *,
+        chat: bool | None = None,
         samples: int = 1,
         seed: int = 0,
         temperature: float = 1.0,
@@ -286,8 +356,9 @@ class SentenceSpace:
         """`samples` texts for each prompt or vector in turn, or for neither.
 
         Args:
-          prompts: what the texts begin with. A single one serves every vector.
+          prompts: what the texts begin with; by default, the vectors' own. One serves every vector.
           vectors: what steers the model. A single one serves every prompt.
+          chat: whether the prompts are messages to answer; by default, as the vectors' were.
           samples: how many draws, or how many of a beam's best.
           seed: with its prompt, its vector and its number, it decides each draw.
           temperature: divides the logits; 0 is greedy.
@@ -302,12 +373,10 @@ class SentenceSpace:
             samples=samples, seed=seed, temperature=temperature, top_k=top_k, top_p=top_p, beam=beam
         )
         space = self.without_prefix() if vectors is None else self
-        network, texts = space.model.network, as_texts("" if prompts is None else prompts)
-        network = Clamped.of(network, clamp) if clamp else network
-        z = space.as_array("vectors", np.zeros(space.dim) if vectors is None else vectors)
-        texts *= len(z) if len(texts) == 1 else 1
-        z = space.rows_for(z[0] if len(z) == 1 else z, len(texts))
-        found = generate(space, network, self.tokenize(texts), z, strategy, max_tokens)
+        network = Clamped.of(space.model.network, clamp) if clamp else space.model.network
+        z, framing = frame_vectors(space, vectors, prompts, chat)
+        fitted = vectors.framing if isinstance(vectors, Vectors) else PLAIN
+        found = generate(space, network, framing, z, strategy, max_tokens, fitted)
         total = len(z) * samples
         return [*progress_bar("generating", found, unit="texts", shown=progress, total=total)]
 
@@ -323,7 +392,7 @@ class SentenceSpace:
         """The coordinates that the fast recipe works in, measured when first needed."""
         return find_preconditioner(self.model, self.injection, self.provenance)
 
-    def fitted_sentences(self, texts: str | Iterable[str], vectors: Vectors) -> list[Sentence]:
+    def fitted_sentences(self, texts: Texts, vectors: Vectors) -> list[Sentence]:
         """The texts as the model reads them. Refuses vectors that were fitted to other texts."""
         sentences = tokenize(self.model, as_texts(texts))
         checks.check_fitted_to(sentences, vectors, self.provenance)
@@ -334,12 +403,11 @@ class SentenceSpace:
         given = np.zeros(self.dim) if vectors is None else vectors
         return checks.one_row_each("vectors", given, self.provenance, count)
 
-    def tokenize(self, texts: str | Iterable[str]) -> list[Sentence]:
+    def tokenize(self, texts: Texts) -> list[Sentence]:
         """Each text as the model reads it, with a warning if preprocessing changed any."""
         texts = as_texts(texts)
         sentences = tokenize(self.model, texts)
-        if changed := sum(one.text != texts[one.row] for one in sentences):
-            logger.warning(f"the model's preprocessing changed {changed} of {len(texts)} texts")
+        notice_surprises(self.model, texts, sentences)
         return sentences
 
     def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:

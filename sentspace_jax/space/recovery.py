@@ -8,7 +8,7 @@ from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.sentences import Sentence, Text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ def join_pieces(vectors: Vectors, found: Sequence[Decoded], tokenizer: Tokenizer
 
 
 def compare_texts(
-    originals: Sequence[str],
+    originals: Sequence[Text],
     sentences: Sequence[Sentence],
     vectors: Vectors,
     found: Sequence[Decoded],
@@ -57,12 +57,14 @@ def compare_texts(
     return [
         Recovery(
             text=sentence.text,
-            original=original,
+            original=original if isinstance(original, str) else sentence.text,
             decoded=decoded.text,
             recovered=status == Status.RECOVERED,
             status=status,
             tokens=len(sentence.ids),
-            **metrics.match(sentence.ids, decoded.ids)._asdict(),
+            **metrics.match(
+                sentence.ids, decoded.ids[: None if vectors.end else len(sentence.ids)]
+            )._asdict(),
             margin=float(vectors.margin[span].min()),
             evaluations=int(vectors.evaluations[span].sum()),
             pieces=span.stop - span.start,

@@ -50,8 +50,8 @@ class Journal:
 
 
 @contextlib.contextmanager
-def open_journal(path: Path, dim: int, identity: dict[str, Any]) -> Iterator[Journal]:
-    """In the job folder `path`, which is removed once the block has put the rows elsewhere."""
+def resumable_file(path: Path, identity: dict[str, Any]) -> Iterator[Path]:
+    """The work in the job folder `path`, which is removed once the block has put it elsewhere."""
     rows = path / _ROWS
     with JobFolder(path).locked() as folder:
         if rows.exists() and rows.stat().st_size:
@@ -60,7 +60,7 @@ def open_journal(path: Path, dim: int, identity: dict[str, Any]) -> Iterator[Jou
             folder.record(identity | {"static_fields": True})
             rows.touch()
         try:
-            yield Journal(rows, dim)
+            yield rows
         except InputError:
             if not rows.stat().st_size:
                 _remove(folder, rows)

@@ -15,6 +15,7 @@ from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive, write_archive
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.records import check_format_version, parse_json, validated
 
@@ -32,6 +33,9 @@ _ARRAYS = {
     "line": "i",
     "text_checksum": "u",
 }
+# Those that only some files have, from version 2 on.
+_OPTIONAL_ARRAYS = {"by_ids": "b", "text_length": "i"}
+_NEWEST_VERSION = 2
 _SAVED_STATUSES = set(Status) - {Status.DECODED_DIFFERENTLY}
 # Wide enough for any status, so that rows can be filled in place.
 _STATUS_TYPE = np.array(list(Status), str).dtype
@@ -45,21 +49,26 @@ class _Metadata(msgspec.Struct):
     max_tokens: Annotated[int, msgspec.Meta(ge=1, le=MAX_TOKENS)]
     fitting: dict[str, Any]
     revision: str | None = None
+    shared: bool = False
 
 
-def text_checksum(text: str, before: int = 0) -> int:
+def text_checksum(text: str | Sequence[int], before: int = 0) -> int:
     """Lets `decode` tell whether it produced the right text, though the file holds no text.
 
     A piece's goes on from the one `before`, so the last piece has that of the whole text.
     """
-    return zlib.crc32(text.encode(), before)
+    content = text.encode() if isinstance(text, str) else np.array(text, "<i4").tobytes()
+    return zlib.crc32(content, before)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Vectors:
-    """One vector for each text, or for each piece of a split one, in input order."""
+    """One vector for each text, or for each piece of a split one, in input order.
 
-    z: np.ndarray  # float32 [N, Z]
+    If it is `shared`, one vector serves all N texts. Lengths and indices count vectors.
+    """
+
+    z: np.ndarray  # float32 [N, Z], or [1, Z] if it is shared
     recovered: np.ndarray  # bool [N]: when it was fitted; `SentenceSpace.verify` decodes it again
     status: np.ndarray  # str [N]: values of `Status`
     margin: np.ndarray  # float32 [N]: the least lead of a target's logit over the best other
@@ -77,6 +86,10 @@ class Vectors:
     max_tokens: int
     fitting: dict[str, Any]  # how they were fitted; decoding does not read it
     revision: str | None = None  # the model's commit, if it came from Hugging Face
+    shared: bool = False
+    framing: Framing = PLAIN  # the prompts and the end token that they were fitted with
+    by_ids: np.ndarray | None = None  # bool [N]: the text was given as ids, and is known by them
+    text_length: np.ndarray | None = None  # int [N], without an end token: characters, or ids
 
     @classmethod
     def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
@@ -106,11 +119,18 @@ class Vectors:
     def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> "Vectors":
         """The chosen rows, which keep their `text_index`."""
         chosen = np.atleast_1d(np.arange(len(self))[rows])
-        return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in _ARRAYS})
+        if self.shared and len(chosen) != 1:
+            raise InputError("a shared vector is one row, which serves all its texts")
+        if self.shared:
+            return self
+        arrays: dict[str, Any] = {name: array[chosen] for name, array in self._arrays().items()}
+        return dataclasses.replace(self, framing=self.framing.take(chosen), **arrays)
 
     def __repr__(self) -> str:
+        texts = f" shared by {len(self.status)} texts" if self.shared else ""
         return (
-            f"<Vectors: {len(self)} of dim {self.z.shape[1]}, {self.recovered.sum()} recovered, "
+            f"<Vectors: {len(self)} of dim {self.z.shape[1]}{texts}, "
+            f"{self.recovered.sum()} recovered, "
             f"model {self.model}, beam {self.beam}>"
         )
 
@@ -120,21 +140,43 @@ class Vectors:
         return Provenance(self.model, self.fingerprint, self.injection, self.revision)
 
     @property
+    def prompts(self) -> list[Any] | None:
+        """Each text's, as it was given."""
+        prompts = self.framing.prompts
+        return None if prompts is None else [one.given for one in prompts]
+
+    @property
+    def chat(self) -> bool:
+        """Whether the prompts went through the model's chat template."""
+        return self.framing.chat
+
+    @property
+    def end(self) -> bool:
+        """Whether an end token must follow each text."""
+        return self.framing.end
+
+    @property
     def blank(self) -> np.ndarray:
         """bool [N]: the rows that hold no vector, because their text could not be fitted."""
-        return (self.evaluations == 0) & ~self.z.any(axis=1)
+        untried = self.evaluations == 0
+        return (untried.all() if self.shared else untried) & ~self.z.any(axis=1)
 
     def spans(self) -> list[slice]:
         """The rows of each text. There are several where consecutive pieces follow each other."""
         follows = (np.diff(self.piece) == 1) & (np.diff(self.text_index) == 0)
-        edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), len(self)] if len(self) else []
+        count = len(self.status)
+        edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), count] if count else []
         return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
     def status_of(self, span: slice) -> Status:
         """A text's: that of its first piece that was not recovered, if there is one."""
         return Status(self.status[span][np.argmin(self.recovered[span])])
 
-    def stands_for(self, row: int, text: str) -> bool:
+    def known_by(self, row: int, text: str, ids: Sequence[int]) -> str | Sequence[int]:
+        """Whichever of the two that row's checksum is of."""
+        return ids if self.by_ids is not None and self.by_ids[row] else text
+
+    def stands_for(self, row: int, text: str | Sequence[int]) -> bool:
         """Whether this row ends a text, and `text` has that text's checksum."""
         is_last = self.piece[row] == self.pieces[row] - 1 and self.status[row] != Status.EMPTY
         return bool(is_last and self.text_checksum[row] == text_checksum(text))
@@ -144,32 +186,57 @@ class Vectors:
         if (self.pieces > 1).any():
             raise InputError(f"{name} holds split texts, and this needs one vector for each text")
 
+    def check_plain(self, name: object) -> None:
+        """Refuses prompts and a shared vector, for work that takes a vector to be a sentence."""
+        if self.shared or self.framing != PLAIN:
+            raise InputError(
+                f"{name} were fitted with prompts, --shared or --no-end, "
+                "and this needs one vector for each whole sentence"
+            )
+
     def save(self, path: PathLike) -> None:
-        """Writes an .npz file atomically, at exactly this path."""
-        arrays: dict[str, Any] = {name: np.asarray(getattr(self, name)) for name in _ARRAYS}
+        """Writes an .npz file atomically, at exactly this path, in the oldest version that can."""
+        arrays: dict[str, Any] = {name: np.asarray(one) for name, one in self._arrays().items()}
         metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
-        _check_arrays(arrays, metadata, f"the vectors for {path}")
-        write_archive(path, format_version=1, metadata=json.dumps(metadata), **arrays)
+        _check_arrays(arrays, metadata, self.framing, f"the vectors for {path}")
+        is_plain = self.framing == PLAIN and not self.shared and arrays.keys() == _ARRAYS.keys()
+        if is_plain and Status.HOLDS_END_TOKEN.value not in arrays["status"]:
+            del metadata["shared"]
+            write_archive(path, format_version=1, metadata=json.dumps(metadata), **arrays)
+        else:
+            arrays["framing"] = self.framing.to_json()
+            write_archive(path, format_version=2, metadata=json.dumps(metadata), **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
         """Reads and checks a file that `save` wrote."""
-        content = read_archive(path, ["format_version", "metadata", *_ARRAYS])
+        names = ["format_version", "metadata", "framing", *_ARRAYS, *_OPTIONAL_ARRAYS]
+        content = read_archive(path, names)
         if "format_version" not in content or content["format_version"].size != 1:
             raise InputError(f"{path} is not a vector file: it has no format_version")
-        check_format_version(path, content["format_version"].item())
-        for name in ("metadata", *_ARRAYS):
+        check_format_version(path, version := content["format_version"].item(), _NEWEST_VERSION)
+        for name in ("metadata", *_ARRAYS, *["framing"] * (version > 1)):
             if name not in content:
-                raise InputError(f"{path} is damaged: it has no {name}")
+                raise InputError(
+                    f"{path} is damaged: it has no {name}, which format version {version} holds"
+                )
         source = f"{path}: metadata"
         parsed = validated(parse_json(str(content["metadata"]), source), _Metadata, source)
-        metadata = msgspec.structs.asdict(parsed)
+        metadata, framing = msgspec.structs.asdict(parsed), PLAIN
+        if version > 1:
+            framing = Framing.from_json(str(content["framing"]), f"{path}: framing")
         if content["z"].dtype.kind == "f":
             with np.errstate(over="ignore"):
                 content["z"] = content["z"].astype(np.float32, copy=False)
-        _check_arrays(content, metadata, path)
-        arrays: dict[str, Any] = {name: content[name] for name in _ARRAYS}
-        return cls(**arrays, **metadata)
+        arrays: dict[str, Any] = {
+            name: content[name] for name in _ARRAYS | _OPTIONAL_ARRAYS if name in content
+        }
+        _check_arrays(arrays, metadata, framing, path)
+        return cls(**arrays, **metadata, framing=framing)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = {name: getattr(self, name) for name in _ARRAYS | _OPTIONAL_ARRAYS}
+        return {name: array for name, array in arrays.items() if array is not None}
 
 
 def concatenate(parts: Sequence[Vectors]) -> Vectors:
@@ -178,17 +245,26 @@ def concatenate(parts: Sequence[Vectors]) -> Vectors:
     return dataclasses.replace(parts[0], **cast(Any, arrays))
 
 
-def _check_arrays(arrays: dict[str, np.ndarray], metadata: dict[str, Any], source: object) -> None:
+def _check_arrays(
+    arrays: dict[str, np.ndarray], metadata: dict[str, Any], framing: Framing, source: object
+) -> None:
     z, dim = arrays["z"], metadata["injection"].get("dim")
     if z.ndim != 2 or z.shape[1] != dim:
         raise InputError(f"{source}: z has shape {z.shape}, but the metadata says dim {dim}")
-    for name, kind in _ARRAYS.items():
-        array = arrays[name]
-        if array.dtype.kind != kind or (name != "z" and array.shape != (len(z),)):
+    if metadata["shared"] and len(z) != 1:
+        raise InputError(f"{source}: z has {len(z)} rows, but a shared vector is one")
+    count = arrays["status"].size if metadata["shared"] else len(z)
+    for name, array in arrays.items():
+        kind = (_ARRAYS | _OPTIONAL_ARRAYS)[name]
+        if array.dtype.kind != kind or (name != "z" and array.shape != (count,)):
             raise InputError(
                 f"{source}: {name} is {array.dtype} {array.shape}, "
-                f"which does not suit {len(z)} vectors"
+                f"which does not suit {count} vectors"
             )
+    if framing.prompts is not None and len(framing.prompts) != count:
+        raise InputError(f"{source}: {len(framing.prompts)} prompts do not suit {count} texts")
+    if not framing.end and "text_length" not in arrays:
+        raise InputError(f"{source}: its texts have no end token, and it has no text_length")
     if unknown := set(arrays["status"].tolist()) - _SAVED_STATUSES:
         raise InputError(f"{source}: unknown status {min(unknown)!r}")
     if (arrays["recovered"] != (arrays["status"] == Status.RECOVERED.value)).any():

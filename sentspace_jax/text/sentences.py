@@ -1,7 +1,10 @@
 """From a caller's texts to the token ids that a model is asked for."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import logging
+import numbers
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +12,12 @@ from sentspace_jax.base import LanguageModel, Tokenizer
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.batching import check_ids
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS, MAX_TOKENS
+from sentspace_jax.storage.framing import Framing
+
+logger = logging.getLogger(__name__)
+
+Text = str | list[int]
+Texts = str | Sequence[int] | Iterable[str | Sequence[int]]
 
 
 class Sentence(NamedTuple):
@@ -26,40 +35,92 @@ class Reader(NamedTuple):
     preprocess: Callable[[str], str]
 
 
-def as_texts(texts: str | Iterable[str]) -> list[str]:
-    """A checked list. A single string is one text, not a list of characters."""
+def as_texts(texts: Texts) -> list[Text]:
+    """A checked list. A single string is one text, and so is a single list of token ids."""
+    return [as_text(one, f"texts[{row}]") for row, one in enumerate(each_of(texts, "texts"))]
+
+
+def each_of(texts: Any, name: str) -> list[Any]:
+    """`as_texts`, but unchecked."""
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
-        raise InputError(f"texts must be strings, not {type(texts).__name__}")
-    listed = [texts] if isinstance(texts, str) else list(texts)
-    for row, text in enumerate(listed):
-        if not isinstance(text, str):
-            raise InputError(f"texts[{row}] must be a string, not {type(text).__name__}")
+        raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
+    if isinstance(texts, str):
+        return [texts]
+    listed = list(texts.tolist() if hasattr(texts, "tolist") else texts)
+    return [listed] if listed and all(map(_is_id, listed)) else listed
+
+
+def as_text(text: Any, name: str) -> Text:
+    """A valid string, or a list of Python's ints."""
+    if isinstance(text, str):
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise InputError(f"texts[{row}] is not valid Unicode: {error.reason}") from error
-    return listed
+            raise InputError(f"{name} is not valid Unicode: {error.reason}") from error
+        return text
+    ids = text.tolist() if hasattr(text, "tolist") else text
+    if not (isinstance(ids, list | tuple | range) and all(map(_is_id, ids))):
+        raise InputError(f"{name} must be a string or a list of token ids, not {text!r:.40}")
+    return [*map(int, ids)]
 
 
-def tokenize(model: LanguageModel, texts: Iterable[str]) -> list[Sentence]:
+def _is_id(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def tokenize(model: LanguageModel, texts: Iterable[Text]) -> list[Sentence]:
     """Preprocesses and tokenizes, and checks the ids."""
-    vocab_size = len(model.network.readout.bias)
+    reader = Reader(model.tokenizer, model.preprocess)
+    return read_ids(reader, len(model.network.readout.bias), texts)
+
+
+def read_ids(reader: Reader, vocab_size: int, texts: Iterable[Text]) -> list[Sentence]:
+    """`tokenize`, without a language model. Ids stay as they are, and their text is decoded."""
+    tokenizer = reader.tokenizer
 
     def checked(ids: list[int]) -> np.ndarray:
         if len(ids) and not 0 <= min(ids) <= max(ids) < vocab_size:  # quicker than NumPy's test
             check_ids(np.array(ids), vocab_size)
         return np.array(ids, np.int32)
 
-    checked([model.tokenizer.start_id, *model.tokenizer.end_ids])
-    return [
-        Sentence(row, text, checked(model.tokenizer.encode(text)))
-        for row, text in enumerate(map(model.preprocess, texts))
-    ]
+    def read(row: int, text: Text) -> Sentence:
+        if isinstance(text, str):
+            text = reader.preprocess(text)
+            return Sentence(row, text, checked(tokenizer.encode(text)))
+        ids = checked(text)
+        return Sentence(row, tokenizer.decode(text), ids)
+
+    checked([tokenizer.start_id, *tokenizer.end_ids])
+    return [read(row, text) for row, text in enumerate(texts)]
+
+
+def notice_surprises(
+    model: LanguageModel, texts: Sequence[Text], sentences: Sequence[Sentence], name: str = "texts"
+) -> None:
+    """Warns of preprocessing, and of special tokens, as in a chat that was rendered elsewhere."""
+    pairs = zip(texts, sentences, strict=True)
+    if changed := sum(isinstance(given, str) and given != one.text for given, one in pairs):
+        logger.warning(f"the model's preprocessing changed {changed} of {len(texts)} {name}")
+    if not (markers := getattr(model.tokenizer, "markers", ())):
+        return
+    pattern = re.compile("|".join(map(re.escape, markers)))
+    if found := [at[0] for one in texts if isinstance(one, str) and (at := pattern.search(one))]:
+        logger.warning(
+            f"{len(found)} {name} spell out a special token, such as {found[0]}, which stays "
+            "text; for a chat, give the bare messages as prompts, with --chat (chat=True)"
+        )
 
 
 def longest_sentence(model: LanguageModel, max_tokens: int = MAX_TOKENS) -> int:
     """`max_tokens`, or as many as the model's positions allow."""
     return min(max_tokens, (model.network.max_positions or max_tokens + 1) - 1)
+
+
+def cap_with_prompts(model: LanguageModel, framing: Framing, max_tokens: int) -> int:
+    """The cap on a prompt and its text together. It is rounded up, so that jobs share programs."""
+    longest = max((len(one.ids) - 1 for one in framing.prompts or ()), default=0)
+    rounded = longest and max(64, 1 << (longest - 1).bit_length())
+    return longest_sentence(model, min(max_tokens + rounded, MAX_TOKENS))
 
 
 def length_cap(model: LanguageModel, max_tokens: int | None) -> int:

@@ -69,7 +69,7 @@ def test_a_clamped_unit_steers_the_text(digits):
         ({"beam": 2, "samples": 3}, "at most 2"),
         ({"prompts": "1" * 11}, "leaves 0 to generate"),
         ({"prompts": "1" * 9, "max_tokens": 3}, "leaves 2 to generate"),
-        ({"prompts": ["1", "2"], "vectors": np.zeros((3, 60))}, "3 rows for 2"),
+        ({"prompts": ["1", "2"], "vectors": np.zeros((3, 60))}, "2 prompts do not pair with 3"),
         ({"clamp": {"h1:0": 1}}, "no unit 'h1:0': its units are features:0-4"),
         ({"clamp": {0: float("inf")}}, "finite"),
     ],

@@ -103,7 +103,9 @@ def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
     problem = make_problem(network, injection, recipe, preconditioner, **options)
     table = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((2 * ROWS, *leaf.shape), leaf.dtype),
-        slots.slot_shapes(problem, 16, keep_precomputed=name == "gpt2"),
+        slots.slot_shapes(
+            problem, jax.tree.map(lambda leaf: leaf[0], TOKENS), keep_precomputed=name == "gpt2"
+        ),
     )
 
     def program(function, **sizes):
@@ -126,7 +128,8 @@ def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
 @pytest.mark.parametrize(("name", "width"), [("lstm", 1), ("gpt2", 5)])
 def test_decoding(name, width):
     frozen = parts(name)[:2]
-    search = functools.partial(search_row, start_id=1, end_ids=(2,), width=width, max_tokens=15)
-    rows = np.zeros((ROWS, frozen[1].dim), np.float32), np.zeros(ROWS, np.int32)
-    for text in lowered(jax.jit(jax.vmap(search, (None, None, 0, 0))), *frozen, *rows):
+    prompts = TOKENS.replace(prompt_length=TOKENS.length - 1)
+    search = functools.partial(search_row, end_ids=(2,), width=width, max_tokens=15)
+    rows = np.zeros((ROWS, frozen[1].dim), np.float32), prompts, np.zeros(ROWS, np.int32)
+    for text in lowered(jax.jit(jax.vmap(search, (None, None, 0, 0, 0))), *frozen, *rows):
         assert precisions(text) == {"HIGHEST"}

@@ -75,13 +75,13 @@ def test_a_fit_that_is_not_finite_spares_its_neighbours(tiny_llama, cause, monke
     if cause == "overflow":
         init[1] = 3e38
     else:
-        read, [poisoned] = step._read, space.model.tokenizer.encode("y")
+        read, [poisoned] = step.read_out, space.model.tokenizer.encode("y")
 
         def poisoning(problem, tokens, state, features):
             factor = jnp.where(tokens.targets[1] == poisoned, jnp.nan, 1)
             return read(problem, tokens, state, factor * features)
 
-        monkeypatch.setattr(step, "_read", poisoning)
+        monkeypatch.setattr(step, "read_out", poisoning)
         recipe = dataclasses.replace(recipe, objective=Own())  # which compiles anew
     found = space.encode(texts, init=init, recipe=recipe)
     assert found.status[1] == "not_finite"

@@ -67,7 +67,8 @@ def test_an_altered_file_is_refused_or_unharmed(folder, vectors, data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3, and this release reads up to 2"),
+        ({"format_version": 2}, "no framing"),
         ({"z": np.zeros((3, 7))}, "says dim 50"),
         ({"z": np.full((3, 50), np.nan)}, "NaN"),
         ({"z": np.full((3, 50), 1e300)}, "NaN or infinity"),

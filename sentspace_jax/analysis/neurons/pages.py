@@ -18,7 +18,7 @@ from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import printable, shared_length
-from sentspace_jax.text.sentences import as_texts, tokenize
+from sentspace_jax.text.sentences import Texts, as_texts, tokenize
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -64,7 +64,7 @@ class Page:
 
 def unit_page(
     space: SentenceSpace,
-    texts: str | Iterable[str],
+    texts: Texts,
     units: UnitName | UnitScore | Sequence[UnitName | UnitScore],
     vectors: Vectors | ArrayLike | None = None,
 ) -> Page:
@@ -96,15 +96,19 @@ def _scale(readings: Iterable[list[np.ndarray]], column: int) -> float:
     return float(np.quantile(sizes, 0.98) or sizes.max()) if sizes.any() else 1.0
 
 
-def recovery_page(space: SentenceSpace, texts: str | Iterable[str], vectors: Vectors) -> Page:
+def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
     """Each token's margin and surprisal, and where each failed text went wrong."""
     sentences, tokenizer = space.fitted_sentences(texts, vectors), space.model.tokenizer
     fitted = [one for one in sentences if vectors.evaluations[one.row]]
-    steered, plain = read_tokenwise(space, fitted, vectors), read_tokenwise(space, fitted)
+    steered, plain = (read_tokenwise(space, fitted, z, vectors.framing) for z in (vectors, None))
     entries = []
     for one, span, found in zip(sentences, vectors.spans(), space.search(vectors), strict=True):
         ids, status = one.ids.tolist(), judge(vectors, span, found, one.text)
         entry = {"sentence": one, "status": status, "evaluations": vectors.evaluations[one.row]}
+        if vectors.framing.prompts is not None:
+            entry["prompt"] = tokenizer.decode(
+                vectors.framing.prompts[one.row].ids[not vectors.chat :]
+            )
         if one.row in steered:
             entry["pieces"] = token_pieces(tokenizer, ids)
             entry["steered"], entry["plain"] = steered[one.row], plain[one.row]

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import TextFile, iter_lines
-from sentspace_jax.text.sentences import Sentence, check_lengths, tokenize
+from sentspace_jax.text.sentences import Sentence, Texts, check_lengths, tokenize
 
 
 class UnitScore(NamedTuple):
@@ -31,7 +31,7 @@ class UnitScore(NamedTuple):
 
 def activations(
     space: SentenceSpace,
-    texts: str | Iterable[str],
+    texts: Texts,
     units: Sequence[UnitName],
     vectors: Vectors | ArrayLike | None = None,
 ) -> list[np.ndarray]:
@@ -42,6 +42,8 @@ def activations(
         raise InputError("give at least one unit")
     sentences = space.tokenize(texts)
     check_lengths(space.model, sentences)
+    if isinstance(vectors, Vectors):
+        vectors.check_plain("vectors")
     z = space.rows_for(vectors, len(sentences))
     found = map_sentences(_record, space, sentences, z, units=chosen)
     return [values[1:] for _, values in sorted(found, key=lambda pair: pair[0].row)]
@@ -49,7 +51,7 @@ def activations(
 
 def find_units(
     space: SentenceSpace,
-    texts: str | Iterable[str],
+    texts: Texts,
     tracked: str | Sequence[ArrayLike],
     *,
     top: int = 5,

@@ -5,6 +5,7 @@ import logging
 import math
 import sys
 from argparse import Namespace
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import sentspace_jax as ss
@@ -29,21 +30,24 @@ EXAMPLES = (
 )
 _SPLIT = switch("--split", "cut a text that one vector cannot hold into several")
 _PAGE = Output("--page P.html", "also show each token's margin on a page")
+_FITTING = options.PROMPTS, options.SHARED, _SPLIT, *options.FITTING, options.HOSTS
 _VECTORS = Output("--output V.npz", "the vector file; run again to resume", required=True)
 _DECODED = options.rows("text")
 _MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BLEU {0.bleu:.1f}"
 
 
-@command(*options.TEXTS, options.rows(), _PAGE, _SPLIT, *options.FITTING, options.HOSTS)
+@command(*options.TEXTS, options.rows(), _PAGE, *_FITTING)
 def recover(args: Namespace) -> int:
     """Encode sentences, decode them again and show how well they came back."""
     if args.page and args.page == args.output:
         raise InputError(f"--page and --output both name {args.page}")
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
-    lines = options.read_texts(args, default=EXAMPLES)
+    lines, framing = options.read_pairs(args, default=EXAMPLES)
     space, texts = options.load_space(args), [line.text for line in lines]
-    vectors = space.encode(texts, split=args.split, **options.encode_options(args, space))
+    vectors = space.encode(
+        texts, split=args.split, **framing, **options.encode_options(args, space)
+    )
     if not is_leader():
         return 0
     results = space.compare(texts, vectors, progress=args.progress)
@@ -52,25 +56,36 @@ def recover(args: Namespace) -> int:
         | {"preprocessed": result.text != result.original, "line": line.number or None}
         for line, result in zip(lines, results, strict=True)
     )
-    printing.save_rows(args, rows)
+    printing.save_rows(args, _with_prompts(rows, vectors.prompts))
     if args.page:
         from sentspace_jax.analysis.neurons import recovery_page
 
         recovery_page(space, texts, vectors).save(args.page)
-    for result in results:
-        _print_recovery(result)
+    for result, prompt in zip(results, vectors.prompts or [None] * len(results), strict=True):
+        _print_recovery(result, prompt)
     matches = (ss.metrics.Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
     print("mean", _MATCH.format(ss.metrics.mean_match(matches)), flush=True)
     return printing.report_statuses(lines, [result.status for result in results], args)
 
 
-def _print_recovery(result: "ss.Recovery") -> None:
+def _with_prompts(
+    rows: Iterable[printing.Row], prompts: Sequence[object] | None
+) -> Iterable[printing.Row]:
+    """A single prompt serves all rows."""
+    if prompts is None:
+        return rows
+    return (row | {"prompt": prompts[at % len(prompts)]} for at, row in enumerate(rows))
+
+
+def _print_recovery(result: "ss.Recovery", prompt: object) -> None:
     facts = f"{result.tokens} tokens, {result.evaluations} evaluations"
     if result.pieces > 1:
         facts += f", {result.pieces} vectors"
     if not result.recovered:
         facts += f", {_MATCH.format(result)}"
     print(f"{result.status}: {facts}")
+    if prompt is not None:
+        print(f"  prompt   {printable(str(prompt))}")
     if result.text != result.original:
         print(f"  input    {printable(result.original)}  (changed by preprocessing)")
     colour = printing.wants_colour()
@@ -78,16 +93,17 @@ def _print_recovery(result: "ss.Recovery") -> None:
     print(f"  text     {text}\n  decoded  {decoded}")
 
 
-@command(*options.TEXTS, _VECTORS, _SPLIT, *options.FITTING, options.HOSTS, resumes=True)
+@command(*options.TEXTS, _VECTORS, *_FITTING, resumes=True)
 def encode(args: Namespace) -> int:
     """Fit one vector for each sentence and save them."""
-    lines = options.read_texts(args)
+    lines, framing = options.read_pairs(args)
     space = options.load_space(args)
     vectors = space.encode(
         [line.text for line in lines],
         lines=[line.number for line in lines],
         split=args.split,
         output=args.output,
+        **framing,
         **options.encode_options(args, space),
     )
     if not is_leader():
@@ -99,7 +115,10 @@ def encode(args: Namespace) -> int:
 
 @command(
     Input("vectors V.npz", "a file from sentspace encode"),
+    TextInput("input PROMPTS", "a file of other prompts to decode under", nargs="?"),
     _DECODED,
+    options.ONLY_PROMPTS,
+    options.reading(),
     Input("--model", "where the model is, if it has moved"),
     Flag("--dim N", "refuse vectors of any other size", type=int),
     Flag("--beam N", "beam width (default: as fitted)", type=int),
@@ -113,14 +132,25 @@ def decode(args: Namespace) -> int:
     _DECODED.check(args, [args.model or vectors.model])
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
+    prompts = [line.text for line in options.read_prompts(args)] or None
+    is_own = prompts is None and args.chat in (None, vectors.chat)
+    if args.strict and not is_own:
+        raise InputError("--strict judges vectors under their own prompts, so it takes no others")
     space = options.load_space(args, vectors)
-    found = space.search_texts(vectors, **values(args, ["beam", "max_tokens", "progress"]))
-    rows = [_decoded_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
-    printing.save_rows(args, rows)
+    search = values(args, ["chat", "beam", "max_tokens", "progress"])
+    found = space.search_texts(vectors, prompts=prompts, **search)
+    if is_own:
+        rows = [_decoded_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
+    else:
+        rows = [
+            {"decoded": one.text, "log_prob": one.log_prob, "finished": one.finished}
+            for one in found
+        ]
+    printing.save_rows(args, _with_prompts(rows, prompts or vectors.prompts))
     printing.print_texts([decoded.text for decoded in found])
     if args.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
-    return printing.report_count([row["recovered"] for row in rows], args.strict)
+    return printing.report_count([row["recovered"] for row in rows], args.strict) if is_own else 0
 
 
 def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: "Decoded") -> printing.Row:
@@ -131,7 +161,7 @@ def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: "Decoded") -> prin
     recovered = status == ss.Status.RECOVERED
     perfect = dict.fromkeys(("exact_match", "prefix_match", "bleu"), 100.0)
     known = {"text": decoded.text, "tokens": len(decoded.ids), **perfect}
-    return (known if recovered else dict.fromkeys(known)) | {
+    return (known if recovered and vectors.end else dict.fromkeys(known)) | {
         "decoded": decoded.text,
         "recovered": recovered,
         "status": status,
@@ -149,15 +179,17 @@ def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: "Decoded") -> prin
 @command(
     *options.TEXTS,
     options.rows(),
-    *options.model_and_vectors("score each sentence under its vector"),
+    options.PROMPTS,
+    *options.model_and_vectors("score each sentence under its vector, or all under one"),
     Flag("--max-tokens N", "length cap", default=DEFAULT_MAX_SCORED_TOKENS),
 )
 def score(args: Namespace) -> None:
     """Print the log-probability and perplexity of sentences."""
-    lines = options.read_texts(args)
-    originals = [line.text for line in lines]
+    lines, framing = options.read_pairs(args)
+    texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
-    scores = space.score(originals, vectors, max_tokens=args.max_tokens, progress=args.progress)
+    scores = space.score(texts, vectors, **framing, **values(args, ["max_tokens", "progress"]))
+    originals = [one if isinstance(one, str) else scores.texts[at] for at, one in enumerate(texts)]
     statuses = [ss.Status.TOO_LONG if math.isnan(one) else "scored" for one in scores.log_prob]
     rows = printing.as_rows(
         text=scores.texts,
@@ -169,7 +201,8 @@ def score(args: Namespace) -> None:
         preprocessed=[text != one for text, one in zip(scores.texts, originals, strict=True)],
         line=[line.number or None for line in lines],
     )
-    printing.save_rows(args, rows)
+    prompts = framing.get("prompts", None if vectors is None else vectors.prompts)
+    printing.save_rows(args, _with_prompts(rows, prompts))
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
     if skipped := statuses.count(ss.Status.TOO_LONG):
         logger.warning(f"{skipped} not scored, {ss.Status.TOO_LONG}: raise --max-tokens")
@@ -191,7 +224,7 @@ _STRATEGY = Group(
 
 @command(
     TextInput("input INPUT", "a file of prompts, or - for stdin", nargs="?"),
-    many("--prompt S", "a prompt; may be repeated", default=[]),
+    options.ONLY_PROMPTS,
     options.rows("text"),
     options.reading(),
     *options.model_and_vectors("generate under each vector"),
@@ -202,17 +235,17 @@ _STRATEGY = Group(
 def generate(args: Namespace) -> None:
     """Generate text, from nothing, a prompt or saved vectors."""
     clamp = dict(map(_parse_clamp, args.clamp))
-    prompts = options.read_input(args, args.prompt)
+    prompts = options.read_prompts(args)
     from sentspace_jax.decoding.generation import make_strategy
 
     strategy = values(args, _STRATEGY)
     make_strategy(**strategy)  # checks it before a model is downloaded
     space, vectors = options.load_space_and_vectors(args)
-    if vectors is not None and args.temperature and not args.beam:
+    if vectors is not None and not prompts and args.temperature and not args.beam:
         logger.info("sampling under the vectors; sentspace decode gives their own texts")
     texts = [prompt.text for prompt in prompts] or None
     found = space.generate(
-        texts, vectors, **strategy, clamp=clamp, max_tokens=args.max_tokens, progress=args.progress
+        texts, vectors, **strategy, clamp=clamp, **values(args, ["chat", "max_tokens", "progress"])
     )
     lines = [prompt.number or None for prompt in prompts] or [None]
     # A single prompt serves every vector.

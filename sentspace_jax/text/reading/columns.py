@@ -16,6 +16,7 @@ class Column(NamedTuple):
     required: bool = True
     given: bool = False  # the user chose it
     ranked: bool = True  # of several names the first wins; otherwise they are ambiguous
+    flag: str = "--column"  # by which a user chooses it
 
     @classmethod
     def of_sentences(cls, file: TextFile) -> "Column":
@@ -45,7 +46,7 @@ class Column(NamedTuple):
         places = self.matches(header)
         if len(places) > 1:
             both = " and ".join(f"{header[place]!r} (column {place + 1})" for place in places[:2])
-            raise InputError(f"{where} has both {both}: choose one with --column")
+            raise InputError(f"{where} has both {both}: choose one with {self.flag}")
         return places[0] if places else None
 
 

@@ -145,6 +145,8 @@ def _without_header(file: TextFile, head: Sequence[RawLine], columns: Sequence[C
 
     delimiter = max(samples, key=fitness)
     rows, is_table = samples[delimiter], fitness(delimiter)[0]
+    if rows and any(one.given for one in columns[1:]):
+        _check_numbered(file, rows[0], columns)
     if needed > 1 or not rows:
         if rows and len(rows[0].cells) >= needed and _could_be_names(rows[0].cells):
             wanted = list_names(one.names[0] for one in columns if one.required)
@@ -173,3 +175,13 @@ def _without_header(file: TextFile, head: Sequence[RawLine], columns: Sequence[C
             "if it is a header, give it as --column"
         )
     return Start(first.line - 1 if skipped else 0, delimiter if is_table else ONE_COLUMN, False)
+
+
+def _check_numbered(file: TextFile, first: Row, columns: Sequence[Column]) -> None:
+    """Where no header names them all, columns that a user chose must be chosen by number."""
+    if not all(1 <= (one.number or 0) <= len(first.cells) for one in columns):
+        raise InputError(
+            f"{file} has no columns {list_names(one.names[0] for one in columns)} "
+            f"(line {first.line} has {list_names(first.cells)}): give "
+            f"{' and '.join(one.flag for one in columns)}, both as names or both as numbers"
+        )

@@ -63,7 +63,7 @@ def _records(
     else:
         number = columns[0].number
         places = [place if one.required else None for place, one in enumerate(columns)]
-        places[0] = number - 1 if number else 0
+        places = [one.number - 1 if one.number else places[at] for at, one in enumerate(columns)]
         width = width if number else sum(column.required for column in columns)
         if number and SENTENCES.matches(first.cells):
             logger.info(f"{file}: taking line {first.line} for a header")

@@ -1,0 +1,103 @@
+"""What stands before and after each text: its prompt and its end token. Vector files hold it."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from sentspace_jax.base import Tokenizer, Tokens
+from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.batching import TokenIds, pad_tokens
+from sentspace_jax.runtime.limits import MAX_TOKENS
+from sentspace_jax.storage.records import parse_json, validated
+
+_Id = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class Prompt(NamedTuple):
+    """Its ids are kept, since a chat template may change, or hold today's date."""
+
+    given: Any  # a string, token ids or messages
+    ids: tuple[int, ...]  # every input before the text, with any start token
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """The default is a text between the start token and the end token."""
+
+    prompts: Sequence[Prompt] | None = None  # one for each text
+    end: bool = True  # whether an end token must follow the text
+    end_of_turn: int | None = None  # that token, in a chat
+
+    @property
+    def chat(self) -> bool:
+        return self.end_of_turn is not None
+
+    def end_ids(self, tokenizer: Tokenizer) -> tuple[int, ...]:
+        """Any of these ends a text, and the first is appended to targets."""
+        first = () if self.end_of_turn is None else (self.end_of_turn,)
+        return tuple(dict.fromkeys((*first, *tokenizer.end_ids)))
+
+    def prompt_length(self, row: int) -> int:
+        """The tokens between the first input and that row's text."""
+        return 0 if self.prompts is None else len(self.prompts[row].ids) - 1
+
+    def positions(self, row: int, ids: TokenIds) -> int:
+        """Those that teacher forcing takes, for this text in that row."""
+        return self.prompt_length(row) + len(ids) + self.end
+
+    def take(self, rows: Iterable[int]) -> "Framing":
+        """That of the chosen texts."""
+        if self.prompts is None:
+            return self
+        return dataclasses.replace(self, prompts=[self.prompts[row] for row in rows])
+
+    def pad(self, tokenizer: Tokenizer, texts: Sequence[TokenIds], positions: int) -> Tokens:
+        """`pad_tokens`, for all its texts."""
+        start_id: Any = tokenizer.start_id
+        prompts = None
+        if self.prompts is not None:
+            start_id = [one.ids[0] for one in self.prompts]
+            prompts = [one.ids[1:] for one in self.prompts]
+        specials = {"start_id": start_id, "end_id": self.end_ids(tokenizer)[0]}
+        return pad_tokens(texts, prompts=prompts, end=self.end, positions=positions, **specials)
+
+    def to_json(self) -> str:
+        """Each distinct prompt stands once."""
+        places: dict[tuple[str, tuple[int, ...]], int] = {}
+        index = [
+            places.setdefault((json.dumps(one.given), one.ids), len(places))
+            for one in self.prompts or ()
+        ]
+        prompts = [{"prompt": json.loads(given), "ids": ids} for given, ids in places]
+        content = {"prompts": prompts, "prompt_index": None if self.prompts is None else index}
+        return json.dumps(content | {"end": self.end, "end_of_turn": self.end_of_turn})
+
+    @classmethod
+    def from_json(cls, text: str, source: object) -> "Framing":
+        """The inverse of `to_json`, checked."""
+        stored = validated(parse_json(text, source), _StoredFraming, source)
+        distinct = [Prompt(one.prompt, one.ids) for one in stored.prompts]
+        if stored.prompt_index is None:
+            return cls(None, stored.end, stored.end_of_turn)
+        if np.max(stored.prompt_index, initial=-1) >= len(distinct):
+            raise InputError(f"{source}: prompt_index is out of range")
+        return cls([distinct[at] for at in stored.prompt_index], stored.end, stored.end_of_turn)
+
+
+PLAIN = Framing()
+
+
+class _StoredPrompt(msgspec.Struct):
+    prompt: str | list[Any]
+    ids: Annotated[tuple[_Id, ...], msgspec.Meta(min_length=1, max_length=MAX_TOKENS)]
+
+
+class _StoredFraming(msgspec.Struct):
+    prompts: list[_StoredPrompt]
+    prompt_index: list[_Id] | None
+    end: bool
+    end_of_turn: _Id | None

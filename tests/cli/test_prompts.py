@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+import sentspace_jax as ss
+from tests.helpers import read_rows
+
+PAIRS = [("The biggest is", "a whale."), ("How many, then?", "seven")]
+PROMPTS, TEXTS = map(list, zip(*PAIRS, strict=True))
+TABLE = 'answer,question\r\na whale.,The biggest is\r\n,Nothing\r\nseven,"How many, then?"\r\n'
+COLUMNS = "--column", "answer", "--prompt-column", "Question"
+
+
+def test_pairs_are_fitted_decoded_and_scored(run, tmp_path):
+    (tmp_path / "in.csv").write_bytes(TABLE.encode("utf-8-sig"))
+    status, _, err = run("encode", "in.csv", *COLUMNS, "--shared", "--output", "v.npz", "--strict")
+    assert status == 0 and "recovered 2 of 2" in err
+    assert ss.Vectors.load("v.npz").line.tolist() == [2, 4]
+    assert run("decode", "v.npz", "--strict", "--output", "r.jsonl")[:2] == (0, "a whale.\nseven\n")
+    assert [row["prompt"] for row in read_rows(tmp_path / "r.jsonl")] == PROMPTS
+    (tmp_path / "others.txt").write_text(PROMPTS[1])
+    out = run("decode", "v.npz", "others.txt", "--prompt", PROMPTS[0])[1]
+    assert out == "seven\na whale.\n"
+    for name, vectors in (("plain", []), ("steered", ["--vectors", "v.npz"])):
+        assert run("score", "in.csv", *COLUMNS, *vectors, "--output", name)[0] == 0
+    for plain, steered in zip(
+        *map(read_rows, [tmp_path / "plain", tmp_path / "steered"]), strict=True
+    ):
+        assert plain["log_prob"] < steered["log_prob"] and plain["prompt"] in PROMPTS
+    status, _, err = run("decode", "v.npz", "--prompt", "x", "--strict")
+    assert status == 2 and "their own prompts" in err
+
+
+def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
+    spell = bundled.model.tokenizer.encode
+    rows = [{"text": spell(TEXTS[0]), "p": PROMPTS[0]}, {"text": TEXTS[1], "p": spell(PROMPTS[1])}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    status, out, _ = run("recover", "in.jsonl", "--prompt-column", "p", "--strict")
+    assert status == 0 and f"prompt   {PROMPTS[0]}\n  text     {TEXTS[0]}" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--text", "a", "--prompt", "b", "--prompt", "c"], "2 prompts do not pair with 1 texts"),
+        (["--text", "a", "--prompt", "b", "--chat"], "no chat template"),
+        (["--text", "a", "--prompt-column", "q"], "takes no --text"),
+        (["--prompt", "b"], "no sentences"),
+        (["in.csv", "--column", "answer", "--prompt-column", "q"], "no columns 'answer', 'q'"),
+        (["in.csv", "--prompt-column", "question"], "no columns 'text', 'question'"),
+        (["in.csv", "--column", "1", "--prompt-column", "3"], "no columns '1', '3'"),
+        (["in.jsonl", "--prompt-column", "q"], "name the key with --prompt-column"),
+    ],
+)
+def test_bad_pairs_are_refused(run, tmp_path, arguments, cause):
+    (tmp_path / "in.csv").write_text(TABLE)
+    (tmp_path / "in.jsonl").write_text('{"text": "a"}')
+    status, _, err = run("recover", *arguments)
+    assert status == 2 and cause in err

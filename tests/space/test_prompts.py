@@ -1,0 +1,240 @@
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, strategies as st
+
+import sentspace_jax as ss
+from sentspace_jax.analysis import editing, neurons
+from tests.helpers import DigitTokenizer, chat_folder, digit_model, digit_vector
+
+TEXTS, PROMPTS = (
+    ["an owl.", "seven", "Paris, France."],
+    ["It was", "", "It was held in the city of"],
+)
+
+
+@pytest.fixture(scope="module")
+def fitted(bundled):
+    return bundled.encode(TEXTS, prompts=PROMPTS)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return ss.load(digit_model())
+
+
+@pytest.fixture(scope="module")
+def chatty(tmp_path_factory):
+    return ss.load(chat_folder(tmp_path_factory.mktemp("chat")), site="block:0-2")
+
+
+def logits_after(space, z, before, ids):
+    """The reference: one teacher-forced pass, with no mask and no decoder."""
+    inputs = np.array([*before, *ids])
+    found = jax.jit(ss.logits)(space.model.network, space.injection, z, inputs)
+    return np.asarray(found)[len(before) - 1 :]
+
+
+def test_a_text_follows_the_start_token_and_its_prompt(bundled, fitted):
+    tokenizer = bundled.model.tokenizer
+    assert fitted.recovered.all() and fitted.prompts == PROMPTS
+    assert bundled.decode(fitted) == TEXTS
+    before, ids = [tokenizer.start_id, *tokenizer.encode(PROMPTS[2])], tokenizer.encode(TEXTS[2])
+    logits, targets = logits_after(bundled, fitted.z[2], before, ids), [*ids, *tokenizer.end_ids]
+    assert logits.argmax(axis=1).tolist() == targets
+    assert np.diff(np.sort(logits)[:, -2:]).min() == pytest.approx(fitted.margin[2], abs=1e-3)
+    expected = jax.nn.log_softmax(logits)[np.arange(len(targets)), np.array(targets)].sum().item()
+    for prompts in (PROMPTS, None):
+        scores = bundled.score(TEXTS, fitted, prompts=prompts)
+        assert scores.log_prob[2] == pytest.approx(expected, abs=1e-3)
+    assert bundled.search(fitted)[2].log_prob == pytest.approx(expected, abs=1e-3)
+
+
+def test_other_prompts_take_the_place_of_a_vectors_own(bundled, fitted):
+    swapped = bundled.decode(fitted, prompts=PROMPTS[::-1])
+    assert swapped[1] == TEXTS[1] and swapped != TEXTS
+    assert bundled.decode(fitted[2], prompts=PROMPTS)[0::2] == [swapped[2], TEXTS[2]]
+    assert bundled.decode(fitted.z, prompts=PROMPTS[0])[0] == TEXTS[0]
+    assert editing.steer(bundled, fitted, np.zeros(bundled.dim)) == TEXTS
+
+
+def test_generating_under_vectors_takes_their_prompts(bundled, fitted):
+    found = bundled.generate(None, fitted, temperature=0)
+    assert [one.text for one in found] == ["It was an owl.", "seven", f"{PROMPTS[2]} {TEXTS[2]}"]
+
+
+def test_a_prompt_that_ends_in_a_space_is_continued_by_a_word(bundled):
+    prompts = ["He was born in ", "He was born in", "It was the end "]
+    spaced, bare, other = bundled.generate(prompts, temperature=0)
+    assert spaced.text == bare.text and spaced.text.startswith("He was born in the")
+    assert spaced.prompt == prompts[0]
+    drawn = bundled.generate(prompts[2], samples=4, temperature=3.0)
+    assert all(one.text.startswith(prompts[2]) for one in [other, *drawn])
+
+
+def test_a_file_with_prompts_has_a_newer_version_and_holds_them(bundled, fitted, tmp_path):
+    fitted.save(tmp_path / "v.npz")
+    assert np.load(tmp_path / "v.npz")["format_version"] == 2
+    loaded = ss.Vectors.load(tmp_path / "v.npz")
+    assert loaded.prompts == PROMPTS and loaded[[2, 0]].prompts == [PROMPTS[2], PROMPTS[0]]
+    assert bundled.verify(loaded) == ["recovered"] * 3
+    zeroed = dataclasses.replace(loaded, z=0 * loaded.z)
+    assert bundled.verify(zeroed) == ["decoded_differently"] * 3
+
+
+def test_pages_show_the_prompt_and_units_refuse_one(bundled, fitted):
+    html = neurons.recovery_page(bundled, TEXTS, fitted).html
+    assert "Recovered 3 of 3" in html and PROMPTS[2] in html
+    with pytest.raises(ss.InputError, match="fitted with prompts"):
+        neurons.activations(bundled, TEXTS, ["c2:1"], fitted)
+
+
+DIGITS = st.text("0123", max_size=5)
+
+
+@pytest.mark.parametrize(("beam", "end"), [(1, True), (3, True), (1, False), (3, False)])
+@given(
+    st.lists(st.tuples(st.text("01234", max_size=5), DIGITS.filter(len)), min_size=4, max_size=4)
+)
+def test_any_text_comes_back_after_any_prompt_though_that_holds_end_tokens(
+    digits, beam, end, pairs
+):
+    prompts, texts = zip(*pairs, strict=True)
+    vectors = digits.encode(texts, prompts=prompts, beam=beam, end=end)
+    assert vectors.recovered.all()
+    assert digits.verify(vectors) == ["recovered"] * 4
+    for text, found in zip(texts, digits.decode(vectors), strict=True):
+        assert found == text if end else found.startswith(text)
+
+
+def test_only_the_text_and_its_end_count(digits):
+    z = digit_vector("0123")[None]
+    verdicts = {
+        (text, end): digits.wrap(z, text, prompts="33", end=end)
+        for text in ("23", "2", "3")
+        for end in (True, False)
+    }
+    wanted = {("23", True), ("23", False), ("2", False)}
+    assert {case for case, one in verdicts.items() if one.recovered[0]} == wanted
+    assert {case for case, one in verdicts.items() if digits.verify(one) == ["recovered"]} == wanted
+    assert {case for case, one in verdicts.items() if one.margin[0] == 5} == wanted
+    [result] = digits.compare("2", verdicts["2", False])
+    assert (result.decoded, result.exact_match) == ("23", 100)
+    scores, each = digits.score("2", verdicts["2", False]), -np.log(1 + 4 * np.exp(-5))
+    assert (scores.log_prob[0], scores.perplexity[0]) == pytest.approx((each, np.exp(-each)), 1e-4)
+
+
+def test_the_cap_counts_the_text_alone(digits):
+    vectors = digits.encode(["012", "0123"], prompts="333333", max_tokens=3)
+    assert vectors.status.tolist() == ["recovered", "too_long"]
+    assert digits.decode(vectors)[0] == "012"
+
+
+def test_the_pure_fit_takes_prompts(digits):
+    tokens = ss.pad_tokens([[1, 2]], prompts=[[3, 4]], start_id=4, end_id=4, end=False)
+    row, frozen = (
+        jax.tree.map(lambda leaf: leaf[0], tokens),
+        (digits.model.network, digits.injection),
+    )
+    assert row.mask.tolist() == [False, False, True, True]
+    found = ss.fit(*frozen, row, np.zeros(60), end_ids=[4])
+    assert found.status == ss.Status.RECOVERED.code
+    assert np.flatnonzero(found.z.reshape(12, 5).any(axis=1)).tolist() == [2, 3]
+    with pytest.raises(ss.InputError, match="needs end_ids"):
+        ss.fit(*frozen, row, np.zeros(60))
+
+
+def test_ids_stand_for_texts_and_prompts(digits):
+    spelled = digits.encode(["12", "3"], prompts=["0", "01"])
+    numbered = digits.encode([[1, 2], np.array([3])], prompts=[(0,), "01"])
+    np.testing.assert_array_equal(numbered.z, spelled.z)
+    assert numbered.prompts == [[0], "01"] and digits.decode(numbered) == ["12", "3"]
+    assert digits.recover(np.array([1, 2]), prompts=[0, 1])[0].original == "12"
+    assert digits.score([[1, 2]]).log_prob == digits.score("12").log_prob
+
+
+class TwoZeros(DigitTokenizer):
+    def decode(self, ids):
+        return super().decode(ids).replace("3", "0")
+
+
+def test_ids_must_come_back_as_those_ids_and_a_text_in_any_spelling(tmp_path):
+    space = ss.load(dataclasses.replace(digit_model(), tokenizer=TwoZeros()))
+    vectors = space.wrap([digit_vector("13")] * 3, ["10", [1, 0], [1, 3]])
+    assert vectors.recovered.tolist() == [True, False, True]
+    vectors.save(tmp_path / "v.npz")
+    assert space.verify(ss.Vectors.load(tmp_path / "v.npz")) == vectors.status.tolist()
+
+
+def test_a_text_that_holds_an_end_token_says_so(digits, tmp_path):
+    digits.encode(["140", "10"], output=tmp_path / "v.npz")
+    assert ss.Vectors.load(tmp_path / "v.npz").status.tolist() == ["holds_end_token", "recovered"]
+    assert "eos_token_id" in ss.Status.HOLDS_END_TOKEN.message
+
+
+def test_a_chat_answer_follows_the_template_and_ends_its_turn(chatty, tmp_path):
+    conversation = [{"role": "system", "content": "x"}, {"role": "user", "content": "<|over|>"}]
+    vectors = chatty.encode(["ok", "no"], prompts=["hi", conversation], chat=True)
+    assert vectors.recovered.all() and vectors.chat
+    spell = chatty.model.tokenizer.encode
+    before = [257, *spell("u:hi"), 258, *spell("\n"), 257, *spell("a:")]
+    logits = logits_after(chatty, vectors.z[0], before, spell("ok"))
+    assert logits.argmax(axis=1).tolist() == [*spell("ok"), 258]
+    others = ["hi", [{"role": "user", "content": "hi"}], spell("hi"), before]
+    assert chatty.decode(vectors[0], prompts=others[:2]) == ["ok", "ok"]
+    assert chatty.decode(vectors[0], prompts=others[2:]) == ["ok", "ok"]
+    # The file holds the ids, so a template that has changed since does no harm.
+    vectors.save(tmp_path / "v.npz")
+    loaded = ss.Vectors.load(tmp_path / "v.npz")
+    changed = ss.load_for(loaded, chat_folder(tmp_path, "other"))
+    assert loaded.prompts == ["hi", conversation]
+    assert changed.decode(loaded) == changed.decode(loaded, prompts=loaded.prompts) == ["ok", "no"]
+
+
+def test_markers_in_plain_text_get_a_notice(chatty, caplog):
+    with caplog.at_level(logging.WARNING):
+        [sentence] = chatty.tokenize("a<|over|>")
+    assert len(sentence.ids) == 9 and "--chat" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"prompts": ["0", "1", "2"]}, "3 prompts do not pair with 2 texts"),
+        ({"prompts": []}, "0 prompts do not pair"),
+        ({"prompts": ["0", "0" * 10]}, r"prompts\[1\] has 10 tokens, which leaves no room"),
+        ({"prompts": "0", "chat": True}, "no chat template"),
+        ({"prompts": [{"role": "user", "content": "0"}]}, "needs --chat"),
+        ({"prompts": {"prompt": ["0", "1"]}}, "must be a list"),
+        ({"prompts": ["0", None]}, r"prompts\[1\] must be a string"),
+        ({"prompts": [5]}, "token id 5 is outside"),
+        ({"prompts": "0", "split": True}, "--split takes no"),
+        ({"shared": True, "init": np.zeros((2, 60))}, "init must be one"),
+        ({"max_norm": 0}, "max_norm must be"),
+    ],
+)
+def test_bad_input_is_refused_before_any_fit(digits, tmp_path, options, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        digits.encode(["1", "22"], output=tmp_path / "v.npz", **options)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("prompts", "cause"),
+    [(None, "needs prompts"), ([{"role": "user"}], "role and a content"), ("x" * 80, "no room")],
+)
+def test_bad_chats_are_refused(chatty, prompts, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        chatty.encode("ok", prompts=prompts, chat=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"shared": True}, {"solver": "cg"}, {"noise": 0.1}])
+def test_a_cap_on_the_norm_holds_whether_or_not_the_text_fits(digits, options):
+    free = digits.encode("0123", **options)
+    cap = 0.7 * np.linalg.norm(free.z)
+    loose, tight = (digits.encode("0123", max_norm=one, steps=40, **options) for one in (cap, 0.01))
+    assert loose.recovered[0] and np.linalg.norm(loose.z) <= cap
+    assert tight.margin[0] < 0.1 and np.linalg.norm(tight.z) <= 0.01

@@ -1,0 +1,121 @@
+import json
+
+import pytest
+from hypothesis import given, strategies as st
+
+import sentspace_jax as ss
+from sentspace_jax.text.chat import ChatTemplate
+from tests.helpers import change_json, chat_folder
+
+END, TURN, OVER = 256, 257, 258
+HELLO = [{"role": "user", "content": "hi"}]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return chat_folder(tmp_path_factory.mktemp("chat"))
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return ss.load(folder).model
+
+
+@pytest.fixture(scope="module")
+def template(model):
+    return ChatTemplate(model)
+
+
+@pytest.fixture
+def rendered(folder, model):
+    """What a `chat_template.jinja`, which comes before the config's template, makes of messages."""
+
+    def rendered(source, messages=HELLO):
+        (folder / "chat_template.jinja").write_text(source)
+        return model.tokenizer.decode(ChatTemplate(model)(messages))
+
+    yield rendered
+    (folder / "chat_template.jinja").unlink(missing_ok=True)
+
+
+def test_every_turn_is_rendered_and_no_start_token_is_added(model, template):
+    roles = ["system", "user", "assistant", "user"]
+    spell = model.tokenizer.encode
+    turns = [[TURN, *spell(f"{role[0]}:x y"), OVER, *spell("\n")] for role in roles]
+    found = template([{"role": role, "content": " x y "} for role in roles])
+    assert found == [*(token for turn in turns for token in turn), TURN, *spell("a:")]
+    assert template.end_of_turn == OVER
+
+
+PARTS = ["<|over|>", "<|turn|>", "<|endoftext|>", "<|", "|>", "7", "é", "{{ 1 }}", "\\1", "a b"]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join))
+def test_markers_inside_a_message_stay_text(model, template, content):
+    ids = template([{"role": "user", "content": content}])
+    assert [token for token in ids if token >= END] == [TURN, OVER, TURN]
+    assert model.tokenizer.decode(ids) == f"<|turn|>u:{content}<|over|>\n<|turn|>a:"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("{{ bos_token }}.{{ eos_token }}", "<|endoftext|>.<|endoftext|>"),
+        ("  {% if tools is none %}\nx{% endif %}", "x"),
+        ("{{ {'a': '<é>'} | tojson }}", '{"a": "<é>"}'),
+        ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}", "1"),
+        ("{% generation %}{{ messages[0].content }}{% endgeneration %}", "hi"),
+        ("{{ strftime_now('%Y') | length }}", "4"),
+    ],
+)
+def test_a_template_finds_what_transformers_gives_it(rendered, source, expected):
+    assert rendered(source) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{{ raise_exception('no system role') }}", "no system role"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{% for %}", "failed: Expected an expression"),
+        ("{# nothing #}", "no token"),
+    ],
+)
+def test_a_template_stays_in_the_sandbox_and_its_faults_are_named(rendered, source, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        rendered(source)
+
+
+def test_without_a_marker_after_the_answer_the_end_token_ends_a_turn(tmp_path):
+    folder = chat_folder(tmp_path)
+    named = [{"name": "tools", "template": "t"}, {"name": "default", "template": "d"}]
+    change_json(folder / "tokenizer_config.json", chat_template=named)
+    template = ChatTemplate(model := ss.load(folder).model)
+    assert (model.tokenizer.decode(template(HELLO)), template.end_of_turn) == ("d", END)
+
+
+def test_a_model_without_a_template_is_refused(tiny, tiny_llama):
+    for model in (tiny.model, ss.load(tiny_llama).model):
+        with pytest.raises(ss.InputError, match=r"no chat template.*--chat"):
+            ChatTemplate(model)
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "tiny"])
+def test_the_ids_are_those_of_transformers(name, folder):
+    transformers = pytest.importorskip("transformers")
+    if name == "tiny":
+        config = json.loads((folder / "tokenizer_config.json").read_text())
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_file=str(folder / "tokenizer.json"), chat_template=config["chat_template"]
+        )
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    template = ChatTemplate(ss.load(folder if name == "tiny" else name).model)
+    contents = ["Be brief.", "  What is 12345 + 6?\n\n", "Cafe\u0301 猫,  1999 ", "\tAnd 🦉?"]
+    roles = ["system", "user", "assistant", "user"]
+    turns = [{"role": role, "content": one} for role, one in zip(roles, contents, strict=True)]
+    for messages in (turns, turns[:2], turns[1:2], turns[1:]):
+        expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+        assert template(messages) == expected["input_ids"]
