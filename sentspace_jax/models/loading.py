@@ -1,6 +1,8 @@
 """Loading a model of any kind, at a site and on devices."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -10,9 +12,11 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.models.folder import CONFIG, read_model
 from sentspace_jax.models.sources import find_source
 from sentspace_jax.models.transformer.checkpoint import read_transformer
-from sentspace_jax.models.transformer.weights import sharded_shapes
+from sentspace_jax.models.transformer.network import Transformer
+from sentspace_jax.models.transformer.weights import held_in, sharded_shapes
 from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.storage.records import read_json
@@ -24,20 +28,26 @@ def load_model(
     *,
     site: str | int | None = None,
     shard_over: Mesh | None = None,
+    plan: Mapping[str, Any] | None = None,
 ) -> LanguageModel:
     """Loads a bundled model, a folder or a Hugging Face id, as OWNER/NAME[@REVISION].
 
     They are tried in that order, so write `./wiki-small` for a folder of that name. With
     `shard_over`, a mesh with one axis, each device holds only its part of a transformer's weights.
+    The settings of a `plan` say the same, and in which type and how much memory they are held.
     """
+    planned_mesh, plan = mesh_for_weights(plan), plan or {}
+    shard_over = planned_mesh if shard_over is None else shard_over
     if not isinstance(model, LanguageModel):
         source = find_source(model)
         config = refuse_lfs_pointer(source.folder / CONFIG)
         if source.revision or (config.is_file() and "model_type" in read_json(config)):
-            return read_transformer(source, site, shard_over)
+            return read_transformer(source, site, shard_over, plan)
         model = read_model(source.folder, source.name)
     if site is not None and site != model.site:
         model = _at_site(model, site)
+    if "weight_dtype" in plan:
+        model = _held_in(plan["weight_dtype"], model)
     return model if shard_over is None else _sharded(model, shard_over)
 
 
@@ -46,6 +56,14 @@ def _at_site(model: LanguageModel, site: str | int) -> LanguageModel:
         raise InputError(f"only a transformer has sites, and {model.name} is not one")
     network = model.network.at_site(site)
     return dataclasses.replace(model, network=network, site=str(getattr(network, "site", site)))
+
+
+def _held_in(dtype: str, model: LanguageModel) -> LanguageModel:
+    if dtype == getattr(model.network, "weight_dtype", "float32"):
+        return model
+    if not isinstance(model.network, Transformer):
+        raise InputError(f"only a transformer's weights can be {dtype}, not those of {model.name}")
+    return dataclasses.replace(model, network=held_in(dtype, model.network, model.name))
 
 
 def _sharded(model: LanguageModel, mesh: Mesh) -> LanguageModel:

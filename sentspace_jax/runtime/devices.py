@@ -11,7 +11,6 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sentspace_jax.base import Array, Model, PyTree
-from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import resources
 from sentspace_jax.runtime.programs import NO_EFFORT, Program, describe_call
 
@@ -131,16 +130,8 @@ def memory_of(devices: Sequence[Any]) -> int:
     return (devices[0].memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
 
 
-def check_memory(name: str, weight_bytes: int) -> None:
-    """Refuses a model whose weights, with half as much again to work in, a device cannot hold."""
-    device, needed = jax.local_devices()[0], 1.5 * weight_bytes
-    if device.platform == "cpu":
-        free, advice = resources.available_memory(), ""
-    else:
-        free = (device.memory_stats() or {}).get("bytes_limit", np.inf)
-        advice = "; the plan's shard_weights splits it" * (jax.local_device_count() > 1)
-    if needed > free:
-        raise InputError(
-            f"{name} does not fit in memory: in float32 it needs about {needed / 1e9:,.1f} GB, "
-            f"and this {device.platform.upper()} has {free / 1e9:,.1f} GB for it{advice}"
-        )
+def free_memory(devices: Sequence[Any]) -> float:
+    """The bytes that each could take now for a model. An accelerator may not say."""
+    if devices[0].platform == "cpu":
+        return resources.available_memory() // len(devices)
+    return (devices[0].memory_stats() or {}).get("bytes_limit", np.inf)

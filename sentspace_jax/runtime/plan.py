@@ -44,6 +44,11 @@ _ACCELERATOR: dict[str, Any] = {
     "compile_cost": 40_000,
     "narrow_after": 1024,
 }
+_CHOICES = {
+    "platform": ("cpu", "gpu", "tpu"),
+    "precision": tuple(PRECISIONS),
+    "weight_dtype": ("float32", "bfloat16"),
+}
 _SWITCHES = "shard_weights", "coarse_shapes", "keep_precomputed", "packing", "skip_padding"
 _NEEDS = {
     "packing": ("packs", "a transformer with no prefix, or a model like it"),
@@ -70,6 +75,8 @@ class Plan:
       platform: whose defaults it has, "cpu", "gpu" or "tpu", whatever its devices are.
       devices: the local devices that it uses.
       shard_weights: whether they split the weights among them, instead of the sentences.
+      weight_dtype: in which a transformer's matrices are held, "float32" or "bfloat16". It never
+        rounds them, and arithmetic stays in float32.
       memory: the bytes that each may use. Batches shrink to fit, with their key-value caches.
       streams: how many batches are under way at once.
       precision: of matrix products while searching. Verdicts are always at "highest".
@@ -89,6 +96,7 @@ class Plan:
     platform: str
     devices: tuple[Any, ...]
     shard_weights: bool
+    weight_dtype: str
     memory: int
     streams: int
     precision: str
@@ -203,8 +211,8 @@ def check_settings(settings: Mapping[str, Any]) -> None:
         raise InputError(f"plan must map settings to values, not {settings!r:.60}")
     for name, value in settings.items():
         check_choice("a plan's setting", name, SETTINGS)
-        if name in ("platform", "precision"):
-            check_choice(name, value, PRECISIONS if name == "precision" else ("cpu", "gpu", "tpu"))
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
         elif name in _SWITCHES:
             if not isinstance(value, bool):
                 raise InputError(f"{name} must be true or false, not {value!r}")
@@ -259,5 +267,9 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
     shard_weights = overrides.get("shard_weights", devices.is_sharded(network))
     defaults |= {"streams": 1} if shard_weights else {}
     defaults |= {"memory": devices.memory_of(used), "keep_precomputed": is_costly(network)}
+    held = getattr(network, "weight_dtype", "float32")
+    if overrides.get("weight_dtype", held) != held:
+        raise InputError(f"the model was loaded in {held}; give weight_dtype to ss.load")
+    defaults |= {"weight_dtype": held}
     decided = {"platform": platform, "devices": used, "shard_weights": shard_weights}
     return Plan(**defaults | overrides | decided, footprint=measure_footprint(network, dim))

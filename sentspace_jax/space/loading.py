@@ -1,13 +1,14 @@
 """Making a space, from a model's name or from what a file records."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
-from sentspace_jax.runtime.plan import mesh_for_weights
+from sentspace_jax.runtime.plan import check_settings
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.provenance import VECTORS, Provenance
@@ -33,7 +34,7 @@ def load(
         "prefix:2"; by default before its middle block, at every position.
       plan: settings of the execution `Plan` to override, as in `{"shard_weights": True}`.
     """
-    loaded = load_model(model, site=site, shard_over=mesh_for_weights(plan))
+    loaded = load_model(model, site=site, plan=plan)
     return SentenceSpace(loaded, dim=dim, projection_seed=projection_seed, plan=plan)
 
 
@@ -56,17 +57,17 @@ def load_recorded(
     plan: Mapping[str, Any] | None = None,
 ) -> SentenceSpace:
     """`load_for`, for anything that records its space."""
-    mesh = mesh_for_weights(plan)
+    check_settings({} if plan is None else plan)  # here, or it would get the advice below
     if model is None:
         try:
             name = "@".join(filter(None, [recorded.model, recorded.revision]))
-            model = load_model(name, shard_over=mesh)
+            model = load_model(name, plan=plan)
         except InputError as error:
-            if recorded.revision:
+            if recorded.revision or Path(recorded.model).is_dir():
                 raise
             advice = "if that model has moved, name it; if it is your own, pass it to load_for"
             raise InputError(f"{error}; {advice}") from error
-    loaded = load_model(model, shard_over=mesh)
+    loaded = load_model(model, plan=plan)
     recorded.check_model(loaded.name, loaded.fingerprint, subject)
     seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")
     return load(

@@ -12,6 +12,7 @@ import sentspace_jax as ss
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.transformer.synthetic import GPT2
 from sentspace_jax.models.transformer.weights import abstract_transformer
+from tests.helpers import pretrained_folder
 
 ON_FOUR_DEVICES = """
 import sys
@@ -19,18 +20,19 @@ import jax, numpy as np
 import sentspace_jax as ss
 from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.transformer import checkpoint
+from sentspace_jax.models.transformer import memory, readout
 
 jax.config.update("jax_disable_most_optimizations", True)
-asked, mesh = [], jax.make_mesh((4,), ("model",))
-checkpoint.check_memory = lambda name, weight_bytes: asked.append(weight_bytes)
-whole, sharded = load_model(sys.argv[1]), load_model(sys.argv[1], shard_over=mesh)
+readout._MOST_AT_ONCE = 0
+mesh, plan = jax.make_mesh((4,), ("model",)), {"weight_dtype": sys.argv[2]}
+whole, sharded = (load_model(sys.argv[1], shard_over=one, plan=plan) for one in (None, mesh))
+asked = [memory.bytes_per_device(model.network) for model in (whole, sharded)]
 assert sharded.fingerprint == whole.fingerprint
 for model in sharded, load_model(whole, shard_over=mesh):
     shards = [one for leaf in jax.tree.leaves(model.network) for one in leaf.addressable_shards]
     for device in jax.devices():
         held = sum(shard.data.nbytes for shard in shards if shard.device == device)
-        assert held == asked[1] < 0.27 * asked[0], (held, asked)
+        assert held == asked[1] < 0.33 * asked[0], (held, asked)
 
 @jax.jit
 def results(network, z, inputs):
@@ -40,16 +42,21 @@ def results(network, z, inputs):
     stepped = jax.lax.scan(step, network.initial_state(len(inputs)), inputs)[1]
     return logits, pull_back(logits / logits.size)[0], stepped
 
-given = np.linspace(-1, 1, 32, dtype=np.float32), np.array([256, 3, 0, 9])
+given = np.linspace(-1, 1, whole.network.offset_dim, dtype=np.float32), np.arange(249, 257)
 for found, expected in zip(results(sharded.network, *given), results(whole.network, *given)):
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 """
 
 
 @pytest.mark.slow
-def test_four_devices_hold_a_quarter_each_and_compute_the_same(tiny_llama):
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("llama-tied", "float32"), ("qwen2", "float32"), ("olmo2", "float32"), ("phi3", "float32")]
+    + [(name, "bfloat16") for name in ("mistral", "qwen3", "gemma2", "gemma3_text", "smollm3")],
+)
+def test_four_devices_hold_a_quarter_each_and_compute_the_same(name, dtype, tmp_path):
     devices = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
-    command = [sys.executable, "-c", ON_FOUR_DEVICES, tiny_llama]
+    command = [sys.executable, "-c", ON_FOUR_DEVICES, pretrained_folder(name, tmp_path), dtype]
     done = subprocess.run(command, env=os.environ | devices, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

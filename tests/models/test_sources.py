@@ -2,6 +2,8 @@ import contextlib
 import functools
 import hashlib
 import http.server
+import io
+import json
 import shutil
 import sys
 import threading
@@ -61,14 +63,27 @@ def test_vectors_find_their_revision_after_the_repository_moves_on(hub_cache, tm
 
 
 class Mirror(http.server.SimpleHTTPRequestHandler):
-    """Serves a folder as a mirror of the hub may: its files, no listing, and plain 404s."""
+    """Serves a folder as a mirror of the hub may: its files, plain 404s, and seldom a listing."""
 
     def send_head(self):
         self.server.asked.append(self.path)
+        if self.server.lists and self.path.startswith("/api/"):
+            return self.send_listing()
         self.path = self.path.rpartition("/")[2]
         if status := self.server.refusals.get(self.path):
             return self.send_error(status)
         return super().send_head()
+
+    def send_listing(self):
+        files = [
+            {"type": "file", "path": path.name, "rfilename": path.name, "size": path.stat().st_size}
+            | {"oid": hashlib.sha1(path.name.encode()).hexdigest()}
+            for path in self.server.folder.iterdir()
+        ]
+        info = {"id": "owner/tiny", "sha": COMMIT, "siblings": files}
+        self.send_response(200)
+        self.end_headers()
+        return io.BytesIO(json.dumps(files if "/tree/" in self.path else info).encode())
 
     def end_headers(self):
         self.send_header("X-Repo-Commit", COMMIT)
@@ -85,7 +100,7 @@ def mirror(tmp_path, monkeypatch):
     folder = pretrained_folder("llama-shards", tmp_path)
     handler = functools.partial(Mirror, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        server.folder, server.asked, server.refusals = folder, [], {}
+        server.folder, server.asked, server.refusals, server.lists = folder, [], {}, False
         server.snapshot = tmp_path / "hub/models--owner--tiny/snapshots" / COMMIT
         url = f"http://127.0.0.1:{server.server_port}"
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -112,7 +127,16 @@ def test_a_cached_model_loads_without_retries_once_the_hub_is_gone(mirror, monke
     assert ss.load("owner/tiny").model.revision == COMMIT
 
 
-@pytest.mark.parametrize("file", ["config.json", "generation_config.json", "tokenizer.json"])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "model.safetensors.index.json",
+        "model-00002-of-00002.safetensors",
+    ],
+)
 def test_a_passing_404_is_not_remembered(mirror, file):
     mirror.refusals[file] = 404
     with contextlib.suppress(ss.InputError):
@@ -121,6 +145,34 @@ def test_a_passing_404_is_not_remembered(mirror, file):
     mirror.refusals.clear()
     assert ss.load("owner/tiny").model.fingerprint == ss.load(mirror.folder).model.fingerprint
     assert (mirror.snapshot / file).exists()
+
+
+def test_an_optional_file_is_found_after_a_404_and_then_offline(mirror, tmp_path, monkeypatch):
+    find, name = ss.load("owner/tiny").model.find_file, "chat_template.jinja"
+    (mirror.folder / name).write_text("template")
+    mirror.refusals[name] = 404
+    assert find(name) is None
+    remembered = mirror.snapshot.parents[1] / ".no_exist" / COMMIT / name
+    remembered.parent.mkdir(parents=True, exist_ok=True)
+    remembered.touch()
+    mirror.refusals.clear()
+    assert find(name).read_text() == "template"
+    configure(monkeypatch, tmp_path, True)
+    mirror.asked.clear()
+    assert find(name).read_text() == "template" and find("absent.json") is None
+    assert not mirror.asked
+
+
+@pytest.mark.parametrize("revision", [None, COMMIT])
+def test_a_snapshot_download_loads_offline(mirror, revision, tmp_path, monkeypatch):
+    (mirror.folder / "generation_config.json").unlink()
+    mirror.lists = True
+    api = huggingface_hub.HfApi(f"http://127.0.0.1:{mirror.server_port}")
+    api.snapshot_download("owner/tiny", revision=revision, cache_dir=tmp_path / "hub")
+    configure(monkeypatch, tmp_path, True)
+    mirror.asked.clear()
+    model = ss.load(f"owner/tiny@{revision}" if revision else "owner/tiny").model
+    assert model.fingerprint == ss.load(mirror.folder).model.fingerprint and not mirror.asked
 
 
 @pytest.mark.parametrize("file", ["generation_config.json", "model.safetensors"])

@@ -73,6 +73,8 @@ def test_the_command_shows_the_plan_that_its_flags_made(capsys):
         ("devices=all", "devices must be"),
         ("coarse_shapes=1", "true or false"),
         ("shard_weights=true", "only a transformer's weights"),
+        ("weight_dtype=bfloat16", "only a transformer's weights can be bfloat16"),
+        ("weight_dtype=float16", "weight_dtype must be one of float32, bfloat16"),
         ("keep_precomputed=true", "declares costly"),
     ],
 )

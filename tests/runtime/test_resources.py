@@ -4,7 +4,6 @@ import types
 import psutil
 import pytest
 
-from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import devices, resources
 
 GB = 10**9
@@ -94,12 +93,10 @@ def test_memory_follows_the_tightest_limit(machine, layout, files, limit, availa
     assert (resources.memory_limit(), resources.available_memory()) == (limit * GB, available * GB)
 
 
-def test_a_model_too_large_for_the_container_is_refused(machine, monkeypatch):
+def test_a_model_gets_only_the_containers_memory(machine):
     machine(V1, {"memory/job/memory.limit_in_bytes": 2 * GB})
     cpu = types.SimpleNamespace(platform="cpu")
-    monkeypatch.setattr("jax.local_devices", lambda: [cpu])
-    with pytest.raises(InputError, match=r"has 2\.0 GB"):
-        devices.check_memory("model", 4 * GB)
+    assert (devices.free_memory([cpu]), devices.free_memory([cpu] * 2)) == (2 * GB, GB)
 
 
 def test_this_machine_has_some_of_each():

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -15,9 +17,9 @@ from sentspace_jax.models.transformer import weights
 from sentspace_jax.models.transformer.architecture import NO_WINDOW, Architecture
 from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import FAMILIES, Family
+from sentspace_jax.models.transformer.memory import choose_dtype
 from sentspace_jax.models.transformer.settings import read_architecture
 from sentspace_jax.models.transformer.special_tokens import read_tokenizer
-from sentspace_jax.runtime.devices import check_memory
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.storage.tensors import FLOATS, Stored, list_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -34,7 +36,9 @@ _PIECE = 2**20  # values
 _OPTIONAL_SETTINGS = "scaled_embedding", "score_size", "score_cap", "logit_cap", "layer_pattern"
 
 
-def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) -> LanguageModel:
+def read_transformer(
+    source: Source, site: str | int | None, mesh: Mesh | None, plan: Mapping[str, Any]
+) -> LanguageModel:
     """Checks all that it can before it fetches the weights."""
     config = Config(read_json(source.file(CONFIG)), source.name)
     family = FAMILIES[config.get("model_type", FAMILIES)]
@@ -42,13 +46,16 @@ def read_transformer(source: Source, site: str | int | None, mesh: Mesh | None) 
     abstract = weights.abstract_transformer(sizes).at_site(site)
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
-    check_memory(source.name, weights.bytes_per_device(abstract))
+    # The config's word on how the weights are stored serves until their files can be asked.
+    said = config.get("dtype", default=config.get("torch_dtype", default="bfloat16"))
+    choose_dtype(source.name, abstract, said == "bfloat16", plan)
     tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
     checkpoint = Checkpoint(source, family, sizes)
-    network = weights.fill(abstract, checkpoint.read).replace(start_id=tokenizer.start_id)
+    dtype = choose_dtype(source.name, abstract, checkpoint.in_bfloat16, plan)
+    network = weights.fill(weights.shapes_in(dtype, abstract), checkpoint.read, source.name)
     checkpoint.check_unread()
     return LanguageModel(
-        network=network,
+        network=network.replace(start_id=tokenizer.start_id),
         tokenizer=tokenizer,
         preprocess=Preprocessing(),
         name=source.name,
@@ -87,6 +94,11 @@ class Checkpoint:
         self._unembedding = f"{family.tensors['unembedding']}.weight"
         if sizes.tied and self._embedding not in self._stored and self._unembedding in self._stored:
             self._stored[self._embedding] = self._stored.pop(self._unembedding)
+
+    @property
+    def in_bfloat16(self) -> bool:
+        """Whether all its matrices are stored so."""
+        return all(one.dtype == "BF16" for one in self._stored.values() if len(one.shape) > 1)
 
     def read(self, layer: str, leaf: str, shape: tuple[int, ...], block: int | None) -> np.ndarray:
         """A `weights.Reader`, which turns the family's layout into that of `Block`."""

@@ -11,7 +11,8 @@ from jax.sharding import PartitionSpec
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 from sentspace_jax.models.transformer.architecture import Architecture
 from sentspace_jax.models.transformer.blocks import Block, Cache, Int, Norm, Stream
-from sentspace_jax.models.transformer.readout import CappedReadout
+from sentspace_jax.models.transformer.products import rows_of
+from sentspace_jax.models.transformer.readout import TransformerReadout
 from sentspace_jax.models.transformer.sites import Site, parse_site
 from sentspace_jax.runtime.trees import any_row
 
@@ -48,12 +49,15 @@ class Transformer(struct.PyTreeNode):
     @property
     def readout(self) -> Readout:
         weight = self.embedding if self.unembedding is None else self.unembedding
-        bias, cap = jnp.zeros(len(weight), weight.dtype), self.architecture.logit_cap
-        return (
-            Readout(weight, bias)
-            if cap is None
-            else cast(Readout, CappedReadout(weight, bias, cap))
-        )
+        bias, cap = jnp.zeros(len(weight), self._activation_dtype), self.architecture.logit_cap
+        if cap is None and weight.dtype == bias.dtype:
+            return Readout(weight, bias)
+        return cast(Readout, TransformerReadout(weight, bias, cap))
+
+    @property
+    def weight_dtype(self) -> str:
+        """Of the embeddings and kernels. All else, and all arithmetic, is in float32."""
+        return "bfloat16" if self.embedding.dtype == jnp.bfloat16 else "float32"
 
     @property
     def unit_groups(self) -> dict[str, int]:
@@ -118,7 +122,7 @@ class Transformer(struct.PyTreeNode):
 
     def embed_tokens(self, ids: Array) -> Array:
         """[..., width] in float32: what `transformers`' `get_input_embeddings()` gives for ids."""
-        rows = jnp.asarray(self.embedding)[jnp.asarray(ids)].astype(self._activation_dtype)
+        rows = rows_of(self.embedding, ids)
         return rows * self.architecture.width**0.5 if self.architecture.scaled_embedding else rows
 
     def initial_state(self, positions: int) -> State:
@@ -176,7 +180,7 @@ class Transformer(struct.PyTreeNode):
         hidden = self.embed_tokens(inputs)
         if self.position_embedding is None:
             return hidden
-        return hidden + self.position_embedding[positions]
+        return hidden + rows_of(self.position_embedding, positions)
 
     def _prefix(self, offset: Offset) -> Array:
         """[prefix, width]. No state comes before it, so attention gives the plain mean."""

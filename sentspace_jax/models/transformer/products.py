@@ -6,6 +6,9 @@ stack, which takes longer than the product, unless a piece at a time stays in th
 
 import functools
 import math
+import operator
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +22,25 @@ _NARROWEST_PIECE = 16  # outputs
 _times = functools.partial(jnp.matmul, precision="highest")
 
 
-def block_of(stack: Array, index: Array | int) -> Array:
-    """`stack[index]`, without the code for negative indices."""
-    return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
+def block_of(stack: Array, index: Array | int, axis: int = 0) -> Array:
+    """`stack[index]`, without the code for negative indices, and in float32 if it was bfloat16."""
+    take = functools.partial(
+        jax.lax.dynamic_index_in_dim, axis=axis, keepdims=False, allow_negative_indices=False
+    )
+    return _widened(take, stack, index)
+
+
+def rows_of(table: Array, ids: Array) -> Array:
+    """`table[ids]`, in float32 if it was bfloat16."""
+    return _widened(operator.getitem, jnp.asarray(table), jnp.asarray(ids))
+
+
+def _widened(take: Callable[[Array, Any], Array], stack: Array, index: Array | int) -> Array:
+    if stack.dtype != jnp.bfloat16:
+        return take(stack, index)
+    # A CPU's compiler widens before it indexes, and would do so once, outside any loop, for the
+    # whole stack. Tied to the index, the stack no longer seems the same in each round.
+    return take(*jax.lax.optimization_barrier((stack, index))).astype(jnp.float32)
 
 
 def _whole(stack: Array, index: Array, row: Array) -> Array:

@@ -78,29 +78,51 @@ def sharded_shapes(network: PyTree, mesh: Mesh) -> PyTree:
     return jax.tree.map(shaped, network, network.partition_specs(mesh.axis_names[0], mesh.size))
 
 
-def bytes_per_device(abstract: PyTree) -> int:
-    """What one device will hold of these weights."""
-    return sum(
-        leaf.dtype.itemsize
-        * math.prod(leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape)
-        for leaf in jax.tree.leaves(abstract)
-    )
+def shapes_in(dtype: str, network: Transformer) -> Transformer:
+    """The network's `jax.ShapeDtypeStruct`s, with its embeddings and kernels of that type."""
+
+    def shaped(path: tuple[Any, ...], leaf: Any) -> Any:
+        kind = leaf.dtype if path[-1].name in ("scale", "bias") else jnp.dtype(dtype)
+        return jax.ShapeDtypeStruct(leaf.shape, kind, sharding=getattr(leaf, "sharding", None))
+
+    return jax.tree.map_with_path(shaped, network)
 
 
-def fill(abstract: Transformer, read: Reader) -> Transformer:
+def held_in(dtype: str, network: Transformer, name: str) -> Transformer:
+    """The same weights in another type, unless that would change any."""
+
+    def convert(leaf: Array, shape: Any) -> Array:
+        converted = leaf.astype(shape.dtype)
+        if shape.dtype.itemsize < leaf.dtype.itemsize:
+            _check_exact(converted, leaf, name)
+        return converted
+
+    return jax.tree.map(convert, network, shapes_in(dtype, network))
+
+
+def _check_exact(narrow: Any, values: Any, name: str) -> None:
+    """Rounded weights would be another model, whose vectors are not this one's."""
+    if (narrow.astype(np.float32) != values).any():
+        raise InputError(f"weight_dtype=bfloat16 would round the weights of {name}; leave it out")
+
+
+def fill(abstract: Transformer, read: Reader, name: str) -> Transformer:
     """Reads the weights on all cores. Each device gets only its part, a block at a time."""
     on_cpu = jax.default_backend() == "cpu"
 
     def begin(path: tuple[Any, ...], leaf: Any) -> Callable[[], Array]:
-        layer, name = path[-2 if len(path) > 1 else 0].name, path[-1].name
+        layer, field = path[-2 if len(path) > 1 else 0].name, path[-1].name
         blocks = range(leaf.shape[0]) if path[0].name == "blocks" else [None]
 
         def values(block: int | None) -> np.ndarray:
-            return read(layer, name, leaf.shape[block is not None :], block)
+            found = read(layer, field, leaf.shape[block is not None :], block)
+            if leaf.dtype == jnp.bfloat16 and found.dtype != leaf.dtype:
+                _check_exact(found.astype(leaf.dtype), found, name)
+            return found
 
         def send(block: int | None) -> Array:
             # A copy, or a CPU might keep the file's own pages. A stack of one shards as all do.
-            part = np.array(values(block), ndmin=leaf.ndim)
+            part = np.array(values(block), leaf.dtype, ndmin=leaf.ndim)
             if leaf.sharding is None:
                 return jax.device_put(part)
             return jax.make_array_from_callback(part.shape, leaf.sharding, part.__getitem__)
@@ -111,8 +133,11 @@ def fill(abstract: Transformer, read: Reader) -> Transformer:
 
         if leaf.sharding or not on_cpu:
             return stacked  # later, since a leaf is briefly held twice
-        whole = _aligned(leaf.shape)
-        calls = [pool.submit(lambda at: np.copyto(whole[at], values(at)), one) for one in blocks]
+        whole = _aligned(leaf.shape, leaf.dtype)
+        calls = [
+            pool.submit(lambda at: np.copyto(whole[at], values(at), "unsafe"), one)
+            for one in blocks
+        ]
 
         def in_place() -> Array:
             for call in calls:
@@ -125,8 +150,8 @@ def fill(abstract: Transformer, read: Reader) -> Transformer:
         return jax.tree.map(lambda finish: finish(), jax.tree.map_with_path(begin, abstract))
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty float32 array that a CPU device takes over without a copy."""
-    spare = np.empty(4 * math.prod(shape) + _ALIGNMENT, np.uint8)
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that a CPU device takes over without a copy."""
+    spare = np.empty(dtype.itemsize * math.prod(shape) + _ALIGNMENT, np.uint8)
     first = -spare.ctypes.data % _ALIGNMENT
-    return spare[first : first - _ALIGNMENT].view(np.float32).reshape(shape)
+    return spare[first : first - _ALIGNMENT].view(dtype).reshape(shape)
