@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 import launching
 import nltk
 import numpy as np
@@ -21,14 +20,12 @@ from reporting import Table, format_table, write_tables
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing
-from sentspace_jax.base import Array, Injection, Tokens
-from sentspace_jax.decoding.scoring import map_sentences
+from sentspace_jax.analysis.steering import mean_activations
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.recipes import parse_recipe
-from sentspace_jax.models.units import record_units
 from sentspace_jax.text.reading import iter_records
 from sentspace_jax.text.reading.columns import Column
-from sentspace_jax.text.sentences import check_lengths, longest_sentence
+from sentspace_jax.text.sentences import longest_sentence
 from sentspace_jax.text.subsets import reservoir_sample
 
 _MAX_TOKENS = 64  # a moved vector may never reach an end token, and no review is this long
@@ -36,26 +33,6 @@ _RELATIVE_NOISE = 0.25  # of a vector's length
 _RESAMPLES = 1000
 _REWRITE_COLUMNS = Column(("source", "sentence")), Column(("rewrite",))
 _RATING_COLUMNS = Column(("sentence1",)), Column(("sentence2",)), Column(("score", "rating"))
-
-
-def mean_states(space: ss.SentenceSpace, texts: Sequence[str]) -> np.ndarray:
-    """[N, dim]: the plain model's state that z would be added to, averaged over each text."""
-    network = space.model.network
-    if space.dim != network.offset_dim or not getattr(network, "groups_at_offset", ()):
-        raise InputError(
-            "hidden states compare with z only at the model's own dim: "
-            "of an LSTM, or of a transformer at blocks after the first"
-        )
-    sentences, means = space.tokenize(texts), np.zeros((len(texts), space.dim))
-    check_lengths(space.model, sentences)
-    for one, states in map_sentences(_states, space, sentences, space.rows_for(None, len(texts))):
-        means[one.row] = states[1:].mean(axis=0)
-    return means
-
-
-def _states(network: Any, injection: Injection, z: Array, tokens: Tokens) -> Array:
-    recorded = record_units(network, injection(z), tokens.inputs)
-    return jnp.concatenate([recorded[group] for group in network.groups_at_offset], axis=1)
 
 
 def describe_fits(
@@ -203,12 +180,14 @@ def run() -> None:
 
     random = np.random.RandomState(seed)
     baselines = {
-        "hidden states": editing.direction(space, *(mean_states(space, s) for s in task.examples)),
+        "hidden states": editing.direction(
+            space, *(mean_activations(space, s) for s in task.examples)
+        ),
         "random": random.standard_normal(space.dim),
     }
     noise = random.standard_normal((len(rated), space.dim))
     similarity = [
-        {"vectors": "hidden states"} | correlate(mean_states(space, rated), ratings, seed),
+        {"vectors": "hidden states"} | correlate(mean_activations(space, rated), ratings, seed),
         {"vectors": "random"} | correlate(noise, ratings, seed),
     ]
     unmoved = {"recipe": "", "strength": np.nan}

@@ -2,5 +2,14 @@
 
 import lazy_loader
 
-_PUBLIC = "agreement", "capacity", "editing", "neurons", "paraphrases", "recoverability", "sweep"
+_PUBLIC = [
+    "agreement",
+    "capacity",
+    "editing",
+    "neurons",
+    "paraphrases",
+    "recoverability",
+    "steering",
+    "sweep",
+]
 __getattr__, __dir__, _ = lazy_loader.attach(__name__, submodules=_PUBLIC)

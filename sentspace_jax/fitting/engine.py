@@ -81,7 +81,9 @@ class Engine:
 
     def problem(self) -> Problem:
         """What compiled code needs of it, on the plan's devices."""
-        recipe = self.recipe
+        recipe, precision = self.recipe, self.plan.precision
+        if precision == "bfloat16" and self.plan.devices[0].platform == "cpu":
+            precision = "tensorfloat32"  # which it ignores; it cannot compile bfloat16 for one row
         problem = make_problem(
             self.model.network,
             self.injection,
@@ -89,7 +91,7 @@ class Engine:
             self.preconditioner() if recipe.precondition or recipe.regularizes else None,
             end_ids=self.end_ids,
             max_tokens=self.max_tokens,
-            precision=self.plan.precision,
+            precision=precision,
             tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
             skips_padding=self.plan.skip_padding,
         )

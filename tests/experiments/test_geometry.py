@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from geometry import correlate, mean_states, read_pairs
+from geometry import correlate, read_pairs
 
 import sentspace_jax as ss
 from tests.helpers import CORPUS
@@ -13,17 +13,6 @@ def test_similarity_is_by_rank_and_knows_its_sign():
     z, ratings = np.concatenate([z, -z]), np.tile(np.exp(-angles), 2)
     assert correlate(z, ratings)["spearman"] == pytest.approx(100, abs=1)
     assert correlate(z, -ratings)["spearman"] == pytest.approx(-100, abs=1)
-
-
-def test_a_transformers_hidden_states_are_the_stream_at_its_site(tiny_llama):
-    space = ss.load(tiny_llama)
-    tokenizer = space.model.tokenizer
-    stream = space.model.network.precompute(
-        np.array([tokenizer.start_id, *tokenizer.encode("owl")])
-    )
-    np.testing.assert_allclose(mean_states(space, ["owl"])[0], stream[1:].mean(axis=0), atol=1e-4)
-    with pytest.raises(ss.InputError, match="own dim"):
-        mean_states(ss.load(space.model, dim=8), ["owl"])
 
 
 @pytest.mark.slow

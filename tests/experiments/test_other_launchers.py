@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sentspace_jax import seq2seq
-from tests.helpers import read_rows
+from tests.helpers import chat_folder, read_rows
 
 pytestmark = pytest.mark.slow
 
@@ -36,3 +36,14 @@ def test_learned_start(launch, tiny, corpus, tmp_path):
     printed = launch("learned_start", "--encoder=start", f"--files={corpus}", "--count=2")
     row = json.loads(printed.splitlines()[-1])
     assert row["sentences"] == 2 and row["encoder_evaluations"] > 0
+
+
+def test_style(launch, tmp_path):
+    for part in ("train", "test"):
+        (tmp_path / f"{part}.csv").write_text("prompt,plain,styled,keyword\nhi,k,Ok,k\n")
+    flags = "--folder=.", "--parts=test", "--markers=^O", "--instruction=x", "--max_tokens=4"
+    model = f"--model={chat_folder(tmp_path)}", "--site=block:1-2"
+    printed = launch("style", *model, *flags, "--strengths=1", "--recipes=fast")
+    rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    assert [row["norm"] > 0 for row in rows] == [False, False, True, True]
+    assert (rows[0]["both"], rows[-1]["both"], rows[-1]["first"]) == (0, 1, "Ok")

@@ -43,7 +43,7 @@ def test_the_pairs_are_one_loss(digits):
     assert np.exp(-vectors.loss) == pytest.approx([2 / 3, 1 / 3, 2 / 3], abs=0.02)
 
 
-@pytest.mark.parametrize("options", [{"beam": 3}, {"precision": "tensorfloat32"}, {"end": False}])
+@pytest.mark.parametrize("options", [{"beam": 3}, {"precision": "bfloat16"}, {"end": False}])
 def test_other_recipes_share_too(digits, options):
     vectors = digits.encode(TEXTS, prompts=PROMPTS, shared=True, **options)
     assert vectors.recovered.all() and set(digits.verify(vectors)) == {"recovered"}
