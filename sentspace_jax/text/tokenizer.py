@@ -141,7 +141,7 @@ class PretrainedTokenizer:
             }
         except Exception as error:  # the library raises a bare Exception
             raise InputError(f"{path} is damaged or is not a tokenizer: {error}") from error
-        self._bare_json = None if bare == content else msgspec.json.encode(bare)
+        self._bare_json = b"" if bare == content else msgspec.json.encode(bare)
         self.vocabulary: dict[str, int] = self._usual.tokenizer.get_vocab()
         self._ids = set(self.vocabulary.values())
         added = content.get("added_tokens") or []
@@ -151,24 +151,21 @@ class PretrainedTokenizer:
     def encode(self, text: str) -> list[int]:
         """The model's usual ids, unless the space that it puts before a text makes them lossy."""
         usual = self._usual.encode(text)
-        if self._bare_json is None:
+        if not self._bare_json:
             return usual
         spellings = itertools.chain([usual], self._other_spellings(text))
         return next((ids for ids in spellings if self.decode(ids) == text), usual)
 
-    def encode_continuation(self, text: str) -> list[int]:
-        """The ids of a text that follows other tokens, so with no space put before it."""
-        return self._bare.encode(text)
-
     def _other_spellings(self, text: str) -> Iterator[list[int]]:
-        yield self.encode_continuation(text)  # for a decoder that keeps the added space
-        yield self.encode_continuation(" " + text)  # Metaspace adds none to a leading space
+        yield self._bare.encode(text)  # for a decoder that keeps the added space
+        yield self._bare.encode(" " + text)  # Metaspace adds none to a leading space
         # Its decoder drops all the spaces of the first token, so that one must hold no other.
-        yield self.encode_continuation(" ") + self.encode_continuation(text)
+        yield self._bare.encode(" ") + self._bare.encode(text)
 
     @functools.cached_property
     def _bare(self) -> "_Pipeline":
-        return self._usual if self._bare_json is None else _Pipeline(self._bare_json)
+        """The same tokenizer, but for the space that it puts before a text."""
+        return _Pipeline(self._bare_json)
 
     def decode(self, ids: Sequence[int]) -> str:
         # A readout may be padded past the vocabulary, and those rows spell nothing.

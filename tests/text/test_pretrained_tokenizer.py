@@ -45,7 +45,6 @@ def test_a_leading_space_is_neither_lost_nor_added(steps, plain, spaced, tmp_pat
     tokenizer = write_tokenizer(tmp_path, steps)
     for text, pieces in {"ab": plain, " ab": spaced}.items():
         assert tokenizer.encode(text) == [tokenizer.vocabulary[piece] for piece in pieces]
-    assert tokenizer.encode_continuation("ab") == [1, 2]
 
     @given(st.text(" ab", max_size=6))
     @example("  b")
