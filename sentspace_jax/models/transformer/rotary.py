@@ -61,8 +61,9 @@ def _ramp(rope: Config, rotated: int, original: int) -> tuple[float, float]:
     """The pairs that turn `beta_fast` and `beta_slow` times in the original context."""
     if (base := rope.get("rope_theta", Positive)) <= 1:
         raise InputError(f"{rope.source}: rope_theta must be above 1 under yarn, not {base}")
+    once = math.log(original / (2 * math.pi), base)  # the exponent of a pair that turns once
     low, high = (
-        rotated / 2 * math.log(original / (2 * math.pi * rope.get(key, Positive, turns)), base)
+        rotated / 2 * (once - math.log(rope.get(key, Positive, turns), base))
         for key, turns in {"beta_fast": 32, "beta_slow": 1}.items()
     )
     if rope.get("truncate", bool, True):
