@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -80,11 +79,24 @@ def quantize(weights: Path, output: Path, kind: str) -> None:
     draft.replace(output)
 
 
-def complete(weights: Path, vector: Path, prompt: Sequence[int], max_tokens: int) -> str:
-    """The greedy text after these ids, under a control vector."""
-    request = {"prompt": list(prompt), "n_predict": max_tokens, "temperature": 0}
-    with _server(weights, vector) as port:
-        return str(_ask(port, "POST", "/completion", request)["content"])
+def says(weights: Path, vector: Path, prompt: Sequence[int], text: str) -> bool:
+    """Whether greedy decoding after these ids, under a control vector, gives the text and ends."""
+    request = {"prompt": list(prompt), "temperature": 0, "stream": True}
+    said = ""
+    with _server(weights, vector) as port, _connect(port) as connection:
+        connection.request("POST", "/completion", json.dumps(request))
+        for line in connection.getresponse():
+            if not line.strip():
+                continue
+            event = json.loads(line.removeprefix(b"data:"))
+            if "error" in event:
+                if "Failed to parse" in event["error"]["message"]:  # its own output is no UTF-8
+                    return False
+                raise InputError(f"llama-server: {event['error']['message']}")
+            said += event["content"]
+            if event["stop"] or not text.startswith(said):
+                return said == text and event["stop_type"] == "eos"
+    raise InputError("llama-server broke off its answer")
 
 
 @contextlib.contextmanager
@@ -113,13 +125,11 @@ def _server(weights: Path, vector: Path) -> Iterator[int]:
 
 
 def _is_ready(port: int) -> bool:
-    try:
-        return _ask(port, "GET", "/health").get("status") == "ok"
-    except ConnectionError:
-        return False
+    with _connect(port) as connection, contextlib.suppress(ConnectionError):
+        connection.request("GET", "/health")
+        return connection.getresponse().status == http.HTTPStatus.OK
+    return False
 
 
-def _ask(port: int, method: str, path: str, body: object = None) -> dict[str, Any]:
-    with contextlib.closing(http.client.HTTPConnection(_HOST, port, _SECONDS)) as connection:
-        connection.request(method, path, None if body is None else json.dumps(body))
-        return dict(json.load(connection.getresponse()))
+def _connect(port: int) -> contextlib.closing[http.client.HTTPConnection]:
+    return contextlib.closing(http.client.HTTPConnection(_HOST, port, _SECONDS))

@@ -16,7 +16,7 @@ def check_file(path: Path) -> None:
     """Refuses a file that cannot be written, or that is part of a model."""
     check_writable(path)
     if any(map(_is_in_model_folder, [path, path.resolve()])) or _holds_weights(path):
-        raise InputError(f"{path} is a model's own file; choose another output")
+        raise InputError(f"{path} is a model's file or holds weights; choose another output")
 
 
 def check_adapter_folder(path: Path) -> None:

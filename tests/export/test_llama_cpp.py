@@ -28,4 +28,5 @@ def test_llama_cpp_says_the_sentence(weights, tmp_path, site, dim):
     space = ss.load(MODEL, site=site, dim=dim)
     ss.export_vectors(space.encode(TEXT, margin=2), tmp_path / "v.gguf", format="gguf")
     start = [space.model.tokenizer.start_id]
-    assert llama_cpp_tools.complete(weights, tmp_path / "v.gguf", start, 20) == TEXT
+    assert llama_cpp_tools.says(weights, tmp_path / "v.gguf", start, TEXT)
+    assert not llama_cpp_tools.says(weights, tmp_path / "v.gguf", start, TEXT[:-1])
