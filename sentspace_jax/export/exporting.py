@@ -96,5 +96,9 @@ def _model_type(vectors: Vectors, space: SentenceSpace | None) -> str:
 
 
 def _how_to_start(vectors: Vectors, space: SentenceSpace | None) -> str:
-    token = "its bos_token_id" if space is None else f"id {space.model.tokenizer.start_id}"
-    return f"decode greedily from the model's start token ({token})"
+    if vectors.chat:
+        return "decode greedily after the chat template's ids, with no start token added"
+    known = "bos_token_id, or else eos_token_id"
+    token = known if space is None else f"id {space.model.tokenizer.start_id}"
+    prompt = " and the prompt" if vectors.prompts else ""
+    return f"decode greedily after the model's start token ({token}){prompt}"

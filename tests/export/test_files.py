@@ -15,6 +15,7 @@ import sentspace_jax as ss
 from sentspace_jax.cli.main import main
 from sentspace_jax.errors import MissingExtraError
 from sentspace_jax.export import adapter
+from sentspace_jax.storage.framing import Framing, Prompt
 from sentspace_jax.storage.tensors import read_tensors
 from tests.helpers import pretrained_folder
 
@@ -164,6 +165,17 @@ def test_flawed_rows_get_a_warning_and_an_unfitted_one_is_refused(export, draw, 
     status, warnings = export(vectors, "safetensors", output="all")
     assert status == 0 and "2 of 4 texts" in warnings and "1 of 4 rows" in warnings
     assert "beam 5" in export(dataclasses.replace(vectors[0], beam=5), "gguf")[1]
+
+
+def test_a_shared_vector_is_one_row_and_a_chat_has_no_start_token(export, draw, llama):
+    _, vectors = draw(llama, "block:2", rows=3)
+    vectors.recovered[1], vectors.status[1] = False, "converged"
+    framing = Framing(tuple(Prompt("Hello.", (1, 2)) for _ in range(3)), end_of_turn=256)
+    vectors = dataclasses.replace(vectors, z=vectors.z[:1], shared=True, framing=framing)
+    status, said = export(vectors, "gguf")
+    assert status == 0 and "1 of 3 texts" in said and "no start token" in said
+    np.testing.assert_array_equal(read_gguf("out")[1]["direction.1"], vectors.z[0])
+    assert export(vectors, "gguf", "--row", "1")[0] == 2
 
 
 def test_a_moved_model_is_named(export, draw, llama):
