@@ -64,10 +64,17 @@ def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
 
 
 def _start_id(model: Any) -> int:
-    """As the library chooses it from config.json and generation_config.json."""
+    """As `models/transformer/special_tokens.py` chooses it, where the configs alone decide."""
     configs = model.config, getattr(model, "generation_config", None)
-    for key in ("bos_token_id", "eos_token_id"):
-        for config in configs:
-            if (ids := getattr(config, key, None)) not in (None, []):
-                return int(np.ravel(ids)[0])
-    raise InputError("a prefix builds on the start token, and this model's config names none")
+
+    def named(key: str) -> list[int]:
+        values = [getattr(config, key, None) for config in configs]
+        return [int(one) for value in values if value is not None for one in np.ravel(value)]
+
+    for token in named("bos_token_id") or named("eos_token_id"):
+        if 0 <= token < model.get_input_embeddings().num_embeddings:
+            return token
+    raise InputError(
+        "a prefix builds on the start token, which this model's config does not name; "
+        "set its bos_token_id to the space's model.tokenizer.start_id"
+    )

@@ -122,6 +122,13 @@ def test_a_static_cache_works_except_under_a_prefix(torch, draw, tiny_llama):
         generate(model, batch, cache_implementation="static")
 
 
+def test_a_prefix_needs_a_start_token_in_the_vocabulary(draw, tiny_llama):
+    model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, "prefix")
+    model.config.bos_token_id = model.generation_config.bos_token_id = 50256
+    with pytest.raises(ss.InputError, match="set its bos_token_id"), steered(model, vector):
+        pass
+
+
 @pytest.mark.parametrize("kind", SPACES)
 def test_bfloat16_is_close(torch, draw, tiny_llama, kind):
     model, (space, vector) = load(tiny_llama, "bfloat16"), in_space(draw, tiny_llama, kind, 4.0)
