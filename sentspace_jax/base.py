@@ -103,6 +103,8 @@ class Model(Protocol):
       prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
       features_up_to(precomputed, offset [S], length): the first `length` rows of `features`, and
         a function from their cotangent to the offset's, at a cost that leaves out the padding.
+      prefill(state, inputs [T], offset): the state after a `step` for each input, in one pass.
+      states_at_offset(inputs [T]): [T, S], the plain model's states that the offset is added to.
       packs: it is `Packable`.
       partition_specs(axis, size): a `PartitionSpec` for each leaf, to shard the weights by.
     """

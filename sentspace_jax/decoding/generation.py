@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction, Tokens
-from sentspace_jax.decoding.beam import Hypotheses, SearchResult, beam_search
-from sentspace_jax.decoding.prompting import search_after
-from sentspace_jax.decoding.sampling import Sampler, sample
+from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
+from sentspace_jax.decoding.beam import Hypotheses
+from sentspace_jax.decoding.prompting import Draw, search_after
+from sentspace_jax.decoding.sampling import Sampler
 from sentspace_jax.decoding.token_healing import heal_prompts
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
 from sentspace_jax.models.conditioning import Space
 from sentspace_jax.runtime.batching import map_batches
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_SAMPLES
-from sentspace_jax.runtime.trees import take
 from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.text.sentences import length_cap, longest_sentence
 
@@ -162,11 +161,7 @@ def _continue(
     beam: int | None,
     best: int,
 ) -> Hypotheses:
-    def draw(step: StepFunction, state: PyTree, **options: Any) -> SearchResult:
-        key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
-        drawn = sample(step, state, key, sampler=sampler, **options)
-        return SearchResult(Hypotheses(*take(drawn, None)), drawn.finished)
-
+    key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
     return search_after(
         network,
         injection,
@@ -174,7 +169,9 @@ def _continue(
         prompt,
         end_ids=end_ids,
         max_tokens=len(prompt.inputs) - 1,
-        first_tokens=None if after_space is None else after_space | ~healed,
-        decoder=functools.partial(beam_search, width=beam, best=best) if beam else draw,
         limit=limit,
+        width=beam or 1,
+        best=best,
+        draw=None if beam else Draw(key, sampler),
+        first_tokens=None if after_space is None else after_space | ~healed,
     ).best

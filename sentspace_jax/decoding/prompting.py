@@ -5,14 +5,27 @@ Rows whose prompts differ in length thus stay at one position, and a prompt may 
 a chat's does.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
+from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens, declares
 from sentspace_jax.decoding.beam import Hypotheses, SearchResult, beam_search
+from sentspace_jax.decoding.sampling import Sampler, sample
 from sentspace_jax.models.conditioning import step_function
+from sentspace_jax.runtime.precision import full_precision
+from sentspace_jax.runtime.trees import max_over_rows, take
+
+_PREFILL_CHUNK = 16
+
+
+class Draw(NamedTuple):
+    """One sample, in place of a search."""
+
+    key: Array
+    sampler: Sampler
 
 
 def search_after(
@@ -23,9 +36,11 @@ def search_after(
     *,
     end_ids: Sequence[int] | Array,
     max_tokens: int,
+    limit: Array,
+    width: int = 1,
+    best: int = 1,
+    draw: Draw | None = None,
     first_tokens: Array | None = None,
-    decoder: Callable[..., SearchResult] = beam_search,
-    **options: Any,
 ) -> SearchResult:
     """What z [Z] says after the prompt of `prompt`, if that has one. It is left out of the result.
 
@@ -35,15 +50,25 @@ def search_after(
       z: acts over the prompt too.
       prompt: one row, of which any text is ignored.
       end_ids: any of these ends what follows the prompt.
-      max_tokens: the cap on the prompt and what follows it together, as any `limit` is.
+      max_tokens: the cap on the prompt and what follows it together.
+      limit: a lower one for this row; 0 in a row that is not wanted.
+      width: of the beam.
+      best: how many hypotheses to return.
+      draw: samples one instead.
       first_tokens: bool [V], those that may follow the prompt directly; by default, all.
-      decoder: `beam_search`, or a function like it.
-      **options: the decoder's others.
     """
     step, state = step_function(network, injection, z), network.initial_state(max_tokens + 1)
-    options |= {"start_id": prompt.inputs[0], "end_ids": end_ids, "max_tokens": max_tokens}
+
+    def decode(step: Any, state: PyTree, skipped: Array | int) -> SearchResult:
+        options: dict[str, Any] = {"start_id": prompt.inputs[0], "end_ids": end_ids}
+        options |= {"max_tokens": max_tokens, "limit": jnp.minimum(limit, max_tokens) - skipped}
+        if draw is None:
+            return beam_search(step, state, width=width, best=best, **options)
+        drawn = sample(step, state, draw.key, sampler=draw.sampler, skipped=skipped, **options)
+        return SearchResult(Hypotheses(*take(drawn, None)), drawn.finished)
+
     if (length := prompt.prompt_length) is None:
-        return decoder(step, state, **options)
+        return decode(step, state, 0)
     filler = jnp.argmin(jnp.isin(jnp.arange(len(end_ids) + 1), jnp.asarray(end_ids)))
 
     def prompted(state: PyTree, token: Array) -> tuple[PyTree, Array]:
@@ -54,6 +79,34 @@ def search_after(
         certain = jnp.where(jnp.arange(len(logits)) == filler, 0.0, -jnp.inf)
         return (inner, position + 1), jnp.where(position < length, certain, logits)
 
-    best, settled = decoder(prompted, (state, jnp.int32(0)), **options)
-    tokens, left = jnp.roll(best.tokens, -length, axis=1), jnp.maximum(best.length - length, 0)
-    return SearchResult(Hypotheses(tokens, left, best.log_prob, best.finished), settled)
+    skipped = jnp.int32(0)
+    if (
+        declares(network, "prefill", "step")
+        and min(max_tokens, len(prompt.inputs)) > _PREFILL_CHUNK
+    ):
+        state, skipped = _prefill(network, injection, z, state, prompt.inputs, length, limit > 0)
+    found, settled = decode(prompted, (state, skipped), skipped)
+    tokens = jnp.roll(found.tokens, skipped - length, axis=1)
+    left = jnp.maximum(found.length + skipped - length, 0)
+    return SearchResult(found._replace(tokens=tokens, length=left), settled)
+
+
+@full_precision
+def _prefill(
+    network: Any,
+    injection: Injection,
+    z: Array,
+    state: PyTree,
+    inputs: Array,
+    length: Array,
+    wanted: Array,
+) -> tuple[PyTree, Array]:
+    """Reads whole chunks in parallel, as far as the batch's shortest prompt goes. Says how far."""
+    longest = max_over_rows(jnp.where(wanted, length, 0))
+    chunks = (longest - max_over_rows(jnp.where(wanted, longest - length, 0))) // _PREFILL_CHUNK
+
+    def read(chunk: Array, state: PyTree) -> PyTree:
+        given = jax.lax.dynamic_slice_in_dim(inputs, chunk * _PREFILL_CHUNK, _PREFILL_CHUNK)
+        return network.prefill(state, given, injection(z))
+
+    return jax.lax.fori_loop(0, chunks, read, state), chunks * _PREFILL_CHUNK

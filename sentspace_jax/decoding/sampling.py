@@ -80,6 +80,7 @@ def sample(
     max_tokens: int,
     sampler: Sampler | None = None,
     limit: int | Array | None = None,
+    skipped: int | Array = 0,
 ) -> Sample:
     """Draws tokens until one ends the sequence. Under `vmap` it runs until every row is done.
 
@@ -92,11 +93,13 @@ def sample(
       max_tokens: the longest sequence, not counting its end token.
       sampler: by default, ancestral sampling.
       limit: a lower cap, which may be traced and so differ from row to row.
+      skipped: the positions that `state` has already read, so that a draw keeps its key.
     """
 
     def draw(logits: Array, position: Array) -> tuple[Array, Array]:
         shaped = logits if sampler is None else sampler(logits)
-        token = jax.random.categorical(jax.random.fold_in(key, position), shaped).astype(jnp.int32)
+        own = jax.random.fold_in(key, skipped + position)
+        token = jax.random.categorical(own, shaped).astype(jnp.int32)
         return token, jax.nn.log_softmax(logits)[token]
 
     cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)

@@ -119,7 +119,7 @@ def _probe(network: Model, injection: Injection, start_id: int) -> Array:
         inputs, targets = jax.lax.scan(sample, first, quantiles)[1]
         precomputed = network.precompute(inputs)
         _, pullback = jax.vjp(lambda z: network.features(precomputed, injection(z)), origin)
-        rows = network.readout.weight[targets]
+        rows = network.readout.weight[targets].astype(jnp.float32)
         return jax.vmap(pullback)(signs[..., None] * (rows - rows[rivals]))[0]
 
     # NumPy's stream costs no compilation, and no JAX setting changes it.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.lax import optimization_barrier
 
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
 from sentspace_jax.fitting.objectives import Evaluation, split_logits
@@ -143,7 +144,8 @@ def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
 def _read(
     query: Query, ids: Array | None, tile: int | None
 ) -> tuple[Array, Evaluation, Evaluation]:
-    shortlist = None if ids is None else (ids, take(query.readout, ids))
+    # Without the barrier, weights in bfloat16 would all be widened before a few are taken.
+    shortlist = None if ids is None else (ids, take(*optimization_barrier((query.readout, ids))))
     bias = query.logit_bias if ids is None else take(query.logit_bias, ids)
     scoring = query.objective, query.readout, bias, query.surrogate
 

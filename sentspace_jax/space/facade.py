@@ -29,7 +29,7 @@ from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.units import Clamped
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
-from sentspace_jax.runtime.plan import Plan, make_plan, mesh_for_weights
+from sentspace_jax.runtime.plan import Plan, make_plan
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.space import checks
 from sentspace_jax.space.checks import Start
@@ -415,5 +415,5 @@ class SentenceSpace:
         return checks.as_array(name, vectors, self.provenance)
 
     def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
-        self.model = load_model(model, shard_over=mesh_for_weights(plan))
+        self.model = load_model(model, plan=plan)
         self._overrides = dict(plan or {})

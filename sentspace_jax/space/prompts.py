@@ -142,7 +142,7 @@ def _read_prompts(
     else:
         ids = [_chat_ids(model, template, one) for one in new.values()]
     read |= zip(new, map(Prompt, new.values(), map(tuple, ids)), strict=True)
-    end_of_turn = template and (known if known.chat else template).end_of_turn
+    end_of_turn = None if template is None else (known if known.chat else template).end_of_turn
     framing = Framing([read[key] for key in keys], end_of_turn=end_of_turn)
     _check_vocabulary(model, framing)
     return framing

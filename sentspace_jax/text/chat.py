@@ -18,6 +18,7 @@ import jinja2.sandbox
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.records import read_json
+from sentspace_jax.text.tokenizer import Pipeline
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -67,13 +68,8 @@ class ChatTemplate:
             one | {"content": self._aliases.get(one["content"], one["content"]), "special": False}
             for one in added
         ]
-        import tokenizers
-
-        content |= {"added_tokens": renamed, "truncation": None, "padding": None}
-        content["model"]["dropout"] = None
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(content))
-        self._encode = lambda text: tokenizer.encode(text, add_special_tokens=False).ids
-        vocabulary = tokenizer.get_vocab()
+        self._pipeline = Pipeline(content | {"added_tokens": renamed})
+        vocabulary = self._pipeline.tokenizer.get_vocab()
         self._true_ids = {vocabulary[one["content"]]: one["id"] for one in renamed}
 
     def _render(self, messages: Messages, add_generation_prompt: bool) -> str:
@@ -90,7 +86,7 @@ class ChatTemplate:
         return [*map(self._escaped, value)] if isinstance(value, list) else value
 
     def _tokenize(self, rendered: str) -> list[int]:
-        return [self._true_ids.get(token, token) for token in self._encode(rendered)]
+        return [self._true_ids.get(token, token) for token in self._pipeline.encode(rendered)]
 
     def _guarded(self, function: Callable[[Any], Any], argument: Any) -> Any:
         try:

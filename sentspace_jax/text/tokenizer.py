@@ -129,12 +129,10 @@ class PretrainedTokenizer:
         with needs_extra("transformers"):
             import tokenizers  # noqa: F401 (so that its absence is not taken for damage)
         self.start_id, self.end_ids = start_id, end_ids
-        content: dict[str, Any] = read_json(path) | {"truncation": None, "padding": None}
+        content = read_json(path)
         try:
             content["normalizer"] = _without(_UNICODE_FORMS, content.get("normalizer"))
-            if content["model"].get("dropout"):  # it is for training, and would make ids random
-                content["model"]["dropout"] = None
-            self._usual = _Pipeline(msgspec.json.encode(content))
+            self._usual = Pipeline(content)
             bare = content | {
                 "normalizer": _without(("Prepend",), content["normalizer"]),
                 "pre_tokenizer": _without_prefix_space(content.setdefault("pre_tokenizer", None)),
@@ -163,9 +161,9 @@ class PretrainedTokenizer:
         yield self._bare.encode(" ") + self._bare.encode(text)
 
     @functools.cached_property
-    def _bare(self) -> "_Pipeline":
+    def _bare(self) -> "Pipeline":
         """The same tokenizer, but for the space that it puts before a text."""
-        return _Pipeline(self._bare_json)
+        return Pipeline(msgspec.json.decode(self._bare_json))
 
     def decode(self, ids: Sequence[int]) -> str:
         # A readout may be padded past the vocabulary, and those rows spell nothing.
@@ -177,13 +175,16 @@ class PretrainedTokenizer:
         return sorted(self._ids - self._special_ids - {self.start_id, *self.end_ids})
 
 
-class _Pipeline:
+class Pipeline:
     """The content of a tokenizer.json, under any version of `tokenizers`."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: dict[str, Any]) -> None:
         import tokenizers
 
-        self.tokenizer: Any = tokenizers.Tokenizer.from_str(content.decode())
+        content = content | {"truncation": None, "padding": None}
+        if content["model"].get("dropout"):  # it is for training, and would make ids random
+            content["model"] = content["model"] | {"dropout": None}
+        self.tokenizer: Any = tokenizers.Tokenizer.from_str(msgspec.json.encode(content).decode())
         self._options = {"add_special_tokens": False}
         if hasattr(self.tokenizer, "compile"):  # from version 1.0
             self.tokenizer = self.tokenizer.compile()

@@ -77,3 +77,19 @@ def test_a_clamped_unit_steers_the_text(digits):
 def test_bad_settings_are_refused(digits, settings, message):
     with pytest.raises(ss.InputError, match=message):
         digits.generate(**settings)
+
+
+@pytest.mark.parametrize(
+    ("options", "strategy"),
+    [({"site": "first:1"}, {}), ({"site": "prefix:2"}, {"beam": 2}), ({"dim": 64}, {})],
+)
+def test_prefilling_a_prompt_changes_nothing(tiny_llama, options, strategy):
+    space = ss.load(tiny_llama, **options)
+    z = np.random.RandomState(0).standard_normal(space.dim)
+    # Only the first of these has a whole chunk to read.
+    prompts = ["Seven purple otters met at the lighthouse", "An owl"]
+    together = space.generate(prompts, z, max_tokens=6, **strategy)[0]
+    first, again = space.generate(prompts[:1] * 2, z, max_tokens=6, **strategy)
+    assert (first.ids, first.finished) == (together.ids, together.finished)
+    assert first.log_prob == pytest.approx(together.log_prob, abs=1e-3)
+    assert strategy or again.ids != first.ids

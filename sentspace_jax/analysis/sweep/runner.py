@@ -25,7 +25,6 @@ from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.runtime import hosts
-from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike, check_writable, remove_temporaries, write_rows
@@ -97,8 +96,7 @@ def run_sweep(
       progress: whether to show a progress bar.
     """
     # Everything is loaded and checked first, so that a fault in the last model costs no work.
-    mesh = mesh_for_weights(plan)
-    models = {name: load_model(given, shard_over=mesh) for name, given in grid.models.items()}
+    models = {name: load_model(given, plan=plan) for name, given in grid.models.items()}
     drawn = {name: _draw_sentences(grid, model) for name, model in models.items()}
     folder = JobFolder(Path(output), RECORD, section="grid")
     finished = JobFolder(folder.path / "chunks" if store is None else Path(store))

@@ -1,5 +1,6 @@
 """A transformer language model that takes an offset at a site, as pure functions of its weights."""
 
+import itertools
 import math
 from typing import Any, NamedTuple, cast
 
@@ -134,24 +135,21 @@ class Transformer(struct.PyTreeNode):
     def step(
         self, state: State, token: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[State, Array]:
-        position, cache = state
-        blocks, here = range(self.architecture.depth), jnp.reshape(position, 1)
-        if self.site.prefix:
-            # Reading the prefix again would change nothing, so rows need not agree on when.
-            first = jnp.arange(self.site.prefix)
-            cache = jax.lax.cond(
-                any_row(position == self.site.prefix),
-                lambda cache: self._run(blocks, first, (self._prefix(offset), cache), None)[1],
-                lambda cache: cache,
-                cache,
-            )
-        # An offset that ignores the stream is known before any block, so one loop will do.
-        known = 0 if isinstance(offset, ConstantOffset) else self.site.lowest_block
-        hidden = self._embed(jnp.reshape(token, 1), here)
-        hidden, cache = self._run(blocks[:known], here, (hidden, cache), None, tap)
-        shifts = self._shifts(self._offsets(hidden, offset), here)
-        hidden, cache = self._run(blocks[known:], here, (hidden, cache), shifts, tap)
-        return State(position + 1, cache), self.final_norm(self.architecture, hidden[0])
+        state, hidden = self._advance(state, jnp.reshape(token, 1), offset, tap)
+        return state, self.final_norm(self.architecture, hidden[0])
+
+    def prefill(self, state: State, inputs: Array, offset: Offset) -> State:
+        """The state after a `step` for each of `inputs` [T], in one pass."""
+        return self._advance(state, inputs, offset, untouched)[0]
+
+    def states_at_offset(self, inputs: Array) -> Array:
+        """[T, S]: the plain model's residual stream before each block of the site."""
+        positions, streams = jnp.arange(len(inputs)), []
+        hidden = self._embed(inputs, positions)
+        for done, block in itertools.pairwise((0, *self.site.blocks)):
+            hidden = self._run(range(done, block), positions, (hidden, None), None)[0]
+            streams.append(hidden)
+        return jnp.concatenate(streams, axis=1)
 
     def precompute(self, inputs: Array) -> Array:
         return self.packed_precompute(inputs, self.site.prefix + jnp.arange(len(inputs)))
@@ -175,6 +173,28 @@ class Transformer(struct.PyTreeNode):
     @property
     def _activation_dtype(self) -> Any:
         return self.final_norm.scale.dtype  # which is never held in bfloat16
+
+    def _advance(
+        self, state: State, inputs: Array, offset: Offset, tap: Tap
+    ) -> tuple[State, Array]:
+        position, cache = state
+        blocks, here = range(self.architecture.depth), position + jnp.arange(len(inputs))
+        if self.site.prefix:
+            # Reading the prefix again would change nothing, so rows need not agree on when.
+            first = jnp.arange(self.site.prefix)
+            cache = jax.lax.cond(
+                any_row(position == self.site.prefix),
+                lambda cache: self._run(blocks, first, (self._prefix(offset), cache), None)[1],
+                lambda cache: cache,
+                cache,
+            )
+        # An offset that ignores the stream is known before any block, so one loop will do.
+        known = 0 if isinstance(offset, ConstantOffset) else self.site.lowest_block
+        hidden = self._embed(inputs, here)
+        hidden, cache = self._run(blocks[:known], here, (hidden, cache), None, tap)
+        shifts = self._shifts(self._offsets(hidden, offset), here)
+        hidden, cache = self._run(blocks[known:], here, (hidden, cache), shifts, tap)
+        return State(position + len(inputs), cache), hidden
 
     def _embed(self, inputs: Array, positions: Array) -> Array:
         hidden = self.embed_tokens(inputs)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.text.reading.source import TextFile
 from sentspace_jax.text.reading.streams import open_text
 
@@ -83,6 +84,8 @@ def look_ahead(lines: Iterator[RawLine]) -> tuple[list[RawLine], Iterator[RawLin
 def iter_raw_lines(file: TextFile) -> Iterator[RawLine]:
     """Streams every line. Only LF, CRLF and CR end one: Unicode's other separators are text."""
     try:
+        if not file.is_standard_input:
+            refuse_lfs_pointer(Path(file))
         with open_text(file) as (stream, certain):
             decoding = _Decoding(file, stream.encoding, certain)
             for number in itertools.count(1):
