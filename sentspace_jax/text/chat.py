@@ -44,7 +44,10 @@ class ChatTemplate:
         self._variables = _token_variables(_read_optional(find("special_tokens_map.json")) | config)
         # Digits, which no filter of a template changes. No message holds them by chance.
         self._nonce = str(10**30 + secrets.randbelow(10**30))
-        self._read_tokenizer(path)
+        content = read_json(path)
+        if _read_optional(find("config.json")).get("model_type") == "llama":
+            content |= _as_its_class_splits(content, config)
+        self._read_tokenizer(content)
         turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Qwerty"}]
         after = self._tokenize(self._render(turns, False).rpartition("Qwerty")[2])
         ends = [token for token in after if token in self.special_ids]
@@ -56,9 +59,8 @@ class ChatTemplate:
             raise InputError(f"the chat template of {self._name} gives no token for a prompt")
         return ids
 
-    def _read_tokenizer(self, path: Path) -> None:
+    def _read_tokenizer(self, content: dict[str, Any]) -> None:
         """It knows each special token by an alias alone, and so reads its spelling as text."""
-        content = read_json(path)
         added = content.get("added_tokens") or []
         markers = sorted((one["content"] for one in added if one["special"]), key=len, reverse=True)
         self._aliases = {one: f"{self._nonce}0{at:07}" for at, one in enumerate(markers)}
@@ -114,6 +116,20 @@ def _template_source(find: Callable[[str], Path | None], config: dict[str, Any])
         named = (one for one in source if isinstance(one, dict) and one.get("name") == "default")
         source = next(named, {}).get("template")
     return source if isinstance(source, str) and source else None
+
+
+def _as_its_class_splits(content: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """For a Llama, `transformers` 5 goes by the `tokenizer_class`, and not by tokenizer.json."""
+    kind, spaced = str(config.get("tokenizer_class")), config.get("add_prefix_space")
+    step: dict[str, Any]
+    if kind.startswith("GPT2Tokenizer"):
+        step = {"type": "ByteLevel", "add_prefix_space": bool(spaced), "trim_offsets": True}
+    elif kind.startswith("LlamaTokenizer") and "ByteLevel" not in str(content.get("decoder")):
+        scheme = "never" if spaced is False else "always" if config.get("legacy") else "first"
+        step = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+    else:
+        return {}
+    return {"normalizer": None, "pre_tokenizer": step}
 
 
 def _token_variables(config: dict[str, Any]) -> dict[str, Any]:

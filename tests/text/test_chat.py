@@ -101,19 +101,46 @@ def test_a_model_without_a_template_is_refused(tiny, tiny_llama):
             ChatTemplate(model)
 
 
+def with_pieces(folder, **config):
+    """Gives it a tokenizer like Llama 2's, whose normalizer puts a space before every stretch."""
+    pieces = ["▁", "u", ":", "▁u", "<unk>", "a", "s", "\n"]
+    content = json.loads((folder / "tokenizer.json").read_text())
+    vocab = {piece: at for at, piece in enumerate(pieces)}
+    vocab |= {one["content"]: one["id"] for one in content["added_tokens"]}
+    vocab |= {f"<0x{at:02X}>": at for at in range(len(pieces), 256)}
+    model = {"type": "BPE", "vocab": vocab, "merges": ["▁ u"], "unk_token": "<unk>"}
+    steps = [{"type": "Prepend", "prepend": "▁"}]
+    steps += [{"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    normalizer = {"type": "Sequence", "normalizers": steps}
+    changes = {"model": model, "normalizer": normalizer, "pre_tokenizer": None, "decoder": None}
+    change_json(folder / "tokenizer.json", **changes)
+    change_json(folder / "tokenizer_config.json", eos_token="<|endoftext|>", **config)
+    return folder
+
+
+CLASSES = [
+    ({"tokenizer_class": "PreTrainedTokenizerFast"}, [3, 2]),
+    ({"tokenizer_class": "LlamaTokenizer", "legacy": True}, [3, 2]),
+    ({"tokenizer_class": "LlamaTokenizerFast", "legacy": False}, [1, 2]),
+]
+
+
+@pytest.mark.parametrize(("config", "expected"), CLASSES)
+def test_the_tokenizers_class_says_whether_a_space_follows_a_marker(tmp_path, config, expected):
+    template = ChatTemplate(ss.load(with_pieces(chat_folder(tmp_path), **config)).model)
+    assert template(HELLO)[:3] == [TURN, *expected]
+
+
 @pytest.mark.pretrained
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "tiny"])
-def test_the_ids_are_those_of_transformers(name, folder):
+@pytest.mark.parametrize("config", [None, *(config for config, _ in CLASSES)])
+def test_the_ids_are_those_of_transformers(config, tmp_path):
     transformers = pytest.importorskip("transformers")
-    if name == "tiny":
-        config = json.loads((folder / "tokenizer_config.json").read_text())
-        tokenizer = transformers.PreTrainedTokenizerFast(
-            tokenizer_file=str(folder / "tokenizer.json"), chat_template=config["chat_template"]
-        )
-    else:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    template = ChatTemplate(ss.load(folder if name == "tiny" else name).model)
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    name = name if config is None else with_pieces(chat_folder(tmp_path), **config)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    template = ChatTemplate(ss.load(name).model)
     contents = ["Be brief.", "  What is 12345 + 6?\n\n", "Cafe\u0301 猫,  1999 ", "\tAnd 🦉?"]
+    contents = contents if config is None else ["u", " a u", "u:  a", "a"]
     roles = ["system", "user", "assistant", "user"]
     turns = [{"role": role, "content": one} for role, one in zip(roles, contents, strict=True)]
     for messages in (turns, turns[:2], turns[1:2], turns[1:]):
