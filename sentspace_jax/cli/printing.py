@@ -73,7 +73,8 @@ def report_statuses(
     for line, status in zip(lines, statuses, strict=True):
         if status != Status.RECOVERED:
             failures[Status(status)].append(f"line {line.number}" if line.number else unnumbered)
-    could_split = "split" in args and not args.split
+    others = "split", "prompt", "prompt_column", "shared"
+    could_split = "split" in args and args.end is not False and not any(map(vars(args).get, others))
     for status, places in failures.items():
         named = ", ".join(places[:_LINES_NAMED]) + (", ..." if len(places) > _LINES_NAMED else "")
         advice = ", or give --split" if could_split and status.shorter_text_helps else ""

@@ -94,7 +94,7 @@ class Job:
             texts.update(json.dumps(sentence.known_by).encode())
         framed: dict[str, Any] = {} if framing.end else {"end": False}
         if framing.prompts is not None:
-            framed["prompts"] = f"sha256:{digest([one.ids for one in framing.prompts], 12)}"
+            framed["prompts"] = f"sha256:{digest(framing.to_json(), 12)}"
             framed["chat"] = framing.chat
         init = None if self.init is None else hashlib.sha256(self.init.tobytes()).hexdigest()[:12]
         return self._fitting | {

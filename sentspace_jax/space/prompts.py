@@ -75,7 +75,7 @@ def frame_vectors(
     z, own = checks.as_array("vectors", given, space.provenance), PLAIN
     if isinstance(vectors, Vectors):
         own = vectors.framing
-        if prompts is not None or count is not None:
+        if count is not None:
             vectors.check_unsplit("vectors")
     chat = own.chat if chat is None else chat
     if prompts is None and chat == own.chat:
