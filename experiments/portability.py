@@ -32,8 +32,10 @@ def llama_cpp(folder: Path) -> Iterator[Row]:
             llama_cpp_tools.quantize(weights["F32"], path, kind)
     space, exported = ss.load(FLAGS.model), folder / "vector.gguf"
     texts, start = _sentences()[: FLAGS.count], [space.model.tokenizer.start_id]
+    start += space.model.tokenizer.encode(FLAGS.prompt or "")
     for margin in launching.numbers("margins", float):
-        vectors = _fit(space, texts, folder / f"margin-{margin:g}.npz", margin=margin)
+        options = {"margin": margin, "prompts": FLAGS.prompt}
+        vectors = _fit(space, texts, folder / f"margin-{margin:g}.npz", **options)
         same: dict[str, list[bool]] = {kind: [] for kind in weights}
         for row, text in enumerate(texts):
             ss.export_vectors(vectors, exported, format="gguf", row=row)
@@ -162,12 +164,15 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("output", None, "A folder for results; run again to resume.", required=True)
+    flags.DEFINE_string(
+        "output", None, "A folder for these flags' results, to resume from.", required=True
+    )
     flags.DEFINE_list("parts", list(PARTS), "What to measure. A finished part is only printed.")
     flags.DEFINE_string("file", None, "Sentences, for llama_cpp and prefixes.")
     flags.DEFINE_integer("count", 40, "Sentences taken from the start of the file.", lower_bound=1)
     flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M", "For the sentences.")
     flags.DEFINE_list("margins", "0.1,2", "Of the fits for llama.cpp.")
+    flags.DEFINE_string("prompt", None, "What those sentences follow, after the start token.")
     flags.DEFINE_list("quantizations", "Q8_0,Q4_K_M,Q4_0", "llama.cpp's types, beside F32.")
     flags.DEFINE_string("prefix_site", "prefix:8", "Of the fits for PEFT.")
     flags.DEFINE_integer("prefix_tokens", 16, "Those fits are slow, so they skip longer sentences.")
