@@ -1,6 +1,7 @@
 """Every example in the manual runs, and what it names exists.
 
 A block marked `sh long` needs public data, hours or a cluster, so only its flags are checked.
+One marked `python long` downloads a model, and `make test-pretrained` runs it.
 One marked `sh setup` installs something, as test_packaging.py does.
 """
 
@@ -82,6 +83,15 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
         assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.pretrained
+@pytest.mark.parametrize("page", [one for one in PAGES if scripts(one, "python long")], ids=name_of)
+def test_a_pages_examples_with_real_models_run(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    script = [sys.executable, "-c", "\n".join(scripts(page, "python long"))]
+    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_every_command_has_valid_flags(tmp_path):
     found = [
         script for page in PAGES for kind in ("sh", "sh long") for script in scripts(page, kind)
@@ -99,7 +109,7 @@ def test_every_command_has_valid_flags(tmp_path):
 def test_no_block_escapes_these_tests():
     assert all((ROOT / name).exists() for name in QUICK)
     kinds = {kind for page in PAGES for kind, _ in blocks(page)}
-    assert kinds == {"python", "sh", "sh long", "sh setup", "text"}
+    assert kinds == {"python", "python long", "sh", "sh long", "sh setup", "text"}
 
 
 def links(page):

@@ -14,6 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 EXTRAS = {"quick_start": "", "study": "[study]", "tour": "[study]"}
+EXTRAS |= {"steering": "[study,gguf,torch]"}
 HELD = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "jaxlib", "numpy")]
 
 
@@ -40,10 +41,12 @@ def cells_that_show(notebook):
         ("quick_start", "purple otters"),
         pytest.param("study", "image/png", marks=pytest.mark.slow),
         pytest.param("tour", "Two houses.", marks=pytest.mark.slow),
+        pytest.param("steering", "matey", marks=pytest.mark.pretrained),
     ],
 )
 def test_a_notebook_runs_and_shows_what_is_stored(tmp_path, monkeypatch, name, shown):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # so this checkout runs, and nothing is installed
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     notebook = read(name)
     nbclient.NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
     assert shown in str(outputs(notebook))
@@ -101,7 +104,8 @@ def runtime(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", EXTRAS)
 def test_an_importable_package_is_left_alone_and_the_devices_are_shown(runtime, name, capsys):
-    assert runtime.run_cell(name) == []
+    present = {one: ModuleSpec(one, None, origin="here") for one in ("torch", "transformers")}
+    assert runtime.run_cell(name, **present) == []
     assert str(jax.devices()) in capsys.readouterr().out
 
 

@@ -1,6 +1,5 @@
 """The flags that several commands share, and their way into the library."""
 
-import dataclasses
 import json
 import sys
 from argparse import Namespace
@@ -14,7 +13,6 @@ from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many,
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.text.reading import Line, iter_sentences
-from sentspace_jax.text.reading.records import read_prompted
 from sentspace_jax.text.reading.source import FORMATS
 
 
@@ -52,22 +50,6 @@ TEXTS: tuple[Flag | Group, ...] = (
     TextInput("input INPUT", "text, CSV, TSV or JSON Lines; - for stdin", nargs="?"),
     many("--text S", "a sentence; may be repeated", default=[]),
     reading(),
-)
-CHAT = toggle("--chat", "the prompts are a user's messages, for the model's chat template")
-PROMPTS = Group(
-    "prompts",
-    many("--prompt S", "what comes before the text: one for all, or one for each", default=[]),
-    Flag("--prompt-column NAME", "or the column of INPUT that holds each text's"),
-    CHAT,
-    toggle("--end", "whether an end token must follow the text (default: yes)"),
-)
-SHARED = switch("--shared", "fit one vector for all texts together")
-ONLY_PROMPTS = Group(
-    "prompts",
-    many("--prompt S", "a prompt; may be repeated", default=[]),
-    Flag("--prompt-column NAME", "the column of the file that holds them; like --column"),
-    CHAT,
-    note="By default, those that the vectors were fitted with.",
 )
 MODEL = Input("--model", "a folder or a Hugging Face id (default: wiki-small)")
 SPACE = (
@@ -113,8 +95,7 @@ HOSTS = Group(
 
 def read_input(args: Namespace, more: Sequence[str] = ()) -> list[Line]:
     """INPUT's sentences and then `more`, which have line number 0."""
-    options = {"count_blanks": True, "lists": "chat" in args}
-    lines = [] if args.input is None else iter_sentences(args.input, **options)
+    lines = [] if args.input is None else iter_sentences(args.input, count_blanks=True)
     return [*lines, *(Line(0, text) for text in more)]
 
 
@@ -124,35 +105,6 @@ def read_texts(args: Namespace, default: Sequence[str] = ()) -> list[Line]:
     if not lines:
         raise InputError("no sentences: give a file, - for standard input, or --text")
     return lines
-
-
-def read_pairs(args: Namespace, default: Sequence[str] = ()) -> tuple[list[Line], dict[str, Any]]:
-    """Reads `TEXTS` and `PROMPTS`: the texts, and the library's options for what was given."""
-    prompts = args.prompt or None
-    if args.prompt_column is None:
-        lines = read_texts(args, () if prompts else default)
-    elif args.input is None or args.text or prompts:
-        raise InputError(
-            "--prompt-column reads pairs from INPUT, so it takes no --text or --prompt"
-        )
-    else:
-        lines, prompts = read_prompted(args.input, args.prompt_column)
-    if prompts and len(prompts) not in (1, len(lines)):
-        raise InputError(
-            f"{len(prompts)} prompts do not pair with {len(lines)} texts: "
-            "give one --prompt for each, or one for all"
-        )
-    given = {"prompts": prompts} | values(args, ["chat", "end", "shared"])
-    return lines, {name: value for name, value in given.items() if value is not None}
-
-
-def read_prompts(args: Namespace) -> list[Line]:
-    """Those of a command whose INPUT holds prompts alone, and then each --prompt."""
-    if args.prompt_column is not None:
-        if args.input is None:
-            raise InputError("--prompt-column names a column, so it needs a file of prompts")
-        args.input = dataclasses.replace(args.input, column=args.prompt_column)
-    return read_input(args, args.prompt)
 
 
 def read_plan(args: Namespace) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Scores:
     @property
     def perplexity(self) -> np.ndarray:
         """[N]: for each text, over its tokens and its end token."""
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             return np.exp(-self.log_prob / (self.tokens + self.end))
 
     @property

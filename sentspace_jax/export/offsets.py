@@ -63,5 +63,7 @@ def describe(vectors: Vectors) -> dict[str, str]:
         "revision": vectors.revision,
         "fingerprint": vectors.fingerprint,
         "site": vectors.injection.get("site"),
+        "start_id": None if vectors.chat else vectors.fitting.get("start_id"),
+        "end_of_turn_id": vectors.framing.end_of_turn,
     }
-    return {key: value for key, value in facts.items() if value}
+    return {key: str(value) for key, value in facts.items() if value is not None}

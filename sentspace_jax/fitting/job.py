@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sentspace_jax.base import LanguageModel
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.former import announce, former_recipes
 from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
@@ -33,6 +34,11 @@ from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.sentences import Sentence
 
 logger = logging.getLogger(__name__)
+
+
+def start_record(model: LanguageModel) -> dict[str, int]:
+    """For a transformer's `fitting`: other tools may choose its start token differently."""
+    return {"start_id": int(model.tokenizer.start_id)} if model.site else {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,7 +205,7 @@ class Job:
             piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
             pieces=np.bincount(text_index)[text_index],
             text_checksum=np.array(checksums, np.uint32),
-            fitting=self._fitting,
+            fitting=self._fitting | start_record(self.engine.model),
             framing=framing,
             by_ids=by_ids if by_ids.any() else None,
             text_length=lengths,

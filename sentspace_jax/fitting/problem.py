@@ -40,6 +40,7 @@ class Problem(struct.PyTreeNode):
     steps: int
     max_evaluations: int  # the solver's, after the regularizer's
     safe_margin: float  # from which a vector is put to the decoder; infinite for no early stop
+    start_margin: float | None
     max_tokens: int  # the decoder's cap, after any prompt
     max_norm: float | None
     policy: ReadoutPolicy = struct.field(pytree_node=False)
@@ -84,6 +85,7 @@ def make_problem(
         steps=int(recipe.steps),
         max_evaluations=int(recipe.evaluations or np.iinfo(np.int32).max),
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
+        start_margin=float(recipe.start_margin) or None,
         max_tokens=int(max_tokens),
         max_norm=None if recipe.max_norm is None else float(recipe.max_norm),
         policy=policy,

@@ -34,13 +34,14 @@ class Query(NamedTuple):
     tokens: Tokens
     logit_bias: Array | None  # [V]
     surrogate: Surrogate | None = None
+    extra_lead: Array | None = None  # [T]: added to all of a position's rivals
 
 
 class Reading(NamedTuple):
     """What it finds."""
 
     cotangent: Array  # [T, F]: the gradient of `biased.loss` with respect to the features
-    biased: Evaluation  # with the logit bias and the surrogate: what the solver sees
+    biased: Evaluation  # with the logit bias, extra lead and surrogate: what the solver sees
     plain: Evaluation  # without them: what is reported
     exact: Array  # whether `plain` counts the whole vocabulary
     memory: PyTree  # the policy's own, for its next reading
@@ -66,7 +67,7 @@ class FullReadout:
         if self.tile is None or not self.pooled:
             return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
         shared, wanted = (query.objective, query.readout, None, None), query.tokens.mask & active
-        arrays = query.features, query.tokens.targets, wanted
+        arrays = query.features, query.tokens.targets, wanted, query.extra_lead
         found = map_wanted(_read_positions, shared, arrays, wanted, _POOLED_TILE * self.tile)
         return Reading(*_total(query, *found), jnp.bool_(True), None)
 
@@ -115,7 +116,9 @@ def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[
     fitting raises each of them at every position, so they soon become each other's rivals.
     """
 
-    def of_tile(features: Array, targets: Array, mask: Array) -> tuple[Array, Evaluation]:
+    def of_tile(
+        features: Array, targets: Array, mask: Array, _: object
+    ) -> tuple[Array, Evaluation]:
         target, plain = split_logits(query.readout, features, targets, everything)
         rivals = plain if query.logit_bias is None else plain + query.logit_bias
         best = rivals.max(axis=1)
@@ -149,9 +152,7 @@ def _read(
     bias = query.logit_bias if ids is None else take(query.logit_bias, ids)
     scoring = query.objective, query.readout, bias, query.surrogate
 
-    def of_tile(features: Array, targets: Array, mask: Array) -> PyTree:
-        return _read_positions(scoring, features, targets, mask, shortlist)
-
+    of_tile = functools.partial(_read_positions, scoring, shortlist=shortlist)
     return _total(query, *untile(_map_tiles(of_tile, query, tile), len(query.features)))
 
 
@@ -160,6 +161,7 @@ def _read_positions(
     features: Array,
     targets: Array,
     mask: Array,
+    extra_lead: Array | None,
     shortlist: tuple[Array, Readout] | None = None,
 ) -> tuple[Array, Array, Evaluation, Evaluation]:
     objective, readout, logit_bias, surrogate = scoring
@@ -167,6 +169,7 @@ def _read_positions(
         lambda features: split_logits(readout, features, targets, shortlist), features
     )
     rivals = plain if logit_bias is None else plain + logit_bias
+    rivals = rivals if extra_lead is None else rivals + extra_lead[:, None]
     if surrogate is None:
         loss, to_logits = jax.vjp(objective, target, rivals)
         slopes = to_logits(jnp.ones_like(loss))
@@ -191,7 +194,7 @@ def _total(
 
 
 def _map_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:
-    arrays = query.features, query.tokens.targets, query.tokens.mask
+    arrays = query.features, query.tokens.targets, query.tokens.mask, query.extra_lead
     if tile is None:
         return take(function(*arrays), None)
     return map_tiles(function, arrays, query.tokens.length, tile)

@@ -25,8 +25,10 @@ from sentspace_jax.solvers.polyak import Polyak, SpaceDilation
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
 # They describe a recipe only where they act, so saved work outlives a change to their defaults.
 _REGULARIZING = "norm_penalty", "noise", "regularizing_steps"
+_STRENGTHS = "logit_bias", "norm_penalty", "noise", "softening", "normalization"
 # A hinge's pull fades as it nears its lead, so the lead stays ahead of the margin.
 _LEAD_PER_MARGIN = 1.25
+_START_MARGIN_PER_MARGIN = 2.0
 
 
 @stored_as(logit_bias="handicap")
@@ -54,6 +56,7 @@ class Recipe:
         that it loses by; 0 for none.
       normalization: the power of a token's sensitivity that divides its loss; 0 for none.
       max_norm: a cap on z's Euclidean length; None for none.
+      start_margin: how much more lead the two tokens after the start token must have.
     """
 
     objective: Objective
@@ -77,6 +80,7 @@ class Recipe:
     softening: float = added_field(0.0)
     normalization: float = added_field(0.0)
     max_norm: float | None = None
+    start_margin: float = added_field(0.0)
 
     def __post_init__(self) -> None:
         if isinstance(self.solver, optax.GradientTransformation):
@@ -98,7 +102,7 @@ class Recipe:
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if not (isinstance(self.safe_margin, numbers.Real) and math.isfinite(self.safe_margin)):
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
-        for name in ("logit_bias", "norm_penalty", "noise", "softening", "normalization"):
+        for name in (*_STRENGTHS, "start_margin"):
             check_not_negative(name, getattr(self, name))
         for name in ("logit_scale", *["max_norm"] * (self.max_norm is not None)):
             if not (isinstance(size := getattr(self, name), numbers.Real) and 0 < size < math.inf):
@@ -147,13 +151,13 @@ def make_recipe(
 
     Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
     An objective or a solver of your own may be named by its import path, as in "mine.Lion".
-    `margin` sets `safe_margin`, and a `Margin` objective's lead moves with it.
+    `margin` sets `safe_margin`, and a `Margin` objective's lead and `start_margin` move with it.
     """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
+    network = model.network if isinstance(model, LanguageModel) else model
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, ("fast", "paper"))
-        network = model.network if isinstance(model, LanguageModel) else model
         recipe = _fast(beam or 1, network) if recipe == "fast" else _paper()
     if isinstance(objective, str):
         objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
@@ -176,7 +180,7 @@ def make_recipe(
         changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
         changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
     recipe = dataclasses.replace(recipe, **changes)
-    return recipe if margin is None else _with_margin(recipe, margin)
+    return recipe if margin is None else _with_margin(recipe, margin, network)
 
 
 def parse_recipe(
@@ -227,13 +231,25 @@ def _margin(beam: int) -> Objective:
     return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
 
 
-def _with_margin(recipe: Recipe, margin: float) -> Recipe:
+def _with_margin(recipe: Recipe, margin: float, network: Model | None) -> Recipe:
     check_not_negative("margin", margin)
-    objective = recipe.objective
+    objective, start_margin, rise = (
+        recipe.objective,
+        recipe.start_margin,
+        margin - recipe.safe_margin,
+    )
     if isinstance(objective, Margin):
-        lead = objective.lead + _LEAD_PER_MARGIN * (margin - recipe.safe_margin)
+        lead = objective.lead + _LEAD_PER_MARGIN * rise
         objective = objective.replace(lead=max(lead, _LEAD_PER_MARGIN * margin))
-    return dataclasses.replace(recipe, objective=objective, safe_margin=float(margin))
+        if (
+            network is not None
+            and is_costly(network)
+            and not getattr(network, "acts_at_start", False)
+        ):
+            start_margin = max(0.0, start_margin + _START_MARGIN_PER_MARGIN * rise)
+    return dataclasses.replace(
+        recipe, objective=objective, safe_margin=float(margin), start_margin=float(start_margin)
+    )
 
 
 def _fast(beam: int, network: Model | None) -> Recipe:

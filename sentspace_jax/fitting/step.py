@@ -37,6 +37,9 @@ CHANGED_BY_VERIFY = "phase", "status", "logit_bias", "retry_below"
 _RUNNING = Status.RUNNING.code
 _OVERFLOWING = 1e15  # from here on, a sum of squares may be infinite
 _WITHIN_ROUNDING = 1 - 1e-6
+# A transformer's first position has massive activations (Sun et al. 2024), so rounding moves its
+# logits, and the next position's, far more than any others.
+_START_POSITIONS = 2
 
 
 class FitState(NamedTuple):
@@ -179,7 +182,7 @@ def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
     """
     cap = problem.max_tokens + (0 if tokens.prompt_length is None else tokens.prompt_length)
     last_word = ((state.status != _RUNNING) | (not tokens.end)) & (problem.beam > 1)
-    limit = jnp.where(last_word, cap, tokens.length + DECODING_SLACK * tokens.end)
+    limit = jnp.where(last_word, cap, tokens.length + DECODING_SLACK)
     return jnp.where(state.phase == CANDIDATE, jnp.minimum(limit, cap), 0)
 
 
@@ -248,6 +251,9 @@ def read_out(problem: Problem, tokens: Tokens, state: FitState, features: Array)
 
     readout = problem.network.readout
     query = Query(problem.objective, readout, features, tokens, state.logit_bias, surrogate)
+    if problem.start_margin is not None:
+        at_start = jnp.arange(len(features)) < _START_POSITIONS
+        query = query._replace(extra_lead=problem.start_margin * at_start)
     with jax.named_scope("readout"):
         return problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
 

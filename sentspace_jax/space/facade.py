@@ -18,7 +18,7 @@ from sentspace_jax.decoding.scoring import Scores, score_sentences
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.job import Job
+from sentspace_jax.fitting.job import Job, start_record
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.preconditioner_cache import find_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
@@ -37,6 +37,7 @@ from sentspace_jax.space.contracts import naming_a_broken_contract
 from sentspace_jax.space.prompts import (
     Prompts,
     check_room,
+    frame_scored,
     frame_texts,
     frame_vectors,
     lengths_within,
@@ -237,7 +238,12 @@ class SentenceSpace:
         if texts is None:
             given, framing = frame_vectors(self, given, prompts, chat)
             unfitted = Vectors.unfitted(given.copy(), self.provenance, beam, cap)
-            return dataclasses.replace(unfitted, framing=framing)
+            return dataclasses.replace(
+                unfitted,
+                framing=dataclasses.replace(framing, end=bool(end)),
+                text_length=None if end else np.zeros(len(given), int),
+                fitting=unfitted.fitting | start_record(self.model),
+            )
         recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
         sentences = self.tokenize(texts := as_texts(texts))
         given = checks.one_row_each("z", given, self.provenance, len(texts))
@@ -330,7 +336,7 @@ class SentenceSpace:
         """
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
         space, sentences = self.without_prefix() if vectors is None else self, self.tokenize(texts)
-        z, framing = frame_vectors(space, vectors, prompts, chat, len(sentences))
+        z, framing = frame_scored(space, sentences, vectors, prompts, chat)
         framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
         check_room(space.model, framing, lengths_within(space.model, sentences, max_tokens))
         if prompts is not None:

@@ -5,7 +5,7 @@ import json
 import logging
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ from sentspace_jax.text.sentences import (
     as_text,
     each_of,
     longest_sentence,
+    notice_markers,
     notice_surprises,
     tokenize,
 )
@@ -61,39 +62,39 @@ def frame_texts(
 
 
 def frame_vectors(
+    space: _Space, vectors: Vectors | ArrayLike | None, prompts: Prompts | None, chat: bool | None
+) -> tuple[np.ndarray, Framing]:
+    """For decoding: z [N, dim] and its framing. One of either serves all of the other."""
+    z, framing = _rows(space, vectors), _chosen_framing(space.model, vectors, prompts, chat)
+    count = len(z)
+    if count == 1 and framing.prompts is not None:
+        count = len(framing.prompts)
+    elif isinstance(vectors, Vectors) and vectors.shared:
+        count = len(vectors.status)
+    return np.broadcast_to(z, (count, z.shape[1])), _one_each(framing, count, "vectors")
+
+
+def frame_scored(
     space: _Space,
+    sentences: Sequence[Sentence],
     vectors: Vectors | ArrayLike | None,
     prompts: Prompts | None,
     chat: bool | None,
-    count: int | None = None,
 ) -> tuple[np.ndarray, Framing]:
-    """z [N, dim] and its framing: under `prompts`, or else under the vectors' own.
-
-    One vector serves all prompts, and one prompt all vectors. N is any `count` of texts.
-    """
-    given = np.zeros(space.provenance.injection["dim"]) if vectors is None else vectors
-    z, own = checks.as_array("vectors", given, space.provenance), PLAIN
+    """For scoring: z [N, dim] and the framing of N sentences. One of either serves them all."""
+    z, count = _rows(space, vectors), len(sentences)
+    framing = _chosen_framing(space.model, vectors, prompts, chat)
     if isinstance(vectors, Vectors):
-        own = vectors.framing
-        if count is not None:
-            vectors.check_unsplit("vectors")
-    chat = own.chat if chat is None else chat
-    if prompts is None and chat == own.chat:
-        framing, whose = own, "the vectors' "
-        _check_vocabulary(space.model, own)
-        if count is None and isinstance(vectors, Vectors):
-            count = len(vectors.status)
-        elif len({one.ids for one in own.prompts or ()}) == 1:
-            framing = own.take([0])
-    else:
-        prompts = getattr(vectors, "prompts", None) if prompts is None else prompts
-        framing, whose = _read_prompts(space.model, prompts, chat, own), ""
-    subject = "vectors" if count is None else "texts"
-    if count is None:
-        count = len(z) if len(z) != 1 or framing.prompts is None else len(framing.prompts)
+        vectors.check_unsplit("vectors")
     if len(z) not in (1, count):
         raise InputError(f"vectors has {len(z)} rows for {count} texts")
-    framing = dataclasses.replace(_one_each(framing, count, subject, whose), end=own.end)
+    if prompts is not None or framing.prompts is None:
+        framing = _one_each(framing, count, "texts")
+    elif len({one.ids for one in framing.prompts}) == 1:
+        framing = framing.take([0] * count)
+    else:
+        framing = _one_each(framing, count, "texts", "the vectors' ")
+        _notice_other_texts(cast(Vectors, vectors), sentences)
     return np.broadcast_to(z, (count, z.shape[1])), framing
 
 
@@ -124,6 +125,34 @@ def notice_trailing_spaces(framing: Framing) -> None:
         )
 
 
+def _rows(space: _Space, vectors: Vectors | ArrayLike | None) -> np.ndarray:
+    given = np.zeros(space.provenance.injection["dim"]) if vectors is None else vectors
+    return checks.as_array("vectors", given, space.provenance)
+
+
+def _chosen_framing(
+    model: LanguageModel, vectors: object, prompts: Prompts | None, chat: bool | None
+) -> Framing:
+    """The vectors' own, but for the `prompts` and `chat` that are not None."""
+    own = vectors.framing if isinstance(vectors, Vectors) else PLAIN
+    if prompts is None and chat in (None, own.chat):
+        _check_vocabulary(model, own)
+        return own
+    given = getattr(vectors, "prompts", None) if prompts is None else prompts
+    framing = _read_prompts(model, given, own.chat if chat is None else chat, own)
+    return dataclasses.replace(framing, end=own.end)
+
+
+def _notice_other_texts(vectors: Vectors, sentences: Sequence[Sentence]) -> None:
+    """Held-out texts may be as many as the fitted ones by chance."""
+    known = (vectors.known_by(one.row, one.text, one.ids.tolist()) for one in sentences)
+    if not any(vectors.stands_for(row, text) for row, text in enumerate(known)):
+        logger.warning(
+            "these texts are scored after the prompts that the vectors were fitted with; "
+            "if they have prompts of their own, give those"
+        )
+
+
 def _read_prompts(
     model: LanguageModel, prompts: Prompts | None, chat: bool, known: Framing = PLAIN
 ) -> Framing:
@@ -140,6 +169,7 @@ def _read_prompts(
     if template is None:
         ids = _plain_ids(model, [*new.values()])
     else:
+        notice_markers(model, new.values(), "prompts")
         ids = [_chat_ids(model, template, one) for one in new.values()]
     read |= zip(new, map(Prompt, new.values(), map(tuple, ids)), strict=True)
     end_of_turn = None if template is None else (known if known.chat else template).end_of_turn
@@ -162,8 +192,6 @@ def _one_each(framing: Framing, count: int, subject: str, whose: str = "") -> Fr
 def _each_prompt(prompts: Prompts) -> list[Any]:
     if isinstance(prompts, Mapping) and "role" in prompts:
         return [[prompts]]
-    if isinstance(prompts, Mapping):
-        raise InputError("prompts must be a list, and a message needs a role and a content")
     listed = each_of(prompts, "prompts")
     return [listed] if _is_conversation(listed) else listed
 
@@ -192,7 +220,10 @@ def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
 
 def _plain_ids(model: LanguageModel, prompts: list[Any]) -> list[list[int]]:
     notice_surprises(model, prompts, sentences := tokenize(model, prompts), "prompts")
-    return [[model.tokenizer.start_id, *one.ids.tolist()] for one in sentences]
+    start = [model.tokenizer.start_id]
+    if twice := sum(one[:1] == start for one in prompts):
+        logger.warning(f"{twice} prompts begin with the start token, and follow another one")
+    return [[*start, *one.ids.tolist()] for one in sentences]
 
 
 def _chat_ids(model: LanguageModel, template: ChatTemplate, prompt: Any) -> list[int]:

@@ -91,9 +91,19 @@ class Framing:
 PLAIN = Framing()
 
 
+class _Message(msgspec.Struct):
+    role: str
+    content: str
+
+
 class _StoredPrompt(msgspec.Struct):
     prompt: str | list[Any]
     ids: Annotated[tuple[_Id, ...], msgspec.Meta(min_length=1, max_length=MAX_TOKENS)]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.prompt, list) and self.prompt:
+            is_chat = isinstance(self.prompt[0], dict)
+            msgspec.convert(self.prompt, list[_Message] if is_chat else list[_Id])
 
 
 class _StoredFraming(msgspec.Struct):

@@ -22,6 +22,8 @@ from sentspace_jax.text.tokenizer import Pipeline
 
 Messages = Sequence[Mapping[str, Any]]
 
+_TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized"
+
 
 class ChatTemplate:
     """Turns messages into the ids that come before the assistant's answer.
@@ -45,9 +47,9 @@ class ChatTemplate:
         # Digits, which no filter of a template changes. No message holds them by chance.
         self._nonce = str(10**30 + secrets.randbelow(10**30))
         content = read_json(path)
-        if _read_optional(find("config.json")).get("model_type") == "llama":
+        if _read_optional(find("config.json")).get("model_type") in ("llama", "gpt2"):
             content |= _as_its_class_splits(content, config)
-        self._read_tokenizer(content)
+        self._read_tokenizer(content, _added_tokens(content, config))
         turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Qwerty"}]
         after = self._tokenize(self._render(turns, False).rpartition("Qwerty")[2])
         ends = [token for token in after if token in self.special_ids]
@@ -59,9 +61,8 @@ class ChatTemplate:
             raise InputError(f"the chat template of {self._name} gives no token for a prompt")
         return ids
 
-    def _read_tokenizer(self, content: dict[str, Any]) -> None:
+    def _read_tokenizer(self, content: dict[str, Any], added: list[dict[str, Any]]) -> None:
         """It knows each special token by an alias alone, and so reads its spelling as text."""
-        added = content.get("added_tokens") or []
         markers = sorted((one["content"] for one in added if one["special"]), key=len, reverse=True)
         self._aliases = {one: f"{self._nonce}0{at:07}" for at, one in enumerate(markers)}
         self._escapes = {one: f"{self._nonce}1{at:07}" for at, one in enumerate(markers)}
@@ -72,7 +73,7 @@ class ChatTemplate:
         ]
         self._pipeline = Pipeline(content | {"added_tokens": renamed})
         vocabulary = self._pipeline.tokenizer.get_vocab()
-        self._true_ids = {vocabulary[one["content"]]: one["id"] for one in renamed}
+        self._true_ids: dict[int, Any] = {vocabulary[one["content"]]: one["id"] for one in renamed}
 
     def _render(self, messages: Messages, add_generation_prompt: bool) -> str:
         given = {"messages": self._escaped(messages), "tools": None, "documents": None}
@@ -118,8 +119,20 @@ def _template_source(find: Callable[[str], Path | None], config: dict[str, Any])
     return source if isinstance(source, str) and source else None
 
 
+def _added_tokens(content: dict[str, Any], config: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of tokenizer.json, and any piece of its vocabulary that the config calls special."""
+    added = {one["content"]: one for one in content.get("added_tokens") or []}
+    lists = (config.get(f"{kind}_special_tokens") for kind in ("additional", "extra"))
+    names = [*_token_variables(config).values(), *(one for some in lists for one in some or ())]
+    vocabulary, plain = content["model"]["vocab"], dict.fromkeys(_TOKEN_FLAGS, False)
+    for name in filter(lambda name: isinstance(name, str), names):
+        if name not in added and isinstance(vocabulary, dict) and name in vocabulary:
+            added[name] = plain | {"id": vocabulary[name], "content": name, "special": True}
+    return list(added.values())
+
+
 def _as_its_class_splits(content: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
-    """For a Llama, `transformers` 5 goes by the `tokenizer_class`, and not by tokenizer.json."""
+    """For a Llama or a GPT-2, `transformers` 5 goes by the class, and not by tokenizer.json."""
     kind, spaced = str(config.get("tokenizer_class")), config.get("add_prefix_space")
     step: dict[str, Any]
     if kind.startswith("GPT2Tokenizer"):

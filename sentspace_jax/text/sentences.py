@@ -3,7 +3,7 @@
 import logging
 import numbers
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +46,11 @@ def each_of(texts: Any, name: str) -> list[Any]:
         raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
     if isinstance(texts, str):
         return [texts]
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise InputError(f"{name} must be a list, not a whole table: give one column of it")
     listed = list(texts.tolist() if hasattr(texts, "tolist") else texts)
-    return [listed] if listed and all(map(_is_id, listed)) else listed
+    is_column = hasattr(texts, "iloc")  # whose numbers are its entries, and no token ids
+    return [listed] if listed and not is_column and all(map(_is_id, listed)) else listed
 
 
 def as_text(text: Any, name: str) -> Text:
@@ -97,10 +100,15 @@ def read_ids(reader: Reader, vocab_size: int, texts: Iterable[Text]) -> list[Sen
 def notice_surprises(
     model: LanguageModel, texts: Sequence[Text], sentences: Sequence[Sentence], name: str = "texts"
 ) -> None:
-    """Warns of preprocessing, and of special tokens, as in a chat that was rendered elsewhere."""
+    """Warns of preprocessing, and of special tokens."""
     pairs = zip(texts, sentences, strict=True)
     if changed := sum(isinstance(given, str) and given != one.text for given, one in pairs):
         logger.warning(f"the model's preprocessing changed {changed} of {len(texts)} {name}")
+    notice_markers(model, texts, name)
+
+
+def notice_markers(model: LanguageModel, texts: Iterable[object], name: str) -> None:
+    """Warns of special tokens that are spelled out, as in a chat that was rendered elsewhere."""
     if not (markers := getattr(model.tokenizer, "markers", ())):
         return
     pattern = re.compile("|".join(map(re.escape, markers)))

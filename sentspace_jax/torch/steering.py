@@ -40,7 +40,7 @@ def steered(model: _Model, vector: Vectors) -> Iterator[_Model]:
     slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
     warn_of_flaws(vector)
     if site.prefix:
-        hooked = hooks.Prefix(decoder, slices, _start_id(model)).register()
+        hooked = hooks.Prefix(decoder, slices, _start_id(model, vector)).register()
     else:
         hooked = hooks.Shifts(decoder, blocks, slices, site).register()
     with contextlib.ExitStack() as stack:
@@ -63,15 +63,16 @@ def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
     )
 
 
-def _start_id(model: Any) -> int:
-    """As `models/transformer/special_tokens.py` chooses it, where the configs alone decide."""
+def _start_id(model: Any, vector: Vectors) -> int:
+    """The recorded one or, in a file of version 0.1.0, the one that the model's configs name."""
     configs = model.config, getattr(model, "generation_config", None)
 
     def named(key: str) -> list[int]:
         values = [getattr(config, key, None) for config in configs]
         return [int(one) for value in values if value is not None for one in np.ravel(value)]
 
-    for token in named("bos_token_id") or named("eos_token_id"):
+    recorded = [vector.fitting["start_id"]] if "start_id" in vector.fitting else []
+    for token in recorded or named("bos_token_id") or named("eos_token_id"):
         if 0 <= token < model.get_input_embeddings().num_embeddings:
             return token
     raise InputError(

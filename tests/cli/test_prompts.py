@@ -18,8 +18,8 @@ def test_pairs_are_fitted_decoded_and_scored(run, tmp_path):
     assert ss.Vectors.load("v.npz").line.tolist() == [2, 4]
     assert run("decode", "v.npz", "--strict", "--output", "r.jsonl")[:2] == (0, "a whale.\nseven\n")
     assert [row["prompt"] for row in read_rows(tmp_path / "r.jsonl")] == PROMPTS
-    (tmp_path / "others.txt").write_text(PROMPTS[1])
-    out = run("decode", "v.npz", "others.txt", "--prompt", PROMPTS[0])[1]
+    (tmp_path / "others.csv").write_text(f'text,prompt\nx,"{PROMPTS[1]}"')
+    out = run("decode", "v.npz", "--prompts", "others.csv", "--prompt", PROMPTS[0])[1]
     assert out == "seven\na whale.\n"
     for name, vectors in (("plain", []), ("steered", ["--vectors", "v.npz"])):
         assert run("score", "in.csv", *COLUMNS, *vectors, "--output", name)[0] == 0
@@ -49,11 +49,28 @@ def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
         (["in.csv", "--column", "answer", "--prompt-column", "q"], "no columns 'answer', 'q'"),
         (["in.csv", "--prompt-column", "question"], "no columns 'text', 'question'"),
         (["in.csv", "--column", "1", "--prompt-column", "3"], "no columns '1', '3'"),
+        (["in.jsonl", "--prompt-column", "text"], "name the texts' --column"),
+        (["in.csv", "--column", "2", "--prompt-column", "2"], "name the texts' --column"),
+        (["in.jsonl", "--prompt-column", "n"], "the prompt must be a string"),
         (["in.jsonl", "--prompt-column", "q"], "name the key with --prompt-column"),
     ],
 )
 def test_bad_pairs_are_refused(run, tmp_path, arguments, cause):
     (tmp_path / "in.csv").write_text(TABLE)
-    (tmp_path / "in.jsonl").write_text('{"text": "a"}')
+    (tmp_path / "in.jsonl").write_text('{"text": "a", "n": 1}')
     status, _, err = run("recover", *arguments)
     assert status == 2 and cause in err
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "notice"),
+    [
+        ("prompt,text\nIt was,an owl", [], "--prompt-column names"),
+        ("prompt,text\n,an owl", ["--prompt-column", "prompt"], "1 prompts are empty"),
+        ("prompt,text\nIt was,an owl", ["--column", "prompt"], None),
+    ],
+)
+def test_prompts_that_go_unread_get_a_notice(run, tmp_path, content, arguments, notice):
+    (tmp_path / "in.csv").write_text(content)
+    status, _, err = run("score", "in.csv", *arguments)
+    assert status == 0 and (notice in err if notice else "prompt" not in err)

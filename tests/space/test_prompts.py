@@ -3,6 +3,7 @@ import logging
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
@@ -198,6 +199,29 @@ def test_markers_in_plain_text_get_a_notice(chatty, caplog):
     with caplog.at_level(logging.WARNING):
         [sentence] = chatty.tokenize("a<|over|>")
     assert len(sentence.ids) == 9 and "--chat" in caplog.text
+    chatty.wrap(np.zeros(chatty.dim), prompts="<|turn|>u:a", chat=True)
+    assert "1 prompts spell out a special token" in caplog.text
+
+
+def test_likely_slips_with_prompts_get_a_notice(digits, caplog):
+    vectors = digits.encode(["12", "3"], prompts=["0", "01"])
+    digits.score(["12", "3"], vectors)
+    assert not caplog.text
+    digits.score(["0", "1"], vectors)
+    assert "the prompts that the vectors were fitted with" in caplog.text
+    assert not digits.wrap(vectors.z, prompts=[4, 0], end=False).end
+    assert "begin with the start token" in caplog.text
+
+
+def test_a_damaged_prompt_in_a_file_is_refused(digits, tmp_path):
+    digits.encode(["12", "3"], prompts=[[0], [1]], output=tmp_path / "v.npz")
+    content = dict(np.load(tmp_path / "v.npz"))
+    changes = ('"prompt": [0]', '"prompt": [{"a": 1}]'), ("[0, 1]", "[0, 2]"), ("[0, 1]", "[0]")
+    for old, new in changes:
+        framing = str(content["framing"]).replace(old, new)
+        np.savez(tmp_path / "changed.npz", **content | {"framing": framing})
+        with pytest.raises(ss.InputError, match=r"changed\.npz"):
+            ss.Vectors.load(tmp_path / "changed.npz")
 
 
 @pytest.mark.parametrize(
@@ -209,6 +233,8 @@ def test_markers_in_plain_text_get_a_notice(chatty, caplog):
         ({"prompts": "0", "chat": True}, "no chat template"),
         ({"prompts": [{"role": "user", "content": "0"}]}, "needs --chat"),
         ({"prompts": {"prompt": ["0", "1"]}}, "must be a list"),
+        ({"prompts": pd.DataFrame({"0": ["0", "1"]})}, "not a whole table"),
+        ({"prompts": pd.Series([0, 1])}, r"prompts\[0\] must be a string"),
         ({"prompts": ["0", None]}, r"prompts\[1\] must be a string"),
         ({"prompts": [5]}, "token id 5 is outside"),
         ({"prompts": "0", "split": True}, "--split takes no"),

@@ -95,6 +95,16 @@ def test_without_a_marker_after_the_answer_the_end_token_ends_a_turn(tmp_path):
     assert (model.tokenizer.decode(template(HELLO)), template.end_of_turn) == ("d", END)
 
 
+def test_a_piece_that_only_the_config_calls_special_is_a_marker(tmp_path):
+    folder = chat_folder(tmp_path)
+    content = json.loads((folder / "tokenizer.json").read_text())
+    content["model"]["vocab"] |= {"<|turn|>": TURN, "<|over|>": OVER}
+    change_json(folder / "tokenizer.json", model=content["model"], added_tokens=[])
+    change_json(folder / "tokenizer_config.json", extra_special_tokens=["<|turn|>", "<|over|>"])
+    template = ChatTemplate(ss.load(folder).model)
+    assert (template(HELLO)[0], template.end_of_turn) == (TURN, OVER)
+
+
 def test_a_model_without_a_template_is_refused(tiny, tiny_llama):
     for model in (tiny.model, ss.load(tiny_llama).model):
         with pytest.raises(ss.InputError, match=r"no chat template.*--chat"):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import sentspace_jax as ss
-from sentspace_jax.cli import options, printing
+from sentspace_jax.cli import options, printing, prompting
 from sentspace_jax.cli.command import command, values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch
 from sentspace_jax.cli.process import is_leader
@@ -30,7 +30,7 @@ EXAMPLES = (
 )
 _SPLIT = switch("--split", "cut a text that one vector cannot hold into several")
 _PAGE = Output("--page P.html", "also show each token's margin on a page")
-_FITTING = options.PROMPTS, options.SHARED, _SPLIT, *options.FITTING, options.HOSTS
+_FITTING = prompting.PROMPTS, prompting.SHARED, _SPLIT, *options.FITTING, options.HOSTS
 _VECTORS = Output("--output V.npz", "the vector file; run again to resume", required=True)
 _DECODED = options.rows("text")
 _MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BLEU {0.bleu:.1f}"
@@ -43,7 +43,7 @@ def recover(args: Namespace) -> int:
         raise InputError(f"--page and --output both name {args.page}")
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
-    lines, framing = options.read_pairs(args, default=EXAMPLES)
+    lines, framing = prompting.read_pairs(args, default=EXAMPLES)
     space, texts = options.load_space(args), [line.text for line in lines]
     vectors = space.encode(
         texts, split=args.split, **framing, **options.encode_options(args, space)
@@ -96,7 +96,7 @@ def _print_recovery(result: "ss.Recovery", prompt: object) -> None:
 @command(*options.TEXTS, _VECTORS, *_FITTING, resumes=True)
 def encode(args: Namespace) -> int:
     """Fit one vector for each sentence and save them."""
-    lines, framing = options.read_pairs(args)
+    lines, framing = prompting.read_pairs(args)
     space = options.load_space(args)
     vectors = space.encode(
         [line.text for line in lines],
@@ -115,9 +115,9 @@ def encode(args: Namespace) -> int:
 
 @command(
     Input("vectors V.npz", "a file from sentspace encode"),
-    TextInput("input PROMPTS", "a file of other prompts to decode under", nargs="?"),
+    TextInput("--prompts FILE", "other prompts to decode under", dest="input"),
     _DECODED,
-    options.ONLY_PROMPTS,
+    prompting.ONLY_PROMPTS,
     options.reading(),
     Input("--model", "where the model is, if it has moved"),
     Flag("--dim N", "refuse vectors of any other size", type=int),
@@ -132,7 +132,7 @@ def decode(args: Namespace) -> int:
     _DECODED.check(args, [args.model or vectors.model])
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
-    prompts = [line.text for line in options.read_prompts(args)] or None
+    prompts = [line.text for line in prompting.read_prompts(args)] or None
     is_own = prompts is None and args.chat in (None, vectors.chat)
     if args.strict and not is_own:
         raise InputError("--strict judges vectors under their own prompts, so it takes no others")
@@ -179,13 +179,13 @@ def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: "Decoded") -> prin
 @command(
     *options.TEXTS,
     options.rows(),
-    options.PROMPTS,
+    prompting.PROMPTS,
     *options.model_and_vectors("score each sentence under its vector, or all under one"),
     Flag("--max-tokens N", "length cap", default=DEFAULT_MAX_SCORED_TOKENS),
 )
 def score(args: Namespace) -> None:
     """Print the log-probability and perplexity of sentences."""
-    lines, framing = options.read_pairs(args)
+    lines, framing = prompting.read_pairs(args)
     texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
     scores = space.score(texts, vectors, **framing, **values(args, ["max_tokens", "progress"]))
@@ -224,7 +224,7 @@ _STRATEGY = Group(
 
 @command(
     TextInput("input INPUT", "a file of prompts, or - for stdin", nargs="?"),
-    options.ONLY_PROMPTS,
+    prompting.ONLY_PROMPTS,
     options.rows("text"),
     options.reading(),
     *options.model_and_vectors("generate under each vector"),
@@ -235,7 +235,7 @@ _STRATEGY = Group(
 def generate(args: Namespace) -> None:
     """Generate text, from nothing, a prompt or saved vectors."""
     clamp = dict(map(_parse_clamp, args.clamp))
-    prompts = options.read_prompts(args)
+    prompts = prompting.read_prompts(args, texts_first=True)
     from sentspace_jax.decoding.generation import make_strategy
 
     strategy = values(args, _STRATEGY)

@@ -16,12 +16,16 @@ class Column(NamedTuple):
     required: bool = True
     given: bool = False  # the user chose it
     ranked: bool = True  # of several names the first wins; otherwise they are ambiguous
-    flag: str = "--column"  # by which a user chooses it
+    flag: str | None = None  # by which a user chooses it
 
     @classmethod
     def of_sentences(cls, file: TextFile) -> "Column":
         """The one that the user named, or else the one with an obvious name."""
-        return SENTENCES if file.column is None else cls((str(file.column),), given=True)
+        return (
+            SENTENCES
+            if file.column is None
+            else cls((str(file.column),), given=True, flag="--column")
+        )
 
     @property
     def number(self) -> int | None:
@@ -46,11 +50,11 @@ class Column(NamedTuple):
         places = self.matches(header)
         if len(places) > 1:
             both = " and ".join(f"{header[place]!r} (column {place + 1})" for place in places[:2])
-            raise InputError(f"{where} has both {both}: choose one with {self.flag}")
+            raise InputError(f"{where} has both {both}: choose one with {self.flag or '--column'}")
         return places[0] if places else None
 
 
-SENTENCES = Column(("text", "sentence", "texts", "sentences"), ranked=False)
+SENTENCES = Column(("text", "sentence", "texts", "sentences"), ranked=False, flag="--column")
 
 
 class Record(NamedTuple):

@@ -183,5 +183,5 @@ def _check_numbered(file: TextFile, first: Row, columns: Sequence[Column]) -> No
         raise InputError(
             f"{file} has no columns {list_names(one.names[0] for one in columns)} "
             f"(line {first.line} has {list_names(first.cells)}): give "
-            f"{' and '.join(one.flag for one in columns)}, both as names or both as numbers"
+            f"{' and '.join(str(one.flag) for one in columns)}, both as names or both as numbers"
         )

@@ -45,7 +45,7 @@ def _record(file: TextFile, number: int, text: str, columns: Sequence[Column]) -
     for column in columns:
         place = column.place(keys, f"{file}, line {number}")
         if place is None and column.required:
-            advice = f"; name the key with {column.flag}" * (column.given or not column.ranked)
+            advice = f"; name the key with {column.flag}" * bool(column.flag)
             fault = f"no key {column.names[0]!r} among {list_names(keys) or 'none'}{advice}"
             return Record(number, (), fault)
         cells.append(None if place is None else values[place])

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.storage.files import PathLike
@@ -31,48 +30,30 @@ def read_sentences(source: PathLike) -> list[str]:
     return [line.text for line in iter_sentences(source)]
 
 
-def iter_sentences(
-    source: PathLike, *, count_blanks: bool = False, lists: bool = False
-) -> Iterator[Line]:
+def iter_sentences(source: PathLike, *, count_blanks: bool = False) -> Iterator[Line]:
     """Streams the lines of a text file, or one column of a table or of JSON Lines.
 
     Blank ones are left out: a record's with a notice, and a text's too if `count_blanks`.
-    With `lists`, JSON Lines may hold a list in place of a string: token ids, or messages.
     """
     file = TextFile.of(source)
-    kind, entries = read_entries(file, lists)
-    return not_empty(file, _filled(file, entries, kind, count_blanks))
+    kind, entries = read_entries(file)
+    return not_empty(file, without_blanks(file, entries, kind, count_blanks))
 
 
-def read_prompted(source: PathLike, prompt_column: str) -> tuple[list[Line], list[Any]]:
-    """`iter_sentences` with `lists`, and each one's prompt from another column."""
-    file, prompts = TextFile.of(source), {}
-    if file.format == "text":
-        raise InputError("--format text reads whole lines, so it takes no --prompt-column")
-    columns = [
-        Column.of_sentences(file),
-        Column((prompt_column,), given=True, flag="--prompt-column"),
-    ]
-
-    def texts() -> Iterator[Line]:
-        for record in iter_records(file, columns):
-            text, prompt = (_text_of(file, record.line, cell, True) for cell in record.cells)
-            prompts[record.line] = prompt.text
-            yield text
-
-    lines = list(not_empty(file, _filled(file, texts(), "table", False)))
-    return lines, [prompts[line.number] for line in lines]
-
-
-def read_entries(file: TextFile, lists: bool = False) -> tuple[str, Iterator[Line]]:
+def read_entries(file: TextFile) -> tuple[str, Iterator[Line]]:
     """The file's format, and each line's or record's text, even if that is blank."""
+    kind, records = read_cells(file, [Column.of_sentences(file)])
+    return kind, (text_of(file, record.line, record.cells[0]) for record in records)
+
+
+def read_cells(file: TextFile, columns: Sequence[Column]) -> tuple[str, Iterator[Record]]:
+    """The file's format, and all its records. A line of plain text is one cell."""
     check_choice("format", file.format, FORMATS)
     head, lines = look_ahead(iter_raw_lines(file))
-    kind = choose_format(file, head)
+    kind = choose_format(file, head, columns[0])
     if kind == "text":
-        return kind, (Line(line.number, line.text) for line in checked(file, lines))
-    records = read_records(file, kind, lines, [Column.of_sentences(file)], blanks=True)
-    return kind, (_text_of(file, one.line, one.cells[0], lists) for one in _whole(file, records))
+        return kind, (Record(line.number, (line.text,)) for line in checked(file, lines))
+    return kind, _whole(file, read_records(file, kind, lines, columns, blanks=True))
 
 
 def iter_records(source: PathLike, columns: Sequence[Column]) -> Iterator[Record]:
@@ -97,7 +78,7 @@ def read_records(
     return table_records(file, lines, columns, blanks=blanks)
 
 
-def choose_format(file: TextFile, head: Sequence[RawLine]) -> str:
+def choose_format(file: TextFile, head: Sequence[RawLine], column: Column | None = None) -> str:
     """By what the user said, then by the file's name, and only then by its first lines."""
     tabular = file.options.keys() & {"column", "delimiter", "quoting"}
     if file.format == "text" and tabular:
@@ -106,7 +87,7 @@ def choose_format(file: TextFile, head: Sequence[RawLine]) -> str:
         return file.format
     if tabular or file.named_format not in (None, "text"):
         return _record_format(file, head)
-    column, first = Column.of_sentences(file), first_object(head)
+    column, first = column or Column.of_sentences(file), first_object(head)
     if first and column.matches(list(first)):
         kind = "jsonl"
     elif has_plain_header(head, [column]):
@@ -141,14 +122,17 @@ def _whole(file: TextFile, records: Iterator[Record]) -> Iterator[Record]:
         yield record
 
 
-def _text_of(file: TextFile, line: int, cell: Any, lists: bool) -> Line:
-    is_list = lists and isinstance(cell, list) and {*map(type, cell)} in ({int}, {dict})
-    if not (is_list or isinstance(cell, str | None)):
-        raise InputError(f"{file}, line {line}: the text must be a string, not {cell!r:.40}")
+def text_of(file: TextFile, line: int, cell: object, name: str = "text") -> Line:
+    """Refuses a cell that is no string. A null is an empty one."""
+    if not isinstance(cell, str | None):
+        raise InputError(f"{file}, line {line}: the {name} must be a string, not {cell!r:.40}")
     return Line(line, cell or "")
 
 
-def _filled(file: TextFile, entries: Iterator[Line], kind: str, notice: bool) -> Iterator[Line]:
+def without_blanks(
+    file: TextFile, entries: Iterator[Line], kind: str, notice: bool
+) -> Iterator[Line]:
+    """Blank cells get a notice, and blank lines of plain text too if `notice`."""
     blanks, first_blank, before_last_text = 0, 0, None
     for entry in entries:
         if not isinstance(entry.text, str) or entry.text.strip():
