@@ -62,7 +62,7 @@ def export_vectors(
         control_vector.write_control_vector(path, offsets[0], site, model_type, metadata)
         use = "give it to llama.cpp as --control-vector"
     warn_of_flaws(vectors)
-    logger.info(f"wrote {path}: {use}; {_how_to_decode(vectors)}")
+    logger.info(f"wrote {path}: {use}; {_how_to_decode(vectors, space)}")
 
 
 def _checked_site(vectors: Vectors, format: str) -> Site:
@@ -95,13 +95,13 @@ def _model_type(vectors: Vectors, space: SentenceSpace | None) -> str:
     return model_type
 
 
-def _how_to_decode(vectors: Vectors) -> str:
+def _how_to_decode(vectors: Vectors, space: SentenceSpace | None) -> str:
     if vectors.chat:
         return (
             "decode greedily after the chat template's ids, with no start token added, "
             f"and stop at the end of the turn (id {vectors.framing.end_of_turn})"
         )
-    start_id = vectors.fitting.get("start_id")
+    start_id = vectors.fitting.get("start_id") if space is None else space.model.tokenizer.start_id
     token = "" if start_id is None else f" (id {start_id})"
     prompt = " and the prompt" if vectors.prompts else ""
     return f"decode greedily after the model's start token{token}{prompt}"

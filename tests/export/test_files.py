@@ -17,7 +17,7 @@ from sentspace_jax.errors import MissingExtraError
 from sentspace_jax.export import adapter
 from sentspace_jax.storage.framing import Framing, Prompt
 from sentspace_jax.storage.tensors import read_tensors
-from tests.helpers import pretrained_folder
+from tests.helpers import chat_folder, pretrained_folder
 
 
 @pytest.fixture(scope="module")
@@ -184,6 +184,16 @@ def test_a_moved_model_is_named(export, draw, llama):
     assert status == 2 and "--model" in said
     status, said = export(vectors, "gguf", "--model", llama.name)
     assert status == 0 and "id 256" in said
+
+
+def test_the_ids_that_start_and_stop_a_decoding_are_told(export, tmp_path):
+    space = ss.load(chat_folder(tmp_path))
+    for chat, key, token in ((False, "start_id", "256"), (True, "end_of_turn_id", "258")):
+        status, said = export(
+            space.wrap(np.ones(space.dim), prompts="hi", chat=chat), "safetensors"
+        )
+        assert status == 0 and f"id {token}" in said
+        assert read_tensors(tmp_path / "out")[1][key] == token
 
 
 def test_no_input_model_or_adapter_is_replaced(export, draw, llama, tmp_path):
