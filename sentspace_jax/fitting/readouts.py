@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.lax import optimization_barrier
 
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
 from sentspace_jax.fitting.objectives import Evaluation, split_logits
@@ -147,13 +146,18 @@ def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
 def _read(
     query: Query, ids: Array | None, tile: int | None
 ) -> tuple[Array, Evaluation, Evaluation]:
-    # Without the barrier, weights in bfloat16 would all be widened before a few are taken.
-    shortlist = None if ids is None else (ids, take(*optimization_barrier((query.readout, ids))))
+    shortlist = None if ids is None else (ids, _rows(query.readout, ids))
     bias = query.logit_bias if ids is None else take(query.logit_bias, ids)
     scoring = query.objective, query.readout, bias, query.surrogate
 
     of_tile = functools.partial(_read_positions, scoring, shortlist=shortlist)
     return _total(query, *untile(_map_tiles(of_tile, query, tile), len(query.features)))
+
+
+def _rows(readout: Readout, ids: Array) -> Readout:
+    if readout.weight.dtype == jnp.bfloat16:  # or all would be widened before these are taken
+        readout, ids = jax.lax.optimization_barrier((readout, ids))
+    return take(readout, ids)
 
 
 def _read_positions(
