@@ -46,11 +46,13 @@ def each_of(texts: Any, name: str) -> list[Any]:
         raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
     if isinstance(texts, str):
         return [texts]
-    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+    # Any other mapping stands for its keys.
+    columns = texts.values() if isinstance(texts, Mapping) else ()
+    if hasattr(texts, "columns") or any(_is_column(one) for one in columns):
         raise InputError(f"{name} must be a list, not a whole table: give one column of it")
     listed = list(texts.tolist() if hasattr(texts, "tolist") else texts)
-    is_column = hasattr(texts, "iloc")  # whose numbers are its entries, and no token ids
-    return [listed] if listed and not is_column and all(map(_is_id, listed)) else listed
+    is_series = hasattr(texts, "iloc")  # whose numbers are its entries, and no token ids
+    return [listed] if listed and not is_series and all(map(_is_id, listed)) else listed
 
 
 def as_text(text: Any, name: str) -> Text:
@@ -65,6 +67,10 @@ def as_text(text: Any, name: str) -> Text:
     if not (isinstance(ids, list | tuple | range) and all(map(_is_id, ids))):
         raise InputError(f"{name} must be a string or a list of token ids, not {text!r:.40}")
     return [*map(int, ids)]
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
 
 
 def _is_id(value: object) -> bool:

@@ -1,5 +1,7 @@
 """`steered` and adapters, judged by `transformers` and `peft`. `make test-export` runs these."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -125,8 +127,8 @@ def test_a_static_cache_works_except_under_a_prefix(torch, draw, tiny_llama):
 def test_a_prefix_needs_a_start_token_in_the_vocabulary(draw, tiny_llama):
     model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, "prefix")
     model.config.bos_token_id = model.generation_config.bos_token_id = 50256
-    with steered(model, vector):  # which records its own
-        del vector.fitting["start_id"]
+    with steered(model, dataclasses.replace(vector, fitting={"start_id": 256})) as accepted:
+        assert accepted is model
     with pytest.raises(ss.InputError, match="set its bos_token_id"), steered(model, vector):
         pass
 

@@ -154,6 +154,7 @@ def test_ids_stand_for_texts_and_prompts(digits):
     np.testing.assert_array_equal(numbered.z, spelled.z)
     assert numbered.prompts == [[0], "01"] and digits.decode(numbered) == ["12", "3"]
     assert digits.recover(np.array([1, 2]), prompts=[0, 1])[0].original == "12"
+    assert digits.score({"12": "its keys are the texts"}).texts == ["12"]
     assert digits.score([[1, 2]]).log_prob == digits.score("12").log_prob
 
 
