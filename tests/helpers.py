@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from flax import struct
 
 from sentspace_jax.base import LanguageModel, Readout
@@ -39,6 +40,11 @@ AWKWARD_TEXTS = [
     "</s>",
     "<|endoftext|>",
 ]
+
+
+def slow(*values):
+    """A case that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @functools.cache

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from tests.helpers import digit_model, digit_vector
+from tests.helpers import digit_model, digit_vector, slow
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_bad_settings_are_refused(digits, settings, message):
 
 @pytest.mark.parametrize(
     ("options", "strategy"),
-    [({"site": "first:1"}, {}), ({"site": "prefix:2"}, {"beam": 2}), ({"dim": 64}, {})],
+    [({"site": "first:1"}, {}), slow({"site": "prefix:2"}, {"beam": 2}), slow({"dim": 64}, {})],
 )
 def test_prefilling_a_prompt_changes_nothing(tiny_llama, options, strategy):
     space = ss.load(tiny_llama, **options)

@@ -4,7 +4,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.fitting.shared import SharedFit
 from sentspace_jax.models.transformer.network import Transformer
-from tests.helpers import digit_model
+from tests.helpers import digit_model, slow
 
 # Each text begins where the one before it has ended, so that one vector can hold them all.
 TEXTS, PROMPTS = ["01", "3", "2", "33"], ["", "000", "00000", "0000000"]
@@ -43,7 +43,9 @@ def test_the_pairs_are_one_loss(digits):
     assert np.exp(-vectors.loss) == pytest.approx([2 / 3, 1 / 3, 2 / 3], abs=0.02)
 
 
-@pytest.mark.parametrize("options", [{"beam": 3}, {"precision": "bfloat16"}, {"end": False}])
+@pytest.mark.parametrize(
+    "options", [{"beam": 3}, slow({"precision": "bfloat16"}), slow({"end": False})]
+)
 def test_other_recipes_share_too(digits, options):
     vectors = digits.encode(TEXTS, prompts=PROMPTS, shared=True, **options)
     assert vectors.recovered.all() and set(digits.verify(vectors)) == {"recovered"}

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing, neurons
-from tests.helpers import DigitTokenizer, chat_folder, digit_model, digit_vector
+from tests.helpers import DigitTokenizer, chat_folder, digit_model, digit_vector, slow
 
 TEXTS, PROMPTS = (
     ["an owl.", "seven", "Paris, France."],
@@ -96,7 +96,7 @@ def test_pages_show_the_prompt_and_units_refuse_one(bundled, fitted):
 DIGITS = st.text("0123", max_size=5)
 
 
-@pytest.mark.parametrize(("beam", "end"), [(1, True), (3, True), (1, False), (3, False)])
+@pytest.mark.parametrize(("beam", "end"), [(1, True), (3, False), slow(3, True), slow(1, False)])
 @given(
     st.lists(st.tuples(st.text("01234", max_size=5), DIGITS.filter(len)), min_size=4, max_size=4)
 )
@@ -258,7 +258,9 @@ def test_bad_chats_are_refused(chatty, prompts, cause):
         chatty.encode("ok", prompts=prompts, chat=True)
 
 
-@pytest.mark.parametrize("options", [{}, {"shared": True}, {"solver": "cg"}, {"noise": 0.1}])
+@pytest.mark.parametrize(
+    "options", [{}, {"shared": True}, slow({"solver": "cg"}), slow({"noise": 0.1})]
+)
 def test_a_cap_on_the_norm_holds_whether_or_not_the_text_fits(digits, options):
     free = digits.encode("0123", **options)
     cap = 0.7 * np.linalg.norm(free.z)
