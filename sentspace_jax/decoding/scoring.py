@@ -9,7 +9,7 @@ import numpy as np
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.models.conditioning import Space, token_log_probs
-from sentspace_jax.runtime.batching import by_length, map_batches
+from sentspace_jax.runtime.batching import by_length, map_batches, padded_length
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.storage.framing import PLAIN, Framing
@@ -87,8 +87,7 @@ def map_sentences(
 
     def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
         rows, _, ids = zip(*(sentences[index] for index in indices), strict=True)
-        bucket = plan.bucket(lengths[indices[0]])
-        positions = min(bucket, model.network.max_positions or bucket)
+        positions = padded_length(lengths[indices[0]], plan, model.network)
         return z[list(rows)], framing.take(rows).pad(model.tokenizer, ids, positions)
 
     frozen = model.network, space.injection

@@ -22,7 +22,7 @@ from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.readouts import Reading
 from sentspace_jax.fitting.splitting import Piece
 from sentspace_jax.fitting.step import DONE, SEARCHING, FitState
-from sentspace_jax.runtime.batching import by_length, map_batches
+from sentspace_jax.runtime.batching import by_length, map_batches, padded_length
 from sentspace_jax.runtime.footprint import count_bytes
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.programs import result_shapes
@@ -43,6 +43,8 @@ class SharedFit:
     def __init__(self, engine: Engine, texts: Sequence[Piece]) -> None:
         self._engine, self._texts, self._problem = engine, texts, engine.problem()
         self._lengths = [engine.framing.positions(one.text_index, one.ids) for one in texts]
+        plan, network = engine.plan, engine.model.network
+        self._sizes = [padded_length(one, plan, network) for one in self._lengths]
         self._kept: dict[int, PyTree] = {}
         self.results: dict[str, Any] = {}  # z and each pair's fields, once the fit is DONE
 
@@ -64,12 +66,12 @@ class SharedFit:
 
     def _precompute(self) -> None:
         """Keeps what no z changes, if the plan does and it fits in the memory."""
-        plan, probe = self._engine.plan, take(self._engine.pad(self._texts[:1], self._size(0)), 0)
-        position = count_bytes(result_shapes(parts.precompute, self._problem, probe)) // self._size(
-            0
-        )
-        needed = sum(map(self._size, range(len(self._texts))))
-        if plan.keep_precomputed and needed <= plan.streams * plan.table_rows(position):
+        plan, size = self._engine.plan, self._sizes[0]
+        if not plan.keep_precomputed:
+            return
+        probe = take(self._engine.pad(self._texts[:1], size), 0)
+        position = count_bytes(result_shapes(parts.precompute, self._problem, probe)) // size
+        if sum(self._sizes) <= plan.streams * plan.table_rows(position):
             self._kept = dict(self._map(_precompute_pair))
 
     def _step(self, state: SharedState) -> SharedState:
@@ -120,15 +122,11 @@ class SharedFit:
         engine = self._engine
 
         def lay_out(pairs: Sequence[int]) -> tuple[PyTree, ...]:
-            tokens = engine.pad([self._texts[pair] for pair in pairs], self._size(pairs[0]))
+            tokens = engine.pad([self._texts[pair] for pair in pairs], self._sizes[pairs[0]])
             return tokens, _stack([*map(self._kept.get, pairs)]), take(rows, list(pairs))
 
         groups = by_length(self._lengths, engine.plan)
         return map_batches(function, (self._problem, *shared), groups, lay_out, engine.plan)
-
-    def _size(self, pair: int) -> int:
-        bucket = self._engine.plan.bucket(self._lengths[pair])
-        return min(bucket, self._engine.model.network.max_positions or bucket)
 
 
 _init, _remeasured = jax.jit(parts.init), jax.jit(parts.remeasured)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from sentspace_jax.base import Array, PyTree, Tokenizer, Tokens
+from sentspace_jax.base import Array, Model, PyTree, Tokenizer, Tokens
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.plan import Plan
@@ -80,6 +80,12 @@ def pad_for(
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
     """Appends zero rows up to `rows`."""
     return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
+
+
+def padded_length(positions: int, plan: Plan, network: Model) -> int:
+    """The plan's bucket, as far as the network's positions allow."""
+    bucket = plan.bucket(positions)
+    return min(bucket, network.max_positions or bucket)
 
 
 def by_length(lengths: Iterable[int], plan: Plan) -> list[tuple[list[int], int]]:

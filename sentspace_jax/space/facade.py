@@ -40,7 +40,6 @@ from sentspace_jax.space.prompts import (
     frame_scored,
     frame_texts,
     frame_vectors,
-    lengths_within,
     notice_trailing_spaces,
 )
 from sentspace_jax.space.recovery import Recovery, compare_texts, join_pieces
@@ -336,11 +335,7 @@ class SentenceSpace:
         """
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
         space, sentences = self.without_prefix() if vectors is None else self, self.tokenize(texts)
-        z, framing = frame_scored(space, sentences, vectors, prompts, chat)
-        framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
-        check_room(space.model, framing, lengths_within(space.model, sentences, max_tokens))
-        if prompts is not None:
-            notice_trailing_spaces(framing)
+        z, framing = frame_scored(space, sentences, vectors, prompts, chat, end, max_tokens)
         return score_sentences(space, sentences, z, framing, max_tokens, progress)
 
     def generate(

@@ -54,7 +54,7 @@ def frame_texts(
 ) -> Framing:
     """For fitting. It refuses a prompt that leaves no room for a text that is within the cap."""
     framing = _one_each(_read_prompts(model, prompts, chat), len(sentences), "texts")
-    check_room(model, framing, lengths_within(model, sentences, max_tokens))
+    check_room(model, framing, _lengths_within(model, sentences, max_tokens))
     if not end and (empty := [one.row for one in sentences if not len(one.ids)]):
         raise InputError(f"texts[{empty[0]}] is empty, so without an end token nothing is fitted")
     notice_trailing_spaces(framing)
@@ -80,6 +80,8 @@ def frame_scored(
     vectors: Vectors | ArrayLike | None,
     prompts: Prompts | None,
     chat: bool | None,
+    end: bool | None,
+    max_tokens: int,
 ) -> tuple[np.ndarray, Framing]:
     """For scoring: z [N, dim] and the framing of N sentences. One of either serves them all."""
     z, count = _rows(space, vectors), len(sentences)
@@ -95,10 +97,14 @@ def frame_scored(
     else:
         framing = _one_each(framing, count, "texts", "the vectors' ")
         _notice_other_texts(cast(Vectors, vectors), sentences)
+    check_room(space.model, framing, _lengths_within(space.model, sentences, max_tokens))
+    if prompts is not None:
+        notice_trailing_spaces(framing)
+    framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
     return np.broadcast_to(z, (count, z.shape[1])), framing
 
 
-def lengths_within(model: LanguageModel, texts: Sequence[Sentence], max_tokens: int) -> list[int]:
+def _lengths_within(model: LanguageModel, texts: Sequence[Sentence], max_tokens: int) -> list[int]:
     """Their lengths, but 0 for one over the cap, which is left out whatever its prompt."""
     most = longest_sentence(model, max_tokens)
     return [len(one.ids) if len(one.ids) <= most else 0 for one in texts]
