@@ -25,6 +25,7 @@ from sentspace_jax.runtime import devices
 from sentspace_jax.runtime.batching import pad_rows
 from sentspace_jax.runtime.footprint import count_bytes
 from sentspace_jax.runtime.plan import Plan
+from sentspace_jax.runtime.precision import supported_precision
 from sentspace_jax.runtime.threads import ThreadPool
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.status import Status
@@ -81,9 +82,8 @@ class Engine:
 
     def problem(self) -> Problem:
         """What compiled code needs of it, on the plan's devices."""
-        recipe, precision = self.recipe, self.plan.precision
-        if precision == "bfloat16" and self.plan.devices[0].platform == "cpu":
-            precision = "tensorfloat32"  # which it ignores; it cannot compile bfloat16 for one row
+        recipe = self.recipe
+        precision = supported_precision(self.plan.precision, self.plan.devices[0].platform)
         problem = make_problem(
             self.model.network,
             self.injection,

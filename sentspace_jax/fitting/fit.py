@@ -17,6 +17,7 @@ from sentspace_jax.fitting.problem import Problem, make_problem
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.fitting.step import SEARCHING, FitState
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, MAX_HISTORY
+from sentspace_jax.runtime.precision import supported_precision
 from sentspace_jax.runtime.trees import any_row
 
 # A line search takes about two evaluations a step.
@@ -86,7 +87,7 @@ def fit(
         preconditioner,
         end_ids=tokens.targets[tokens.length - 1, None] if end_ids is None else end_ids,
         max_tokens=max_tokens,
-        precision=precision,
+        precision=supported_precision(precision, jax.default_backend()),
     )
     seed = jnp.asarray(seed, jnp.uint32)
     return _fit(problem, tokens, z, seed, max_tokens, _history_length(recipe, history))

@@ -9,6 +9,11 @@ import jax
 PRECISIONS = {"highest": "highest", "tensorfloat32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 
 
+def supported_precision(name: str, platform: str) -> str:
+    """A CPU cannot compile one row's products in bfloat16, so it gets a format that it ignores."""
+    return "tensorfloat32" if (name, platform) == ("bfloat16", "cpu") else name
+
+
 @contextlib.contextmanager
 def matmul_precision(name: str) -> Iterator[None]:
     """Products traced in this block round their inputs to that format, and add in float32."""

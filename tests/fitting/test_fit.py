@@ -66,6 +66,13 @@ def test_either_recipe_and_any_injection(name, dim):
     assert space.decode(result.z, beam=recipe.beam) == texts
 
 
+def test_a_lone_sentence_may_ask_for_bfloat16_on_any_device():
+    space = ss.load(digit_model(), dim=40)
+    tokens, z = take(tokens_of(space, ["0123"]), 0), np.zeros(40)
+    result = ss.fit(space.model.network, space.injection, tokens, z, precision="bfloat16")
+    assert statuses(result) == ["recovered"] and space.decode(result.z) == ["0123"]
+
+
 def test_a_transformer(tiny_llama):
     space = ss.load(tiny_llama, site="0-2")
     result = fit_many(space, ["H", "é"], np.zeros((2, 96)), ss.make_recipe(model=space.model))
