@@ -51,7 +51,7 @@ class Shifts:
         self._is_first = _positions(_by_name(decoder, args, kwargs)) == 0
 
     def _shift(self, index: int, _: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-        hidden = args[0] if args else kwargs["hidden_states"]
+        hidden = _hidden(args, kwargs)
         if index == 0 and len(self._slices) > 1:
             slices = self._slices.to(hidden.device)
             state = hidden.float().tile(self._site.slices)
@@ -60,34 +60,35 @@ class Shifts:
         shift = self._offsets.chunk(self._site.slices, -1)[index].to(hidden.device)
         if self._is_first is not None:
             shift = shift * self._is_first[..., None].to(hidden.device)
-        hidden = (hidden + shift).to(hidden.dtype)  # in half precision, only the sum is rounded
-        if args:
-            return (hidden, *args[1:]), kwargs
-        return args, kwargs | {"hidden_states": hidden}
+        return _shifted(args, kwargs, shift)
 
 
 class Prefix:
-    """Puts embeddings before each row's first token, and takes their outputs away again.
+    """Puts start tokens before each row's first token, and takes their outputs away again.
 
-    The caller's ids, mask and logits keep their shapes. Only the cache is longer.
+    The caller's ids, mask and logits keep their shapes. Only the cache is longer. The offset is
+    added at the first block, since a decoder may scale the embeddings that it is given.
     """
 
-    def __init__(self, decoder: Any, slices: np.ndarray, start_id: int):
-        self._decoder, self._embed = decoder, decoder.get_input_embeddings()
+    def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, start_id: int):
+        self._decoder, self._embed, self._block = decoder, decoder.get_input_embeddings(), blocks[0]
         with torch.no_grad():
-            start = self._embed(torch.tensor([start_id], device=self._embed.weight.device))
+            self._start = self._embed(torch.tensor(start_id, device=self._embed.weight.device))
         # No state comes before a prefix, so attention gives the plain mean.
-        offset = torch.tensor(slices.mean(axis=0), device=start.device)
-        self._embeddings = start + offset.reshape(-1, start.shape[1])  # [prefix, width]
-        self._length = 0  # of the caller's input, in the forward pass that is under way
+        offset = torch.tensor(slices.mean(axis=0), device=self._start.device)
+        self._offsets = offset.reshape(-1, len(self._start))  # [prefix, width]
+        # Of the forward pass that is under way.
+        self._length = 0  # of the caller's input
+        self._shift: Tensor | None = None  # [B, T, width]; None once the prefix is in the cache
 
     def register(self) -> Iterator[RemovableHandle]:
         """Adds the hooks, one for each handle."""
         yield self._decoder.register_forward_pre_hook(self._insert, with_kwargs=True)
+        yield self._block.register_forward_pre_hook(self._add_offset, with_kwargs=True)
         yield self._decoder.register_forward_hook(self._remove)
 
     def _insert(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-        given, count = _by_name(decoder, args, kwargs), len(self._embeddings)
+        given, count = _by_name(decoder, args, kwargs), len(self._offsets)
         if (inputs := given.get("inputs_embeds")) is None:
             inputs = self._embed(given["input_ids"])
         (rows, self._length, _), cached = inputs.shape, _cached(given)
@@ -105,20 +106,38 @@ class Prefix:
         places = torch.arange(total, device=mask.device) - padding
         in_prefix = (places >= 0) & (places < count)
         mask = nn.functional.pad(mask, (count, 0)).masked_fill(in_prefix, 1)
+        self._shift = None
         if not cached:
             inputs = nn.functional.pad(inputs, (0, 0, count, 0))
-            prefix = self._embeddings.to(inputs).repeat(rows, 1)
-            inputs = inputs.index_put((in_prefix,), prefix)
+            inputs = inputs.index_put((in_prefix,), self._start.to(inputs))
+            zeros = self._offsets.new_zeros(inputs.shape)
+            self._shift = zeros.index_put((in_prefix,), self._offsets.repeat(rows, 1))
         positions = (mask.long().cumsum(1) - 1).clamp(min=0)[:, cached:]
         changes = {"inputs_embeds": inputs, "attention_mask": mask, "position_ids": positions}
         given.pop("cache_position", None)  # the decoder then counts from its cache
         return (), given | changes | {"input_ids": None}
+
+    def _add_offset(self, _: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        return (args, kwargs) if self._shift is None else _shifted(args, kwargs, self._shift)
 
     def _remove(self, _: nn.Module, args: Args, output: Any) -> Any:
         if isinstance(output, tuple):
             return (output[0][:, -self._length :], *output[1:])
         output.last_hidden_state = output.last_hidden_state[:, -self._length :]
         return output
+
+
+def _hidden(args: Args, kwargs: Kwargs) -> Tensor:
+    return args[0] if args else kwargs["hidden_states"]
+
+
+def _shifted(args: Args, kwargs: Kwargs, shift: Tensor) -> tuple[Args, Kwargs]:
+    """A block's arguments, with `shift` added to its input. Only the sum is rounded to its type."""
+    hidden = _hidden(args, kwargs)
+    hidden = (hidden + shift.to(hidden.device)).to(hidden.dtype)
+    if args:
+        return (hidden, *args[1:]), kwargs
+    return args, kwargs | {"hidden_states": hidden}
 
 
 def _by_name(decoder: nn.Module, args: Args, kwargs: Kwargs) -> Kwargs:

@@ -40,7 +40,7 @@ def steered(model: _Model, vector: Vectors) -> Iterator[_Model]:
     slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
     warn_of_flaws(vector)
     if site.prefix:
-        hooked = hooks.Prefix(decoder, slices, _start_id(model, vector)).register()
+        hooked = hooks.Prefix(decoder, blocks, slices, _start_id(model, vector)).register()
     else:
         hooked = hooks.Shifts(decoder, blocks, slices, site).register()
     with contextlib.ExitStack() as stack:

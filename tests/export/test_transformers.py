@@ -105,6 +105,17 @@ def test_steered_gives_our_logits(torch, draw, folder, kind):
         assert np.asarray(log_probs)[range(NEW), new].sum() == pytest.approx(score, abs=1e-3)
 
 
+def test_a_prefix_is_not_scaled_with_the_embeddings(torch, draw, tmp_path):
+    folder = pretrained_folder("gemma2", tmp_path)
+    model, (space, vector) = load(folder), in_space(draw, folder, "prefix")
+    # As Gemma 2 was before transformers 5.4: the decoder scales, and not its embedding.
+    scale = model.config.hidden_size**0.5
+    model.get_input_embeddings().embed_scale.fill_(1)
+    model.model.layers[0].register_forward_pre_hook(lambda _, args: (args[0] * scale, *args[1:]))
+    with torch.no_grad(), steered(model, vector):
+        assert_steps_are_ours(space, vector, generate(model, left_padded(torch)))
+
+
 @pytest.mark.parametrize("kind", ["first", "prefix"])
 def test_the_mask_alone_says_where_a_text_starts(torch, draw, tiny_llama, kind):
     model, (space, vector) = load(tiny_llama), in_space(draw, tiny_llama, kind)
