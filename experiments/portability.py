@@ -53,7 +53,7 @@ def prefixes(folder: Path) -> Iterator[Row]:
     encode, start = space.model.tokenizer.encode, [space.model.tokenizer.start_id]
     texts = [text for text in _sentences() if len(encode(text)) <= FLAGS.prefix_tokens]
     texts = texts[: FLAGS.count]
-    vectors = _fit(space, texts, folder / "prefixes.npz")
+    vectors = _fit(space, texts, folder / "prefixes.npz", margin=FLAGS.margin)
     (base, tokenizer), same = _pretrained(FLAGS.model), []
     for row, text in enumerate(texts):
         ss.export_vectors(vectors, adapter, format="peft", row=row, model=space.model)
@@ -65,7 +65,8 @@ def chat(folder: Path) -> Iterator[Row]:
     """A vector for each question and its answer."""
     questions, texts = _pairs()["chat"]
     space, same = ss.load(FLAGS.chat_model), []
-    vectors = _fit(space, texts, folder / "chat.npz", prompts=questions, chat=True)
+    options = {"prompts": questions, "chat": True, "margin": FLAGS.margin}
+    vectors = _fit(space, texts, folder / "chat.npz", **options)
     for row, pair in enumerate(zip(questions, texts, strict=True)):
         with steered(_pretrained(FLAGS.chat_model)[0], vectors[row]):
             same.append(_answers(*pair))
@@ -77,7 +78,7 @@ def shared(folder: Path) -> Iterator[Row]:
     space = ss.load(FLAGS.chat_model)
     sets = {name: pairs for name, pairs in _pairs().items() if name != "chat"}
     for name, (questions, texts) in sets.items():
-        options = {"prompts": questions, "chat": True, "shared": True}
+        options = {"prompts": questions, "chat": True, "shared": True, "margin": FLAGS.margin}
         vectors = _fit(space, texts, folder / f"{name}.npz", **options)
         with steered(_pretrained(FLAGS.chat_model)[0], vectors[0]):
             same = list(map(_answers, questions, texts))
@@ -116,7 +117,7 @@ def _fit(space: ss.SentenceSpace, texts: list[str], path: Path, **options: Any) 
 def _pretrained(name: str) -> tuple[Any, Any]:
     with needs_extra("portability"):
         from transformers import AutoModelForCausalLM, AutoTokenizer
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=FLAGS.dtype)
     return model, AutoTokenizer.from_pretrained(name)
 
 
@@ -174,6 +175,8 @@ if __name__ == "__main__":
     flags.DEFINE_list("margins", "0.1,2", "Of the fits for llama.cpp.")
     flags.DEFINE_string("prompt", None, "What those sentences follow, after the start token.")
     flags.DEFINE_list("quantizations", "Q8_0,Q4_K_M,Q4_0", "llama.cpp's types, beside F32.")
+    flags.DEFINE_float("margin", None, "Of the fits for PEFT and transformers.")
+    flags.DEFINE_string("dtype", "float32", "In which those two hold the model.")
     flags.DEFINE_string("prefix_site", "prefix:8", "Of the fits for PEFT.")
     flags.DEFINE_integer("prefix_tokens", 16, "Those fits are slow, so they skip longer sentences.")
     flags.DEFINE_string("answers", "examples/answers.jsonl", "Rows of set, question and text.")

@@ -1,6 +1,7 @@
 """`steered`: checking that a vector suits a `transformers` model, and hooking it in."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -12,7 +13,10 @@ from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.storage.vectors import Vectors
 
+logger = logging.getLogger(__name__)
+
 _Model = TypeVar("_Model")
+_ROUNDING_MARGIN = 2  # see docs/results/portability.md
 
 
 @contextlib.contextmanager
@@ -39,6 +43,7 @@ def steered(model: _Model, vector: Vectors) -> Iterator[_Model]:
     decoder, blocks = hooks.find_blocks(model)
     slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
     warn_of_flaws(vector)
+    _warn_of_rounding(vector, decoder.dtype)
     if site.prefix:
         hooked = hooks.Prefix(decoder, blocks, slices, _start_id(model, vector)).register()
     else:
@@ -61,6 +66,16 @@ def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
         f"this vector was fitted at {site} of {vector.model}, and does not suit a model with "
         f"{depth} blocks of width {width}"
     )
+
+
+def _warn_of_rounding(vector: Vectors, dtype: Any) -> None:
+    """`from_pretrained` keeps a checkpoint's half precision, and the verdict was in float32."""
+    narrow = vector.margin[vector.recovered & (vector.margin < _ROUNDING_MARGIN)]
+    if dtype.itemsize < 4 and len(narrow):
+        logger.warning(
+            f"the model is in {dtype}, which may change a text whose margin is {narrow.min():.2f}: "
+            f'load it with dtype="float32", or fit with --margin {_ROUNDING_MARGIN}'
+        )
 
 
 def _start_id(model: Any, vector: Vectors) -> int:

@@ -155,6 +155,18 @@ def test_bfloat16_is_close(torch, draw, tiny_llama, kind):
     assert np.abs(found - expected).mean() < 0.15 * np.abs(plain - expected).mean()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "margin", "warns"),
+    [("bfloat16", 0.1, True), ("float16", 1, True), ("bfloat16", 2, False), ("float32", 0, False)],
+)
+def test_a_narrow_margin_in_half_precision_gets_a_warning(
+    draw, tiny_llama, caplog, dtype, margin, warns
+):
+    model, (_, vector) = load(tiny_llama, dtype), in_space(draw, tiny_llama, "block")
+    with steered(model, dataclasses.replace(vector, margin=np.float32([margin]))):
+        assert ('dtype="float32"' in caplog.text) == warns
+
+
 @pytest.mark.parametrize("kind", ["first", "prefix"])
 def test_an_error_leaves_no_hook(draw, tiny_llama, kind):
     model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, kind)
