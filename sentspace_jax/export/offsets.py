@@ -19,7 +19,9 @@ _LARGEST = 1 << 16  # more blocks or embeddings than any site has
 def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
     """That row, or all of them. Refuses a choice that holds no vector."""
     if not isinstance(vectors, Vectors):
-        raise InputError(f"this takes Vectors, as from Vectors.load, not {vectors!r:.60}")
+        raise InputError(
+            f"this takes Vectors, as from encode, Vectors.load or wrap, not {vectors!r:.60}"
+        )
     if not len(vectors):
         raise InputError("there are no vectors")
     if row is not None:

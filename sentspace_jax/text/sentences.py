@@ -42,6 +42,8 @@ def as_texts(texts: Texts) -> list[Text]:
 
 def each_of(texts: Any, name: str) -> list[Any]:
     """`as_texts`, but unchecked."""
+    if getattr(texts, "ndim", None) == 0:
+        texts = texts.item()
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
         raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
     if isinstance(texts, str):
@@ -49,7 +51,8 @@ def each_of(texts: Any, name: str) -> list[Any]:
     # Any other mapping stands for its keys.
     columns = texts.values() if isinstance(texts, Mapping) else ()
     if hasattr(texts, "columns") or any(_is_column(one) for one in columns):
-        raise InputError(f"{name} must be a list, not a whole table: give one column of it")
+        wanted = 'its ["input_ids"]' if "input_ids" in texts else "one column of it"
+        raise InputError(f"{name} must be a list, not a whole table: give {wanted}")
     listed = list(texts.tolist() if hasattr(texts, "tolist") else texts)
     is_series = hasattr(texts, "iloc")  # whose numbers are its entries, and no token ids
     return [listed] if listed and not is_series and all(map(_is_id, listed)) else listed

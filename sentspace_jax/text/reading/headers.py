@@ -179,9 +179,12 @@ def _without_header(file: TextFile, head: Sequence[RawLine], columns: Sequence[C
 
 def _check_numbered(file: TextFile, first: Row, columns: Sequence[Column]) -> None:
     """Where no header names them all, columns that a user chose must be chosen by number."""
-    if not all(1 <= (one.number or 0) <= len(first.cells) for one in columns):
-        raise InputError(
-            f"{file} has no columns {list_names(one.names[0] for one in columns)} "
-            f"(line {first.line} has {list_names(first.cells)}): give "
-            f"{' and '.join(str(one.flag) for one in columns)}, both as names or both as numbers"
-        )
+    unnumbered = [one for one in columns if not 1 <= (one.number or 0) <= len(first.cells)]
+    if not unnumbered:
+        return
+    missing = [repr(one.names[0][:30]) for one in unnumbered if not one.matches(first.cells)]
+    fault = f"has no column {' or '.join(missing)}" if missing else "is read by names or by numbers"
+    raise InputError(
+        f"{file} {fault} (line {first.line} has {list_names(first.cells)}): give "
+        f"{' and '.join(str(one.flag) for one in columns)}, both as names or both as numbers"
+    )
