@@ -2,9 +2,11 @@
 
 Compiled code knows a sentence by its tokens. The host knows its text, or the text's checksum, and
 so also accepts other tokens that spell it. No stored flag and no margin is ever a verdict.
-A text that was given as ids needs those very ids. One without an end token need only come first.
+A text that was given as ids needs those very ids. One without an end token need only be what
+the first tokens spell: "No" does not begin a decoding whose first token is "Nothing".
 """
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -47,23 +49,38 @@ def padded_tokens(found: Hypotheses, positions: int, end_id: Array) -> Array:
     return jnp.where(jnp.arange(positions) < found.length, tokens, end_id)
 
 
-def gives_text(found: Decoded, text: str, end: bool = True) -> bool:
-    """Whether a decoding is `text` or, without an `end`, begins with it."""
-    return found.finished and found.text == text if end else found.text.startswith(text)
+def gives_text(found: Decoded, text: str) -> bool:
+    """Whether a decoding is `text`, and then ends."""
+    return found.finished and found.text == text
 
 
-def judge(vectors: Vectors, span: slice, found: Decoded, text: str | None = None) -> Status:
+def openings(found: Decoded, length: int, tokenizer: Tokenizer) -> Iterator[str]:
+    """The texts of `length` characters that a decoding's first tokens spell."""
+    # A character may take a token for each of its bytes, and a leading space one more.
+    counts = range(min(len(found.ids), 4 * length + 1) + 1)
+    spelled = (tokenizer.decode(found.ids[:count]) for count in counts)
+    return (text for text in spelled if len(text) == length)
+
+
+def judge(
+    vectors: Vectors, span: slice, found: Decoded, tokenizer: Tokenizer, text: str | None = None
+) -> Status:
     """The status of the text in rows `span`, now that they decode to `found`.
 
     Without the `text`, its checksum stands in. The stored status only explains a failure.
     """
     last = span.stop - 1
-    said = vectors.known_by(last, found.text, found.ids)
-    if vectors.text_length is not None:
-        said = said[: vectors.text_length[last]]
-    is_whole = found.finished or not vectors.end
-    is_same = text is None or not isinstance(said, str) or said == text
-    if is_whole and is_same and vectors.stands_for(last, said):
-        return Status.RECOVERED
+    whole = vectors.known_by(last, found.text, found.ids)
+    candidates: Iterable[str | Sequence[int]]
+    if vectors.text_length is None:
+        candidates = [whole] if found.finished else []
+    elif isinstance(whole, str):
+        candidates = openings(found, int(vectors.text_length[last]), tokenizer)
+    else:
+        candidates = [whole[: vectors.text_length[last]]]
+    for said in candidates:
+        is_same = text is None or not isinstance(said, str) or said == text
+        if is_same and vectors.stands_for(last, said):
+            return Status.RECOVERED
     fitted = vectors.status_of(span)
     return Status.DECODED_DIFFERENTLY if fitted == Status.RECOVERED else fitted

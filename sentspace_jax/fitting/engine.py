@@ -10,7 +10,7 @@ import numpy as np
 
 from sentspace_jax.base import Injection, LanguageModel, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
-from sentspace_jax.decoding.verdict import Decoded, gives_text
+from sentspace_jax.decoding.verdict import Decoded, gives_text, openings
 from sentspace_jax.fitting.handle import Slots
 from sentspace_jax.fitting.layout import TYPICAL_EVALUATIONS, Layout, table_width
 from sentspace_jax.fitting.preconditioner import Preconditioner, blank_preconditioner
@@ -77,8 +77,11 @@ class Engine:
     def judge_by_text(self, status: Status, found: Hypotheses, text: Piece) -> Status:
         """The device knows only tokens. Here other tokens that spell the text count too."""
         decoded = Decoded.of(found, self.model.tokenizer, settled=False)
-        is_spelled = not text.by_ids and gives_text(decoded, text.text, self.framing.end)
-        return Status.RECOVERED if is_spelled else status
+        if self.framing.end:
+            is_spelled = gives_text(decoded, text.text)
+        else:
+            is_spelled = text.text in openings(decoded, len(text.text), self.model.tokenizer)
+        return Status.RECOVERED if is_spelled and not text.by_ids else status
 
     def problem(self) -> Problem:
         """What compiled code needs of it, on the plan's devices."""

@@ -87,6 +87,9 @@ class Job:
     def encode_alone(self, sentences: Sequence[Sentence | Piece]) -> Vectors:
         """Fits them all on this host, while other hosts have work of their own."""
         pieces = [Piece(row, *one[1:]) for row, one in enumerate(sentences)]
+        return self._fit_alone(pieces)
+
+    def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
         return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))
 
     @functools.cached_property

@@ -47,6 +47,9 @@ class SharedJob(Job):
                 vectors.save(output)
         return vectors
 
+    def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
+        return self._fit_together(pieces, None, progress=False)
+
     def _fit_together(
         self, texts: Sequence[Piece], snapshot: Snapshot | None, progress: bool
     ) -> Vectors:

@@ -18,7 +18,7 @@ from sentspace_jax.decoding.scoring import Scores, score_sentences
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.job import Job, start_record
+from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.preconditioner_cache import find_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
@@ -31,7 +31,7 @@ from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
 from sentspace_jax.runtime.plan import Plan, make_plan
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.space import checks
+from sentspace_jax.space import checks, wrapping
 from sentspace_jax.space.checks import Start
 from sentspace_jax.space.contracts import naming_a_broken_contract
 from sentspace_jax.space.prompts import (
@@ -230,25 +230,19 @@ class SentenceSpace:
         """An array [N, dim] of your own as `Vectors`, to save or to pass on. It is not changed.
 
         With `texts`, each row is measured and decoded, as by a fit of no steps. Without, the rows
-        stand for no text: their status is `empty`.
+        stand for no text: their status is `empty`. One vector for several texts or prompts is
+        `shared`.
         """
         given, cap = self.as_array("z", z).copy(), length_cap(self.model, max_tokens)
-        recipe = make_recipe(beam=beam, steps=0, model=self.model)
+        recipe = wrapping.measuring_recipe(self.model, beam)
         if texts is None:
-            given, framing = frame_vectors(self, given, prompts, chat)
-            unfitted = Vectors.unfitted(given.copy(), self.provenance, beam, cap)
-            return dataclasses.replace(
-                unfitted,
-                framing=dataclasses.replace(framing, end=bool(end)),
-                text_length=None if end else np.zeros(len(given), int),
-                fitting=unfitted.fitting | start_record(self.model),
-            )
-        recipe = dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
+            rows, framing = frame_vectors(self, given, prompts, chat)
+            unfitted = Vectors.unfitted(rows, self.provenance, beam, cap)
+            return wrapping.without_texts(unfitted, given, self.model, framing, bool(end))
         sentences = self.tokenize(texts := as_texts(texts))
-        given = checks.one_row_each("z", given, self.provenance, len(texts))
         framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
-        job = Job(self.engine(recipe, cap, framing, precision="highest"), init=given.copy())
-        return dataclasses.replace(job.encode_alone(as_pieces(texts, sentences)), z=given.copy())
+        engine = self.engine(recipe, cap, framing, precision="highest")
+        return wrapping.measured(engine, given, as_pieces(texts, sentences))
 
     def search(
         self,
@@ -308,14 +302,14 @@ class SentenceSpace:
     def verify(self, vectors: Vectors, *, progress: bool = False) -> list[Status]:
         """Each text's status, from decoding its z now and holding that to its checksum."""
         checks.check_is_vectors(vectors)
-        found = self.search_texts(vectors, progress=progress)
-        return [judge(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
+        pairs = zip(vectors.spans(), self.search_texts(vectors, progress=progress), strict=True)
+        return [judge(vectors, *pair, self.model.tokenizer) for pair in pairs]
 
     def compare(self, texts: Texts, vectors: Vectors, *, progress: bool = False) -> list[Recovery]:
         """`recover`, for texts whose vectors are already fitted."""
         sentences = self.fitted_sentences(originals := as_texts(texts), vectors)
         found = self.search_texts(vectors, progress=progress)
-        return compare_texts(originals, sentences, vectors, found)
+        return compare_texts(originals, sentences, vectors, found, self.model.tokenizer)
 
     def score(
         self,

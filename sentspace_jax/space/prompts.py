@@ -58,6 +58,7 @@ def frame_texts(
     if not end and (empty := [one.row for one in sentences if not len(one.ids)]):
         raise InputError(f"texts[{empty[0]}] is empty, so without an end token nothing is fitted")
     notice_trailing_spaces(framing)
+    _notice_doubled_spaces(model, framing, sentences)
     return dataclasses.replace(framing, end=bool(end))
 
 
@@ -100,6 +101,7 @@ def frame_scored(
     check_room(space.model, framing, _lengths_within(space.model, sentences, max_tokens))
     if prompts is not None:
         notice_trailing_spaces(framing)
+        _notice_doubled_spaces(space.model, framing, sentences)
     framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
     return np.broadcast_to(z, (count, z.shape[1])), framing
 
@@ -128,6 +130,21 @@ def notice_trailing_spaces(framing: Framing) -> None:
         logger.warning(
             f"{count} of {len(given)} prompts end in a space, which is tokenized by itself: "
             "a model expects it at the start of the text"
+        )
+
+
+def _notice_doubled_spaces(
+    model: LanguageModel, framing: Framing, sentences: Sequence[Sentence]
+) -> None:
+    """GPT-2 needs a space at the start of a text, but SentencePiece puts its own there."""
+    decode, count = model.tokenizer.decode, 0
+    for prompt, one in zip(framing.prompts or (), sentences, strict=False):
+        if len(prompt.ids) > 1 and one.text.startswith(" "):
+            count += decode([prompt.ids[-1], *one.ids.tolist()]).endswith(" " + one.text)
+    if count:
+        logger.warning(
+            f"{count} of {len(sentences)} texts begin with a space, and this tokenizer adds "
+            "another after the prompt"
         )
 
 

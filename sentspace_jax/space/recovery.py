@@ -52,6 +52,7 @@ def compare_texts(
     sentences: Sequence[Sentence],
     vectors: Vectors,
     found: Sequence[Decoded],
+    tokenizer: Tokenizer,
 ) -> list[Recovery]:
     """`found` has one entry for each text."""
     return [
@@ -72,5 +73,5 @@ def compare_texts(
         for original, sentence, span, decoded in zip(
             originals, sentences, vectors.spans(), found, strict=True
         )
-        for status in [judge(vectors, span, decoded, sentence.text)]
+        for status in [judge(vectors, span, decoded, tokenizer, sentence.text)]
     ]

@@ -118,11 +118,11 @@ class Vectors:
 
     def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> "Vectors":
         """The chosen rows, which keep their `text_index`."""
-        chosen = np.atleast_1d(np.arange(len(self))[rows])
-        if self.shared and len(chosen) != 1:
-            raise InputError("a shared vector is one row, which serves all its texts")
         if self.shared:
+            if np.size(cast(Any, rows)) != 1 or np.arange(1)[rows].size != 1:
+                raise InputError("a shared vector is one row, which serves all its texts")
             return self
+        chosen = np.atleast_1d(np.arange(len(self))[rows])
         arrays: dict[str, Any] = {name: array[chosen] for name, array in self._arrays().items()}
         return dataclasses.replace(self, framing=self.framing.take(chosen), **arrays)
 

@@ -4,7 +4,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.fitting.shared import SharedFit
 from sentspace_jax.models.transformer.network import Transformer
-from tests.helpers import digit_model, slow
+from tests.helpers import digit_model, digit_vector, slow
 
 # Each text begins where the one before it has ended, so that one vector can hold them all.
 TEXTS, PROMPTS = ["01", "3", "2", "33"], ["", "000", "00000", "0000000"]
@@ -28,6 +28,19 @@ def test_one_vector_gives_each_prompt_its_own_text(bundled, tmp_path):
     assert bundled.decode(vectors, prompts=prompts[1::-1]) == texts[1::-1]
     with pytest.raises(ss.InputError, match="the vectors' 3 prompts do not pair with 2 texts"):
         bundled.score(texts[:2], vectors)
+
+
+@pytest.mark.parametrize("texts", [None, ["123", "0", "3"]])
+def test_one_array_for_several_prompts_is_wrapped_as_shared(digits, tmp_path, texts):
+    z = digit_vector("0123")
+    digits.wrap(z, texts, prompts=["0", "00", "000"]).save(tmp_path / "v.npz")
+    vectors = ss.Vectors.load(tmp_path / "v.npz")
+    assert vectors.shared and vectors.z.tolist() == [z.tolist()]
+    assert digits.decode(vectors) == ["123", "23", "3"]
+    assert vectors.recovered.tolist() == [bool(texts), False, bool(texts)]
+    with pytest.raises(ss.InputError, match="one row"):
+        vectors[vectors.recovered]
+    assert [*vectors] == [vectors]
 
 
 def test_the_batch_size_does_not_change_the_fit(digits):

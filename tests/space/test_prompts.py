@@ -67,13 +67,23 @@ def test_generating_under_vectors_takes_their_prompts(bundled, fitted):
     assert [one.text for one in found] == ["It was an owl.", "seven", f"{PROMPTS[2]} {TEXTS[2]}"]
 
 
-def test_a_prompt_that_ends_in_a_space_is_continued_by_a_word(bundled):
+def test_a_prompt_that_ends_in_a_space_is_continued_by_a_word(bundled, caplog):
     prompts = ["He was born in ", "He was born in", "It was the end "]
     spaced, bare, other = bundled.generate(prompts, temperature=0)
     assert spaced.text == bare.text and spaced.text.startswith("He was born in the")
     assert spaced.prompt == prompts[0]
     drawn = bundled.generate(prompts[2], samples=4, temperature=3.0)
     assert all(one.text.startswith(prompts[2]) for one in [other, *drawn])
+    assert not caplog.text
+    bundled.generate(["He was born in  ", " ", prompts[0]], temperature=0)
+    assert "2 of 3 prompts end in a space that follows no word" in caplog.text
+
+
+def test_a_space_that_the_tokenizer_doubles_gets_a_notice(bundled, chatty, caplog):
+    chatty.wrap(np.zeros(chatty.dim), " a", prompts="It is")
+    assert not caplog.text
+    bundled.score([" an owl.", "seven", " Paris"], prompts=PROMPTS[:1] * 2 + [""])
+    assert "1 of 3 texts begin with a space" in caplog.text
 
 
 def test_a_file_with_prompts_has_a_newer_version_and_holds_them(bundled, fitted, tmp_path):
@@ -171,6 +181,21 @@ def test_ids_must_come_back_as_those_ids_and_a_text_in_any_spelling(tmp_path):
     assert space.verify(ss.Vectors.load(tmp_path / "v.npz")) == vectors.status.tolist()
 
 
+class Twelve(DigitTokenizer):
+    def decode(self, ids):
+        return super().decode(ids).replace("3", "12")
+
+
+def test_without_an_end_a_text_must_stop_where_a_token_does():
+    space = ss.load(dataclasses.replace(digit_model(), tokenizer=Twelve()))
+    texts = ["0", "01", "012", "0120", "01200"]
+    vectors = space.wrap([digit_vector("030")] * 5, texts, end=False)
+    assert space.decode(vectors[0]) == ["0120"]
+    assert vectors.recovered.tolist() == [True, False, True, True, False]
+    assert space.verify(vectors) == vectors.status.tolist()
+    assert [one.status for one in space.compare(texts, vectors)] == vectors.status.tolist()
+
+
 def test_a_text_that_holds_an_end_token_says_so(digits, tmp_path):
     digits.encode(["140", "10"], output=tmp_path / "v.npz")
     assert ss.Vectors.load(tmp_path / "v.npz").status.tolist() == ["holds_end_token", "recovered"]
@@ -235,6 +260,8 @@ def test_a_damaged_prompt_in_a_file_is_refused(digits, tmp_path):
         ({"prompts": [{"role": "user", "content": "0"}]}, "needs --chat"),
         ({"prompts": {"prompt": ["0", "1"]}}, "must be a list"),
         ({"prompts": pd.DataFrame({"0": ["0", "1"]})}, "not a whole table"),
+        ({"prompts": {"input_ids": [0, 1]}}, "give its ..input_ids"),
+        ({"prompts": np.array(3)}, "must be strings or token ids"),
         ({"prompts": pd.Series([0, 1])}, r"prompts\[0\] must be a string"),
         ({"prompts": ["0", None]}, r"prompts\[1\] must be a string"),
         ({"prompts": [5]}, "token id 5 is outside"),

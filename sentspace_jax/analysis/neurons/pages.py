@@ -103,7 +103,7 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
     steered, plain = (read_tokenwise(space, fitted, z, vectors.framing) for z in (vectors, None))
     entries = []
     for one, span, found in zip(sentences, vectors.spans(), space.search(vectors), strict=True):
-        ids, status = one.ids.tolist(), judge(vectors, span, found, one.text)
+        ids, status = one.ids.tolist(), judge(vectors, span, found, tokenizer, one.text)
         entry = {"sentence": one, "status": status, "evaluations": vectors.evaluations[one.row]}
         if vectors.framing.prompts is not None:
             entry["prompt"] = tokenizer.decode(

@@ -140,7 +140,8 @@ def decode(args: Namespace) -> int:
     search = values(args, ["chat", "beam", "max_tokens", "progress"])
     found = space.search_texts(vectors, prompts=prompts, **search)
     if is_own:
-        rows = [_decoded_row(vectors, *pair) for pair in zip(vectors.spans(), found, strict=True)]
+        pairs = zip(vectors.spans(), found, strict=True)
+        rows = [_decoded_row(space, vectors, *pair) for pair in pairs]
     else:
         rows = [
             {"decoded": one.text, "log_prob": one.log_prob, "finished": one.finished}
@@ -153,11 +154,13 @@ def decode(args: Namespace) -> int:
     return printing.report_count([row["recovered"] for row in rows], args.strict) if is_own else 0
 
 
-def _decoded_row(vectors: "ss.Vectors", span: slice, decoded: "Decoded") -> printing.Row:
+def _decoded_row(
+    space: "ss.SentenceSpace", vectors: "ss.Vectors", span: slice, decoded: "Decoded"
+) -> printing.Row:
     """The file holds no text, so what depends on it is known only when the checksum agrees."""
     from sentspace_jax.decoding.verdict import judge
 
-    status = judge(vectors, span, decoded)
+    status = judge(vectors, span, decoded, space.model.tokenizer)
     recovered = status == ss.Status.RECOVERED
     perfect = dict.fromkeys(("exact_match", "prefix_match", "bleu"), 100.0)
     known = {"text": decoded.text, "tokens": len(decoded.ids), **perfect}
