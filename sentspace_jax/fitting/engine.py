@@ -76,12 +76,14 @@ class Engine:
 
     def judge_by_text(self, status: Status, found: Hypotheses, text: Piece) -> Status:
         """The device knows only tokens. Here other tokens that spell the text count too."""
+        if status == Status.RECOVERED or text.by_ids:
+            return status
         decoded = Decoded.of(found, self.model.tokenizer, settled=False)
         if self.framing.end:
             is_spelled = gives_text(decoded, text.text)
         else:
             is_spelled = text.text in openings(decoded, len(text.text), self.model.tokenizer)
-        return Status.RECOVERED if is_spelled and not text.by_ids else status
+        return Status.RECOVERED if is_spelled else status
 
     def problem(self) -> Problem:
         """What compiled code needs of it, on the plan's devices."""
