@@ -75,13 +75,13 @@ class Layout:
         If `pooled`, a batch's rows share the tiles of a full readout.
         """
         self.plan, self.beam, self._count, self._width = plan, beam, len(lengths), width
-        self._caps = plan.cache_lengths(max_tokens)
+        self._max_tokens, shortest = max_tokens, plan.cache_lengths(max_tokens)[0]
         self.backlog = 1 + min(_MOST_BACKLOG, plan.evaluations_per_visit / 16)
         # A CPU's table has one size for all jobs, which can then share their programs.
         count = self._count if plan.coarse_shapes or plan.batch_size else math.inf
         held = max(1, plan.table_rows(slot_bytes) // math.ceil(self.backlog + 2))
         self.arrivals = min(plan.fit_rows(plan.bucket(1), count), held)
-        self._most_decoded = min(plan.decode_rows(beam, self._caps[0], count), held)
+        self._most_decoded = min(plan.decode_rows(beam, shortest, count), held)
         self.slots = math.ceil((self.backlog + 1) * self.arrivals) + self._most_decoded
         self.brief = len(lengths) * beam * evaluations <= _BRIEF_HYPOTHESES * TYPICAL_EVALUATIONS
         self.slow = evaluations > 8 * TYPICAL_EVALUATIONS
@@ -108,7 +108,7 @@ class Layout:
 
     def decoding(self, limit: int) -> Shape:
         """The batch for searches of up to `limit` tokens, with its cap as the positions."""
-        cap = next(one for one in self._caps if one >= min(limit, self._caps[-1]))
+        cap = self.plan.cache_length(limit, self._max_tokens)
         rows = self.plan.decode_rows(self.beam, cap, self._count)
         return Shape(min(rows, self._most_decoded), cap)
 

@@ -104,9 +104,9 @@ class SharedFit:
 
     def _decode(self, fit: FitState) -> PyTree:
         engine, plan, pairs = self._engine, self._engine.plan, range(len(self._texts))
-        beam, caps = engine.recipe.beam, plan.cache_lengths(engine.cap)
+        beam = engine.recipe.beam
         limit = engine.cap if beam > 1 else max(self._lengths) + parts.DECODING_SLACK
-        cap = next(one for one in caps if one >= min(limit, engine.cap))
+        cap = plan.cache_length(limit, engine.cap)
 
         def lay_out(chosen: Sequence[int]) -> tuple[Tokens]:
             return (engine.pad([self._texts[pair] for pair in chosen], cap + 1),)

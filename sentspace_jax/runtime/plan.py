@@ -180,6 +180,10 @@ class Plan:
         shorter = _CACHE_LENGTHS if self.footprint.cache else ()
         return [*(length for length in shorter if length < max_tokens), max_tokens]
 
+    def cache_length(self, limit: int, max_tokens: int) -> int:
+        """The first of the `cache_lengths` that holds `limit` tokens, or else the last."""
+        return next((one for one in self.cache_lengths(max_tokens) if one >= limit), max_tokens)
+
     def _rows(self, usual: int, count: float) -> int:
         """`usual` or `batch_size`, but for a small job the least standard size that holds it."""
         most = -(-self.batch_size // self.row_shards) if self.batch_size else max(1, usual)
