@@ -7,7 +7,7 @@ from typing import Any
 from sentspace_jax.errors import InputError
 from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
 from sentspace_jax.text.reading.lines import Line, not_empty
-from sentspace_jax.text.reading.records import iter_records, read_cells, without_blanks
+from sentspace_jax.text.reading.records import iter_records, read_cells, text_of, without_blanks
 from sentspace_jax.text.reading.source import TextFile
 
 logger = logging.getLogger(__name__)
@@ -68,9 +68,5 @@ def _cell(file: TextFile, record: Record, place: int, name: str) -> Line:
     cell: Any = record.cells[place]
     if isinstance(cell, list) and {*map(type, cell)} in ({int}, {dict}):
         return Line(record.line, cell)  # type: ignore[arg-type]
-    if not isinstance(cell, str | None):
-        raise InputError(
-            f"{file}, line {record.line}: the {name} must be a string or a list of token ids "
-            f"(or, as a prompt, of messages), not {cell!r:.40}"
-        )
-    return Line(record.line, cell or "")
+    forms = "a string or a list of token ids (or, as a prompt, of messages)"
+    return text_of(file, record.line, cell, name, forms)

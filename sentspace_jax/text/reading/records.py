@@ -43,7 +43,7 @@ def iter_sentences(source: PathLike, *, count_blanks: bool = False) -> Iterator[
 def read_entries(file: TextFile) -> tuple[str, Iterator[Line]]:
     """The file's format, and each line's or record's text, even if that is blank."""
     kind, records = read_cells(file, [Column.of_sentences(file)])
-    return kind, (_text_of(file, record.line, record.cells[0]) for record in records)
+    return kind, (text_of(file, record.line, record.cells[0]) for record in records)
 
 
 def read_cells(file: TextFile, columns: Sequence[Column]) -> tuple[str, Iterator[Record]]:
@@ -122,10 +122,12 @@ def _whole(file: TextFile, records: Iterator[Record]) -> Iterator[Record]:
         yield record
 
 
-def _text_of(file: TextFile, line: int, cell: object) -> Line:
+def text_of(
+    file: TextFile, line: int, cell: object, name: str = "text", forms: str = "a string"
+) -> Line:
     """Refuses a cell that is no string. A null is an empty one."""
     if not isinstance(cell, str | None):
-        raise InputError(f"{file}, line {line}: the text must be a string, not {cell!r:.40}")
+        raise InputError(f"{file}, line {line}: the {name} must be {forms}, not {cell!r:.40}")
     return Line(line, cell or "")
 
 
