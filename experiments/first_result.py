@@ -17,7 +17,8 @@ from tabulate import tabulate
 
 import sentspace_jax as ss
 from sentspace_jax.errors import InputError
-from sentspace_jax.storage.files import check_writable, write_rows
+from sentspace_jax.storage.files import check_writable
+from sentspace_jax.storage.tables import write_results
 
 
 def time_command(checkout: str, model: str, text: str, cache: str) -> float:
@@ -60,7 +61,7 @@ def run() -> None:
                 row = {"model": model, "caches": caches, "checkout": index, "sentence": sentence}
                 rows.append(row | {"seconds": round(seconds, 2)})
     if FLAGS.output:
-        write_rows(FLAGS.output, rows)
+        write_results(FLAGS.output, rows)
     medians = {key: statistics.median(seconds) for key, seconds in sorted(times.items())}
     cells = [
         [model, caches, FLAGS.checkouts[index], median, median / medians[model, caches, 0]]
@@ -74,6 +75,6 @@ if __name__ == "__main__":
     flags.DEFINE_list("models", "wiki-small", "Each is bundled, a folder or a Hugging Face id.")
     flags.DEFINE_string("file", None, "Each repeat takes its next two sentences.", required=True)
     flags.DEFINE_integer("repeats", 3, "The median counts.", lower_bound=1)
-    flags.DEFINE_string("output", None, "A JSON Lines file for each run's time.")
+    flags.DEFINE_string("output", None, "A CSV, TSV or JSON Lines file for each run's time.")
     launching.define_reading_flags()
     launching.launch(run)

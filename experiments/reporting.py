@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.storage.tables import original_text, write_table
 
 with needs_extra("study"):
     import pandas as pd
@@ -17,17 +17,24 @@ def write_tables(folder: Path, experiment: str, tables: Tables) -> None:
     """Writes each table as EXPERIMENT.TABLE.csv."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
-        with atomic_write(folder / f"{experiment}.{name}.csv") as file:
-            table.to_csv(file, index=False, lineterminator="\n", float_format="%.6g")
+        rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
+        write_table(folder / f"{experiment}.{name}.csv", table.columns, rows, float_format=".6g")
 
 
 def read_table(path: Path) -> Table:
-    """One that `write_tables` wrote. Names stay text, even such as `0.1` and `NA`."""
+    """One that `write_tables` wrote. Names stay text, even such as `0.1`, `NA` and `-x`."""
     names = dict.fromkeys(("model", "dataset", "recipe"), str)
     try:
-        return pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""])
+        table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""])
     except ValueError as error:
         raise InputError(f"{path} is damaged: {str(error).strip()}") from error
+    for column in table.columns[table.dtypes.map(pd.api.types.is_string_dtype)]:
+        table[column] = table[column].map(_original)
+    return table
+
+
+def _original(cell: object) -> object:
+    return original_text(cell) if isinstance(cell, str) else cell
 
 
 def format_table(table: Table) -> str:

@@ -33,7 +33,7 @@ flags.DEFINE_integer("warm_up", 0, "Warm up on so many later sentences, not on t
 flags.DEFINE_integer("beam", 1, "Beam width.")
 flags.DEFINE_integer("batch_size", None, "By default, each checkout's own.")
 flags.DEFINE_integer("repeats", 3, "Processes for each checkout; the median counts.", lower_bound=1)
-flags.DEFINE_string("output", None, "A JSON Lines file for each process's figures.")
+flags.DEFINE_string("output", None, "A CSV, TSV or JSON Lines file for each process's figures.")
 flags.DEFINE_bool("here", False, "Time the package that Python imports, and print one JSON row.")
 
 _LETTERS, _POSITIONS = "abcdefg", 32
@@ -114,7 +114,8 @@ def main(argv: Sequence[str]) -> None:
         return
     # Not above, as 0.1.0 lacks these.
     from sentspace_jax.analysis.meters import matrix_product_rate
-    from sentspace_jax.storage.files import check_writable, write_rows
+    from sentspace_jax.storage.files import check_writable
+    from sentspace_jax.storage.tables import write_results
 
     if FLAGS.output:
         check_writable(FLAGS.output)
@@ -127,7 +128,8 @@ def main(argv: Sequence[str]) -> None:
         runs[folder].append(json.loads(printed))
     if FLAGS.output:
         numbered = enumerate(runs.values())
-        write_rows(FLAGS.output, [{"checkout": at} | row for at, rows in numbered for row in rows])
+        figures = [{"checkout": at} | row for at, rows in numbered for row in rows]
+        write_results(FLAGS.output, figures)
     baseline, rate = None, matrix_product_rate() / 1e9
     for folder, rows in runs.items():
         row = {name: statistics.median(one[name] for one in rows) for name in rows[0]}

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sentspace_jax.status import Status
-from sentspace_jax.storage.files import write_rows
+from sentspace_jax.storage.tables import format_cell, join_cells, write_results
 from sentspace_jax.text.display import printable, shared_length
 from sentspace_jax.text.reading import Line
 
@@ -32,10 +32,13 @@ def as_rows(**columns: Iterable[object]) -> list[Row]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def save_rows(args: Namespace, rows: Iterable[Row]) -> None:
-    """Writes them to --output, if it was given. Call it first: a closed pipe ends the printing."""
+def save_rows(args: Namespace, rows: Iterable[Row], columns: Sequence[str] = ()) -> None:
+    """Writes them to --output, if it was given. Call it first: a closed pipe ends the printing.
+
+    A command that may have no rows gives their `columns`, for the header of a table.
+    """
     if args.output:
-        write_rows(args.output, rows)
+        write_results(args.output, rows, columns)
 
 
 def print_texts(texts: Sequence[str]) -> None:
@@ -49,11 +52,11 @@ def print_texts(texts: Sequence[str]) -> None:
 
 
 def print_table(rows: Iterable[Row], **formats: str) -> None:
-    """Prints the columns that `formats` names, separated by tabs, under a header."""
+    """Prints the columns that `formats` names, as TSV with one line for each row."""
     print(*formats, sep="\t")
     for row in rows:
-        cells = (printable(format(row[name], spec)) for name, spec in formats.items())
-        print(*(cell.replace("\t", "\\t") for cell in cells), sep="\t")
+        cells = (printable(format_cell(row[name], spec)) for name, spec in formats.items())
+        print(join_cells([cell.replace("\t", "\\t") for cell in cells], "\t"))
     sys.stdout.flush()
 
 

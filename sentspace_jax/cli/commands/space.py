@@ -33,6 +33,11 @@ _PAGE = Output("--page P.html", "also show each token's margin on a page")
 _FITTING = prompting.PROMPTS, prompting.SHARED, _SPLIT, *options.FITTING, options.HOSTS
 _VECTORS = Output("--output V.npz", "the vector file; run again to resume", required=True)
 _DECODED = options.rows("text")
+_VERDICT_KEYS = (
+    *("text", "tokens", "exact_match", "prefix_match", "bleu", "decoded", "recovered", "status"),
+    *("fit_status", "margin", "evaluations", "text_index", "line", "pieces"),
+    *("log_prob", "finished"),
+)
 _MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BLEU {0.bleu:.1f}"
 
 
@@ -147,7 +152,7 @@ def decode(args: Namespace) -> int:
             {"decoded": one.text, "log_prob": one.log_prob, "finished": one.finished}
             for one in found
         ]
-    printing.save_rows(args, _with_prompts(rows, prompts or vectors.prompts))
+    printing.save_rows(args, _with_prompts(rows, prompts or vectors.prompts), _VERDICT_KEYS)
     printing.print_texts([decoded.text for decoded in found])
     if args.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
@@ -164,7 +169,9 @@ def _decoded_row(
     recovered = status == ss.Status.RECOVERED
     perfect = dict.fromkeys(("exact_match", "prefix_match", "bleu"), 100.0)
     known = {"text": decoded.text, "tokens": len(decoded.ids), **perfect}
-    return (known if recovered and vectors.end else dict.fromkeys(known)) | {
+    return {
+        **dict.fromkeys(_VERDICT_KEYS),
+        **(known if recovered and vectors.end else {}),
         "decoded": decoded.text,
         "recovered": recovered,
         "status": status,
@@ -239,7 +246,7 @@ def generate(args: Namespace) -> None:
     """Generate text, from nothing, a prompt or saved vectors."""
     clamp = dict(map(_parse_clamp, args.clamp))
     prompts = prompting.read_prompts(args, texts_first=True)
-    from sentspace_jax.decoding.generation import make_strategy
+    from sentspace_jax.decoding.generation import Generated, make_strategy
 
     strategy = values(args, _STRATEGY)
     make_strategy(**strategy)  # checks it before a model is downloaded
@@ -253,7 +260,7 @@ def generate(args: Namespace) -> None:
     lines = [prompt.number or None for prompt in prompts] or [None]
     # A single prompt serves every vector.
     rows = (one._asdict() | {"line": lines[one.source % len(lines)]} for one in found)
-    printing.save_rows(args, rows)
+    printing.save_rows(args, rows, [*Generated._fields, "line"])
     printing.print_texts([one.text for one in found])
     if cut := sum(not one.finished for one in found):
         print(f"{cut} of {len(found)} texts reached the length cap", file=sys.stderr)
