@@ -11,7 +11,7 @@ import numpy as np
 
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.status import Status
-from sentspace_jax.storage.vectors import Vectors, concatenate
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence, Text
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def fit_in_pieces(
             half for one in itertools.compress(pending, failed) for half in cut(one, tokenizer)
         ]
     order = sorted(range(len(pieces)), key=lambda row: (pieces[row].text_index, pieces[row].start))
-    vectors = concatenate(parts)
+    vectors = Vectors.concatenate(parts)
     parts.clear()  # before z is copied once more
     return [pieces[row] for row in order], vectors[order]
 

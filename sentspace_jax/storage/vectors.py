@@ -1,23 +1,32 @@
 """Fitted vectors, and their file."""
 
+import copy
 import dataclasses
 import itertools
 import json
 import zlib
-from collections.abc import Sequence
-from typing import Annotated, Any, cast
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import msgspec
 import numpy as np
 
-from sentspace_jax.errors import InputError
+from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive, write_archive
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
-from sentspace_jax.storage.records import check_format_version, parse_json, validated
+from sentspace_jax.storage.records import (
+    check_format_version,
+    describe_changes,
+    parse_json,
+    validated,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Each array's name, and its kind in NumPy's letters.
 _ARRAYS = {
@@ -113,6 +122,37 @@ class Vectors:
             fitting={"beam": int(beam)},
         )
 
+    @classmethod
+    def concatenate(cls, parts: Iterable["Vectors"]) -> "Vectors":
+        """All their rows in order, with `text_index` counting the texts anew from 0.
+
+        It has the largest of their length caps, and those entries of `fitting` that all share.
+        """
+        if isinstance(parts, Vectors):
+            raise InputError("concatenate takes a list of Vectors, as in concatenate([a, b])")
+        _check_joinable(parts := list(parts))
+        first, held = parts[0], [one._arrays() for one in parts]
+        arrays: dict[str, Any] = {}
+        for name in _ARRAYS | _OPTIONAL_ARRAYS:
+            if any(name in one for one in held):
+                # Only `by_ids` can be absent from some: none of their texts was given as ids.
+                columns = [one.get(name, np.zeros(len(one["z"]), bool)) for one in held]
+                arrays[name] = np.concatenate(columns)
+        arrays["text_index"] = np.cumsum(arrays["piece"] == 0) - 1
+        framing = first.framing
+        if framing.prompts is not None:
+            prompts = [prompt for one in parts for prompt in one.framing.prompts or ()]
+            framing = dataclasses.replace(framing, prompts=prompts)
+        fitting = {
+            key: value
+            for key, value in first.fitting.items()
+            if all((key, value) in one.fitting.items() for one in parts)
+        }
+        cap = max(one.max_tokens for one in parts)
+        return dataclasses.replace(
+            first, **arrays, framing=framing, fitting=fitting, max_tokens=cap
+        )
+
     def __len__(self) -> int:
         return len(self.z)
 
@@ -194,9 +234,24 @@ class Vectors:
                 "and this needs one vector for each whole sentence"
             )
 
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row for each vector: the arrays, any `prompt`, and `z` as an array [dim] in one cell.
+
+        A shared vector has a row for each of its texts.
+        """
+        with needs_extra("study", "to_dataframe"):
+            import pandas as pd
+
+        columns: dict[str, Any] = self._arrays()
+        z = np.broadcast_to(columns.pop("z"), (len(self.status), self.z.shape[1])).copy()
+        if self.framing.prompts is not None:
+            columns["prompt"] = pd.Series(copy.deepcopy(self.prompts), dtype=object)
+        return pd.DataFrame(columns | {"z": pd.Series(list(z), dtype=object)})
+
     def save(self, path: PathLike) -> None:
         """Writes an .npz file atomically, at exactly this path, in the oldest version that can."""
         arrays: dict[str, Any] = {name: np.asarray(one) for name, one in self._arrays().items()}
+        arrays = _with_float32(arrays)
         metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
         _check_arrays(arrays, metadata, self.framing, f"the vectors for {path}")
         is_plain = self.framing == PLAIN and not self.shared and arrays.keys() == _ARRAYS.keys()
@@ -225,12 +280,8 @@ class Vectors:
         metadata, framing = msgspec.structs.asdict(parsed), PLAIN
         if version > 1:
             framing = Framing.from_json(str(content["framing"]), f"{path}: framing")
-        if content["z"].dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                content["z"] = content["z"].astype(np.float32, copy=False)
-        arrays: dict[str, Any] = {
-            name: content[name] for name in _ARRAYS | _OPTIONAL_ARRAYS if name in content
-        }
+        known = _ARRAYS | _OPTIONAL_ARRAYS
+        arrays = _with_float32({name: content[name] for name in known if name in content})
         _check_arrays(arrays, metadata, framing, path)
         return cls(**arrays, **metadata, framing=framing)
 
@@ -239,10 +290,45 @@ class Vectors:
         return {name: array for name, array in arrays.items() if array is not None}
 
 
-def concatenate(parts: Sequence[Vectors]) -> Vectors:
-    """The rows of several parts of one job."""
-    arrays = {name: np.concatenate([getattr(one, name) for one in parts]) for name in _ARRAYS}
-    return dataclasses.replace(parts[0], **cast(Any, arrays))
+def _check_joinable(parts: Sequence[Vectors]) -> None:
+    if not parts:
+        raise InputError("concatenate needs at least one part")
+    for at, one in enumerate(parts):
+        name = f"parts[{at}]"
+        if not isinstance(one, Vectors):
+            raise InputError(f"{name} must be Vectors, not {one!r:.60}")
+        if one.shared:
+            raise InputError(f"{name} is a shared vector, which has no row for each text to join")
+        one.provenance.check(parts[0].provenance, f"unlike parts[0], {name} was fitted")
+        if changes := describe_changes(_decoding(parts[0]), _decoding(one)):
+            raise InputError(f"parts[0] and {name} do not decode alike: {changes}")
+        if any(span.stop - span.start != one.pieces[span.start] for span in one.spans()):
+            raise InputError(
+                f"{name} holds only some pieces of a split text: choose rows by their text_index"
+            )
+
+
+def _decoding(vectors: Vectors) -> dict[str, Any]:
+    """What one file says for all its rows."""
+    framing = vectors.framing
+    return {
+        "beam": vectors.beam,
+        "with prompts": framing.prompts is not None,
+        "chat": framing.chat,
+        "end": framing.end,
+        "end_of_turn": framing.end_of_turn,
+    }
+
+
+def _with_float32(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Floats of any width, as the format has them. One that is too large becomes infinite."""
+    with np.errstate(over="ignore"):
+        return {
+            name: one.astype(np.float32, copy=False)
+            if one.dtype.kind == "f" or one.dtype.name == "bfloat16"
+            else one
+            for name, one in arrays.items()
+        }
 
 
 def _check_arrays(

@@ -3,6 +3,7 @@ import io
 import json
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -31,6 +32,15 @@ def assert_same(found, expected):
 
 def test_a_round_trip_keeps_everything(folder, vectors):
     assert_same(ss.Vectors.load(folder / "whole"), vectors)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
+def test_any_floats_are_saved_as_float32(folder, vectors, dtype):
+    floats = {name: getattr(vectors, name).astype(dtype) for name in ("z", "margin", "loss")}
+    dataclasses.replace(vectors, **floats).save(folder / "floats")
+    with np.load(folder / "floats") as saved:
+        for name, array in floats.items():
+            np.testing.assert_array_equal(saved[name], array.astype(np.float32), strict=True)
 
 
 def test_plain_numpy_reads_it_and_finds_no_text(folder):
