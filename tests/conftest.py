@@ -1,7 +1,9 @@
 import math
 import os
 import signal
+from pathlib import Path
 
+import filelock
 import pytest
 from hypothesis import settings
 
@@ -55,6 +57,35 @@ def corpus(tmp_path):
     path = tmp_path / "corpus.txt"
     path.write_text("\n".join(CORPUS) + "\n")
     return path
+
+
+@pytest.fixture(params=["nfs", "windows"])
+def open_files_stay(request, monkeypatch):
+    """Removing a held lock's file renames it until it is released, or is refused."""
+    acquire, release, unlink = filelock.FileLock.acquire, filelock.FileLock.release, os.unlink
+    held = {}
+
+    def acquiring(lock):
+        acquire(lock)
+        held[lock] = Path(lock.lock_file)
+
+    def releasing(lock, **options):
+        release(lock, **options)
+        if lock in held:
+            held.pop(lock).with_name(".nfs0001").unlink(missing_ok=True)
+
+    def unlinking(path, **options):
+        if Path(path).name not in {one.name for one in held.values()}:
+            unlink(path, **options)
+        elif request.param == "nfs":
+            [own] = held.values()
+            own.rename(own.with_name(".nfs0001"))
+        else:
+            raise PermissionError(13, "The file is being used", os.fspath(path))
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", acquiring)
+    monkeypatch.setattr(filelock.FileLock, "release", releasing)
+    monkeypatch.setattr(os, "unlink", unlinking)
 
 
 @pytest.fixture

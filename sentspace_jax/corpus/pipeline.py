@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
 from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
-from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import digest_files
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, learn_merges
@@ -84,17 +83,29 @@ def prepare(
         # With the working folder still there, it is what an interrupted run had moved already.
         if (output / name).exists() and not work.exists():
             raise InputError(f"{output} already holds {name}; choose another output")
-    with JobFolder(work).locked():
+    with JobFolder(work).locked(remove_if_emptied=True) as working:
         try:
+            if job.identity() is not None:  # another run has finished since it was asked above
+                job.check_resumable(identity)
+                return PreparedCorpus.open(output)
+            working.record(identity)  # keeps the folder there while the outputs are moved
             record = _prepare_into(work, sources, settings, workers, progress)
         except BaseException:
-            shutil.rmtree(work, ignore_errors=True)
+            _empty(work)
             raise
         for name in _OUTPUTS:
             (work / name).replace(output / name)
         job.record(identity, **record)
-        shutil.rmtree(work)
+        _empty(work)
     return PreparedCorpus.open(output)
+
+
+def _empty(work: Path) -> None:
+    """Of all but its lock, which is still held."""
+    for path in work.glob("*"):
+        if path.name != LOCK:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def _sources(

@@ -5,6 +5,7 @@ Encoding, sweeps, capacity runs, the study, preparation and training all keep th
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -34,23 +35,51 @@ class JobFolder:
     section: str | None = None
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator["JobFolder"]:
-        """Creates the folder and keeps other runs out of it. A killed run leaves no lock."""
+    def locked(self, *, remove_if_emptied: bool = False) -> Iterator["JobFolder"]:
+        """Creates the folder and keeps other runs out of it. A killed run leaves no lock.
+
+        With `remove_if_emptied`, the folder goes at the end if it holds nothing but its lock.
+        """
         import filelock  # 0.1 s, which `--help` need not pay
 
-        lock = filelock.FileLock(self.path / LOCK, timeout=0)
+        path = self.path / LOCK
+        lock = filelock.FileLock(path, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            before = _inode(path)
             lock.acquire()
         except filelock.Timeout as error:
             raise InputError(f"another run is using {self.path}") from error
         except OSError as error:
             raise InputError(f"cannot write in {self.path}: {error.strerror}") from error
+        # A run that was just ending may have removed the file, whose lock then keeps nobody out.
+        if (now := _inode(path)) is None or before not in (None, now):
+            lock.release()
+            raise InputError(f"another run is using {self.path}")
         try:
             remove_temporaries(self.path)
             yield self
         finally:
-            lock.release()
+            if remove_if_emptied and self._is_emptied():
+                self._remove(lock.release)
+            else:
+                lock.release()
+
+    def _is_emptied(self) -> bool:
+        return all(path.name == LOCK for path in self.path.glob("*"))
+
+    def _remove(self, release: Callable[[], None]) -> None:
+        """Never takes away a lock file that another run has locked."""
+        steps = [self.path.rmdir]  # only once it is released: NFS keeps an open file, renamed
+        try:
+            (self.path / LOCK).unlink(missing_ok=True)
+        except OSError:  # Windows removes no open file, so there it is safe to do afterwards
+            steps.insert(0, functools.partial((self.path / LOCK).unlink, missing_ok=True))
+        finally:
+            release()
+        with contextlib.suppress(OSError):  # another run has begun here
+            for step in steps:
+                step()
 
     def identity(self) -> dict[str, Any] | None:
         """The one that was last recorded, if any."""
@@ -101,3 +130,10 @@ class JobFolder:
         if (found := self.saved(name, load)) is None:
             save(self.path / name, found := compute())
         return found
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.storage.job_folder import JobFolder
 
 _ROWS = "rows.bin"
 _SECONDS_BETWEEN_SYNCS = 5.0
@@ -53,7 +53,7 @@ class Journal:
 def resumable_file(path: Path, identity: dict[str, Any]) -> Iterator[Path]:
     """The work in the job folder `path`, which is removed once the block has put it elsewhere."""
     rows = path / _ROWS
-    with JobFolder(path).locked() as folder:
+    with JobFolder(path).locked(remove_if_emptied=True) as folder:
         if rows.exists() and rows.stat().st_size:
             folder.check_resumable(_as_recorded(identity, folder.identity() or {}))
         else:
@@ -95,11 +95,10 @@ def _as_recorded(identity: dict[str, Any], before: dict[str, Any]) -> dict[str, 
 
 
 def _remove(folder: JobFolder, rows: Path) -> None:
-    """Only its own files, and then the folder if that is empty."""
+    """Only its own files."""
     with contextlib.suppress(OSError):
-        for name in (rows.name, folder.record_name, LOCK):
+        for name in (rows.name, folder.record_name):
             (folder.path / name).unlink(missing_ok=True)
-        folder.path.rmdir()
 
 
 def _sealed(record: bytes) -> bytes:

@@ -6,7 +6,8 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
-from sentspace_jax.corpus import pipeline, sentences
+from sentspace_jax.corpus import folder as layout, pipeline, sentences
+from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import learn_merges
 from tests.helpers import CORPUS, read_rows
@@ -97,6 +98,24 @@ def test_a_malformed_document_stops_the_run_or_is_skipped(tmp_path, capsys):
     assert main([*arguments, "--skip-malformed"]) == 0
     out, err = capsys.readouterr()
     assert err.count("line 2") == 1 and "dev: 1 documents, 1 sentences" in out
+
+
+def test_the_working_folder_goes_where_an_open_file_cannot(tmp_path, open_files_stay):
+    ss.prepare(DOCUMENTS, tmp_path, SETTINGS, workers=1)
+    assert {path.name for path in tmp_path.iterdir()} == {layout.RECORD, *pipeline._OUTPUTS}
+
+
+def test_a_run_that_stopped_before_its_record_starts_over(prepared, tmp_path, monkeypatch):
+    def interrupted(folder, identity, **more):
+        if more:
+            raise KeyboardInterrupt
+        record(folder, identity)
+
+    record = JobFolder.record
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(JobFolder, "record", interrupted)
+        ss.prepare(DOCUMENTS, tmp_path, SETTINGS, workers=1)
+    assert parts(ss.prepare(DOCUMENTS, tmp_path, SETTINGS, workers=1)) == parts(prepared)
 
 
 def test_a_finished_folder_is_reused_and_never_replaced(prepared, tmp_path):

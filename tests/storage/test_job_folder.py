@@ -1,9 +1,10 @@
 import json
 
+import filelock
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.job_folder import LOCK, JobFolder
 
 
 @pytest.mark.parametrize("section", [None, "grid"])
@@ -39,3 +40,40 @@ def test_the_lock_keeps_a_second_run_out_and_clears_only_what_a_kill_left(tmp_pa
         assert own.exists() and not left.exists()
         with pytest.raises(ss.InputError, match="another run"), JobFolder(tmp_path).locked():
             pass
+
+
+def test_a_folder_goes_with_its_lock_only_if_it_was_emptied(tmp_path, open_files_stay):
+    folder = JobFolder(tmp_path / "job")
+    with folder.locked(remove_if_emptied=True):
+        folder.record({})
+    with folder.locked(remove_if_emptied=True):
+        (folder.path / folder.record_name).unlink()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_begins_as_another_ends_keeps_its_lock(tmp_path, monkeypatch):
+    folder, release = JobFolder(tmp_path / "job"), filelock.FileLock.release
+    second = filelock.FileLock(folder.path / LOCK, timeout=0)
+
+    def release_to_second(lock, **options):
+        monkeypatch.undo()
+        release(lock, **options)
+        second.acquire()
+
+    with folder.locked(remove_if_emptied=True):
+        monkeypatch.setattr(filelock.FileLock, "release", release_to_second)
+    with pytest.raises(ss.InputError, match="another run"), folder.locked():
+        pass
+    second.release()
+
+
+def test_the_lock_of_a_file_that_was_just_removed_does_not_count(tmp_path, monkeypatch):
+    acquire = filelock.FileLock.acquire
+
+    def acquire_too_late(lock):
+        acquire(lock)
+        (tmp_path / LOCK).unlink()
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", acquire_too_late)
+    with pytest.raises(ss.InputError, match="another run"), JobFolder(tmp_path).locked():
+        pass
