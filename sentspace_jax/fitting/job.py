@@ -30,7 +30,7 @@ from sentspace_jax.storage.journal import (
     resumable_file,
 )
 from sentspace_jax.storage.records import digest
-from sentspace_jax.storage.vectors import Vectors, text_checksum
+from sentspace_jax.storage.vectors import Vectors, holds_other_texts, text_checksum
 from sentspace_jax.text.sentences import Sentence
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Job:
                 rows = stack.enter_context(resumable_file(folder, identity))
                 journal = Journal(rows, engine.injection.dim)
                 if host == 0:
-                    remove_temporaries(Path(output))
+                    self._claim(Path(output), texts)
             if self.split:
                 sizes = engine.injection.dim, engine.max_tokens
                 vectors = job._label(*fit_in_pieces(texts, fit, engine.model.tokenizer, *sizes))
@@ -88,6 +88,12 @@ class Job:
         """Fits them all on this host, while other hosts have work of their own."""
         pieces = [Piece(row, *one[1:]) for row, one in enumerate(sentences)]
         return self._fit_alone(pieces)
+
+    def _claim(self, output: Path, texts: Sequence[Piece]) -> None:
+        """Under the job's lock, and before the work, while Ctrl-C can still keep an older file."""
+        remove_temporaries(output)
+        if holds_other_texts(output, (one.known_by for one in texts)):
+            logger.warning(f"{output} holds the vectors of other texts, and will be replaced")
 
     def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
         return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))

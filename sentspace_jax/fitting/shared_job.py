@@ -15,7 +15,7 @@ from sentspace_jax.fitting.shared import SharedFit
 from sentspace_jax.fitting.splitting import Piece
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.storage.files import PathLike, is_stream, remove_temporaries
+from sentspace_jax.storage.files import PathLike, is_stream
 from sentspace_jax.storage.journal import resumable_file
 from sentspace_jax.storage.snapshot import Snapshot
 from sentspace_jax.storage.vectors import Vectors
@@ -40,7 +40,7 @@ class SharedJob(Job):
                 identity = self._identity(texts) | {"shared": True}
                 folder = Path(f"{output}.partial")
                 snapshot = Snapshot(stack.enter_context(resumable_file(folder, identity)))
-                remove_temporaries(Path(output))
+                self._claim(Path(output), texts)
             vectors = self._fit_together(texts, snapshot, progress)
             vectors.line[:] = lines
             if output is not None:

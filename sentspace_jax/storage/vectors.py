@@ -6,6 +6,7 @@ import itertools
 import json
 import zlib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import msgspec
@@ -288,6 +289,17 @@ class Vectors:
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in _ARRAYS | _OPTIONAL_ARRAYS}
         return {name: array for name, array in arrays.items() if array is not None}
+
+
+def holds_other_texts(path: Path, texts: Iterable[str | Sequence[int]]) -> bool:
+    """Whether there is a vector file at `path`, and its texts are not these. z is not read."""
+    names = ["text_checksum", "piece", "pieces"]
+    try:
+        saved = read_archive(path, names) if path.is_file() else {}
+        checksums, piece, pieces = (saved[name] for name in names)
+        return bool(checksums[piece == pieces - 1].tolist() != [*map(text_checksum, texts)])
+    except (LookupError, TypeError, ValueError):  # damaged, or another kind of file
+        return False
 
 
 def _check_joinable(parts: Sequence[Vectors]) -> None:

@@ -99,3 +99,14 @@ def test_a_second_run_on_one_output_is_refused(output):
     partial = output.with_name("vectors.npz.partial")
     with JobFolder(partial).locked(), pytest.raises(ss.InputError, match="another run is using"):
         resume(output)
+
+
+def test_replacing_the_vectors_of_other_texts_gets_a_notice(tmp_path, caplog):
+    space, path, long = ss.load(digit_model()), tmp_path / "v.npz", "0123" * 5
+    path.write_text("not vectors")
+    for split in (True, False):
+        space.encode(["01", long], split=split, output=path)
+    assert not caplog.text
+    assert space.decode(space.encode(["23"], output=path)) == ["23"]
+    assert caplog.text.count("v.npz holds the vectors of other texts") == 1
+    assert len(ss.Vectors.load(path)) == 1
