@@ -57,10 +57,10 @@ def direction(
     """
 
     def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
+        _check_unsplit(f"the {name} group", group)
         z = space.as_array(name, group)
         if isinstance(group, Vectors) and not group.shared:
-            held = np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY])
-            z = z[np.repeat(held, [span.stop - span.start for span in group.spans()])]
+            z = z[np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY])]
         if not len(z):
             raise InputError(f"the {name} group has no recovered vector")
         return z.mean(axis=0, dtype=np.float64)
@@ -84,6 +84,8 @@ def steer(
 ) -> list[str]:
     """Decodes z + strength * direction for each vector z, under its own prompt, width and cap."""
     check_strength(strength)
+    _check_unsplit("vectors", vectors)
+    _check_unsplit("direction", direction)
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
         raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
@@ -123,7 +125,13 @@ def unit_rows(z: np.ndarray) -> np.ndarray:
     return z / np.where(lengths > 0, lengths, 1)
 
 
+def _check_unsplit(name: str, vectors: object) -> None:
+    if isinstance(vectors, Vectors):
+        vectors.check_unsplit(name)
+
+
 def _rows(name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
+    _check_unsplit(name, vectors)
     try:
         z = np.atleast_2d(np.asarray(getattr(vectors, "z", vectors), np.float32))
     except (TypeError, ValueError) as error:

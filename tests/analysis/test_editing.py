@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.analysis import editing, paraphrases
+from sentspace_jax.analysis import editing, neurons, paraphrases
 from tests.helpers import digit_model, digit_vector
 
 
@@ -55,6 +55,23 @@ def test_a_paraphrase_is_close_only_to_another_sentence():
     states = np.array([[5.0, 0], [5, 0], [-5, 1], [0, -9], [-5, 2]])
     close = paraphrases.nearest_in_group(states, [0, 0, 1, 2, 1])
     assert close.tolist() == [True, True, True, False, True]
+
+
+def test_the_pieces_of_a_split_text_are_not_taken_for_sentences(digits):
+    z, text = digit_vector("0"), "0123" * 5
+    split = digits.encode(text, split=True)
+    for call in (
+        lambda: editing.direction(digits, split, z),
+        lambda: editing.direction(digits, z, split[0]),
+        lambda: editing.steer(digits, split, z),
+        lambda: editing.nearest_neighbours(split, z),
+        lambda: editing.nearest_neighbours(z, split),
+        lambda: neurons.activations(digits, ["0"] * len(split), [0], split),
+        lambda: neurons.unit_page(digits, "012", 0, split[0]),
+        lambda: neurons.recovery_page(digits, text, split),
+    ):
+        with pytest.raises(ss.InputError, match="holds split texts"):
+            call()
 
 
 def test_bad_settings_are_refused(digits):

@@ -99,6 +99,7 @@ def _scale(readings: Iterable[list[np.ndarray]], column: int) -> float:
 def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
     """Each token's margin and surprisal, and where each failed text went wrong."""
     sentences, tokenizer = space.fitted_sentences(texts, vectors), space.model.tokenizer
+    vectors.check_unsplit("vectors")
     fitted = [one for one in sentences if vectors.evaluations[one.row]]
     steered, plain = (read_tokenwise(space, fitted, z, vectors.framing) for z in (vectors, None))
     entries = []
