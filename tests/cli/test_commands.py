@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -134,6 +135,14 @@ def test_score_prints_a_table_and_totals(run, bundled, tmp_path):
     assert f"perplexity {expected.total_perplexity:.2f}" in err
     rows = read_rows(tmp_path / "r.jsonl")
     assert [row["perplexity"] for row in rows] == pytest.approx(expected.perplexity)
+
+
+def test_a_platform_that_is_not_there_is_named():
+    variables = os.environ | {"JAX_PLATFORMS": "cuda", "CUDA_VISIBLE_DEVICES": ""}
+    arguments = command("score", "--text", "A sentence.", "--quiet")
+    done = subprocess.run(arguments, env=variables, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("sentspace: error: JAX_PLATFORMS is cuda")
 
 
 def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
