@@ -9,7 +9,7 @@ import scipy.stats
 from sentspace_jax.errors import InputError
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.text.reading.pairs import MinimalPair, read_pairs
-from sentspace_jax.text.sentences import check_lengths, tokenize
+from sentspace_jax.text.sentences import as_text, check_lengths, tokenize
 
 __all__ = [
     "Accuracy",
@@ -48,7 +48,11 @@ def judge_pairs(
     space: SentenceSpace, pairs: Sequence[MinimalPair], *, progress: bool = False
 ) -> list[Judgement]:
     """Scores both sentences of each pair under the plain model."""
-    originals = [text for pair in pairs for text in (pair.good, pair.bad)]
+    originals = [
+        as_text(getattr(pair, side), f"pairs[{row}].{side}")
+        for row, pair in enumerate(pairs)
+        for side in ("good", "bad")
+    ]
     sentences = tokenize(space.model, originals)
     check_lengths(space.without_prefix().model, sentences)
     # Scored once, texts that preprocessing makes equal tie exactly.

@@ -38,7 +38,7 @@ from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, write_rows
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.records import digest, read_record
-from sentspace_jax.text.sentences import length_cap, tokenize
+from sentspace_jax.text.sentences import Text, Texts, as_text, as_texts, length_cap, tokenize
 
 __all__ = ["METHODS", "Capacity", "Method", "format_table", "measure_capacity", "run_capacity"]
 
@@ -109,7 +109,7 @@ class Capacity(NamedTuple):
 
 def measure_capacity(
     space: SentenceSpace,
-    text: str,
+    text: Text,
     method: Method,
     *,
     budget: float,
@@ -122,7 +122,7 @@ def measure_capacity(
     """
     if not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number, not {budget}")
-    [sentence] = tokenize(space.model, [text])
+    [sentence] = tokenize(space.model, [as_text(text, "text")])
     ids = sentence.ids[: length_cap(space.model, max_tokens)]
     if not len(ids):
         raise InputError("capacity cannot be measured on an empty text")
@@ -236,7 +236,7 @@ def _bisect(trials: _Trials, budget: float) -> _Held | None:
 def run_capacity(
     spaces: Sequence[SentenceSpace],
     methods: Sequence[Method],
-    texts: Sequence[str],
+    texts: Texts,
     output: PathLike,
     *,
     budget: float,
@@ -245,13 +245,14 @@ def run_capacity(
 ) -> list[dict[str, Any]]:
     """Writes `rows.jsonl` in the folder `output`. It reuses any run that the folder holds."""
     check_seed("seed", seed)
+    listed = as_texts(texts)
     caps = {space: length_cap(space.model, max_tokens) for space in spaces}
     rows = []
     with JobFolder(Path(output)).locked() as folder:
         for space, given in itertools.product(spaces, methods):
             options = {"budget": budget, "max_tokens": caps[space], "seed": seed}
-            method = _as_begun(folder.path, space, given, texts, options)
-            for index, text in enumerate(texts):
+            method = _as_begun(folder.path, space, given, listed, options)
+            for index, text in enumerate(listed):
                 key = _file_name(space, method, text, options)
                 measure = functools.partial(_timed_run, space, text, method, **options)
                 measures = folder.part(key, measure, _read_run)["measures"]
@@ -263,7 +264,7 @@ def run_capacity(
 
 
 def _as_begun(
-    folder: Path, space: SentenceSpace, method: Method, texts: Sequence[str], options: object
+    folder: Path, space: SentenceSpace, method: Method, texts: Sequence[Text], options: object
 ) -> Method:
     """Once any text was measured under a former recipe, all are."""
     recipe = former_recipe(method.recipe(space.model), space.model.network)
@@ -275,13 +276,13 @@ def _as_begun(
     return former
 
 
-def _file_name(space: SentenceSpace, method: Method, text: str, options: object) -> str:
+def _file_name(space: SentenceSpace, method: Method, text: Text, options: object) -> str:
     fitting = method.recipe(space.model).describe(space.dim), method.stride
     key = [identify(space.model), space.described_injection, fitting, text, options]
     return f"{digest(key)}.json"
 
 
-def _timed_run(space: SentenceSpace, text: str, method: Method, **options: Any) -> dict[str, Any]:
+def _timed_run(space: SentenceSpace, text: Text, method: Method, **options: Any) -> dict[str, Any]:
     start = time.perf_counter()
     measures = measure_capacity(space, text, method, **options)._asdict()
     z = measures.pop("z")

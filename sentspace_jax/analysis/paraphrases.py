@@ -8,6 +8,7 @@ import numpy as np
 
 from sentspace_jax.analysis.editing import nearest_neighbours
 from sentspace_jax.errors import InputError
+from sentspace_jax.text.sentences import Texts, as_texts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,17 +24,16 @@ def nearest_in_group(states: np.ndarray, groups: Sequence[int]) -> np.ndarray:
         return np.zeros(len(states), bool)
     first, second = nearest_neighbours(states, states, top=2).rows.T
     nearest = np.where(first == np.arange(len(states)), second, first)
-    return np.asarray(groups)[nearest] == groups
+    return np.asarray(groups)[nearest] == np.asarray(groups)
 
 
-def plot_states(
-    states: np.ndarray, texts: Sequence[str], groups: Sequence[int] | None = None
-) -> "Figure":
+def plot_states(states: np.ndarray, texts: Texts, groups: Sequence[int] | None = None) -> "Figure":
     """The first two principal components, with a colour for each group. It labels 40 texts."""
     from sentspace_jax.analysis.plotting import as_label, lighten, new_figure
 
-    groups = [0] * len(texts) if groups is None else groups
-    if not len(states) == len(texts) == len(groups) or len(states) < 2:
+    labels = [*map(str, as_texts(texts))]
+    groups = [0] * len(labels) if groups is None else groups
+    if not len(states) == len(labels) == len(groups) or len(states) < 2:
         raise InputError("a plot needs two or more states, with a text and a group for each")
     left, sizes, _ = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)
     points, shares = left[:, :2] * sizes[:2], sizes**2 / (np.sum(sizes**2) or 1)
@@ -44,7 +44,7 @@ def plot_states(
     labelled = np.argsort(points[:_MOST_LABELS, 0])
     for side, rows in enumerate(np.array_split(labelled, 2)):
         for place, row in enumerate(rows[np.argsort(points[rows, 1])]):
-            lines = textwrap.wrap(texts[row], 40, max_lines=2, placeholder="…")
+            lines = textwrap.wrap(labels[row], 40, max_lines=2, placeholder="…")
             panel.annotate(
                 "\n".join(map(as_label, lines)),
                 points[row],

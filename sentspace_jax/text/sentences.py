@@ -1,6 +1,7 @@
 """From a caller's texts to the token ids that a model is asked for."""
 
 import logging
+import math
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 Text = str | list[int]
 Texts = str | Sequence[int] | Iterable[str | Sequence[int]]
+
+_COLUMN_MARKS = "to_list", "to_pylist", "column_name"  # pandas and Polars, Arrow, `datasets`
 
 
 class Sentence(NamedTuple):
@@ -44,32 +47,57 @@ def each_of(texts: Any, name: str) -> list[Any]:
     """`as_texts`, but unchecked."""
     if getattr(texts, "ndim", None) == 0:
         texts = texts.item()
+    if (columns := _columns_of(texts)) is not None:
+        usual = [one for one in ("input_ids", name.removesuffix("s")) if one in columns]
+        example = f', as in ["{usual[0]}"]' if usual else ""
+        raise InputError(
+            f"{name} must be a list, not a whole table: give one column of it{example}"
+        )
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
         raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
     if isinstance(texts, str):
         return [texts]
-    # Any other mapping stands for its keys.
-    columns = texts.values() if isinstance(texts, Mapping) else ()
-    if hasattr(texts, "columns") or any(_is_column(one) for one in columns):
-        wanted = 'its ["input_ids"]' if "input_ids" in texts else "one column of it"
-        raise InputError(f"{name} must be a list, not a whole table: give {wanted}")
-    listed = list(texts.tolist() if hasattr(texts, "tolist") else texts)
-    is_series = hasattr(texts, "iloc")  # whose numbers are its entries, and no token ids
-    return [listed] if listed and not is_series and all(map(_is_id, listed)) else listed
+    convert = getattr(type(texts), "to_pylist", None) or getattr(type(texts), "tolist", iter)
+    listed = list(convert(texts))
+    # The numbers in a table's column are its entries, and no token ids.
+    is_column = any(hasattr(texts, mark) for mark in _COLUMN_MARKS)
+    return [listed] if listed and not is_column and all(map(_is_id, listed)) else listed
+
+
+def _columns_of(texts: Any) -> list[Any] | None:
+    """The names of its columns, if it is a table. Any other mapping stands for its keys."""
+    if isinstance(texts, Mapping):
+        return [*texts] if any(map(_is_column, texts.values())) else None
+    # Asked of the type, since a Series also has its labels as attributes.
+    for attribute in "column_names", "columns":  # of Arrow and `datasets`; of pandas and Polars
+        if attribute in dir(type(texts)):
+            names = getattr(texts, attribute)
+            return [] if names is None else [*names]
+    fields = getattr(getattr(texts, "dtype", None), "names", None)
+    return [*fields] if fields else None
 
 
 def as_text(text: Any, name: str) -> Text:
     """A valid string, or a list of Python's ints."""
+    if isinstance(text, np.generic):
+        text = text.item()
     if isinstance(text, str):
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"{name} is not valid Unicode: {error.reason}") from error
         return text
+    if _is_missing(text):
+        raise InputError(f"{name} is missing ({text!r}): drop such rows, or fill them in")
     ids = text.tolist() if hasattr(text, "tolist") else text
     if not (isinstance(ids, list | tuple | range) and all(map(_is_id, ids))):
         raise InputError(f"{name} must be a string or a list of token ids, not {text!r:.40}")
     return [*map(int, ids)]
+
+
+def _is_missing(value: object) -> bool:
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"  # of pandas
 
 
 def _is_column(value: object) -> bool:

@@ -260,7 +260,7 @@ def test_a_damaged_prompt_in_a_file_is_refused(digits, tmp_path):
         ({"prompts": [{"role": "user", "content": "0"}]}, "needs --chat"),
         ({"prompts": {"prompt": ["0", "1"]}}, "must be a list"),
         ({"prompts": pd.DataFrame({"0": ["0", "1"]})}, "not a whole table"),
-        ({"prompts": {"input_ids": [0, 1]}}, "give its ..input_ids"),
+        ({"prompts": {"input_ids": [0, 1]}}, "as in ..input_ids"),
         ({"prompts": np.array(3)}, "must be strings or token ids"),
         ({"prompts": pd.Series([0, 1])}, r"prompts\[0\] must be a string"),
         ({"prompts": ["0", None]}, r"prompts\[1\] must be a string"),

@@ -18,7 +18,7 @@ from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import TextFile, iter_lines
-from sentspace_jax.text.sentences import Sentence, Texts, check_lengths, tokenize
+from sentspace_jax.text.sentences import Sentence, Texts, as_texts, check_lengths, tokenize
 
 
 class UnitScore(NamedTuple):
@@ -85,10 +85,10 @@ def find_units(
 
 
 def varied_first(
-    space: SentenceSpace, texts: Sequence[str], tracked: str | Sequence[ArrayLike]
+    space: SentenceSpace, texts: Texts, tracked: str | Sequence[ArrayLike]
 ) -> list[int]:
     """The texts' rows, with those last in which the property is constant, as they show little."""
-    values = _property_values(space, tokenize(space.model, texts), tracked)
+    values = _property_values(space, tokenize(space.model, as_texts(texts)), tracked)
     return sorted(range(len(values)), key=lambda row: len(np.unique(values[row])) < 2)
 
 
