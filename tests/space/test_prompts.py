@@ -263,7 +263,7 @@ def test_a_damaged_prompt_in_a_file_is_refused(digits, tmp_path):
         ({"prompts": {"input_ids": [0, 1]}}, "as in ..input_ids"),
         ({"prompts": np.array(3)}, "must be strings or token ids"),
         ({"prompts": pd.Series([0, 1])}, r"prompts\[0\] must be a string"),
-        ({"prompts": ["0", None]}, r"prompts\[1\] must be a string"),
+        ({"prompts": ["0", None]}, r"prompts\[1\] is missing"),
         ({"prompts": [5]}, "token id 5 is outside"),
         ({"prompts": "0", "split": True}, "--split takes no"),
         ({"shared": True, "init": np.zeros((2, 60))}, "init must be one"),

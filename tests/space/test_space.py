@@ -98,7 +98,7 @@ def test_no_texts_give_no_vectors(digits):
     [
         ({"texts": ["17"]}, "token id 7 is outside the vocabulary of 5"),
         ({"max_tokens": 12}, "the model's 12 positions"),
-        ({"texts": [None]}, r"texts\[0\] must be a string"),
+        ({"texts": [None]}, r"texts\[0\] is missing"),
         ({"texts": b"12"}, "must be strings"),
         ({"texts": ["\ud800"]}, "not valid Unicode"),
         ({"recipe": "slow"}, "one of fast, paper"),
