@@ -128,8 +128,8 @@ def main(argv: Sequence[str]) -> None:
         runs[folder].append(json.loads(printed))
     if FLAGS.output:
         numbered = enumerate(runs.values())
-        figures = [{"checkout": at} | row for at, rows in numbered for row in rows]
-        write_results(FLAGS.output, figures)
+        listed = [{"checkout": at} | row for at, rows in numbered for row in rows]
+        write_results(FLAGS.output, listed)
     baseline, rate = None, matrix_product_rate() / 1e9
     for folder, rows in runs.items():
         row = {name: statistics.median(one[name] for one in rows) for name in rows[0]}

@@ -79,7 +79,7 @@ def original_text(cell: str) -> str:
 def join_cells(cells: Sequence[str], delimiter: str) -> str:
     """One row, quoted where it must be, without its line end."""
     # pandas looks for a blank line in a row that begins with a space, and can lose either.
-    quoting = csv.QUOTE_ALL if cells and cells[0][:1].isspace() else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if cells and cells[0][:1].isspace() else csv.QUOTE_MINIMAL
     line = io.StringIO()
     # Python 3.11 quotes only those line breaks that are in the terminator, so it holds both.
     csv.writer(line, delimiter=delimiter, lineterminator="\r\n", quoting=quoting).writerow(cells)
