@@ -9,15 +9,21 @@ import jax
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.errors import InputError, check_choice, check_integer
+from sentspace_jax.errors import InputError
+from sentspace_jax.models.configs import (
+    CONFIG,
+    FINGERPRINT,
+    TOKENIZER,
+    WEIGHTS,
+    lstm_shapes,
+    read_lstm_config,
+)
 from sentspace_jax.models.lstm import LSTM, Layer
-from sentspace_jax.storage.files import MODEL_FILES, PathLike, atomic_write
-from sentspace_jax.storage.records import read_record, write_record
+from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
-
-CONFIG, WEIGHTS, TOKENIZER = MODEL_FILES
 
 
 class LSTMParts(NamedTuple):
@@ -58,7 +64,7 @@ def save_model(
     checksum = fingerprint(tensors, tokenizer.serialized)
     with atomic_write(folder / TOKENIZER) as file:
         file.write(tokenizer.serialized)
-        write_tensors(folder / WEIGHTS, tensors, sentspace_fingerprint=checksum)
+        write_tensors(folder / WEIGHTS, tensors, **{FINGERPRINT: checksum})
     config = {
         "architecture": "lstm",
         "vocab_size": len(network.embedding),
@@ -72,22 +78,10 @@ def save_model(
 
 def read_model(folder: Path, name: str) -> LanguageModel:
     """Reads and checks a model folder."""
-    for file in MODEL_FILES:
-        if not (folder / file).is_file():
-            raise InputError(f"{folder} is not a model folder: it has no {file}")
-    config = read_record(folder / CONFIG)
-    check_choice(f"{folder / CONFIG}: architecture", config.get("architecture"), ["lstm"])
-    for key, most in {"vocab_size": None, "units": None, "layers": 1000}.items():
-        check_integer(f"{folder / CONFIG}: {key}", config.get(key), 1, most)
-    tokenizer = SentencePieceTokenizer.from_file(folder / TOKENIZER)
-    if tokenizer.vocab_size != config["vocab_size"]:
-        raise InputError(
-            f"{folder / TOKENIZER} has {tokenizer.vocab_size} pieces, "
-            f"but {CONFIG} says {config['vocab_size']}"
-        )
-    tensors, metadata = read_tensors(folder / WEIGHTS, _expected_shapes(config))
+    config, tokenizer = read_lstm_config(folder)
+    tensors, metadata = read_tensors(folder / WEIGHTS, lstm_shapes(config))
     found = fingerprint(tensors, tokenizer.serialized)
-    if metadata.get("sentspace_fingerprint", found) != found:
+    if metadata.get(FINGERPRINT, found) != found:
         raise InputError(f"{folder} is damaged: {WEIGHTS} and {TOKENIZER} fail their checksum")
     return LanguageModel(
         network=jax.device_put(_from_tensors(tensors, config["layers"])),
@@ -96,16 +90,6 @@ def read_model(folder: Path, name: str) -> LanguageModel:
         name=name,
         fingerprint=found,
     )
-
-
-def _expected_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    vocab_size, units = config["vocab_size"], config["units"]
-    shapes = {"embedding.weight": (vocab_size, units), "output.bias": (vocab_size,)}
-    for layer in range(config["layers"]):
-        for side in ("ih", "hh"):
-            shapes[f"lstm.weight_{side}_l{layer}"] = (4 * units, units)
-            shapes[f"lstm.bias_{side}_l{layer}"] = (4 * units,)
-    return shapes
 
 
 def _to_tensors(network: LSTM) -> dict[str, Any]:

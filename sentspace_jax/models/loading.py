@@ -9,7 +9,8 @@ from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.models.folder import CONFIG, read_model
+from sentspace_jax.models.configs import kind_of
+from sentspace_jax.models.folder import read_model
 from sentspace_jax.models.sources import find_source
 from sentspace_jax.models.transformer.checkpoint import read_transformer
 from sentspace_jax.models.transformer.network import Transformer
@@ -18,8 +19,6 @@ from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.runtime.plan import mesh_for_weights
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.storage.lfs import refuse_lfs_pointer
-from sentspace_jax.storage.records import read_json
 
 
 @activity("loading")
@@ -40,8 +39,7 @@ def load_model(
     shard_over = planned_mesh if shard_over is None else shard_over
     if not isinstance(model, LanguageModel):
         source = find_source(model)
-        config = refuse_lfs_pointer(source.folder / CONFIG)
-        if source.revision or (config.is_file() and "model_type" in read_json(config)):
+        if source.revision or kind_of(source.folder) == "transformer":
             return read_transformer(source, site, shard_over, plan)
         model = read_model(source.folder, source.name)
     if site is not None and site != model.site:

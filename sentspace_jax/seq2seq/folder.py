@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import msgspec
@@ -11,35 +11,25 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
+from sentspace_jax.models.configs import (
+    CONFIG,
+    DECODER,
+    TOKENIZER,
+    WEIGHTS,
+    EncoderConfig,
+    read_encoder_config,
+)
 from sentspace_jax.models.folder import lstm_parts, read_model
 from sentspace_jax.seq2seq.model import EncoderDecoder
 from sentspace_jax.seq2seq.networks import InitialStateDecoder, SentenceEncoder
 from sentspace_jax.space import SentenceSpace, load_recorded
 from sentspace_jax.storage import records
-from sentspace_jax.storage.files import MODEL_FILES, PathLike, atomic_write
-from sentspace_jax.storage.provenance import ENCODER, Provenance
+from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.provenance import ENCODER
 from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Reader
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
-
-DECODER = "decoder"
-_CONFIG, _WEIGHTS, _TOKENIZER = MODEL_FILES
-
-
-class _Config(msgspec.Struct):
-    """The encoder's config.json."""
-
-    architecture: str
-    vocab_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
-    units: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
-    layers: Annotated[int, msgspec.Meta(ge=1, le=1000)]
-    dim: Annotated[int, msgspec.Meta(ge=1, le=1 << 20)]
-    checksum: str
-    preprocessing: Any  # None where the encoder reads text as its decoder does
-    frozen: bool
-    decoder: dict[str, Any]  # a `Provenance`
-    training: Any = None  # for people to read
 
 
 def save(
@@ -53,34 +43,29 @@ def save(
 ) -> None:
     """Writes all but `decoder/`. Without `tokenizer`, the encoder shares its decoder's."""
     tensors, layout = flatten_dict(jax.device_get(model.weights), sep="."), model.layout
-    write_tensors(folder / _WEIGHTS, tensors)
+    write_tensors(folder / WEIGHTS, tensors)
     if tokenizer:
-        with atomic_write(folder / _TOKENIZER) as file:
+        with atomic_write(folder / TOKENIZER) as file:
             file.write(tokenizer.serialized)
     checksum = fingerprint(tensors, tokenizer.serialized if tokenizer else b"")
     sizes = layout.vocab_size, layout.units, layout.layers, layout.dim
     decoder, steps = model.provenance._asdict(), preprocessing if tokenizer else None
-    config = _Config("seq2seq", *sizes, checksum, steps, frozen, decoder, training)
-    records.write_record(folder / _CONFIG, msgspec.to_builtins(config))
+    config = EncoderConfig("seq2seq", *sizes, checksum, steps, frozen, decoder, training)
+    records.write_record(folder / CONFIG, msgspec.to_builtins(config))
 
 
 def load(folder: PathLike, model: PathLike | LanguageModel | None = None) -> EncoderDecoder:
     """What `seq2seq.train` wrote. Give `model` if a frozen decoder's folder has moved."""
     folder = Path(folder).expanduser()
-    path = folder / _CONFIG
-    if not path.is_file() or records.read_json(path).get("architecture") != "seq2seq":
-        raise InputError(f"{folder} is not a folder that sentspace seq2seq train wrote")
-    config = records.validated(records.read_record(path), _Config, path)
-    fields = [config.decoder.get(name) for name in Provenance._fields]
-    recorded = records.validated(fields, Provenance, f"{path}: the record of which decoder to use")
+    config, recorded = read_encoder_config(folder)
 
     layout = SentenceEncoder(config.vocab_size, config.units, config.layers, config.dim)
     like = flatten_dict(jax.eval_shape(layout.new_weights, jax.random.key(0)), sep=".")
-    tensors, _ = read_tensors(folder / _WEIGHTS, {name: leaf.shape for name, leaf in like.items()})
+    tensors, _ = read_tensors(folder / WEIGHTS, {name: leaf.shape for name, leaf in like.items()})
     shared = config.preprocessing is None
-    tokenizer = None if shared else SentencePieceTokenizer.from_file(folder / _TOKENIZER)
+    tokenizer = None if shared else SentencePieceTokenizer.from_file(folder / TOKENIZER)
     if fingerprint(tensors, tokenizer.serialized if tokenizer else b"") != config.checksum:
-        raise InputError(f"{folder} is damaged: its files fail the checksum in {_CONFIG}")
+        raise InputError(f"{folder} is damaged: its files fail the checksum in {CONFIG}")
 
     if config.frozen:
         space = load_recorded(recorded, model, ENCODER)
@@ -91,7 +76,7 @@ def load(folder: PathLike, model: PathLike | LanguageModel | None = None) -> Enc
         raise InputError(f"{folder} was trained with a decoder of its own, not for a frozen model")
     reader = Reader(space.model.tokenizer, space.model.preprocess)
     if tokenizer:
-        reader = Reader(tokenizer, Preprocessing.from_config(config.preprocessing, path))
+        reader = Reader(tokenizer, Preprocessing.from_config(config.preprocessing, folder / CONFIG))
     return EncoderDecoder(space, reader, layout, jax.device_put(unflatten_dict(tensors, sep=".")))
 
 

@@ -14,8 +14,9 @@ from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.preconditioner_cache import read_preconditioner, write_preconditioner
+from sentspace_jax.models.configs import DECODER
 from sentspace_jax.models.folder import save_model
-from sentspace_jax.seq2seq.folder import DECODER, own_decoder, save
+from sentspace_jax.seq2seq.folder import own_decoder, save
 from sentspace_jax.seq2seq.model import EncoderDecoder
 from sentspace_jax.seq2seq.networks import Frozen, SentenceEncoder, Trained, translation_loss
 from sentspace_jax.space import SentenceSpace

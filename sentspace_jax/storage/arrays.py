@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 _ARCHIVE_START = b"PK\x03\x04"
 # We store arrays as they are, but users may compress them.
@@ -56,6 +57,7 @@ def read_archive(path: PathLike, names: Sequence[str]) -> dict[str, np.ndarray]:
     with file:
         start = file.peek(4)[:4]
         if start != _ARCHIVE_START:
+            refuse_lfs_pointer(Path(path))
             raise InputError(f"{path} is not a vector file (.npz)" if start else f"{path} is empty")
         try:
             with zipfile.ZipFile(file) as archive:

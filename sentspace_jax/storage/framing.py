@@ -3,16 +3,18 @@
 import dataclasses
 import json
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from sentspace_jax.base import Tokenizer, Tokens
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.batching import TokenIds, pad_tokens
 from sentspace_jax.runtime.limits import MAX_TOKENS
 from sentspace_jax.storage.records import parse_json, validated
+
+if TYPE_CHECKING:  # they import JAX, which reading a vector file does not need
+    from sentspace_jax.base import Tokenizer, Tokens
+    from sentspace_jax.runtime.batching import TokenIds
 
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -36,7 +38,7 @@ class Framing:
     def chat(self) -> bool:
         return self.end_of_turn is not None
 
-    def end_ids(self, tokenizer: Tokenizer) -> tuple[int, ...]:
+    def end_ids(self, tokenizer: "Tokenizer") -> tuple[int, ...]:
         """Any of these ends a text, and the first is appended to targets."""
         first = () if self.end_of_turn is None else (self.end_of_turn,)
         return tuple(dict.fromkeys((*first, *tokenizer.end_ids)))
@@ -45,7 +47,7 @@ class Framing:
         """The tokens between the first input and that row's text."""
         return 0 if self.prompts is None else len(self.prompts[row].ids) - 1
 
-    def positions(self, row: int, ids: TokenIds) -> int:
+    def positions(self, row: int, ids: "TokenIds") -> int:
         """Those that teacher forcing takes, for this text in that row."""
         return self.prompt_length(row) + len(ids) + self.end
 
@@ -55,8 +57,10 @@ class Framing:
             return self
         return dataclasses.replace(self, prompts=[self.prompts[row] for row in rows])
 
-    def pad(self, tokenizer: Tokenizer, texts: Sequence[TokenIds], positions: int) -> Tokens:
+    def pad(self, tokenizer: "Tokenizer", texts: Sequence["TokenIds"], positions: int) -> "Tokens":
         """`pad_tokens`, for all its texts."""
+        from sentspace_jax.runtime.batching import pad_tokens
+
         start_id: Any = tokenizer.start_id
         prompts = None
         if self.prompts is not None:

@@ -10,6 +10,7 @@ import msgspec
 
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 _Schema = TypeVar("_Schema")
 _MOST_BYTES = 1 << 28
@@ -23,7 +24,7 @@ def read_json(path: PathLike) -> dict[str, Any]:
     """Reads a JSON object, and names the file if it is anything else."""
     if (size := Path(path).stat().st_size) > _MOST_BYTES:
         raise InputError(f"{path} is damaged: at {size:,} bytes it is too large for its kind")
-    return parse_json(Path(path).read_bytes(), path)
+    return parse_json(refuse_lfs_pointer(Path(path)).read_bytes(), path)
 
 
 def parse_json(text: str | bytes, source: object) -> dict[str, Any]:

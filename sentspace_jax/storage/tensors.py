@@ -78,14 +78,22 @@ def read_tensors(
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
         except (safetensors.SafetensorError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
-    shapes = shapes or {name: tensor.shape for name, tensor in tensors.items()}
+    if shapes:
+        check_shapes(path, tensors, shapes)
+    for name, tensor in tensors.items():
+        if not np.isfinite(tensor).all():
+            raise InputError(f"{path}: {name} holds NaN or infinity")
+    return tensors, metadata
+
+
+def check_shapes(
+    path: Path, tensors: Mapping[str, np.ndarray | Stored], shapes: Mapping[str, tuple[int, ...]]
+) -> None:
+    """Refuses any tensors but exactly those."""
     for name, shape in shapes.items():
         if name not in tensors:
             raise InputError(f"{path} lacks the tensor {name}")
         if tensors[name].shape != shape:
             raise InputError(f"{path}: {name} has shape {tensors[name].shape}, expected {shape}")
-        if not np.isfinite(tensors[name]).all():
-            raise InputError(f"{path}: {name} holds NaN or infinity")
     if unused := sorted(tensors.keys() - shapes.keys()):
         raise InputError(f"{path} has the tensor {unused[0]}, which config.json has no place for")
-    return tensors, metadata

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.models.transformer.architecture import ACTIVATIONS
+from sentspace_jax.models.transformer.activations import ACTIVATIONS
 from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import FAMILIES
 from sentspace_jax.models.transformer.settings import read_architecture

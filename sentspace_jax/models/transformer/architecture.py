@@ -1,39 +1,14 @@
 """The settings that make one kind of block serve every family of transformers."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-import jax
-import jax.numpy as jnp
-
-from sentspace_jax.base import Array
-
-
-def _gelu(x: Array) -> Array:
-    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
-
-
-_TANH_GELUS = "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"
-# Those of `transformers` that have no weights, by its names.
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    **dict.fromkeys(("gelu", "gelu_python"), _gelu),
-    **dict.fromkeys(_TANH_GELUS, jax.nn.gelu),
-    **dict.fromkeys(("silu", "swish"), jax.nn.silu),
-    "gelu_10": lambda x: jnp.clip(_gelu(x), -10, 10),
-    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
-    "hardswish": jax.nn.hard_swish,
-    "laplace": lambda x: 0.5 * (1 + jax.lax.erf((x - 0.707107) / (0.282095 * 2**0.5))),
-    "leaky_relu": jax.nn.leaky_relu,
-    "linear": lambda x: x,
-    "mish": jax.nn.mish,
-    "relu": jax.nn.relu,
-    "relu2": lambda x: jax.nn.relu(x) ** 2,
-    "relu6": jax.nn.relu6,
-    "sigmoid": jax.nn.sigmoid,
-    "sqrtsoftplus": lambda x: jnp.sqrt(jax.nn.softplus(x)),
-    "tanh": jnp.tanh,
-}
+# Those of `transformers` that have no weights. Their functions need JAX, and reading a config none.
+ACTIVATION_NAMES = (
+    *("gelu", "gelu_python", "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh"),
+    *("gelu_python_tanh", "silu", "swish", "gelu_10", "quick_gelu", "hardswish", "laplace"),
+    *("leaky_relu", "linear", "mish", "relu", "relu2", "relu6", "sigmoid", "sqrtsoftplus", "tanh"),
+)
 NO_WINDOW = 2**31 - 1
 
 
@@ -71,7 +46,7 @@ class Architecture:
     attention_out_bias: bool = True
     mlp_bias: bool = True
     score_size: float | None = None  # scores are divided by its root; None is `head_size`
-    score_cap: float | None = None  # see `soft_cap`
+    score_cap: float | None = None  # see `activations.soft_cap`
     logit_cap: float | None = None
     layer_types: tuple[LayerType, ...] = (LayerType(),)
     layer_pattern: tuple[int, ...] = ()  # each block's index among them, if there are several
@@ -80,8 +55,3 @@ class Architecture:
     def rotary(self) -> bool:
         """Whether positions are rotary, and not learned."""
         return bool(self.layer_types[0].frequencies)
-
-
-def soft_cap(values: Array, cap: float | None) -> Array:
-    """cap x tanh(values / cap), as in Gemma 2 (Gemma Team 2024). None caps nothing."""
-    return values if cap is None else cap * jnp.tanh(values / cap)

@@ -20,11 +20,10 @@ import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, PyTree, Tap
+from sentspace_jax.models.transformer.activations import ACTIVATIONS, soft_cap
 from sentspace_jax.models.transformer.architecture import (
-    ACTIVATIONS,
     NO_WINDOW,
     Architecture,
-    soft_cap,
 )
 from sentspace_jax.models.transformer.products import block_of, one_row
 

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,24 +10,17 @@ from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.models.sources import CONFIG, Source
+from sentspace_jax.models.sources import Source
 from sentspace_jax.models.transformer import weights
 from sentspace_jax.models.transformer.architecture import NO_WINDOW, Architecture
-from sentspace_jax.models.transformer.config import Config
-from sentspace_jax.models.transformer.families import FAMILIES, Family
+from sentspace_jax.models.transformer.families import Family
+from sentspace_jax.models.transformer.files import list_weights, read_config
 from sentspace_jax.models.transformer.memory import choose_dtype
-from sentspace_jax.models.transformer.settings import read_architecture
 from sentspace_jax.models.transformer.special_tokens import read_tokenizer
-from sentspace_jax.storage.records import read_json
-from sentspace_jax.storage.tensors import FLOATS, Stored, list_tensors
+from sentspace_jax.storage.tensors import FLOATS
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-# No folder, and nothing that the hub's client would take for a wildcard.
-_SHARD = re.compile(r"[^/\\*?\[]+\.safetensors")
-# Older checkpoints store causal masks and rotary frequencies, which follow from the config.
-_BUFFER = re.compile(r".*\.(attn|attention)\.(masked_)?bias|.*rotary_emb\.inv_freq")
 _HALVES = "mlp_gate", "mlp_in"
 _PIECE = 2**20  # values
 # Those that the tensors' names and shapes do not show.
@@ -40,9 +31,7 @@ def read_transformer(
     source: Source, site: str | int | None, mesh: Mesh | None, plan: Mapping[str, Any]
 ) -> LanguageModel:
     """Checks all that it can before it fetches the weights."""
-    config = Config(read_json(source.file(CONFIG)), source.name)
-    family = FAMILIES[config.get("model_type", FAMILIES)]
-    sizes = read_architecture(config, family)
+    config, family, sizes = read_config(source)
     abstract = weights.abstract_transformer(sizes).at_site(site)
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
@@ -66,30 +55,13 @@ def read_transformer(
     )
 
 
-def _weight_files(source: Source) -> list[Path]:
-    path = source.file(_WEIGHTS, _INDEX, advice="; pickled weights are never loaded")
-    if path.name == _WEIGHTS:
-        return [path]
-    shards = Config(read_json(path), str(path)).get("weight_map", dict[str, str]).values()
-    if not all(map(_SHARD.fullmatch, shards)):
-        raise InputError(f"{path}: weight_map must name safetensors files beside it")
-    return [source.file(name) for name in sorted(set(shards))]
-
-
 class Checkpoint:
     """Hands out tensors one at a time, so that loading needs little more than the model's size."""
 
     def __init__(self, source: Source, family: Family, sizes: Architecture) -> None:
         self._name, self._family, self._sizes = source.name, family, sizes
         self._digests: dict[str, str] = {}
-        # Heads for other tasks, such as `score` and `v_head`, lie outside the root.
-        own = family.root, *(f"{name.partition('.')[0]}." for name in family.tensors.values())
-        self._stored: dict[str, Stored] = {
-            name.removeprefix(family.root): stored
-            for path in _weight_files(source)
-            for name, stored in list_tensors(path).items()
-            if name.startswith(own) and not _BUFFER.fullmatch(name)
-        }
+        self._stored = list_weights(source, family)
         self._embedding = f"{family.tensors['embedding']}.weight"
         self._unembedding = f"{family.tensors['unembedding']}.weight"
         if sizes.tied and self._embedding not in self._stored and self._unembedding in self._stored:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sentspace_jax.models.transformer import layers
-from sentspace_jax.models.transformer.architecture import ACTIVATIONS
+from sentspace_jax.models.transformer.architecture import ACTIVATION_NAMES
 from sentspace_jax.models.transformer.config import Config, Depth, Key, Positive, Size
 
 _NO_CODE = {"auto_map": None}  # it names code in the repository, which is never run
@@ -66,7 +66,7 @@ _LLAMA_SETTINGS: dict[str, Any] = {
     **_USUAL_SETTINGS,
     "key_heads": Key("num_key_value_heads", Size | None),
     "head_size": Key("head_dim", Size | None),
-    "activation": Key("hidden_act", ACTIVATIONS, "silu"),
+    "activation": Key("hidden_act", ACTIVATION_NAMES, "silu"),
     "norm_epsilon": Key("rms_norm_eps", Positive, 1e-6),
     "centred_norm": False,
     "gated_mlp": True,
@@ -99,7 +99,7 @@ _QWEN_DEFAULTS = _sizes(151_936, 32_768, 32, 4096, 22_016, 32, 32) | {"sliding_w
 _GEMMA_SETTINGS = {
     **_LLAMA_SETTINGS,
     **_ATTENTION_BIAS,
-    "activation": Key("hidden_activation", ACTIVATIONS, "gelu_pytorch_tanh"),
+    "activation": Key("hidden_activation", ACTIVATION_NAMES, "gelu_pytorch_tanh"),
     "post_norms": True,
     "scaled_embedding": True,
     "score_size": Key("query_pre_attn_scalar", Positive, 256),
@@ -121,7 +121,7 @@ FAMILIES = {
             "width": Key("n_embd", Size),
             "mlp_width": Key("n_inner", Size | None),
             "heads": Key("n_head", Size),
-            "activation": Key("activation_function", ACTIVATIONS, "gelu_new"),
+            "activation": Key("activation_function", ACTIVATION_NAMES, "gelu_new"),
             "norm_epsilon": Key("layer_norm_epsilon", Positive, 1e-5),
             "tied": Key("tie_word_embeddings", bool, True),
         },
@@ -149,7 +149,7 @@ FAMILIES = {
     "gpt_neox": Family(
         settings={
             **_USUAL_SETTINGS,
-            "activation": Key("hidden_act", ACTIVATIONS, "gelu"),
+            "activation": Key("hidden_act", ACTIVATION_NAMES, "gelu"),
             "norm_epsilon": Key("layer_norm_eps", Positive, 1e-5),
             "parallel": Key("use_parallel_residual", bool, True),
             "attention_bias": Key("attention_bias", bool, True),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, Readout
-from sentspace_jax.models.transformer.architecture import soft_cap
+from sentspace_jax.models.transformer.activations import soft_cap
 from sentspace_jax.models.transformer.products import block_of, rows_of
 
 _PARTS = 8

@@ -7,7 +7,7 @@ from sentspace_jax.models.transformer.families import Family
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
-_TOKENIZER = "tokenizer.json"
+TOKENIZER = "tokenizer.json"
 _TOKENIZER_CONFIGS = "tokenizer_config.json", "special_tokens_map.json"
 # What tokenizers call them, where no file says.
 _USUAL = {
@@ -45,7 +45,7 @@ def read_tokenizer(
         )
     start_id = ((starts and usable(starts, "bos_token")) or ends)[0]
     end_ids = tuple(dict.fromkeys(ends))
-    return PretrainedTokenizer(source.file(_TOKENIZER), start_id=start_id, end_ids=end_ids)
+    return PretrainedTokenizer(source.file(TOKENIZER), start_id=start_id, end_ids=end_ids)
 
 
 def _ids(config: Config, key: str) -> list[int]:
@@ -55,7 +55,7 @@ def _ids(config: Config, key: str) -> list[int]:
 
 def _own_ids(source: Source, role: str) -> list[int]:
     """The tokenizer's candidates for its "bos_token" or "eos_token", the best first."""
-    tokenizer, names = PretrainedTokenizer(source.file(_TOKENIZER), start_id=0, end_ids=()), []
+    tokenizer, names = PretrainedTokenizer(source.file(TOKENIZER), start_id=0, end_ids=()), []
     for path in filter(None, map(source.optional, _TOKENIZER_CONFIGS)):
         token = read_json(path).get(role)
         names.append(str(token.get("content") if isinstance(token, dict) else token or ""))

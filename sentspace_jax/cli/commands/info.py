@@ -1,0 +1,199 @@
+"""Saying what a file or a folder holds, without JAX and without reading any weights."""
+
+import collections
+import math
+from argparse import Namespace
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sentspace_jax as ss
+from sentspace_jax.cli.command import command
+from sentspace_jax.cli.flags import Input
+from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.storage.records import validated
+from sentspace_jax.text.display import printable
+from sentspace_jax.text.preprocessing import Preprocessing
+
+if TYPE_CHECKING:
+    from sentspace_jax.models.sources import Source
+    from sentspace_jax.storage.provenance import Provenance
+    from sentspace_jax.storage.tensors import Stored
+
+Facts = dict[str, object]  # those that are None are left out
+
+_WANTED = f"a vector file, a model folder, a prepared corpus or {DEFAULT_MODEL}"
+
+
+@command(Input("path PATH", _WANTED))
+def info(args: Namespace) -> None:
+    """Describe a vector file or a model folder."""
+    facts = {name: value for name, value in _describe(args.path).items() if value is not None}
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        shown = f"{value:,}" if type(value) is int else str(value)
+        print(f"{name:{width}}  {printable(shown)}")
+
+
+def _describe(name: str) -> Facts:
+    from sentspace_jax.corpus.folder import RECORD
+    from sentspace_jax.models.configs import CONFIG, kind_of
+    from sentspace_jax.models.sources import find_source
+
+    path = Path(name).expanduser()
+    if name != DEFAULT_MODEL and not path.is_dir():
+        if path.is_file():
+            return _vectors(path)
+        cause = "is no regular file" if path.exists() else "does not exist"
+        raise InputError(f"{name} {cause}: give {_WANTED}")
+    source = find_source(name)
+    if (source.folder / CONFIG).is_file():
+        kinds = {"lstm": _lstm, "transformer": _transformer, "seq2seq": _encoder}
+        return kinds[kind_of(source.folder)](source)
+    if (source.folder / RECORD).is_file():
+        return _corpus(source.folder)
+    raise InputError(f"{name} has no {CONFIG} and no {RECORD}: give {_WANTED}")
+
+
+def _vectors(path: Path) -> Facts:
+    vectors = ss.Vectors.load(path)
+    spans, prompts, fitting = vectors.spans(), vectors.framing.prompts, vectors.fitting
+    statuses = collections.Counter(map(vectors.status_of, spans)).most_common()
+    ended = ", ".join(f"{count:,} {status}" for status, count in statuses)
+    return {
+        "kind": "shared vector" if vectors.shared else "vectors",
+        "vectors": len(vectors),
+        "texts": len(spans),
+        "split texts": sum(bool(vectors.pieces[span.start] > 1) for span in spans) or None,
+        **_space(vectors.provenance),
+        "beam": vectors.beam,
+        "max tokens": vectors.max_tokens,
+        "prompts": f"{len({one.ids for one in prompts}):,} distinct" if prompts else None,
+        "chat": "yes" if vectors.chat else None,
+        "end token": None if vectors.end else "no",
+        "fitted with": _listed(fitting, "objective", "solver", "steps", "seed"),
+        # The file only records how each fit ended, and z may have been changed since.
+        "when fitted": f"{ended} (as recorded; sentspace decode checks z)" if spans else None,
+    }
+
+
+def _lstm(source: "Source") -> Facts:
+    from sentspace_jax.models import configs
+    from sentspace_jax.storage.tensors import check_shapes, list_tensors, open_tensors
+
+    config, _ = configs.read_lstm_config(source.folder)
+    tensors = list_tensors(weights := source.folder / configs.WEIGHTS)
+    check_shapes(weights, tensors, configs.lstm_shapes(config))
+    with open_tensors(weights) as file:
+        recorded = (file.metadata() or {}).get(configs.FINGERPRINT)
+    return {
+        "kind": "LSTM",
+        "layers": config["layers"],
+        "units": config["units"],
+        "dim": 2 * config["layers"] * config["units"],
+        "vocabulary": config["vocab_size"],
+        "weights": _weights(tensors.values()),
+        "fingerprint": recorded,
+        "preprocessing": _steps(config.get("preprocessing", {}), source.folder / configs.CONFIG),
+        "training": _training(config.get("training")),
+    }
+
+
+def _transformer(source: "Source") -> Facts:
+    from sentspace_jax.models.transformer.files import list_weights, read_config
+    from sentspace_jax.models.transformer.special_tokens import TOKENIZER
+    from sentspace_jax.storage.records import read_json
+
+    config, family, sizes = read_config(source)
+    tensors = list_weights(source, family).values()
+    read_json(source.file(TOKENIZER))  # refuses one that is absent or cut short
+    return {
+        "kind": f"transformer ({config.get('model_type')})",
+        "blocks": sizes.depth,
+        "width": sizes.width,
+        "heads": sizes.heads,
+        "positions": sizes.positions,
+        "vocabulary": sizes.vocab_size,
+        "weights": _weights(tensors),
+    }
+
+
+def _encoder(source: "Source") -> Facts:
+    from sentspace_jax.models import configs
+    from sentspace_jax.storage.tensors import list_tensors
+    from sentspace_jax.text.tokenizer import SentencePieceTokenizer
+
+    folder, steps = source.folder, "the decoder's"
+    config, decoder = configs.read_encoder_config(folder)
+    if config.preprocessing is not None:
+        SentencePieceTokenizer.from_file(folder / configs.TOKENIZER)
+        steps = _steps(config.preprocessing, folder / configs.CONFIG)
+    facts: Facts = {
+        "kind": "encoder for a frozen model" if config.frozen else "encoder-decoder",
+        "layers": config.layers,
+        "units": config.units,
+        "dim": config.dim,
+        "vocabulary": config.vocab_size,
+        "weights": _weights(list_tensors(source.file(configs.WEIGHTS)).values()),
+        "preprocessing": steps,
+        "training": _training(config.training),
+    }
+    if config.frozen:
+        return facts | _space(decoder)
+    own = _lstm(source._replace(folder=folder / configs.DECODER))
+    return facts | {f"decoder {name}": own[name] for name in ("vocabulary", "weights")}
+
+
+def _corpus(folder: Path) -> Facts:
+    from sentspace_jax.corpus.folder import RECORD, PreparedCorpus
+    from sentspace_jax.corpus.settings import PARTS
+
+    corpus = PreparedCorpus.open(folder)
+    counts = validated(corpus.record["counts"], dict[str, dict[str, int]], folder / RECORD)
+    return {
+        "kind": "prepared corpus",
+        **{part: _listed(counts.get(part), "documents", "sentences", "tokens") for part in PARTS},
+        "vocabulary": corpus.tokenizer().vocab_size,
+        "preprocessing": _steps(corpus.record["preprocessing"], folder / RECORD),
+    }
+
+
+def _space(space: "Provenance") -> Facts:
+    return {
+        "model": space.model,
+        "revision": space.revision,
+        "fingerprint": space.fingerprint,
+        "site": space.injection.get("site"),
+        "dim": space.injection.get("dim"),
+        "injection": space.injection.get("kind"),
+        "projection seed": space.injection.get("projection_seed"),
+    }
+
+
+def _weights(tensors: Iterable["Stored"]) -> str:
+    counts: collections.Counter[str] = collections.Counter()
+    for one in tensors:
+        counts[one.dtype] += math.prod(one.shape)
+    return ", ".join(f"{count:,} in {dtype}" for dtype, count in counts.most_common()) or "none"
+
+
+def _steps(config: object, source: Path) -> str:
+    steps = vars(Preprocessing.from_config(config, source))
+    return ", ".join(name for name, is_on in steps.items() if is_on) or "none"
+
+
+def _training(record: object) -> str | None:
+    return _listed(record, "step", "total_steps", "sentences", "dev_perplexity")
+
+
+def _listed(record: Any, *names: str) -> str | None:
+    """Those entries of a record for people, which may hold anything."""
+    found = {name: record.get(name) for name in names} if isinstance(record, Mapping) else {}
+    specs: dict[type, str] = {int: ",", float: ".4g"}
+    shown = (
+        f"{name.replace('_', ' ')} {value:{specs.get(type(value), '')}}"
+        for name, value in found.items()
+        if value is not None
+    )
+    return ", ".join(shown) or None

@@ -1,0 +1,80 @@
+"""What the config.json of an LSTM's or an encoder's folder says, checked without JAX."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from sentspace_jax.errors import InputError, check_choice, check_integer
+from sentspace_jax.storage.files import MODEL_FILES
+from sentspace_jax.storage.provenance import Provenance
+from sentspace_jax.storage.records import read_json, read_record, validated
+from sentspace_jax.text.tokenizer import SentencePieceTokenizer
+
+CONFIG, WEIGHTS, TOKENIZER = MODEL_FILES
+DECODER = "decoder"  # the model folder within an encoder's, unless its decoder is frozen
+FINGERPRINT = "sentspace_fingerprint"  # in the metadata of an LSTM's weights
+
+
+def kind_of(folder: Path) -> str:
+    """Which reader a folder is for: "transformer", "seq2seq", or else "lstm"."""
+    path = folder / CONFIG
+    config = read_json(path) if path.is_file() else {}
+    if "model_type" in config:
+        return "transformer"
+    return "seq2seq" if config.get("architecture") == "seq2seq" else "lstm"
+
+
+def read_lstm_config(folder: Path) -> tuple[dict[str, Any], SentencePieceTokenizer]:
+    """And the tokenizer, which must agree with it."""
+    for file in MODEL_FILES:
+        if not (folder / file).is_file():
+            raise InputError(f"{folder} is not a model folder: it has no {file}")
+    config = read_record(folder / CONFIG)
+    check_choice(f"{folder / CONFIG}: architecture", config.get("architecture"), ["lstm"])
+    for key, most in {"vocab_size": None, "units": None, "layers": 1000}.items():
+        check_integer(f"{folder / CONFIG}: {key}", config.get(key), 1, most)
+    tokenizer = SentencePieceTokenizer.from_file(folder / TOKENIZER)
+    if tokenizer.vocab_size != config["vocab_size"]:
+        raise InputError(
+            f"{folder / TOKENIZER} has {tokenizer.vocab_size} pieces, "
+            f"but {CONFIG} says {config['vocab_size']}"
+        )
+    return config, tokenizer
+
+
+def lstm_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """The tensors that its weights must hold."""
+    vocab_size, units = config["vocab_size"], config["units"]
+    shapes = {"embedding.weight": (vocab_size, units), "output.bias": (vocab_size,)}
+    for layer in range(config["layers"]):
+        for side in ("ih", "hh"):
+            shapes[f"lstm.weight_{side}_l{layer}"] = (4 * units, units)
+            shapes[f"lstm.bias_{side}_l{layer}"] = (4 * units,)
+    return shapes
+
+
+class EncoderConfig(msgspec.Struct):
+    """The encoder's config.json."""
+
+    architecture: str
+    vocab_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
+    units: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
+    layers: Annotated[int, msgspec.Meta(ge=1, le=1000)]
+    dim: Annotated[int, msgspec.Meta(ge=1, le=1 << 20)]
+    checksum: str
+    preprocessing: Any  # None where the encoder reads text as its decoder does
+    frozen: bool
+    decoder: dict[str, Any]  # a `Provenance`
+    training: Any = None  # for people to read
+
+
+def read_encoder_config(folder: Path) -> tuple[EncoderConfig, Provenance]:
+    """And the space that the encoder emits vectors for."""
+    path = folder / CONFIG
+    if kind_of(folder) != "seq2seq":
+        raise InputError(f"{folder} is not a folder that sentspace seq2seq train wrote")
+    config = validated(read_record(path), EncoderConfig, path)
+    fields = [config.decoder.get(name) for name in Provenance._fields]
+    return config, validated(fields, Provenance, f"{path}: the record of which decoder to use")
