@@ -11,7 +11,7 @@ from absl import flags
 
 from sentspace_jax.analysis.meters import Usage, measure
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.text.reading import iter_lines
+from sentspace_jax.text.reading import TextFile, iter_sentences
 
 
 def measure_preparation(source: str, lines: int) -> Usage:
@@ -20,7 +20,8 @@ def measure_preparation(source: str, lines: int) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
         text, written = Path(folder, "text.txt"), 0
         with text.open("w", encoding="utf-8") as file:
-            for line in itertools.islice(iter_lines(source), lines):
+            read = iter_sentences(TextFile(source, format="text"), held=False)
+            for line in itertools.islice(read, lines):
                 print(line.text, file=file)
                 written += 1
         if written < lines:

@@ -8,7 +8,7 @@ from reporting import Tables
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.sweep import Dataset
-from sentspace_jax.text.reading import digest_files
+from sentspace_jax.text.digest import digest_files
 
 
 def run() -> Tables:

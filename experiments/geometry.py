@@ -12,7 +12,6 @@ from typing import Any
 import launching
 import nltk
 import numpy as np
-import sacrebleu
 import scipy.stats
 from absl import flags
 from launching import FLAGS
@@ -23,8 +22,11 @@ from sentspace_jax.analysis import editing
 from sentspace_jax.analysis.steering import mean_activations
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.recipes import parse_recipe
-from sentspace_jax.text.reading import iter_records
+from sentspace_jax.text.bleu import bleu_for
+from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.reading.columns import Column
+from sentspace_jax.text.reading.formats import read_records
+from sentspace_jax.text.reading.texts import checked
 from sentspace_jax.text.sentences import longest_sentence
 from sentspace_jax.text.subsets import reservoir_sample
 
@@ -76,8 +78,9 @@ def describe_fits(
 def read_pairs(file: str, *, rated: bool, count: int | None = None) -> list[tuple[Any, ...]]:
     """Up to `count` records: a sentence and its rewrite, or two sentences and their rating."""
     expected = "two sentences and a number" if rated else "a sentence, a tab and its rewrite"
-    records, pairs = iter_records(file, _RATING_COLUMNS if rated else _REWRITE_COLUMNS), []
-    for line, cells, _ in itertools.islice(records, count):
+    source, pairs = TextFile.of(file), []
+    records = read_records(source, _RATING_COLUMNS if rated else _REWRITE_COLUMNS)
+    for line, cells, *_ in itertools.islice(checked(source, records, "skip"), count):
         texts = [str(cell or "") for cell in cells[:2]]
         try:
             numbers = [float(str(cell)) for cell in cells[2:]]
@@ -86,8 +89,6 @@ def read_pairs(file: str, *, rated: bool, count: int | None = None) -> list[tupl
         if not (all(map(str.strip, texts)) and np.isfinite(numbers).all()):
             raise InputError(f"{file}, line {line}: expected {expected}")
         pairs.append((*texts, *numbers))
-    if not pairs:
-        raise InputError(f"{file} is empty: it holds no pair")
     return pairs
 
 
@@ -120,7 +121,7 @@ class SentimentTransfer:
     def rate(self, texts: list[str]) -> dict[str, float]:
         """Of one text for each source."""
         signs = self._judge.classify_many(map(_words, texts))
-        bleu = sacrebleu.BLEU(lowercase=True, force=True)
+        bleu = bleu_for(self.sources, lowercase=True)
         return {
             "flipped": 100 * np.equal(signs, self.signs).mean(),
             "unchanged": 100 * np.equal(texts, self.sources).mean(),

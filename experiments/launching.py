@@ -61,10 +61,11 @@ def named(flag: str) -> dict[str, str]:
 
 def define_reading_flags() -> None:
     """The flags that `text_file` reads."""
-    for name in ("column", "encoding", "delimiter"):
+    for name in ("column", "encoding", "delimiter", "sheet", "side"):
         flags.DEFINE_string(name, None, "As for the `sentspace` command.")
     flags.DEFINE_string("format", "auto", "As for the `sentspace` command.")
-    flags.DEFINE_bool("quoting", None, "As for the `sentspace` command.")
+    for name in ("quoting", "header"):
+        flags.DEFINE_bool(name, None, "As for the `sentspace` command.")
 
 
 def text_file(path: str) -> TextFile:

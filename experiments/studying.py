@@ -27,7 +27,7 @@ from sentspace_jax.runtime import hosts
 from sentspace_jax.storage.files import MODEL_FILES
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.records import read_json
-from sentspace_jax.text.reading import digest_files
+from sentspace_jax.text.digest import digest_files
 from sentspace_jax.training.settings import PRESETS
 
 Dims = dict[str, list[int | None]]  # for each model's name; None is its own dim

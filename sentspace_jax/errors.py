@@ -51,3 +51,19 @@ def needs_extra(extra: str, purpose: str = "this") -> Iterator[None]:
             f"{purpose} needs {error.name}: pip install 'sentspace-jax[{extra}]'",
             name=error.name,
         ) from error
+
+
+@contextlib.contextmanager
+def refusing_damage(file: object) -> Iterator[None]:
+    """Wraps a library that reads a user's file. Each has errors of its own, and of many kinds."""
+    try:
+        yield
+    except (InputError, MissingExtraError, MemoryError):
+        raise
+    except UnicodeError as error:
+        raise InputError(f"{file} is damaged, or needs another --encoding: {error}") from error
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"cannot read {file}: {error.strerror}") from error
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{file} is damaged ({cause}): save or fetch it again") from error

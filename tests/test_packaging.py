@@ -67,15 +67,21 @@ def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
     extras = project["optional-dependencies"]
     needed = [
         *map(Requirement, project["dependencies"]),
-        *(Requirement(one) for name in ("gguf", "study", "transformers") for one in extras[name]),
+        *(
+            Requirement(one)
+            for name in extras.keys() - {"dev", "portability", "reference", "torch"}
+            for one in extras[name]
+        ),
     ]
     colab = colab_versions()
     assert {one.name for one in needed} - colab.keys() == {
+        "chardet",
         "gguf",
         "jaxopt",
         "msgspec",
         "sacrebleu",
         "sacremoses",
+        "xopen",
     }
     for one in needed:
         assert {bound.operator for bound in one.specifier} & {">=", "=="}, one

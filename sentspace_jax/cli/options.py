@@ -18,7 +18,10 @@ from sentspace_jax.text.reading.source import FORMATS
 
 def reading(formats: Sequence[str] = FORMATS, *, column: bool = True) -> Group:
     """How to read each `TextInput`."""
-    columns = [Flag("--column NAME", "of a table or JSON Lines; or a number from 1")]
+    columns = [
+        Flag("--column NAME", "of a table or JSON, as in translation.en; or a number from 1"),
+        Flag("--side NAME", "of a WMT file, as in src, ref, en or ref:B"),
+    ]
     return Group(
         "reading",
         *(columns if column else []),
@@ -26,13 +29,15 @@ def reading(formats: Sequence[str] = FORMATS, *, column: bool = True) -> Group:
         Flag("--encoding NAME", "as in windows-1251 or shift-jis"),
         Flag("--delimiter C", "between a table's cells: a character, or tab"),
         toggle("--quoting", "whether quotation marks around a cell belong to the table"),
+        toggle("--header", "whether a table's first row names its columns"),
+        Flag("--sheet NAME", "of a workbook"),
         note="By default all this is detected.",
     )
 
 
 def rows(subject: str = "sentence") -> Output:
     """The --output of `printing.save_rows`."""
-    return Output("--output R.jsonl", f"also write one row for each {subject}")
+    return Output("--output R.jsonl", f"also write one row for each {subject}; or R.csv, R.tsv")
 
 
 def max_tokens(default: str = f"{DEFAULT_MAX_TOKENS}, or what the model allows") -> Flag:
@@ -47,7 +52,7 @@ def model_and_vectors(purpose: str) -> tuple[Flag, Flag, Group]:
 
 
 TEXTS: tuple[Flag | Group, ...] = (
-    TextInput("input INPUT", "text, CSV, TSV or JSON Lines; - for stdin", nargs="?"),
+    TextInput("input INPUT", "text, a table, JSON or a corpus; - for stdin", nargs="?"),
     many("--text S", "a sentence; may be repeated", default=[]),
     reading(),
 )
@@ -93,15 +98,15 @@ HOSTS = Group(
 )
 
 
-def read_input(args: Namespace, more: Sequence[str] = ()) -> list[Line]:
+def read_input(args: Namespace, more: Sequence[str] = (), blanks: str = "count") -> list[Line]:
     """INPUT's sentences and then `more`, which have line number 0."""
-    lines = [] if args.input is None else iter_sentences(args.input, count_blanks=True)
+    lines = [] if args.input is None else iter_sentences(args.input, blanks=blanks)
     return [*lines, *(Line(0, text) for text in more)]
 
 
-def read_texts(args: Namespace, default: Sequence[str] = ()) -> list[Line]:
+def read_texts(args: Namespace, default: Sequence[str] = (), blanks: str = "count") -> list[Line]:
     """Reads `TEXTS`: INPUT's sentences and then each --text; without either, the default."""
-    lines = read_input(args, args.text) or [Line(0, text) for text in default]
+    lines = read_input(args, args.text, blanks) or [Line(0, text) for text in default]
     if not lines:
         raise InputError("no sentences: give a file, - for standard input, or --text")
     return lines

@@ -5,11 +5,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from sentspace_jax.cli import options
+from sentspace_jax.cli import options, prompt_files as files
 from sentspace_jax.cli.command import values
 from sentspace_jax.cli.flags import Flag, Group, many, switch, toggle
 from sentspace_jax.errors import InputError
-from sentspace_jax.text.reading import Line, prompts as files
+from sentspace_jax.text.reading import Line
 
 CHAT = toggle("--chat", "the prompts are a user's messages, for the model's chat template")
 PROMPTS = Group(

@@ -23,8 +23,8 @@ from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
 from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.text.digest import digest_files
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.reading import digest_files
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, learn_merges
 
 logger = logging.getLogger(__name__)

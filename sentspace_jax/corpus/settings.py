@@ -5,9 +5,7 @@ import datetime
 import re
 
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
-from sentspace_jax.text.reading import source
 
-FORMATS = (*source.FORMATS, "blocks", "gigaword", "iwslt")
 SPLITTERS = ("auto", "punkt", "trained", "none")
 PARTS = ("train", "dev", "test")
 

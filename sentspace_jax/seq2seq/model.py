@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import sacrebleu
 
 from sentspace_jax.base import PyTree, Tokens
 from sentspace_jax.errors import InputError, check_seed
@@ -15,12 +14,20 @@ from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.provenance import Provenance
+from sentspace_jax.text.bleu import bleu_for
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.sentences import Reader, Texts, as_texts, check_lengths, read_ids, tokenize
+from sentspace_jax.text.sentences import (
+    Reader,
+    Texts,
+    as_texts,
+    check_lengths,
+    read_ids,
+    tokenize as tokenize_texts,
+)
 
 
 class Bleu(NamedTuple):
-    """sacrebleu's corpus BLEU, with its default settings."""
+    """sacrebleu's corpus BLEU, under the tokenizer that the signature names."""
 
     bleu: float
     shuffled: float  # the control: each reference against another source's translation
@@ -72,16 +79,20 @@ class EncoderDecoder:
         beam: int = DEFAULT_TRANSLATION_BEAM,
         max_tokens: int | None = None,
         seed: int = 0,
+        tokenize: str | None = None,
         progress: bool = False,
     ) -> Bleu:
-        """Translates and scores. References get the decoder's preprocessing, as targets did."""
+        """Translates and scores. References get the decoder's preprocessing, as targets did.
+
+        `tokenize` is sacrebleu's; by default it suits the references' script.
+        """
         check_seed("seed", seed)
         sources, references = as_texts(sources), as_texts(references)
         if len(sources) != len(references) or not sources:
             raise InputError(f"got {len(sources):,} sources for {len(references):,} references")
+        wanted = [one.text for one in tokenize_texts(self.space.model, references)]
+        preprocess, metric = self.space.model.preprocess, bleu_for(wanted, tokenize)
         found = self.translate(sources, beam=beam, max_tokens=max_tokens, progress=progress)
-        preprocess, metric = self.space.model.preprocess, sacrebleu.BLEU(force=True)
-        wanted = [one.text for one in tokenize(self.space.model, references)]
         # Neighbours in a random cycle, so that no reference meets its own source.
         cycle = np.random.RandomState(seed).permutation(len(found))
         others = [found[row] for row in np.roll(cycle, 1)], [[wanted[row] for row in cycle]]

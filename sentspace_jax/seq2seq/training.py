@@ -24,7 +24,7 @@ from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
 from sentspace_jax.storage.records import digest
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import read_sentences
-from sentspace_jax.text.reading.parallel import read_parallel
+from sentspace_jax.text.reading.pairs import read_parallel
 from sentspace_jax.text.sentences import Reader, longest_sentence
 from sentspace_jax.text.subsets import reservoir_sample
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer

@@ -11,8 +11,11 @@ def refuse_lfs_pointer(path: Path) -> Path:
     """The same path, unless it is such a stub. One that is no regular file is not read."""
     if path.is_file():
         with path.open("rb") as file:
-            if file.read(len(_POINTER)) == _POINTER:
-                raise InputError(
-                    f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull` there"
-                )
+            check_not_pointer(file.read(len(_POINTER)), path)
     return path
+
+
+def check_not_pointer(start: bytes, name: object) -> None:
+    """Refuses a file that begins so, if it is such a stub."""
+    if start.startswith(_POINTER):
+        raise InputError(f"{name} is a Git LFS pointer, not the file itself: run `git lfs pull`")

@@ -48,7 +48,7 @@ def kept_corpora(
             logger.warning(f"tokenizing the text again: {error}")
 
     def read(files: Sequence[PathLike], label: str, chosen: Iterable[bool]) -> Iterator[str]:
-        lines = chain.from_iterable(map(iter_sentences, files))
+        lines = chain.from_iterable(iter_sentences(file, held=False) for file in files)
         with progress_bar(label, compress(lines, chosen), unit="sentences", shown=progress) as bar:
             for line in bar:
                 yield line.text if text.preprocessed else text.preprocessing(line.text)

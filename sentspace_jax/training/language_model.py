@@ -18,8 +18,8 @@ from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.runtime import hosts
 from sentspace_jax.storage.files import PathLike, as_paths
 from sentspace_jax.storage.records import read_json
+from sentspace_jax.text.digest import digest_files
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.reading import digest_files
 from sentspace_jax.training import data
 from sentspace_jax.training.corpora import TrainingText, kept_corpora
 from sentspace_jax.training.settings import DTYPES, TrainingSettings

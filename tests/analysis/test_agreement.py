@@ -17,6 +17,8 @@ GOOD, BAD = "Well, owls fly.", "Well, owls flies."
         f"{GOOD}\t{BAD}",
         f'\ufeff"{GOOD}", "{BAD}"\r\n\r\n',
         f"{GOOD};{BAD}\n",
+        f"0;1\n{GOOD};{BAD}\n;\n",
+        f'[{{"good": "{GOOD}", "bad": "{BAD}"}}]',
         f'id,Sentence_Bad,Sentence_Good\n1,"{BAD}","{GOOD}"\n',
     ],
 )
@@ -34,13 +36,35 @@ def test_each_layout_gives_the_same_pair(tmp_path, content):
         ("a\t \n", "line 1: a pair needs"),
         ('{"sentence_good": "a", "sentence_bad": 3}', "line 1: a pair needs"),
         ('{"good": "a", "bad": "b"}\n{"good":', "line 2: not valid JSON"),
-        ("good\tbad\n", "no pair"),
+        ("good\tbad\n", "is empty"),
+        ("starred\toriginal\nOwls flies.\tOwls fly.", "--good-column and --bad-column"),
+        ("sen,wrong_sen\nowls fly,owls flies", "--good-column and --bad-column"),
+        ("Sentence A,Sentence B\nOwls fly.,Owls flies.", "--good-column and --bad-column"),
+        ("sentence\tfoil\nOwls fly.\tOwls flies.", "--good-column and --bad-column"),
+        ('{"yes": "Owls fly.", "no": "Owls flies."}', "'yes', 'no'; give --good-column and --bad"),
+        ("True\tOwls fly.\nFalse\tOwls flies.", "a label and one sentence"),
+        ("owls fly,1\nowls flies,0", "a label and one sentence"),
+        ("<doc><seg>Owls fly.</seg></doc>", "has no columns"),
     ],
 )
 def test_a_malformed_pair_is_named(tmp_path, content, message):
     (tmp_path / "pairs").write_text(content)
     with pytest.raises(ss.InputError, match=message):
         read_pairs(tmp_path / "pairs")
+
+
+@pytest.mark.parametrize(
+    ("content", "good", "bad"),
+    [
+        (f"starred\toriginal\n{BAD}\t{GOOD}", "original", "starred"),
+        (f"7\t{BAD}\t{GOOD}", 3, 2),
+        (f'{{"pair": ["{GOOD}", "{BAD}"]}}', "pair.0", "pair.1"),
+    ],
+)
+def test_any_two_columns_can_be_named(tmp_path, content, good, bad):
+    (tmp_path / "pairs").write_text(content)
+    [pair] = read_pairs(tmp_path / "pairs", good_column=good, bad_column=bad)
+    assert pair[:2] == (GOOD, BAD)
 
 
 def test_accuracy_by_set_with_ties_wrong_and_no_end_token():

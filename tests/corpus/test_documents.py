@@ -9,6 +9,7 @@ import sentspace_jax as ss
 from sentspace_jax.corpus import documents
 from sentspace_jax.corpus.sentences import make_splitter
 from sentspace_jax.corpus.settings import parse_date
+from sentspace_jax.text.reading import corpora
 
 GIGAWORD = """<DOC id="XYZ_ENG_20101105.0001" type="story" >
 <HEADLINE>
@@ -89,13 +90,13 @@ def test_json_lines_take_their_keys_from_the_settings(read):
         ('// exported\n{"text": "a"}\n', 1, "not valid JSON"),
         ('{"text": "a"}\n[1]\n', 2, "not a JSON object"),
         ('{"text": "a"}\n{"text": "\\ud800"}\n', 2, "surrogate"),
-        (b"\xc3\xa9\n\nb\ncaf\xe9\n\nc", 4, "0xE9"),
+        (b"\xef\xbb\xbfa\n\nb\ncaf\0\n\nc", 4, "NUL"),
         (GIGAWORD.replace("</DOC>\n", "", 1) + GIGAWORD, 1, "not closed"),
-        (GIGAWORD + GIGAWORD[:100], 22, "the file ends"),
-        (GIGAWORD + GIGAWORD.replace("</P>\n", "", 1), 30, "opens inside another"),
-        (GIGAWORD.encode() + GIGAWORD.encode().replace(b"Sons", b"\x81"), 28, "0x81"),
-        (IWSLT + IWSLT.replace("here. </seg>", ""), 15, "ends inside a <seg>"),
-        (IWSLT + "<seg>a</seg>", 9, "outside any document"),
+        (GIGAWORD + GIGAWORD[:100], 27, "lacks its start or its end"),
+        (GIGAWORD + GIGAWORD[:60], 22, "the file ends"),
+        (GIGAWORD + GIGAWORD.replace("</P>\n", "", 1), 27, "lacks its start or its end"),
+        (GIGAWORD + GIGAWORD.replace("Sons", "\0"), 28, "NUL"),
+        (IWSLT + IWSLT.replace("here. </seg>", ""), 13, "a <seg> lacks"),
     ],
 )
 def test_a_malformed_document_names_its_line_and_spares_the_others(read, content, line, cause):
@@ -106,8 +107,10 @@ def test_a_malformed_document_names_its_line_and_spares_the_others(read, content
 
 
 def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_DOCUMENT_CHARACTERS", 20)
-    assert "give --format text" in read("word\n" * 9, format="blocks")[0].fault
+    for module in documents, corpora:
+        monkeypatch.setattr(module, "MAX_DOCUMENT_CHARACTERS", 20)
+    assert "characters" in read("= A =\n" + "word\n" * 9)[0].fault
+    assert "--format" in read("word\n" * 9, format="blocks")[0].fault
     assert "characters" in read(GIGAWORD)[0].fault
 
 
@@ -116,8 +119,9 @@ def test_an_overlong_line_spoils_only_its_own_document(read):
     assert [(one.line, bool(one.fault)) for one in found] == [(1, False), (2, True), (3, False)]
 
 
-def test_a_json_array_is_not_taken_for_text(read):
-    assert all(one.fault for one in read(json.dumps([{"text": "a"}], indent=2)))
+def test_a_json_array_has_a_document_in_each_item(read):
+    found = read(json.dumps([{"text": "a", "date": 2010}, {"text": "b"}], indent=2))
+    assert found == [(1, ["a"], datetime.date(2010, 1, 1), None), (2, ["b"], None, None)]
 
 
 def test_the_wrong_format_is_named(read):

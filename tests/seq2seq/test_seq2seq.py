@@ -15,7 +15,7 @@ from sentspace_jax import seq2seq
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
 from sentspace_jax.seq2seq.training import kept_preconditioner
-from sentspace_jax.text.reading.parallel import read_parallel
+from sentspace_jax.text.reading.pairs import read_parallel
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 
 TARGETS = CORPUS[::3]
@@ -60,6 +60,22 @@ def test_a_trained_decoder_translates_and_shuffled_sources_do_not(trained, files
     assert [row["translation"] for row in read_rows(rows)] == TARGETS
     assert main(["seq2seq", "translate", str(trained), str(files[0])]) == 0
     assert capsys.readouterr().out.splitlines() == TARGETS
+
+
+def test_translations_keep_their_lines(trained, tmp_path, capsys):
+    (tmp_path / "in").write_text(f"\n{SOURCES[0]}\n \n{SOURCES[1]}\n".replace(" ", "\r", 1))
+    assert main(["seq2seq", "translate", str(trained), str(tmp_path / "in")]) == 0
+    assert capsys.readouterr().out.splitlines() == ["", TARGETS[0], "", TARGETS[1]]
+
+
+def test_one_wmt_file_holds_both_sides_and_bleu_names_its_tokenizer(trained, tmp_path, capsys):
+    sides = {"src": SOURCES[0], 'ref translator="A"': "No.", 'ref translator="B"': TARGETS[0]}
+    parts = (f"<{side}><seg>{text}</seg></{side[:3]}>" for side, text in sides.items())
+    (path := tmp_path / "wmt.xml").write_text(f"<dataset><doc>{''.join(parts)}</doc></dataset>")
+    flags = "--target-side", "B", "--tokenize", "char"
+    assert main(["seq2seq", "score", *map(str, [trained, path, path]), *flags]) == 0
+    row = capsys.readouterr().out.splitlines()[-1]
+    assert row.startswith("100.0\t") and "tok:char" in row
 
 
 def test_a_state_depends_on_its_sentence_alone(trained):

@@ -17,7 +17,7 @@ from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, 
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.reading import TextFile, iter_lines
+from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.sentences import Sentence, Texts, as_texts, check_lengths, tokenize
 
 
@@ -178,11 +178,11 @@ def token_labels(pieces: Sequence[str], labels: ArrayLike, row: int) -> np.ndarr
 
 def read_labels(source: PathLike) -> list[list[float]]:
     """The numbers on each line that is not blank."""
-    labels = []
-    for line in iter_lines(source):
+    file, labels = TextFile.of(source), []
+    for line in iter_sentences(TextFile(file.path, format="text", encoding=file.encoding)):
         try:
             labels.append([float(word) for word in line.text.split()])
         except ValueError as error:
-            place = f"{TextFile.of(source)}, line {line.number}"
+            place = f"{file}, line {line.number}"
             raise InputError(f"{place}: labels must be numbers, not {line.text!r:.40}") from error
     return labels

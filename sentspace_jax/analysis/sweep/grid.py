@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.corpus.documents import markup_format, read_documents
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
 from sentspace_jax.fitting.recipes import Recipe, parse_recipe
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.records import digest
 from sentspace_jax.text.reading import TextFile, iter_sentences
-from sentspace_jax.text.reading.lines import iter_raw_lines, look_ahead
 from sentspace_jax.text.sentences import Sentence, tokenize
 from sentspace_jax.text.subsets import reservoir_sample
 
@@ -31,7 +29,7 @@ class Dataset:
     """A random sample of a file's sentences.
 
     Attributes:
-      path: a file of sentences, or IWSLT's XML.
+      path: a file of sentences, in any format that is read.
       count: how many sentences, among those within the sweep's length cap.
       kind: "text"; "shuffled", the same sentences with their words in random order; or "random",
         as many tokens as each has, drawn uniformly from the vocabulary.
@@ -52,7 +50,8 @@ class Dataset:
 
     def sentences(self, model: LanguageModel, max_tokens: int) -> list[Sentence]:
         """The sample, as this model tokenizes it. A larger `count` only adds to its end."""
-        drawn = reservoir_sample(self._texts(), _OVERSAMPLING * self.count, self.seed)[0]
+        texts = (line.text for line in iter_sentences(self.path, held=False))
+        drawn = reservoir_sample(texts, _OVERSAMPLING * self.count, self.seed)[0]
         short = [one for one in tokenize(model, drawn) if 0 < len(one.ids) <= max_tokens]
         chosen = [one._replace(row=row) for row, one in enumerate(short[: self.count])]
         if not chosen:
@@ -63,16 +62,6 @@ class Dataset:
             return chosen
         control = _shuffled if self.kind == "shuffled" else _random
         return list(control(model, chosen, self.seed))
-
-    def _texts(self) -> Iterator[str]:
-        file = TextFile.of(self.path)
-        if file.format != "auto" or markup_format(look_ahead(iter_raw_lines(file))[0]) != "iwslt":
-            yield from (line.text for line in iter_sentences(file))
-            return
-        for document in read_documents(file):
-            if document.fault:
-                raise InputError(f"{self.path}, line {document.line}: {document.fault}")
-            yield from document.paragraphs
 
 
 def _shuffled(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:

@@ -31,7 +31,7 @@ from sentspace_jax.storage.files import PathLike, check_writable, remove_tempora
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.records import digest, read_record, write_record
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.reading import iter_lines
+from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.sentences import Sentence, length_cap
 
 logger = logging.getLogger(__name__)
@@ -134,7 +134,7 @@ def read_rows(output: PathLike) -> list[Row]:
         raise InputError(f"{output} holds no finished sweep: it has no {ROWS}")
     read_record(path.with_name(RECORD))  # refuses a newer format
     rows = []
-    for line in iter_lines(path):
+    for line in iter_sentences(TextFile(path, format="text", encoding="utf-8"), held=False):
         try:
             rows.append(json.loads(line.text))
         except ValueError as error:

@@ -12,8 +12,13 @@ from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.limits import MAX_POINTS
 from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 from sentspace_jax.text.reading.pairs import read_pairs
+from sentspace_jax.text.reading.source import TABLES
 
 _EITHER = "a text file or a vector file, as INPUT may be"
+_PAIR_COLUMNS = (
+    Flag("--good-column NAME", "of the grammatical sentences: a name, or a number from 1"),
+    Flag("--bad-column NAME", "of the ungrammatical ones"),
+)
 
 
 @command(
@@ -47,6 +52,7 @@ def neurons(args: Namespace) -> None:
         tracked = read_labels(args.labels)
     space, vectors = options.load_space_and_vectors(args)
     if vectors is not None:
+        vectors.check_unsplit(args.vectors)
         space.fitted_sentences(texts, vectors)  # refuses vectors of other texts
     if args.unit:
         units: list[Any] = [find_unit(space.model.network, name) for name in args.unit]
@@ -67,14 +73,17 @@ def neurons(args: Namespace) -> None:
 
 @command(
     TextInput("files FILE", "BLiMP's JSON Lines, or two columns: good, bad", nargs="+"),
+    *_PAIR_COLUMNS,
     options.rows("pair"),
     options.MODEL,
     options.PLAN,
-    options.reading(["auto", "csv", "tsv", "jsonl"], column=False),
+    options.reading(["auto", *TABLES], column=False),
 )
 def agreement(args: Namespace) -> None:
     """Measure how often a model prefers the grammatical sentence of a minimal pair."""
-    pairs = [pair for file in args.files for pair in read_pairs(file)]
+    pairs = [
+        pair for file in args.files for pair in read_pairs(file, **values(args, _PAIR_COLUMNS))
+    ]
     from sentspace_jax.analysis.agreement import accuracy, accuracy_by_set, judge_pairs
 
     judged = judge_pairs(options.load_space(args), pairs, progress=args.progress)
@@ -140,7 +149,7 @@ def steer(args: Namespace) -> int:
         rows = printing.as_rows(
             text=before, steered=texts, recovered=moved.recovered, line=moved.lines
         )
-        printing.save_rows(args, rows)
+        printing.save_rows(args, rows, ["text", "steered", "recovered", "line"])
     printing.print_texts(texts)
     return printing.report_count(moved.recovered + source.recovered + target.recovered, args.strict)
 

@@ -12,8 +12,9 @@ from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, switc
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM
 from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.text.bleu import TOKENIZERS
 from sentspace_jax.text.reading import TextFile, iter_sentences
-from sentspace_jax.text.reading.parallel import read_parallel
+from sentspace_jax.text.reading.pairs import read_parallel
 from sentspace_jax.training.settings import SEQ2SEQ, seq2seq_settings
 
 _SETTINGS = [*SEQ2SEQ, "steps", "sentences", "max_tokens", "clip_norm", "seed"]
@@ -22,7 +23,10 @@ _FOLDER = (
     Input("--model", "the frozen model, if its folder has moved"),
 )
 _SOURCE = TextInput("source SOURCE", "a sentence a line")
-_TARGET_COLUMN = Flag("--target-column NAME", "where it differs from --column")
+_TARGET = (
+    Flag("--target-column NAME", "where it differs from --column"),
+    Flag("--target-side NAME", "of a WMT file (default: ref); --side is the sources'"),
+)
 _SEARCH = Flag("--beam N", "beam width", default=DEFAULT_TRANSLATION_BEAM), options.max_tokens()
 
 
@@ -35,7 +39,7 @@ _SEARCH = Flag("--beam N", "beam width", default=DEFAULT_TRANSLATION_BEAM), opti
     switch("--lowercase", "lowercase now and when translating"),
     STOP_AT,
     options.reading(),
-    _TARGET_COLUMN,
+    *_TARGET,
     Group(
         "frozen decoder",
         Input("--model", "the encoder emits z for this frozen model"),
@@ -64,10 +68,12 @@ def train(args: Namespace) -> None:
 
 @command(*_FOLDER, *options.TEXTS, options.rows(), *_SEARCH)
 def translate(args: Namespace) -> None:
-    """Print each sentence's translation."""
-    lines = options.read_texts(args)
+    """Print each sentence's translation, line for line."""
+    lines = options.read_texts(args, blanks="keep")
     sources, numbers = [line.text for line in lines], [line.number or None for line in lines]
-    found = _load(args).translate(sources, **values(args, _SEARCH), progress=args.progress)
+    search = values(args, [*_SEARCH, "progress"])
+    said = iter(_load(args).translate([text for text in sources if text.strip()], **search))
+    found = [next(said) if text.strip() else "" for text in sources]
     printing.save_rows(args, printing.as_rows(source=sources, translation=found, line=numbers))
     printing.print_texts(found)
 
@@ -77,16 +83,19 @@ def translate(args: Namespace) -> None:
     _SOURCE,
     TextInput("reference REFERENCE", "their translations, line by line"),
     Flag("--seed N", "seed of the shuffle", default=0),
+    Flag("--tokenize", "sacrebleu's (default: by the references' script)", choices=TOKENIZERS),
     options.rows(),
     *_SEARCH,
     options.reading(),
-    _TARGET_COLUMN,
+    *_TARGET,
 )
 def score(args: Namespace) -> None:
     """Translate a file, and print its BLEU beside that of shuffled sources."""
     pairs = read_parallel(*_sides(args, args.source, args.reference))
     sources, references = ([pair[side].text for pair in pairs] for side in (0, 1))
-    found = _load(args).score(sources, references, **values(args, [*_SEARCH, "seed", "progress"]))
+    found = _load(args).score(
+        sources, references, **values(args, [*_SEARCH, "seed", "tokenize", "progress"])
+    )
     numbers = [source.number for source, _ in pairs]
     rows = printing.as_rows(
         source=sources, reference=references, translation=found.translations, line=numbers
@@ -135,8 +144,9 @@ def _load(args: Namespace) -> "ss.seq2seq.EncoderDecoder":
 
 
 def _sides(args: Namespace, *given: TextFile | None) -> list[TextFile]:
-    """The sources and any targets. With --target-column, one table may hold both."""
+    """The sources and any targets. With --target-column or --target-side, one file holds both."""
     files = [file for file in given if file is not None]
-    if args.target_column is None or len(files) > 2:
+    if len(files) > 2 or (len(files), args.target_column, args.target_side) == (1, None, None):
         return files
-    return [files[0], dataclasses.replace(files[-1], column=args.target_column)]
+    column = files[-1].column if args.target_column is None else args.target_column
+    return [files[0], dataclasses.replace(files[-1], column=column, side=args.target_side)]

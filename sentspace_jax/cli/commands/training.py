@@ -9,7 +9,7 @@ from sentspace_jax.cli import options
 from sentspace_jax.cli.command import command, values
 from sentspace_jax.cli.flags import Flag, Group, TextInput, switch, toggle
 from sentspace_jax.cli.process import is_leader
-from sentspace_jax.corpus.settings import FORMATS, PARTS, SPLITTERS, PreparationSettings
+from sentspace_jax.corpus.settings import PARTS, SPLITTERS, PreparationSettings
 from sentspace_jax.text.display import printable
 from sentspace_jax.training.settings import DTYPES, PRESETS, SCHEDULES, TrainingSettings
 
@@ -49,10 +49,10 @@ _PARTS = Group(
 
 
 @command(
-    TextInput("files FILE", "documents; gz, bz2 or xz too", nargs="+"),
+    TextInput("files FILE", "documents, in any format that is read", nargs="+"),
     Flag("--output FOLDER", "for `sentspace train`", required=True),
     Flag("--workers N", "processes (default: all cores)", type=int),
-    options.reading(FORMATS),
+    options.reading(),
     _DOCUMENTS,
     _SENTENCES,
     _PARTS,
@@ -102,7 +102,7 @@ def setting_flag(name: str, other_default: object = None) -> Flag:
 
 
 @command(
-    TextInput("files FILE", "text, CSV, TSV or JSON Lines, or a prepared folder", nargs="+"),
+    TextInput("files FILE", "sentences, or a prepared folder", nargs="+"),
     Flag("--output FOLDER", "the model folder; run again to resume", required=True),
     TextInput("--dev FILE", "dev text (default: held-out sentences)"),
     Flag("--init MODEL", "go on from its weights and tokenizer"),

@@ -1,15 +1,6 @@
-"""The one reader of users' files: bytes to lines, lines to records, records to sentences."""
+"""The one reader of users' files: bytes to lines, lines to records, records to texts."""
 
-from sentspace_jax.text.reading.lines import Line, digest_files, iter_lines
-from sentspace_jax.text.reading.records import iter_records, iter_sentences, read_sentences
 from sentspace_jax.text.reading.source import TextFile
+from sentspace_jax.text.reading.texts import Line, iter_sentences, read_sentences
 
-__all__ = [
-    "Line",
-    "TextFile",
-    "digest_files",
-    "iter_lines",
-    "iter_records",
-    "iter_sentences",
-    "read_sentences",
-]
+__all__ = ["Line", "TextFile", "iter_sentences", "read_sentences"]

@@ -1,28 +1,47 @@
-"""Reading minimal pairs: BLiMP's JSON Lines, or two columns."""
+"""Reading pairs: two files whose lines or rows correspond, and minimal pairs."""
 
+import logging
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.text.reading.columns import Column
-from sentspace_jax.text.reading.records import iter_records
+from sentspace_jax.text.reading.columns import SENTENCES, Column
+from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
+from sentspace_jax.text.reading.tables import LABEL
+from sentspace_jax.text.reading.texts import Line, checked, line_of
 
-_COLUMNS = (
-    Column(("sentence_good", "good_sentence", "good", "acceptable", "grammatical", "correct")),
-    Column(
-        (
-            "sentence_bad",
-            "bad_sentence",
-            "bad",
-            "unacceptable",
-            "ungrammatical",
-            "incorrect",
-            "wrong",
-        )
-    ),
-    Column(("uid", "set"), required=False),
-)
+logger = logging.getLogger(__name__)
+
+_GOOD = "sentence_good", "good_sentence", "good", "acceptable", "grammatical", "correct"
+_BAD = "sentence_bad", "bad_sentence", "bad", "unacceptable", "ungrammatical", "incorrect", "wrong"
+_SET = "uid", "set"
+
+
+def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]:
+    """A pair with a blank side is left out, with a warning."""
+    files = TextFile.of(source), TextFile.of(target)
+    if all(file.is_standard_input for file in files):
+        raise InputError("only one of two parallel files can be standard input")
+    left, right = map(_entries, files, ("", "ref"))
+    # A spreadsheet may save blank rows below its last.
+    length = max(at for one in (left, right) for at, line in enumerate(one, 1) if line.text.strip())
+    if min(len(left), len(right)) < length:
+        lengths = f"{files[0]} has {len(left):,} lines, and {files[1]} has {len(right):,}"
+        raise InputError(f"parallel files must have equal lengths: {lengths}")
+    pairs = list(zip(left, right, strict=False))
+    if lone := [a for a, b in pairs if bool(a.text.strip()) != bool(b.text.strip())]:
+        which = f"{len(lone):,} pairs of {files[0]} and {files[1]} that have a blank side"
+        logger.warning(f"left out {which}, the first on line {lone[0].number:,}")
+    return [(a, b) for a, b in pairs if a.text.strip() and b.text.strip()]
+
+
+def _entries(file: TextFile, side: str) -> list[Line]:
+    found = read_records(file, [SENTENCES.chosen(file.column)], side=side)
+    records = list(checked(file, found, "keep"))
+    while records[-1].cells[0] is None:  # a last blank line must not stand in for a lost one
+        records.pop()
+    return [line_of(file, record) for record in records]
 
 
 class MinimalPair(NamedTuple):
@@ -34,18 +53,20 @@ class MinimalPair(NamedTuple):
     line: int | None = None
 
 
-def read_pairs(source: PathLike) -> list[MinimalPair]:
-    """The pairs of one file. Those that name no set take the file's name."""
+def read_pairs(
+    source: PathLike, *, good_column: str | int | None = None, bad_column: str | int | None = None
+) -> list[MinimalPair]:
+    """The pairs of a table or of JSON. Those that name no set take the file's name."""
     file, pairs = TextFile.of(source), []
-    for number, (good, bad, group), _ in iter_records(file, _COLUMNS):
-        if not (isinstance(good, str) and isinstance(bad, str) and good.strip() and bad.strip()):
-            raise InputError(
-                f"{file}, line {number}: a pair needs a good sentence and a bad one, "
-                "with a tab between them or as sentence_good and sentence_bad"
-            )
-        pairs.append(
-            MinimalPair(good, bad, file.stem if group in (None, "") else str(group), number)
-        )
-    if not pairs:
-        raise InputError(f"{file} is empty: it holds no pair")
+    columns = [Column(_GOOD, "--good-column").chosen(good_column)]
+    columns += Column(_BAD, "--bad-column").chosen(bad_column), Column(_SET, required=False)
+    for line, (good, bad, group), *_ in checked(file, read_records(file, columns), "keep"):
+        if isinstance(good, str) and isinstance(bad, str) and good.strip() and bad.strip():
+            name = file.stem if group in (None, "") else str(group)
+            pairs.append(MinimalPair(good, bad, name, line))
+        elif f"{good}{bad}".strip():
+            raise InputError(f"{file}, line {line}: a pair needs a good sentence and a bad one")
+    if sum(all(LABEL.fullmatch(str(pair[side]).strip()) for pair in pairs) for side in (0, 1)) == 1:
+        layout = "a label and one sentence in each row"
+        raise InputError(f"{file} has {layout}: put each good sentence beside its bad one")
     return pairs

@@ -7,45 +7,41 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from sentspace_jax.errors import InputError, check_integer
+from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.storage.files import PathLike
 
 STANDARD_INPUT = "-"
-FORMATS = ("auto", "text", "csv", "tsv", "jsonl")
+TABLES = ("csv", "tsv", "jsonl", "json")
+CORPORA = ("blocks", "conllu", "gigaword", "iwslt", "talks", "wikiextractor", "wikitext", "wmt")
+FORMATS = ("auto", "text", *TABLES, *CORPORA)
 
-_SUFFIXES = {
-    "txt": "text",
-    "csv": "csv",
-    **dict.fromkeys(("tsv", "tab"), "tsv"),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
-}
-_NAME = re.compile(rf"(.*?)(?:\.({'|'.join(_SUFFIXES)}))?(?:\.(?:gz|bz2|xz))?", re.I | re.S)
+_SUFFIXES = {"txt": "text", "csv": "csv", "tsv": "tsv", "tab": "tsv", "xlsx": None, "parquet": None}
+_SUFFIXES |= dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl")
+_NAME = re.compile(rf"(?is)^(.*?)(?:\.({'|'.join(_SUFFIXES)}))?(?:\.(?:gz|bz2|xz|zst))?\Z")
 
 
 @dataclasses.dataclass(frozen=True)
 class TextFile:
     """Stands wherever the path of a text file does. What is not given is detected.
 
-    Attributes:
-      path: a file, or "-" for standard input.
-      column: of a table or JSON Lines: a name in any case, or a number from 1.
-      format: "text", "csv", "tsv" or "jsonl"; `prepare` has more.
-      encoding: any of Python's text encodings.
-      delimiter: the character between a table's cells.
-      quoting: whether quotation marks around a cell belong to the table rather than the text.
+    The options are the commands' flags, which `docs/reference/text-files.md` explains.
     """
 
-    path: PathLike
+    path: PathLike  # or "-" for standard input
     _: dataclasses.KW_ONLY
-    column: str | int | None = None
+    column: str | int | None = None  # a name in any case, a dotted path, or a number from 1
     format: str = "auto"
     encoding: str | None = None
     delimiter: str | None = None
-    quoting: bool | None = None
+    quoting: bool | None = None  # whether quotation marks around a cell belong to the table
+    header: bool | None = None  # whether a table's first row names its columns
+    sheet: str | None = None  # of a workbook
+    side: str | None = None  # of a WMT file, as in "ref", "en" or "ref:B"
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
             raise InputError(f"a text file is named by its path, not by {self.path!r:.60}")
+        check_choice("format", self.format, FORMATS)
         if not isinstance(self.column, str | None):
             check_integer("column", self.column, 1)
         elif self.column is not None and not self.column.strip():
@@ -75,23 +71,15 @@ class TextFile:
     @property
     def options(self) -> dict[str, Any]:
         """Those that were given."""
-        return {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(self)[1:]
-            if getattr(self, field.name) != field.default
-        }
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        return {field.name: value for field, value in values.items() if value != field.default}
 
     @property
     def stem(self) -> str:
         """Its name, without the suffixes of format and compression."""
-        return self._name_parts[0]
+        return _NAME.findall(PurePath(str(self)).name)[0][0]
 
     @property
     def named_format(self) -> str | None:
         """The format that its suffix suggests."""
-        return _SUFFIXES.get(self._name_parts[1].lower())
-
-    @property
-    def _name_parts(self) -> tuple[str, ...]:
-        found = _NAME.fullmatch(PurePath(str(self)).name)
-        return found.groups("") if found else ("", "")
+        return _SUFFIXES.get(_NAME.findall(PurePath(str(self)).name)[0][1].lower())

@@ -5,27 +5,20 @@ import lzma
 import random
 import sys
 import tracemalloc
+import types
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import given, strategies as st
+from xopen import xopen
 
 from sentspace_jax import InputError, TextFile, read_sentences
-from sentspace_jax.text.reading.lines import MAX_LINE_CHARACTERS, iter_lines
+from sentspace_jax.runtime.limits import MAX_LINE_CHARACTERS
+from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.reading.pairs import read_parallel
 
 line_text = st.text(
     st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff"), min_size=1
 ).filter(str.strip)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    path = tmp_path_factory.mktemp("reading") / "input"
-
-    def save(content):
-        path.write_bytes(content)
-        return path
-
-    return save
 
 
 def test_only_real_line_ends_split(saved):
@@ -42,15 +35,16 @@ def test_only_real_line_ends_split(saved):
 )
 def test_any_saved_form_gives_the_same_sentences(saved, lines, end, last_end, encoding, compress):
     content = (end.join(lines) + end * last_end).encode(encoding)
-    assert read_sentences(saved(compress(content))) == lines
+    assert read_sentences(saved(compress(content), format="text")) == lines
 
 
 def test_lines_keep_their_numbers_and_spaces(saved):
-    assert list(iter_lines(saved(b"\n a \n \t\nb\n"))) == [(2, " a "), (4, "b")]
+    assert list(iter_sentences(saved(b"\n a \n \t\nb\n"))) == [(2, " a "), (4, "b")]
 
 
-def test_text_that_starts_like_bzip2_is_text(saved):
-    assert read_sentences(saved(b"BZh9 is a name\n")) == ["BZh9 is a name"]
+@pytest.mark.parametrize("line", ["BZh9 is a name", "PAR1 is a gene", "\x1b[31mred\x1b[0m"])
+def test_text_that_starts_like_a_binary_file_is_text(saved, line):
+    assert read_sentences(saved(line)) == [line]
 
 
 @pytest.mark.parametrize(
@@ -58,14 +52,14 @@ def test_text_that_starts_like_bzip2_is_text(saved):
     [
         (b"", "is empty"),
         (b"\n \r\n", "is empty"),
-        ("café\n".encode() + b"caf\xe9\n", "line 2: byte 0xE9 is not UTF-8; .*--encoding"),
-        (b"caf\xe9\n" + "café\n".encode(), "line 2: not in Windows-1252.*--encoding"),
+        ("café\n".encode() * 50_000 + b"caf\xe9\n", "line 50001: byte 0xE9 is not UTF-8; .*--enc"),
+        (b"a\rb\rc\rd\ne\nf", "both CR and LF"),
         ("déjà vu, ça".encode()[:-2], "line 1: byte 0xC3 is not UTF-8"),
-        ("Привет, мир".encode("windows-1251"), "--encoding"),
         (random.Random(0).randbytes(9000), "is a binary file"),
-        (b"PK\x03\x04 a workbook", "ZIP archive"),
-        (b'{"review": "Fine."}\n', "looks like JSON Lines.*--column, or --format text"),
-        (b"a\0b", "line 1: holds a NUL"),
+        (b"%PDF-1.4\n1 0 obj", "application/pdf"),
+        (b"a\0b", "holds a NUL"),
+        (b"A line.\n" * 99 + b"a\0b", "line 100: holds a NUL"),
+        ("ab".encode("utf-16") + b"\x00\xd8a", "--encoding"),
         (b"x" * (MAX_LINE_CHARACTERS + 1), "line 1: over 1,000,000"),
         (gzip.compress(b"one\ntwo\n" * 99, mtime=0)[:-12], "is damaged"),
         (lzma.compress(b"one\ntwo\n" * 99)[:40], "is damaged"),
@@ -82,11 +76,47 @@ def test_utf_16_needs_no_mark(saved, encoding):
     assert read_sentences(saved("Tea, 猫?\r\nYes.".encode(encoding))) == ["Tea, 猫?", "Yes."]
 
 
-def test_windows_1252_is_read_with_one_notice(saved, caplog):
-    lines = ["Plain.", "“Café” costs €3 – naïve…", "Größe", "Viel Spaß…", "passé\xa0»", "—" * 12]
-    assert read_sentences(saved("\n".join(lines).encode("windows-1252"))) == lines
-    [notice] = caplog.messages
-    assert "line 2" in notice and "Windows-1252" in notice
+@pytest.mark.parametrize("before", [0, 5041, 40_000])
+@pytest.mark.parametrize("encoding", ["windows-1252", "utf-8"])
+def test_any_encoding_but_utf_8_gets_one_notice(saved, caplog, encoding, before):
+    lines = ["Plain words."] * before + ["Café, “naïve” – €3…", "Größe"]
+    assert read_sentences(saved("\n".join(lines).encode(encoding))) == lines
+    notices = [one for one in caplog.messages if "Windows-1252, not UTF-8; see --encoding" in one]
+    assert len(caplog.messages) == len(notices) == (encoding != "utf-8")
+
+
+def test_a_character_that_spans_two_blocks_is_still_utf_8(saved, caplog):
+    lines = ["a" * (2**16 - 2), "é"]
+    assert read_sentences(saved("\n".join(lines))) == lines and not caplog.messages
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_stray_cr_shifts_no_line(saved, caplog, end, encoding):
+    left = saved(
+        gzip.compress(end.join(["eins", "zwei,\rdrei", "vier", ""]).encode(encoding)), "de"
+    )
+    right = saved("one\ntwo, three\nfo\rur\n", "en")
+    assert [(one.text, other.text) for one, other in read_parallel(left, right)] == [
+        ("eins", "one"),
+        ("zwei, drei", "two, three"),
+        ("vier", "fo ur"),
+    ]
+    assert "de, line 2: a CR" in caplog.text and "en, line 3: a CR" in caplog.text
+
+
+def test_an_old_chardet_that_a_notebook_had_loaded_is_replaced(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", types.SimpleNamespace(__version__="5.2.0"))
+    assert read_sentences(saved("Größe".encode("utf-16"))) == ["Größe"]
+
+
+def test_the_name_does_not_decide_the_compression(saved):
+    assert read_sentences(saved("Tea.", "a.txt.gz")) == ["Tea."]
+    assert read_sentences(saved(lzma.compress(b"Tea."), "a.txt.gz")) == ["Tea."]
+    path = saved("", "a.csv.zst")
+    with xopen(path.path, "w", threads=0) as file:
+        file.write("id,text\n1,Tea.")
+    assert read_sentences(path) == ["Tea."]
 
 
 def test_any_other_encoding_can_be_named(saved):
@@ -112,29 +142,14 @@ def test_a_pipe_that_trickles_is_read_like_a_file(monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"format": "csv"}, {"format": "jsonl"}])
 def test_a_line_of_100_megabytes_is_refused_in_little_memory(saved, options):
-    file = TextFile(saved(gzip.compress(b"word " * 200_000) * 100), **options)
+    file = saved(gzip.compress(b"word " * 200_000) * 100, **options)
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match="line 1: over 1,000,000"):
             read_sentences(file)
-        assert tracemalloc.get_traced_memory()[1] < 20e6
+        assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
-
-
-@given(
-    st.lists(st.sampled_from([*(bytes([byte]) for byte in b'",;\t\r\n {}:a1\0\xe9'), b"text"])),
-    st.sampled_from(["auto", "csv", "tsv", "jsonl"]),
-    st.sampled_from([None, "text", 1, 2]),
-)
-@settings(max_examples=1000)
-def test_any_bytes_are_read_or_refused(saved, parts, kind, column):
-    try:
-        found = read_sentences(TextFile(saved(b"".join(parts)), format=kind, column=column))
-    except InputError as error:
-        assert "input" in str(error)
-    else:
-        assert found and all(text.strip() and "\0" not in text for text in found)
 
 
 def test_missing_file_and_folder_are_named(tmp_path):

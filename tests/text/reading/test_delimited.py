@@ -2,26 +2,17 @@ import csv
 import gzip
 import io
 import json
+import re
 
+import pandas as pd
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import example, given, settings, strategies as st
 
-from sentspace_jax import InputError, TextFile
+from sentspace_jax import InputError, read_sentences
 from sentspace_jax.text.reading import iter_sentences
-from sentspace_jax.text.reading.parallel import read_parallel
+from sentspace_jax.text.reading.pairs import read_parallel
 
 cell_text = st.text('ab "\n\t,;|é猫\u2028', min_size=1).filter(str.strip)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tables")
-
-    def save(name, content, **options):
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return TextFile(folder / name, **options)
-
-    return save
 
 
 @given(
@@ -48,17 +39,17 @@ def test_any_saved_table_gives_its_cells(
         writer.writerow({"id": len(lines), " Review": text, "score": 0.5})
     content = gzip.compress(stream.getvalue().replace("\n", end).encode(encoding))
     try:
-        found = list(iter_sentences(saved("any.csv.gz", content, column="REVIEW")))
+        found = list(iter_sentences(saved(content, "any.csv.gz", column="REVIEW")))
     except InputError as error:
         assert delimiter == "\t" and "--quoting" in str(error)
-        found = list(iter_sentences(saved("any.csv.gz", content, column="REVIEW", quoting=True)))
+        found = list(iter_sentences(saved(content, "any.csv.gz", column="REVIEW", quoting=True)))
     assert found == list(zip(lines, texts, strict=True))
 
 
 @given(st.lists(cell_text, min_size=1), st.booleans(), st.sampled_from(["any.jsonl", "any"]))
 def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
     rows = [json.dumps({"id": 1, "Text": text}, ensure_ascii=escaped) for text in texts]
-    assert list(iter_sentences(saved(name, "\r\n".join(rows)))) == list(enumerate(texts, 1))
+    assert list(iter_sentences(saved("\r\n".join(rows), name))) == list(enumerate(texts, 1))
 
 
 @pytest.mark.parametrize(
@@ -94,11 +85,28 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", "id,2024\n1,Tea.", {"column": "2024"}, {2: "Tea."}),
         ("a.tsv", "Title\ng\t\tTea.\ng\t*\tNo.", {"column": 3}, {2: "Tea.", 3: "No."}),
         ("a", "Title\nid,text\n1,Tea.\n2,No.,", {}, {3: "Tea.", 4: "No."}),
+        ("a.csv", "0\nTea.\nNo.", {}, {2: "Tea.", 3: "No."}),
+        ("a.csv", ",0\n0,Tea.", {"column": "0"}, {2: "Tea."}),
+        ("a.csv", "0,1\nTea.,No.", {"column": 2}, {2: "No."}),
+        ("a.csv", "id,review\n1,Tea.", {"column": 2}, {2: "Tea."}),
+        ("a.csv", "Review\nTea.", {"header": True}, {2: "Tea."}),
+        ("a.csv", "Hello\ntext\nTea.", {"header": False}, {1: "Hello", 2: "text", 3: "Tea."}),
+        ("a.csv", "text\nText\nTea.", {}, {2: "Text", 3: "Tea."}),
+        ("a.csv", "text,note\nYes, now.", {"quoting": True}, {2: "Yes"}),
+        ("a.csv", 'id,text\r1,"a\nb"\r2,c\r', {}, {2: "a\nb", 4: "c"}),
+        ("a.txt", 'text\n"Yes, now."\nNo.', {}, {2: "Yes, now.", 3: "No."}),
+        (
+            "a.csv",
+            'n\t1\t"Tea\tx\nn\t2\tNo.\ty\tz\nn\t3\tA 6"\tx',
+            {"column": 3, "quoting": False},
+            {1: '"Tea', 2: "No.", 3: 'A 6"'},
+        ),
+        ("a", "n\t1\tTea.\tx\nn\t2\tNo.\ty\tz\tz", {"column": 3}, {1: "Tea.", 2: "No."}),
         ("a.jsonl", '"Tea."\n\n{"text": null}\n{"text": "No."}', {}, {1: "Tea.", 4: "No."}),
     ],
 )
 def test_layouts_that_people_save(saved, name, content, options, expected):
-    assert dict(iter_sentences(saved(name, content, **options))) == expected
+    assert dict(iter_sentences(saved(content, name, **options))) == expected
 
 
 @pytest.mark.parametrize(
@@ -107,45 +115,49 @@ def test_layouts_that_people_save(saved, name, content, options, expected):
         ("a.csv", "id,review\n1,Tea.\n2,text", {}, "line 1 has 'id', 'review'.*--column"),
         ("a.csv", "Sentences\nid;review\n1;Tea.", {}, "line 2 has 'id', 'review'.*--column"),
         ("a.csv", "id,text\n1,Tea.", {"column": "body"}, "no column 'body'.*'id', 'text'"),
-        ("a.csv", "1,Tea.", {"column": 3}, "no column 3"),
+        ("a.csv", "1,Tea.", {"column": 3}, "no column '3'"),
         ("a.csv", "text,sentence\na,b", {}, "both 'text'.*'sentence'.*--column"),
         ("a.csv", "id,text\n1,Tea.\n2,Yes, now.", {}, "line 3: expected 2 columns and found 3"),
         ("a.csv", 'id,text\n1,"Tea.\n2,No.', {}, "line 2: a quoted cell.*--no-quoting"),
-        ("a.tsv", 'id\ttext\n1\t"I came.\n2\tI saw."', {}, "--quoting if that is one cell"),
-        ("a.csv", 'text\nA 6" nail\n"Two\nlines"', {}, "--quoting if that is one cell"),
-        ("a", '[\n {\n  "text": "a"\n }\n]', {}, "one JSON array"),
+        ("a.tsv", 'id\ttext\n1\t"I came.\n2\tI saw."', {}, "--quoting if they enclose"),
+        ("a.csv", 'text\nA 6" nail\n"Two\nlines"', {}, "--quoting if they enclose"),
+        ("a.csv", 'text\n"Yes, now."\nA 6" nail', {}, "--quoting if they enclose"),
+        ("a.csv", "id,text,label\n1,Yes, now.", {}, "line 2: ' now.' seems cut off"),
+        ("a.csv", "Review\nTea.", {}, "may have a header.*'Review'.*--no-header"),
+        ("a.tsv", "en\tde\nTea.\tTee.", {"column": 1}, "may have a header"),
+        ("a.tsv", "1\tTea.\n2\tNo\tnow.", {"column": 2}, "line 2: expected 2 columns"),
+        ("a.tsv", "id\ttext\n1\tTea,\rnow.\n2\tNo.\n", {}, "line 2: a CR"),
+        ("a.csv", "\n" * 100 + "id,text\n1,Tea.", {}, "100 blank rows"),
         ("a.csv", "id,text\n", {}, "holds no sentence"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}', {}, "line 2: no key 'text'.*--column"),
         ("a.jsonl", '{"text": ["a"]}', {}, "line 1: the text must be a string"),
-        ("a.json", '[{"text": "a"}]', {}, "an object a line"),
     ],
 )
 def test_a_doubtful_file_gets_its_cause_and_its_flag(saved, name, content, options, message):
     with pytest.raises(InputError, match=message):
-        list(iter_sentences(saved(name, content, **options)))
+        list(iter_sentences(saved(content, name, **options)))
 
 
 @pytest.mark.parametrize(
     ("name", "content", "notice"),
     [
-        ("a.csv", "id,text\n1,\n2,Tea.\n3,", "2 blank cells, the first on line 2"),
-        ("a.csv", "Review\nTea.", "if it is a header, give it as --column"),
+        ("a.csv", "id,text\n1,\n2,Tea.\n3,", "2 blank texts, the first on line 2"),
+        ("a.csv", "0\nTea.", "line 1 is read as a header"),
         ("a.tsv", 'id\ttext\n1\t"No."', "--no-quoting keeps them"),
-        ("a.csv", "review text\nTea.", "if it is a header"),
-        ("a.csv", 'text\n"Yes, now."\nA 6" nail', "--quoting removes them"),
-        ("a.csv", "id,text,label\n1,Yes, now.", "line 2: ' now.' is read as another column"),
+        ("a.csv", "review text\nTea.", "line 1 is read as data; see --header"),
+        ("a.csv", 'text\n"No."\nA 6" nail', "--quoting removes them"),
         ("a.csv", "Title\nid,text\n1,Tea.", "begins on line 2"),
         ("a", "id,text\n1,Tea.", "--format text reads whole lines"),
     ],
 )
 def test_a_guess_is_never_silent(saved, caplog, name, content, notice):
-    list(iter_sentences(saved(name, content)))
+    list(iter_sentences(saved(content, name)))
     assert notice in caplog.text
 
 
 def test_parallel_tables_pair_rows_rather_than_lines(saved):
-    left = saved("left.csv", 'id,text\n1,"a\nb"\n2,\n3,c')
-    assert read_parallel(left, saved("right.txt", "A\nB\nC\n\n")) == [
+    left = saved('id,text\n1,"a\nb"\n2,\n3,c', "left.csv")
+    assert read_parallel(left, saved("A\nB\nC\n\n", "right.txt")) == [
         ((2, "a\nb"), (1, "A")),
         ((5, "c"), (3, "C")),
     ]
@@ -153,8 +165,8 @@ def test_parallel_tables_pair_rows_rather_than_lines(saved):
 
 @pytest.mark.parametrize("blank", ["", '""'])
 def test_a_blank_cell_of_a_single_column_keeps_its_place(saved, blank):
-    left = saved("left.csv", f"text\na\n{blank}\nc\nd\n\n")
-    right = saved("right.csv", "id,text\n1,A\n2,B\n\n,\n4,D\n,\n,")
+    left = saved(f"text\na\n{blank}\nc\nd\n\n", "left.csv")
+    right = saved("id,text\n1,A\n2,B\n\n,\n4,D\n,\n,", "right.csv")
     assert [(one.text, other.text) for one, other in read_parallel(left, right)] == [
         ("a", "A"),
         ("d", "D"),
@@ -162,7 +174,42 @@ def test_a_blank_cell_of_a_single_column_keeps_its_place(saved, blank):
 
 
 def test_leading_blank_cells_without_a_header_keep_their_places(saved):
-    sides = [saved("both.csv", "A.,\nB.,b.\n,c.", column=place) for place in (1, 2)]
+    sides = [saved("A.,\nB.,b.\n,c.", "both.csv", column=place) for place in (1, 2)]
     assert read_parallel(*sides) == [((2, "B."), (2, "b."))]
-    sides = saved("left.csv", "\nB.\nC."), saved("right.csv", 'a.\nb.\n""')
+    sides = saved("\nB.\nC.", "left.csv"), saved('a.\nb.\n""', "right.csv")
     assert read_parallel(*sides) == [((2, "B."), (2, "b."))]
+
+
+@given(
+    st.lists(
+        st.text("ab1 \"'\n\r\t,;|=é猫.", min_size=1).filter(str.strip), min_size=1, max_size=6
+    ),
+    st.sampled_from(["a.csv", "a.tsv", "a.csv.gz", "a.json", "a.jsonl", "a.parquet", "a.xlsx"]),
+    st.booleans(),
+    st.permutations(["text", "id", "label"]),
+    st.integers(0, 2),
+)
+@example([";=;=", "1;;"], "a.csv", False, ["text"], 0)
+@settings(max_examples=300)
+def test_whatever_pandas_writes_is_read_back_or_refused(saved, texts, name, index, order, others):
+    frame = pd.DataFrame({"text": texts, "id": range(len(texts)), "label": "pos"})
+    frame = frame[[one for one in order if one in ["text", "id", "label"][: others + 1]]]
+    path = saved("", name).path
+    if ".json" in name:
+        frame.to_json(path, orient="records", lines=name == "a.jsonl", force_ascii=index)
+    elif name in ("a.parquet", "a.xlsx"):
+        (frame.to_parquet if name == "a.parquet" else frame.to_excel)(path, index=index)
+    else:  # with another ending, Python 3.11 leaves a CR unquoted
+        frame.to_csv(path, index=index, sep="\t" if "tsv" in name else ",", lineterminator="\r\n")
+    try:
+        found = read_sentences(path)
+    except InputError as error:
+        formula = name == "a.xlsx" and any(text.startswith("=") for text in texts)
+        assert "formula" in str(error) if formula else "--quoting" in str(error)
+    else:
+        breaks = (
+            str
+            if name in ("a.json", "a.jsonl", "a.parquet")
+            else lambda one: re.sub("[\r\n]+", "\n", one)
+        )
+        assert [*map(breaks, found)] == [*map(breaks, texts)]

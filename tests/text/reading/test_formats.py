@@ -1,0 +1,200 @@
+"""The field's formats, under any name, compression and line end, and what only looks like them."""
+
+import gzip
+
+import pytest
+from hypothesis import given, settings, strategies as st
+
+from sentspace_jax import InputError, read_sentences
+from sentspace_jax.corpus.documents import read_documents
+from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.reading.pairs import read_pairs, read_parallel
+from sentspace_jax.text.reading.source import FORMATS
+
+SGML = """<refset setid=demo srclang=de trglang=en>
+<DOC docid="a" sysid="ref"><p>
+<seg id=1> Q&notes, R&D &amp; x <y. </seg>
+<!-- <seg id="0">Cut.</seg>
+-->
+<seg id="2">Two
+<i>lines</i>.</seg><seg id="3"/></p></DOC>
+<doc docid="b" sysid="ref"><title>No</title><seg id="1"><![CDATA[Last.]]></seg></doc>
+</refset>
+"""
+WMT = """<?xml version='1.0'?>
+<dataset><doc id="a">
+<src lang="de"><p><seg id="1">Eins.</seg></p></src>
+<ref lang="en" translator="A"><p><seg id="1">One.</seg></p></ref>
+<ref lang="en" translator="B"><p><seg id="1">A single one.</seg></p></ref>
+</doc><doc id="b">
+<src lang="de"><p><seg id="1">Zwei.</seg></p></src>
+<ref lang="en" translator="B"><p><seg id="1">Two.</seg></p></ref>
+<hyp lang="en" system="mine"><p><seg id="1">Too.</seg></p></hyp>
+</doc></dataset>
+"""
+TALKS = """<doc docid="1" genre="lectures">
+<url>http://example.org/a</url>
+<talkid>1</talkid>
+<description>Runs over
+two lines.</description>
+<reviewer href="x">Someone</reviewer>
+<translator/>
+<unk> is what we say.
+Thank you.
+</doc>
+<speaker>Another</speaker>
+<transcript>Hello.
+</transcript>
+"""
+EXTRACTED = """<doc id="1" url="u" title="Salt &amp; pepper">
+Salt &amp; pepper
+
+Both are &lt;a href="Spice"&gt;spices&lt;/a&gt; &amp; cheap.
+Section::::History.
+Salt & pepper
+</doc>
+<doc id="2" url="u" title="Empty">
+Empty
+
+</doc>
+<doc id="3" url="u" title="Tea">
+Tea is a drink.
+</doc>
+"""
+WIKITEXT = (
+    " \n = Tea = \n \n It costs 1 @,@ 200 . \n \n = = Use = = \n \n Half @-@ full . \n"
+    " = Salt = \n Dry . \n"
+)
+CONLLU = """# newdoc id = a
+# text_en = Not this.
+# text = It's hot.
+1\tIt\t_\t_\t_\t_\t0\t_\t_\t_
+
+1-2\tdel\t_\t_\t_\t_\t_\t_\t_\t_
+1\tde\t_\t_\t_\t_\t3\t_\t_\t_
+2\tel\t_\t_\t_\t_\t3\t_\t_\t_
+3\tmar\t_\t_\t_\t_\t0\t_\t_\tSpaceAfter=No
+3.1\tes\t_\t_\t_\t_\t_\t_\t_\t_
+4\t.\t_\t_\t_\t_\t3\t_\t_\t_
+
+# newdoc
+# text = Cold.
+1\tCold\t_\t_\t_\t_\t0\t_\t_\t_
+"""
+DOCUMENTS = {
+    SGML: [["Q&notes, R&D & x <y.", "Two lines."], ["Last."]],
+    WMT: [["Eins."], ["Zwei."]],
+    TALKS: [["<unk> is what we say.", "Thank you."], ["Hello."]],
+    EXTRACTED: [["Both are spices & cheap.", "Salt & pepper"], ["Tea is a drink."]],
+    WIKITEXT: [["It costs 1,200 .", "Half-full ."], ["Dry ."]],
+    CONLLU: [["It's hot.", "del mar."], ["Cold."]],
+    '[{"text": "One."},\n "Two."]': [["One."], ["Two."]],
+    '{\n "text": "One."\n}': [["One."]],
+}
+
+
+@pytest.mark.parametrize("content", DOCUMENTS, ids=range(len(DOCUMENTS)))
+@pytest.mark.parametrize("name", ["corpus", "corpus.txt", "corpus.tsv.gz"])
+@pytest.mark.parametrize(
+    ("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16"), ("\r", "utf-8-sig")]
+)
+def test_documents_and_sentences_come_from_one_reader(saved, content, name, end, encoding):
+    file = saved(gzip.compress(("\n" + content).replace("\n", end).encode(encoding)), name)
+    assert [one.paragraphs for one in read_documents(file)] == DOCUMENTS[content]
+    assert read_sentences(file) == [text for one in DOCUMENTS[content] for text in one]
+
+
+def test_segments_keep_their_lines_and_an_empty_one_its_place(saved):
+    assert [line.number for line in iter_sentences(saved(SGML))] == [3, 6, 8]
+    pairs = read_parallel(saved("a\nb\nc\nd", "source"), saved(SGML))
+    assert [source.text for source, _ in pairs] == ["a", "b", "d"]
+
+
+def test_one_side_is_read_and_named(saved, caplog):
+    assert read_sentences(saved(WMT, side="REF:b")) == ["A single one.", "Two."]
+    assert read_sentences(saved(WMT, side="mine")) == ["Too."] and not caplog.messages
+    assert [b.text for _, b in read_parallel(saved(WMT), saved(WMT))] == ["One.", "Two."]
+    assert "only the side 'src:de' is read; --side takes 'ref:en:A', 'ref:en:B'" in caplog.text
+    with pytest.raises(InputError, match="no side 'fr': --side takes 'src:de'"):
+        read_sentences(saved(WMT, side="fr"))
+
+
+def test_a_second_reference_of_the_same_documents_is_another_side(saved):
+    both = SGML + SGML.replace('"ref"', '"other"').replace("Last", "Final")
+    assert read_sentences(saved(both))[2:] == ["Last."]
+    assert read_sentences(saved(both, side="other"))[2:] == ["Final."]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("\n\n<!DOCTYPE html>\n<p>Sign in.</p>", "is HTML"),
+        ('<?xml version="1.0"?>\n<html><title>Gone</title></html>', "is HTML"),
+        ("{\\rtf1\\ansi\nTea.\\par\n}", "is RTF"),
+        ('<?xml version="1.0"?><tmx><tu><tuv><seg>Tea.</seg></tuv></tu></tmx>', "is TMX"),
+        ("<reviews>\n<one>Tea.</one>\n</reviews>", "is XML"),
+        ("-DOCSTART- -X- -X- O\n\nTea NN B-NP O", "is CoNLL"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 1", "Git LFS"),
+        ("pos\tTea, please.\nneg\tNo.\tnote", "looks like a table.*--format text"),
+        ("Export\nid;review\n1;Tea.\n2;No.", "looks like a table"),
+        ('"Tea, please.",No.,4.2\nYes.,No.,1', "looks like a table"),
+        ("id, text\n1, Tea.", "looks like a table"),
+        ('review\n"Tea, please."\nNo.', "looks like a table"),
+        ('{"review": "Tea."}\n{"review": "No."}', "no key 'text' among 'review'; give --column"),
+    ],
+)
+def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_sentences(saved(gzip.compress(content.encode()), "sentences.txt"))
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<s> Tea . </s>\n<s> No . </s>",
+        "<b>Tea</b> is hot.\nNo.",
+        '["Tea," she said] is a stage direction.\nNo.',
+        "[1] Tea.\n[2] No.",
+        "# Notes\n1 cup of tea.",
+        "Yes, I do.\nNo, I don't.",
+        "It is 1,200.\nOr 3,000.",
+        "\tIndented.\n\tAgain.",
+        "Tea.\nA tab\tinside.\nNo.",
+        'Tea.\n{"a": 1}\nNo.',
+        "Tea.\n= x =\nNo.",
+        '"Tea, please."\n"No."',
+    ],
+)
+def test_text_that_only_looks_like_a_format_stays_text(saved, caplog, content):
+    assert read_sentences(saved(content)) == content.split("\n") and not caplog.messages
+
+
+def test_whole_lines_can_always_be_had(saved):
+    assert read_sentences(saved(WMT, format="text")) == WMT.splitlines()
+
+
+PIECES = [
+    *{line for content in DOCUMENTS for line in content.splitlines(keepends=True)},
+    *'",;\t\r\n {}[]:a10<>&#=\0é',
+    *("text", "good", "bad", "<seg>", "</seg>", "<doc>", "</doc>", "<!--", "&#1114112;", "&#0;"),
+]
+
+
+@given(
+    st.lists(st.sampled_from(sorted(PIECES))).map("".join),
+    st.sampled_from(["auto"] * 6 + [*FORMATS]),
+    st.sampled_from([None, None, "text", "a.0", 1, 2]),
+    st.sampled_from([None, None, True, False]),
+    st.sampled_from([read_sentences, read_sentences, read_pairs, read_documents]),
+)
+@settings(max_examples=1000)
+def test_any_jumble_is_read_or_refused_in_one_line(saved, content, kind, column, header, read):
+    try:
+        found = list(read(saved(content, format=kind, column=column, header=header)))
+    except InputError as error:
+        # An error of our own parsers would come out as damage.
+        assert "input" in str(error) and "\n" not in str(error) and "damaged" not in str(error)
+    else:
+        assert found and "\0" not in "".join(map(str, found))
+        assert read is not read_sentences or all(text.strip() for text in found)

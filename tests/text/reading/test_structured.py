@@ -1,0 +1,155 @@
+import datetime
+import gzip
+import io
+import json
+import sys
+import zipfile
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sentspace_jax import InputError, read_sentences
+from sentspace_jax.corpus.documents import read_documents
+from sentspace_jax.errors import MissingExtraError
+from sentspace_jax.runtime import limits
+from sentspace_jax.text.reading import iter_sentences, structured
+
+ITEMS = [
+    {"translation": {"de": "Tee.", "en": "Tea."}, "turns": [{"content": "Hi."}], "a.b": "Dot."},
+    {"translation": {"de": "Nein.", "en": "No."}, "turns": [{"content": "Bye."}], "a.b": "Dash."},
+]
+
+
+def parquet(table, **options):
+    pq.write_table(pa.table(table), stream := io.BytesIO(), **options)
+    return stream.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def archive(parts):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+        for name, content in parts.items():
+            file.writestr(name, content)
+    return stream.getvalue()
+
+
+def with_sheet(old, new):
+    with zipfile.ZipFile(io.BytesIO(workbook(data=[["text"], ["Tea."]]))) as file:
+        parts = {name: file.read(name) for name in file.namelist()}
+    name = "xl/worksheets/sheet1.xml"
+    assert old in parts[name]
+    return archive(parts | {name: parts[name].replace(old, new)})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(ITEMS, indent=1),
+        "\n".join(map(json.dumps, ITEMS)),
+        parquet(pa.Table.from_pylist(ITEMS)),
+    ],
+    ids=["array", "lines", "parquet"],
+)
+def test_a_path_reaches_nested_keys(saved, content):
+    assert list(iter_sentences(saved(content, column="Translation.EN"))) == [
+        (1, "Tea."),
+        (2, "No."),
+    ]
+    assert read_sentences(saved(content, column="turns.0.content")) == ["Hi.", "Bye."]
+    assert read_sentences(saved(content, column="a.b")) == ["Dot.", "Dash."]
+    for column in None, "translation":
+        with pytest.raises(InputError, match=r"'translation.de', 'translation.en'.*--column"):
+            read_sentences(saved(content, column=column))
+
+
+def test_a_parquet_column_is_the_only_one_or_has_a_number(saved):
+    assert read_sentences(saved(gzip.compress(parquet({"0": ["Tea.", None]})))) == ["Tea."]
+    assert read_sentences(saved(parquet({"a": [1], "b": ["Tea."]}), column=2)) == ["Tea."]
+
+
+def test_wikitext_is_known_in_parquet_too(saved):
+    rows = ["", " = Tea = \n", "", " It is hot . \n", " = = Use = = \n", " Drink it . \n"]
+    [found] = read_documents(saved(parquet({"text": rows})))
+    assert found.paragraphs == ["It is hot .", "Drink it ."]
+
+
+def test_without_pyarrow_the_extra_is_named(saved, monkeypatch):
+    file = saved(parquet({"text": ["Tea."]}))
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(MissingExtraError, match=r"sentspace-jax\[parquet\]"):
+        read_sentences(file)
+
+
+def test_a_workbook_is_read_from_the_sheet_that_names_the_column(saved, caplog):
+    day = datetime.date(2010, 11, 5)
+    rows = [["Export"], [], [None, "date", "Text"], [None, day, "a_x000D_\nb"], [], [None, day, 12]]
+    content = workbook(notes=[["Read me."]], data=rows)
+    assert list(iter_sentences(saved(content))) == [(4, "a\r\nb"), (6, "12")]
+    assert "the sheet 'data' is read; --sheet takes 'notes', 'data'" in caplog.text
+    assert read_sentences(saved(content, sheet="notes")) == ["Read me."]
+    assert [one.date for one in read_documents(saved(content))] == [day, day]
+    assert read_sentences(saved(with_sheet(b'ref="A1:A2"', b'ref="A1:A1"'))) == ["Tea."]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ('[{"text": "a"},\n]', {}, r"not valid JSON \(.*line \d|column"),
+        ("[" * 100_000, {"format": "json"}, "nested too deeply"),
+        ('{"text": "a"}\n' + '{"a":' * 100_000, {}, "line 2: .*nested too deeply"),
+        ('{"text": {"0": "a"}}', {}, "no key 'text' among 'text.0'"),
+        (parquet({"text": [b"a"]}), {}, "must be a string"),
+        (parquet({"text": ["a"]})[:-9], {}, "is damaged"),
+        (workbook(a=[["text"], ["=A1"]]), {}, "line 2: '=A1' is a formula"),
+        (workbook(a=[["text"], ["#N/A"]]), {}, "'#N/A' is a formula or an error"),
+        (workbook(a=[["text"]]), {"sheet": "b"}, "no sheet 'b': --sheet takes 'a'"),
+        (workbook(a=[["id", "review"], [1, "Tea."]]), {}, "'id', 'review'.*--column"),
+        (workbook(a=[["text"]])[:-99], {}, "is damaged"),
+        (archive({"word/document.xml": ""}), {}, "ZIP archive but no .xlsx"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
+)
+def test_a_bad_one_is_refused_with_the_cause(saved, content, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read_sentences(saved(content, **options))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gzip.compress(b"A line.\n" * 200_000),
+        lambda: with_sheet(b"<sheetData>", b"<sheetData>" + b" " * 2_000_000),
+        lambda: with_sheet(b'<row r="2"', b'<row r="2000000000"'),
+        lambda: parquet({"text": ["word " * 400_000]}, compression="zstd"),
+        lambda: parquet({"text": ["word " * 200] * 2000}),
+        lambda: parquet({"text": [[0] * 2_000_000]}),
+    ],
+    ids=["gzip", "workbook", "far row", "page", "dictionary", "list"],
+)
+def test_a_small_file_that_unpacks_to_much_is_refused(saved, monkeypatch, make):
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="unpacks to over 1 MiB and 100 times its size"):
+        list(iter_sentences(saved(make()), held=False))
+
+
+@pytest.mark.parametrize("content", ["Tea.\n" * 4, parquet({"text": ["Tea."] * 4})], ids=range(2))
+def test_only_a_file_that_is_held_has_a_limit_of_rows(saved, monkeypatch, content):
+    monkeypatch.setattr(limits, "MAX_HELD_ROWS", 3)
+    monkeypatch.setattr(structured, "MAX_HELD_ROWS", 3)
+    assert len(list(iter_sentences(saved(content), held=False))) == 4
+    with pytest.raises(InputError, match="3 rows, too much to hold"):
+        read_sentences(saved(content))
+    with pytest.raises(InputError, match="3 parts: save it as JSON Lines"):
+        read_sentences(saved('["a", "b", "c", "d"]'))
