@@ -48,6 +48,9 @@ class Problem(struct.PyTreeNode):
     beam: int = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
     skips_padding: bool = struct.field(pytree_node=False)  # by the network's `features_up_to`
+    # JAX 0.10 takes two dataclasses with the same fields for equal trees, and now and then runs
+    # the program of one for the other.
+    classes: tuple[type, ...] = struct.field(pytree_node=False)
 
 
 def make_problem(
@@ -93,6 +96,7 @@ def make_problem(
         beam=int(recipe.beam),
         precision=precision,
         skips_padding=skips_padding,
+        classes=tuple(map(type, (network, injection, recipe.objective, recipe.solver))),
     )
 
 

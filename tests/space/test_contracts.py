@@ -2,12 +2,14 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import pytest
 from flax import struct
 
 import sentspace_jax as ss
 from sentspace_jax.base import Readout, SolverState, StepwiseModel
+from sentspace_jax.fitting.problem import make_problem
 from tests.helpers import DigitTokenizer, digit_model
 
 
@@ -43,6 +45,16 @@ def encode(network=None, tokenizer=None, **options):
 
 def test_a_model_needs_only_a_step():
     assert encode(solver=Descent()).recovered.all()
+
+
+def test_two_solvers_with_the_same_fields_never_share_a_program():
+    space, options = ss.load(digit_model()), {"max_tokens": 9, "precision": "highest"}
+
+    def structure(solver):
+        parts = space.model.network, space.injection, ss.make_recipe(solver=solver), None
+        return jax.tree.structure(make_problem(*parts, end_ids=[4], **options))
+
+    assert structure(Descent()) == structure(Descent()) != structure(variant(Descent))
 
 
 class Unregistered:
