@@ -17,5 +17,5 @@ MAX_STEPS = 100_000_000
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_DOCUMENT_CHARACTERS = 10_000_000
 MAX_JSON_CHARACTERS = 100_000_000
-MAX_HELD_BYTES, MAX_HELD_ROWS = 2 << 30, 20_000_000  # unless the file is streamed
-MAX_UNPACKED_BYTES, MAX_PACKING_RATIO = 128 << 20, 100  # a file may pass one, but not both
+MAX_HELD_GIB, MAX_HELD_ROWS = 2, 20_000_000  # unless the file is streamed
+MAX_UNPACKED_MIB, MAX_PACKING_RATIO = 128, 100  # a file may pass one, but not both

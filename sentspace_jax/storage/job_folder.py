@@ -38,7 +38,8 @@ class JobFolder:
     def locked(self, *, remove_if_emptied: bool = False) -> Iterator["JobFolder"]:
         """Creates the folder and keeps other runs out of it. A killed run leaves no lock.
 
-        With `remove_if_emptied`, the folder goes at the end if it holds nothing but its lock.
+        With `remove_if_emptied`, a block that removes the record also ends the lock's file, and the
+        folder if nothing else is in it.
         """
         import filelock  # 0.1 s, which `--help` need not pay
 
@@ -60,13 +61,10 @@ class JobFolder:
             remove_temporaries(self.path)
             yield self
         finally:
-            if remove_if_emptied and self._is_emptied():
+            if remove_if_emptied and not (self.path / self.record_name).exists():
                 self._remove(lock.release)
             else:
                 lock.release()
-
-    def _is_emptied(self) -> bool:
-        return all(path.name == LOCK for path in self.path.glob("*"))
 
     def _remove(self, release: Callable[[], None]) -> None:
         """Never takes away a lock file that another run has locked."""

@@ -54,7 +54,7 @@ def test_recover_writes_a_row_for_every_sentence(run, tmp_path):
         (None, "recovered", 100),
     ]
     assert rows[1]["margin"] is None and rows[2]["text"] == LINES[0]
-    assert "[-word" in out and "1 too_long (line 3)" in err and "1 blank lines" in err
+    assert "[-word" in out and "1 too_long (line 3)" in err and "1 blank texts" in err
     assert "or give --split" in err
     assert (status, run(*arguments, "--strict")[0]) == (0, 1)
 

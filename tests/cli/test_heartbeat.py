@@ -60,9 +60,9 @@ def test_loading_and_waiting_for_input_are_activities(monkeypatch):
     seen = []
 
     class Pipe(io.BytesIO):
-        def read(self, *size):
+        def read1(self, *size):
             seen.append(activity.current())
-            return super().read(*size)
+            return super().read1(*size)
 
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Pipe(b"A line.")))
     assert ss.read_sentences("-") == ["A line."] and seen[0] == "waiting for input"

@@ -49,12 +49,12 @@ def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
         (["in.csv", "--column", "answer", "--prompt-column", "q"], "has no column 'q' ("),
         (["in.csv", "--prompt-column", "question"], "has no column 'text' ("),
         (["in.csv", "--column", "1", "--prompt-column", "3"], "has no column '3' ("),
-        (["in.csv", "--column", "a", "--prompt-column", "b"], "has no column 'a' or 'b' ("),
-        (["in.csv", "--column", "answer", "--prompt-column", "1"], "by names or by numbers"),
+        (["in.csv", "--column", "a", "--prompt-column", "b"], "has no column 'a', 'b' ("),
+        (["in.csv", "--column", "answer", "--prompt-column", "1"], "twice"),
         (["in.jsonl", "--prompt-column", "text"], "name the texts' --column"),
         (["in.csv", "--column", "2", "--prompt-column", "2"], "name the texts' --column"),
         (["in.jsonl", "--prompt-column", "n"], "the prompt must be a string"),
-        (["in.jsonl", "--prompt-column", "q"], "name the key with --prompt-column"),
+        (["in.jsonl", "--prompt-column", "q"], "no key 'q' among 'text'; give --column and"),
     ],
 )
 def test_bad_pairs_are_refused(run, tmp_path, arguments, cause):

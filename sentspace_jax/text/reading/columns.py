@@ -1,12 +1,11 @@
 """What a caller wants of a file, and what it gets."""
 
 import functools
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
-
-_NAMES_SHOWN = 12
 
 
 class Column(NamedTuple):
@@ -62,8 +61,7 @@ class Record(NamedTuple):
 
 def list_names(names: Iterable[str]) -> str:
     """For a message."""
-    shown = [repr(name[:30]) for name in names]
-    return ", ".join(shown[:_NAMES_SHOWN]) + ", ..." * (len(shown) > _NAMES_SHOWN) or "none"
+    return textwrap.shorten(", ".join(repr(name[:30]) for name in names), 200) or "none"
 
 
 def list_flags(columns: Columns) -> str:

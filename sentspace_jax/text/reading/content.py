@@ -31,7 +31,7 @@ class Content:
     """An open file. One that is `held` in memory has tighter limits than one that is streamed."""
 
     def __init__(self, file: TextFile, stream: Any, packed_bytes: int, held: bool) -> None:
-        self.file, self.stream, self._packed_bytes, self._held = file, stream, packed_bytes, held
+        self.file, self.stream, self._packed, self._held = file, stream, packed_bytes, held
         self._notices: dict[str, str | None] = {}
         self.start = block = stream.read(_BLOCK)
         size, lines, ascii_size = 0, 0, 0
@@ -67,11 +67,11 @@ class Content:
 
     def check_size(self, size: int, rows: int = 0) -> None:
         """Refuses a file that unpacks to these bytes and rows, if they are too many."""
-        if size > max(limits.MAX_UNPACKED_BYTES, limits.MAX_PACKING_RATIO * self._packed_bytes):
-            most = f"{limits.MAX_UNPACKED_BYTES >> 20} MiB and {limits.MAX_PACKING_RATIO} times"
+        if size > max(limits.MAX_UNPACKED_MIB << 20, limits.MAX_PACKING_RATIO * self._packed):
+            most = f"{limits.MAX_UNPACKED_MIB} MiB and {limits.MAX_PACKING_RATIO} times"
             raise self.error(f"unpacks to over {most} its size: save it uncompressed")
-        if self._held and (size > limits.MAX_HELD_BYTES or rows > limits.MAX_HELD_ROWS):
-            most = f"{limits.MAX_HELD_BYTES >> 30} GiB or {limits.MAX_HELD_ROWS:,} rows"
+        if self._held and (size > limits.MAX_HELD_GIB << 30 or rows > limits.MAX_HELD_ROWS):
+            most = f"{limits.MAX_HELD_GIB} GiB or {limits.MAX_HELD_ROWS:,} rows"
             raise self.error(f"has over {most}, too much to hold in memory: split it")
 
     def text(self, newline: str | None = None) -> io.TextIOWrapper:
@@ -120,7 +120,7 @@ def open_content(file: TextFile, held: bool) -> Iterator[Content]:
         if file.is_standard_input or not Path(file).is_file():
             pipe, raw, held = raw, stack.enter_context(tempfile.TemporaryFile()), True
             with activity("waiting for input"):
-                while raw.tell() <= limits.MAX_HELD_BYTES and (block := pipe.read1(_BLOCK)):
+                while raw.tell() <= limits.MAX_HELD_GIB << 30 and (block := pipe.read1(_BLOCK)):
                     raw.write(block)
             raw.seek(0)
         # Without a name, xopen goes by the content. But a sentence may begin with BZh.

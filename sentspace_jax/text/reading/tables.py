@@ -79,8 +79,8 @@ def _is_title(row: Row, below: Sequence[Row], columns: Columns) -> bool:
         is_wider = row.filled == 1 < other.filled and bool(row.cells[0].strip())
         if other.could_be_names and other.names(columns) and (is_wider or is_next):
             return True
-        if is_wider and other.could_be_names and not (columns[0].given or is_exact or other.is_spaced):
-            return is_regular(below[at:])
+        if is_wider and other.could_be_names and not other.is_spaced:
+            return is_regular(below[at:]) and not (columns[0].given or is_exact)
     return False
 
 
@@ -143,6 +143,8 @@ def _place(
             raise refusal
     for at, one in enumerate(columns if has_header else ()):
         places[at] = one.find(cells, content.file) if places[at] is None else places[at]
+    if len(columns) > 1 and columns[1].required and places[0] == places[1]:
+        raise content.error(f"would give one column twice: choose two with {list_flags(columns)}")
     return places, has_header
 
 

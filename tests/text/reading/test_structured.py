@@ -139,7 +139,7 @@ def test_a_bad_one_is_refused_with_the_cause(saved, content, options, cause):
     ids=["gzip", "workbook", "far row", "page", "dictionary", "list"],
 )
 def test_a_small_file_that_unpacks_to_much_is_refused(saved, monkeypatch, make):
-    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_MIB", 1)
     with pytest.raises(InputError, match="unpacks to over 1 MiB and 100 times its size"):
         list(iter_sentences(saved(make()), held=False))
 

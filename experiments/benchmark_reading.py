@@ -1,0 +1,121 @@
+"""Measures how reading time grows in each format, and what refusing a huge file costs."""
+
+import gzip
+import io
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from html import escape
+from pathlib import Path
+
+import launching
+from absl import flags
+
+import sentspace_jax as ss
+from sentspace_jax.analysis.meters import measure
+from sentspace_jax.errors import InputError, needs_extra
+
+with needs_extra("study,parquet"):
+    import pandas as pd
+    import pyarrow.parquet
+
+Writer = Callable[[list[str], Path], object]
+
+
+def _table(texts: list[str]) -> pd.DataFrame:
+    return pd.DataFrame({"id": range(len(texts)), "text": texts})
+
+
+def _documents(start: str, each: Callable[[str], str], end: str = "") -> Writer:
+    """With ten texts in each."""
+
+    def write(texts: list[str], path: Path) -> None:
+        with path.open("w", encoding="utf-8") as file:
+            for at in range(0, len(texts), 10):
+                file.writelines([start.format(at), *map(each, texts[at : at + 10]), end])
+
+    return write
+
+
+WRITERS: dict[str, Writer] = {
+    "txt": _documents("", "{}\n".format),
+    "csv.gz": lambda texts, path: _table(texts).to_csv(path, index=False),
+    "jsonl": lambda texts, path: _table(texts).to_json(path, orient="records", lines=True),
+    "json": lambda texts, path: _table(texts).to_json(path, orient="records"),
+    "parquet": lambda texts, path: _table(texts).to_parquet(path),
+    "xlsx": lambda texts, path: _table(texts).to_excel(path, index=False),
+    "sgm": _documents(
+        '<doc docid="{}">\n', lambda text: f"<seg>{escape(text)}</seg>\n", "</doc>\n"
+    ),
+    "conllu": _documents("# newdoc\n", lambda text: f"# text = {text}\n1" + "\t_" * 9 + "\n\n"),
+}
+
+
+def time_reading(texts: list[str], suffix: str, counts: list[int], folder: Path) -> list[float]:
+    """For each count of texts, the least seconds of three readings, taken in turns."""
+    paths = [folder / f"{count}.{suffix}" for count in counts]
+    for count, path in zip(counts, paths, strict=True):
+        # The numbers keep a repeated text from packing to nothing.
+        numbered = (f"{at} {text.strip()}" for at, text in enumerate(itertools.cycle(texts)))
+        WRITERS[suffix](list(itertools.islice(numbered, count)), path)
+
+    def seconds(count: int, path: Path) -> float:
+        start = time.perf_counter()
+        if len(ss.read_sentences(path)) != count:
+            raise InputError(f"{path.name} did not give its {count:,} texts back")
+        return time.perf_counter() - start
+
+    rounds = [list(map(seconds, counts, paths)) for _ in range(3)]
+    return list(map(min, zip(*rounds, strict=True)))
+
+
+def huge_files(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Small files that are past a limit once they are unpacked."""
+    path, line = folder / "huge", "A sentence that comes again and again.\n"
+    path.write_bytes(gzip.compress(line.encode() * (2**24 // len(line))) * 256)
+    yield "gzip of 4 GiB", path
+    path.write_bytes(gzip.compress(b"a\n" * 30_000_000))
+    yield "gzip of 30,000,000 lines", path
+    path.write_bytes(gzip.compress(json.dumps([{"text": ""}] * 7_000_000).encode() + b" " * 10**7))
+    yield "gzip of a JSON array of 108,000,000 characters", path
+    path.write_text('{"text": "a"}\n' + "[" * 900_000)
+    yield "JSON nested 900,000 deep", path
+    column = pyarrow.DictionaryArray.from_arrays([0] * 10_000, [line * 20_000])
+    pyarrow.parquet.write_table(pyarrow.table({"text": column}), path, store_schema=False)
+    yield "Parquet of 7 GiB", path
+    _table([line]).to_excel(book := io.BytesIO())
+    with zipfile.ZipFile(book) as small, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as large:
+        for name in small.namelist():
+            with large.open(name, "w", force_zip64=True) as part:
+                part.writelines([small.read(name), *[b" " * 2**24] * 128 * ("sheet1" in name)])
+    yield "Workbook of 2 GiB", path
+
+
+def run() -> None:
+    texts, counts = ss.read_sentences(flags.FLAGS.file), launching.numbers("counts", int)
+    with tempfile.TemporaryDirectory() as name:
+        print("| Format |", *(f"{count:,} texts |" for count in counts), "Ratio |")
+        for suffix in WRITERS:
+            found = time_reading(texts, suffix, counts, Path(name))
+            cells = (f"{one:.2f} s |" for one in found)
+            print(f"| `.{suffix}` |", *cells, f"{found[-1] / found[0]:.1f} |", flush=True)
+        print("\n| Refused by `sentspace score` | On disk | Time | Peak memory |")
+        for label, path in huge_files(Path(name)):
+            with measure(children=True) as usage:
+                command = [sys.executable, "-m", "sentspace_jax", "score", str(path), "--quiet"]
+                done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode != 2:
+                raise InputError(f"{label} was not refused: {done.stderr}")
+            sizes = path.stat().st_size / 1e6, usage.seconds, usage.peak_bytes / 1e6
+            print("| {} | {:.1f} MB | {:.1f} s | {:.0f} MB |".format(label, *sizes), flush=True)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_string("file", None, "Sentences, which are repeated as needed.", required=True)
+    flags.DEFINE_list("counts", "50000,500000", "How many texts each file holds.")
+    launching.launch(run)
