@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from html import escape
 from pathlib import Path
+from statistics import mean, median
 
 import launching
 from absl import flags
@@ -56,22 +57,26 @@ WRITERS: dict[str, Writer] = {
 }
 
 
-def time_reading(texts: list[str], suffix: str, counts: list[int], folder: Path) -> list[float]:
-    """For each count of texts, the least seconds of three readings, taken in turns."""
-    paths = [folder / f"{count}.{suffix}" for count in counts]
-    for count, path in zip(counts, paths, strict=True):
+def time_reading(texts: list[str], suffix: str, count: int, folder: Path) -> tuple[float, float]:
+    """The seconds for `count` texts, and how many times those for a tenth of them that is.
+
+    Each of five rounds reads the small file ten times, so that both meet as much of a machine's
+    noise. The figures are the rounds' medians.
+    """
+    paths = {size: folder / f"{size}.{suffix}" for size in (count // 10, count)}
+    for size, path in paths.items():
         # The numbers keep a repeated text from packing to nothing.
         numbered = (f"{at} {text.strip()}" for at, text in enumerate(itertools.cycle(texts)))
-        WRITERS[suffix](list(itertools.islice(numbered, count)), path)
+        WRITERS[suffix](list(itertools.islice(numbered, size)), path)
 
-    def seconds(count: int, path: Path) -> float:
+    def seconds(size: int) -> float:
         start = time.perf_counter()
-        if len(ss.read_sentences(path)) != count:
-            raise InputError(f"{path.name} did not give its {count:,} texts back")
+        if len(ss.read_sentences(paths[size])) != size:
+            raise InputError(f"{paths[size].name} did not give its {size:,} texts back")
         return time.perf_counter() - start
 
-    rounds = [list(map(seconds, counts, paths)) for _ in range(3)]
-    return list(map(min, zip(*rounds, strict=True)))
+    rounds = [(seconds(count), mean(map(seconds, [count // 10] * 10))) for _ in range(5)]
+    return median(large for large, _ in rounds), median(large / small for large, small in rounds)
 
 
 def huge_files(folder: Path) -> Iterator[tuple[str, Path]]:
@@ -97,13 +102,12 @@ def huge_files(folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def run() -> None:
-    texts, counts = ss.read_sentences(flags.FLAGS.file), launching.numbers("counts", int)
+    texts, count = ss.read_sentences(flags.FLAGS.file), flags.FLAGS.count
     with tempfile.TemporaryDirectory() as name:
-        print("| Format |", *(f"{count:,} texts |" for count in counts), "Ratio |")
+        print(f"| Format | {count:,} texts | Against a tenth of them |")
         for suffix in WRITERS:
-            found = time_reading(texts, suffix, counts, Path(name))
-            cells = (f"{one:.2f} s |" for one in found)
-            print(f"| `.{suffix}` |", *cells, f"{found[-1] / found[0]:.1f} |", flush=True)
+            seconds, ratio = time_reading(texts, suffix, count, Path(name))
+            print(f"| `.{suffix}` | {seconds:.1f} s | {ratio:.1f} times |", flush=True)
         print("\n| Refused by `sentspace score` | On disk | Time | Peak memory |")
         for label, path in huge_files(Path(name)):
             with measure(children=True) as usage:
@@ -117,5 +121,5 @@ def run() -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_string("file", None, "Sentences, which are repeated as needed.", required=True)
-    flags.DEFINE_list("counts", "50000,500000", "How many texts each file holds.")
+    flags.DEFINE_integer("count", 200_000, "Texts in the larger files.", lower_bound=10)
     launching.launch(run)

@@ -24,14 +24,14 @@ Lines = Iterator[tuple[int, str, str | None]]  # each one's number, its text and
 _HEAD, _BLOCK = 1_000_000, 1 << 16
 # With more candidates, chardet takes some short Western files for other scripts.
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Content:
     """An open file. One that is `held` in memory has tighter limits than one that is streamed."""
 
-    def __init__(self, file: TextFile, stream: Any, packed_bytes: int, held: bool) -> None:
-        self.file, self.stream, self._packed, self._held = file, stream, packed_bytes, held
+    def __init__(self, file: TextFile, stream: Any, packed: int, held: bool) -> None:
+        self.file, self.stream, self.packed, self._held = file, stream, packed, held
         self._notices: dict[str, str | None] = {}
         self.start = block = stream.read(_BLOCK)
         size, lines, ascii_size = 0, 0, 0
@@ -67,7 +67,7 @@ class Content:
 
     def check_size(self, size: int, rows: int = 0) -> None:
         """Refuses a file that unpacks to these bytes and rows, if they are too many."""
-        if size > max(limits.MAX_UNPACKED_MIB << 20, limits.MAX_PACKING_RATIO * self._packed):
+        if size > max(limits.MAX_UNPACKED_MIB << 20, limits.MAX_PACKING_RATIO * self.packed):
             most = f"{limits.MAX_UNPACKED_MIB} MiB and {limits.MAX_PACKING_RATIO} times"
             raise self.error(f"unpacks to over {most} its size: save it uncompressed")
         if self._held and (size > limits.MAX_HELD_GIB << 30 or rows > limits.MAX_HELD_ROWS):
@@ -102,9 +102,9 @@ def fault_of(text: str, encoding: str | None = None) -> str | None:
     """Why a line or a cell is no text, if it is none."""
     if len(text) > limits.MAX_LINE_CHARACTERS:
         return f"over {limits.MAX_LINE_CHARACTERS:,} characters long; split it"
-    if (found := _NOT_TEXT.search(text)) and encoding and "\0" not in text:
-        return f"byte 0x{ord(found[0]) & 0xFF:02X} is not {encoding.upper()}; give the --encoding"
-    return "holds a NUL or a lone surrogate; remove it, or give the --encoding" if found else None
+    if "\0" in text or ((found := not text.isascii() and _SURROGATE.search(text)) and not encoding):
+        return "holds a NUL or a lone surrogate; remove it, or give the --encoding"
+    return f"byte 0x{ord(found[0]) & 0xFF:02X} is not {encoding}; see --encoding" if found else None
 
 
 @contextlib.contextmanager

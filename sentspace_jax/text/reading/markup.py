@@ -51,7 +51,7 @@ def _segments(content: Content, unit: str) -> Iterator[tuple[Record, str, object
                 text = re.sub(
                     r"</?[a-zA-Z][^<>]*+>|<!\[CDATA\[|\]\]>", "", part[3] if part[4] else ""
                 )
-                cells = [re.sub(r"[ \t\n]+", " ", unescape(text)).strip()]
+                cells = [re.sub(r"[ \t\n]{2,}|[\t\n]", " ", unescape(text)).strip()]
                 day = re.search(r"(\d{8})\.\d+$", doc.get("id", ""))  # as in AFP_ENG_20101105.0042
                 record = Record(line, cells, None, count if opened else None, day and day[1])
                 name = ":".join(filter(None, [*side, doc.get("sysid")]))

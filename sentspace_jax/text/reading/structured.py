@@ -14,7 +14,7 @@ from sentspace_jax.text.reading.columns import Columns, Record, list_flags, list
 from sentspace_jax.text.reading.content import Content, fault_of
 from sentspace_jax.text.reading.tables import Row, find_start, sample, table_records
 
-_BATCH_BYTES, _CELL_BYTES = 1 << 28, 16
+_BATCH_BYTES, _CELL_BYTES = 1 << 27, 16
 
 
 def json_records(content: Content, columns: Columns) -> Iterator[Record]:
@@ -90,7 +90,8 @@ def parquet_records(content: Content, columns: Columns) -> Iterator[Record]:
     sizes = [max(part.total_uncompressed_size, part.num_values) for part in parts]
     content.check_size(sum(sizes), facts.num_rows)
     # One value may fill its whole part, and stand in every row.
-    rows, size, numbers = min(1024, _BATCH_BYTES // max([1, *sizes]) + 1), 0, itertools.count(1)
+    rows = min(32, max(_BATCH_BYTES, 32 * content.packed) // max([1, *sizes]) + 1)
+    size, numbers = 0, itertools.count(1)
     for batch in table.iter_batches(rows, columns=wanted, use_threads=False):
         content.check_size(size := size + batch.nbytes)
         yield from (_pick(content, next(numbers), item, columns) for item in batch.to_pylist())

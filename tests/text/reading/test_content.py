@@ -52,9 +52,9 @@ def test_text_that_starts_like_a_binary_file_is_text(saved, line):
     [
         (b"", "is empty"),
         (b"\n \r\n", "is empty"),
-        ("café\n".encode() * 50_000 + b"caf\xe9\n", "line 50001: byte 0xE9 is not UTF-8; .*--enc"),
+        ("café\n".encode() * 50_000 + b"caf\xe9\n", "line 50001: byte 0xE9 is not utf-8; .*--enc"),
         (b"a\rb\rc\rd\ne\nf", "both CR and LF"),
-        ("déjà vu, ça".encode()[:-2], "line 1: byte 0xC3 is not UTF-8"),
+        ("déjà vu, ça".encode()[:-2], "line 1: byte 0xC3 is not utf-8"),
         (random.Random(0).randbytes(9000), "is a binary file"),
         (b"%PDF-1.4\n1 0 obj", "application/pdf"),
         (b"a\0b", "holds a NUL"),
