@@ -10,6 +10,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import MAX_DOCUMENT_CHARACTERS
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
+from sentspace_jax.text.reading.corpora import TOO_LARGE
 from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
 
@@ -34,7 +35,7 @@ def read_documents(source: PathLike, date_column: str = "date") -> Iterator[Docu
             is_empty = False
             yield document
     if is_empty:
-        raise InputError(f"{file} holds no document (read as {file.format})")
+        raise InputError(f"{file} holds no document: it is empty, or needs another --format")
 
 
 def _gather(records: Iterable[Record]) -> Document:
@@ -44,7 +45,7 @@ def _gather(records: Iterable[Record]) -> Document:
         if not (fault or isinstance(text, str | None)):
             fault = f"the text must be a string, not a {type(text).__name__}"
         elif (size := size + len(str(text))) > MAX_DOCUMENT_CHARACTERS:
-            fault = f"a document has over {MAX_DOCUMENT_CHARACTERS:,} characters"
+            fault = TOO_LARGE
         if fault:
             return Document(line, [], fault=fault)
         if document is None:

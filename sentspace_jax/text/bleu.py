@@ -12,7 +12,7 @@ from sentspace_jax.errors import InputError, check_choice
 TOKENIZERS = ("13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none")
 
 # As the names of their characters begin.
-_UNSPACED = {"HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"}
+_UNSPACED = {"HIRAGANA", "KATAKANA", "HALFWIDTH", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"}
 _KANA_SHARE = 0.05  # Chinese may quote a little Japanese
 
 

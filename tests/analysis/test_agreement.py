@@ -41,16 +41,22 @@ def test_each_layout_gives_the_same_pair(tmp_path, content):
         ("sen,wrong_sen\nowls fly,owls flies", "--good-column and --bad-column"),
         ("Sentence A,Sentence B\nOwls fly.,Owls flies.", "--good-column and --bad-column"),
         ("sentence\tfoil\nOwls fly.\tOwls flies.", "--good-column and --bad-column"),
-        ('{"yes": "Owls fly.", "no": "Owls flies."}', "'yes', 'no'; give --good-column and --bad"),
+        ('{"yes": "Owls fly.", "no": "Owls flies."}', "'yes', 'no'.*give --good-column and --bad"),
         ("True\tOwls fly.\nFalse\tOwls flies.", "a label and one sentence"),
         ("owls fly,1\nowls flies,0", "a label and one sentence"),
+        ("True\towls fly\nFalse\towls flies", "a label and one sentence"),
+        ("ungültig\tEulen fliegt.\ngültig\tEulen fliegen.", "a label and one sentence"),
+        ("是\tOwls fly.\n否\tOwls flies.", "a label and one sentence"),
+        ("".join(f"ok\t{n} owls fly.\nnot ok\t{n} owls flies.\n" for n in (2, 3)), "a label"),
+        ("ungrammatical sentence\tgrammatical sentence\nowls flies\towls fly", "may have a header"),
         ("<doc><seg>Owls fly.</seg></doc>", "has no columns"),
     ],
 )
-def test_a_malformed_pair_is_named(tmp_path, content, message):
+def test_a_malformed_pair_is_named(tmp_path, caplog, content, message):
     (tmp_path / "pairs").write_text(content)
     with pytest.raises(ss.InputError, match=message):
         read_pairs(tmp_path / "pairs")
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -65,6 +71,14 @@ def test_any_two_columns_can_be_named(tmp_path, content, good, bad):
     (tmp_path / "pairs").write_text(content)
     [pair] = read_pairs(tmp_path / "pairs", good_column=good, bad_column=bad)
     assert pair[:2] == (GOOD, BAD)
+
+
+@pytest.mark.parametrize(
+    "pair", [("go", "goes"), ("猫在睡觉。", "猫睡觉在。"), ("I ran.", "I did ran.")]
+)
+def test_short_sentences_are_no_labels(tmp_path, pair):
+    (tmp_path / "pairs").write_text("\t".join(pair), "utf-8")
+    assert read_pairs(tmp_path / "pairs")[0][:2] == pair
 
 
 def test_accuracy_by_set_with_ties_wrong_and_no_end_token():

@@ -54,7 +54,7 @@ def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
         (["in.jsonl", "--prompt-column", "text"], "name the texts' --column"),
         (["in.csv", "--column", "2", "--prompt-column", "2"], "name the texts' --column"),
         (["in.jsonl", "--prompt-column", "n"], "the prompt must be a string"),
-        (["in.jsonl", "--prompt-column", "q"], "no key 'q' among 'text'; give --column and"),
+        (["in.jsonl", "--prompt-column", "q"], "no key 'q' among 'text'"),
     ],
 )
 def test_bad_pairs_are_refused(run, tmp_path, arguments, cause):

@@ -124,8 +124,8 @@ def test_a_json_array_has_a_document_in_each_item(read):
     assert found == [(1, ["a"], datetime.date(2010, 1, 1), None), (2, ["b"], None, None)]
 
 
-def test_the_wrong_format_is_named(read):
-    with pytest.raises(ss.InputError, match=r"no document \(read as gigaword\)"):
+def test_the_wrong_format_gives_no_document(read):
+    with pytest.raises(ss.InputError, match="holds no document"):
         read("Plain text.", format="gigaword")
 
 

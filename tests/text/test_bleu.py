@@ -13,6 +13,7 @@ from sentspace_jax.text.bleu import bleu_for
         ("渡船天一亮就开走了。", "zh"),
         ("我们用 JAX 和 Python 写程序。", "zh"),
         ("船は夜明けに出ました。", "char"),
+        ("ﾌﾈｶﾞﾃﾞﾏｼﾀ", "char"),
         ("เรือออกตอนเช้า", "char"),
     ],
 )

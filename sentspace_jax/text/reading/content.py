@@ -32,18 +32,15 @@ class Content:
 
     def __init__(self, file: TextFile, stream: Any, packed: int, held: bool) -> None:
         self.file, self.stream, self.packed, self._held = file, stream, packed, held
-        self._notices: dict[str, str | None] = {}
-        self.start = block = stream.read(_BLOCK)
-        size, lines, ascii_size = 0, 0, 0
-        while block:
+        self._notices: dict[str, str | None] = {}  # None once it is logged
+        self.start, size, lines, ascii_size = stream.peek(_BLOCK), 0, 0, 0
+        while block := stream.read(_BLOCK):
             ascii_size += len(block) if ascii_size == size and block.isascii() else 0
             size, lines = size + len(block), lines + (block.count(b"\n") or block.count(b"\r"))
             self.check_size(size, lines)
-            block = stream.read(_BLOCK)
         stream.seek(ascii_size if ascii_size < size else 0)  # ASCII would tell chardet nothing
-        found = import_upgraded("chardet", 7).detect(
-            stream.read(_HEAD), include_encodings=_ENCODINGS
-        )
+        chardet = import_upgraded("chardet", 7)
+        found = chardet.detect(stream.read(_HEAD), include_encodings=_ENCODINGS)
         self.binary_type = None if found["encoding"] else found["mime_type"]
         self.encoding = file.encoding or (found["encoding"] or "ascii").replace("ascii", "utf-8")
         # A byte that does not decode becomes a lone surrogate, so that its line can be named.
@@ -56,20 +53,19 @@ class Content:
 
     def notice(self, text: str, line: int | None = None) -> None:
         """Keeps it, once, for `warn`: a refusal before then is the only line that a user gets."""
-        self._notices.setdefault(text, f"{self.file}, line {line}" if line else str(self.file))
+        self._notices.setdefault(text, f"{self.file}{f', line {line}' if line else ''}: {text}")
 
     def warn(self) -> None:
         """Logs the notices that are new."""
-        for text, where in self._notices.items():
-            if where:
-                logger.warning(f"{where}: {text}")
+        for message in filter(None, self._notices.values()):
+            logger.warning(message)
         self._notices = dict.fromkeys(self._notices)
 
     def check_size(self, size: int, rows: int = 0) -> None:
         """Refuses a file that unpacks to these bytes and rows, if they are too many."""
         if size > max(limits.MAX_UNPACKED_MIB << 20, limits.MAX_PACKING_RATIO * self.packed):
             most = f"{limits.MAX_UNPACKED_MIB} MiB and {limits.MAX_PACKING_RATIO} times"
-            raise self.error(f"unpacks to over {most} its size: save it uncompressed")
+            raise self.error(f"unpacks to over {most} its size: save it as plain text or CSV")
         if self._held and (size > limits.MAX_HELD_GIB << 30 or rows > limits.MAX_HELD_ROWS):
             most = f"{limits.MAX_HELD_GIB} GiB or {limits.MAX_HELD_ROWS:,} rows"
             raise self.error(f"has over {most}, too much to hold in memory: split it")
@@ -80,17 +76,18 @@ class Content:
         self._text.reconfigure(newline=newline)
         return self._text
 
-    def lines(self, *, keep_cr: bool = False) -> Lines:
+    def lines(self, *, is_table: bool = False) -> Lines:
         """LF ends a line, as for `wc`, unless CR mostly does. Unicode's other ends are text."""
         head, longest = self.text("").read(_HEAD), limits.MAX_LINE_CHARACTERS + 3
+        head = re.sub('"[^"]*"', "-", head) if is_table else head  # its cells may hold line breaks
         by_cr = len(re.findall("\r[^\r\n]", head)) > head.count("\n")
-        if by_cr and head.count("\n") > 1 and not keep_cr:
+        if by_cr and head.count("\n") > 1 and not is_table:
             raise self.error("ends lines with both CR and LF: save it with one kind")
         stream = self.text(None if by_cr else "\n")
         for number, raw in enumerate(iter(lambda: stream.readline(longest), ""), 1):
             # Files joined with `cat` keep a byte-order mark at the start of each part.
             text = raw.rstrip("\r\n").removeprefix("\ufeff")
-            if "\r" in text and not keep_cr:
+            if "\r" in text and not is_table:
                 self.notice("a CR inside a line is read as a space, here and below", number)
                 text = text.lstrip("\r").replace("\r", " ")
             yield number, text, fault_of(text, self.encoding)

@@ -9,8 +9,9 @@ from sentspace_jax.runtime.limits import MAX_DOCUMENT_CHARACTERS
 from sentspace_jax.text.reading.columns import Record
 from sentspace_jax.text.reading.content import Lines
 
+TOO_LARGE = f"a document has over {MAX_DOCUMENT_CHARACTERS:,} characters; split it, or see --format"
 _WORD = re.compile(r"(\d{1,9})(?:-(\d{1,9})|(\.\d+))?\t([^\t]*)(?:\t[^\t]*){7}\t(.*)")
-_WIKI_MARKUP = re.compile(r'<a href="[^"<>]*">|</a>|^</doc>$|^Section::::.*|^BULLET::::-? ?')
+_WIKI_MARKUP = r'<a href="[^"<>]*">|</a>|<templatestyles [^<>]*>|__[A-Z]++__|</doc>|^Section::::.*'
 _METADATA = re.compile(r"\s*+(<(\w++)[^<>]*+(>.*</\2>|(?<=/)>)|</?doc\b.*>)\s*+")
 
 
@@ -21,20 +22,17 @@ def unescape(text: str) -> str:
 
 def runs(lines: Lines, ends: Callable[[str], object] = lambda text: not text.strip()) -> Lines:
     """Joins lines up to each that `ends` a run. A run with a fault has that fault's number."""
-    first, texts, size, spoiled = 0, [], 0, None
-    for number, text, fault in lines:
-        first, size = first or number, size + len(text) + 1
-        if size > MAX_DOCUMENT_CHARACTERS:
-            fault = f"a document has over {MAX_DOCUMENT_CHARACTERS:,} characters; see --format"
-        if fault and not spoiled:
-            yield (spoiled := (number, "", fault))
-        texts += [] if spoiled else [text]
-        if ends(text):
-            if not spoiled and (joined := "\n".join(texts)).strip():
-                yield first, joined, None
-            first, texts, size, spoiled = 0, [], 0, None
-    if texts and not spoiled:
-        yield first, "\n".join(texts), None
+    for first, text, fault in lines:
+        texts, size = [text], len(text)
+        while not (fault or ends(text)) and (line := next(lines, None)):
+            (number, text, fault), size = line, size + len(line[1]) + 1
+            first = number if fault else first
+            fault = TOO_LARGE if size > MAX_DOCUMENT_CHARACTERS else fault
+            texts.append(text)
+        if fault or any(map(str.strip, texts)):
+            yield first, "" if fault else "\n".join(texts), fault
+        while fault and not ends(text) and (line := next(lines, None)):
+            text = line[1]
 
 
 def text(lines: Lines) -> Iterator[Record]:
@@ -68,7 +66,7 @@ def wikiextractor(lines: Lines) -> Iterator[Record]:
     """The paragraphs of each <doc>, without its title, links or markers of sections."""
     document, title = 0, ""
     for number, text, fault in lines:
-        if (text := _WIKI_MARKUP.sub("", unescape(text).strip())).startswith("<doc "):
+        if (text := re.sub(_WIKI_MARKUP, "", unescape(text)).strip()).startswith("<doc "):
             document, title = number, text.partition(' title="')[2].removesuffix('">')
         elif text and (text, number) != (title, document + 1):
             yield Record(number, [text], fault, document)
@@ -87,9 +85,9 @@ def wikitext(lines: Lines) -> Iterator[Record]:
 def unwrap_wikitext(records: Iterator[Record]) -> Iterator[Record]:
     """The Hub keeps WikiText as a table with a line in each row. Other tables stay as they are."""
     records = itertools.chain(head := list(itertools.islice(records, 2)), records)
-    titled = any(re.fullmatch(r" = [^=\n]+ = \n", str(one.cells[0])) for one in head if one.cells)
-    lines = ((one.line, one.fault or str(one.cells[0]), one.fault) for one in records)
-    return wikitext(lines) if titled else records
+    if not any(re.fullmatch(r" = .+ = \n", str(one.cells[0])) for one in head if one.cells):
+        return records
+    return wikitext((line, str(fault or cells[0]), fault) for line, cells, fault, *_ in records)
 
 
 def talks(lines: Lines) -> Iterator[Record]:
@@ -100,4 +98,4 @@ def talks(lines: Lines) -> Iterator[Record]:
         if _METADATA.fullmatch(text := re.sub("</?transcript>", "", line)) or in_description:
             document, in_description = number, in_description and "</" not in line
         elif text == line or text.strip():
-            yield Record(number, [text.strip() or None], fault, document)
+            yield Record(number, [unescape(text).strip() or None], fault, document)

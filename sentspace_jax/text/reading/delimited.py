@@ -13,7 +13,8 @@ from sentspace_jax.text.reading.columns import Columns, Record, list_names
 from sentspace_jax.text.reading.content import Content
 
 _DELIMITERS, _ONE_COLUMN = "\t;,|", "\0"  # no line holds the last
-_QUOTING = csv.QUOTE_NONE, csv.QUOTE_MINIMAL
+_STRAY_CR = "a CR stands inside a row; remove it, or quote its cell"
+_QUOTING: Any = csv.QUOTE_NONE, csv.QUOTE_MINIMAL
 _QUOTED_LINE = re.compile(r'(?m)^"(?=.*(,|""))([^"\n]|"")*+"$')
 
 
@@ -30,9 +31,10 @@ def is_table(content: Content, columns: Columns) -> bool:
         is_wide = len(start.cells) == len(below[0].cells) > 1 and not is_prose
         if start.names(columns) and (is_quoted or is_wide):
             return True
-        groups = [start.cells, *zip(*(row.cells for row in below), strict=False)]
+        wide = [row.cells for row in below if len(row.cells) >= len(start.cells)]
+        groups = start.cells, *zip(*wide, strict=False)
         has_labels = any(all(map(tables.LABEL.fullmatch, cells)) for cells in groups)
-        is_regular = start.filled > 1 and len(below) >= at and tables.is_regular(rows[at:], True)
+        is_regular = start.filled > 1 and len(wide) > 0.9 * len(below) and len(below) >= at
         is_no_prose = has_labels or start.could_be_names or delimiter == "\t"
         if (is_quoted and has_labels) or (is_regular and is_no_prose):
             advice = "give --column a name or a number, or --format text for whole lines"
@@ -47,7 +49,7 @@ def delimited_records(content: Content, columns: Columns, kind: str) -> Iterator
     samples = {one: _sample(content.head, one, file.quoting is not False) for one in candidates}
 
     def fitness(delimiter: str) -> tuple[bool, bool, bool, int]:
-        """Whether it parts a header, any table, or just the columns needed; in how many rows."""
+        """Best if it parts a header; then any table; just the columns needed; the most rows."""
         start = tables.find_start(rows := samples[delimiter], columns)
         wide, is_named = [row for row in rows if len(row.cells) > 1], start.names(columns)
         is_packed = wide and not wide[0].is_spaced and wide[0] in rows[: tables.TITLE_ROWS + 1]
@@ -64,7 +66,7 @@ def delimited_records(content: Content, columns: Columns, kind: str) -> Iterator
     quoted = _is_quoted(content, delimiter, head) if file.quoting is None else file.quoting
 
     def lines() -> Iterator[str]:
-        for number, text, fault in itertools.islice(content.lines(keep_cr=True), skipped, None):
+        for number, text, fault in itertools.islice(content.lines(is_table=True), skipped, None):
             if fault:
                 raise content.error(fault, number)
             yield text + "\n"
@@ -89,11 +91,9 @@ def _rows(reader: Any, first: int = 1, content: Content | None = None) -> Iterat
             yield tables.Row(line, tuple(cell.replace("\r", "\n") for cell in cells))
             line = first + reader.line_num
     except csv.Error as error:
-        if content and "new-line" in str(error):
-            raise content.error("a CR stands inside a row; remove it, or quote it", line) from error
+        fault = f"a quoted cell is broken ({error}); if the marks are text, give --no-quoting"
         if content:
-            advice = "if the marks belong to the text, give --no-quoting"
-            raise content.error(f"a quoted cell is broken ({error}); {advice}", line) from error
+            raise content.error(_STRAY_CR if "new-line" in str(error) else fault, line) from error
 
 
 def _is_quoted(content: Content, delimiter: str, head: str) -> bool:

@@ -12,19 +12,19 @@ from sentspace_jax.text.reading.source import TABLES, TextFile
 # How each begins, in the order in which they are tried. Those in capitals are refused.
 _SIGNS = {
     "RTF": r"\{\\rtf",
-    "HTML": r"(?is)(<\?xml[^>]*>\s*|<!--.*?-->\s*)?<(!doctype html|html|head|body)\b",
-    "TMX": r"(?s)<.*<tmx\b",
+    "HTML": r"(?is)((<\?|<title>)[^>]*>|<!--.*?-->)?\s*<((!doctype )?html|head|body|meta|h1)\b",
+    "TMX": r"(?s)<.*<tmx\b",  # whose segments are in both languages
     "wmt": r"(?is)(?=<(\?xml|!|mteval|dataset|(src|ref|tst)set|doc|seg)).*<seg[\s>]",
     "gigaword": r"<DOC",
-    "talks": r"(?s)(?!<\?xml)(.*^ ?<talkid>|<(url|keywords|speaker|title|description)>)",
+    "talks": r"(?!<\?xml)((?s:.*)^ ?<talkid>|<(url|keywords|speaker|title|description)>.*</\2>)",
     "wikiextractor": r"<doc .*>\s*\n",
-    "XML": r"(?s)<\?xml|<!DOCTYPE|<(\w++)[^<>\n]*+>[ \t]*\n.*^</\1>",
+    "XML": r"(?s)<\?xml|<!DOCTYPE|<(?:CHAPTER|SPEAKER) ID|<(\w++)[^<>\n]*+>[ \t]*\n.*^</\1>",
     "conllu": r"(?=(?s:.*)\t_)((#.*)?\n)*+\d+(-\d+)?(\t[^\t\n]+){5}\t(\d+|_)(\t[^\t\n]+){3}$",
-    "CoNLL": r"-DOCSTART-|(#.*\n)*# ?text =.*\n(#.*\n)?1\s",
-    "wikitext": r"= [^=\n]+ = *\n|(?s:.*)^ \n = = .+ = = \n \n",
+    "CoNLL of another kind": r"-DOCSTART-|# ?(sent_id|text|newdoc id|global.columns) ?=(?s:.*)^1\s",
+    "R's table with spaces": r'"[^"\n]+"( "[^"\n]+")*+\n"1" ',
+    "wikitext": r"= [^=\n]+ = *\n|(?s:.*)^ \n = = .+ = = \n \n",  # a title, or later a heading
     "json": r'\[\s*(\{\s*"|"([^"\\\n]|\\.)*+"\s*(,\s*"|\]\s*\Z))|\{\s*\n\s*"',
 }
-_NOTICES_EVERY = 10_000  # records
 
 
 def read_records(
@@ -35,25 +35,27 @@ def read_records(
     Running text has only the first of the `columns`. Records that are `held` in memory have tighter
     limits. `side` is the default for a WMT file. With `blocks`, blank lines part a plain text.
     """
+    is_several = sum(one.required for one in columns) > 1
     with open_content(file, held) as content:
         check_not_pointer(content.start, file)
         if content.start.startswith(b"PK\x03\x04"):
             records = structured.workbook_records(content, columns)
         elif content.start.startswith(b"PAR1") and content.binary_type:
-            records = corpora.unwrap_wikitext(structured.parquet_records(content, columns))
+            records = structured.parquet_records(content, columns)
         elif (kind := _choose_format(content, columns, blocks)) in ("csv", "tsv"):
             records = delimited.delimited_records(content, columns, kind)
         elif kind in TABLES:
             records = structured.json_records(content, columns)
-        elif sum(one.required for one in columns) > 1:
+        elif is_several:
             raise content.error(f"is read as {kind}, which has no columns: give a table")
         elif kind in ("gigaword", "iwslt", "wmt"):
             records = markup.markup_records(content, kind, side)
         else:
             records = getattr(corpora, kind)(content.lines())
+        records = records if is_several else corpora.unwrap_wikitext(records)
         for count, record in enumerate(records, 1):
             yield record
-            if count % _NOTICES_EVERY == 0:
+            if count % 10_000 == 0:  # a long file does not keep its notices to its end
                 content.warn()
         content.warn()
 
@@ -64,7 +66,7 @@ def _choose_format(content: Content, columns: Columns, blocks: bool) -> str:
         advice = "save it as text, or if it is text, give its --encoding"
         raise content.error(f"is a binary file ({binary_type}) or holds a NUL: {advice}")
     if not (file.encoding or content.encoding.lower().startswith("utf-8")):
-        content.notice(f"it is read as {content.encoding}, not UTF-8; see --encoding")
+        content.notice(f"read as {content.encoding}, not UTF-8; if it is garbled, give --encoding")
     flags = file.options.keys() & {"column", "delimiter", "quoting", "header"}
     if file.format == "text" and flags:
         raise content.error(f"is read as whole lines by --format text, so takes no --{min(flags)}")
@@ -73,7 +75,7 @@ def _choose_format(content: Content, columns: Columns, blocks: bool) -> str:
     has_columns = flags or sum(one.required for one in columns) > 1
     kind = next((kind for kind, sign in _SIGNS.items() if re.match(sign, head, re.M)), "")
     if kind[:1].isupper():
-        advice = "fetch the right file, save it as plain text, or give --format text"
+        advice = "fetch the right file, save it as text or CSV, or give a --format, such as text"
         raise content.error(f"is {kind}, which is not read: {advice}")
     if not kind or (has_columns and kind in ("conllu", "wikitext")):
         first = [structured.parse_json(line)[0] for line in re.findall(r"\S.*", head)[:3]]
@@ -87,5 +89,5 @@ def _choose_format(content: Content, columns: Columns, blocks: bool) -> str:
         else:
             return "blocks" if blocks and re.search(r"\n[^\S\n]*\n", head) else "text"
     if kind == "wikitext" or (kind in TABLES and not (has_columns or file.named_format in TABLES)):
-        content.notice(f"it is read as {kind}; --format text reads whole lines")
+        content.notice(f"read as {kind}; --format text reads whole lines")
     return kind

@@ -1,6 +1,7 @@
 """Reading pairs: two files whose lines or rows correspond, and minimal pairs."""
 
 import logging
+import re
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
@@ -57,16 +58,20 @@ def read_pairs(
     source: PathLike, *, good_column: str | int | None = None, bad_column: str | int | None = None
 ) -> list[MinimalPair]:
     """The pairs of a table or of JSON. Those that name no set take the file's name."""
-    file, pairs = TextFile.of(source), []
+    stem, pairs = (file := TextFile.of(source)).stem, []
     columns = [Column(_GOOD, "--good-column").chosen(good_column)]
     columns += Column(_BAD, "--bad-column").chosen(bad_column), Column(_SET, required=False)
     for line, (good, bad, group), *_ in checked(file, read_records(file, columns), "keep"):
         if isinstance(good, str) and isinstance(bad, str) and good.strip() and bad.strip():
-            name = file.stem if group in (None, "") else str(group)
-            pairs.append(MinimalPair(good, bad, name, line))
+            pairs.append(MinimalPair(good, bad, stem if group in (None, "") else str(group), line))
         elif f"{good}{bad}".strip():
-            raise InputError(f"{file}, line {line}: a pair needs a good sentence and a bad one")
-    if sum(all(LABEL.fullmatch(str(pair[side]).strip()) for pair in pairs) for side in (0, 1)) == 1:
-        layout = "a label and one sentence in each row"
-        raise InputError(f"{file} has {layout}: put each good sentence beside its bad one")
+            raise InputError(f"{file}, line {line}: a pair needs a good and a bad column")
+    if _are_labels([pair.good for pair in pairs]) != _are_labels([pair.bad for pair in pairs]):
+        raise InputError(f"{file} has a label and one sentence a row: put each pair in one row")
     return pairs
+
+
+def _are_labels(cells: list[str]) -> tuple[bool, bool]:
+    """Whether all are words or numbers; whether they are a few marks or phrases, as "not ok" is."""
+    distinct, phrase = {*map(str.strip, cells)}, re.compile(r"(\S+ )?\S+(?<![.!?。])|\W").fullmatch
+    return all(map(LABEL.fullmatch, distinct)), len(distinct) < 4 and all(map(phrase, distinct))

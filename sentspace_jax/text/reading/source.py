@@ -22,10 +22,7 @@ _NAME = re.compile(rf"(?is)^(.*?)(?:\.({'|'.join(_SUFFIXES)}))?(?:\.(?:gz|bz2|xz
 
 @dataclasses.dataclass(frozen=True)
 class TextFile:
-    """Stands wherever the path of a text file does. What is not given is detected.
-
-    The options are the commands' flags, which `docs/reference/text-files.md` explains.
-    """
+    """Stands wherever a text file's path does. It takes the reading flags; None is detected."""
 
     path: PathLike  # or "-" for standard input
     _: dataclasses.KW_ONLY

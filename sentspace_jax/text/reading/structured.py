@@ -56,9 +56,9 @@ def _pick(content: Content, number: int, item: Any, columns: Columns) -> Record:
         place = column.find(tuple(values), f"{content.file}, line {number}")
         cell = None if place is None else list(values.values())[place]
         if column.required and (place is None or isinstance(cell, dict)):
-            names = list_names(key for key, one in _paths(item, 2).items() if isinstance(one, str))
-            fault = f"no key {column.names[0]!r:.40} among {names}; give {list_flags(columns)}"
-            return Record(number, (), fault)
+            keys = [key for key, one in _paths(item, 2).items() if isinstance(one, str)] or item
+            fault = f"no key {column.names[0]!r:.40} among {list_names(keys)}; with one object"
+            return Record(number, (), f"{fault} for each text, give {list_flags(columns)}")
         cells.append("" if cell is None and column.required else cell)
     faults = (fault_of(cell) for cell in cells if isinstance(cell, str))
     return Record(number, cells, next(filter(None, faults), None))
@@ -68,7 +68,7 @@ def _paths(item: Any, depth: int) -> dict[str, Any]:
     found = {}
     for key, value in item.items() if isinstance(item, dict) else enumerate(item):
         found[str(key)] = value
-        if depth and isinstance(value, dict | list):
+        if depth and isinstance(value, dict | list) and len(str(key)) < 100:
             found |= {f"{key}.{path}": one for path, one in _paths(value, depth - 1).items()}
     return found
 
@@ -79,9 +79,8 @@ def parquet_records(content: Content, columns: Columns) -> Iterator[Record]:
         import pyarrow.parquet
     table = pyarrow.parquet.ParquetFile(content.stream)
     names, facts = tuple(table.schema_arrow.names), table.metadata
-    if len(names) == 1 and not columns[0].given:
-        columns = [columns[0].chosen(1), *columns[1:]]
-    places = ((one, one.place(len(names))) for one in columns)
+    first = columns[0] if columns[0].given or len(names) > 1 else columns[0].chosen(1)
+    places = ((one, one.place(len(names))) for one in (first, *columns[1:]))
     columns = [one if at is None else one.chosen(names[at]) for one, at in places]
     outer = [*columns, *(one.chosen(one.names[0].split(".")[0]) for one in columns)]
     wanted = sorted({names[at] for one in outer for at in one.matches(names)} or names)
@@ -111,9 +110,7 @@ def workbook_records(content: Content, columns: Columns) -> Iterator[Record]:
     content.check_size(sum(part.file_size for part in parts))
     with warnings.catch_warnings(action="ignore"):  # about styles
         book = openpyxl.load_workbook(content.stream, read_only=True)
-    starts = {
-        one.title: find_start(sample(_rows(content, one)), columns) for one in book.worksheets
-    }
+    starts = {one.title: find_start(sample(_rows(content, one)), columns) for one in book}
     name = content.file.sheet or max(starts, key=lambda one: starts[one].names(columns))
     if name not in starts:
         raise content.error(f"has no sheet {name!r}: --sheet takes {list_names(starts)}")

@@ -11,7 +11,9 @@ from sentspace_jax.text.reading.content import Content
 TITLE_ROWS, _ROWS_JUDGED = 5, 100
 LABEL = re.compile(r"(?a)[\w.*+-]*(?<!\.)")  # a number, or a word such as True
 _is_number = re.compile(r"-?\d[\d.]*").fullmatch
-_is_no_name = re.compile(r"\s*+(\d|.{80}|(\S++\s++){3}\S)").match
+_is_no_name = re.compile(r"\s*+(\d|(?i:true|false)$|.{80}|(\S++\s++){3}\S)").match
+_is_cut = re.compile(r"\S[^\0]*(?<![.!?。！？\"”])\0 +\S").match  # of two cells, joined by NUL
+_is_heading = re.compile(r"(?i).*(sentence|\btext$|grammatical|acceptable)\b[\w ]{,20}").fullmatch
 _is_sentence = re.compile(r"(?s).*[.!?。！？][\s\"'”»)]*+").fullmatch
 
 
@@ -32,7 +34,7 @@ class Row(NamedTuple):
 
     @property
     def could_be_names(self) -> bool:
-        """Whether each cell has at most three words, and is neither a number nor a sentence."""
+        """Whether each cell has at most three words, and is no number, truth value or sentence."""
         return not any(_is_no_name(cell) or _is_sentence(cell) for cell in self.cells)
 
     def names(self, columns: Columns) -> bool:
@@ -92,16 +94,16 @@ def table_records(
     if not first.filled and any(row.filled for row in rows):
         raise content.error(f"begins with {_ROWS_JUDGED} blank rows: remove them")
     places, has_header = _place(content, [first, *below], columns)
-    by_order = not (has_header or columns[0].given)
+    by_order, flags = not (has_header or columns[0].given), list_flags(columns)
     width = sum(one.required for one in columns) if by_order else len(first.cells)
-    after = (places[0] or 0) + 1
+    after, reach = (places[0] or 0) + 1, max(at or 0 for at in places) + 2
     spaced = [row.cells[after].startswith(" ") for row in below if len(row.cells) > after]
     may_cut = delimiter in (",", ";") and not content.file.quoting and after not in places
     may_cut &= len(spaced) < 3 or not all(spaced)  # a column of continuations has such spaces
     header = has_header and width > 1 and [*map(str.casefold, first.cells)]
     rest = (row for row in head if not has_header or row.line > first.line)
     for line, cells in itertools.chain(rest, rows):
-        padded, fault = (*cells, *[""] * (width + 1 - len(cells))), None
+        padded, fault = (*cells, *[""] * (reach - len(cells))), None
         is_blank_line = width > 1 and len(cells) < 2 and not padded[0].strip()
         if is_blank_line or (header and header == [*map(str.casefold, cells)]):  # `cat` repeats it
             continue
@@ -109,10 +111,9 @@ def table_records(
         if is_longer and delimiter == "\t" and width > 2 and not (has_header or by_order):
             content.notice(f"cells past column {width} are left out")  # as STS-B's notes are
         elif is_longer and (delimiter or by_order):
-            fault = f"expected {width} columns and found {len(cells)}; give {list_flags(columns)}"
-        elif may_cut and re.match(r" +\S", padded[after]) and not _is_sentence(padded[after - 1]):
-            fault = f"{padded[after]!r:.40} seems cut off a text; give --quoting if it is not"
-        fault = fault and f"{fault}, or quote each cell that holds the delimiter"
+            fault = f"expected {width} columns and found {len(cells)}; quote cells, or see {flags}"
+        elif may_cut and _is_cut("\0".join(padded[after - 1 : after + 1])):
+            fault = f"{padded[after]!r:.40} seems cut off a text; quote that, or give --quoting"
         yield Record(line, [None if at is None else padded[at] for at in places], fault)
 
 
@@ -150,7 +151,7 @@ def _place(
 
 def _is_header(rows: Sequence[Row], places: Sequence[int | None]) -> bool | None:
     """For a first row that does not name the columns at `places`. None where it is in doubt."""
-    numbers = (first := rows[0].cells)[not first[0] :]  # as pandas writes them, after any index
+    numbers = first if (first := rows[0].cells)[0] else first[1:]  # after pandas' index
     if SENTENCES.matches(first) or numbers == tuple(map(str, range(len(numbers) or 1))):
         return True
     is_possible = rows[0].could_be_names and len(rows) > 1
@@ -159,7 +160,7 @@ def _is_header(rows: Sequence[Row], places: Sequence[int | None]) -> bool | None
         return True
     for name, *rest in (cells for at, cells in enumerate(judged) if at in places):
         is_word = len(name.split()) == 1
-        differs = all(_is_sentence(one) or (is_word and " " in one) for one in rest)
-        if differs and (is_word or len(judged) > 1):
+        unlike = sum(bool(_is_sentence(one) or (is_word and " " in one)) for one in rest)
+        if 2 * unlike >= len(rest) and (is_word or len(judged) > 1):
             return None
-    return False
+    return None if (is_possible or len(first) > 1) and all(map(_is_heading, first)) else False

@@ -58,6 +58,6 @@ def checked(file: TextFile, records: Iterable[Record], blanks: str) -> Iterator[
             skipped, first = skipped + 1, first or record.line
         counted, is_empty = counted if is_line else skipped, is_empty and is_blank
     if is_empty:
-        raise InputError(f"{file} is empty: it holds no sentence")
+        raise InputError(f"{file} holds no sentence: it is empty, or needs another --format")
     if counted:
         logger.warning(f"{file}: passed over {counted:,} blank texts, the first on line {first:,}")

@@ -50,7 +50,7 @@ def test_text_that_starts_like_a_binary_file_is_text(saved, line):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is empty"),
+        (b"", "it is empty"),
         (b"\n \r\n", "is empty"),
         ("café\n".encode() * 50_000 + b"caf\xe9\n", "line 50001: byte 0xE9 is not utf-8; .*--enc"),
         (b"a\rb\rc\rd\ne\nf", "both CR and LF"),
@@ -81,7 +81,7 @@ def test_utf_16_needs_no_mark(saved, encoding):
 def test_any_encoding_but_utf_8_gets_one_notice(saved, caplog, encoding, before):
     lines = ["Plain words."] * before + ["Café, “naïve” – €3…", "Größe"]
     assert read_sentences(saved("\n".join(lines).encode(encoding))) == lines
-    notices = [one for one in caplog.messages if "Windows-1252, not UTF-8; see --encoding" in one]
+    notices = [one for one in caplog.messages if "Windows-1252, not UTF-8; if" in one]
     assert len(caplog.messages) == len(notices) == (encoding != "utf-8")
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
 
@@ -13,7 +14,7 @@ from sentspace_jax.text.reading.source import FORMATS
 
 SGML = """<refset setid=demo srclang=de trglang=en>
 <DOC docid="a" sysid="ref"><p>
-<seg id=1> Q&notes, R&D &amp; x <y. </seg>
+<seg id=1> Q&notes, R&D &amp; x <y <unk>. </seg>
 <!-- <seg id="0">Cut.</seg>
 -->
 <seg id="2">Two
@@ -30,7 +31,9 @@ WMT = """<?xml version='1.0'?>
 <src lang="de"><p><seg id="1">Zwei.</seg></p></src>
 <ref lang="en" translator="B"><p><seg id="1">Two.</seg></p></ref>
 <hyp lang="en" system="mine"><p><seg id="1">Too.</seg></p></hyp>
-</doc></dataset>
+<supplemental type="clean_source"><p><seg id="1">Zwo.</seg></p></supplemental>
+</doc><doc id="c" testsuite="idioms"><src lang="de"><p><seg id="1">Drei.</seg></p></src></doc>
+</dataset>
 """
 TALKS = """<doc docid="1" genre="lectures">
 <url>http://example.org/a</url>
@@ -40,7 +43,7 @@ two lines.</description>
 <reviewer href="x">Someone</reviewer>
 <translator/>
 <unk> is what we say.
-Thank you.
+Salt &amp; thanks.
 </doc>
 <speaker>Another</speaker>
 <transcript>Hello.
@@ -51,6 +54,7 @@ Salt &amp; pepper
 
 Both are &lt;a href="Spice"&gt;spices&lt;/a&gt; &amp; cheap.
 Section::::History.
+<templatestyles src="a.css" />__NOTOC__
 Salt & pepper
 </doc>
 <doc id="2" url="u" title="Empty">
@@ -82,9 +86,9 @@ CONLLU = """# newdoc id = a
 1\tCold\t_\t_\t_\t_\t0\t_\t_\t_
 """
 DOCUMENTS = {
-    SGML: [["Q&notes, R&D & x <y.", "Two lines."], ["Last."]],
+    SGML: [["Q&notes, R&D & x <y <unk>.", "Two lines."], ["Last."]],
     WMT: [["Eins."], ["Zwei."]],
-    TALKS: [["<unk> is what we say.", "Thank you."], ["Hello."]],
+    TALKS: [["<unk> is what we say.", "Salt & thanks."], ["Hello."]],
     EXTRACTED: [["Both are spices & cheap.", "Salt & pepper"], ["Tea is a drink."]],
     WIKITEXT: [["It costs 1,200 .", "Half-full ."], ["Dry ."]],
     CONLLU: [["It's hot.", "del mar."], ["Cold."]],
@@ -112,9 +116,13 @@ def test_segments_keep_their_lines_and_an_empty_one_its_place(saved):
 
 def test_one_side_is_read_and_named(saved, caplog):
     assert read_sentences(saved(WMT, side="REF:b")) == ["A single one.", "Two."]
-    assert read_sentences(saved(WMT, side="mine")) == ["Too."] and not caplog.messages
+    assert read_sentences(saved(WMT, side="mine")) == ["Too."]
+    assert "only the side 'hyp:en:mine' is read, of 1 <doc>s" in caplog.text
+    assert read_sentences(saved(WMT, side="suite")) == ["Drei."]
     assert [b.text for _, b in read_parallel(saved(WMT), saved(WMT))] == ["One.", "Two."]
-    assert "only the side 'src:de' is read; --side takes 'ref:en:A', 'ref:en:B'" in caplog.text
+    assert (
+        "only the side 'src:de' is read, of 2 <doc>s; --side also takes 'ref:en:A'" in caplog.text
+    )
     with pytest.raises(InputError, match="no side 'fr': --side takes 'src:de'"):
         read_sentences(saved(WMT, side="fr"))
 
@@ -130,6 +138,8 @@ def test_a_second_reference_of_the_same_documents_is_another_side(saved):
     [
         ("\n\n<!DOCTYPE html>\n<p>Sign in.</p>", "is HTML"),
         ('<?xml version="1.0"?>\n<html><title>Gone</title></html>', "is HTML"),
+        ("<title>404</title>\n<h1>Not found</h1>", "is HTML"),
+        ("<CHAPTER ID=1>\nTea.\n<P>\nNo.", "is XML"),
         ("{\\rtf1\\ansi\nTea.\\par\n}", "is RTF"),
         ('<?xml version="1.0"?><tmx><tu><tuv><seg>Tea.</seg></tuv></tu></tmx>', "is TMX"),
         ("<reviews>\n<one>Tea.</one>\n</reviews>", "is XML"),
@@ -140,7 +150,10 @@ def test_a_second_reference_of_the_same_documents_is_another_side(saved):
         ('"Tea, please.",No.,4.2\nYes.,No.,1', "looks like a table"),
         ("id, text\n1, Tea.", "looks like a table"),
         ('review\n"Tea, please."\nNo.', "looks like a table"),
-        ('{"review": "Tea."}\n{"review": "No."}', "no key 'text' among 'review'; give --column"),
+        ('{"review": "Tea."}\n{"review": "No."}', "no key 'text' among 'review'.*give --column"),
+        ('"text" "label"\n"1" "Tea, please." 0', "R's table"),
+        ("1\tTea.\n" * 9 + "No.\n" + "2\tTea.\n" * 9, "looks like a table"),
+        ("# global.columns = ID FORM\n1\tTea", "CoNLL of another kind"),
     ],
 )
 def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, cause):
@@ -155,6 +168,7 @@ def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, caus
         "<s> Tea . </s>\n<s> No . </s>",
         "<b>Tea</b> is hot.\nNo.",
         '["Tea," she said] is a stage direction.\nNo.',
+        "<speaker> Hi.\n<i>Softly.</i>\nBye.",
         "[1] Tea.\n[2] No.",
         "# Notes\n1 cup of tea.",
         "Yes, I do.\nNo, I don't.",
@@ -168,6 +182,13 @@ def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, caus
 )
 def test_text_that_only_looks_like_a_format_stays_text(saved, caplog, content):
     assert read_sentences(saved(content)) == content.split("\n") and not caplog.messages
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_wikitext_is_known_inside_a_table(saved, name):
+    rows = pd.DataFrame({"text": WIKITEXT.splitlines(keepends=True)})
+    content = rows.to_csv() if name == "a.csv" else rows.to_json(orient="records", lines=True)
+    assert [one.paragraphs for one in read_documents(saved(content, name))] == DOCUMENTS[WIKITEXT]
 
 
 def test_whole_lines_can_always_be_had(saved):
