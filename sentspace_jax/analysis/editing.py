@@ -12,6 +12,7 @@ from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
+from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.vectors import Vectors
 
 __all__ = ["Interpolation", "Neighbours", "direction", "interpolate", "nearest_neighbours", "steer"]
@@ -85,7 +86,6 @@ def steer(
     """Decodes z + strength * direction for each vector z, under its own prompt, width and cap."""
     check_strength(strength)
     _check_unsplit("vectors", vectors)
-    _check_unsplit("direction", direction)
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
         raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
@@ -133,7 +133,7 @@ def _check_unsplit(name: str, vectors: object) -> None:
 def _rows(name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
     _check_unsplit(name, vectors)
     try:
-        z = np.atleast_2d(np.asarray(getattr(vectors, "z", vectors), np.float32))
+        z = np.atleast_2d(as_floats(getattr(vectors, "z", vectors)))
     except (TypeError, ValueError) as error:
         raise InputError(f"the {name} must be Vectors or an array of numbers") from error
     if z.ndim != 2 or not z.size or not np.isfinite(z).all():

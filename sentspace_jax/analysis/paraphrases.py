@@ -8,6 +8,7 @@ import numpy as np
 
 from sentspace_jax.analysis.editing import nearest_neighbours
 from sentspace_jax.errors import InputError
+from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.text.sentences import Texts, as_texts
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def plot_states(states: np.ndarray, texts: Texts, groups: Sequence[int] | None =
     """The first two principal components, with a colour for each group. It labels 40 texts."""
     from sentspace_jax.analysis.plotting import as_label, lighten, new_figure
 
-    labels = [*map(str, as_texts(texts))]
+    states, labels = as_floats(states), [*map(str, as_texts(texts))]
     groups = [0] * len(labels) if groups is None else groups
     if not len(states) == len(labels) == len(groups) or len(states) < 2:
         raise InputError("a plot needs two or more states, with a text and a group for each")

@@ -1,6 +1,7 @@
 """Flags as values, which commands can share, and which say what files a command reads or writes."""
 
 import functools
+import logging
 from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +10,10 @@ from typing import Any
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import MODEL_FILES, check_writable, is_open_as
 from sentspace_jax.text.reading.source import STANDARD_INPUT
+
+logger = logging.getLogger(__name__)
+
+_TABLE_SUFFIXES = ".csv", ".tsv", ".jsonl", ".xlsx", ".parquet"
 
 
 class Flag:
@@ -56,6 +61,13 @@ class Output(Flag):
             is_stdin = source == STANDARD_INPUT and is_open_as(output, 0)
             if is_stdin or any(path.is_file() and path.samefile(output) for path in paths):
                 raise InputError(f"{self.name} {output} would overwrite the input")
+        if not isinstance(self, RowsOutput) and Path(output).suffix.lower() in _TABLE_SUFFIXES:
+            usage = f"{self.name} {self.options['metavar']}"
+            logger.warning(f"{output} is named like a table, but {usage} writes no table")
+
+
+class RowsOutput(Output):
+    """Names a file of rows, whose name chooses their format."""
 
 
 class Group(list[Flag]):

@@ -9,7 +9,7 @@ from typing import Any
 
 import sentspace_jax as ss
 from sentspace_jax.cli.command import values
-from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
+from sentspace_jax.cli.flags import Flag, Group, Input, RowsOutput, TextInput, many, switch, toggle
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.text.reading import Line, iter_sentences
@@ -35,9 +35,9 @@ def reading(formats: Sequence[str] = FORMATS, *, column: bool = True) -> Group:
     )
 
 
-def rows(subject: str = "sentence") -> Output:
+def rows(subject: str = "sentence") -> RowsOutput:
     """The --output of `printing.save_rows`."""
-    return Output("--output R.jsonl", f"also write one row for each {subject}; or R.csv, R.tsv")
+    return RowsOutput("--output R.jsonl", f"also write one row for each {subject}; or R.csv, R.tsv")
 
 
 def max_tokens(default: str = f"{DEFAULT_MAX_TOKENS}, or what the model allows") -> Flag:

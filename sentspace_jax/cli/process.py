@@ -91,23 +91,29 @@ def _explain(error: BaseException) -> tuple[int, str] | None:
                 return _BAD_INPUT, f"standard output: {error.strerror}"
             named = f"{error.filename}: {error.strerror}"
             return _BAD_INPUT, named if error.filename else str(error)
-    if (platforms := os.getenv("JAX_PLATFORMS")) and _arose_starting_jax(error):
-        return _BAD_INPUT, (
-            f"JAX_PLATFORMS is {platforms}, which JAX cannot start on this machine: "
-            "unset it, set it to cpu, or install JAX for that platform"
-            + (f" ({str(error).splitlines()[0]})" if str(error) else "")
-        )
     exhausted = isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
     if exhausted or isinstance(error, MemoryError):
         return _BAD_INPUT, "out of memory: choose smaller batches, or a smaller model or dim"
+    if (platforms := os.getenv("JAX_PLATFORMS")) and _jax_cannot_start(error):
+        return _BAD_INPUT, (
+            f"JAX_PLATFORMS is {platforms}, which JAX cannot start on this machine: "
+            "unset it, set it to cpu, or install JAX for that platform"
+        )
     return None
 
 
-def _arose_starting_jax(error: BaseException) -> bool:
-    """Only the place tells: for a missing GPU, JAX raises a bare `AssertionError`."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    places = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame in frames)
-    return ("jax._src.xla_bridge", "backends") in places
+def _jax_cannot_start(error: BaseException) -> bool:
+    """Tries it again: for a missing GPU, JAX raises a bare `AssertionError`."""
+    if not isinstance(error, Exception):  # as after --help
+        return False
+    import jax
+
+    try:
+        jax.devices()
+    except Exception:
+        return True
+    # If only a later platform of a list failed, a second try makes do with the earlier ones.
+    return "JAX_PLATFORMS" in str(error)
 
 
 def _report(status: int, message: str) -> None:

@@ -30,7 +30,7 @@ from sentspace_jax.storage.journal import (
     resumable_file,
 )
 from sentspace_jax.storage.records import digest
-from sentspace_jax.storage.vectors import Vectors, holds_other_texts, text_checksum
+from sentspace_jax.storage.vectors import Vectors, other_job, text_checksum
 from sentspace_jax.text.sentences import Sentence
 
 logger = logging.getLogger(__name__)
@@ -92,8 +92,9 @@ class Job:
     def _claim(self, output: Path, texts: Sequence[Piece]) -> None:
         """Under the job's lock, and before the work, while Ctrl-C can still keep an older file."""
         remove_temporaries(output)
-        if holds_other_texts(output, (one.known_by for one in texts)):
-            logger.warning(f"{output} holds the vectors of other texts, and will be replaced")
+        known = (one.known_by for one in texts)
+        if other := other_job(output, known, self.engine.provenance, self.engine.framing):
+            logger.warning(f"{output} holds the vectors of {other}, and will be replaced")
 
     def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
         return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.runtime.activity import activity
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
-from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.files import PathLike, expand_home
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
@@ -52,7 +52,7 @@ def find_source(model: PathLike) -> Source:
         raise InputError(f"model must be {wanted}, not a {type(model).__name__}")
     if model == DEFAULT_MODEL:
         return Source(DEFAULT_MODEL, Path(__file__).parents[1] / "assets" / DEFAULT_MODEL)
-    folder = Path(model).expanduser()
+    folder = expand_home(model)
     if folder.is_dir():
         return Source(str(folder.resolve()), folder)
     if not isinstance(model, str) or folder.exists() or not (found := _HUB_ID.fullmatch(model)):

@@ -24,7 +24,7 @@ from sentspace_jax.seq2seq.model import EncoderDecoder
 from sentspace_jax.seq2seq.networks import InitialStateDecoder, SentenceEncoder
 from sentspace_jax.space import SentenceSpace, load_recorded
 from sentspace_jax.storage import records
-from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write, expand_home
 from sentspace_jax.storage.provenance import ENCODER
 from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -56,7 +56,7 @@ def save(
 
 def load(folder: PathLike, model: PathLike | LanguageModel | None = None) -> EncoderDecoder:
     """What `seq2seq.train` wrote. Give `model` if a frozen decoder's folder has moved."""
-    folder = Path(folder).expanduser()
+    folder = expand_home(folder)
     config, recorded = read_encoder_config(folder)
 
     layout = SentenceEncoder(config.vocab_size, config.units, config.layers, config.dim)

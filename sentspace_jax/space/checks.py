@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import ENCODER, VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
@@ -29,7 +29,7 @@ def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.n
         vectors.provenance.check(space, VECTORS)
         vectors = vectors.z
     try:
-        z = np.asarray(vectors, np.float32)
+        z = as_floats(vectors)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be Vectors or an array of numbers") from error
     if z.shape == (0,):
@@ -48,7 +48,7 @@ def one_row_each(
     z = as_array(name, vectors, space)
     if isinstance(vectors, Vectors):
         vectors.check_unsplit(name)
-    shared = vectors.shared if isinstance(vectors, Vectors) else np.ndim(vectors) == 1
+    shared = vectors.shared if isinstance(vectors, Vectors) else as_floats(vectors).ndim == 1
     if len(z) != count and not shared:
         raise InputError(f"{name} has {len(z)} rows for {count} texts")
     return np.broadcast_to(z, (count, z.shape[1]))
@@ -67,10 +67,14 @@ def check_fitted_to(sentences: Sequence[Sentence], vectors: Vectors, space: Prov
 
 
 def as_starts(
-    init: Start, engine: Engine, texts: Sequence[Text], sentences: Sequence[Sentence], seed: int
+    init: Start,
+    space: Provenance,
+    cap: int,
+    texts: Sequence[Text],
+    sentences: Sequence[Sentence],
+    seed: int,
 ) -> np.ndarray:
     """A start for each sentence. A row that was never fitted is zero, and gets a random one."""
-    space, cap = engine.provenance, engine.max_tokens
     if callable(init):
         getattr(init, "provenance", space).check(space, ENCODER)
         spelled = [

@@ -204,12 +204,12 @@ class SentenceSpace:
             framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
             if split:
                 checks.check_splittable(texts, framing, shared)
-            engine = self.engine(recipe, cap, framing, batch_size=batch_size, precision=precision)
             z = None
             if init is not None and shared:
                 z = checks.as_shared_start(init, self.provenance)
             elif init is not None:
-                z = checks.as_starts(init, engine, texts, sentences, seed)
+                z = checks.as_starts(init, self.provenance, cap, texts, sentences, seed)
+            engine = self.engine(recipe, cap, framing, batch_size=batch_size, precision=precision)
             job = (SharedJob if shared else Job)(engine, seed, z, bool(split))
             vectors = job.encode(as_pieces(texts, sentences), numbers, output, progress)
         if margin and (short := (vectors.recovered & (vectors.margin < margin)).sum()):

@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,12 @@ _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
+
+
+def as_floats(values: Any) -> np.ndarray:
+    """In float32. A table's column with an array in each cell gives a row for each."""
+    cells = np.asarray(values)
+    return np.asarray(cells.tolist() if cells.dtype == object else values, np.float32)
 
 
 def is_archive(path: Path) -> bool:

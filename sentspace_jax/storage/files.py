@@ -25,6 +25,11 @@ def as_paths(files: PathLike | Sequence[PathLike]) -> list[PathLike]:
     return [files] if isinstance(files, str | os.PathLike) else list(files)
 
 
+def expand_home(path: PathLike) -> Path:
+    """A leading ~ that names no home stays, as in a shell. `Path.expanduser` raises for it."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def is_stream(path: Path) -> bool:
     """Whether the path is a terminal, a pipe or the like, which cannot be replaced."""
     return path.is_char_device() or path.is_fifo() or bool(_own_descriptor(path))

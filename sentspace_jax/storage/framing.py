@@ -38,6 +38,11 @@ class Framing:
     def chat(self) -> bool:
         return self.end_of_turn is not None
 
+    @property
+    def given(self) -> list[Any] | None:
+        """Each text's prompt, as it was given."""
+        return None if self.prompts is None else [one.given for one in self.prompts]
+
     def end_ids(self, tokenizer: "Tokenizer") -> tuple[int, ...]:
         """Any of these ends a text, and the first is appended to targets."""
         first = () if self.end_of_turn is None else (self.end_of_turn,)

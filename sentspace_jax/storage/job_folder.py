@@ -45,10 +45,18 @@ class JobFolder:
 
         path = self.path / LOCK
         lock = filelock.FileLock(path, timeout=0)
-        try:
+
+        def acquire() -> int | None:
             self.path.mkdir(parents=True, exist_ok=True)
-            before = _inode(path)
+            inode = _inode(path)
             lock.acquire()
+            return inode
+
+        try:
+            try:
+                before = acquire()
+            except (FileExistsError, FileNotFoundError):  # a run that ended took the folder away
+                before = acquire()
         except filelock.Timeout as error:
             raise InputError(f"another run is using {self.path}") from error
         except OSError as error:

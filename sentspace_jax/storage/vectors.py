@@ -45,6 +45,7 @@ _ARRAYS = {
 }
 # Those that only some files have, from version 2 on.
 _OPTIONAL_ARRAYS = {"by_ids": "b", "text_length": "i"}
+_RECORDS = "format_version", "metadata", "framing"
 _NEWEST_VERSION = 2
 _SAVED_STATUSES = set(Status) - {Status.DECODED_DIFFERENTLY}
 # Wide enough for any status, so that rows can be filled in place.
@@ -183,8 +184,7 @@ class Vectors:
     @property
     def prompts(self) -> list[Any] | None:
         """Each text's, as it was given."""
-        prompts = self.framing.prompts
-        return None if prompts is None else [one.given for one in prompts]
+        return self.framing.given
 
     @property
     def chat(self) -> bool:
@@ -225,7 +225,10 @@ class Vectors:
     def check_unsplit(self, name: object) -> None:
         """Refuses split texts, for work that takes a vector to stand for a whole one."""
         if (self.pieces > 1).any():
-            raise InputError(f"{name} holds split texts, and this needs one vector for each text")
+            raise InputError(
+                f"{name} holds split texts, and this needs one vector for each text: "
+                "encode them without --split, or in Python take vectors[vectors.pieces == 1]"
+            )
 
     def check_plain(self, name: object) -> None:
         """Refuses prompts and a shared vector, for work that takes a vector to be a sentence."""
@@ -266,8 +269,7 @@ class Vectors:
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
         """Reads and checks a file that `save` wrote."""
-        names = ["format_version", "metadata", "framing", *_ARRAYS, *_OPTIONAL_ARRAYS]
-        content = read_archive(path, names)
+        content = read_archive(path, [*_RECORDS, *_ARRAYS, *_OPTIONAL_ARRAYS])
         if "format_version" not in content or content["format_version"].size != 1:
             raise InputError(f"{path} is not a vector file: it has no format_version")
         check_format_version(path, version := content["format_version"].item(), _NEWEST_VERSION)
@@ -276,11 +278,7 @@ class Vectors:
                 raise InputError(
                     f"{path} is damaged: it has no {name}, which format version {version} holds"
                 )
-        source = f"{path}: metadata"
-        parsed = validated(parse_json(str(content["metadata"]), source), _Metadata, source)
-        metadata, framing = msgspec.structs.asdict(parsed), PLAIN
-        if version > 1:
-            framing = Framing.from_json(str(content["framing"]), f"{path}: framing")
+        metadata, framing = _read_records(content, path)
         known = _ARRAYS | _OPTIONAL_ARRAYS
         arrays = _with_float32({name: content[name] for name in known if name in content})
         _check_arrays(arrays, metadata, framing, path)
@@ -291,15 +289,34 @@ class Vectors:
         return {name: array for name, array in arrays.items() if array is not None}
 
 
-def holds_other_texts(path: Path, texts: Iterable[str | Sequence[int]]) -> bool:
-    """Whether there is a vector file at `path`, and its texts are not these. z is not read."""
+def other_job(
+    path: Path, texts: Iterable[str | Sequence[int]], space: Provenance, framing: Framing
+) -> str | None:
+    """What sets a vector file at `path` apart from this job, as in "other texts". z is not read."""
     names = ["text_checksum", "piece", "pieces"]
     try:
-        saved = read_archive(path, names) if path.is_file() else {}
+        saved = read_archive(path, [*names, *_RECORDS]) if path.is_file() else {}
         checksums, piece, pieces = (saved[name] for name in names)
-        return bool(checksums[piece == pieces - 1].tolist() != [*map(text_checksum, texts)])
+        metadata, before = _read_records(saved, path)
+        differs = {
+            "other texts": checksums[piece == pieces - 1].tolist() != [*map(text_checksum, texts)],
+            "other prompts": (before.given, before.chat) != (framing.given, framing.chat),
+            "another model": metadata["fingerprint"] != space.fingerprint,
+            "another injection": describe_changes(metadata["injection"], space.injection),
+        }
     except (LookupError, TypeError, ValueError):  # damaged, or another kind of file
-        return False
+        return None
+    return next(filter(differs.get, differs), None)
+
+
+def _read_records(content: dict[str, np.ndarray], path: PathLike) -> tuple[dict[str, Any], Framing]:
+    """The metadata and the framing among a file's arrays."""
+    source = f"{path}: metadata"
+    parsed = validated(parse_json(str(content["metadata"]), source), _Metadata, source)
+    metadata, framing = msgspec.structs.asdict(parsed), PLAIN
+    if content["format_version"].item() > 1:
+        framing = Framing.from_json(str(content["framing"]), f"{path}: framing")
+    return metadata, framing
 
 
 def _check_joinable(parts: Sequence[Vectors]) -> None:

@@ -21,6 +21,7 @@ Text = str | list[int]
 Texts = str | Sequence[int] | Iterable[str | Sequence[int]]
 
 _COLUMN_MARKS = "to_list", "to_pylist", "column_name"  # pandas and Polars, Arrow, `datasets`
+_ROW_KEYS = "text", "sentence", "prompt"
 
 
 class Sentence(NamedTuple):
@@ -57,6 +58,13 @@ def each_of(texts: Any, name: str) -> list[Any]:
         raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
     if isinstance(texts, str):
         return [texts]
+    if isinstance(texts, Mapping) and (
+        keys := [key for key in _ROW_KEYS if isinstance(texts.get(key), str)]
+    ):
+        logger.warning(
+            f"{name} is a dict, so its keys are taken as the {name}: "
+            f'if it is a row of a table, give its ["{keys[0]}"]'
+        )
     convert = getattr(type(texts), "to_pylist", None) or getattr(type(texts), "tolist", iter)
     listed = list(convert(texts))
     # The numbers in a table's column are its entries, and no token ids.

@@ -70,7 +70,7 @@ def test_the_pieces_of_a_split_text_are_not_taken_for_sentences(digits):
         lambda: neurons.unit_page(digits, "012", 0, split[0]),
         lambda: neurons.recovery_page(digits, text, split),
     ):
-        with pytest.raises(ss.InputError, match="holds split texts"):
+        with pytest.raises(ss.InputError, match=r"holds split texts.*without --split"):
             call()
 
 

@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -8,6 +10,7 @@ import sentspace_jax as ss
 from sentspace_jax.cli.commands.space import EXAMPLES
 from sentspace_jax.cli.main import main
 from sentspace_jax.cli.printing import highlight_differences
+from sentspace_jax.cli.process import run_reporting_errors
 from sentspace_jax.text.display import printable
 from tests.helpers import command, read_rows, run_command
 
@@ -139,10 +142,23 @@ def test_score_prints_a_table_and_totals(run, bundled, tmp_path):
 
 def test_a_platform_that_is_not_there_is_named():
     variables = os.environ | {"JAX_PLATFORMS": "cuda", "CUDA_VISIBLE_DEVICES": ""}
-    arguments = command("score", "--text", "A sentence.", "--quiet")
+    folder = Path(__file__).parents[1] / "released/1/seq2seq"  # JAX filters this one's traceback
+    arguments = command("seq2seq", "translate", folder, "--text", "a", "--quiet")
     done = subprocess.run(arguments, env=variables, capture_output=True, text=True, timeout=600)
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("sentspace: error: JAX_PLATFORMS is cuda")
+
+
+def test_the_platform_is_blamed_only_for_an_error_when_jax_cannot_start(monkeypatch, capsys):
+    monkeypatch.setenv("JAX_PLATFORMS", "gpu")
+    with pytest.raises(ZeroDivisionError):
+        run_reporting_errors(lambda: 1 // 0)
+    assert run_reporting_errors(Mock(side_effect=RuntimeError("(set JAX_PLATFORMS='')"))) == 2
+    monkeypatch.setattr("jax.devices", Mock(side_effect=RuntimeError("no backend 'rocm'")))
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert run_reporting_errors(lambda: 1 // 0) == 2
+    assert capsys.readouterr().err.endswith("install JAX for that platform\n")
 
 
 def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
@@ -158,7 +174,7 @@ def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
     ("arguments", "cause"),
     [
         ("encode absent.txt --output old", "absent.txt: No such file"),
-        ("encode empty.txt --output old", "empty.txt is empty"),
+        ("encode empty.txt --output old", "empty.txt holds no sentence"),
         ("encode --output old", "no sentences"),
         ("encode v.npz --output old", "ZIP archive"),
         ("encode in.txt --output old --column body", "no column 'body'"),

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.models.transformer.activations import ACTIVATIONS
-from sentspace_jax.models.transformer.architecture import ACTIVATION_NAMES
+from sentspace_jax import seq2seq
 from tests.helpers import change_json, pretrained_folder
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -50,7 +49,21 @@ def test_each_kind_is_described(info, name, expected):
 def test_a_transformer_is_described_from_its_config_and_shards(info, tmp_path):
     facts = info(pretrained_folder("llama-shards", tmp_path))
     assert (facts["kind"], facts["width"]) == ("transformer (llama)", "32")
-    assert {*ACTIVATION_NAMES} == {*ACTIVATIONS}
+
+
+def test_a_large_perplexity_has_no_exponent(info, tiny_folders):
+    folder = shutil.copytree(tiny_folders[0], Path("model"))
+    change_json(folder / "config.json", training={"dev_perplexity": 12345.6})
+    assert info(folder)["training"] == "dev perplexity 12,345.60"
+
+
+def test_a_tilde_that_names_no_home_is_part_of_a_name(info, run):
+    shutil.copy(RELEASED / "1/bundled.npz", "~x.npz")
+    assert info("~x.npz")["kind"] == "vectors"
+    assert "does not exist" in refusal(run, "~nouser/x")
+    for load in ss.load, seq2seq.load:
+        with pytest.raises(ss.InputError, match="~nouser/x"):
+            load("~nouser/x")
 
 
 def test_a_files_words_stay_text_and_its_statuses_are_no_verdict(info):
@@ -103,7 +116,7 @@ def test_anything_else_is_refused(run, tmp_path, corpus):
     for path, cause in (
         (corpus, "is not a vector file"),
         (tmp_path, "has no config.json"),
-        ("owner/model", "does not exist"),
+        ("owner/model", "does not exist, and info looks up no Hugging Face id"),
         ("gpt2", "model_type must be one of"),
     ):
         assert cause in refusal(run, path)

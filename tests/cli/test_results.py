@@ -33,3 +33,19 @@ def test_a_table_without_rows_has_its_header(run, bundled, command):
     one, none = pd.read_csv("one.csv"), pd.read_csv("none.csv")
     assert (len(one), len(none), [*none]) == (1, 0, [*one])
     assert all(isinstance(json.loads(ids), list) for ids in one.get("ids", ()))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warns"),
+    [
+        ("encode --output v.csv", True),
+        ("neurons --output p.TSV", True),
+        ("recover --page p.jsonl", True),
+        ("export --format gguf --output v.parquet", True),
+        ("encode --output v.npz", False),
+        ("recover --output r.csv", False),
+    ],
+)
+def test_a_tables_name_for_another_output_gets_a_warning_before_the_work(run, arguments, warns):
+    status, _, err = run(*arguments.split(), "absent.txt")
+    assert (status, err.count("is named like a table")) == (2, warns) and "absent.txt" in err

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.fitting.engine import Engine
+from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.storage.job_folder import JobFolder
 from tests.helpers import digit_model
 
@@ -110,3 +112,20 @@ def test_replacing_the_vectors_of_other_texts_gets_a_notice(tmp_path, caplog):
     assert space.decode(space.encode(["23"], output=path)) == ["23"]
     assert caplog.text.count("v.npz holds the vectors of other texts") == 1
     assert len(ss.Vectors.load(path)) == 1
+
+
+def test_replacing_the_same_texts_under_other_prompts_or_models_gets_a_notice(tmp_path, caplog):
+    space, path = ss.load(digit_model()), tmp_path / "v.npz"
+    prompted = space.encode("01", prompts="2")
+    for change, other in (
+        ({}, None),
+        ({"framing": PLAIN}, "other prompts"),
+        ({"framing": Framing([Prompt("3", (4, 3))])}, "other prompts"),
+        ({"fingerprint": "other"}, "another model"),
+        ({"injection": prompted.injection | {"kind": "projection"}}, "another injection"),
+    ):
+        dataclasses.replace(prompted, **change).save(path)
+        caplog.clear()
+        space.encode("01", prompts="2", output=path)
+        notice = f"{path} holds the vectors of {other}, and will be replaced"
+        assert caplog.messages == [notice] * bool(other)

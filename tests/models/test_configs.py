@@ -5,7 +5,8 @@ import json
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.models.transformer.architecture import NO_WINDOW
+from sentspace_jax.models.transformer.activations import ACTIVATIONS
+from sentspace_jax.models.transformer.architecture import ACTIVATION_NAMES, NO_WINDOW
 from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import FAMILIES
 from sentspace_jax.models.transformer.settings import read_architecture
@@ -105,3 +106,7 @@ def test_a_setting_that_changes_the_logits_changes_the_fingerprint(name, changes
     before = ss.load(folder).model.fingerprint
     change_json(folder / "config.json", **changes)
     assert ss.load(folder).model.fingerprint != before
+
+
+def test_the_activations_that_a_config_may_name_are_those_that_exist():
+    assert {*ACTIVATION_NAMES} == {*ACTIVATIONS}

@@ -114,6 +114,7 @@ def test_no_texts_give_no_vectors(digits):
 )
 def test_bad_arguments_are_refused_before_anything_is_traced(options, message):
     space = ss.load(digit_model())
+    space.tokenize("1")  # this model computes its readout, whose size is needed, with JAX
     with jax.no_tracing(True), pytest.raises(ss.InputError, match=message):
         space.encode(**{"texts": ["1"], **SHORT, **options})
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import filelock
 import pytest
@@ -76,4 +77,25 @@ def test_the_lock_of_a_file_that_was_just_removed_does_not_count(tmp_path, monke
 
     monkeypatch.setattr(filelock.FileLock, "acquire", acquire_too_late)
     with pytest.raises(ss.InputError, match="another run"), JobFolder(tmp_path).locked():
+        pass
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [(Path, "mkdir", FileExistsError), (filelock.FileLock, "acquire", FileNotFoundError)],
+)
+def test_a_folder_that_is_removed_as_a_run_begins_is_made_again(
+    tmp_path, monkeypatch, owner, name, error
+):
+    def too_late(*_, **__):
+        monkeypatch.undo()
+        folder.path.rmdir()
+        raise error
+
+    folder = JobFolder(tmp_path / "job")
+    folder.path.mkdir()
+    monkeypatch.setattr(owner, name, too_late)
+    with folder.locked():
+        assert (folder.path / LOCK).exists()
+    with pytest.raises(ss.InputError, match="File exists"), JobFolder(Path(__file__)).locked():
         pass

@@ -4,9 +4,11 @@ import dataclasses
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.analysis.editing import nearest_neighbours
 from sentspace_jax.errors import MissingExtraError
 from sentspace_jax.storage.framing import Framing, Prompt
 from tests.helpers import digit_model
@@ -83,6 +85,17 @@ def test_a_dataframe_has_a_row_for_each_vector_and_is_a_copy(split):
     assert not np.shares_memory(table["z"][0], split.z)
     shared = dataclasses.replace(split, z=split.z[:1], shared=True).to_dataframe()
     np.testing.assert_array_equal(np.stack(shared["z"]), split.z[[0] * len(split)])
+
+
+def test_a_column_of_vectors_goes_where_an_array_does(digits, split):
+    column, texts = split.to_dataframe()["z"][::-1], digits.decode(split.z[::-1])
+    assert digits.decode(column) == digits.decode(pa.array(column)) == texts
+    assert digits.decode(column[:0]) == []
+    assert nearest_neighbours(column, split.z).rows[0, 0] == len(split) - 1
+    with pytest.raises(ss.InputError, match="has 2 rows for 3 texts"):
+        digits.rows_for(column[:2], 3)
+    with pytest.raises(ss.InputError, match="array of numbers"):
+        digits.decode(pa.array([[1.0], [1.0, 2.0]]))
 
 
 def test_without_pandas_the_extra_is_named(split, monkeypatch):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import sentspace_jax as ss
@@ -25,22 +26,6 @@ class Column:
         return iter(self.values)
 
 
-class Table:
-    """As those of Arrow and `datasets`."""
-
-    column_names = ("label", "text")
-
-
-class ChunkedArray(Column):
-    """As Arrow's, whose iterator gives scalars of its own."""
-
-    def __iter__(self):
-        return (object() for _ in self.values)
-
-    def to_pylist(self):
-        return self.values
-
-
 @pytest.mark.parametrize(
     "texts",
     [
@@ -49,7 +34,7 @@ class ChunkedArray(Column):
         pd.Index(TEXTS),
         *(np.array(TEXTS, dtype) for dtype in (str, object, np.dtypes.StringDType())),
         Column(np.array(TEXTS)),
-        ChunkedArray(TEXTS),
+        pa.chunked_array([TEXTS[:1], TEXTS[1:]]),
         dict.fromkeys(TEXTS, "a label"),
     ],
 )
@@ -63,13 +48,19 @@ def test_a_column_gives_plain_strings_in_order(texts):
     [
         pd.DataFrame({"text": TEXTS}),
         {"text": SERIES},
-        Table(),
+        pa.table({"label": [0, 1], "text": TEXTS}),
         np.rec.fromarrays([TEXTS], names="text"),
     ],
 )
 def test_a_whole_table_is_refused_with_the_way_out(table):
     with pytest.raises(ss.InputError, match=r'give one column of it, as in \["text"\]'):
         as_texts(table)
+
+
+@pytest.mark.parametrize("key", ["text", "sentence", "prompt"])
+def test_a_dict_that_looks_like_a_row_gets_a_warning(key, caplog):
+    assert as_texts({key: 1, "other": "label"}) == [key, "other"] and not caplog.text
+    assert as_texts({key: "The cat sat."}) == [key] and f'give its ["{key}"]' in caplog.text
 
 
 @pytest.mark.parametrize("missing", [None, np.nan, np.float32("nan"), pd.NA])
@@ -80,7 +71,7 @@ def test_a_missing_value_is_named(missing):
 
 def test_a_column_of_numbers_is_no_list_of_token_ids():
     assert as_texts(np.array([0, 1])) == as_texts(pd.Series([np.array([0, 1])])) == [[0, 1]]
-    for column in pd.Series([0, 1]), Column([0, 1]):
+    for column in pd.Series([0, 1]), pa.chunked_array([[0, 1]]), Column([0, 1]):
         with pytest.raises(ss.InputError, match=r"texts\[0\] must be a string"):
             as_texts(column)
 

@@ -12,6 +12,7 @@ from sentspace_jax.cli.command import command
 from sentspace_jax.cli.flags import Input
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.storage.files import expand_home
 from sentspace_jax.storage.records import validated
 from sentspace_jax.text.display import printable
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -41,11 +42,12 @@ def _describe(name: str) -> Facts:
     from sentspace_jax.models.configs import CONFIG, kind_of
     from sentspace_jax.models.sources import find_source
 
-    path = Path(name).expanduser()
+    path = expand_home(name)
     if name != DEFAULT_MODEL and not path.is_dir():
         if path.is_file():
             return _vectors(path)
-        cause = "is no regular file" if path.exists() else "does not exist"
+        absent = "does not exist, and info looks up no Hugging Face id"
+        cause = "is no regular file" if path.exists() else absent
         raise InputError(f"{name} {cause}: give {_WANTED}")
     source = find_source(name)
     if (source.folder / CONFIG).is_file():
@@ -190,7 +192,7 @@ def _training(record: object) -> str | None:
 def _listed(record: Any, *names: str) -> str | None:
     """Those entries of a record for people, which may hold anything."""
     found = {name: record.get(name) for name in names} if isinstance(record, Mapping) else {}
-    specs: dict[type, str] = {int: ",", float: ".4g"}
+    specs: dict[type, str] = {int: ",", float: ",.2f"}
     shown = (
         f"{name.replace('_', ' ')} {value:{specs.get(type(value), '')}}"
         for name, value in found.items()
