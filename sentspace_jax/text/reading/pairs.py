@@ -65,7 +65,7 @@ def read_pairs(
         if isinstance(good, str) and isinstance(bad, str) and good.strip() and bad.strip():
             pairs.append(MinimalPair(good, bad, stem if group in (None, "") else str(group), line))
         elif f"{good}{bad}".strip():
-            raise InputError(f"{file}, line {line}: a pair needs a good and a bad column")
+            raise InputError(f"{file}, line {line}: a pair needs a good sentence and a bad one")
     if _are_labels([pair.good for pair in pairs]) != _are_labels([pair.bad for pair in pairs]):
         raise InputError(f"{file} has a label and one sentence a row: put each pair in one row")
     return pairs
