@@ -23,6 +23,10 @@ class _Bar(tqdm):
         self._open.close()
         super().close()
 
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):  # a signal came while it was being made
+            self.close()
+
     def refresh(self, *arguments: Any, **options: Any) -> Any:
         # A notice redraws a bar before its delay is over, and closing must then end its line.
         if hasattr(self, "start_t"):

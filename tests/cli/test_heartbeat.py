@@ -92,3 +92,10 @@ def test_a_command_that_is_held_up_says_why_unless_it_is_quiet(quiet, monkeypatc
     out, err = capsys.readouterr()
     assert out == "" and err.endswith("sentspace: error: no model\n")
     assert bool(re.match(r"downloading \(\d+ s so far\)\n", err)) != quiet
+
+
+def test_a_bar_that_a_signal_left_half_made_goes_quietly(monkeypatch):
+    kind, lost = type(progress_bar("idle", unit="rows", shown=False)), []
+    monkeypatch.setattr(sys, "unraisablehook", lost.append)
+    kind.__new__(kind)
+    assert not lost
