@@ -39,7 +39,7 @@ def read_documents(source: PathLike, date_column: str = "date") -> Iterator[Docu
 
 
 def _gather(records: Iterable[Record]) -> Document:
-    document, size = None, 0
+    document, size = Document(0, []), 0
     for line, cells, fault, _, date in records:
         text, *dates = cells or [None]
         if not (fault or isinstance(text, str | None)):
@@ -48,8 +48,8 @@ def _gather(records: Iterable[Record]) -> Document:
             fault = TOO_LARGE
         if fault:
             return Document(line, [], fault=fault)
-        if document is None:
+        if not document.line:
             document = Document(line, [], parse_date(str(dates[0]) if dates else date or ""))
         parts = (" ".join(part.split()) for part in str(text or "").split("\n"))
         document.paragraphs.extend(filter(None, parts))
-    return document or Document(0, [])
+    return document

@@ -26,7 +26,7 @@ _HEADER_READERS = {
 def as_floats(values: Any) -> np.ndarray:
     """In float32. A table's column with an array in each cell gives a row for each."""
     cells = np.asarray(values)
-    return np.asarray(cells.tolist() if cells.dtype == object else values, np.float32)
+    return np.asarray(cells.tolist() if cells.dtype == object else cells, np.float32)
 
 
 def is_archive(path: Path) -> bool:

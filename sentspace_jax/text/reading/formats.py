@@ -42,7 +42,7 @@ def read_records(
             records = structured.workbook_records(content, columns)
         elif content.start.startswith(b"PAR1") and content.binary_type:
             records = structured.parquet_records(content, columns)
-        elif (kind := _choose_format(content, columns, blocks)) in ("csv", "tsv"):
+        elif (kind := _choose_format(content, columns, is_several, blocks)) in ("csv", "tsv"):
             records = delimited.delimited_records(content, columns, kind)
         elif kind in TABLES:
             records = structured.json_records(content, columns)
@@ -60,7 +60,7 @@ def read_records(
         content.warn()
 
 
-def _choose_format(content: Content, columns: Columns, blocks: bool) -> str:
+def _choose_format(content: Content, columns: Columns, is_several: bool, blocks: bool) -> str:
     file, head, binary_type = content.file, content.head.strip() + "\n", content.binary_type
     if binary_type and not file.encoding and ("\0" in head or "octet" not in binary_type):
         advice = "save it as text, or if it is text, give its --encoding"
@@ -72,7 +72,7 @@ def _choose_format(content: Content, columns: Columns, blocks: bool) -> str:
         raise content.error(f"is read as whole lines by --format text, so takes no --{min(flags)}")
     if file.format != "auto":
         return file.format
-    has_columns = flags or sum(one.required for one in columns) > 1
+    has_columns = flags or is_several
     kind = next((kind for kind, sign in _SIGNS.items() if re.match(sign, head, re.M)), "")
     if kind[:1].isupper():
         advice = "fetch the right file, save it as text or CSV, or give a --format, such as text"
