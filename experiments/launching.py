@@ -7,13 +7,24 @@ from typing import Any, TypeVar
 
 from absl import app, flags, logging as absl_logging
 
-from sentspace_jax.cli import command, process
-from sentspace_jax.errors import InputError
+from sentspace_jax.cli import command, process, sweeping
+from sentspace_jax.errors import InputError, MissingExtraError
 from sentspace_jax.text.reading import TextFile
 
 FLAGS = flags.FLAGS
 
 _Number = TypeVar("_Number", int, float)
+
+
+def _name_missing_extra(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """A launcher imports its extras before `launch` can report on them."""
+    if not isinstance(error, MissingExtraError):
+        return sys.__excepthook__(kind, error, trace)
+    print(f"sentspace: error: {error}", file=sys.stderr)
+    sys.exit(2)
+
+
+sys.excepthook = _name_missing_extra
 
 
 def launch(run: Callable[[], object]) -> None:
@@ -27,6 +38,10 @@ def launch(run: Callable[[], object]) -> None:
             run()
         return 0
 
+    # --help shows only the main module's flags, unless it adopts those that were defined for it.
+    for module in ("studying", "launching"):
+        for flag in FLAGS.get_flags_for_module(module):
+            FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     app.run(lambda argv: process.run_reporting_errors(lambda: checked(argv)), flags_parser=_parse)
 
 
@@ -34,29 +49,18 @@ def _parse(argv: list[str]) -> list[str]:
     try:
         return FLAGS(argv)
     except flags.Error as error:
-        print(f"error: {error} (see --helpfull)", file=sys.stderr)
+        print(f"error: {error} (see --help)", file=sys.stderr)
         sys.exit(2)
 
 
 def numbers(flag: str, kind: type[_Number], texts: Sequence[str] | None = None) -> list[_Number]:
     """The values of a list flag."""
-    try:
-        return [kind(text) for text in (getattr(FLAGS, flag) if texts is None else texts)]
-    except ValueError as error:
-        raise InputError(f"--{flag} takes numbers: {error}") from error
+    return sweeping.numbers(flag, kind, getattr(FLAGS, flag) if texts is None else texts)
 
 
 def named(flag: str) -> dict[str, str]:
     """The values of a list flag of NAME=VALUE entries. A bare value is its own name."""
-    entries = {}
-    for entry in getattr(FLAGS, flag):
-        name, equals, value = entry.partition("=")
-        # A recipe's own options hold equals signs too, but only after a colon.
-        name, value = (name, value) if equals and ":" not in name else (entry, entry)
-        if name in entries:
-            raise InputError(f"--{flag} has {name} twice")
-        entries[name] = value
-    return entries
+    return sweeping.named(flag, getattr(FLAGS, flag))
 
 
 def define_reading_flags() -> None:
@@ -83,7 +87,7 @@ def define_host_flags() -> None:
 
 
 def define_grid_flags() -> None:
-    """The flags that `grid_options` reads, and --dims and --count."""
+    """The flags that `sweeping.grid_options` reads, and --dims and --count."""
     flags.DEFINE_list("dims", [], "Sizes of z; by default the model's own.")
     flags.DEFINE_list("recipes", "fast", "Each is [LABEL=]NAME[:OPTION=VALUE]...")
     flags.DEFINE_list("beams", "5", "Beam widths.")
@@ -95,8 +99,8 @@ def define_grid_flags() -> None:
     flags.DEFINE_integer("chunk_size", 256, "The most fits that run, and are saved, together.")
 
 
-def grid_options() -> dict[str, Any]:
-    """The fields of `Grid` other than models, data sets and dims."""
-    plain = "inits", "projections", "seed", "max_tokens", "chunk_size"
-    lists = {"recipes": named("recipes"), "beams": numbers("beams", int)}
-    return {name: FLAGS[name].value for name in plain} | lists
+def define_thresholds_flag() -> None:
+    """For Eq. 7."""
+    flags.DEFINE_list(
+        "thresholds", sweeping.THRESHOLDS, "Of exact match, for effective dimensions."
+    )

@@ -2,7 +2,6 @@
 
 import launching
 import studying
-from absl import flags
 from reporting import Tables
 
 from sentspace_jax.analysis.recoverability import check_threshold, effective_dimensions
@@ -17,5 +16,5 @@ def run() -> Tables:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_list("thresholds", "50,80,99", "Of exact match, for the effective dimension.")
+    launching.define_thresholds_flag()
     studying.launch("recoverability", run)

@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import TypeAlias
 
-from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.storage.tables import original_text, write_table
-
-with needs_extra("study"):
-    import pandas as pd
+from sentspace_jax.analysis.tables import format_table as format_table, pd, write_frame
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.tables import original_text
 
 Table: TypeAlias = pd.DataFrame
 Tables = dict[str, Table]
@@ -17,8 +15,7 @@ def write_tables(folder: Path, experiment: str, tables: Tables) -> None:
     """Writes each table as EXPERIMENT.TABLE.csv."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
-        rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
-        write_table(folder / f"{experiment}.{name}.csv", table.columns, rows, float_format=".6g")
+        write_frame(folder / f"{experiment}.{name}.csv", table)
 
 
 def read_table(path: Path) -> Table:
@@ -35,13 +32,3 @@ def read_table(path: Path) -> Table:
 
 def _original(cell: object) -> object:
     return original_text(cell) if isinstance(cell, str) else cell
-
-
-def format_table(table: Table) -> str:
-    """The columns that people read first, as aligned text."""
-    hidden = ("_sd", "after_error", "fitted_by", "own_dim", "training_percent", "runs")
-    shown = table[[column for column in table.columns if not column.endswith(hidden)]]
-    if "threshold" in shown:
-        dims = shown[["dim", "low", "high"]].astype(object).fillna("not reached")
-        shown = shown.assign(**dims, threshold=shown["threshold"].astype(object).fillna("none"))
-    return shown.to_string(index=False, float_format="{:.4g}".format)

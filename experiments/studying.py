@@ -21,6 +21,7 @@ from reporting import Table, Tables, format_table, write_tables
 import sentspace_jax as ss
 from sentspace_jax.analysis.recoverability import summarize
 from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
+from sentspace_jax.cli import sweeping
 from sentspace_jax.corpus.folder import PreparedCorpus, original_name
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.runtime import hosts
@@ -214,7 +215,7 @@ def sweep(name: str, dims: Dims | None = None, **changes: Any) -> Sweep:
     """Runs the `Grid` that the flags describe, on in-domain text, with these changes."""
     dims = dims or model_dims()
     in_domain = {"in-domain": held_out(FLAGS.in_domain, FLAGS.count)}
-    options = {"datasets": in_domain, **launching.grid_options(), **changes}
+    options = {"datasets": in_domain, **sweeping.grid_options(FLAGS), **changes}
     # Everything is checked before the models exist, so that a bad setting costs no training.
     grid = Grid(models={model: model for model in dims}, dims=dims, **options)
     for model in dims:

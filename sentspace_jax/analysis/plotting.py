@@ -24,6 +24,7 @@ _LABELS = {
     "bleu": "BLEU",
     "recovered": "Recovered (%)",
     "length": "Sentence length (tokens, up to)",
+    "tokens": "Sentence length (tokens)",
     "dim": "dim",
     "beam": "Beam width",
     "training_percent": "Training done (%)",
@@ -37,7 +38,7 @@ def new_figure(columns: float, rows: float) -> Figure:
 
 def as_label(value: object) -> str:
     """Names come from users, and matplotlib would read dollar signs as mathematics."""
-    return printable(str(value)).replace("$", r"\$")
+    return "\n".join(map(printable, str(value).split("\n"))).replace("$", r"\$")
 
 
 def lighten(panel: Axes) -> None:
@@ -64,7 +65,7 @@ def save_figure(figure: Figure, path: PathLike) -> None:
 def line_panels(
     table: pd.DataFrame, *, x: str, lines: str, columns: str, measures: Sequence[str] = MEASURES
 ) -> Figure:
-    """A panel for each measure and each value of `columns`, with bands of one deviation.
+    """A panel for each measure and each value of `columns`, with bands for their intervals.
 
     Args:
       table: from `summarize`.
@@ -83,10 +84,8 @@ def line_panels(
         part, measure = table[table[columns] == titles[column]], measures[row]
         for name, points in part.sort_values(x).groupby(lines):
             colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
-            mean, spread = points[measure], points[f"{measure}_sd"].fillna(0)
-            [handles[name]] = panel.plot(points[x], mean, ".-", color=colour)
-            band = mean - spread, mean + spread
-            panel.fill_between(points[x], *band, color=colour, alpha=0.2, lw=0)
+            [handles[name]] = panel.plot(points[x], points[measure], ".-", color=colour)
+            panel.fill_between(points[x], *_band(points, measure), color=colour, alpha=0.12, lw=0)
         title = as_label(titles[column]) if row == 0 else ""
         percent_axes(panel, _LABELS.get(x, x), _LABELS[measure], title)
         if x == "dim":
@@ -97,6 +96,13 @@ def line_panels(
     legend = [handles[name] for name in names], list(map(as_label, names))
     figure.legend(*legend, title=lines, loc="outside right center", frameon=False)
     return figure
+
+
+def _band(points: pd.DataFrame, measure: str) -> tuple[pd.Series, pd.Series]:
+    if f"{measure}_low" in points:
+        return points[f"{measure}_low"], points[f"{measure}_high"]
+    spread = points[f"{measure}_sd"].fillna(0)  # all that the first release's tables have
+    return points[measure] - spread, points[measure] + spread
 
 
 def percent_axes(panel: Axes, horizontal: str, vertical: str, title: str) -> None:

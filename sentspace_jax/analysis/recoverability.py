@@ -15,7 +15,8 @@ __all__ = ["EffectiveDimension", "effective_dimension", "effective_dimensions", 
 
 MEASURES = ("exact_match", "prefix_match", "bleu", "recovered")
 SETTINGS = ("model", "dim", "dataset", "recipe", "beam")
-_CURVE = ["model", "dataset", "recipe", "beam"]  # what stays the same as the dim varies
+CURVE = ["model", "dataset", "recipe", "beam"]  # what stays the same as the dim varies
+_Z = 1.96
 
 Rows: TypeAlias = Iterable[Mapping[str, Any]] | pd.DataFrame
 
@@ -25,8 +26,9 @@ def summarize(
 ) -> pd.DataFrame:
     """One line for each group: the mean over each sentence's runs, and then over sentences.
 
-    Each measure runs from 0 to 100. Its `_sd` is the standard deviation of that mean between
-    repeats (a start and a projection each), and NaN where there is one repeat.
+    Each measure runs from 0 to 100. Its `_low` and `_high` bound a 95% interval over the choice of
+    sentences. Its `_sd` is the standard deviation of that mean between repeats (a start and a
+    projection each), and NaN where there is one repeat.
 
     Args:
       rows: from `run_sweep` or `read_rows`.
@@ -46,15 +48,33 @@ def summarize(
 
     runs, sentences = table.groupby(keys, sort=False), means_within("dataset", "sentence")
     after, right = runs["tokens_after_error"].sum(), runs["right_after_error"].sum()
+    counts, means = sentences.size(), sentences.mean()
     parts = [
-        sentences.size().rename("sentences"),
+        counts.rename("sentences"),
         runs.size().rename("runs"),
-        sentences.mean(),
+        means,
         means_within("init", "projection")[list(MEASURES)].std().add_suffix("_sd"),
         after,
         (100 * right / after).rename("right_after_error"),
     ]
+    for measure in MEASURES:
+        low, high = wilson_interval(means[measure], counts)
+        parts += [low.rename(f"{measure}_low"), high.rename(f"{measure}_high")]
     return pd.concat(parts, axis=1).reset_index()
+
+
+def wilson_interval(percent: pd.Series, count: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """For the mean p of n scores from 0 to 1, here in percent, with z = 1.96 (Wilson 1927):
+
+        (p + z^2 / 2n +- z sqrt(p (1 - p) / n + z^2 / 4n^2)) / (1 + z^2 / n)
+
+    No such score varies more than a coin does, so it errs on the wide side. A bootstrap would
+    give no width at all to a few sentences that agree.
+    """
+    share, prior = (percent / 100).clip(0, 1), _Z**2 / count
+    centre, reach = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    low, high = (100 * (centre + side * reach) / (1 + prior) for side in (-1, 1))
+    return low.clip(0, percent), high.clip(percent, 100)
 
 
 class EffectiveDimension(NamedTuple):
@@ -94,7 +114,7 @@ def effective_dimension(
     check_integer("resamples", resamples, 1)
     check_threshold(threshold)
     table = _table(rows)
-    for column in _CURVE:
+    for column in CURVE:
         if table[column].nunique() > 1:
             raise InputError(
                 f"an effective dimension belongs to one {column}; the rows hold several"
@@ -118,9 +138,9 @@ def effective_dimension(
 def effective_dimensions(rows: Rows, thresholds: Sequence[float | None]) -> pd.DataFrame:
     """`effective_dimension` for each model, data set, recipe, width and threshold."""
     lines = [
-        dict(zip(_CURVE, values, strict=True))
+        dict(zip(CURVE, values, strict=True))
         | {"threshold": threshold, **effective_dimension(group, threshold)._asdict()}
-        for values, group in pd.DataFrame(rows).groupby(_CURVE, sort=False)
+        for values, group in pd.DataFrame(rows).groupby(CURVE, sort=False)
         for threshold in thresholds
     ]
     return pd.DataFrame(lines).astype(dict.fromkeys(EffectiveDimension._fields, "Int64"))

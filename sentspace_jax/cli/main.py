@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from sentspace_jax import __version__
 from sentspace_jax.cli.command import Command
-from sentspace_jax.cli.commands import analysis, export, info, seq2seq, space, training
+from sentspace_jax.cli.commands import analysis, export, info, seq2seq, space, sweep, training
 from sentspace_jax.cli.process import among_hosts, command_streams, run_reporting_errors
 from sentspace_jax.errors import InputError
 
@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     purpose = "Turn a sentence into one vector that makes a frozen language model say it."
     parser = _Parser(prog="sentspace", description=purpose)
     parser.add_argument("--version", action="version", version=f"sentspace {__version__}")
-    commands = _add_commands(parser, space, export, info, analysis, training)
+    commands = _add_commands(parser, space, export, info, analysis, sweep, training)
     inner = commands.add_parser("seq2seq", help=seq2seq.__doc__, description=seq2seq.__doc__)
     _add_commands(inner, seq2seq)
     return parser

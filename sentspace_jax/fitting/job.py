@@ -6,7 +6,7 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ class Job:
     seed: int | np.ndarray = 0  # one for all sentences, or one for each
     init: np.ndarray | None = None  # [N, Z], instead of random starts
     split: bool = False
+    on_visit: Callable[[int], object] | None = None  # told how many fits each visit finished
 
     def encode(
         self, texts: Sequence[Piece], lines: np.ndarray, output: PathLike | None, progress: bool
@@ -171,7 +172,7 @@ class Job:
                     if journal:
                         journal.append(keys[finished], fields)
                     fill(rows[finished], fields)
-                bar.update(len(finished))
+                (self.on_visit or bar.update)(len(finished))
                 hosts.check_others()
         return vectors
 

@@ -1,4 +1,5 @@
 import pytest
+import scipy.stats
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.recoverability import (
@@ -35,6 +36,14 @@ def test_the_band_is_the_deviation_between_repeats_not_between_sentences():
     rows = [row(score, sentence=s, projection=p) for (s, p), score in scores.items()]
     assert summarize(rows)["bleu_sd"].item() == pytest.approx(50**0.5)
     assert summarize(rows[:2])["bleu_sd"].isna().all()
+
+
+@pytest.mark.parametrize("recovered", [0, 7, 20])
+def test_the_interval_is_wilsons_over_sentences_however_many_runs_each_has(recovered):
+    rows = [row(100 * (n < recovered), sentence=n, init=i) for n in range(20) for i in range(3)]
+    wanted = scipy.stats.binomtest(recovered, 20).proportion_ci(method="wilson")
+    found = summarize(rows)[["recovered_low", "recovered_high"]].to_numpy()[0]
+    assert found / 100 == pytest.approx(wanted, abs=1e-4)
 
 
 def test_lengths_fall_in_bins_named_by_their_upper_end():

@@ -1,10 +1,13 @@
 import dataclasses
 import shutil
+import sys
 
+import pandas as pd
 import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
+from sentspace_jax.cli.main import main
 from sentspace_jax.decoding.decoder import Decoded
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.solvers.optax_adapter import Adam
@@ -13,6 +16,7 @@ from tests.helpers import CORPUS, digit_model
 
 DIGITS = ["0123", "321", "00", "1212", "33301"]
 RUN = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
+MEASURE = runner._measure
 
 
 def grid_in(folder, **changes):
@@ -175,3 +179,50 @@ def test_iwslts_xml_is_a_data_set(tiny, tmp_path):
     assert [one.text for one in Dataset(tmp_path / "talk.xml").sentences(tiny.model, 99)] == [
         "An owl."
     ]
+
+
+def test_the_command_goes_on_from_saved_fits_and_reports(copy, fitted, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "load_model", lambda name, plan: digit_model())
+    flags = "--count=4 --beams=1,2 --inits=2 --projections=2 --max-tokens=7 --chunk-size=4"
+    given = "--dims=8, 60,", "--recipes=fast:steps=40", f"--output={copy / 'out'}", *flags.split()
+    assert main(["sweep", str(copy / "digits.txt"), *given]) == 0 and not fitted
+    summary = pd.read_csv(copy / "out/summary.csv")
+    assert summary["dim"].tolist() == [8, 8, 60, 60] and set(summary["dataset"]) == {"digits.txt"}
+    assert summary["bleu"][0] < summary["bleu"][2] == 100
+    assert (copy / "out/recoverability.png").read_bytes().startswith(b"\x89PNG")
+    assert "effective dimension of wiki-small, beam 1: 60" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--dims=1k", "--dims takes numbers"),
+        ("--dims=,", "at least one size"),
+        ("--dims=1500", "1024 and 2048"),
+        ("--recipes=slow", "fast, paper"),
+        ("--controls=text", "shuffled, random"),
+        ("--thresholds=100", "below 100"),
+        ("--count=0", "at least 1"),
+    ],
+)
+def test_the_command_refuses_a_bad_flag_before_any_work(flag, cause, corpus, tmp_path, capsys):
+    assert main(["sweep", str(corpus), "--dims=8", f"--output={tmp_path / 'out'}", flag]) == 2
+    assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_the_command_names_the_extra_before_any_work(corpus, tmp_path, monkeypatch, capsys):
+    for name in ("sweep.report", "plotting"):
+        monkeypatch.delitem(sys.modules, f"sentspace_jax.analysis.{name}", raising=False)
+    monkeypatch.delattr(ss.analysis.sweep, "report", raising=False)
+    monkeypatch.delitem(vars(ss.analysis), "plotting", raising=False)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["sweep", str(corpus), "--dims=8", f"--output={tmp_path / 'out'}"]) == 2
+    assert "[study]" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_progress_moves_within_a_chunk_and_ends_at_the_total(copy, monkeypatch):
+    bar, seen = runner.progress_bar("sweep", unit="fits", shown=True), []
+    monkeypatch.setattr(runner, "progress_bar", lambda *_, **__: bar)
+    monkeypatch.setattr(runner, "_measure", lambda *given: seen.append(bar.n) or MEASURE(*given))
+    run_sweep(grid_in(copy, dims=[60], recipes={"fast": "fast:steps=40"}, beams=[1]), copy / "new")
+    assert seen[0] == 4 and bar.n == 8

@@ -9,6 +9,7 @@ from studying import ModelName, training_record
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.sweep import read_rows
+from tests import forking
 from tests.helpers import cpu_environment, free_port, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -115,6 +116,24 @@ def test_a_bad_dim_gets_one_line_before_any_work(tmp_path):
         [launcher("recoverability", f"--output={tmp_path}", "--dims=100")], 2
     ).stderr
     assert "64 and 128" in error and error.count("\n") == 1 and not list(tmp_path.iterdir())
+
+
+def test_help_lists_a_launchers_own_flags_and_the_shared_ones(tmp_path):
+    log = tmp_path / "log"
+    forking.finish(forking.start(["experiments/recoverability.py", "--help"], cwd=ROOT, log=log))
+    printed = log.read_text()
+    assert all(f"--{flag}:" in printed for flag in ("corpus", "dims", "thresholds"))
+    assert "--logtostderr" not in printed
+
+
+@pytest.mark.parametrize("name", ["sweep", "figures"])
+def test_without_pandas_a_launcher_names_the_extra_in_one_line(name, tmp_path):
+    (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError(name='pandas')")
+    command = launcher(name, f"--output={tmp_path}", "--datasets=a.txt", scale=None)
+    environment = cpu_environment() | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert done.stderr.endswith("pip install 'sentspace-jax[study]'\n")
 
 
 def test_model_names():

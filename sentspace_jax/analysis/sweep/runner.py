@@ -7,7 +7,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ RECORD, ROWS = "sweep.json", "rows.jsonl"
 _RUN = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
 
 Row = dict[str, Any]
+Advance = Callable[[int], object]  # moves the progress bar by so many fits
 
 
 class Trial(NamedTuple):
@@ -112,13 +113,13 @@ def run_sweep(
         check_writable(finished.path / "chunk")
         # Consecutive chunks mostly share a space, and so its preconditioner.
         space_of = functools.lru_cache(maxsize=1)(functools.partial(SentenceSpace, plan=plan))
-        for chunk in _unfinished(chunks[hosts.own_share()], finished, progress and leader):
+        for chunk, advance in _unfinished(chunks[hosts.own_share()], finished, progress and leader):
             if store is None:  # in a shared store they may be another sweep's
                 names = map(chunk.file, [None, *chunk.beams])
                 remove_temporaries(*map(finished.path.joinpath, names))
             seed = chunk.projection or 0
             space = space_of(models[chunk.model], dim=chunk.dim, projection_seed=seed)
-            _run_chunk(chunk, space, grid.max_tokens, finished)
+            _run_chunk(chunk, space, grid.max_tokens, finished, advance)
         hosts.wait_for_all()
         rows = [row for chunk in chunks for row in _rows(chunk, finished)]
         rows.sort(key=functools.partial(_place, grid))
@@ -214,7 +215,9 @@ def _begin(folder: JobFolder, description: Mapping[str, Any]) -> None:
         )
 
 
-def _unfinished(chunks: Sequence[Chunk], store: JobFolder, progress: bool) -> Iterator[Chunk]:
+def _unfinished(
+    chunks: Sequence[Chunk], store: JobFolder, progress: bool
+) -> Iterator[tuple[Chunk, Advance]]:
     """Under a progress bar, those with widths still to be measured, and with only those widths."""
     pending = []
     for chunk in chunks:
@@ -223,13 +226,17 @@ def _unfinished(chunks: Sequence[Chunk], store: JobFolder, progress: bool) -> It
     total, left = (sum(len(chunk.trials) for chunk in part) for part in (chunks, pending))
     with progress_bar("sweep", unit="fits", shown=progress, total=total, done=total - left) as bar:
         for chunk in pending:
-            yield chunk
-            bar.update(len(chunk.trials))
+            bar.set_postfix_str(f"dim {chunk.dim}", refresh=False)
+            yield chunk, bar.update
+            left -= len(chunk.trials)
+            bar.update(total - left - bar.n)  # for fits that were saved, or had no need of a search
 
 
-def _run_chunk(chunk: Chunk, space: SentenceSpace, max_tokens: int, store: JobFolder) -> None:
+def _run_chunk(
+    chunk: Chunk, space: SentenceSpace, max_tokens: int, store: JobFolder, advance: Advance
+) -> None:
     """A chunk is fitted whole, so a second try repeats the first."""
-    fit = functools.partial(_fit, chunk, space, max_tokens)
+    fit = functools.partial(_fit, chunk, space, max_tokens, advance)
     vectors = store.part(chunk.file(), fit, Vectors.load, lambda path, found: found.save(path))
     for beam in chunk.beams:
         found = space.search(vectors, beam=beam)
@@ -240,9 +247,10 @@ def _run_chunk(chunk: Chunk, space: SentenceSpace, max_tokens: int, store: JobFo
         write_record(store.path / chunk.file(beam), {"measures": measures})
 
 
-def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int) -> Vectors:
+def _fit(chunk: Chunk, space: SentenceSpace, max_tokens: int, advance: Advance) -> Vectors:
     _, sentences, seeds = zip(*chunk.trials, strict=True)
-    return Job(space.engine(chunk.recipe, max_tokens), np.array(seeds)).encode_alone(sentences)
+    job = Job(space.engine(chunk.recipe, max_tokens), np.array(seeds), on_visit=advance)
+    return job.encode_alone(sentences)
 
 
 def _measure(sentence: Sentence, decoded: Decoded) -> Row:

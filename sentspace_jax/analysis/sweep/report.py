@@ -1,0 +1,100 @@
+"""What a finished sweep leaves for people: summaries, the paper's Figure 2, and a few lines."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sentspace_jax.analysis import plotting
+from sentspace_jax.analysis.recoverability import (
+    CURVE,
+    SETTINGS,
+    Rows,
+    effective_dimension,
+    effective_dimensions,
+    summarize,
+)
+from sentspace_jax.analysis.sweep.runner import RECORD
+from sentspace_jax.analysis.tables import format_table, pd, write_frame
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.text.display import printable
+
+SUMMARY, LENGTHS, DIMENSIONS, FIGURE = FILES = (
+    "summary.csv",
+    "lengths.csv",
+    "effective_dimension.csv",
+    "recoverability.png",
+)
+_MOST_BINS = 10
+
+
+def check_output(output: PathLike) -> None:
+    """Refuses a folder in which the report would replace someone's own file."""
+    if not Path(output, RECORD).exists():
+        for name in FILES:
+            if Path(output, name).exists():
+                advice = "choose another output"
+                raise InputError(f"{output} holds a {name} that no sweep wrote; {advice}")
+
+
+def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> str:
+    """Writes the `FILES`, and returns the summary and the effective dimensions as text."""
+    table = pd.DataFrame(rows)
+    summary, lengths = summarize(table), summarize_by_length(table)
+    write_frame(Path(output, SUMMARY), summary)
+    write_frame(Path(output, LENGTHS), lengths)
+    write_frame(Path(output, DIMENSIONS), effective_dimensions(table, [None, *thresholds]))
+    plotting.save_figure(recoverability_figure(lengths), Path(output, FIGURE))
+    lines = [format_table(summary), ""]
+    for name, curve in table.groupby(_curve_names(table, ", "), sort=False):
+        best = f"{effective_dimension(curve)}, where exact match is best"
+        lines.append(f"effective dimension of {printable(name)}: {best}")
+        lines += [f"  above {one:g}: {effective_dimension(curve, one)}" for one in thresholds]
+    return "\n".join([*lines, "In brackets are 95% intervals over the sentences."])
+
+
+def summarize_by_length(rows: Rows) -> pd.DataFrame:
+    """`summarize`, in bins of like length that hold about equally many sentences.
+
+    Bins of one width would leave the long sentences one or two to a point.
+    """
+
+    def bins(tokens: pd.Series, sentences: int) -> pd.Series:
+        count = min(_MOST_BINS, max(2, round(math.sqrt(sentences) / 2)))
+        places = np.ceil(tokens.rank(method="max") * count / len(tokens))
+        return tokens.groupby(places).transform("max")
+
+    table = pd.DataFrame(rows)
+    samples = (one for _, one in table.groupby(["model", "dataset"]))
+    length = pd.concat(bins(one["tokens"], one["sentence"].nunique()) for one in samples)
+    return summarize(table.assign(length=length), [*SETTINGS, "length"])
+
+
+def recoverability_figure(lengths: pd.DataFrame) -> plotting.Figure:
+    """The paper's Figure 2: a row for each measure, a column for each model, a line for each dim.
+
+    Data sets, recipes and widths get columns of their own too.
+    """
+    figure = plotting.line_panels(
+        lengths.assign(curve=_curve_names(lengths, "\n")),
+        x="tokens",
+        lines="dim",
+        columns="curve",
+        measures=["exact_match", "bleu", "prefix_match"],
+    )
+    shared = [_label(key, lengths[key].iloc[0]) for key in CURVE[1:] if lengths[key].nunique() == 1]
+    note = "Bands are 95% intervals over the sentences."
+    figure.supxlabel(plotting.as_label(", ".join(shared)) + "\n" + note, fontsize="small")
+    return figure
+
+
+def _curve_names(table: pd.DataFrame, separator: str) -> pd.Series:
+    """The model, and whichever other settings tell its curves apart."""
+    keys = ["model", *(key for key in CURVE[1:] if table[key].nunique() > 1)]
+    return table[keys].apply(lambda row: separator.join(map(_label, keys, row)), axis=1)
+
+
+def _label(key: str, value: object) -> str:
+    return f"beam {value}" if key == "beam" else str(value)

@@ -1,0 +1,27 @@
+"""Aggregate tables, on disk and printed."""
+
+from sentspace_jax.errors import needs_extra
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.tables import write_table
+from sentspace_jax.text.display import printable
+
+with needs_extra("study"):
+    import pandas as pd
+
+_DETAILS = "_sd", "_low", "_high", "after_error", "fitted_by", "own_dim", "training_percent", "runs"
+
+
+def write_frame(path: PathLike, table: pd.DataFrame) -> None:
+    """As CSV, with six digits to a number."""
+    rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
+    write_table(path, table.columns, rows, float_format=".6g")
+
+
+def format_table(table: pd.DataFrame) -> str:
+    """The columns that people read first, as aligned text."""
+    shown = table[[column for column in table.columns if not column.endswith(_DETAILS)]]
+    if "threshold" in shown:
+        dims = shown[["dim", "low", "high"]].astype(object).fillna("not reached")
+        shown = shown.assign(**dims, threshold=shown["threshold"].astype(object).fillna("none"))
+    shown = shown.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    return shown.to_string(index=False, float_format="{:.4g}".format)

@@ -1,0 +1,75 @@
+"""A sweep from flags. `sentspace sweep` and the absl launchers spell the same ones."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import sentspace_jax as ss
+from sentspace_jax.cli.command import values
+from sentspace_jax.cli.process import is_leader
+from sentspace_jax.errors import InputError, check_choice, needs_extra
+from sentspace_jax.text.reading import TextFile
+
+_Number = TypeVar("_Number", int, float)
+
+THRESHOLDS = "50,80,99"
+
+
+def numbers(flag: str, kind: type[_Number], texts: Iterable[str]) -> list[_Number]:
+    """The values of a list flag."""
+    try:
+        return [kind(text) for text in texts]
+    except ValueError as error:
+        raise InputError(f"--{flag} takes numbers: {error}") from error
+
+
+def named(flag: str, entries: Iterable[str]) -> dict[str, str]:
+    """The values of a list flag of NAME=VALUE entries. A bare value is its own name."""
+    found = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        # A recipe's own options hold equals signs too, but only after a colon.
+        name, value = (name, value) if equals and ":" not in name else (entry, entry)
+        if name in found:
+            raise InputError(f"--{flag} has {name} twice")
+        found[name] = value
+    return found
+
+
+def grid_options(flags: Any) -> dict[str, Any]:
+    """The fields of `Grid` other than models, data sets and dims."""
+    plain = values(flags, ["inits", "projections", "seed", "max_tokens", "chunk_size"])
+    beams = numbers("beams", int, flags.beams)
+    return plain | {"recipes": named("recipes", flags.recipes), "beams": beams}
+
+
+def sweep_and_report(
+    flags: Any, models: Mapping[str, str], files: Mapping[str, TextFile], plan: dict[str, Any]
+) -> None:
+    """Runs the grid, and then the first host writes and prints the report."""
+    dims: list[int | None] = [*numbers("dims", int, flags.dims)] or [None]
+    options, thresholds = grid_options(flags), numbers("thresholds", float, flags.thresholds)
+    for kind in flags.controls:
+        check_choice("--controls", kind, ("shuffled", "random"))
+    with needs_extra("study", "a sweep"):  # now, and not after hours of fitting
+        from sentspace_jax.analysis.sweep import report
+    from sentspace_jax.analysis.recoverability import check_threshold
+    from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
+
+    for threshold in thresholds:
+        check_threshold(threshold)
+    datasets = {name: Dataset(file, flags.count) for name, file in files.items()}
+    for name, first in list(datasets.items())[:1]:
+        datasets |= {f"{name} {kind}": replace(first, kind=kind) for kind in flags.controls}
+    grid = Grid(models=models, datasets=datasets, dims=dims, **options)
+    report.check_output(flags.output)
+    ss.enable_compilation_cache()
+    if flags.sites:
+        at_sites: dict[str, Any] = {}
+        for name, source in models.items():
+            model = ss.load(source, plan=plan).model
+            at_sites |= {f"{name} {site}": ss.load(model, site=site).model for site in flags.sites}
+        grid = replace(grid, models=at_sites)
+    rows = run_sweep(grid, flags.output, plan=plan, progress=flags.progress)
+    if is_leader():
+        print(report.write_report(rows, flags.output, thresholds))

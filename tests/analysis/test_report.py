@@ -1,0 +1,51 @@
+import pandas as pd
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import sentspace_jax as ss
+from sentspace_jax.analysis.recoverability import summarize
+from sentspace_jax.analysis.sweep import report
+from tests.analysis.test_recoverability import curve, row
+
+
+def test_the_figure_is_laid_out_like_the_papers():
+    rows = [
+        row(score, model=model, dim=dim, sentence=tokens, tokens=tokens)
+        for model in ("small", "$large$")
+        for dim in (256, 128)
+        for tokens, score in ((5, 100), (7, 100), (30, 0), (50, dim / 4))
+    ]
+    figure = report.recoverability_figure(report.summarize_by_length(rows))
+    assert [panel.get_title() for panel in figure.axes[:2]] == ["small", r"\$large\$"]
+    labels = [panel.get_ylabel() for panel in figure.axes[::2]]
+    assert labels == ["Exact match", "BLEU", "Prefix match"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["128", "256"]
+    assert figure.axes[0].lines[1].get_xydata().tolist() == [[6, 100], [40, 32]]
+    band = figure.axes[0].collections[1].get_paths()[0].vertices
+    assert band[band[:, 0] == 6, 1].min() == pytest.approx(34.2, abs=0.1)  # for 2 of 2
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 100), min_size=1, max_size=120))
+def test_bins_of_length_hold_every_sentence_once_and_do_not_overlap(lengths):
+    bins = report.summarize_by_length([row(0, sentence=n, tokens=t) for n, t in enumerate(lengths)])
+    bins = bins.sort_values("length")
+    below = [sum(length <= edge for length in lengths) for edge in bins["length"]]
+    assert bins["sentences"].cumsum().tolist() == below and below[-1] == len(lengths)
+
+
+def test_a_report_names_each_curve_safely(tmp_path):
+    rows = curve(d128=[10] * 9, d256=[90] * 9, d512=[90] * 9)
+    rows += [one | {"recipe": "=\x1b[2J", "exact_match": 0} for one in rows]
+    printed = report.write_report(rows, tmp_path, [80])
+    assert "effective dimension of m, r: 256 (256 to 256)" in printed
+    assert "above 80: not reached" in printed and "\x1b" not in printed
+    written = pd.read_csv(tmp_path / "summary.csv")
+    assert written["recipe"].tolist() == ["r"] * 3 + ["'=\x1b[2J"] * 3
+    assert written["bleu_low"].tolist() == pytest.approx(summarize(rows)["bleu_low"], rel=1e-5)
+
+
+def test_someones_own_summary_is_not_replaced(tmp_path):
+    (tmp_path / "summary.csv").write_text("mine")
+    with pytest.raises(ss.InputError, match=r"summary\.csv that no sweep wrote"):
+        report.check_output(tmp_path)
