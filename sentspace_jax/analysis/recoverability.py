@@ -11,7 +11,14 @@ from sentspace_jax.errors import InputError, check_choice, check_integer, needs_
 with needs_extra("study"):
     import pandas as pd
 
-__all__ = ["EffectiveDimension", "effective_dimension", "effective_dimensions", "summarize"]
+__all__ = [
+    "Difference",
+    "EffectiveDimension",
+    "effective_dimension",
+    "effective_dimensions",
+    "paired_difference",
+    "summarize",
+]
 
 MEASURES = ("exact_match", "prefix_match", "bleu", "recovered")
 SETTINGS = ("model", "dim", "dataset", "recipe", "beam")
@@ -144,6 +151,36 @@ def effective_dimensions(rows: Rows, thresholds: Sequence[float | None]) -> pd.D
         for threshold in thresholds
     ]
     return pd.DataFrame(lines).astype(dict.fromkeys(EffectiveDimension._fields, "Int64"))
+
+
+class Difference(NamedTuple):
+    """In points, with its 95% bootstrap interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def paired_difference(
+    rows: Rows, baseline: Rows, measure: str = "bleu", *, resamples: int = 2000, seed: int = 0
+) -> Difference:
+    """The mean over sentences of a measure in `rows` less that in `baseline`.
+
+    Each is one setting's, on the same sentences. The percentile bootstrap draws sentences, so what
+    makes a sentence hard under both cancels, as it does not between two intervals of `summarize`.
+    """
+    check_choice("measure", measure, MEASURES)
+    check_integer("resamples", resamples, 1)
+    tables = _table(rows), _table(baseline)
+    if any(len(table[list(SETTINGS)].drop_duplicates()) > 1 for table in tables):
+        raise InputError("a difference is between two settings; the rows hold several")
+    ours, theirs = (table.groupby("sentence")[[measure, "tokens"]].mean() for table in tables)
+    if not ours["tokens"].equals(theirs["tokens"]):
+        raise InputError("a paired difference needs the same sentences, of the same lengths")
+    gains = (ours[measure] - theirs[measure]).to_numpy()
+    draws = np.random.RandomState(seed).randint(len(gains), size=(resamples, len(gains)))
+    low, high = np.percentile(gains[draws].mean(axis=1), [2.5, 97.5])
+    return Difference(float(gains.mean()), float(low), float(high))
 
 
 def _table(rows: Rows) -> pd.DataFrame:

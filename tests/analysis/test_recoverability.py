@@ -5,6 +5,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis.recoverability import (
     effective_dimension,
     effective_dimensions,
+    paired_difference,
     summarize,
 )
 
@@ -83,3 +84,13 @@ def test_the_interval_widens_where_sentences_disagree():
 def test_rows_that_do_not_compare_are_refused(rows, cause):
     with pytest.raises(ss.InputError, match=cause):
         effective_dimension(rows)
+
+
+def test_a_paired_difference_cancels_what_makes_a_sentence_hard():
+    before = curve(d8=range(0, 100, 10))
+    after = curve(d16=[score + 2 + score % 20 / 5 for score in range(0, 100, 10)])
+    mean, low, high = paired_difference(after[::-1], before)
+    assert 2 < low < mean == 3 < high < 4
+    for other, cause in ((before + after, "hold several"), (before[1:], "same sentences")):
+        with pytest.raises(ss.InputError, match=cause):
+            paired_difference(after, other)

@@ -38,7 +38,8 @@ def test_a_report_names_each_curve_safely(tmp_path):
     rows = curve(d128=[10] * 9, d256=[90] * 9, d512=[90] * 9)
     rows += [one | {"recipe": "=\x1b[2J", "exact_match": 0} for one in rows]
     printed = report.write_report(rows, tmp_path, [80])
-    assert "effective dimension of m, r: 256 (256 to 256)" in printed
+    assert "effective dimension of m, r: 256 (256 to 256), where exact match peaks at 90" in printed
+    assert "[2J: none" in printed
     assert "above 80: not reached" in printed and "\x1b" not in printed
     written = pd.read_csv(tmp_path / "summary.csv")
     assert written["recipe"].tolist() == ["r"] * 3 + ["'=\x1b[2J"] * 3

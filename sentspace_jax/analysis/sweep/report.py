@@ -49,7 +49,9 @@ def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> s
     plotting.save_figure(recoverability_figure(lengths), Path(output, FIGURE))
     lines = [format_table(summary), ""]
     for name, curve in table.groupby(_curve_names(table, ", "), sort=False):
-        best = f"{effective_dimension(curve)}, where exact match is best"
+        peak = summarize(curve)["exact_match"].max()
+        best = f"{effective_dimension(curve)}, where exact match peaks at {peak:.1f}"
+        best = best if peak else "none, as no dim gave back a token"
         lines.append(f"effective dimension of {printable(name)}: {best}")
         lines += [f"  above {one:g}: {effective_dimension(curve, one)}" for one in thresholds]
     return "\n".join([*lines, "In brackets are 95% intervals over the sentences."])
