@@ -8,11 +8,13 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
 from sentspace_jax.decoding.sampling import unroll
+from sentspace_jax.errors import InputError, check_not_negative
 from sentspace_jax.runtime.selection import argmax, top_k
 from sentspace_jax.runtime.trees import any_row, choose, take
 
 # Steps scanned between two tests of the stopping rule.
 _CHUNK = 2
+_MAX_LENGTH_PENALTY = 5  # so that a length to this power stays far within float32
 
 
 class Hypotheses(NamedTuple):
@@ -28,7 +30,7 @@ class SearchResult(NamedTuple):
     """The best hypotheses of one search."""
 
     best: Hypotheses
-    settled: Array  # it met the stopping rule, so a higher cap would change nothing
+    settled: Array  # it met the stopping rule, so without a penalty no higher cap changes it
 
 
 class _Search(NamedTuple):
@@ -50,14 +52,21 @@ def beam_search(
     max_tokens: int,
     best: int = 1,
     limit: int | Array | None = None,
+    length_penalty: float = 0.0,
+    forced: int | Array = 0,
 ) -> SearchResult:
     """Searches for the likeliest sequence. Under `vmap` it runs until every row is done.
 
-        x* = argmax_x sum_t log p(x_t | x_<t),    with no length penalty (Graves 2012)
+        x* = argmax_x  sum_t log p(x_t | x_<t) / |x|^a,    where |x| counts the end token
 
-    Each step ranks the [K, V] extensions by that sum. One that ends is finished only if it ranks
+    By default a = 0 (Graves 2012). Dividing by |x|^a is the plainer of the two length
+    normalisations in Wu et al. 2016, section 7, and the one that fairseq and transformers use.
+
+    Each step ranks the [K, V] extensions by the sum. One that ends is finished only if it ranks
     within the first `width`; the best `width` that do not end stay live. So width 1 is greedy
-    decoding. Finished hypotheses come first in the result, then any cut off by the cap.
+    decoding, whatever a is. A sum only falls, so a live hypothesis can at best score its sum
+    over (cap + 1)^a, and the search stops once `best` finished ones reach that. They come first
+    in the result, then any cut off by the cap. Their `log_prob` is the plain sum.
 
     Args:
       step: (state, token) -> (state, logits [V]), for one hypothesis.
@@ -68,14 +77,22 @@ def beam_search(
       max_tokens: the longest sequence, not counting its end token.
       best: how many hypotheses to return, at most `width`.
       limit: a lower cap, which may be traced and so differ from row to row.
+      length_penalty: a, from 0 to 5. A larger one favours longer sequences. It is static.
+      forced: how many first tokens `step` dictates, which |x| leaves out.
     """
     if not 1 <= best <= width:
         raise ValueError(f"best must be from 1 to the width {width}, not {best}")
+    check_length_penalty(length_penalty)
     ends = jnp.asarray(end_ids)
     cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)
     if width == 1:  # it has nothing to rank or reorder
         greedy = unroll(step, state, _likeliest, start_id, ends, max_tokens, cap)
         return SearchResult(Hypotheses(*take(greedy, None)), greedy.finished)
+
+    def score(log_prob: Array, length: int | Array) -> Array:
+        if not length_penalty:
+            return log_prob
+        return log_prob / jnp.maximum(length - forced + 1, 1) ** float(length_penalty)
 
     def running(search: _Search) -> Array:
         return ~search.settled & (search.position <= cap)
@@ -94,7 +111,7 @@ def beam_search(
             jnp.ones(width, bool),
         )
         ended = _join(search.ended, finishing)
-        ended = take(ended, jax.lax.top_k(ended.log_prob, best)[1])
+        ended = take(ended, jax.lax.top_k(score(ended.log_prob, ended.length), best)[1])
 
         live_scores, kept = jax.lax.top_k(jnp.where(is_end, -jnp.inf, scores), width)
         live = take(search.live, parent[kept])
@@ -104,6 +121,7 @@ def beam_search(
             length=live.length + 1,
             log_prob=live_scores,
         )
+        to_beat = score(ended.log_prob, ended.length)
         # At the cap a hypothesis may still end, but not grow. Past the stop nothing changes.
         active = running(search)
         return _Search(
@@ -112,7 +130,7 @@ def beam_search(
             last_token=token[kept],
             live=choose(active & (search.position < cap), live, search.live),
             ended=choose(active, ended, search.ended),
-            settled=search.settled | (active & (ended.log_prob[-1] >= live_scores[0])),
+            settled=search.settled | (active & (to_beat[-1] >= score(live_scores[0], cap))),
         )
 
     def scan_chunk(search: _Search) -> _Search:
@@ -141,6 +159,13 @@ def beam_search(
     exists = found.log_prob > -jnp.inf
     found = found._replace(finished=found.finished & exists)
     return SearchResult(take(found, jax.lax.top_k(exists.astype(float), best)[1]), search.settled)
+
+
+def check_length_penalty(value: float) -> None:
+    """Refuses an exponent that is out of range."""
+    check_not_negative("length_penalty", value)
+    if value > _MAX_LENGTH_PENALTY:
+        raise InputError(f"length_penalty must be at most {_MAX_LENGTH_PENALTY}, not {value}")
 
 
 def _likeliest(logits: Array, position: Array) -> tuple[Array, Array]:

@@ -5,25 +5,31 @@ import dataclasses
 import functools
 import numbers
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
-from sentspace_jax.decoding.beam import Hypotheses
+from sentspace_jax.decoding.beam import Hypotheses, check_length_penalty
 from sentspace_jax.decoding.prompting import Draw, search_after
 from sentspace_jax.decoding.sampling import Sampler
+from sentspace_jax.decoding.stray import Cleaning, cleaning_for
 from sentspace_jax.decoding.token_healing import heal_prompts
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
 from sentspace_jax.models.conditioning import Space
 from sentspace_jax.runtime.batching import map_batches
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_SAMPLES
+from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.text.sentences import length_cap, longest_sentence
 
 _Salt = tuple[int, int, int]  # with the seed, all that decides a draw's random key
+_Request = tuple[int, _Salt]  # the row of a prompt and a vector, and which of its draws
+
+_FREE_DRAWS = 6  # of a sample that must be clean, before one that cannot fail
 
 
 class Generated(NamedTuple):
@@ -44,6 +50,8 @@ class Strategy(NamedTuple):
     beam: int | None
     samples: int
     seed: int
+    length_penalty: float
+    clean: bool | None
 
 
 def make_strategy(
@@ -54,6 +62,8 @@ def make_strategy(
     top_k: int | None = None,
     top_p: float = 1.0,
     beam: int | None = None,
+    length_penalty: float = 0.0,
+    clean: bool | None = None,
 ) -> Strategy:
     """Refuses settings that are out of range, or that contradict each other."""
     check_integer("samples", samples, 1, MAX_SAMPLES)
@@ -63,6 +73,11 @@ def make_strategy(
         raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}")
     if top_k is not None:
         check_integer("top_k", top_k, 1)
+    check_length_penalty(length_penalty)
+    if length_penalty and beam is None:
+        raise InputError("length_penalty ranks the texts of a beam, so it needs beam")
+    if not (clean is None or isinstance(clean, bool | np.bool_)):
+        raise InputError(f"clean must be True, False or None, not {clean!r}")
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
         if (temperature, top_k, top_p) != (1, None, 1):
@@ -70,7 +85,7 @@ def make_strategy(
         if samples > beam:
             raise InputError(f"a beam of {beam} gives at most {beam} texts, not {samples}")
     sampler = Sampler(float(temperature), min(int(top_k or 0), 2**30), float(top_p))
-    return Strategy(sampler, beam, int(samples), int(seed))
+    return Strategy(sampler, beam, int(samples), int(seed), float(length_penalty), clean)
 
 
 def generate(
@@ -81,13 +96,15 @@ def generate(
     strategy: Strategy,
     max_tokens: int | None,
     fitted: Framing = PLAIN,
-) -> Iterator[Generated]:
+    progress: bool = False,
+) -> list[Generated]:
     """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order.
 
     `network` is the space's own, or that with some units clamped. The prompts that z was `fitted`
     under are read as they were then, even if they end in a space.
     """
-    plan, model, (sampler, beam, samples, seed) = space.plan, space.model, strategy
+    plan, model, (sampler, beam, samples, seed, penalty, clean) = space.plan, space.model, strategy
+    cleaning = cleaning_for(model, clean)
     given = framing.prompts or [Prompt("", (model.tokenizer.start_id,))] * len(z)
     prompts, healed, after_space = heal_prompts(model, given, framing.chat, fitted)
     framing = dataclasses.replace(framing, prompts=prompts, end=True)
@@ -95,22 +112,65 @@ def generate(
     cap = longest_sentence(model, plan.bucket(int(limits.max(initial=0))))
     draws = _draws(prompts, z, 1 if beam else samples)
 
-    def lay_out(chosen: Sequence[tuple[int, _Salt]]) -> tuple[PyTree, ...]:
+    def lay_out(chosen: Sequence[_Request]) -> tuple[PyTree, ...]:
         rows, salts = map(list, zip(*chosen, strict=True))
         tokens = framing.take(rows).pad(model.tokenizer, [[]] * len(rows), cap + 1)
         return z[rows], tokens, healed[rows], limits[rows], np.array(salts, np.uint32)
 
-    shared = network, space.injection, sampler, np.uint32(seed), after_space
-    groups = [(draws, plan.decode_rows(beam or 1, cap, len(draws)))]
+    batch_rows = plan.decode_rows(beam or 1, cap, len(draws))
     options: dict[str, Any] = {"end_ids": framing.end_ids(model.tokenizer), "beam": beam}
-    options["best"] = samples if beam else 1
-    for (row, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
-        before, shown = () if framing.chat else prompts[row].ids[1:], _shown(model, prompts[row])
-        for tokens, length, log_prob, finished in zip(*found, strict=True):
-            if log_prob != -np.inf:  # a beam may find fewer than were asked for
-                ids = tokens[:length].tolist()
-                text = model.tokenizer.decode([*before, *ids])
-                yield Generated(text, shown, ids, float(log_prob), bool(finished), row)
+    options |= {"best": samples if beam else 1, "length_penalty": penalty}
+
+    def run(
+        requests: Sequence[_Request], sampler: Sampler, allowed: np.ndarray | None
+    ) -> Iterator[Generated]:
+        shared = network, space.injection, sampler, allowed, np.uint32(seed), after_space
+        groups = [(requests, batch_rows)]
+        for (row, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
+            before = () if framing.chat else prompts[row].ids[1:]
+            shown = _shown(model, prompts[row])
+            for tokens, length, log_prob, finished in zip(*found, strict=True):
+                if not beam or log_prob != -np.inf:  # a beam may find fewer than were asked for
+                    ids = tokens[:length].tolist()
+                    text = model.tokenizer.decode([*before, *ids])
+                    yield Generated(text, shown, ids, float(log_prob), bool(finished), row)
+
+    def counted(found: Iterable[Any]) -> list[Any]:
+        total = len(z) * samples
+        return [*progress_bar("generating", found, unit="texts", shown=progress, total=total)]
+
+    if cleaning is None or beam or sampler.temperature == 0 or sampler.top_k == 1:
+        return counted(run(draws, sampler, None))
+    placed = dict(counted(_draw_clean(run, draws, sampler, cleaning, steered=z.any(axis=1))))
+    return [placed[place] for place in sorted(placed)]
+
+
+def _draw_clean(
+    run: Callable[[Sequence[_Request], Sampler, np.ndarray], Iterator[Generated]],
+    draws: Sequence[_Request],
+    sampler: Sampler,
+    cleaning: Cleaning,
+    steered: np.ndarray,
+) -> Iterator[tuple[int, Generated]]:
+    """Rejection sampling from p(x | x has no stray character). Yields each x with its place.
+
+    What the prompt is written in is not stray, nor is what a vector says greedily. Where clean
+    texts are too rare to wait for, as at a high temperature, the last draw takes only safe tokens.
+    """
+    anything = np.ones_like(cleaning.safe_tokens)  # in place of None, so that one program serves
+    greedy = [(row, (0, 0, 0)) for row in np.flatnonzero(steered).tolist()]
+    said = {one.source: one.text for one in run(greedy, Sampler(0.0), anything)}
+    pending = dict(enumerate(draws))
+    for attempt in range(_FREE_DRAWS + 1):
+        is_last, places = attempt == _FREE_DRAWS, [*pending]
+        # A draw's number never reaches these bits.
+        salted = [(row, (*salt[:2], salt[2] | attempt << 28)) for row, salt in pending.values()]
+        found = run(salted, sampler, cleaning.safe_tokens if is_last else anything)
+        for place, one in zip(places, found, strict=True):
+            expected = cleaning.alphabet.extended(one.prompt + said.get(one.source, ""))
+            if is_last or expected.spells(one.text):
+                del pending[place]
+                yield place, one
 
 
 def _shown(model: LanguageModel, prompt: Prompt) -> str:
@@ -133,7 +193,7 @@ def _limit(model: LanguageModel, prompt_length: int, max_tokens: int | None) -> 
     return prompt_length + min(cap, left)
 
 
-def _draws(prompts: Sequence[Prompt], z: np.ndarray, count: int) -> list[tuple[int, _Salt]]:
+def _draws(prompts: Sequence[Prompt], z: np.ndarray, count: int) -> list[_Request]:
     """A draw is known by its prompt, its vector and its number, never by its place in the job."""
     drawn: collections.Counter[tuple[int, int]] = collections.Counter()
     draws = []
@@ -149,6 +209,7 @@ def _continue(
     network: Model,
     injection: Injection,
     sampler: Sampler,
+    allowed: Array | None,
     seed: Array,
     after_space: Array | None,
     z: Array,
@@ -160,7 +221,14 @@ def _continue(
     end_ids: tuple[int, ...],
     beam: int | None,
     best: int,
+    length_penalty: float,
 ) -> Hypotheses:
+    def reshape(logits: Array) -> Array:
+        if allowed is None:
+            return sampler(logits)
+        kept = jnp.where(allowed, logits, -jnp.inf)
+        return sampler(jnp.where(kept.max() > -jnp.inf, kept, logits))  # a prompt's filler stays
+
     key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
     return search_after(
         network,
@@ -172,6 +240,7 @@ def _continue(
         limit=limit,
         width=beam or 1,
         best=best,
-        draw=None if beam else Draw(key, sampler),
+        length_penalty=length_penalty,
+        draw=None if beam else Draw(key, reshape),
         first_tokens=None if after_space is None else after_space | ~healed,
     ).best

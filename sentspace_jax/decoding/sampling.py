@@ -78,7 +78,7 @@ def sample(
     start_id: int | Array,
     end_ids: Sequence[int] | Array,
     max_tokens: int,
-    sampler: Sampler | None = None,
+    sampler: Sampler | Callable[[Array], Array] | None = None,
     limit: int | Array | None = None,
     skipped: int | Array = 0,
 ) -> Sample:
@@ -91,7 +91,7 @@ def sample(
       start_id: the first input.
       end_ids: any of these ends the sequence.
       max_tokens: the longest sequence, not counting its end token.
-      sampler: by default, ancestral sampling.
+      sampler: reshapes the logits; by default, sampling is ancestral.
       limit: a lower cap, which may be traced and so differ from row to row.
       skipped: the positions that `state` has already read, so that a draw keeps its key.
     """

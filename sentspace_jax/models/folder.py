@@ -56,7 +56,7 @@ def save_model(
     dtype: str = "float32",
     training: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes a model folder. `training` is kept in config.json for people to read."""
+    """Writes a model folder. `training` goes to config.json; only its `byte_noise` is read."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: np.asarray(tensor, dtype) for name, tensor in _to_tensors(network).items()}
@@ -83,6 +83,8 @@ def read_model(folder: Path, name: str) -> LanguageModel:
     found = fingerprint(tensors, tokenizer.serialized)
     if metadata.get(FINGERPRINT, found) != found:
         raise InputError(f"{folder} is damaged: {WEIGHTS} and {TOKENIZER} fail their checksum")
+    notes = config.get("training")
+    tokenizer.byte_noise = isinstance(notes, dict) and bool(notes.get("byte_noise"))
     return LanguageModel(
         network=jax.device_put(_from_tensors(tensors, config["layers"])),
         tokenizer=tokenizer,

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sentspace_jax.base import PyTree, Tokens
+from sentspace_jax.decoding.beam import check_length_penalty
 from sentspace_jax.errors import InputError, check_seed
 from sentspace_jax.runtime.batching import by_length, map_batches, pad_for
 from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
@@ -65,11 +66,17 @@ class EncoderDecoder:
         texts: Texts,
         *,
         beam: int = DEFAULT_TRANSLATION_BEAM,
+        length_penalty: float = 0.0,
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[str]:
-        """What the decoder says under each text's z."""
-        return self.space.decode(self(texts), beam=beam, max_tokens=max_tokens, progress=progress)
+        """What the decoder says under each text's z. `length_penalty` is that of `generate`."""
+        check_length_penalty(length_penalty)
+        options: dict[str, Any] = {"beam": beam, "max_tokens": max_tokens, "progress": progress}
+        if not length_penalty:
+            return self.space.decode(self(texts), **options)
+        found = self.space.generate(None, self(texts), length_penalty=length_penalty, **options)
+        return [one.text for one in found]
 
     def score(
         self,
@@ -77,6 +84,7 @@ class EncoderDecoder:
         references: Texts,
         *,
         beam: int = DEFAULT_TRANSLATION_BEAM,
+        length_penalty: float = 0.0,
         max_tokens: int | None = None,
         seed: int = 0,
         tokenize: str | None = None,
@@ -92,7 +100,13 @@ class EncoderDecoder:
             raise InputError(f"got {len(sources):,} sources for {len(references):,} references")
         wanted = [one.text for one in tokenize_texts(self.space.model, references)]
         preprocess, metric = self.space.model.preprocess, bleu_for(wanted, tokenize)
-        found = self.translate(sources, beam=beam, max_tokens=max_tokens, progress=progress)
+        found = self.translate(
+            sources,
+            beam=beam,
+            length_penalty=length_penalty,
+            max_tokens=max_tokens,
+            progress=progress,
+        )
         # Neighbours in a random cycle, so that no reference meets its own source.
         cycle = np.random.RandomState(seed).permutation(len(found))
         others = [found[row] for row in np.roll(cycle, 1)], [[wanted[row] for row in cycle]]

@@ -30,7 +30,6 @@ from sentspace_jax.models.units import Clamped
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
 from sentspace_jax.runtime.plan import Plan, make_plan
-from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.space import checks, wrapping
 from sentspace_jax.space.checks import Start
 from sentspace_jax.space.contracts import naming_a_broken_contract
@@ -344,6 +343,8 @@ class SentenceSpace:
         top_k: int | None = None,
         top_p: float = 1.0,
         beam: int | None = None,
+        length_penalty: float = 0.0,
+        clean: bool | None = None,
         clamp: Mapping[Any, float] | None = None,
         max_tokens: int | None = None,
         progress: bool = False,
@@ -360,20 +361,28 @@ class SentenceSpace:
           top_k: draws only from this many of the likeliest tokens.
           top_p: draws only from the fewest that together have this probability.
           beam: searches with this width instead of sampling.
+          length_penalty: a beam ranks its texts by log-probability over length to this power.
+          clean: whether a sample with stray characters is drawn again; by default, if the model
+            was trained with byte noise. False samples the model as it is.
           clamp: values to hold units at, as in `{"c2:17": 3.0}`.
           max_tokens: the cap on tokens after the prompt: by default 256, or what fits.
           progress: whether to show a progress bar.
         """
         strategy = make_strategy(
-            samples=samples, seed=seed, temperature=temperature, top_k=top_k, top_p=top_p, beam=beam
+            samples=samples,
+            seed=seed,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            beam=beam,
+            length_penalty=length_penalty,
+            clean=clean,
         )
         space = self.without_prefix() if vectors is None else self
         network = Clamped.of(space.model.network, clamp) if clamp else space.model.network
         z, framing = frame_vectors(space, vectors, prompts, chat)
         fitted = vectors.framing if isinstance(vectors, Vectors) else PLAIN
-        found = generate(space, network, framing, z, strategy, max_tokens, fitted)
-        total = len(z) * samples
-        return [*progress_bar("generating", found, unit="texts", shown=progress, total=total)]
+        return generate(space, network, framing, z, strategy, max_tokens, fitted, progress)
 
     def without_prefix(self) -> "SentenceSpace":
         """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""

@@ -26,6 +26,8 @@ _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 class SentencePieceTokenizer:
     """A `base.Tokenizer` over a serialized SentencePiece model."""
 
+    byte_noise = False  # whether its model learned the byte pieces from made-up words
+
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
         self._pieces = sentencepiece.SentencePieceProcessor()

@@ -83,7 +83,8 @@ def test_any_end_id_ends():
     assert best.log_prob[0] == pytest.approx(np.log(0.4), abs=1e-5)
 
 
-def test_the_search_stops_early():
+@pytest.mark.parametrize(("length_penalty", "most"), [(0.0, 8), (0.3, 24)])
+def test_the_search_stops_early(length_penalty, most):
     calls = []
 
     def step(state, token):
@@ -91,9 +92,17 @@ def test_the_search_stops_early():
         return state, jnp.log(BIGRAM)[token]
 
     jax.block_until_ready(
-        beam_search(step, (), start_id=START, end_ids=[END], width=2, max_tokens=200)
+        beam_search(
+            step,
+            (),
+            start_id=START,
+            end_ids=[END],
+            width=2,
+            max_tokens=200,
+            length_penalty=length_penalty,
+        )
     )
-    assert 2 <= len(calls) <= 8
+    assert 2 <= len(calls) <= most
 
 
 @given(st.integers(0, 10_000))
@@ -103,3 +112,18 @@ def test_a_beam_that_prunes_nothing_is_exact(seed):
     best, _ = searcher(width=48, max_tokens=4)(table)
     assert best.log_prob[0] == pytest.approx(rescore(table, brute_force(table, 4)[0]), abs=1e-4)
     assert best.log_prob[0] == pytest.approx(rescore(table, sequences(best)[0]), abs=1e-4)
+
+
+@given(st.integers(0, 10_000))
+def test_a_length_penalty_agrees_with_an_exhaustive_search(seed):
+    """The ends are likely, so a search that stopped by the plain rule would miss long winners."""
+    table = np.random.RandomState(seed).dirichlet([0.5, 0.5, 1], 4).clip(1e-6)
+    table /= table.sum(axis=1, keepdims=True)
+
+    def score(ids):
+        return rescore(table, ids) / (len(ids) + 1) ** 1.5
+
+    best, _ = searcher(width=48, max_tokens=4, best=3, length_penalty=1.5)(table)
+    wanted = sorted(map(score, brute_force(table, 4)), reverse=True)[:3]
+    np.testing.assert_allclose([*map(score, sequences(best))], wanted, atol=1e-4)
+    np.testing.assert_allclose(best.log_prob, [rescore(table, s) for s in sequences(best)], 0, 1e-4)

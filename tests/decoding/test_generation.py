@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,23 @@ def test_prompts_of_any_length_come_first_and_cost_nothing(digits, strategy):
     short, long = found[:: strategy.get("samples", 1)]
     assert (short.text, short.ids, long.text, long.ids) == ("2123", [1, 2, 3], "2223", [3])
     assert short.log_prob == pytest.approx(4 * np.log(np.e**5 / (np.e**5 + 4)), abs=1e-5)
+
+
+def test_a_length_penalty_counts_only_what_follows_the_prompt(digits):
+    z = np.random.RandomState(0).standard_normal((6, 12, 5)).astype(np.float32)
+    prompts = ["", "", "2", "2", "22222", "22222"]
+    log_probs = z - np.log(np.exp(z).sum(axis=2, keepdims=True))
+    every = [list(ids) for n in range(3) for ids in itertools.product(range(4), repeat=n)]
+
+    def ranked(row):
+        positions = len(prompts[row]) + np.arange(3)
+        return sorted(
+            every, key=lambda ids: -log_probs[row, positions[: len(ids) + 1], [*ids, 4]].mean()
+        )
+
+    options = {"beam": 80, "samples": 4, "max_tokens": 2, "length_penalty": 1}
+    found = digits.generate(prompts, z.reshape(6, -1), **options)
+    assert [one.ids for one in found] == [ids for row in range(6) for ids in ranked(row)[:4]]
 
 
 def test_the_cap_counts_what_follows_the_prompt(digits):
@@ -64,6 +83,11 @@ def test_a_clamped_unit_steers_the_text(digits):
         ({"top_p": 0}, "top_p"),
         ({"top_p": 1.5}, "top_p"),
         ({"top_k": 0}, "top_k"),
+        ({"length_penalty": 1}, "needs beam"),
+        ({"beam": 2, "length_penalty": -1}, "length_penalty must be 0 or a positive"),
+        ({"beam": 2, "length_penalty": 6}, "length_penalty must be at most 5"),
+        ({"clean": "no"}, "clean must be"),
+        ({"clean": True}, "digits is none"),
         ({"samples": 0}, "samples"),
         ({"beam": 2, "top_k": 3}, "does not sample"),
         ({"beam": 2, "samples": 3}, "at most 2"),

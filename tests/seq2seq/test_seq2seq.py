@@ -62,6 +62,16 @@ def test_a_trained_decoder_translates_and_shuffled_sources_do_not(trained, files
     assert capsys.readouterr().out.splitlines() == TARGETS
 
 
+@pytest.mark.slow
+def test_a_length_penalty_lengthens_translations(trained, files, capsys):
+    flags = "--length-penalty=5", "--max-tokens=30"
+    assert main(["seq2seq", "translate", str(trained), str(files[0]), *flags]) == 0
+    found = capsys.readouterr().out.splitlines()
+    assert len(found) == len(TARGETS) and len("".join(found)) > len("".join(TARGETS))
+    scored = seq2seq.load(trained).score(SOURCES, TARGETS, length_penalty=5, max_tokens=30)
+    assert scored.translations == found
+
+
 def test_translations_keep_their_lines(trained, tmp_path, capsys):
     (tmp_path / "in").write_text(f"\n{SOURCES[0]}\n \n{SOURCES[1]}\n".replace(" ", "\r", 1))
     assert main(["seq2seq", "translate", str(trained), str(tmp_path / "in")]) == 0

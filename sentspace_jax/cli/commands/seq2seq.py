@@ -7,6 +7,7 @@ from argparse import Namespace
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing
 from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.commands.space import LENGTH_PENALTY
 from sentspace_jax.cli.commands.training import STOP_AT, print_result, setting_flag
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, switch
 from sentspace_jax.errors import InputError
@@ -27,7 +28,11 @@ _TARGET = (
     Flag("--target-column NAME", "where it differs from --column"),
     Flag("--target-side NAME", "of a WMT file (default: ref); --side is the sources'"),
 )
-_SEARCH = Flag("--beam N", "beam width", default=DEFAULT_TRANSLATION_BEAM), options.max_tokens()
+_SEARCH = (
+    Flag("--beam N", "beam width", default=DEFAULT_TRANSLATION_BEAM),
+    LENGTH_PENALTY,
+    options.max_tokens(),
+)
 
 
 @command(

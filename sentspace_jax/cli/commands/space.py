@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing, prompting
 from sentspace_jax.cli.command import command, values
-from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch
+from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
@@ -220,6 +220,9 @@ def score(args: Namespace) -> None:
     print(f"{len(rows) - skipped} sentences: {totals}", file=sys.stderr)
 
 
+LENGTH_PENALTY = Flag(
+    "--length-penalty A", "a beam ranks by log-probability / length^A", default=0.0
+)
 _STRATEGY = Group(
     "strategy",
     Flag("--samples N", "texts for each prompt or vector", default=1),
@@ -228,6 +231,10 @@ _STRATEGY = Group(
     Flag("--top-k K", "draw from the K likeliest tokens", type=int),
     Flag("--top-p P", "draw from the likeliest share P", default=1.0),
     Flag("--beam N", "search with this width instead of sampling", type=int),
+    LENGTH_PENALTY,
+    toggle(
+        "--clean", "redraw a sample with stray characters (default: if trained with byte noise)"
+    ),
     note="The default is ancestral sampling.",
 )
 
