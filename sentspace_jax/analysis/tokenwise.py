@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Tokens
 from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.models.conditioning import logits
+from sentspace_jax.runtime.selection import argmax
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.vectors import Vectors
@@ -23,6 +24,7 @@ class Tokenwise(NamedTuple):
 
     log_prob: PyTree
     margin: PyTree  # the token's logit less the best other
+    rival: PyTree  # the id of that other
 
     @property
     def bits(self) -> PyTree:
@@ -47,7 +49,8 @@ def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tok
     log_probs = jax.nn.log_softmax(logits(network, injection, z, tokens.inputs))
     is_target = jnp.arange(log_probs.shape[1]) == tokens.targets[:, None]
     target = log_probs.sum(axis=1, where=is_target)
-    return Tokenwise(target, target - log_probs.max(axis=1, where=~is_target, initial=-jnp.inf))
+    others = jnp.where(is_target, -jnp.inf, log_probs)
+    return Tokenwise(target, target - others.max(axis=1), jax.vmap(argmax)(others))
 
 
 def token_pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:

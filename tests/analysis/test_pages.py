@@ -80,6 +80,32 @@ def test_the_recovery_page_marks_where_a_text_went_wrong(show):
     marked = wrong.locator(".wrong").first
     assert (marked.inner_text(), marked.get_attribute("title")) == ("2", "-5.00")
     assert wrong.locator("s").inner_text() == "33"
-    assert "token 3: it trails its best rival by 5.00" in wrong.inner_text()
+    assert "first error\ntoken 3: 2 is beaten by 3 (margin -5.00)" in wrong.inner_text()
+    assert "closest" in right.inner_text() and "beaten" not in right.inner_text()
     with pytest.raises(ss.InputError, match="vector 0 was not fitted"):
         neurons.recovery_page(space, texts[::-1], vectors)
+
+
+def test_a_legend_has_the_colours_of_its_tokens_and_fits_a_phone(show):
+    space, texts = ss.load(digit_model()), ["012", "0123"]
+    vectors = space.encode(texts, init=np.stack([digit_vector("012")] * 2), steps=0)
+    tab = show(neurons.recovery_page(space, texts, vectors))
+    assert "token 4: 3 is beaten by the end token" in tab.inner_text("body")
+    margins = tab.locator(".scale").first.locator("span")
+    assert margins.all_inner_texts() == ["-5", "-2.5", "0", "2.5", "5"]
+    assert grounds(margins)[0] == grounds(tab.locator(".wrong"))[0]
+    assert grounds(margins)[-1] == grounds(tab.locator(".token"))[0]
+    tab.set_viewport_size({"width": 340, "height": 600})
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_a_unit_page_names_and_shows_the_property(show):
+    space, texts = ss.load(digit_model()), ["010", "101"]
+    units = neurons.find_units(space, texts, "position", top=1)
+    tab = show(neurons.unit_page(space, texts, units))
+    assert "position in its text" in tab.inner_text("p")
+    assert "correlation with position" in tab.inner_text("body")
+    shown = tab.locator(".entry .row").first.locator(".token")
+    assert [float(one.get_attribute("title")) for one in shown.all()] == [0, 1, 2]
+    tab = show(neurons.unit_page(space, texts, "features:1", tracked=[3, 7]))
+    assert tab.locator(".scale").first.locator("span").all_inner_texts() == ["3", "7"]

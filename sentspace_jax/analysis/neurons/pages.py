@@ -1,16 +1,25 @@
 """Self-contained HTML in which any text stays text. It has no script, and loads nothing."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jinja2
 import markupsafe
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sentspace_jax.analysis.neurons.units import UnitScore, activations
-from sentspace_jax.analysis.tokenwise import read_tokenwise, token_pieces
+from sentspace_jax.analysis.neurons import scales
+from sentspace_jax.analysis.neurons.units import (
+    LABELS,
+    MEANINGS,
+    PROPERTIES,
+    UnitScore,
+    activations,
+    property_values,
+)
+from sentspace_jax.analysis.tokenwise import Tokenwise, read_tokenwise, token_pieces
+from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import judge
 from sentspace_jax.models.units import UnitName, find_unit
 from sentspace_jax.space import SentenceSpace
@@ -28,6 +37,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_MOST_CONTESTS = 5  # listed for one text
 
 
 class Markup(markupsafe.Markup):
@@ -67,8 +77,14 @@ def unit_page(
     texts: Texts,
     units: UnitName | UnitScore | Sequence[UnitName | UnitScore],
     vectors: Vectors | ArrayLike | None = None,
+    *,
+    tracked: str | Sequence[ArrayLike] | None = None,
 ) -> Page:
-    """Each text under each unit: in the plain model and, given `vectors`, under its own z."""
+    """Each text under each unit: in the plain model and, given `vectors`, under its own z.
+
+    Above them stands the property `tracked`, as `find_units` takes it. By default it is the named
+    one that the units were found for.
+    """
     texts, model = as_texts(texts), space.model
     given: list[Any] = (
         [units] if isinstance(units, UnitName | UnitScore | np.integer) else list(units)
@@ -78,26 +94,39 @@ def unit_page(
     readings = {"without z": activations(space, texts, names)}
     if vectors is not None:
         readings["with z"] = activations(space, texts, names, vectors)
-    scales = [_scale(readings.values(), column) for column in range(len(names))]
+    sentences, title, shown = tokenize(model, texts), f"Units of {model.name}", None
+    sought = {one.tracked for one in scores if one}
+    if tracked is None and len(sought) == 1 and sought <= PROPERTIES.keys():
+        [tracked] = sought
+    if tracked is not None:
+        values = property_values(space, sentences, tracked)
+        name = tracked if isinstance(tracked, str) else LABELS
+        shown = _Property(name, MEANINGS.get(name, name), values, scales.property_scale(values))
+        title += f", beside {name}"
+    unit_scales = [
+        scales.unit_scale(text[:, column] for one in readings.values() for text in one)
+        for column in range(len(names))
+    ]
     body = _render(
         "units.html",
-        units=zip(names, scores, scales, strict=True),
-        texts=[token_pieces(model.tokenizer, one.ids.tolist()) for one in tokenize(model, texts)],
+        units=zip(names, scores, unit_scales, strict=True),
+        texts=[token_pieces(model.tokenizer, one.ids.tolist()) for one in sentences],
         readings=readings,
+        tracked=shown,
         statuses=vectors.status.tolist() if isinstance(vectors, Vectors) else None,
     )
-    return Page(f"Units of {model.name}", [body])
+    return Page(title, [body])
 
 
-def _scale(readings: Iterable[list[np.ndarray]], column: int) -> float:
-    """One serves all of a unit's rows, so that their colours compare."""
-    sizes = np.abs(np.concatenate([[], *(text[:, column] for one in readings for text in one)]))
-    # Cells are unbounded, and one spike would bleach everything else.
-    return float(np.quantile(sizes, 0.98) or sizes.max()) if sizes.any() else 1.0
+class _Property(NamedTuple):
+    name: str
+    meaning: str
+    values: list[np.ndarray]  # for each text [tokens]
+    scale: scales.Scale
 
 
 def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
-    """Each token's margin and surprisal, and where each failed text went wrong."""
+    """Each token's margin and surprisal, where each failed text went wrong, and to which token."""
     sentences, tokenizer = space.fitted_sentences(texts, vectors), space.model.tokenizer
     vectors.check_unsplit("vectors")
     fitted = [one for one in sentences if vectors.evaluations[one.row]]
@@ -116,6 +145,36 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
             if status != Status.RECOVERED:
                 entry["wrong"] = shared_length(ids, found.ids)
                 entry["decoded"] = token_pieces(tokenizer, found.ids)
+            places = _telling_places(steered[one.row].margin, entry.get("wrong"))
+            listed = places[:_MOST_CONTESTS]
+            entry["contests"] = [_contest(tokenizer, ids, steered[one.row], at) for at in listed]
+            entry["unlisted"] = len(places) - len(listed)
         entries.append(entry)
     title = f"Recovery by {space.model.name}, dim {space.dim}, beam {vectors.beam}"
-    return Page(title, [_render("recovery.html", entries=entries)])
+    legends = {"margins": scales.MARGINS, "surprisals": scales.SURPRISALS}
+    return Page(title, [_render("recovery.html", entries=entries, **legends)])
+
+
+def _telling_places(margins: np.ndarray, wrong: int | None) -> list[int]:
+    """The first error, and then every token that is beaten. Without either, the closest call."""
+    first = [wrong] if wrong is not None and wrong < len(margins) else []
+    beaten = [place for place in np.flatnonzero(margins < 0).tolist() if place != wrong]
+    return first + beaten or np.argsort(margins)[:1].tolist()
+
+
+def _contest(tokenizer: Tokenizer, ids: list[int], rated: Tokenwise, place: int) -> dict[str, Any]:
+    """The target at one place, and its best rival."""
+    before = tokenizer.decode(ids[:place])
+
+    def described(token: int) -> dict[str, str]:
+        if token in tokenizer.end_ids:
+            return {"piece": "", "kind": "the end token"}
+        text = tokenizer.decode([*ids[:place], token])
+        piece = text[shared_length(before, text) :]
+        if "\ufffd" in piece:
+            return {"piece": "", "kind": f"part of a character (id {token})"}
+        return {"piece": piece, "kind": f"a token without text (id {token})"}
+
+    target, rival = [*ids, tokenizer.end_ids[0]][place], int(rated.rival[place])
+    tokens = {"target": described(target), "rival": described(rival)}
+    return tokens | {"place": place, "margin": rated.margin[place]}

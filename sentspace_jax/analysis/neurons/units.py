@@ -20,13 +20,20 @@ from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.sentences import Sentence, Texts, as_texts, check_lengths, tokenize
 
+LABELS = "the labels"
 
-class UnitScore(NamedTuple):
-    """Pearson correlations, over tokens, between a unit and a property."""
 
+class _Correlations(NamedTuple):
     unit: Unit
     correlation: float  # on the half of the texts that chose the unit
     held_out: float  # on the others; NaN where the property does not vary there
+
+
+class UnitScore(_Correlations):
+    """Pearson correlations, over tokens, between a unit and a property."""
+
+    # A name in `PROPERTIES`, or `LABELS`. It is no field, since callers unpack the three.
+    tracked: str | None = None
 
 
 def activations(
@@ -74,21 +81,24 @@ def find_units(
     space = space.without_prefix()
     sentences = space.tokenize(texts)
     check_lengths(space.model, sentences)
-    targets = _property_values(space, sentences, tracked)
+    targets = property_values(space, sentences, tracked)
+    name = tracked if isinstance(tracked, str) else LABELS
     choosing = [target for row, target in enumerate(targets) if _half(row) == 0]
     if len(np.unique(np.concatenate([[], *choosing]))) < 2:
-        name = tracked if isinstance(tracked, str) else "the labels"
         raise InputError(f"no unit can track {name}: it never varies in the half that is searched")
     found = _correlations(space, sentences, targets, progress)
     best = np.argsort(-np.abs(found[0]), kind="stable")[:top].tolist()
-    return [UnitScore(find_unit(space.model.network, i), *found[:, i].tolist()) for i in best]
+    scores = [UnitScore(find_unit(space.model.network, i), *found[:, i].tolist()) for i in best]
+    for score in scores:
+        score.tracked = name
+    return scores
 
 
 def varied_first(
     space: SentenceSpace, texts: Texts, tracked: str | Sequence[ArrayLike]
 ) -> list[int]:
     """The texts' rows, with those last in which the property is constant, as they show little."""
-    values = _property_values(space, tokenize(space.model, as_texts(texts)), tracked)
+    values = property_values(space, tokenize(space.model, as_texts(texts)), tracked)
     return sorted(range(len(values)), key=lambda row: len(np.unique(values[row])) < 2)
 
 
@@ -128,7 +138,7 @@ def _record(
     return jnp.concatenate([recorded[group] for group in unit_groups(network)], axis=1)
 
 
-def _property_values(
+def property_values(
     space: SentenceSpace, sentences: Sequence[Sentence], tracked: str | Sequence[ArrayLike]
 ) -> list[np.ndarray]:
     """For each sentence, the property at each token."""
@@ -156,6 +166,12 @@ PROPERTIES: dict[str, Callable[[Sequence[str]], np.ndarray]] = {
     "quotes": lambda pieces: _inside(pieces, "“«", "”»", either='"'),
     "brackets": lambda pieces: _inside(pieces, "([{", ")]}"),
     "position": lambda pieces: np.arange(len(pieces), dtype=float),
+}
+MEANINGS = {
+    "quotes": "being inside quotation marks (1) or outside (0)",
+    "brackets": "being inside brackets (1) or outside (0)",
+    "position": "a token's position in its text, from 0",
+    LABELS: "the labels that were given for the texts",
 }
 
 

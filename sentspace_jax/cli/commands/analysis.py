@@ -68,7 +68,11 @@ def neurons(args: Namespace) -> None:
             vectors = vectors[order[: args.show]]
         elif not args.no_fit:
             vectors = space.encode(shown, progress=args.progress)
-        unit_page(space, shown, units, vectors).save(args.output)
+        if args.labels is not None:
+            tracked = [tracked[row] for row in order[: args.show]]
+        unit_page(space, shown, units, vectors, tracked=None if args.unit else tracked).save(
+            args.output
+        )
 
 
 @command(
