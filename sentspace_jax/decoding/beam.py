@@ -1,5 +1,6 @@
 """Beam search over a step function and an opaque state."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, StepFunction
-from sentspace_jax.decoding.sampling import unroll
+from sentspace_jax.decoding.sampling import restrict, unroll
 from sentspace_jax.errors import InputError, check_not_negative
 from sentspace_jax.runtime.selection import argmax, top_k
 from sentspace_jax.runtime.trees import any_row, choose, take
@@ -54,6 +55,7 @@ def beam_search(
     limit: int | Array | None = None,
     length_penalty: float = 0.0,
     forced: int | Array = 0,
+    allowed: Array | None = None,
 ) -> SearchResult:
     """Searches for the likeliest sequence. Under `vmap` it runs until every row is done.
 
@@ -79,6 +81,7 @@ def beam_search(
       limit: a lower cap, which may be traced and so differ from row to row.
       length_penalty: a, from 0 to 5. A larger one favours longer sequences. It is static.
       forced: how many first tokens `step` dictates, which |x| leaves out.
+      allowed: bool [V], the tokens to choose from. Their probabilities are not renormalised.
     """
     if not 1 <= best <= width:
         raise ValueError(f"best must be from 1 to the width {width}, not {best}")
@@ -86,7 +89,8 @@ def beam_search(
     ends = jnp.asarray(end_ids)
     cap = max_tokens if limit is None else jnp.minimum(limit, max_tokens)
     if width == 1:  # it has nothing to rank or reorder
-        greedy = unroll(step, state, _likeliest, start_id, ends, max_tokens, cap)
+        pick = functools.partial(_likeliest, allowed)
+        greedy = unroll(step, state, pick, start_id, ends, max_tokens, cap)
         return SearchResult(Hypotheses(*take(greedy, None)), greedy.finished)
 
     def score(log_prob: Array, length: int | Array) -> Array:
@@ -99,7 +103,8 @@ def beam_search(
 
     def extend(search: _Search) -> _Search:
         model_state, logits = jax.vmap(step)(search.model_state, search.last_token)
-        scores = (search.live.log_prob[:, None] + jax.nn.log_softmax(logits)).ravel()
+        so_far = search.live.log_prob[:, None]
+        scores = (so_far + restrict(jax.nn.log_softmax(logits), allowed)).ravel()
         scores, ranked = top_k(scores, min((1 + len(ends)) * width, len(scores)))
         parent, token = jnp.divmod(ranked, logits.shape[1])
         is_end = (token[:, None] == ends).any(axis=1)
@@ -168,8 +173,9 @@ def check_length_penalty(value: float) -> None:
         raise InputError(f"length_penalty must be at most {_MAX_LENGTH_PENALTY}, not {value}")
 
 
-def _likeliest(logits: Array, position: Array) -> tuple[Array, Array]:
-    return argmax(logits), -jax.nn.logsumexp(logits - logits.max())
+def _likeliest(allowed: Array | None, logits: Array, position: Array) -> tuple[Array, Array]:
+    kept = restrict(logits, allowed)
+    return argmax(kept), -jax.nn.logsumexp(logits - kept.max())
 
 
 def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:

@@ -5,11 +5,10 @@ import dataclasses
 import functools
 import numbers
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokens
@@ -123,54 +122,66 @@ def generate(
 
     def run(
         requests: Sequence[_Request], sampler: Sampler, allowed: np.ndarray | None
-    ) -> Iterator[Generated]:
+    ) -> Iterator[list[Generated]]:
+        """For each request one sample, or a beam's best, which may be fewer than were asked for."""
         shared = network, space.injection, sampler, allowed, np.uint32(seed), after_space
         groups = [(requests, batch_rows)]
         for (row, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
-            before = () if framing.chat else prompts[row].ids[1:]
+            before, texts = () if framing.chat else prompts[row].ids[1:], []
             shown = _shown(model, prompts[row])
             for tokens, length, log_prob, finished in zip(*found, strict=True):
-                if not beam or log_prob != -np.inf:  # a beam may find fewer than were asked for
+                if log_prob != -np.inf:
                     ids = tokens[:length].tolist()
                     text = model.tokenizer.decode([*before, *ids])
-                    yield Generated(text, shown, ids, float(log_prob), bool(finished), row)
+                    texts.append(Generated(text, shown, ids, float(log_prob), bool(finished), row))
+            yield texts
 
-    def counted(found: Iterable[Any]) -> list[Any]:
-        total = len(z) * samples
-        return [*progress_bar("generating", found, unit="texts", shown=progress, total=total)]
+    if cleaning is None:
+        results: Iterator[tuple[int, list[Generated]]] = enumerate(run(draws, sampler, None))
+    else:
+        results = _run_clean(run, draws, strategy, cleaning, steered=np.asarray(z.any(axis=1)))
+    placed = {}
+    with progress_bar("generating", unit="texts", shown=progress, total=len(z) * samples) as bar:
+        for place, texts in results:
+            placed[place] = texts
+            bar.update(len(texts))
+    return [one for place in sorted(placed) for one in placed[place]]
 
-    if cleaning is None or beam or sampler.temperature == 0 or sampler.top_k == 1:
-        return counted(run(draws, sampler, None))
-    placed = dict(counted(_draw_clean(run, draws, sampler, cleaning, steered=z.any(axis=1))))
-    return [placed[place] for place in sorted(placed)]
 
-
-def _draw_clean(
-    run: Callable[[Sequence[_Request], Sampler, np.ndarray], Iterator[Generated]],
+def _run_clean(
+    run: Callable[[Sequence[_Request], Sampler, np.ndarray], Iterator[list[Generated]]],
     draws: Sequence[_Request],
-    sampler: Sampler,
+    strategy: Strategy,
     cleaning: Cleaning,
     steered: np.ndarray,
-) -> Iterator[tuple[int, Generated]]:
-    """Rejection sampling from p(x | x has no stray character). Yields each x with its place.
+) -> Iterator[tuple[int, list[Generated]]]:
+    """Rejection sampling from p(x | x has no stray character). Yields each result with its place.
 
-    What the prompt is written in is not stray, nor is what a vector says greedily. Where clean
-    texts are too rare to wait for, as at a high temperature, the last draw takes only safe tokens.
+    What the prompt is written in is not stray, nor is what a vector decodes to. Where clean texts
+    are too rare to wait for, as at a high temperature, the last try takes only safe tokens.
     """
     anything = np.ones_like(cleaning.safe_tokens)  # in place of None, so that one program serves
-    greedy = [(row, (0, 0, 0)) for row in np.flatnonzero(steered).tolist()]
-    said = {one.source: one.text for one in run(greedy, Sampler(0.0), anything)}
+    sampler = strategy.sampler
+    is_search = bool(strategy.beam) or sampler.temperature == 0 or sampler.top_k == 1
+    free_tries = 1 if is_search else _FREE_DRAWS  # a search would only repeat itself
+    greedy = [(row, (0, 0, 0)) for row in np.flatnonzero(steered & (not is_search)).tolist()]
+    said = {one.source: one.text for found in run(greedy, Sampler(0.0), anything) for one in found}
+
+    def is_clean(one: Generated) -> bool:
+        if is_search and steered[one.source]:
+            return True
+        return cleaning.alphabet.extended(one.prompt + said.get(one.source, "")).spells(one.text)
+
     pending = dict(enumerate(draws))
-    for attempt in range(_FREE_DRAWS + 1):
-        is_last, places = attempt == _FREE_DRAWS, [*pending]
+    for attempt in range(free_tries + 1):
+        is_last, places = attempt == free_tries, [*pending]
         # A draw's number never reaches these bits.
         salted = [(row, (*salt[:2], salt[2] | attempt << 28)) for row, salt in pending.values()]
-        found = run(salted, sampler, cleaning.safe_tokens if is_last else anything)
-        for place, one in zip(places, found, strict=True):
-            expected = cleaning.alphabet.extended(one.prompt + said.get(one.source, ""))
-            if is_last or expected.spells(one.text):
+        results = run(salted, sampler, cleaning.safe_tokens if is_last else anything)
+        for place, texts in zip(places, results, strict=True):
+            if is_last or all(map(is_clean, texts)):
                 del pending[place]
-                yield place, one
+                yield place, texts
 
 
 def _shown(model: LanguageModel, prompt: Prompt) -> str:
@@ -223,12 +234,6 @@ def _continue(
     best: int,
     length_penalty: float,
 ) -> Hypotheses:
-    def reshape(logits: Array) -> Array:
-        if allowed is None:
-            return sampler(logits)
-        kept = jnp.where(allowed, logits, -jnp.inf)
-        return sampler(jnp.where(kept.max() > -jnp.inf, kept, logits))  # a prompt's filler stays
-
     key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
     return search_after(
         network,
@@ -241,6 +246,7 @@ def _continue(
         width=beam or 1,
         best=best,
         length_penalty=length_penalty,
-        draw=None if beam else Draw(key, reshape),
+        draw=None if beam else Draw(key, sampler),
         first_tokens=None if after_space is None else after_space | ~healed,
+        allowed=allowed,
     ).best

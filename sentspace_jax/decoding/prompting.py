@@ -5,7 +5,7 @@ Rows whose prompts differ in length thus stay at one position, and a prompt may 
 a chat's does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens, declares
 from sentspace_jax.decoding.beam import Hypotheses, SearchResult, beam_search
-from sentspace_jax.decoding.sampling import sample
+from sentspace_jax.decoding.sampling import Sampler, sample
 from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.runtime.trees import max_over_rows, take
@@ -25,7 +25,7 @@ class Draw(NamedTuple):
     """One sample, in place of a search."""
 
     key: Array
-    sampler: Callable[[Array], Array]  # such as a `Sampler`
+    sampler: Sampler
 
 
 def search_after(
@@ -42,6 +42,7 @@ def search_after(
     length_penalty: float = 0.0,
     draw: Draw | None = None,
     first_tokens: Array | None = None,
+    allowed: Array | None = None,
 ) -> SearchResult:
     """What z [Z] says after the prompt of `prompt`, if that has one. It is left out of the result.
 
@@ -58,12 +59,14 @@ def search_after(
       length_penalty: of the beam. The prompt is no part of a length.
       draw: samples one instead.
       first_tokens: bool [V], those that may follow the prompt directly; by default, all.
+      allowed: bool [V], those that may follow it anywhere; likewise.
     """
     step, state = step_function(network, injection, z), network.initial_state(max_tokens + 1)
 
     def decode(step: Any, state: PyTree, skipped: Array | int) -> SearchResult:
         options: dict[str, Any] = {"start_id": prompt.inputs[0], "end_ids": end_ids}
         options |= {"max_tokens": max_tokens, "limit": jnp.minimum(limit, max_tokens) - skipped}
+        options["allowed"] = allowed
         if length_penalty:
             forced = 0 if prompt.prompt_length is None else prompt.prompt_length - skipped
             options |= {"length_penalty": length_penalty, "forced": forced}

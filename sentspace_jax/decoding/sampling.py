@@ -61,6 +61,14 @@ def _keep_best(logits: Array, weights: Array, total: float) -> Array:
     return jnp.where(kept, logits, -jnp.inf)
 
 
+def restrict(scores: Array, allowed: Array | None) -> Array:
+    """Scores [..., V] with -inf for tokens not `allowed` [V], unless no other is possible."""
+    if allowed is None:
+        return scores
+    kept = jnp.where(allowed, scores, -jnp.inf)
+    return jnp.where(kept.max(axis=-1, keepdims=True) > -jnp.inf, kept, scores)
+
+
 class Sample(NamedTuple):
     """One sampled sequence."""
 
@@ -78,9 +86,10 @@ def sample(
     start_id: int | Array,
     end_ids: Sequence[int] | Array,
     max_tokens: int,
-    sampler: Sampler | Callable[[Array], Array] | None = None,
+    sampler: Sampler | None = None,
     limit: int | Array | None = None,
     skipped: int | Array = 0,
+    allowed: Array | None = None,
 ) -> Sample:
     """Draws tokens until one ends the sequence. Under `vmap` it runs until every row is done.
 
@@ -91,13 +100,15 @@ def sample(
       start_id: the first input.
       end_ids: any of these ends the sequence.
       max_tokens: the longest sequence, not counting its end token.
-      sampler: reshapes the logits; by default, sampling is ancestral.
+      sampler: by default, ancestral sampling.
       limit: a lower cap, which may be traced and so differ from row to row.
       skipped: the positions that `state` has already read, so that a draw keeps its key.
+      allowed: bool [V], the tokens to draw from, as `restrict` takes them.
     """
 
     def draw(logits: Array, position: Array) -> tuple[Array, Array]:
-        shaped = logits if sampler is None else sampler(logits)
+        kept = restrict(logits, allowed)
+        shaped = kept if sampler is None else sampler(kept)
         own = jax.random.fold_in(key, skipped + position)
         token = jax.random.categorical(own, shaped).astype(jnp.int32)
         return token, jax.nn.log_softmax(logits)[token]

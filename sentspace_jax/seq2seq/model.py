@@ -75,7 +75,9 @@ class EncoderDecoder:
         options: dict[str, Any] = {"beam": beam, "max_tokens": max_tokens, "progress": progress}
         if not length_penalty:
             return self.space.decode(self(texts), **options)
-        found = self.space.generate(None, self(texts), length_penalty=length_penalty, **options)
+        found = self.space.generate(
+            None, self(texts), length_penalty=length_penalty, clean=False, **options
+        )
         return [one.text for one in found]
 
     def score(

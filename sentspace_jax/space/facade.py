@@ -362,7 +362,7 @@ class SentenceSpace:
           top_p: draws only from the fewest that together have this probability.
           beam: searches with this width instead of sampling.
           length_penalty: a beam ranks its texts by log-probability over length to this power.
-          clean: whether a sample with stray characters is drawn again; by default, if the model
+          clean: whether a text with stray characters is made again; by default, if the model
             was trained with byte noise. False samples the model as it is.
           clamp: values to hold units at, as in `{"c2:17": 3.0}`.
           max_tokens: the cap on tokens after the prompt: by default 256, or what fits.

@@ -77,6 +77,13 @@ def test_each_row_has_its_own_limit():
     assert best.length[:, 0].tolist() == [0, 3, 9]
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_token_that_is_not_allowed_keeps_its_share(width):
+    best, _ = search_table(BIGRAM, width=width, max_tokens=3, allowed=np.array([False, True, True]))
+    assert sequences(best) == [[B]]
+    assert best.log_prob[0] == pytest.approx(rescore(BIGRAM, [B]), abs=1e-5)
+
+
 def test_any_end_id_ends():
     best, _ = searcher(width=2, max_tokens=9, end_ids=(END, B))(BIGRAM)
     assert sequences(best) == [[]]

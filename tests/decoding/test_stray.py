@@ -88,3 +88,15 @@ def test_vectors_still_say_other_scripts(bundled):
     vectors = bundled.encode(texts)
     for strategy in {"temperature": 0}, {"top_k": 1}, {"temperature": 1e-3}, {"beam": 1}:
         assert [one.text for one in bundled.generate(None, vectors, **strategy)] == texts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", [{"temperature": 0}, {"beam": 1}, {"beam": 5, "samples": 2}])
+def test_a_search_without_a_vector_is_clean(bundled, strategy):
+    prompt, options = "Knowing nothing about", strategy | {"max_tokens": 20}
+    assert any(is_stray(one.text) for one in bundled.generate(prompt, clean=False, **options))
+    found = bundled.generate(prompt, **options)
+    assert len(found) == strategy.get("samples", 1)
+    for one in found:
+        [log_prob] = bundled.score([one.ids], prompts=prompt, end=one.finished).log_prob
+        assert not is_stray(one.text) and one.log_prob == pytest.approx(log_prob, rel=1e-4)

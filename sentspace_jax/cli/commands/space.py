@@ -232,9 +232,7 @@ _STRATEGY = Group(
     Flag("--top-p P", "draw from the likeliest share P", default=1.0),
     Flag("--beam N", "search with this width instead of sampling", type=int),
     LENGTH_PENALTY,
-    toggle(
-        "--clean", "redraw a sample with stray characters (default: if trained with byte noise)"
-    ),
+    toggle("--clean", "replace a text with stray characters (default: if trained with byte noise)"),
     note="The default is ancestral sampling.",
 )
 
