@@ -89,7 +89,7 @@ class Method(NamedTuple):
     def fit(
         self, space: ss.SentenceSpace, sentences: list[Sentence], recipe: ss.Recipe
     ) -> ss.Vectors | BaselineFit:
-        """The work that is timed."""
+        """The work that is timed. The `space` must not preprocess, as the sentences have been."""
         if self.name == "scipy":
             fits = [fit_with_scipy(space, one, recipe, FLAGS.seed) for one in sentences]
             return BaselineFit(*map(np.array, zip(*fits, strict=True)))
@@ -199,6 +199,8 @@ def run() -> None:
         pool += [one for one in sentences if least <= len(one.ids) <= most][: FLAGS.count]
     if not pool:
         raise InputError(f"no sentence has from {least} to {most} tokens")
+    # The pool is preprocessed already, and a second pass of Moses would split "'s" again.
+    model = replace(model, preprocess=str)
 
     settings = {name: FLAGS[name].value for name in _SETTINGS.split()}
     machine_rate, raw = matrix_product_rate(), [_COLUMNS]

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from scipy_baseline import fit_with_scipy
 
 import sentspace_jax as ss
 from sentspace_jax.text.sentences import tokenize
-from tests.helpers import CORPUS, read_rows
+from tests.helpers import CORPUS, change_json, read_rows
 
 LAUNCHER = Path(__file__).parents[2] / "experiments" / "benchmark.py"
 
@@ -36,6 +37,17 @@ def test_the_launcher_measures_each_method(tmp_path, corpus):
     ]
     assert all(row["compile_seconds"] > row["compile_seconds_in_timed_run"] == 0 for row in rows)
     assert rows[2]["survivors"] == {"alone": 2, "shuffled": 2, "float16": 2}
+
+
+@pytest.mark.slow
+def test_the_benchmark_applies_moses_once(launch, tmp_path):
+    folder = shutil.copytree(Path(ss.__file__).parent / "assets/wiki-small", tmp_path / "moses")
+    change_json(folder / "config.json", preprocessing={"moses": True})
+    (tmp_path / "text.txt").write_text("The owl's boat didn't sink.\n")
+    flags = f"--model={folder}", "--files=text.txt", "--methods=fast", "--output=figures.json"
+    launch("benchmark", *flags)
+    [row] = json.loads((tmp_path / "figures.json").read_text())["rows"]
+    assert (row["recovered"], row["bleu"]) == (1, 100)
 
 
 def test_a_preparation_is_measured_in_its_own_process(tmp_path):
