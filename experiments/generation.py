@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from reporting import Table, Tables, format_table, write_tables
 import sentspace_jax as ss
 from sentspace_jax.analysis import plotting
 from sentspace_jax.analysis.tokenwise import read_tokenwise
+from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Sentence, check_lengths
 
 _STRATEGIES: list[tuple[str, Any]] = [
@@ -23,6 +25,8 @@ _STRATEGIES: list[tuple[str, Any]] = [
     *(("top_p", value) for value in (0.3, 0.6, 0.8, 0.95)),
 ]
 _TRACED = {("beam", 5): "beam 5", ("temperature", 1): "sampled", ("top_p", 0.8): "top-p 0.8"}
+_CURVES = {"temperature": "Temperature", "top_k": "Top-k", "top_p": "Top-p"}
+_AXES = ["distinct_pairs", "bits_per_byte"]
 _PROMPT_WORDS = 3
 _COUNTED_WORDS = 8
 _TRACED_TOKENS = 120
@@ -40,6 +44,7 @@ def compare_strategies(
     if not human:
         raise ss.InputError(f"this needs texts of more than {_PROMPT_WORDS + 1} words")
     check_lengths(space.model, human)
+    space, judge = (_after_preprocessing(one, space.model.preprocess) for one in (space, judge))
     prompts = space.tokenize(" ".join(one.text.split()[:_PROMPT_WORDS]) for one in human)
     made = {("human", np.nan): [one._replace(row=row) for row, one in enumerate(human)]}
     for setting, value in _STRATEGIES:
@@ -72,35 +77,63 @@ def compare_strategies(
     return {"summary": Table(rows), "probabilities": Table(traces)}
 
 
+def _after_preprocessing(space: ss.SentenceSpace, done: Callable[[str], str]) -> ss.SentenceSpace:
+    """For text that has been through `done`. A second pass of Moses would split "'s" again."""
+    left = space.model.preprocess
+    if left == done:
+        left = str
+    elif isinstance(left, Preprocessing) and isinstance(done, Preprocessing) and done.moses:
+        left = dataclasses.replace(left, moses=False)
+    return ss.load(dataclasses.replace(space.model, preprocess=left))
+
+
 def _word_pairs(texts: list[Sentence]) -> list[tuple[str, str]]:
     continuations = (one.text.split()[_PROMPT_WORDS:][:_COUNTED_WORDS] for one in texts)
     return [pair for words in continuations for pair in itertools.pairwise(words)]
 
 
 def draw_strategies(tables: Tables) -> plotting.Figure:
-    """Coherence against diversity, beside the probabilities of the first tokens made."""
+    """Coherence against diversity, above the probabilities of the first tokens made.
+
+    The three curves nearly coincide, so each has a panel of its own, with the others in grey.
+    """
     traces = tables["probabilities"].groupby("text", sort=False)["probability"]
-    figure = plotting.new_figure(2.8, 1.7)
-    grid = figure.add_gridspec(len(traces), 2)
-    panel = figure.add_subplot(grid[:, 0])
-    for setting, points in tables["summary"].groupby("setting", sort=False):
-        places = points[["distinct_pairs", "bits_per_byte"]].to_numpy()
-        [line] = panel.plot(*places.T, "k*" if setting == "human" else ".-", ms=9, label=setting)
-        offset, side = ((4, -9), "left") if setting == "temperature" else ((-4, 4), "right")
-        for value, place in zip(points["value"].dropna(), places, strict=False):
-            label = panel.annotate(f"{value:g}", place, offset, textcoords="offset points")
-            label.set(ha=side, fontsize=7, color=line.get_color())
-    panel.set(xlabel="Distinct word pairs (%)", ylabel="Bits a byte (lower is more coherent)")
-    panel.legend(frameon=False)
-    plotting.lighten(panel)
-    for row, (name, probabilities) in enumerate(traces):
-        panel = figure.add_subplot(grid[row, 1])
-        panel.plot(probabilities.to_numpy(), lw=1)
-        panel.set(ylabel=name, ylim=(0, 1), xlabel="Token", xlim=(0, _TRACED_TOKENS))
-        panel.set_title("The model's probability of each token" if row == 0 else "")
-        panel.xaxis.set_visible(row == len(traces) - 1)
+    settings = dict(iter(tables["summary"].groupby("setting", sort=False)))
+    places = {name: rows[_AXES].to_numpy() for name, rows in settings.items()}
+    figure = plotting.new_figure(2.8, 2.4)
+    grid = figure.add_gridspec(2, height_ratios=(2, 1))
+    above, below = map(figure.add_subfigure, (grid[0], grid[1]))
+    panels = above.subplots(1, len(_CURVES), sharex=True, sharey=True)
+    for panel, (setting, title) in zip(panels, _CURVES.items(), strict=True):
+        for other in _CURVES:
+            panel.plot(*places[other].T, color="0.85", lw=1)
+        panel.plot(*places[setting].T, ".-", ms=8)
+        _label_points(panel, places[setting], [f"{value:g}" for value in settings[setting].value])
+        for name, style, size in ("human", "k*", 9), ("beam", "ks", 4):
+            panel.plot(*places[name].T, style, ms=size)
+            label = panel.annotate(name, places[name][0], (-6, 0), textcoords="offset points")
+            label.set(ha="right", va="center", fontsize=8)
+        panel.set(title=title, xlabel="Diversity: distinct word pairs (%)")
+        panel.margins(0.2, 0.08)
         plotting.lighten(panel)
+    panels[0].set_ylabel("Bits a byte (lower is more coherent)")
+    limits = panels[0].get_xlim()  # they may pass 100, to leave room for labels
+    panels[0].set(xticks=range(0, 101, 20), xlim=limits)
+    panels = below.subplots(1, len(traces), sharey=True)
+    for panel, (name, probabilities) in zip(panels, traces, strict=True):
+        panel.plot(probabilities.to_numpy(), lw=1)
+        panel.set(title=name, ylim=(0, 1), xlabel="Token", xlim=(0, _TRACED_TOKENS))
+        plotting.lighten(panel)
+    panels[0].set_ylabel("Model's probability")
     return figure
+
+
+def _label_points(panel: plotting.Axes, places: np.ndarray, labels: list[str]) -> None:
+    """On alternate sides of a rising curve, so that close neighbours keep apart."""
+    for index, (place, text) in enumerate(zip(places, labels, strict=True)):
+        offset, side = ((-4, 4), "right") if index % 2 else ((5, -9), "left")
+        label = panel.annotate(text, place, offset, textcoords="offset points")
+        label.set(ha=side, fontsize=8, color="C0")
 
 
 def run() -> None:
