@@ -39,8 +39,10 @@ def search_after(
     limit: Array,
     width: int = 1,
     best: int = 1,
+    length_penalty: float = 0.0,
     draw: Draw | None = None,
     first_tokens: Array | None = None,
+    allowed: Array | None = None,
 ) -> SearchResult:
     """What z [Z] says after the prompt of `prompt`, if that has one. It is left out of the result.
 
@@ -54,14 +56,20 @@ def search_after(
       limit: a lower one for this row; 0 in a row that is not wanted.
       width: of the beam.
       best: how many hypotheses to return.
+      length_penalty: of the beam. The prompt is no part of a length.
       draw: samples one instead.
       first_tokens: bool [V], those that may follow the prompt directly; by default, all.
+      allowed: bool [V], those that may follow it anywhere; likewise.
     """
     step, state = step_function(network, injection, z), network.initial_state(max_tokens + 1)
 
     def decode(step: Any, state: PyTree, skipped: Array | int) -> SearchResult:
         options: dict[str, Any] = {"start_id": prompt.inputs[0], "end_ids": end_ids}
         options |= {"max_tokens": max_tokens, "limit": jnp.minimum(limit, max_tokens) - skipped}
+        options["allowed"] = allowed
+        if length_penalty:
+            forced = 0 if prompt.prompt_length is None else prompt.prompt_length - skipped
+            options |= {"length_penalty": length_penalty, "forced": forced}
         if draw is None:
             return beam_search(step, state, width=width, best=best, **options)
         drawn = sample(step, state, draw.key, sampler=draw.sampler, skipped=skipped, **options)
