@@ -146,10 +146,19 @@ def _words(text: str) -> dict[str, bool]:
 
 
 def correlate(z: np.ndarray, ratings: np.ndarray, seed: int = 0) -> dict[str, float]:
+    """`resampled_spearman`, with the `low` and `high` of a 95% percentile bootstrap interval."""
+    spearman, *draws = resampled_spearman(z, ratings, seed)
+    low, high = np.percentile(draws, [2.5, 97.5])
+    return {"spearman": spearman, "low": low, "high": high}
+
+
+def resampled_spearman(
+    z: np.ndarray, ratings: np.ndarray, seed: int = 0, resamples: int = _RESAMPLES
+) -> np.ndarray:
     """100 times Spearman's correlation of cos(a - m, b - m) with ratings [pairs].
 
-    z [2 x pairs, dim] holds each pair's a and b in turn, and m is its mean. `low` and `high` bound
-    a 95% percentile bootstrap interval over the pairs.
+    z [2 x pairs, dim] holds each pair's a and b in turn, and m is its mean. The first value is of
+    all the pairs, and each other of a resample.
     """
     units = editing.unit_rows(z - z.mean(axis=0))
     cosines = np.sum(units[::2] * units[1::2], axis=1)
@@ -159,9 +168,8 @@ def correlate(z: np.ndarray, ratings: np.ndarray, seed: int = 0) -> dict[str, fl
             return 0.0
         return 100 * float(scipy.stats.spearmanr(cosines[rows], ratings[rows]).statistic)
 
-    draws = np.random.RandomState(seed).randint(len(ratings), size=(_RESAMPLES, len(ratings)))
-    low, high = np.percentile([spearman(rows) for rows in draws], [2.5, 97.5])
-    return {"spearman": spearman(np.arange(len(ratings))), "low": low, "high": high}
+    draws = np.random.RandomState(seed).randint(len(ratings), size=(resamples, len(ratings)))
+    return np.array([spearman(rows) for rows in (np.arange(len(ratings)), *draws)])
 
 
 def run() -> None:

@@ -3,20 +3,37 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sentspace_jax.errors import InputError, check_integer
+from sentspace_jax.analysis.markers import Markers
+from sentspace_jax.analysis.templates import Template, common_template, fill
+from sentspace_jax.errors import InputError, check_integer, check_seed
+from sentspace_jax.fitting.paired import fit_direction
+from sentspace_jax.fitting.recipes import with_default_corruption
 from sentspace_jax.runtime.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.sentences import Text, check_lengths
 
-__all__ = ["Interpolation", "Neighbours", "direction", "interpolate", "nearest_neighbours", "steer"]
+__all__ = [
+    "Interpolation",
+    "Markers",
+    "Neighbours",
+    "Template",
+    "direction",
+    "interpolate",
+    "nearest_neighbours",
+    "paired_direction",
+    "steer",
+]
 
+INFILL_CORRUPTION = 0.3
 _COSINES_AT_ONCE = 1 << 24
 
 
@@ -36,16 +53,35 @@ class Neighbours(NamedTuple):
 
 
 def interpolate(
-    space: SentenceSpace, first: str, last: str, *, points: int = 9, **options: Any
+    space: SentenceSpace,
+    first: str,
+    last: str,
+    *,
+    points: int = 9,
+    infill: bool = False,
+    **options: Any,
 ) -> Interpolation:
-    """Fits both texts, with the options of `encode`, and decodes (1 - s) z_first + s z_last."""
+    """Fits both texts, with the options of `encode`, and decodes (1 - s) z_first + s z_last.
+
+    With `infill`, the points between keep the words that the texts share, and say only the rest.
+    A recipe given by its name then fits with corrupted inputs.
+    """
     check_integer("points", points, 2, MAX_POINTS)
+    if infill:
+        options = with_default_corruption(options, INFILL_CORRUPTION, space.model)
     ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
     if ends.shared or (ends.prompts and ends.prompts[0] != ends.prompts[1]):
         raise InputError("interpolate needs a vector for each end, and at most one prompt")
     z = np.outer(1 - shares, ends.z[0]) + np.outer(shares, ends.z[1])
-    texts = space.decode(dataclasses.replace(ends[[0] * points], z=z))
-    return Interpolation(shares, texts, ends)
+    if not infill:
+        texts = space.decode(dataclasses.replace(ends[[0] * points], z=z))
+        return Interpolation(shares, texts, ends)
+    ends.check_plain("for infill, the ends")
+    ids = (one.ids.tolist() for one in space.fitted_sentences([first, last], ends))
+    templates = [common_template(space.model.tokenizer, *ids)] * (points - 2)
+    between = fill(space, z[1:-1].astype(np.float32), templates, beam=ends.beam)
+    start, stop = space.decode(ends)
+    return Interpolation(shares, [start, *(one.text for one in between), stop], ends)
 
 
 def direction(
@@ -69,6 +105,35 @@ def direction(
     return (mean("target", target) - mean("source", source)).astype(np.float32)
 
 
+def paired_direction(
+    space: SentenceSpace,
+    pairs: Sequence[tuple[Text, Text]],
+    vectors: Vectors,
+    *,
+    seed: int = 0,
+    progress: bool = False,
+) -> np.ndarray:
+    """The d [dim] under which z + d best says each pair's rewrite, where z says its sentence.
+
+    `vectors` are those of the pairs' first texts. Any that was not recovered is left out.
+    """
+    check_seed("seed", seed)
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise InputError("pairs must each be a sentence and its rewrite")
+    if not isinstance(vectors, Vectors):
+        raise InputError("vectors must be what encode gives for the pairs' first texts")
+    vectors.check_unsplit("vectors")
+    vectors.check_plain("the vectors")
+    sentences = space.fitted_sentences([sentence for sentence, _ in pairs], vectors)
+    rewrites = space.tokenize([rewrite for _, rewrite in pairs])
+    if not len(rows := np.flatnonzero(vectors.recovered)):
+        raise InputError("no pair has a recovered vector")
+    check_lengths(space.model, [rewrites[row] for row in rows])
+    ids = ([side[row].ids for row in rows] for side in (sentences, rewrites))
+    z = vectors.z[rows]
+    return fit_direction(space, space.preconditioner, z, *ids, seed=seed, progress=progress)
+
+
 def check_strength(strength: float) -> None:
     """Refuses anything but a finite number."""
     if not (isinstance(strength, numbers.Real) and math.isfinite(strength)):
@@ -81,15 +146,24 @@ def steer(
     direction: ArrayLike,
     *,
     strength: float = 1.0,
+    templates: Sequence[Template] | None = None,
     progress: bool = False,
 ) -> list[str]:
-    """Decodes z + strength * direction for each vector z, under its own prompt, width and cap."""
+    """Decodes z + strength * direction for each vector z, under its own prompt, width and cap.
+
+    With `templates`, one for each vector as from `Markers`, it says only what goes in their gaps.
+    """
     check_strength(strength)
     _check_unsplit("vectors", vectors)
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
         raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
     moved: Any = z + strength * shift
+    if templates is not None:
+        if isinstance(vectors, Vectors):
+            vectors.check_plain("for templates, the vectors")
+        moved, beam = space.as_array("the moved vectors", moved), getattr(vectors, "beam", 1)
+        return [one.text for one in fill(space, moved, templates, beam=beam, progress=progress)]
     if isinstance(vectors, Vectors):
         moved = dataclasses.replace(vectors, z=moved)
     return [one.text for one in space.search(moved, progress=progress)]

@@ -1,12 +1,18 @@
 """Groups of sentences, each given as text or as saved vectors, brought into one space."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from sentspace_jax.analysis import editing
+from sentspace_jax.fitting.recipes import with_default_corruption
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import Line
+
+Given = list[Line] | Vectors
 
 
 class Group:
@@ -24,9 +30,47 @@ class Group:
         return [self._texts[row] for row in rows]
 
 
-def fit_groups(
-    space: SentenceSpace, given: Sequence[list[Line] | Vectors], **options: Any
-) -> list[Group]:
+class Move(NamedTuple):
+    """What `editing.steer` takes, and whether each vector that went into it was recovered."""
+
+    moved: Group
+    direction: np.ndarray
+    templates: list[editing.Template] | None
+    recovered: list[bool]
+
+
+def prepare_move(
+    space: SentenceSpace, texts: Given, source: Given, target: Given, options: dict[str, Any]
+) -> Move:
+    """Along the difference of the groups' means. The `options` are those of `encode`."""
+    moved, away, towards = fit_groups(space, [texts, source, target], **options)
+    direction = editing.direction(space, away.vectors, towards.vectors)
+    return Move(moved, direction, None, moved.recovered + away.recovered + towards.recovered)
+
+
+def prepare_infill(
+    space: SentenceSpace, texts: Given, source: Given, target: Given, options: dict[str, Any]
+) -> Move:
+    """Along a direction learned from pairs. Of the two groups, only those pairs are fitted."""
+
+    def read(group: Given) -> list[str]:
+        if isinstance(group, Vectors):
+            group.check_plain("the vectors")
+            return space.decode(group)
+        return [line.text for line in group]
+
+    markers = editing.Markers(space, read(source), read(target))
+    pairs = markers.pairs()
+    if not isinstance(texts, Vectors):  # or else the pairs are fitted as those were
+        options = with_default_corruption(options, editing.INFILL_CORRUPTION, space.model)
+    moved, paired = fit_groups(space, [texts, [Line(0, text) for text, _ in pairs]], **options)
+    settings = {name: options[name] for name in ("seed", "progress") if name in options}
+    direction = editing.paired_direction(space, pairs, paired.vectors, **settings)
+    templates = markers.templates(moved.texts(space))
+    return Move(moved, direction, templates, moved.recovered + paired.recovered)
+
+
+def fit_groups(space: SentenceSpace, given: Sequence[Given], **options: Any) -> list[Group]:
     """Fits all the texts in one job, with the options of `encode`, and verifies saved vectors."""
     saved = [one for one in given if isinstance(one, Vectors)]
     for vectors in saved:
@@ -36,6 +80,8 @@ def fit_groups(
     for name in ("beam", "norm_penalty", "noise"):
         if saved and options.get(name) is None:
             options[name] = saved[0].fitting.get(name)
+    if saved:
+        options = with_default_corruption(options, saved[0].fitting.get("corruption"), space.model)
     lines = [line for one in given if isinstance(one, list) for line in one]
     texts = [line.text for line in lines]
     fitted = space.encode(texts, lines=[line.number for line in lines], **options)

@@ -82,6 +82,7 @@ RECIPE = Group(
     Input("--init PATH", "start from an encoder's folder, a .npz or a .npy file"),
     Flag("--norm-penalty X", "weight of a penalty on a vector's length", type=float),
     Flag("--noise X", "noise on a vector while it is fitted, in logits", type=float),
+    Flag("--corruption P", "share of input tokens replaced while fitting, as in 0.3", type=float),
     Flag("--margin M", "lead that every token needs, in logits (fast: 0.1)", type=float),
     Flag("--max-norm X", "cap on a vector's length", type=float),
     note="Defaults come from the recipe.",
@@ -165,9 +166,12 @@ def load_space_and_vectors(args: Namespace) -> "tuple[ss.SentenceSpace, ss.Vecto
 
 def encode_options(args: Namespace, space: "ss.SentenceSpace") -> dict[str, Any]:
     """Reads `FITTING`, as the options of `SentenceSpace.encode`."""
+    from sentspace_jax.fitting.recipes import with_default_corruption
+
     init = None if args.init is None else _read_start(Path(args.init), space)
     others = {"init": init, "max_tokens": args.max_tokens, "progress": args.progress}
-    return values(args, RECIPE) | others
+    given = values(args, RECIPE) | others
+    return with_default_corruption(given, given.pop("corruption"), space.model)
 
 
 def _read_start(path: Path, space: "ss.SentenceSpace") -> Any:

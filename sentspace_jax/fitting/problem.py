@@ -76,6 +76,7 @@ def make_problem(
     if takes_some and 0 < recipe.shortlist < _vocab_size(network):
         policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision, tile)
     strengths = float(recipe.norm_penalty), float(recipe.noise), int(recipe.regularizing_steps)
+    regularizer = Regularizer(preconditioner, *strengths, float(recipe.corruption))
     return Problem(
         network=network,
         injection=injection,
@@ -84,7 +85,7 @@ def make_problem(
         objective=recipe.objective,
         surrogate=surrogate,
         solver=recipe.solver,
-        regularizer=Regularizer(preconditioner, *strengths) if recipe.regularizes else None,
+        regularizer=regularizer if recipe.regularizes else None,
         steps=int(recipe.steps),
         max_evaluations=int(recipe.evaluations or np.iinfo(np.int32).max),
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,

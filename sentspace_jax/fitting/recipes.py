@@ -29,6 +29,7 @@ _STRENGTHS = "logit_bias", "norm_penalty", "noise", "softening", "normalization"
 # A hinge's pull fades as it nears its lead, so the lead stays ahead of the margin.
 _LEAD_PER_MARGIN = 1.25
 _START_MARGIN_PER_MARGIN = 2.0
+_CORRUPTED_STEPS = 16
 
 
 @stored_as(logit_bias="handicap")
@@ -50,7 +51,8 @@ class Recipe:
       round_length: the most evaluations that one shortlist serves.
       norm_penalty: the weight of a penalty on z's squared length; 0 for none.
       noise: the deviation of noise on z, which moves a logit by about as much; 0 for none.
-      regularizing_steps: with either of those, the steps taken under them before the solver's.
+      corruption: the share of input tokens that are replaced at random; 0 for none.
+      regularizing_steps: with any of those three, the steps taken under them before the solver's.
       logit_scale: the solver aims only 1 / this of the way from `safe_margin` to the lead.
       softening: how much more widely a token's gradient spreads over its rivals, for each logit
         that it loses by; 0 for none.
@@ -81,6 +83,7 @@ class Recipe:
     normalization: float = added_field(0.0)
     max_norm: float | None = None
     start_margin: float = added_field(0.0)
+    corruption: float = added_field(0.0)
 
     def __post_init__(self) -> None:
         if isinstance(self.solver, optax.GradientTransformation):
@@ -104,11 +107,15 @@ class Recipe:
             raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
         for name in (*_STRENGTHS, "start_margin"):
             check_not_negative(name, getattr(self, name))
+        if not (isinstance(self.corruption, numbers.Real) and 0 <= self.corruption < 1):
+            raise InputError(f"corruption must be at least 0 and below 1, not {self.corruption!r}")
         for name in ("logit_scale", *["max_norm"] * (self.max_norm is not None)):
             if not (isinstance(size := getattr(self, name), numbers.Real) and 0 < size < math.inf):
                 raise InputError(f"{name} must be a positive number, not {size}")
         if self.regularizes and not self.early_stop:
-            raise InputError("norm_penalty and noise need early_stop, or the solver undoes them")
+            raise InputError(
+                "corruption, norm_penalty and noise need early_stop, or the solver undoes them"
+            )
         if (self.shortlist or self.logit_bias) and needs_exact_loss(self.solver):
             raise InputError(
                 "a line search needs a fixed loss: it takes no shortlist or logit bias"
@@ -117,7 +124,7 @@ class Recipe:
     @property
     def regularizes(self) -> bool:
         """Whether a fit begins with `regularizing_steps`."""
-        return bool(self.norm_penalty or self.noise)
+        return bool(self.norm_penalty or self.noise or self.corruption)
 
     def describe(self, dim: int | None = None) -> dict[str, Any]:
         """The recipe as plain JSON values, for vectors of size `dim`. Any change shows here."""
@@ -145,6 +152,7 @@ def make_recipe(
     noise: float | None = None,
     margin: float | None = None,
     max_norm: float | None = None,
+    corruption: float | None = None,
     model: LanguageModel | Model | None = None,
 ) -> Recipe:
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
@@ -152,6 +160,7 @@ def make_recipe(
     Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
     An objective or a solver of your own may be named by its import path, as in "mine.Lion".
     `margin` sets `safe_margin`, and a `Margin` objective's lead and `start_margin` move with it.
+    `corruption` cuts `regularizing_steps` to 16, if the recipe has no other regulariser.
     """
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
@@ -174,13 +183,28 @@ def make_recipe(
         "norm_penalty": norm_penalty,
         "noise": noise,
         "max_norm": max_norm,
+        "corruption": corruption,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if corruption and not (recipe.regularizes or norm_penalty or noise):
+        changes["regularizing_steps"] = min(recipe.regularizing_steps, _CORRUPTED_STEPS)
     if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
         changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
         changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
     recipe = dataclasses.replace(recipe, **changes)
     return recipe if margin is None else _with_margin(recipe, margin, network)
+
+
+def with_default_corruption(
+    options: Mapping[str, Any], corruption: float | None, model: LanguageModel
+) -> dict[str, Any]:
+    """The options of `encode`, whose recipe has this corruption unless it is already a `Recipe`."""
+    recipe = options.get("recipe", "fast")
+    if corruption is None or isinstance(recipe, Recipe):
+        return dict(options)
+    names = "beam", "early_stop", "norm_penalty", "noise"
+    given = {name: options.get(name) for name in names}
+    return {**options, "recipe": make_recipe(recipe, corruption=corruption, model=model, **given)}
 
 
 def parse_recipe(
@@ -208,6 +232,7 @@ def parse_recipe(
             raise InputError(f"rate must be a positive number, with solver=adam, in {text!r}")
         options["solver"] = Adam(float(rate))
     chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
+    chosen |= {option: options.pop(option, None) for option in ("corruption", *_REGULARIZING[:2])}
     beam = options.pop("beam", beam)
     return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
 

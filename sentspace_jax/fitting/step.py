@@ -24,7 +24,7 @@ from sentspace_jax.fitting.readouts import Query, Reading
 from sentspace_jax.fitting.regularizer import STEPS_A_SHORTLIST, RegularizerState
 from sentspace_jax.fitting.surrogate import Surrogate
 from sentspace_jax.runtime.precision import full_precision, matmul_precision
-from sentspace_jax.runtime.trees import choose, only_if, take
+from sentspace_jax.runtime.trees import any_row, choose, only_if, take
 from sentspace_jax.status import Status
 
 DONE, SEARCHING, CANDIDATE = range(3)
@@ -126,8 +126,9 @@ def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState)
     """
     with matmul_precision(problem.precision):
         z, noisy = propose(problem, state)
+        seen = with_corruption(problem, tokens, state, precomputed)
         with jax.named_scope("forward"):
-            features, pullback = forward_pass(problem, precomputed, noisy, tokens.length)
+            features, pullback = forward_pass(problem, seen, noisy, tokens.length)
         reading = read_out(problem, tokens, state, features)
         with jax.named_scope("backward"):
             [gradient] = pullback(reading.cotangent)
@@ -148,11 +149,16 @@ def packed_step(
 
     def forward(z: Array) -> Array:
         offsets = each(_offset, z)
-        lanes = precomputed, offsets[packing.row], packing.position
+        lanes = seen, offsets[packing.row], packing.position
         return jax.vmap(network.packed_features)(*lanes)
 
     with matmul_precision(problem.precision):
         z, noisy = each(propose, state)
+        seen = precomputed
+        if _corrupts(problem):
+            corrupted, due = each(_corrupted, tokens, state)
+            anew = functools.partial(packed_precompute, problem, corrupted, packing)
+            seen = jax.lax.cond(due.any(), anew, lambda: precomputed)
         with jax.named_scope("forward"):
             sound = (jnp.abs(noisy) < _OVERFLOWING).all(axis=1, keepdims=True)
             features, pullback = jax.vjp(forward, jnp.where(sound, noisy, 0))
@@ -219,6 +225,30 @@ def propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
         return z, z
     noisy = problem.regularizer.perturb(state.regularizer, z, state.evaluations)
     return z, jnp.where(_regularizing(problem, state), noisy, z)
+
+
+def with_corruption(
+    problem: Problem, tokens: Tokens, state: FitState, precomputed: PyTree
+) -> PyTree:
+    """What the next evaluation reads: `precomputed`, or the same of corrupted inputs."""
+    if not _corrupts(problem):
+        return precomputed
+    corrupted, due = _corrupted(problem, tokens, state)
+    anew = functools.partial(precompute, problem, corrupted)
+    return jax.lax.cond(any_row(due), anew, lambda: precomputed)
+
+
+def _corrupts(problem: Problem) -> bool:
+    return problem.regularizer is not None and bool(problem.regularizer.corruption)
+
+
+def _corrupted(problem: Problem, tokens: Tokens, state: FitState) -> tuple[Tokens, Array]:
+    """The next evaluation's tokens, and whether they may differ from the sentence's own."""
+    assert problem.regularizer is not None and state.regularizer is not None
+    due = _regularizing(problem, state) & (state.phase == SEARCHING)
+    vocab_size = len(problem.network.readout.bias)
+    inputs = problem.regularizer.corrupt(state.regularizer, tokens, state.evaluations, vocab_size)
+    return tokens.replace(inputs=jnp.where(due, inputs, tokens.inputs)), due
 
 
 def forward_pass(

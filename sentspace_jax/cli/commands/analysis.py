@@ -109,6 +109,7 @@ def agreement(args: Namespace) -> None:
     Flag("first A", "the first sentence"),
     Flag("last B", "the last sentence"),
     Flag("--points N", "with both ends", default=9),
+    switch("--infill", "keep the words that A and B share, and decode only the rest"),
     options.rows("point"),
     *options.FITTING,
 )
@@ -119,7 +120,8 @@ def interpolate(args: Namespace) -> int:
 
     space = options.load_space(args)
     fitting = options.encode_options(args, space)
-    found = editing.interpolate(space, args.first, args.last, points=args.points, **fitting)
+    fitting |= values(args, ["points", "infill"])
+    found = editing.interpolate(space, args.first, args.last, **fitting)
     printing.save_rows(args, printing.as_rows(share=found.shares.tolist(), text=found.texts))
     printing.print_texts(found.texts)
     ends = Line(0, args.first), Line(0, args.last)
@@ -131,19 +133,23 @@ def interpolate(args: Namespace) -> int:
     TextInput("--from FILE", f"move away from it: {_EITHER}", dest="source", required=True),
     TextInput("--to FILE", "move towards it: likewise", dest="target", required=True),
     Flag("--strength X", "times the move", default=1.0),
+    switch("--infill", "learn the move from pairs, and change only words typical of --from"),
     options.rows(),
     *options.FITTING,
 )
 def steer(args: Namespace) -> int:
-    """Move sentences by the difference of two groups' mean vectors, and decode them."""
+    """Move sentences from one group towards another, and decode them."""
     given = _read_groups(args, args.source, args.target)
     from sentspace_jax.analysis import editing, groups
 
     editing.check_strength(args.strength)
     space = _load_space_of(given, args)
-    moved, source, target = groups.fit_groups(space, given, **options.encode_options(args, space))
-    shift = editing.direction(space, source.vectors, target.vectors)
-    texts = editing.steer(space, moved.vectors, shift, **values(args, ["strength", "progress"]))
+    prepare = groups.prepare_infill if args.infill else groups.prepare_move
+    sentences, source, target = given
+    fitting = options.encode_options(args, space)
+    moved, shift, templates, recovered = prepare(space, sentences, source, target, fitting)
+    settings = values(args, ["strength", "progress"])
+    texts = editing.steer(space, moved.vectors, shift, templates=templates, **settings)
     if args.output:
         before = moved.texts(space)  # which may take a search
         rows = printing.as_rows(
@@ -151,7 +157,7 @@ def steer(args: Namespace) -> int:
         )
         printing.save_rows(args, rows, ["text", "steered", "recovered", "line"])
     printing.print_texts(texts)
-    return printing.report_count(moved.recovered + source.recovered + target.recovered, args.strict)
+    return printing.report_count(recovered, args.strict)
 
 
 @command(

@@ -1,0 +1,29 @@
+"""Fits that a launcher keeps on disk, so that a second run goes on where the first stopped."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import sentspace_jax as ss
+from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.storage.records import digest
+
+
+def fits_file(
+    folder: Path, space: ss.SentenceSpace, texts: Sequence[str], recipe: Recipe, seed: int
+) -> Path:
+    """Its name changes with all that decides the vectors."""
+    model = space.model.fingerprint, space.described_injection
+    return (
+        folder / "fits" / f"{digest([model, [*texts], recipe.describe(space.dim), seed], 16)}.npz"
+    )
+
+
+def cached_fits(
+    folder: Path, space: ss.SentenceSpace, texts: Sequence[str], recipe: Recipe, seed: int
+) -> ss.Vectors:
+    """`space.encode`, unless the folder already holds its result."""
+    file = fits_file(folder, space, texts, recipe, seed)
+    if file.exists():
+        return ss.Vectors.load(file)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return space.encode(texts, recipe=recipe, seed=seed, output=file, progress=True)
