@@ -46,7 +46,7 @@ class Method(NamedTuple):
         return f"{self.fits} fits + {self.direction} direction" + " + gaps" * self.gaps
 
 
-INFILL = Method("corrupted", "paired", True, (0.5, 1, 1.5, 2))
+INFILL = Method("corrupted", "paired", True, (0.5, 1, 1.5, 2, 3))
 METHODS = (
     INFILL,
     Method("plain", "mean", False, (1, 2, 3, 5)),
@@ -55,8 +55,8 @@ METHODS = (
     # Controls, each of which takes one part away from the first.
     Method("corrupted", "random", True, (1, 2)),
     Method("corrupted", "mean", True, (3, 5, 8)),
-    Method("no", "paired", True, (0.5, 1)),
-    Method("plain", "paired", True, (0.5, 1, 1.5)),
+    Method("no", "paired", True, (0.5, 1, 2)),
+    Method("plain", "paired", True, (0.5, 1, 2)),
 )
 
 
@@ -123,7 +123,7 @@ def compare(editor: Editor, dev: Task, test: Task, rewrites: list[str]) -> Itera
         found = {"method": name, "strength": strength, "chosen": chosen} | test.rate(texts)
         if texts is not rewrites:
             found["rewrite_bleu"] = test.total(test.measure(texts, rewrites))["bleu"]
-        if chosen:
+        if chosen or name == INFILL.name:
             found["bits_per_byte"] = editor.space.score([*map(str.lower, texts)]).bits_per_byte
         return found
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ KEPT_BLEU = 30
 _RESAMPLES = 1000
 _STOCK_CANDIDATES = 8
 _CLEAR_SALIENCE = 7
+_STUTTER = re.compile(r"\b(\w+) \1\b")  # a word said twice in a row, which a judge does not mind
 
 
 def load_judge(name: str) -> Judge:
@@ -79,7 +81,11 @@ class Task:
         for name, value in self.total(measures).items():
             low, high = np.percentile([one[name] for one in resampled], [2.5, 97.5])
             row |= {name: value, f"{name}_low": low, f"{name}_high": high}
-        return row | {"unchanged": 100 * np.equal(texts, self.sources).mean()}
+        unchanged, stutters = np.equal(texts, self.sources), [*map(_STUTTER.search, texts)]
+        return row | {
+            "unchanged": 100 * unchanged.mean(),
+            "stutters": 100 * np.mean([*map(bool, stutters)]),
+        }
 
 
 def mixtures(task: Task, groups: Sequence[Sequence[str]], markers: Markers) -> Iterator[list[str]]:

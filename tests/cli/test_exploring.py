@@ -1,9 +1,11 @@
 """The commands that generate, inspect and edit."""
 
+import re
+
 import numpy as np
 import pytest
 
-from tests.helpers import read_rows
+from tests.helpers import CORPUS, read_rows
 
 ENDS = "The owl saw a boat.", "My aunt lost the map."
 
@@ -72,6 +74,8 @@ def test_steering_and_neighbours_take_text_or_vectors(run, bundled, tmp_path):
         ("agreement one.txt", "line 1: a pair needs a good sentence and a bad one"),
         ("interpolate a b --points 1", "--points must be at least 2"),
         ("interpolate a b --noise -1", "noise must be 0 or a positive"),
+        ("interpolate a b --corruption 1", "corruption must be at least 0 and below 1"),
+        ("steer one.txt --from one.txt --to two.txt --infill", "no pair can be made"),
         ("steer one.txt --from one.txt --to absent", "absent: No such file"),
         ("steer one.txt --from one.txt --to two.txt --strength nan", "strength must be a finite"),
         ("neighbours one.txt --pool two.txt --top 0", "--top must be at least 1"),
@@ -92,3 +96,14 @@ def test_bad_input_gets_one_line_before_any_work(run, tmp_path, arguments, cause
     status, out, err = run(*arguments.split(), "--output", "new")
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
     assert {path.name for path in tmp_path.iterdir()} == files.keys()
+
+
+@pytest.mark.slow
+def test_infill_changes_only_the_word_that_the_groups_differ_in(run, tmp_path):
+    for word in ("lost", "fed"):
+        (tmp_path / word).write_text("\n".join(text for text in CORPUS if word in text))
+    arguments = "steer", "--text", "The cook lost some tea.", "--from", "lost", "--to", "fed"
+    assert run(*arguments, "--infill", "--strength", 0)[1] == "The cook lost some tea.\n"
+    assert run(*arguments, "--infill", "--strict")[:2] == (0, "The cook fed some tea.\n")
+    lines = run("interpolate", *CORPUS[:2], "--infill", "--points", 5)[1].splitlines()
+    assert len(lines) == 5 and all(re.fullmatch(r"The fox saw.*\.", line) for line in lines)
