@@ -23,7 +23,7 @@ def cached_fits(
 ) -> ss.Vectors:
     """`space.encode`, unless the folder already holds its result."""
     file = fits_file(folder, space, texts, recipe, seed)
-    if file.exists():
-        return ss.Vectors.load(file)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return space.encode(texts, recipe=recipe, seed=seed, output=file, progress=True)
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        space.encode(texts, recipe=recipe, seed=seed, output=file, progress=True)
+    return ss.Vectors.load(file)

@@ -169,7 +169,8 @@ def draw(table: Table) -> plotting.Figure:
         panel.set_xlim(-3, 103)
     corner = [_TARGET_BLEU, 103], _TARGET_ACCURACY, 103
     panels[0].fill_between(*corner, color="C2", alpha=0.08, lw=0, label="the target")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right", frameon=False)
+    lines, names = panels[0].get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside right center", frameon=False)
     return figure
 
 

@@ -28,7 +28,7 @@ def load_judge(name: str) -> Judge:
         import transformers
 
     classify = transformers.pipeline("text-classification", name, device="cpu", batch_size=16)
-    sides, known = classify.model.config.label2id or {}, {}
+    sides, known = classify.model.config.label2id or {}, dict[str, int]()
 
     def judge(texts: Sequence[str]) -> list[int]:
         if new := sorted({*texts} - known.keys(), key=lambda text: (len(text), text)):
@@ -53,7 +53,7 @@ class Task:
         return np.equal(self.judge(texts), self.wanted)
 
     def measure(self, texts: Sequence[str], references: Sequence[str] | None = None) -> np.ndarray:
-        """[N, 12]: flipped; flipped and kept; and BLEU's matches [4], n-grams [4] and lengths [2]."""
+        """[N, 12]: flipped; flipped and kept; BLEU's matches [4], n-grams [4] and lengths [2]."""
         rows = []
         for text, reference, flipped in zip(
             texts, references or self.sources, self.flipped(texts), strict=True
@@ -77,7 +77,7 @@ class Task:
         """`total`, with 95% percentile bootstrap intervals over the sentences."""
         measures = self.measure(texts)
         draws = np.random.RandomState(0).randint(len(texts), size=(_RESAMPLES, len(texts)))
-        resampled, row = [self.total(measures[rows]) for rows in draws], {}
+        resampled, row = [self.total(measures[rows]) for rows in draws], dict[str, float]()
         for name, value in self.total(measures).items():
             low, high = np.percentile([one[name] for one in resampled], [2.5, 97.5])
             row |= {name: value, f"{name}_low": low, f"{name}_high": high}

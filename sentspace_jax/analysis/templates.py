@@ -5,7 +5,7 @@ import functools
 import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -64,9 +64,9 @@ def split_words(tokenizer: Tokenizer, ids: Sequence[int]) -> list[Word]:
     for count in range(1, len(ids)):
         before = tokenizer.decode(ids[:count])
         at = len(before)
-        if 0 < at < len(text) and text.startswith(before) and not before[-1].isspace():
-            if not (_is_letter(text[at - 1]) and _is_letter(text[at])):
-                cuts[at] = count
+        is_between = 0 < at < len(text) and text.startswith(before) and not before[-1].isspace()
+        if is_between and not (_is_letter(text[at - 1]) and _is_letter(text[at])):
+            cuts[at] = count
     bounds = itertools.pairwise([*cuts.items(), (len(text), len(ids))])
     return [
         Word(text[start:stop].strip().casefold(), tuple(ids[first:last]))
@@ -120,8 +120,8 @@ def fill(
     order = sorted(range(len(z)), key=lengths.__getitem__)
     groups = [(order, plan.decode_rows(beam, cap, len(z)))]
     frozen = model.network, space.injection, _letters_at_ends(model)
-    options = {"start_id": tokenizer.start_id, "end_ids": tuple(tokenizer.end_ids), "width": beam}
-    rows = map_batches(_fill_row, frozen, groups, lay_out, plan, **options)
+    specials: dict[str, Any] = {"start_id": tokenizer.start_id, "end_ids": (*tokenizer.end_ids,)}
+    rows = map_batches(_fill_row, frozen, groups, lay_out, plan, width=beam, **specials)
     found = dict(progress_bar("decoding", rows, unit="vectors", shown=progress, total=len(z)))
     return [Decoded.of(take(found[row].best, 0), tokenizer, True) for row in range(len(z))]
 

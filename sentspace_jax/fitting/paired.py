@@ -34,7 +34,7 @@ def fit_direction(
     seed: int = 0,
     progress: bool = False,
 ) -> np.ndarray:
-    """d [Z], for the sentences' z [N, Z], by Adam on minibatches in the preconditioner's coordinates."""
+    """d [Z], for the sentences' z [N, Z], by Adam on minibatches, in preconditioned coordinates."""
     model, plan, random = space.model, space.plan, np.random.RandomState(seed)
     lengths = [padded_length(len(ids) + 1, plan, model.network) for ids in rewrites]
     size, frozen = min(_PAIRS_A_STEP, len(z)), (model.network, space.injection)

@@ -14,6 +14,7 @@ from tests.helpers import (
     DigitTokenizer,
     digit_model,
     digit_vector,
+    slow,
     small_tokenizer,
 )
 
@@ -63,11 +64,13 @@ def test_a_template_leaves_only_its_gaps_to_the_vector(digits):
     assert editing.steer(digits, z, np.zeros(60), templates=templates) == list(wanted)
 
 
-@given(st.integers(0, 999), st.lists(st.integers(0, 2), min_size=1, max_size=3))
-def test_any_vector_keeps_to_its_template(digits, seed, room):
+@pytest.mark.parametrize("beam", [1, slow(3)])
+@given(seed=st.integers(0, 999), room=st.lists(st.integers(0, 2), min_size=1, max_size=3))
+def test_any_vector_keeps_to_its_template(digits, beam, seed, room):
     random = np.random.RandomState(seed)
     template = Template(tuple(random.randint(4, size=len(room) - 1)), tuple(room))
-    [found] = fill(digits, random.standard_normal((1, 60)).astype(np.float32), [template])
+    z = random.standard_normal((1, 60)).astype(np.float32)
+    [found] = fill(digits, z, [template], beam=beam)
     pieces = zip(room, [*template.kept, ""], strict=True)
     pattern = "".join(f".{{0,{most}}}{token}" for most, token in pieces)
     assert found.finished and re.fullmatch(pattern, found.text.replace(" ", ""))
@@ -86,6 +89,7 @@ def test_an_infilled_interpolation_keeps_the_shared_words(digits):
     found = editing.interpolate(digits, *ends, points=8, infill=True)
     assert (found.texts[0], found.texts[-1]) == ends and found.ends.fitting["corruption"] == 0.3
     assert len(found.texts) == 8 and all(text.endswith("1 2 3") for text in found.texts)
+    assert editing.interpolate(digits, *ends, points=2, infill=True).texts == list(ends)
 
 
 def test_markers_are_the_words_that_differ_and_pairs_swap_them(tiny):
