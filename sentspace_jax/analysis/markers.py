@@ -7,6 +7,7 @@ single words. With c a group's sentences that hold a word, and n the sum of c ov
 """
 
 import collections
+import statistics
 from collections.abc import Iterator, Sequence
 
 from sentspace_jax.analysis.templates import Template, Word, split_words
@@ -55,11 +56,18 @@ class Markers:
         return [value >= bar and value > 0 for value in each]
 
     def templates(self, texts: Texts, *, salience: float = _GAP_SALIENCE) -> list[Template]:
-        """Each text, with gaps as long as its markers of the source group. Punctuation stays."""
+        """Each text, with a gap for each marker of the source group. Punctuation stays.
+
+        A gap has room for the marker's tokens, or for those of a typical one of the target group.
+        """
         check_not_negative("salience", salience)
+        lengths = [
+            len(words[at].ids) for words in self._target for at, _ in self._clear_markers(words, 1)
+        ]
+        typical = statistics.median_low(lengths or [1])
         return [
             Template.of(
-                len(one.ids) if is_gap else one.ids
+                max(len(one.ids), typical) if is_gap else one.ids
                 for one, is_gap in zip(words, self.gaps(words, salience), strict=True)
             )
             for words in self.words(texts)

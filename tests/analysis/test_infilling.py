@@ -98,9 +98,17 @@ def test_markers_are_the_words_that_differ_and_pairs_swap_them(tiny):
     assert markers.pairs(3) == [(text, text.replace("lost", "fed")) for text in LOST[:3]]
     [template] = markers.templates("An owl lost a boat.")
     assert template.kept == tuple(encode("An owl a boat."))
-    assert template.longest == len(encode("An owl lost a boat."))
+    assert template.longest == max(
+        len(encode(f"An owl {word} a boat.")) for word in ("lost", "fed")
+    )
     assert not any(markers.templates("?!")[0].room)
     assert sum(map(bool, markers.templates("An owl.")[0].room)) == 1  # for want of a marker
+
+
+def test_a_gap_has_room_for_a_longer_word_of_the_target_group(tiny):
+    longer = [text.replace("fed", "quizzed") for text in FED]
+    [template] = editing.Markers(tiny, LOST, longer).templates(LOST[0])
+    assert template.longest == len(tiny.model.tokenizer.encode(longer[0]))
 
 
 def test_a_paired_direction_changes_what_the_pairs_change(digits):

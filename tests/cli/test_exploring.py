@@ -102,8 +102,8 @@ def test_bad_input_gets_one_line_before_any_work(run, tmp_path, arguments, cause
 def test_infill_changes_only_the_word_that_the_groups_differ_in(run, tmp_path):
     for word in ("lost", "fed"):
         (tmp_path / word).write_text("\n".join(text for text in CORPUS if word in text))
-    arguments = "steer", "--text", "The cook lost some tea.", "--from", "lost", "--to", "fed"
-    assert run(*arguments, "--infill", "--strength", 0)[1] == "The cook lost some tea.\n"
-    assert run(*arguments, "--infill", "--strict")[:2] == (0, "The cook fed some tea.\n")
+    arguments = "steer", "--text", "The fox lost a boat.", "--from", "lost", "--to", "fed"
+    assert run(*arguments, "--infill", "--strength", 0)[1] == "The fox lost a boat.\n"
+    assert run(*arguments, "--infill", "--strict")[:2] == (0, "The fox fed a boat.\n")
     lines = run("interpolate", *CORPUS[:2], "--infill", "--points", 5)[1].splitlines()
     assert len(lines) == 5 and all(re.fullmatch(r"The fox saw.*\.", line) for line in lines)
