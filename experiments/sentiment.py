@@ -27,7 +27,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.text.sentences import longest_sentence
 
 _TARGET_ACCURACY, _TARGET_BLEU = 60, 40
-_FEWEST_WORDS = 7  # of a development sentence; the test set has almost no shorter ones
+_FEWEST_WORDS = 7  # of a development sentence; few test sentences are shorter
 _MAX_TOKENS = 32  # a moved vector may never end, and no review is this long
 _SALIENCES = 1.5, 2.5, 7
 
