@@ -24,7 +24,6 @@ from sentspace_jax.decoding.scoring import map_sentences
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.text.sentences import check_lengths
-from sentspace_jax.text.subsets import reservoir_sample
 
 
 class RatedPairs:
@@ -35,7 +34,9 @@ class RatedPairs:
         if len(pairs) < 2:
             raise InputError(f"{file} needs at least two pairs")
         if count is not None:
-            pairs, _ = reservoir_sample(pairs, count, seed)
+            pairs = [
+                pairs[at] for at in np.random.RandomState(seed).permutation(len(pairs))[:count]
+            ]
         rows: dict[str, int] = {}
         self._rows = [rows.setdefault(text, len(rows)) for pair in pairs for text in pair[:2]]
         self.texts, self.ratings = list(rows), np.array([pair[2] for pair in pairs])
@@ -76,7 +77,10 @@ def _interval(name: str, draws: np.ndarray) -> dict[str, float]:
 
 def run() -> None:
     folder, seed = Path(FLAGS.output), FLAGS.seed
-    dev, test = RatedPairs(FLAGS.dev, FLAGS.dev_count, seed), RatedPairs(FLAGS.test, None, seed)
+    dev, test = (
+        RatedPairs(FLAGS.dev, FLAGS.dev_count, seed),
+        RatedPairs(FLAGS.test, FLAGS.count, seed),
+    )
     ss.enable_compilation_cache()
     space, named = ss.load(FLAGS.model, site=FLAGS.site), launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}
@@ -106,6 +110,7 @@ if __name__ == "__main__":
     flags.DEFINE_string("output", None, "A folder for the table and the fits.", required=True)
     flags.DEFINE_string("test", None, "CSV: two sentences and their similarity.", required=True)
     flags.DEFINE_string("dev", None, "Likewise, to choose the baseline's layer.", required=True)
+    flags.DEFINE_integer("count", None, "Test pairs, drawn at random; or all.", lower_bound=2)
     flags.DEFINE_integer("dev_count", 500, "Development pairs, drawn at random.", lower_bound=2)
     flags.DEFINE_list("recipes", "plain=fast,corrupted=fast:corruption=0.3", "[LABEL=]RECIPE,...")
     flags.DEFINE_string("model", "openai-community/gpt2", "Bundled, a folder or a Hugging Face id.")
