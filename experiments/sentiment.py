@@ -29,6 +29,7 @@ from sentspace_jax.text.sentences import longest_sentence
 _TARGET_ACCURACY, _TARGET_BLEU = 60, 40
 _FEWEST_WORDS = 7  # of a development sentence; few test sentences are shorter
 _MAX_TOKENS = 32  # a moved vector may never end, and no review is this long
+_CORRUPTION = 0.3
 _SALIENCES = 1.5, 2.5, 7
 
 
@@ -46,17 +47,17 @@ class Method(NamedTuple):
         return f"{self.fits} fits + {self.direction} direction" + " + gaps" * self.gaps
 
 
-INFILL = Method("corrupted", "paired", True, (0.5, 1, 1.5, 2, 3))
+INFILL = Method("plain", "paired", True, (0.5, 1, 1.5, 2, 3))
 METHODS = (
     INFILL,
     Method("plain", "mean", False, (1, 2, 3, 5)),
     Method("corrupted", "mean", False, (1, 2, 3, 5)),
     Method("corrupted", "paired", False, (0.25, 0.5, 1)),
-    # Controls, each of which takes one part away from the first.
-    Method("corrupted", "random", True, (1, 2)),
-    Method("corrupted", "mean", True, (3, 5, 8)),
+    # Controls, each of which changes one part of the first.
+    Method("plain", "random", True, (1, 2)),
+    Method("plain", "mean", True, (3, 5, 8)),
     Method("no", "paired", True, (0.5, 1, 2)),
-    Method("plain", "paired", True, (0.5, 1, 2)),
+    Method("corrupted", "paired", True, (0.5, 1, 1.5, 2, 3)),
 )
 
 
@@ -73,7 +74,7 @@ class Editor:
 
     def edit(self, method: Method, task: Task, strength: float) -> list[str]:
         """One text for each of the task's sources."""
-        kind = "corrupted" if method.fits == "no" else method.fits
+        kind = "plain" if method.fits == "no" else method.fits
         vectors = self._fit(kind, task.sources)
         cap = longest_sentence(self.space.model, _MAX_TOKENS)
         z = np.zeros_like(vectors.z) if method.fits == "no" else vectors.z
@@ -91,7 +92,7 @@ class Editor:
         return [text for side in sides for text in swap(*side, salience)]
 
     def _fit(self, kind: str, texts: Sequence[str]) -> ss.Vectors:
-        corruption = editing.INFILL_CORRUPTION if kind == "corrupted" else None
+        corruption = _CORRUPTION if kind == "corrupted" else None
         recipe = ss.make_recipe(corruption=corruption, model=self.space.model)
         return cached_fits(self._folder, self.space, texts, recipe, self._seed)
 

@@ -13,7 +13,6 @@ from sentspace_jax.analysis.markers import Markers
 from sentspace_jax.analysis.templates import Template, common_template, fill
 from sentspace_jax.errors import InputError, check_integer, check_seed
 from sentspace_jax.fitting.paired import fit_direction
-from sentspace_jax.fitting.recipes import with_default_corruption
 from sentspace_jax.runtime.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
@@ -33,7 +32,6 @@ __all__ = [
     "steer",
 ]
 
-INFILL_CORRUPTION = 0.3
 _COSINES_AT_ONCE = 1 << 24
 
 
@@ -64,11 +62,8 @@ def interpolate(
     """Fits both texts, with the options of `encode`, and decodes (1 - s) z_first + s z_last.
 
     With `infill`, the points between keep the words that the texts share, and say only the rest.
-    A recipe given by its name then fits with corrupted inputs.
     """
     check_integer("points", points, 2, MAX_POINTS)
-    if infill:
-        options = with_default_corruption(options, INFILL_CORRUPTION, space.model)
     ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
     if ends.shared or (ends.prompts and ends.prompts[0] != ends.prompts[1]):
         raise InputError("interpolate needs a vector for each end, and at most one prompt")

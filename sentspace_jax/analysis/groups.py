@@ -61,8 +61,6 @@ def prepare_infill(
 
     markers = editing.Markers(space, read(source), read(target))
     pairs = markers.pairs()
-    if not isinstance(texts, Vectors):  # or else the pairs are fitted as those were
-        options = with_default_corruption(options, editing.INFILL_CORRUPTION, space.model)
     moved, paired = fit_groups(space, [texts, [Line(0, text) for text, _ in pairs]], **options)
     settings = {name: options[name] for name in ("seed", "progress") if name in options}
     direction = editing.paired_direction(space, pairs, paired.vectors, **settings)

@@ -87,7 +87,7 @@ def test_an_infilled_interpolation_keeps_the_shared_words(digits):
     ends = "0 1 2 3", "1 2 3"
     assert common_template(DigitWords(), [0, 1, 2, 3], [1, 2, 3]) == Template.of([1, [1, 2, 3]])
     found = editing.interpolate(digits, *ends, points=8, infill=True)
-    assert (found.texts[0], found.texts[-1]) == ends and found.ends.fitting["corruption"] == 0.3
+    assert (found.texts[0], found.texts[-1]) == ends
     assert len(found.texts) == 8 and all(text.endswith("1 2 3") for text in found.texts)
     assert editing.interpolate(digits, *ends, points=2, infill=True).texts == list(ends)
 
