@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.analysis.groups import fit_groups
 from sentspace_jax.base import Tokens
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.fitting.regularizer import Regularizer, RegularizerState
 from sentspace_jax.models.conditioning import logits
+from sentspace_jax.text.reading import Line
 from tests.helpers import PositionModel, digit_model
 
 
@@ -71,3 +73,11 @@ def test_corruption_alone_takes_few_steps_and_only_then_describes_a_recipe():
 def test_a_bad_share_is_refused(value):
     with pytest.raises(ss.InputError, match="corruption must be at least 0 and below 1"):
         ss.make_recipe(corruption=value)
+
+
+@pytest.mark.slow
+def test_texts_are_corrupted_like_the_saved_vectors_that_they_meet():
+    space = ss.load(digit_model())
+    saved = space.encode("01", recipe=ss.make_recipe(corruption=0.2))
+    _, fitted = fit_groups(space, [saved, [Line(1, "23")]])
+    assert fitted.vectors.fitting == saved.fitting
