@@ -150,7 +150,8 @@ def _evaluate_pair(
     own = _for_row(fit, tokens)._replace(readout=memory, retry_below=jnp.float32(-jnp.inf))
     with matmul_precision(problem.precision):
         noisy = parts.propose(problem, fit)[1]
-        features, pullback = parts.forward_pass(problem, precomputed, noisy, tokens.length)
+        seen = parts.with_corruption(problem, tokens, own, precomputed)
+        features, pullback = parts.forward_pass(problem, seen, noisy, tokens.length)
         reading = parts.read_out(problem, tokens, own, features)
         return pullback(reading.cotangent)[0], reading._replace(cotangent=jnp.zeros(0))
 

@@ -11,7 +11,7 @@ from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.fitting.regularizer import Regularizer, RegularizerState
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.text.reading import Line
-from tests.helpers import PositionModel, digit_model
+from tests.helpers import PositionModel, digit_model, slow
 
 
 class CountingModel(PositionModel):
@@ -25,9 +25,10 @@ class CountingModel(PositionModel):
         return super().features(precomputed, offset) + 2 * jax.nn.one_hot((precomputed + 1) % 5, 5)
 
 
-def test_a_corrupted_fit_carries_on_after_wrong_inputs():
+@pytest.mark.parametrize("shared", [False, slow(True)])
+def test_a_corrupted_fit_carries_on_after_wrong_inputs(shared):
     space = ss.load(dataclasses.replace(digit_model(), network=CountingModel()))
-    fits = space.encode("0123", recipe=ss.make_recipe(corruption=0.5))
+    fits = space.encode("0123", shared=shared, recipe=ss.make_recipe(corruption=0.5))
     assert fits.recovered.all() and fits.fitting["corruption"] == 0.5
 
     def said(z):
