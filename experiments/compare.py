@@ -30,8 +30,9 @@ def differences(rows: Table, setting: str, value: str, measure: str) -> Iterator
 
 def run() -> None:
     rows = Table([row for folder in FLAGS.sweeps for row in read_rows(folder)])
-    baselines = (entry.partition("=")[::2] for entry in FLAGS.against)
-    table = Table([one for given in baselines for one in differences(rows, *given, FLAGS.measure)])
+    baselines = (entry.partition("=") for entry in FLAGS.against)
+    found = (differences(rows, setting, value, FLAGS.measure) for setting, _, value in baselines)
+    table = Table([row for part in found for row in part])
     if table.empty:
         raise InputError("no two settings differ in just one of those of --against")
     write_tables(Path(FLAGS.output), "compare", {"differences": table})

@@ -180,7 +180,5 @@ def _fill_row(
         return (inner, said, used), jnp.where(allowed, jnp.nan_to_num(logits), -jnp.inf)
 
     state = network.initial_state(len(kept)), jnp.int32(-1), jnp.int32(0)
-    options = {"width": width, "max_tokens": len(kept) - 1}
-    return beam_search(
-        constrained, state, start_id=start_id, end_ids=end_ids, limit=limit, **options
-    )
+    search = functools.partial(beam_search, width=width, max_tokens=len(kept) - 1, limit=limit)
+    return search(constrained, state, start_id=start_id, end_ids=end_ids)
