@@ -57,6 +57,8 @@ def describe_fits(
     lengths = np.linalg.norm(z, axis=1)
     noise = random.standard_normal(z.shape) * lengths[:, None] * space.dim**-0.5
     midpoints = space.search((z + others) / 2, beam=fits.beam, max_tokens=fits.max_tokens)
+    # As ids, because decoded text is already preprocessed.
+    said = [space.model.tokenizer.encode(one.text) for one in midpoints]
     nearest = editing.nearest_neighbours(refits, fits, top=1).rows[:, 0]
     return {
         "sentences": len(texts),
@@ -70,7 +72,7 @@ def describe_fits(
         "nearest_is_own": 100 * np.mean(nearest == np.arange(len(z))),
         "mean_of_two_fits_holds": percent_recovered((z + refits.z) / 2),
         "midpoints_ended": 100 * np.mean([one.finished for one in midpoints]),
-        "midpoint_bits_per_byte": space.score([one.text for one in midpoints]).bits_per_byte,
+        "midpoint_bits_per_byte": space.score(said).bits_per_byte,
         "text_bits_per_byte": space.score(texts).bits_per_byte,
     }
 
