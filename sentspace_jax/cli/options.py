@@ -166,12 +166,9 @@ def load_space_and_vectors(args: Namespace) -> "tuple[ss.SentenceSpace, ss.Vecto
 
 def encode_options(args: Namespace, space: "ss.SentenceSpace") -> dict[str, Any]:
     """Reads `FITTING`, as the options of `SentenceSpace.encode`."""
-    from sentspace_jax.fitting.recipes import with_default_corruption
-
     init = None if args.init is None else _read_start(Path(args.init), space)
     others = {"init": init, "max_tokens": args.max_tokens, "progress": args.progress}
-    given = values(args, RECIPE) | others
-    return with_default_corruption(given, given.pop("corruption"), space.model)
+    return values(args, RECIPE) | others
 
 
 def _read_start(path: Path, space: "ss.SentenceSpace") -> Any:

@@ -195,18 +195,6 @@ def make_recipe(
     return recipe if margin is None else _with_margin(recipe, margin, network)
 
 
-def with_default_corruption(
-    options: Mapping[str, Any], corruption: float | None, model: LanguageModel
-) -> dict[str, Any]:
-    """The options of `encode`, whose recipe has this corruption unless it is already a `Recipe`."""
-    recipe = options.get("recipe", "fast")
-    if corruption is None or isinstance(recipe, Recipe):
-        return dict(options)
-    names = "beam", "early_stop", "norm_penalty", "noise"
-    given = {name: options.get(name) for name in names}
-    return {**options, "recipe": make_recipe(recipe, corruption=corruption, model=model, **given)}
-
-
 def parse_recipe(
     text: str, *, beam: int | None = None, model: LanguageModel | None = None
 ) -> Recipe:
@@ -231,8 +219,8 @@ def parse_recipe(
         if options.get("solver") != "adam" or not (isinstance(rate, int | float) and rate > 0):
             raise InputError(f"rate must be a positive number, with solver=adam, in {text!r}")
         options["solver"] = Adam(float(rate))
-    chosen = {option: options.pop(option, None) for option in ("objective", "solver")}
-    chosen |= {option: options.pop(option, None) for option in ("corruption", *_REGULARIZING[:2])}
+    linked = "objective", "solver", "early_stop", "norm_penalty", "noise", "corruption"
+    chosen = {option: options.pop(option, None) for option in linked}
     beam = options.pop("beam", beam)
     return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
 

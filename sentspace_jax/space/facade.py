@@ -139,6 +139,7 @@ class SentenceSpace:
         early_stop: bool | None = None,
         norm_penalty: float | None = None,
         noise: float | None = None,
+        corruption: float | None = None,
         margin: float | None = None,
         max_norm: float | None = None,
         max_tokens: int | None = None,
@@ -169,6 +170,7 @@ class SentenceSpace:
           early_stop: whether a sentence stops as soon as it is recovered.
           norm_penalty: the weight of a penalty on the vector's squared length.
           noise: the size of noise on the vector while it is fitted, in about logits.
+          corruption: the share of input tokens that are replaced while it is fitted.
           margin: the lead, in logits, that every token must have before a fit stops.
           max_norm: a cap on the vector's Euclidean length.
           max_tokens: the length cap: by default 256, or what the model's positions allow. A
@@ -190,6 +192,7 @@ class SentenceSpace:
             early_stop=early_stop,
             norm_penalty=norm_penalty,
             noise=noise,
+            corruption=corruption,
             margin=margin,
             max_norm=max_norm,
             model=self.model,

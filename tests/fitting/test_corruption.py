@@ -28,7 +28,7 @@ class CountingModel(PositionModel):
 @pytest.mark.parametrize("shared", [False, slow(True)])
 def test_a_corrupted_fit_carries_on_after_wrong_inputs(shared):
     space = ss.load(dataclasses.replace(digit_model(), network=CountingModel()))
-    fits = space.encode("0123", shared=shared, recipe=ss.make_recipe(corruption=0.5))
+    fits = space.encode("0123", shared=shared, corruption=0.5)
     assert fits.recovered.all() and fits.fitting["corruption"] == 0.5
 
     def said(z):
@@ -70,6 +70,12 @@ def test_corruption_alone_takes_few_steps_and_only_then_describes_a_recipe():
     assert "corruption" not in ss.make_recipe(noise=1, corruption=0).describe()
 
 
+@pytest.mark.parametrize("option", ["noise", "norm_penalty", "corruption"])
+def test_a_recipes_text_may_turn_on_the_early_stop_that_a_regulariser_needs(option):
+    recipe = parse_recipe(f"paper:{option}=0.5:early_stop=true")
+    assert recipe.early_stop and getattr(recipe, option) == 0.5
+
+
 @pytest.mark.parametrize("value", [-0.1, 1, np.nan, "0.3"])
 def test_a_bad_share_is_refused(value):
     with pytest.raises(ss.InputError, match="corruption must be at least 0 and below 1"):
@@ -79,6 +85,7 @@ def test_a_bad_share_is_refused(value):
 @pytest.mark.slow
 def test_texts_are_corrupted_like_the_saved_vectors_that_they_meet():
     space = ss.load(digit_model())
-    saved = space.encode("01", recipe=ss.make_recipe(corruption=0.2))
-    _, fitted = fit_groups(space, [saved, [Line(1, "23")]])
-    assert fitted.vectors.fitting == saved.fitting
+    saved = space.encode("01", corruption=0.2, noise=1, beam=2)
+    for options in ({}, {"corruption": 0.2}):
+        _, fitted = fit_groups(space, [saved, [Line(1, "23")]], **options)
+        assert fitted.vectors.fitting == saved.fitting
