@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.client
 import sys
+import time
 import urllib.request
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,14 +19,22 @@ from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.storage.files import atomic_write, expand_home
 from sentspace_jax.text.display import printable
 
+_PAUSES = 2, 10, 60  # seconds before each new try: a set may take hundreds of requests
+_PASSING = 429, 500, 502, 503, 504
+
 
 def download(source: str, mirror: str, timeout: float) -> bytes:
-    url = f"{mirror.rstrip('/')}/{source}"
-    try:
-        with urllib.request.urlopen(url, timeout=timeout) as response:
-            return response.read()
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise InputError(f"cannot download {url}: {getattr(error, 'reason', error)}") from error
+    """Tries again while the server says that it is busy."""
+    url, pauses = f"{mirror.rstrip('/')}/{source}", iter(_PAUSES)
+    while True:
+        try:
+            with urllib.request.urlopen(url, timeout=timeout) as response:
+                return response.read()
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            if getattr(error, "code", None) not in _PASSING or not (pause := next(pauses, 0)):
+                cause = getattr(error, "reason", error)
+                raise InputError(f"cannot download {url}: {cause}") from error
+        time.sleep(pause)
 
 
 def rebuild(path: Path, file: File, read: Callable[[str], bytes]) -> str:

@@ -40,7 +40,9 @@ class Mirror(http.server.BaseHTTPRequestHandler):
         self.server.asked.append(self.path)
         if self.path == "/silent":
             self.rfile.read()  # until the client hangs up
-        elif body := {"/owl": OWL, "/fox": FOX, "/cut": OWL}.get(self.path):
+        elif self.path == "/down" or self.server.asked == ["/busy"]:
+            self.send_error(429)
+        elif body := {"/owl": OWL, "/busy": OWL, "/fox": FOX, "/cut": OWL}.get(self.path):
             self.send_response(200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -102,6 +104,15 @@ def test_a_failure_is_one_line_and_loses_nothing(source, make, cause, mirror, tm
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith("error: owls/a.txt: ") and cause in line
     assert contents(tmp_path) == {"owls/a.txt": b"older", "foxes/b.txt": FOX}
+
+
+def test_a_busy_server_is_asked_again_but_not_for_ever(mirror, tmp_path, monkeypatch):
+    monkeypatch.setattr("fetch_data._PAUSES", [1e-3] * 2)
+    fetch(sets("busy"), tmp_path, mirror.url, 30)
+    assert contents(tmp_path)["owls/a.txt"] == OWL
+    with pytest.raises(InputError):
+        fetch({"owls": sets("down")["owls"]}, tmp_path / "other", mirror.url, 30)
+    assert mirror.asked == ["/busy"] * 2 + ["/fox"] + ["/down"] * 3
 
 
 def test_a_silent_server_is_given_up(mirror, tmp_path, capsys):
