@@ -28,9 +28,20 @@ def differences(rows: Table, setting: str, value: str, measure: str) -> Iterator
             yield {**side.iloc[0][list(SETTINGS)], **against, "low": found.low, "high": found.high}
 
 
+def read_sweeps(folders: list[str]) -> Table:
+    """Their rows. A run may be in several only if they agree on it."""
+    rows = Table([row for folder in folders for row in read_rows(folder)]).drop_duplicates()
+    clashes = rows[rows.duplicated([*SETTINGS, "sentence", "init", "projection"])]
+    if len(clashes):
+        setting = ", ".join(f"{key} {clashes.iloc[0][key]}" for key in SETTINGS)
+        raise InputError(f"two of --sweeps differ on {setting}: give their recipes other labels")
+    return rows
+
+
 def run() -> None:
-    rows = Table([row for folder in FLAGS.sweeps for row in read_rows(folder)])
-    baselines = (entry.partition("=") for entry in FLAGS.against)
+    if not all("=" in entry for entry in FLAGS.against):
+        raise InputError("--against takes SETTING=VALUE, as in dim=1024")
+    rows, baselines = read_sweeps(FLAGS.sweeps), (entry.partition("=") for entry in FLAGS.against)
     found = (differences(rows, setting, value, FLAGS.measure) for setting, _, value in baselines)
     table = Table([row for part in found for row in part])
     if table.empty:

@@ -1,5 +1,6 @@
 """What every figure shares. It draws without pyplot, so it needs no screen and keeps no state."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ with needs_extra("study", "drawing"):
     from matplotlib.figure import Figure
 
 _FORMATS = "png", "svg", "pdf"
+_TITLE_WIDTH = 28  # the characters that fit above a panel
 _LABELS = {
     "exact_match": "Exact match",
     "prefix_match": "Prefix match",
@@ -79,14 +81,15 @@ def line_panels(
     figure = new_figure(len(titles), len(measures))
     panels = figure.subplots(len(measures), len(titles), sharex=True, sharey=True, squeeze=False)
     shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(names)))
+    alpha = min(0.12, 0.6 / len(names))  # bands that coincide would otherwise turn solid
     handles: dict[Any, Any] = {}
     for (row, column), panel in np.ndenumerate(panels):
         part, measure = table[table[columns] == titles[column]], measures[row]
         for name, points in part.sort_values(x).groupby(lines):
             colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
             [handles[name]] = panel.plot(points[x], points[measure], ".-", color=colour)
-            panel.fill_between(points[x], *_band(points, measure), color=colour, alpha=0.12, lw=0)
-        title = as_label(titles[column]) if row == 0 else ""
+            panel.fill_between(points[x], *_band(points, measure), color=colour, alpha=alpha, lw=0)
+        title = as_label(_wrapped(titles[column])) if row == 0 else ""
         percent_axes(panel, _LABELS.get(x, x), _LABELS[measure], title)
         if x == "dim":
             panel.set_xscale("log", base=2)
@@ -96,6 +99,10 @@ def line_panels(
     legend = [handles[name] for name in names], list(map(as_label, names))
     figure.legend(*legend, title=lines, loc="outside right center", frameon=False)
     return figure
+
+
+def _wrapped(title: object) -> str:
+    return "\n".join(textwrap.fill(line, _TITLE_WIDTH) for line in str(title).split("\n"))
 
 
 def _band(points: pd.DataFrame, measure: str) -> tuple[pd.Series, pd.Series]:

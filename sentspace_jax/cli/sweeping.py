@@ -47,6 +47,8 @@ def sweep_and_report(
     flags: Any, models: Mapping[str, str], files: Mapping[str, TextFile], plan: dict[str, Any]
 ) -> None:
     """Runs the grid, and then the first host writes and prints the report."""
+    if not flags.output:
+        raise InputError("--output needs the name of a folder")
     dims: list[int | None] = [*numbers("dims", int, flags.dims)] or [None]
     options, thresholds = grid_options(flags), numbers("thresholds", float, flags.thresholds)
     for kind in flags.controls:

@@ -46,6 +46,25 @@ def test_a_report_names_each_curve_safely(tmp_path):
     assert written["bleu_low"].tolist() == pytest.approx(summarize(rows)["bleu_low"], rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("scores", "ending"),
+    [
+        ((10, 40), "40.0; it may be larger than any dim tried"),
+        ((100, 100), "100.0; it may be smaller than any dim tried"),
+        ((40, 100), "100.0"),
+    ],
+)
+def test_a_best_dim_at_an_end_of_the_grid_is_said_to_be_so(scores, ending):
+    rows = curve(d128=[scores[0]] * 3, d256=[scores[1]] * 3)
+    assert report._best_dim(pd.DataFrame(rows)).endswith(ending)
+
+
+def test_a_long_name_is_wrapped_above_its_panel():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct block:3"
+    figure = report.recoverability_figure(report.summarize_by_length([row(50, model=name)]))
+    assert figure.axes[0].get_title() == "HuggingFaceTB/SmolLM2-135M-\nInstruct block:3"
+
+
 def test_someones_own_summary_is_not_replaced(tmp_path):
     (tmp_path / "summary.csv").write_text("mine")
     with pytest.raises(ss.InputError, match=r"summary\.csv that no sweep wrote"):

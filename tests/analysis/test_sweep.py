@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import shutil
 import sys
 
@@ -203,11 +204,28 @@ def test_the_command_goes_on_from_saved_fits_and_reports(copy, fitted, monkeypat
         ("--controls=text", "shuffled, random"),
         ("--thresholds=100", "below 100"),
         ("--count=0", "at least 1"),
+        ("--output=", "name of a folder"),
     ],
 )
 def test_the_command_refuses_a_bad_flag_before_any_work(flag, cause, corpus, tmp_path, capsys):
     assert main(["sweep", str(corpus), "--dims=8", f"--output={tmp_path / 'out'}", flag]) == 2
     assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ss.InputError, match="not pipes"):
+        Dataset(tmp_path / "pipe")
+
+
+@pytest.mark.slow
+def test_the_command_fits_a_transformer_at_each_site(tiny_llama, corpus, tmp_path):
+    flags = f"--model={tiny_llama} --site=1,2 --dims=32 --count=2 --recipes=fast:steps=3 --beams=1"
+    flags += " --max-tokens=30"
+    assert main(["sweep", str(corpus), f"--output={tmp_path / 'out'}", *flags.split()]) == 0
+    summary = pd.read_csv(tmp_path / "out/summary.csv")
+    assert summary["model"].tolist() == [f"{tiny_llama} {site}" for site in (1, 2)]
+    assert len(list(tmp_path.glob("out/chunks/*.npz"))) == 2
 
 
 def test_the_command_names_the_extra_before_any_work(corpus, tmp_path, monkeypatch, capsys):

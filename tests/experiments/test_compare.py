@@ -1,3 +1,4 @@
+import compare
 import pandas as pd
 import pytest
 from compare import differences
@@ -14,3 +15,11 @@ def test_each_setting_meets_the_baseline_that_shares_its_other_settings():
     assert [(one["dim"], one["beam"], one["bleu"]) for one in found] == [(16, 5, 30), (16, 20, 60)]
     with pytest.raises(ss.InputError, match="no row has the dim 9"):
         list(differences(pd.DataFrame(rows), "dim", "9", "bleu"))
+
+
+def test_sweeps_may_share_a_run_only_if_they_agree_on_it(monkeypatch):
+    sweeps = {"a": curve(d8=[10], d16=[20]), "b": curve(d16=[20]), "c": curve(d16=[90])}
+    monkeypatch.setattr(compare, "read_rows", sweeps.get)
+    assert compare.read_sweeps(["a", "b"])["bleu"].tolist() == [10, 20]
+    with pytest.raises(ss.InputError, match="differ on model m, dim 16"):
+        compare.read_sweeps(["a", "c"])

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,8 @@ class Dataset:
         check_integer("count", self.count, 1)
         check_choice("kind", self.kind, ("text", "shuffled", "random"))
         check_seed("seed", self.seed)
-        if TextFile.of(self.path).is_standard_input:
-            raise InputError("a sweep reads its text for each model, so it needs files")
+        if (file := TextFile.of(self.path)).is_standard_input or Path(file).is_fifo():
+            raise InputError("a sweep reads its text for each model, so it needs files, not pipes")
 
     def sentences(self, model: LanguageModel, max_tokens: int) -> list[Sentence]:
         """The sample, as this model tokenizes it. A larger `count` only adds to its end."""

@@ -28,6 +28,7 @@ SUMMARY, LENGTHS, DIMENSIONS, FIGURE = FILES = (
     "recoverability.png",
 )
 _MOST_BINS = 10
+_INTERVALS = f"In brackets are 95% intervals over the sentences. {SUMMARY} has those of the table."
 
 
 def check_output(output: PathLike) -> None:
@@ -49,12 +50,22 @@ def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> s
     plotting.save_figure(recoverability_figure(lengths), Path(output, FIGURE))
     lines = [format_table(summary), ""]
     for name, curve in table.groupby(_curve_names(table, ", "), sort=False):
-        peak = summarize(curve)["exact_match"].max()
-        best = f"{effective_dimension(curve)}, where exact match peaks at {peak:.1f}"
-        best = best if peak else "none, as no dim gave back a token"
-        lines.append(f"effective dimension of {printable(name)}: {best}")
+        lines.append(f"effective dimension of {printable(name)}: {_best_dim(curve)}")
         lines += [f"  above {one:g}: {effective_dimension(curve, one)}" for one in thresholds]
-    return "\n".join([*lines, "In brackets are 95% intervals over the sentences."])
+    return "\n".join([*lines, _INTERVALS])
+
+
+def _best_dim(curve: pd.DataFrame) -> str:
+    """Eq. 8 in words. At an end of the grid its interval says nothing of what lies beyond."""
+    peak, best = summarize(curve)["exact_match"].max(), effective_dimension(curve)
+    if not peak:
+        return "none, as no dim gave back a token"
+    beyond = [
+        *(["smaller"] if best.low == curve["dim"].min() else []),
+        *(["larger"] if best.high == curve["dim"].max() and peak < 100 else []),
+    ]
+    advice = f"; it may be {' or '.join(beyond)} than any dim tried" if beyond else ""
+    return f"{best}, where exact match peaks at {peak:.1f}{advice}"
 
 
 def summarize_by_length(rows: Rows) -> pd.DataFrame:
@@ -87,7 +98,7 @@ def recoverability_figure(lengths: pd.DataFrame) -> plotting.Figure:
         measures=["exact_match", "bleu", "prefix_match"],
     )
     shared = [_label(key, lengths[key].iloc[0]) for key in CURVE[1:] if lengths[key].nunique() == 1]
-    note = "Bands are 95% intervals over the sentences."
+    note = "Bands are 95% intervals over the sentences. Lines at 100 coincide."
     figure.supxlabel(plotting.as_label(", ".join(shared)) + "\n" + note, fontsize="small")
     return figure
 
