@@ -6,10 +6,11 @@ from pathlib import Path
 import sentspace_jax as ss
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.storage.records import digest
+from sentspace_jax.text.sentences import Text
 
 
 def fits_file(
-    folder: Path, space: ss.SentenceSpace, texts: Sequence[str], recipe: Recipe, seed: int
+    folder: Path, space: ss.SentenceSpace, texts: Sequence[Text], recipe: Recipe, seed: int
 ) -> Path:
     """Its name changes with all that decides the vectors."""
     model = space.model.fingerprint, space.described_injection
@@ -19,7 +20,7 @@ def fits_file(
 
 
 def cached_fits(
-    folder: Path, space: ss.SentenceSpace, texts: Sequence[str], recipe: Recipe, seed: int
+    folder: Path, space: ss.SentenceSpace, texts: Sequence[Text], recipe: Recipe, seed: int
 ) -> ss.Vectors:
     """`space.encode`, unless the folder already holds its result."""
     file = fits_file(folder, space, texts, recipe, seed)

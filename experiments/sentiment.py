@@ -24,7 +24,7 @@ from transfer import Task
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing, plotting
 from sentspace_jax.errors import InputError
-from sentspace_jax.text.sentences import longest_sentence
+from sentspace_jax.text.sentences import Text, longest_sentence
 
 _TARGET_ACCURACY, _TARGET_BLEU = 60, 40
 _FEWEST_WORDS = 7  # of a development sentence; few test sentences are shorter
@@ -62,7 +62,10 @@ METHODS = (
 
 
 class Editor:
-    """Moves the sentences of either side to the other. All that is costly stays in `folder`."""
+    """Moves the sentences of either side to the other. All that is costly stays in `folder`.
+
+    That cache knows the inputs and not the library's code, so use a new one after a change to it.
+    """
 
     def __init__(
         self, space: ss.SentenceSpace, groups: list[list[str]], folder: Path, seed: int
@@ -91,7 +94,7 @@ class Editor:
         sides = zip(self.markers, self.groups[::-1], task.sides, strict=True)
         return [text for side in sides for text in swap(*side, salience)]
 
-    def _fit(self, kind: str, texts: Sequence[str]) -> ss.Vectors:
+    def _fit(self, kind: str, texts: Sequence[Text]) -> ss.Vectors:
         corruption = _CORRUPTION if kind == "corrupted" else None
         recipe = ss.make_recipe(corruption=corruption, model=self.space.model)
         return cached_fits(self._folder, self.space, texts, recipe, self._seed)

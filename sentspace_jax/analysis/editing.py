@@ -153,7 +153,8 @@ def steer(
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
         raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
-    moved: Any = z + strength * shift
+    with np.errstate(over="ignore", invalid="ignore"):  # such vectors are refused below
+        moved: Any = z + strength * shift
     if templates is not None:
         if isinstance(vectors, Vectors):
             vectors.check_plain("for templates, the vectors")

@@ -1,16 +1,22 @@
 """Groups of sentences, each given as text or as saved vectors, brought into one space."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sentspace_jax.analysis import editing
-from sentspace_jax.fitting.recipes import with_default_corruption
+from sentspace_jax.analysis.templates import check_templates
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import Line
+from sentspace_jax.text.sentences import Text
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_PAIRS = 24  # a step of `paired_direction` takes that many
 
 Given = list[Line] | Vectors
 
@@ -53,19 +59,31 @@ def prepare_infill(
 ) -> Move:
     """Along a direction learned from pairs. Of the two groups, only those pairs are fitted."""
 
-    def read(group: Given) -> list[str]:
+    def read(group: Given) -> list[Text]:
         if isinstance(group, Vectors):
             group.check_plain("the vectors")
-            return space.decode(group)
+            # As ids, because decoded text is already preprocessed.
+            return [space.model.tokenizer.encode(text) for text in space.decode(group)]
         return [line.text for line in group]
 
     markers = editing.Markers(space, read(source), read(target))
-    pairs = markers.pairs()
-    moved, paired = fit_groups(space, [texts, [Line(0, text) for text, _ in pairs]], **options)
+    pairs, templates = markers.pairs(), markers.templates(read(texts))
+    check_templates(space, len(templates), templates)  # now, and not after the fits
+    if len(pairs) < _FEWEST_PAIRS:
+        logger.warning(f"the groups make only {len(pairs)} pairs to learn from; give larger ones")
+    [moved] = fit_groups(space, [texts], **options)
+    alike = _like(moved.vectors, options)
+    alike.pop("init", None)  # those starts are the texts'
+    paired = space.encode([sentence for sentence, _ in pairs], **alike)
     settings = {name: options[name] for name in ("seed", "progress") if name in options}
-    direction = editing.paired_direction(space, pairs, paired.vectors, **settings)
-    templates = markers.templates(moved.texts(space))
-    return Move(moved, direction, templates, moved.recovered + paired.recovered)
+    direction = editing.paired_direction(space, pairs, paired, **settings)
+    return Move(moved, direction, templates, moved.recovered + paired.recovered.tolist())
+
+
+def _like(vectors: Vectors, options: dict[str, Any]) -> dict[str, Any]:
+    """Vectors compare only if they were fitted alike, so these fill what the options leave open."""
+    names = "beam", "norm_penalty", "noise", "corruption"
+    return options | {one: vectors.fitting.get(one) for one in names if options.get(one) is None}
 
 
 def fit_groups(space: SentenceSpace, given: Sequence[Given], **options: Any) -> list[Group]:
@@ -74,12 +92,7 @@ def fit_groups(space: SentenceSpace, given: Sequence[Given], **options: Any) -> 
     for vectors in saved:
         space.as_array("vectors", vectors)  # refuses those of another space
         vectors.check_plain("the vectors")
-    # Vectors compare only if they were fitted alike.
-    for name in ("beam", "norm_penalty", "noise"):
-        if saved and options.get(name) is None:
-            options[name] = saved[0].fitting.get(name)
-    if saved:
-        options = with_default_corruption(options, saved[0].fitting.get("corruption"), space.model)
+    options = _like(saved[0], options) if saved else options
     lines = [line for one in given if isinstance(one, list) for line in one]
     texts = [line.text for line in lines]
     fitted = space.encode(texts, lines=[line.number for line in lines], **options)

@@ -50,10 +50,16 @@ class Markers:
         return source / target * self._totals[1] / self._totals[0]
 
     def gaps(self, words: Sequence[Word], salience: float = _GAP_SALIENCE) -> list[bool]:
-        """Which words may change: those above that salience, or else the most salient."""
+        """Which words may change: those above that salience, or else the most salient.
+
+        A word that the source group lacks is no marker, however much larger the other is.
+        """
         each = [self.salience(one.name) if _is_word(one.name) else 0.0 for one in words]
-        bar = min(salience, max(each, default=0.0))
-        return [value >= bar and value > 0 for value in each]
+        marked = (
+            value * (one.name in self._counts[0]) for one, value in zip(words, each, strict=True)
+        )
+        gaps = [value >= salience and value > 0 for value in marked]
+        return gaps if any(gaps) else [value == max(each) and value > 0 for value in each]
 
     def templates(self, texts: Texts, *, salience: float = _GAP_SALIENCE) -> list[Template]:
         """Each text, with a gap for each marker of the source group. Punctuation stays.
@@ -68,13 +74,13 @@ class Markers:
         return [
             Template.of(
                 max(len(one.ids), typical) if is_gap else one.ids
-                for one, is_gap in zip(words, self.gaps(words, salience), strict=True)
+                for one, is_gap in _widened(words, self.gaps(words, salience))
             )
             for words in self.words(texts)
         ]
 
-    def pairs(self, count: int = 72) -> list[tuple[str, str]]:
-        """Up to `count` source sentences, each with a rewrite in the manner of the target group.
+    def pairs(self, count: int = 72) -> list[tuple[list[int], list[int]]]:
+        """The ids of up to `count` source sentences, each with a rewrite in the other's manner.
 
         Each clear marker gives way to the target group's commonest between the same two words.
         """
@@ -100,7 +106,8 @@ class Markers:
                 f"{_PAIR_COUNT} of its sentences hold and the other's rarely, between the same two "
                 "words. Give some hundreds of sentences of each kind"
             )
-        return list(pairs.items())[:count]
+        encode = self._model.tokenizer.encode  # not `tokenize`, which would preprocess them again
+        return [(encode(text), encode(rewrite)) for text, rewrite in pairs.items()][:count]
 
     def _clear_markers(self, words: Sequence[Word], side: int) -> Iterator[tuple[int, _Context]]:
         names = [None, *(one.name for one in words), None]
@@ -111,6 +118,14 @@ class Markers:
 
     def _text(self, words: Sequence[Word]) -> str:
         return self._model.tokenizer.decode([token for one in words for token in one.ids])
+
+
+def _widened(words: Sequence[Word], gaps: Sequence[bool]) -> Iterator[tuple[Word, bool]]:
+    """A gap closes at the next kept token, so it takes in a word whose first token it holds."""
+    inside: set[int] = set()
+    for word, is_gap in zip(words, gaps, strict=True):
+        inside = inside | {*word.ids} if is_gap or word.ids[0] in inside else set()
+        yield word, bool(inside)
 
 
 def _is_word(name: str) -> bool:

@@ -106,7 +106,7 @@ def fill(
     not lengthen the word before it.
     """
     model, plan = space.model, space.plan
-    _check(space, len(z), templates)
+    check_templates(space, len(z), templates)
     tokenizer, lengths = model.tokenizer, [one.longest for one in templates]
     cap = longest_sentence(model, plan.bucket(max(lengths, default=0)))
 
@@ -136,7 +136,8 @@ def _letters_at_ends(model: LanguageModel) -> np.ndarray:
     return np.array([[_is_letter(text[at]) for text in texts] for at in (0, -1)])
 
 
-def _check(space: Space, count: int, templates: Sequence[Template]) -> None:
+def check_templates(space: Space, count: int, templates: Sequence[Template]) -> None:
+    """Refuses any but `count` templates that the model can say."""
     if not isinstance(templates, Sequence) or not all(isinstance(t, Template) for t in templates):
         raise InputError("templates must be a list with a Template for each vector")
     if len(templates) != count:

@@ -7,7 +7,8 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing
-from sentspace_jax.analysis.templates import Template, common_template, fill, split_words
+from sentspace_jax.analysis.templates import Template, Word, common_template, fill, split_words
+from sentspace_jax.text.preprocessing import Preprocessing
 from tests.helpers import (
     AWKWARD_TEXTS,
     CORPUS,
@@ -95,7 +96,8 @@ def test_an_infilled_interpolation_keeps_the_shared_words(digits):
 def test_markers_are_the_words_that_differ_and_pairs_swap_them(tiny):
     markers, encode = editing.Markers(tiny, LOST, FED), tiny.model.tokenizer.encode
     assert markers.salience("Lost") == 33 and markers.salience("fox") == 1
-    assert markers.pairs(3) == [(text, text.replace("lost", "fed")) for text in LOST[:3]]
+    rewrites = [text.replace("lost", "fed") for text in LOST[:3]]
+    assert markers.pairs(3) == list(zip(map(encode, LOST), map(encode, rewrites), strict=False))
     [template] = markers.templates("An owl lost a boat.")
     assert template.kept == tuple(encode("An owl a boat."))
     assert template.longest == max(
@@ -103,6 +105,28 @@ def test_markers_are_the_words_that_differ_and_pairs_swap_them(tiny):
     )
     assert not any(markers.templates("?!")[0].room)
     assert sum(map(bool, markers.templates("An owl.")[0].room)) == 1  # for want of a marker
+
+
+def test_words_that_the_source_group_lacks_stay_however_large_the_target_group_is(tiny):
+    markers = editing.Markers(tiny, LOST, FED * 4)
+    [words] = markers.words("Maria lost a xylophone.")
+    assert markers.gaps(words) == [False, True, False, False, False]
+
+
+def test_a_gap_can_say_its_own_words_whatever_follows_it(digits):
+    markers = editing.Markers(digits, [[0]] * 9, [[1]] * 9)
+    spelled = [Word("0", (2, 0)), Word("2", (2,)), Word("3", (3,))]
+    markers.words = lambda texts: [spelled]
+    templates = markers.templates("any")
+    z = digit_vector("2023")
+    assert editing.steer(digits, z, z, strength=0, templates=templates) == ["2 0 2 3"]
+
+
+def test_pairs_are_preprocessed_once(tiny):
+    moses = ss.load(dataclasses.replace(tiny.model, preprocess=Preprocessing(True, True)))
+    source, target = ([f"{text} It isn't." for text in group] for group in (LOST, FED))
+    [(sentence, _)] = editing.Markers(moses, source, target).pairs(1)
+    assert moses.tokenize([sentence])[0].ids.tolist() == moses.tokenize(source[0])[0].ids.tolist()
 
 
 def test_a_gap_has_room_for_a_longer_word_of_the_target_group(tiny):

@@ -19,6 +19,15 @@ def test_generate_is_seeded_and_keeps_its_prompt(run, tmp_path):
     assert len({row["text"] for row in read_rows(tmp_path / "r.jsonl")}) == 1
 
 
+@pytest.mark.slow
+def test_generate_takes_a_length_penalty_and_can_leave_samples_unclean(run):
+    search = "generate", "--prompt", "He was", "--beam", 5, "--max-tokens", 30
+    assert len(run(*search, "--length-penalty", 1)[1]) > len(run(*search)[1])
+    sample = "generate", "--samples", 60, "--max-tokens", 40
+    clean, unclean = (run(*sample, *flag)[1].splitlines() for flag in ([], ["--no-clean"]))
+    assert 0 < sum(map(str.__ne__, clean, unclean)) < 30
+
+
 def test_neurons_finds_units_and_writes_a_page(run, tmp_path):
     texts = [f"--text={text}" for text in ENDS]
     status, out, _ = run("neurons", *texts, "--top", 2, "--output", "p.html")
@@ -105,5 +114,7 @@ def test_infill_changes_only_the_word_that_the_groups_differ_in(run, tmp_path):
     arguments = "steer", "--text", "The fox lost a boat.", "--from", "lost", "--to", "fed"
     assert run(*arguments, "--infill", "--strength", 0)[1] == "The fox lost a boat.\n"
     assert run(*arguments, "--infill", "--strict")[:2] == (0, "The fox fed a boat.\n")
+    run("encode", "--text", "The fox lost a boat.", "--output", "v.npz")
+    assert run(*arguments, "--infill", "--init", "v.npz")[:2] == (0, "The fox fed a boat.\n")
     lines = run("interpolate", *CORPUS[:2], "--infill", "--points", 5)[1].splitlines()
     assert len(lines) == 5 and all(re.fullmatch(r"The fox saw.*\.", line) for line in lines)

@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import sacrebleu
 import sentiment
+import similarity
 import transfer
 from reporting import Table, read_table
 
+import sentspace_jax as ss
 from sentspace_jax.analysis.editing import Markers
 from tests.helpers import CORPUS
 
@@ -36,6 +40,28 @@ def test_the_mixture_gains_a_flip_each_time_and_swaps_find_the_rewrite(tiny):
     assert flips == list(range(7))
     swapped = transfer.swap_words(tiny.model.tokenizer, markers, GROUPS[1], SIDES[0], 2.5)
     assert swapped == REWRITES[:3]
+
+
+def test_no_sentence_that_is_judged_is_learned_from(tmp_path, monkeypatch):
+    dev, test = "one two three four five six seven", "an untried review"
+    (tmp_path / "reviews").write_text(f"{dev}\n{test}\nkept\n{dev}\nunjudged\n")
+    (tmp_path / "rewrites").write_text(f"{test}\tits rewrite\nunjudged\tanother\n")
+    files = {name: [tmp_path / name] * 2 for name in ("reviews", "rewrites")}
+    flags = SimpleNamespace(held_out=1, dev_count=1, count=1, **files)
+    monkeypatch.setattr(sentiment, "FLAGS", flags)
+    assert sentiment.read_data() == ([["kept"]] * 2, [[dev]] * 2, [[test]] * 2, ["its rewrite"] * 2)
+
+
+@pytest.mark.slow
+def test_a_transformers_mean_states_are_its_embeddings_and_each_blocks_output(tiny_llama):
+    space = ss.load(tiny_llama)
+    network, tokenizer = space.model.network, space.model.tokenizer
+    inputs = np.array([tokenizer.start_id, *tokenizer.encode("An owl")])
+    [found] = similarity.mean_states(space, ["An owl"], "").swapaxes(0, 1)
+    middle = network.at_site(2).states_at_offset(inputs)
+    assert len(found) == network.architecture.depth + 1
+    for layer, states in ((0, network.embed_tokens(inputs)), (2, middle)):
+        np.testing.assert_allclose(found[layer], states[1:].mean(axis=0), atol=1e-5)
 
 
 @pytest.mark.slow
