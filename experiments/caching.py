@@ -9,21 +9,13 @@ from sentspace_jax.storage.records import digest
 from sentspace_jax.text.sentences import Text
 
 
-def fits_file(
-    folder: Path, space: ss.SentenceSpace, texts: Sequence[Text], recipe: Recipe, seed: int
-) -> Path:
-    """Its name changes with all that decides the vectors."""
-    model = space.model.fingerprint, space.described_injection
-    return (
-        folder / "fits" / f"{digest([model, [*texts], recipe.describe(space.dim), seed], 16)}.npz"
-    )
-
-
 def cached_fits(
     folder: Path, space: ss.SentenceSpace, texts: Sequence[Text], recipe: Recipe, seed: int
 ) -> ss.Vectors:
     """`space.encode`, unless the folder already holds its result."""
-    file = fits_file(folder, space, texts, recipe, seed)
+    model = space.model.fingerprint, space.described_injection
+    name = digest([model, [*texts], recipe.describe(space.dim), seed], 16)
+    file = folder / "fits" / f"{name}.npz"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         space.encode(texts, recipe=recipe, seed=seed, output=file, progress=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sentspace_jax.analysis import editing
 from sentspace_jax.analysis.templates import check_templates
+from sentspace_jax.fitting.paired import PAIRS_A_STEP
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
@@ -15,8 +16,6 @@ from sentspace_jax.text.reading import Line
 from sentspace_jax.text.sentences import Text
 
 logger = logging.getLogger(__name__)
-
-_FEWEST_PAIRS = 24  # a step of `paired_direction` takes that many
 
 Given = list[Line] | Vectors
 
@@ -69,7 +68,7 @@ def prepare_infill(
     markers = editing.Markers(space, read(source), read(target))
     pairs, templates = markers.pairs(), markers.templates(read(texts))
     check_templates(space, len(templates), templates)  # now, and not after the fits
-    if len(pairs) < _FEWEST_PAIRS:
+    if len(pairs) < PAIRS_A_STEP:
         logger.warning(f"the groups make only {len(pairs)} pairs to learn from; give larger ones")
     [moved] = fit_groups(space, [texts], **options)
     alike = _like(moved.vectors, options)

@@ -55,10 +55,10 @@ class Markers:
         A word that the source group lacks is no marker, however much larger the other is.
         """
         each = [self.salience(one.name) if _is_word(one.name) else 0.0 for one in words]
-        marked = (
-            value * (one.name in self._counts[0]) for one, value in zip(words, each, strict=True)
-        )
-        gaps = [value >= salience and value > 0 for value in marked]
+        gaps = [
+            one.name in self._counts[0] and value >= salience and value > 0
+            for one, value in zip(words, each, strict=True)
+        ]
         return gaps if any(gaps) else [value == max(each) and value > 0 for value in each]
 
     def templates(self, texts: Texts, *, salience: float = _GAP_SALIENCE) -> list[Template]:
@@ -107,7 +107,7 @@ class Markers:
                 "words. Give some hundreds of sentences of each kind"
             )
         encode = self._model.tokenizer.encode  # not `tokenize`, which would preprocess them again
-        return [(encode(text), encode(rewrite)) for text, rewrite in pairs.items()][:count]
+        return [(encode(text), encode(rewrite)) for text, rewrite in [*pairs.items()][:count]]
 
     def _clear_markers(self, words: Sequence[Word], side: int) -> Iterator[tuple[int, _Context]]:
         names = [None, *(one.name for one in words), None]

@@ -19,7 +19,8 @@ from sentspace_jax.runtime.batching import TokenIds, map_batches, pad_for, padde
 from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.runtime.progress import progress_bar
 
-_STEPS, _PAIRS_A_STEP, _PEAK_RATE = 24, 24, 0.5
+PAIRS_A_STEP = 24
+_STEPS, _PEAK_RATE = 24, 0.5
 _KEPT_WEIGHT = 0.15
 _FEW_ROWS = 4  # in a batch, since a step has few pairs of each length
 
@@ -37,7 +38,7 @@ def fit_direction(
     """d [Z], for the sentences' z [N, Z], by Adam on minibatches, in preconditioned coordinates."""
     model, plan, random = space.model, space.plan, np.random.RandomState(seed)
     lengths = [padded_length(len(ids) + 1, plan, model.network) for ids in rewrites]
-    size, frozen = min(_PAIRS_A_STEP, len(z)), (model.network, space.injection)
+    size, frozen = min(PAIRS_A_STEP, len(z)), (model.network, space.injection)
     epochs = -(-_STEPS * size // len(z))
     order = np.concatenate([random.permutation(len(z)) for _ in range(epochs)])
     adam = optax.adam(optax.linear_schedule(_PEAK_RATE, 0.0, _STEPS), b1=0.8, b2=0.95)
