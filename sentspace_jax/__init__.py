@@ -7,7 +7,9 @@ space.decode(vectors)
 
 import lazy_loader
 
-__version__ = "0.1.0"
+from sentspace_jax.version import VERSION
+
+__version__ = VERSION
 
 # __init__.pyi lists the public names. Each is imported on first use, so `--help` imports no JAX.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)

@@ -293,6 +293,10 @@ class LanguageModel:
     site: str | None = None  # where the offset is added, for a model that offers a choice
     # Finds another of its files by name, such as its chat template; None where there is none.
     find_file: Callable[[str], Path | None] | None = dataclasses.field(default=None, repr=False)
+    # The margin that `fast` fits with, if other tools usually round this model's arithmetic.
+    default_margin: float | None = None
+    # JSON values by which the same weights are known in another library and another dtype.
+    weights_signature: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
 
 
 class Tokens(struct.PyTreeNode):

@@ -23,6 +23,7 @@ def private_compilation_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
+    os.environ["XDG_STATE_HOME"] = str(shared / "state")
     ss.enable_compilation_cache()
 
 

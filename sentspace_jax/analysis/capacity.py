@@ -59,7 +59,7 @@ class Method(NamedTuple):
 
     def recipe(self, model: LanguageModel) -> Recipe:
         """What it fits with."""
-        return self.published or make_recipe("fast", steps=MAX_STEPS, model=model)
+        return self.published or make_recipe("fast", steps=MAX_STEPS, model=model.network)
 
     @classmethod
     def parse(cls, text: str) -> "Method":

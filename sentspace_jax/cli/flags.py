@@ -35,6 +35,7 @@ class Flag:
 
 switch = functools.partial(Flag, action="store_true")
 toggle = functools.partial(Flag, action=BooleanOptionalAction)  # --NAME and --no-NAME
+OVERWRITE = switch("--overwrite", "replace an output that exists; never an input or a model")
 many = functools.partial(Flag, action="append")  # may be given several times
 
 

@@ -217,6 +217,7 @@ class Job:
             pieces=np.bincount(text_index)[text_index],
             text_checksum=np.array(checksums, np.uint32),
             fitting=self._fitting | start_record(self.engine.model),
+            weights_signature=self.engine.model.weights_signature,
             framing=framing,
             by_ids=by_ids if by_ids.any() else None,
             text_length=lengths,

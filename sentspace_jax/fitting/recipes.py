@@ -158,6 +158,7 @@ def make_recipe(
     """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
 
     Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
+    Given the model itself, it also takes the model's `default_margin`, if there is one.
     An objective or a solver of your own may be named by its import path, as in "mine.Lion".
     `margin` sets `safe_margin`, and a `Margin` objective's lead and `start_margin` move with it.
     `corruption` cuts `regularizing_steps` to 16, if the recipe has no other regulariser.
@@ -165,6 +166,7 @@ def make_recipe(
     if beam is not None:
         check_integer("beam", beam, 1, MAX_BEAM)
     network = model.network if isinstance(model, LanguageModel) else model
+    is_fast = isinstance(recipe, str) and recipe == "fast"
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, ("fast", "paper"))
         recipe = _fast(beam or 1, network) if recipe == "fast" else _paper()
@@ -192,6 +194,8 @@ def make_recipe(
         changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
         changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
     recipe = dataclasses.replace(recipe, **changes)
+    if margin is None and is_fast and isinstance(model, LanguageModel):
+        margin = model.default_margin
     return recipe if margin is None else _with_margin(recipe, margin, network)
 
 
@@ -201,7 +205,8 @@ def parse_recipe(
     """Reads NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`.
 
     The options are the fields of `Recipe`, and `rate` for Adam's. `beam` applies unless the text
-    has its own.
+    has its own. Sweeps and benchmarks measure the model itself, so the recipe keeps the small
+    margin of "fast", whatever the model's `default_margin`.
     """
     name, *parts = text.split(":")
     options: dict[str, Any] = {}
@@ -222,7 +227,8 @@ def parse_recipe(
     linked = "objective", "solver", "early_stop", "norm_penalty", "noise", "corruption"
     chosen = {option: options.pop(option, None) for option in linked}
     beam = options.pop("beam", beam)
-    return dataclasses.replace(make_recipe(name, beam=beam, model=model, **chosen), **options)
+    network = None if model is None else model.network
+    return dataclasses.replace(make_recipe(name, beam=beam, model=network, **chosen), **options)
 
 
 def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:

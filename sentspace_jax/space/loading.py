@@ -11,6 +11,7 @@ from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.runtime.plan import check_settings
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.model_paths import remembered_folder
 from sentspace_jax.storage.provenance import VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
 
@@ -67,6 +68,11 @@ def load_recorded(
                 raise
             advice = "if that model has moved, name it; if it is your own, pass it to load_for"
             raise InputError(f"{error}; {advice}") from error
+        if model.fingerprint != recorded.fingerprint:
+            # The file may have been moved next to another model of the same name.
+            elsewhere = remembered_folder(recorded.fingerprint)
+            if elsewhere is not None and elsewhere != model.name:
+                model = elsewhere
     loaded = load_model(model, plan=plan)
     recorded.check_model(loaded.name, loaded.fingerprint, subject)
     seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")

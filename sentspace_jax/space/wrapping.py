@@ -18,7 +18,7 @@ from sentspace_jax.storage.vectors import Vectors
 
 def measuring_recipe(model: LanguageModel, beam: int) -> Recipe:
     """A fit of no steps, without what only a search needs."""
-    recipe = make_recipe(beam=beam, steps=0, model=model)
+    recipe = make_recipe(beam=beam, steps=0, model=model.network)
     return dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
 
 
@@ -42,4 +42,5 @@ def without_texts(
         framing=dataclasses.replace(framing, end=end),
         text_length=None if end else np.zeros(len(unfitted), int),
         fitting=unfitted.fitting | start_record(model),
+        weights_signature=model.weights_signature,
     )

@@ -16,8 +16,10 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive, write_archive
-from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.files import PathLike, expand_home, is_stream
 from sentspace_jax.storage.framing import PLAIN, Framing
+from sentspace_jax.storage.model_paths import find_stored, name_to_store
+from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.records import (
     check_format_version,
@@ -46,7 +48,7 @@ _ARRAYS = {
 # Those that only some files have, from version 2 on.
 _OPTIONAL_ARRAYS = {"by_ids": "b", "text_length": "i"}
 _RECORDS = "format_version", "metadata", "framing"
-_NEWEST_VERSION = 2
+_FORMAT_VERSION = 3
 _SAVED_STATUSES = set(Status) - {Status.DECODED_DIFFERENTLY}
 # Wide enough for any status, so that rows can be filled in place.
 _STATUS_TYPE = np.array(list(Status), str).dtype
@@ -61,6 +63,7 @@ class _Metadata(msgspec.Struct):
     fitting: dict[str, Any]
     revision: str | None = None
     shared: bool = False
+    weights_signature: dict[str, Any] | None = None
 
 
 def text_checksum(text: str | Sequence[int], before: int = 0) -> int:
@@ -101,6 +104,8 @@ class Vectors:
     framing: Framing = PLAIN  # the prompts and the end token that they were fitted with
     by_ids: np.ndarray | None = None  # bool [N]: the text was given as ids, and is known by them
     text_length: np.ndarray | None = None  # int [N], without an end token: characters, or ids
+    weights_signature: dict[str, Any] | None = None  # see `LanguageModel.weights_signature`
+    source: Path | None = None  # the file that they were loaded from, which no output may replace
 
     @classmethod
     def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
@@ -253,26 +258,31 @@ class Vectors:
         return pd.DataFrame(columns | {"z": pd.Series(list(z), dtype=object)})
 
     def save(self, path: PathLike) -> None:
-        """Writes an .npz file atomically, at exactly this path, in the oldest version that can."""
+        """Writes an .npz file atomically. It replaces a vector file, and no other kind of file."""
+        path = check_file_output(path, VECTOR_SUFFIXES, overwrite=True)
+        has_content = path.is_file() and not is_stream(path) and path.stat().st_size
+        if has_content and not is_vector_file(path):
+            raise InputError(f"{path} exists and is no vector file; choose another name")
+        self.write(path)
+
+    def write(self, path: Path) -> None:
+        """Writes the file over whatever has that name, for a caller that has checked it."""
         arrays: dict[str, Any] = {name: np.asarray(one) for name, one in self._arrays().items()}
         arrays = _with_float32(arrays)
         metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
         _check_arrays(arrays, metadata, self.framing, f"the vectors for {path}")
-        is_plain = self.framing == PLAIN and not self.shared and arrays.keys() == _ARRAYS.keys()
-        if is_plain and Status.HOLDS_END_TOKEN.value not in arrays["status"]:
-            del metadata["shared"]
-            write_archive(path, format_version=1, metadata=json.dumps(metadata), **arrays)
-        else:
-            arrays["framing"] = self.framing.to_json()
-            write_archive(path, format_version=2, metadata=json.dumps(metadata), **arrays)
+        metadata["model"] = name_to_store(self.model, self.fingerprint, path.resolve().parent)
+        records = {"metadata": json.dumps(metadata), "framing": self.framing.to_json()}
+        write_archive(path, format_version=_FORMAT_VERSION, **records, **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
         """Reads and checks a file that `save` wrote."""
+        path = expand_home(path)
         content = read_archive(path, [*_RECORDS, *_ARRAYS, *_OPTIONAL_ARRAYS])
         if "format_version" not in content or content["format_version"].size != 1:
             raise InputError(f"{path} is not a vector file: it has no format_version")
-        check_format_version(path, version := content["format_version"].item(), _NEWEST_VERSION)
+        check_format_version(path, version := content["format_version"].item(), _FORMAT_VERSION)
         for name in ("metadata", *_ARRAYS, *["framing"] * (version > 1)):
             if name not in content:
                 raise InputError(
@@ -282,11 +292,21 @@ class Vectors:
         known = _ARRAYS | _OPTIONAL_ARRAYS
         arrays = _with_float32({name: content[name] for name in known if name in content})
         _check_arrays(arrays, metadata, framing, path)
-        return cls(**arrays, **metadata, framing=framing)
+        source = path.resolve()
+        metadata["model"] = find_stored(metadata["model"], metadata["fingerprint"], source.parent)
+        return cls(**arrays, **metadata, framing=framing, source=source)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in _ARRAYS | _OPTIONAL_ARRAYS}
         return {name: array for name, array in arrays.items() if array is not None}
+
+
+def is_vector_file(path: Path) -> bool:
+    """Whether the file is one that `Vectors.save` wrote, in any release."""
+    try:
+        return len(read_archive(path, ["format_version", "text_checksum"])) == 2
+    except InputError:
+        return False
 
 
 def other_job(

@@ -1,0 +1,87 @@
+"""Naming a local model in a file that people pass on, without giving away where it is kept.
+
+In memory, a model folder is known by its absolute path. A file holds only the way from itself to
+the folder, such as "../models/m". So that a file which was moved still finds its model, the
+absolute path is also noted in the user's own state folder, under the model's fingerprint.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import atomic_write, expand_home
+from sentspace_jax.storage.records import digest
+
+
+def public_name(model: str) -> str:
+    """A model's name for results, pages and exports: of an absolute path, only the last part."""
+    return Path(model).name if Path(model).is_absolute() else model
+
+
+def name_to_store(model: str, fingerprint: str, beside: Path) -> str:
+    """The name under which a file records its model. `find_stored` turns it back.
+
+    Args:
+      model: a `LanguageModel.name`. Only a folder's absolute path is changed.
+      fingerprint: that model's fingerprint.
+      beside: the folder in which the file is written.
+
+    Returns:
+      The name itself, or for a folder a path that begins with "./" or "../".
+    """
+    folder = Path(model)
+    if not folder.is_absolute():
+        return model
+    _remember(folder, fingerprint)
+    beside = beside.resolve()
+    common = Path(os.path.commonpath([folder, beside]))
+    home = expand_home("~").resolve()
+    # A way that leads through the root spells out the absolute path, and one that leads down into
+    # the home folder spells out the user's name.
+    enters_home = folder.is_relative_to(home) and not common.is_relative_to(home)
+    if common == Path(common.anchor) or enters_home:
+        return f"./{folder.name}"
+    relative = Path(os.path.relpath(folder, beside))
+    return relative.as_posix() if relative.parts[:1] == ("..",) else f"./{relative.as_posix()}"
+
+
+def find_stored(name: str, fingerprint: str, beside: Path) -> str:
+    """The `LanguageModel.name` that `name_to_store` stood for, in a file in the folder `beside`.
+
+    If the model's folder is found nowhere, this is the path at which the file expects it.
+    """
+    if name.partition("/")[0] not in (".", ".."):
+        return name
+    expected = (beside.resolve() / name).resolve()
+    if (expected / "config.json").is_file():
+        return str(expected)
+    return remembered_folder(fingerprint) or str(expected)
+
+
+def remembered_folder(fingerprint: str) -> str | None:
+    """The folder in which this user last had the model of that fingerprint, if it is there."""
+    try:
+        folder = os.fsdecode(_note_of(fingerprint).read_bytes())
+    except (OSError, RuntimeError):
+        return None
+    return folder if Path(folder, "config.json").is_file() else None
+
+
+def _remember(folder: Path, fingerprint: str) -> None:
+    if not folder.is_dir() or remembered_folder(fingerprint) == str(folder):
+        return
+    # Without a writable home, only a file that is moved needs to be told where its model is.
+    with contextlib.suppress(InputError, OSError, RuntimeError):
+        note = _note_of(fingerprint)
+        note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic_write(note) as file:
+            file.write(os.fsencode(folder))
+
+
+def _note_of(fingerprint: str) -> Path:
+    # The fingerprint comes from a file, so only its digest is fit to be a file's name.
+    state = platformdirs.user_state_path("sentspace_jax").expanduser()
+    return state / "models" / digest(fingerprint)
