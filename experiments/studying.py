@@ -25,7 +25,7 @@ from sentspace_jax.cli import sweeping
 from sentspace_jax.corpus.folder import PreparedCorpus, original_name
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.runtime import hosts
-from sentspace_jax.storage.files import MODEL_FILES
+from sentspace_jax.storage.files import MODEL_FILES, expand_home
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.digest import digest_files
@@ -64,6 +64,7 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
     launching.define_host_flags()
 
     def run() -> None:
+        FLAGS.output = str(expand_home(FLAGS.output))
         ss.enable_compilation_cache()
         tables = experiment()
         if jax.process_index() == 0:
@@ -80,7 +81,8 @@ def corpus() -> PreparedCorpus:
     """The first host prepares it, unless it has already."""
     folder = Path(FLAGS.output, "corpus")
     # A pattern that matches nothing stays, for the reader to name in its error.
-    paths = [path for entry in FLAGS.corpus for path in sorted(glob.glob(entry)) or [entry]]  # noqa: PTH207
+    patterns = [str(expand_home(entry)) for entry in FLAGS.corpus]
+    paths = [path for entry in patterns for path in sorted(glob.glob(entry)) or [entry]]  # noqa: PTH207
     files = list(map(launching.text_file, paths))
     dev, test = (path and launching.text_file(path) for path in (FLAGS.dev, FLAGS.test))
     options = {name: getattr(FLAGS, name) for name in _PREPARATION}

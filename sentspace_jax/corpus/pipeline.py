@@ -11,6 +11,7 @@ from typing import Any
 
 from sentspace_jax.corpus import folder as layout
 from sentspace_jax.corpus.folder import PreparedCorpus
+from sentspace_jax.corpus.inputs import text_file, text_files
 from sentspace_jax.corpus.sentences import (
     PreparedSentence,
     make_splitter,
@@ -21,8 +22,10 @@ from sentspace_jax.corpus.settings import PARTS, PreparationSettings
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
-from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write, check_writable, expand_home
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.storage.outputs import check_folder_output, holds_model
+from sentspace_jax.storage.records import NewerFormatError, describe_changes
 from sentspace_jax.text.digest import digest_files
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, learn_merges
@@ -34,11 +37,6 @@ _WORDS_KEPT = 200_000
 _CHUNK_SENTENCES = 5000
 # Removed whole at the end, so it has a name that nothing else would have.
 _WORKING_FOLDER = ".sentspace-preparing"
-_OUTPUTS = (
-    layout.TOKENIZER,
-    *map(layout.preprocessed_name, PARTS),
-    *map(layout.original_name, PARTS[1:]),
-)
 
 
 def prepare(
@@ -49,11 +47,12 @@ def prepare(
     dev: PathLike | None = None,
     test: PathLike | None = None,
     workers: int | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> PreparedCorpus:
     """Splits documents into sentences, preprocesses them, and learns a tokenizer.
 
-    The same call again finds the finished folder and returns it.
+    The same call again finds the finished folder and returns it, or mends it if it is damaged.
 
     Args:
       files: raw documents, plain or compressed.
@@ -62,9 +61,16 @@ def prepare(
       dev: documents for the dev part; `files` then all go to the training part.
       test: documents for the test part, together with `dev`.
       workers: processes that split and preprocess; by default one for each core.
+      overwrite: whether `output` may hold other files, or another prepared corpus, which is then
+        replaced. An input or a model is never replaced.
       progress: whether to show progress bars.
+
+    Returns:
+      The prepared corpus.
     """
-    settings, files, output = settings or PreparationSettings(), as_paths(files), Path(output)
+    settings, folder = settings or PreparationSettings(), expand_home(output)
+    files = text_files(files)
+    dev, test = (None if file is None else text_file(file) for file in (dev, test))
     workers = usable_cores() if workers is None else workers
     check_integer("workers", workers, 1, 1024)
     sources = _sources(files, dev, test, settings)
@@ -72,44 +78,80 @@ def prepare(
         f"{name}_text": digest_files(paths) if paths else None
         for name, paths in (("raw", files), ("dev", dev and [dev]), ("test", test and [test]))
     }
-    job, work = JobFolder(output, layout.RECORD, section="identity"), output / _WORKING_FOLDER
-    if job.identity() is not None:
-        job.check_resumable(identity)
-        logger.info(f"{output} is already prepared")
-        return PreparedCorpus.open(output)
-    if output.exists() and not output.is_dir():
-        raise InputError(f"cannot write a corpus to {output}: it is a file")
-    for name in _OUTPUTS:
-        # With the working folder still there, it is what an interrupted run had moved already.
-        if (output / name).exists() and not work.exists():
-            raise InputError(f"{output} already holds {name}; choose another output")
+    inputs, work = [*files, dev, test], folder / _WORKING_FOLDER
+
+    earlier = _check_output(output, identity, inputs, overwrite)
+    if earlier is not None:
+        damaged = earlier.damaged_file()
+        if damaged is None:
+            logger.info(f"{folder} is already prepared")
+            return earlier
+        logger.warning(f"{damaged} is missing or damaged: preparing the corpus again")
+        # "auto" could choose another splitter today, and give another corpus.
+        splitter = earlier.record.get("splitter", settings.splitter)
+        settings = dataclasses.replace(settings, splitter=splitter)
+
     with JobFolder(work).locked(remove_if_emptied=True) as working:
+        _check_output(output, identity, inputs, overwrite)  # another run may have ended meanwhile
+        for name in (layout.RECORD, *layout.FILES):
+            check_writable(folder / name)
         try:
-            if job.identity() is not None:  # another run has finished since it was asked above
-                job.check_resumable(identity)
-                return PreparedCorpus.open(output)
-            working.record(identity)  # keeps the folder there while the outputs are moved
             record = _prepare_into(work, sources, settings, workers, progress)
         except BaseException:
-            _empty(work)
+            _empty(work, keep=[working.record_name])
             raise
-        for name in _OUTPUTS:
-            (work / name).replace(output / name)
-        job.record(identity, **record)
+        # While the files are moved, this record lets the same job know the folder as its own.
+        working.record(identity)
+        (folder / layout.RECORD).unlink(missing_ok=True)
+        for name in layout.FILES:
+            (work / name).replace(folder / name)
+        _finished_job(folder).record(identity, **record)
         _empty(work)
-    return PreparedCorpus.open(output)
+    return PreparedCorpus.open(folder)
 
 
-def _empty(work: Path) -> None:
-    """Of all but its lock, which is still held."""
+def _finished_job(folder: Path) -> JobFolder:
+    return JobFolder(folder, layout.RECORD, section="identity")
+
+
+def _check_output(
+    output: PathLike, identity: dict[str, Any], inputs: Sequence[PathLike | None], overwrite: bool
+) -> PreparedCorpus | None:
+    """Applies the rule for outputs. Returns the corpus, if this very job has finished there."""
+    folder = expand_home(output)
+    work = folder / _WORKING_FOLDER
+    is_finished = (folder / layout.RECORD).exists()
+    try:
+        recorded = (_finished_job(folder) if is_finished else JobFolder(work)).identity()
+    except NewerFormatError:
+        raise
+    except InputError:  # a damaged record, or someone else's file of that name
+        recorded = None
+    differences = "" if recorded is None else describe_changes(recorded, identity)
+    # A model has a tokenizer.model too, which mending the corpus would replace.
+    is_same_job = recorded is not None and not differences and not holds_model(folder)
+    holds_no_work = all(path == work for path in folder.glob("*"))
+    check_folder_output(
+        output,
+        [layout.RECORD, *layout.FILES, _WORKING_FOLDER],
+        overwrite=overwrite or holds_no_work,
+        is_same_job=is_same_job,
+        inputs=inputs,
+        differences=differences,
+    )
+    return PreparedCorpus.open(folder) if is_same_job and is_finished else None
+
+
+def _empty(work: Path, keep: Sequence[str] = ()) -> None:
+    """Removes the working files, except those named and the lock, which is still held."""
     for path in work.glob("*"):
-        if path.name != LOCK:
+        if path.name not in (LOCK, *keep):
             with contextlib.suppress(OSError):
                 path.unlink()
 
 
 def _sources(
-    files: list[PathLike], dev: PathLike | None, test: PathLike | None, by: PreparationSettings
+    files: Sequence[PathLike], dev: PathLike | None, test: PathLike | None, by: PreparationSettings
 ) -> list[tuple[PathLike, str | None]]:
     if not files:
         raise InputError("preparing needs at least one file")
@@ -162,6 +204,7 @@ def _prepare_into(
         "vocab_size": tokenizer.vocab_size,
         "malformed_documents": documents["malformed"],
         "counts": counts,
+        "checksums": {name: layout.file_checksum(work / name) for name in layout.FILES},
     }
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.storage.files import MODEL_FILES
+from sentspace_jax.storage.model_paths import find_stored
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.records import read_json, read_record, validated
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
@@ -15,6 +16,8 @@ from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 CONFIG, WEIGHTS, TOKENIZER = MODEL_FILES
 DECODER = "decoder"  # the model folder within an encoder's, unless its decoder is frozen
 FINGERPRINT = "sentspace_fingerprint"  # in the metadata of an LSTM's weights
+STAGED_EXPORT = ".sentspace-export"  # an encoder's new files, while they replace its old ones
+ENCODER_VERSION = 2  # version 1 named a decoder's folder by its absolute path
 
 
 def kind_of(folder: Path) -> str:
@@ -27,7 +30,7 @@ def kind_of(folder: Path) -> str:
 
 
 def read_lstm_config(folder: Path) -> tuple[dict[str, Any], SentencePieceTokenizer]:
-    """And the tokenizer, which must agree with it."""
+    """An LSTM's config.json and its tokenizer, which must agree on the vocabulary."""
     for file in MODEL_FILES:
         if not (folder / file).is_file():
             raise InputError(f"{folder} is not a model folder: it has no {file}")
@@ -45,7 +48,7 @@ def read_lstm_config(folder: Path) -> tuple[dict[str, Any], SentencePieceTokeniz
 
 
 def lstm_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    """The tensors that its weights must hold."""
+    """The name and the shape of each tensor that an LSTM with this config.json holds."""
     vocab_size, units = config["vocab_size"], config["units"]
     shapes = {"embedding.weight": (vocab_size, units), "output.bias": (vocab_size,)}
     for layer in range(config["layers"]):
@@ -67,14 +70,22 @@ class EncoderConfig(msgspec.Struct):
     preprocessing: Any  # None where the encoder reads text as its decoder does
     frozen: bool
     decoder: dict[str, Any]  # a `Provenance`
-    training: Any = None  # for people to read
+    training: Any = None  # notes on the run that wrote it
+
+
+def encoder_files(folder: Path) -> Path:
+    """Where an encoder's files are: in its folder, unless an export was killed while copying."""
+    staged = folder / STAGED_EXPORT
+    return staged if staged.is_dir() else folder
 
 
 def read_encoder_config(folder: Path) -> tuple[EncoderConfig, Provenance]:
-    """And the space that the encoder emits vectors for."""
-    path = folder / CONFIG
-    if kind_of(folder) != "seq2seq":
+    """An encoder's config.json, and the space that it emits vectors for."""
+    files = encoder_files(folder)
+    path = files / CONFIG
+    if kind_of(files) != "seq2seq":
         raise InputError(f"{folder} is not a folder that sentspace seq2seq train wrote")
-    config = validated(read_record(path), EncoderConfig, path)
+    config = validated(read_record(path, ENCODER_VERSION), EncoderConfig, path)
     fields = [config.decoder.get(name) for name in Provenance._fields]
-    return config, validated(fields, Provenance, f"{path}: the record of which decoder to use")
+    decoder = validated(fields, Provenance, f"{path}: the record of which decoder to use")
+    return config, decoder._replace(model=find_stored(decoder.model, decoder.fingerprint, folder))

@@ -19,7 +19,7 @@ from sentspace_jax.models.configs import (
     read_lstm_config,
 )
 from sentspace_jax.models.lstm import LSTM, Layer
-from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write, expand_home
 from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -56,8 +56,17 @@ def save_model(
     dtype: str = "float32",
     training: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes a model folder. `training` goes to config.json; only its `byte_noise` is read."""
-    folder = Path(folder)
+    """Writes a model folder.
+
+    Args:
+      folder: where to write; it is created if need be.
+      network: the weights.
+      tokenizer: the one that they were trained with.
+      preprocessing: what the model does to a text before it tokenizes it.
+      dtype: how the weights are stored, "float32" or "float16".
+      training: notes for config.json. Loading reads only whether there was byte noise.
+    """
+    folder = expand_home(folder)
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: np.asarray(tensor, dtype) for name, tensor in _to_tensors(network).items()}
     # The checksum travels with the weights, so a file rewritten by PyTorch simply has none.
@@ -84,7 +93,8 @@ def read_model(folder: Path, name: str) -> LanguageModel:
     if metadata.get(FINGERPRINT, found) != found:
         raise InputError(f"{folder} is damaged: {WEIGHTS} and {TOKENIZER} fail their checksum")
     notes = config.get("training")
-    tokenizer.byte_noise = isinstance(notes, dict) and bool(notes.get("byte_noise"))
+    if isinstance(notes, dict):
+        tokenizer.byte_noise = bool(notes.get("byte_noise") or notes.get("inherited_byte_noise"))
     return LanguageModel(
         network=jax.device_put(_from_tensors(tensors, config["layers"])),
         tokenizer=tokenizer,

@@ -3,10 +3,9 @@
 import dataclasses
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
-import msgspec
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from sentspace_jax.base import LanguageModel
@@ -17,72 +16,72 @@ from sentspace_jax.models.configs import (
     TOKENIZER,
     WEIGHTS,
     EncoderConfig,
+    encoder_files,
     read_encoder_config,
 )
 from sentspace_jax.models.folder import lstm_parts, read_model
 from sentspace_jax.seq2seq.model import EncoderDecoder
 from sentspace_jax.seq2seq.networks import InitialStateDecoder, SentenceEncoder
 from sentspace_jax.space import SentenceSpace, load_recorded
-from sentspace_jax.storage import records
-from sentspace_jax.storage.files import PathLike, atomic_write, expand_home
-from sentspace_jax.storage.provenance import ENCODER
-from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
+from sentspace_jax.storage.files import PathLike, expand_home
+from sentspace_jax.storage.provenance import ENCODER, Provenance
+from sentspace_jax.storage.tensors import Tensors, fingerprint, read_tensors
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import Reader
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 
-def save(
-    folder: Path,
-    model: EncoderDecoder,
-    tokenizer: SentencePieceTokenizer | None,
-    preprocessing: Preprocessing,
-    *,
-    frozen: bool,
-    training: dict[str, Any],
-) -> None:
-    """Writes all but `decoder/`. Without `tokenizer`, the encoder shares its decoder's."""
-    tensors, layout = flatten_dict(jax.device_get(model.weights), sep="."), model.layout
-    write_tensors(folder / WEIGHTS, tensors)
-    if tokenizer:
-        with atomic_write(folder / TOKENIZER) as file:
-            file.write(tokenizer.serialized)
-    checksum = fingerprint(tensors, tokenizer.serialized if tokenizer else b"")
-    sizes = layout.vocab_size, layout.units, layout.layers, layout.dim
-    decoder, steps = model.provenance._asdict(), preprocessing if tokenizer else None
-    config = EncoderConfig("seq2seq", *sizes, checksum, steps, frozen, decoder, training)
-    records.write_record(folder / CONFIG, msgspec.to_builtins(config))
+class StoredEncoder(NamedTuple):
+    """What an encoder's folder holds, apart from a decoder."""
+
+    config: EncoderConfig
+    decoder: Provenance
+    layout: SentenceEncoder
+    tensors: Tensors
+    tokenizer: SentencePieceTokenizer | None  # None if it reads text with its decoder's
 
 
 def load(folder: PathLike, model: PathLike | LanguageModel | None = None) -> EncoderDecoder:
-    """What `seq2seq.train` wrote. Give `model` if a frozen decoder's folder has moved."""
+    """Loads the encoder that `seq2seq.train` wrote, with its decoder.
+
+    Args:
+      folder: the output of `seq2seq.train`.
+      model: the frozen decoder, if its folder has moved or it is a model of your own.
+    """
     folder = expand_home(folder)
-    config, recorded = read_encoder_config(folder)
-
-    layout = SentenceEncoder(config.vocab_size, config.units, config.layers, config.dim)
-    like = flatten_dict(jax.eval_shape(layout.new_weights, jax.random.key(0)), sep=".")
-    tensors, _ = read_tensors(folder / WEIGHTS, {name: leaf.shape for name, leaf in like.items()})
-    shared = config.preprocessing is None
-    tokenizer = None if shared else SentencePieceTokenizer.from_file(folder / TOKENIZER)
-    if fingerprint(tensors, tokenizer.serialized if tokenizer else b"") != config.checksum:
-        raise InputError(f"{folder} is damaged: its files fail the checksum in {CONFIG}")
-
-    if config.frozen:
-        space = load_recorded(recorded, model, ENCODER)
+    stored = read_encoder(folder)
+    if stored.config.frozen:
+        space = load_recorded(stored.decoder, model, ENCODER)
     elif model is None:
         space = own_decoder(folder)
-        recorded.check(space.provenance, ENCODER)
+        stored.decoder.check(space.provenance, ENCODER)
     else:
         raise InputError(f"{folder} was trained with a decoder of its own, not for a frozen model")
     reader = Reader(space.model.tokenizer, space.model.preprocess)
-    if tokenizer:
-        reader = Reader(tokenizer, Preprocessing.from_config(config.preprocessing, folder / CONFIG))
-    return EncoderDecoder(space, reader, layout, jax.device_put(unflatten_dict(tensors, sep=".")))
+    if stored.tokenizer:
+        preprocessing = Preprocessing.from_config(stored.config.preprocessing, folder / CONFIG)
+        reader = Reader(stored.tokenizer, preprocessing)
+    weights = jax.device_put(unflatten_dict(stored.tensors, sep="."))
+    return EncoderDecoder(space, reader, stored.layout, weights)
+
+
+def read_encoder(folder: Path) -> StoredEncoder:
+    """Reads an encoder's own files, and refuses them if they fail their checksum."""
+    config, decoder = read_encoder_config(folder)
+    files = encoder_files(folder)
+    layout = SentenceEncoder(config.vocab_size, config.units, config.layers, config.dim)
+    like = flatten_dict(jax.eval_shape(layout.new_weights, jax.random.key(0)), sep=".")
+    tensors, _ = read_tensors(files / WEIGHTS, {name: leaf.shape for name, leaf in like.items()})
+    shared = config.preprocessing is None
+    tokenizer = None if shared else SentencePieceTokenizer.from_file(files / TOKENIZER)
+    if fingerprint(tensors, tokenizer.serialized if tokenizer else b"") != config.checksum:
+        raise InputError(f"{folder} is damaged: its files fail the checksum in {CONFIG}")
+    return StoredEncoder(config, decoder, layout, tensors, tokenizer)
 
 
 def own_decoder(folder: Path) -> SentenceSpace:
-    """The space of a decoder that was trained with its encoder."""
-    plain = read_model(folder / DECODER, str((folder / DECODER).resolve()))
+    """The space of the decoder that was trained with the encoder in this folder."""
+    plain = read_model(encoder_files(folder) / DECODER, str((folder / DECODER).resolve()))
     network = InitialStateDecoder(lstm_parts(plain).network)
     # The same weights take z differently as a plain model folder. Files hold this hash.
     digest = hashlib.sha256(f"started {plain.fingerprint}".encode()).hexdigest()

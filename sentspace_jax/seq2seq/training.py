@@ -2,26 +2,20 @@
 
 import functools
 import itertools
-import logging
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from sentspace_jax.base import PyTree
+from sentspace_jax.corpus.inputs import text_files
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.preconditioner_cache import read_preconditioner, write_preconditioner
-from sentspace_jax.models.configs import DECODER
-from sentspace_jax.models.folder import save_model
-from sentspace_jax.seq2seq.folder import own_decoder, save
-from sentspace_jax.seq2seq.model import EncoderDecoder
+from sentspace_jax.seq2seq.export import EncoderExport
 from sentspace_jax.seq2seq.networks import Frozen, SentenceEncoder, Trained, translation_loss
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.storage.files import PathLike, as_paths, atomic_write
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.records import digest
+from sentspace_jax.storage.tensors import fingerprint
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import read_sentences
 from sentspace_jax.text.reading.pairs import read_parallel
@@ -29,12 +23,19 @@ from sentspace_jax.text.sentences import Reader, longest_sentence
 from sentspace_jax.text.subsets import reservoir_sample
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 from sentspace_jax.training import data
-from sentspace_jax.training.checkpoints import Checkpoints
+from sentspace_jax.training.kept_files import TOKENIZER_FORMAT, FileFormat, KeptFiles
 from sentspace_jax.training.language_model import new_network
+from sentspace_jax.training.loop import Task
+from sentspace_jax.training.run_folder import Notes, model_input
 from sentspace_jax.training.settings import TrainingSettings, seq2seq_settings
-from sentspace_jax.training.trainer import Task, TrainingResult, run_training
+from sentspace_jax.training.trainer import TrainingJob, TrainingResult, run_training
 
-logger = logging.getLogger(__name__)
+_PRECONDITIONER = "preconditioner.safetensors"
+_PRECONDITIONER_FORMAT = FileFormat(
+    read=read_preconditioner,
+    write=write_preconditioner,
+    checksum=lambda preconditioner: fingerprint(vars(preconditioner)),
+)
 
 Pairs = list[tuple[str, str]]
 
@@ -47,23 +48,29 @@ def train(
     frozen: SentenceSpace | None = None,
     dev: PathLike | Sequence[PathLike] | None = None,
     stop_at: int | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains an encoder and writes its folder. The same call again resumes.
+    """Trains an encoder and writes its folder. The same call again resumes, or finds it finished.
 
     Args:
       files: the sources and the targets, line by line; or one file, whose sentences are their
         own targets.
-      output: the folder; its `training` subfolder holds the checkpoints.
+      output: the folder. Its `training` subfolder holds the checkpoints, but no text.
       settings: from `make_settings`.
       frozen: the space whose z the encoder emits. Without it a decoder is trained too, and z is
         that decoder's initial state.
       dev: as many files again, for dev perplexity; by default some pairs are held out.
       stop_at: a step at which to save, export and return, leaving the schedule as it is.
+      overwrite: whether `output` may hold other files, or the checkpoints of another run, which
+        are then replaced. An input, a model or an encoder is never replaced.
       progress: whether to show a progress bar.
+
+    Returns:
+      Where the run stands.
     """
     settings = settings or seq2seq_settings()
-    files, dev = as_paths(files), None if dev is None else as_paths(dev)
+    files, dev = text_files(files), None if dev is None else text_files(dev)
     if len(files) not in (1, 2):
         raise InputError(f"give a source file and a target file, or one file, not {len(files)}")
     if dev is not None and len(dev) != len(files):
@@ -87,8 +94,15 @@ def train(
     identity = {"files": len(files), **texts}
     if frozen:
         identity |= {"frozen": frozen.model.fingerprint[:12], **frozen.provenance.injection}
-    make_task = functools.partial(_make_task, pairs, dev_pairs, len(files) == 2, settings, frozen)
-    return run_training(make_task, identity, Path(output), settings, stop_at, progress)
+    export = EncoderExport(frozen, parallel=len(files) == 2)
+    job = TrainingJob(
+        settings=settings,
+        identity=identity,
+        inputs=[*files, *(dev or []), model_input(frozen.model) if frozen else None],
+        export_format=export,
+        make_task=functools.partial(_make_task, pairs, dev_pairs, settings, export),
+    )
+    return run_training(job, output, stop_at=stop_at, overwrite=overwrite, progress=progress)
 
 
 def _read_pairs(files: Sequence[PathLike]) -> Pairs:
@@ -100,21 +114,24 @@ def _read_pairs(files: Sequence[PathLike]) -> Pairs:
 def _make_task(
     pairs: Pairs,
     dev_pairs: Pairs,
-    parallel: bool,
     settings: TrainingSettings,
-    frozen: SentenceSpace | None,
-    folder: Path,
-    resuming: bool,
+    export: EncoderExport,
+    kept: KeptFiles,
 ) -> Task:
     preprocessing, max_tokens = Preprocessing(lowercase=settings.lowercase), settings.max_tokens
+    frozen = export.frozen
+    tokenizers: dict[str, SentencePieceTokenizer] = {}
 
-    def kept_tokenizer(path: Path, column: int) -> SentencePieceTokenizer:
-        if not (resuming and path.exists()):
+    def own_reader(side: str, column: int) -> tuple[Reader, int]:
+        """A reader with a tokenizer that is learned from that side, and its vocabulary's size."""
+
+        def learn() -> SentencePieceTokenizer:
             texts = (preprocessing(pair[column]) for pair in pairs)
-            sample = reservoir_sample(texts, data.TOKENIZER_SENTENCES, seed=0)[0]
-            with atomic_write(path) as file:
-                file.write(data.learn_tokenizer(sample, settings.vocab_size).serialized)
-        return SentencePieceTokenizer.from_file(path)
+            sample, _ = reservoir_sample(texts, data.TOKENIZER_SENTENCES, seed=0)
+            return data.learn_tokenizer(sample, settings.vocab_size)
+
+        tokenizers[side] = kept.get(f"{side}.model", TOKENIZER_FORMAT, learn)
+        return Reader(tokenizers[side], preprocessing), tokenizers[side].vocab_size
 
     if frozen:
         network, dim = frozen.model.network, frozen.dim
@@ -122,32 +139,32 @@ def _make_task(
         target_size, positions = len(network.readout.bias), network.max_positions
         max_tokens = longest_sentence(frozen.model, max_tokens)
     else:
-        tokenizer = kept_tokenizer(folder / "target.model", 1)
-        target, dim = Reader(tokenizer, preprocessing), 2 * settings.units * settings.layers
-        target_size, positions = tokenizer.vocab_size, None
-    source_tokenizer, source, source_size = None, target, target_size
-    if parallel:
-        source_tokenizer = kept_tokenizer(folder / "source.model", 0)
-        source, source_size = Reader(source_tokenizer, preprocessing), source_tokenizer.vocab_size
+        target, target_size = own_reader("target", 1)
+        dim, positions = 2 * settings.units * settings.layers, None
+    source, source_size = own_reader("source", 0) if export.parallel else (target, target_size)
     train = _corpus(pairs, source, target, max_tokens, "train pair")
     dev = _corpus(dev_pairs, source, target, max_tokens, "dev pair")
 
     layout = SentenceEncoder(source_size, settings.units, settings.layers, dim)
     encoder = layout.new_weights(jax.random.fold_in(jax.random.key(settings.seed), 1))
-    decoder = None if frozen else new_network(train, target_size, settings)
-    fixed = frozen and Frozen(network, frozen.injection, kept_preconditioner(folder, frozen))
+    decoder, fixed = None, None
+    if frozen:
+        # The checkpoints are in its coordinates, and other hardware may measure another.
+        preconditioner = kept.get(
+            _PRECONDITIONER, _PRECONDITIONER_FORMAT, lambda: frozen.preconditioner
+        )
+        fixed = Frozen(network, frozen.injection, preconditioner)
+    else:
+        decoder = new_network(train, target_size, settings)
 
-    def export(trained: PyTree, notes: dict[str, Any]) -> None:
-        output, weights = folder.parent, trained.encoder
+    def write(trained: Trained, notes: Notes) -> None:
         if fixed:  # the preconditioner is linear, so it folds into the last layer
-            weights = weights | {"output": jax.tree.map(fixed.preconditioner, weights["output"])}
-        else:
-            save_model(output / DECODER, trained.decoder, tokenizer, preprocessing=preprocessing)
-        model = EncoderDecoder(frozen or own_decoder(output), source, layout, weights)
-        save(output, model, source_tokenizer, preprocessing, frozen=bool(frozen), training=notes)
+            last_layer = jax.tree.map(fixed.preconditioner, trained.encoder["output"])
+            trained = trained.replace(encoder=trained.encoder | {"output": last_layer})
+        export.write(kept.folder.parent, trained, tokenizers, preprocessing, notes)
 
     initial = Trained(encoder, decoder, layout)
-    return Task(train, dev, initial, translation_loss, export, fixed, positions)
+    return Task(train, dev, initial, translation_loss, write, fixed, positions)
 
 
 def _corpus(
@@ -163,18 +180,3 @@ def _corpus(
     kept = data.drop_long(both, lambda pair: max(map(len, pair)), max_tokens, unit)
     sources, targets = map(flatten, zip(*kept, strict=True))
     return data.Corpus(target.tokenizer, *targets, data.Corpus(source.tokenizer, *sources))
-
-
-def kept_preconditioner(folder: Path, space: SentenceSpace) -> Preconditioner:
-    """The one that a run's checkpoints were trained in. A new run takes the space's.
-
-    Measuring it again can give another: on other hardware, or in a later release.
-    """
-    path, steps = folder / "preconditioner.safetensors", Checkpoints(folder / "checkpoints").steps()
-    if not (steps and path.exists()):
-        if steps:  # 0.1.0 stored none
-            logger.info(f"{folder} holds no preconditioner: measuring it again, to keep")
-        write_preconditioner(path, space.preconditioner)
-    if stored := read_preconditioner(path):
-        return stored
-    raise InputError(f"{path} is damaged; restore it, or remove it to have it measured again")

@@ -1,28 +1,32 @@
-"""A language model's text, tokenized into flat arrays that are read through memory maps."""
+"""A language model's text, tokenized into flat arrays that are read through memory maps.
 
-import logging
+The arrays are the whole corpus, and a model's folder is something that people share. So their
+files have no name, and vanish with the process however it ends. A resumed run tokenizes again.
+"""
+
+import os
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, islice, repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 
-from sentspace_jax.errors import InputError
+from sentspace_jax.models.configs import TOKENIZER
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import iter_sentences
 from sentspace_jax.text.subsets import reservoir_sample, sample_mask
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 from sentspace_jax.training import data
 from sentspace_jax.training.byte_noise import add_byte_noise
+from sentspace_jax.training.kept_files import TOKENIZER_FORMAT, KeptFiles
 from sentspace_jax.training.settings import TrainingSettings
 
-logger = logging.getLogger(__name__)
-
 _CHUNK_SENTENCES = 20_000
+_Item = TypeVar("_Item")
 
 
 class TrainingText(NamedTuple):
@@ -34,82 +38,110 @@ class TrainingText(NamedTuple):
     tokenizer: SentencePieceTokenizer | None = None
     preprocessed: bool = False  # the files hold the result of `preprocessing`
 
+    def preprocess(self, sentences: Iterable[str]) -> Iterator[str]:
+        """Sentences of these files, as the model sees them."""
+        return iter(sentences) if self.preprocessed else map(self.preprocessing, sentences)
 
-def kept_corpora(
-    folder: Path, text: TrainingText, settings: TrainingSettings, resuming: bool, progress: bool
+
+def make_corpora(
+    text: TrainingText, settings: TrainingSettings, kept: KeptFiles, progress: bool
 ) -> tuple[SentencePieceTokenizer, data.Corpus, data.Corpus]:
-    """The tokenizer, and the train and dev corpora. What was cut or deleted is made again."""
-    if resuming:
-        try:
-            return _open_corpora(folder)
-        except (OSError, ValueError) as error:
-            if jax.process_index():  # only the first host holds the folder's lock
-                raise InputError(f"all hosts must share {folder}: {error}") from error
-            logger.warning(f"tokenizing the text again: {error}")
+    """The tokenizer, the training corpus and the dev corpus.
 
-    def read(files: Sequence[PathLike], label: str, chosen: Iterable[bool]) -> Iterator[str]:
-        lines = chain.from_iterable(iter_sentences(file, held=False) for file in files)
-        with progress_bar(label, compress(lines, chosen), unit="sentences", shown=progress) as bar:
-            for line in bar:
-                yield line.text if text.preprocessed else text.preprocessing(line.text)
+    The seeds that sample the text are fixed, so runs on one text share a tokenizer and a subset.
 
-    # The seeds are fixed, so that runs on one text share their tokenizer and their subset.
-    everything = repeat(True)
-    sample_size = 0 if text.tokenizer else data.TOKENIZER_SENTENCES
-    sample, available = reservoir_sample(read(text.files, "reading", everything), sample_size, 0)
-    count = data.subset_size(settings.sentences, available, "sentence")
-    tokenizer = text.tokenizer or data.learn_tokenizer(sample, settings.vocab_size)
-    del sample
-    with atomic_write(folder / "tokenizer.model") as file:
-        file.write(tokenizer.serialized)
+    Args:
+      text: what to read.
+      settings: they choose the vocabulary's size, the subset, the byte noise and the length limit.
+      kept: the run's files, which hold the tokenizer of a run that resumes.
+      progress: whether to show progress bars.
+    """
+    available: int | None = None  # the number of sentences, once a pass has counted them
+
+    def learn_tokenizer() -> SentencePieceTokenizer:
+        nonlocal available
+        sentences = _read(text.files, "reading", progress)
+        sample, available = reservoir_sample(sentences, data.TOKENIZER_SENTENCES, seed=0)
+        return data.learn_tokenizer(list(text.preprocess(sample)), settings.vocab_size)
+
+    tokenizer = kept.get(TOKENIZER, TOKENIZER_FORMAT, lambda: text.tokenizer or learn_tokenizer())
+
+    def tokenize(sentences: Iterable[str], part: str) -> data.Corpus:
+        return tokenize_to_disk(sentences, tokenizer, settings.max_tokens, part, kept.folder)
 
     def fits(sentence: str) -> bool:
         return len(tokenizer.encode(sentence)) <= settings.max_tokens
 
-    train = read(text.files, "tokenizing", sample_mask(count, available, seed=0))
+    chosen: Iterable[bool] = repeat(True)
+    if settings.sentences is not None or text.dev is None:
+        if available is None:
+            available = sum(1 for _ in _read(text.files, "reading", progress))
+        count = data.subset_size(settings.sentences, available, "sentence")
+        chosen = sample_mask(count, available, seed=0)
+    sentences = text.preprocess(compress(_read(text.files, "tokenizing", progress), chosen))
+
     held_out: list[str] = []
     if text.dev is None:
-        train = data.hold_out(train, count, held_out, "sentence", fits)
+        sentences = data.hold_out(sentences, count, held_out, "sentence", fits)
     else:
-        dev = read([text.dev], "tokenizing", everything)
-        write_corpus(folder / "dev", dev, tokenizer, settings.max_tokens)
-    train = add_byte_noise(train, share=settings.byte_noise, seed=settings.seed)
-    write_corpus(folder / "train", train, tokenizer, settings.max_tokens)
+        dev = tokenize(text.preprocess(_read([text.dev], "tokenizing", progress)), "dev")
+    noisy = add_byte_noise(sentences, share=settings.byte_noise, seed=settings.seed)
+    train = tokenize(noisy, "train")
     if text.dev is None:
-        write_corpus(folder / "dev", iter(held_out), tokenizer, settings.max_tokens)
-    return _open_corpora(folder)
-
-
-def write_corpus(
-    stem: Path, sentences: Iterator[str], tokenizer: SentencePieceTokenizer, max_tokens: int
-) -> None:
-    """Streams sentences into two flat arrays, without those over `max_tokens`."""
-    chunks = iter(lambda: list(islice(sentences, _CHUNK_SENTENCES)), [])
-    rows = chain.from_iterable(map(tokenizer.encode_many, chunks))
-    dtype, end = _token_dtype(tokenizer), 0
-    with atomic_write(f"{stem}.tokens") as tokens, atomic_write(f"{stem}.offsets") as offsets:
-        offsets.write(end.to_bytes(8, "little"))
-        for ids in data.drop_long(rows, len, max_tokens, f"{stem.name} sentence"):
-            end += len(ids)
-            tokens.write(np.array(ids, dtype).tobytes())
-            offsets.write(end.to_bytes(8, "little"))
-
-
-def open_corpus(stem: Path, tokenizer: SentencePieceTokenizer) -> data.Corpus:
-    """What `write_corpus` wrote."""
-    # Plain views index several times faster than `np.memmap` itself.
-    tokens = np.asarray(np.memmap(f"{stem}.tokens", _token_dtype(tokenizer), "r"))
-    offsets = np.asarray(np.memmap(f"{stem}.offsets", "<i8", "r"))
-    if offsets[-1] != len(tokens):
-        raise InputError(f"{stem}.tokens or {stem}.offsets is cut short")
-    return data.Corpus(tokenizer, tokens, offsets)
-
-
-def _open_corpora(folder: Path) -> tuple[SentencePieceTokenizer, data.Corpus, data.Corpus]:
-    tokenizer = SentencePieceTokenizer.from_file(folder / "tokenizer.model")
-    train, dev = (open_corpus(folder / part, tokenizer) for part in ("train", "dev"))
+        dev = tokenize(held_out, "dev")
     return tokenizer, train, dev
 
 
-def _token_dtype(tokenizer: SentencePieceTokenizer) -> np.dtype:
-    return np.dtype("<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4")
+def tokenize_to_disk(
+    sentences: Iterable[str],
+    tokenizer: SentencePieceTokenizer,
+    max_tokens: int,
+    part: str,
+    folder: Path,
+) -> data.Corpus:
+    """Streams sentences into a corpus that is mapped from two nameless files.
+
+    Args:
+      sentences: preprocessed text.
+      tokenizer: turns them into ids.
+      max_tokens: longer sentences are left out.
+      part: "train" or "dev", for messages.
+      folder: on whose disk the files lie. The system's temporary folder may be small, or in RAM.
+    """
+    rows = chain.from_iterable(map(tokenizer.encode_many, _chunks(sentences)))
+    dtype, end = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32, 0
+    try:
+        with (
+            tempfile.TemporaryFile(dir=folder) as tokens,
+            tempfile.TemporaryFile(dir=folder) as offsets,
+        ):
+            offsets.write(np.zeros(1, np.int64).data)
+            for chunk in _chunks(data.drop_long(rows, len, max_tokens, f"{part} sentence")):
+                ends = end + np.cumsum([len(ids) for ids in chunk], dtype=np.int64)
+                tokens.write(np.fromiter(chain.from_iterable(chunk), dtype).data)
+                offsets.write(ends.data)
+                end = int(ends[-1])
+            tokens.flush()
+            offsets.flush()
+            # A map outlives its file's handle. Plain views index faster than `np.memmap` itself.
+            return data.Corpus(
+                tokenizer,
+                np.asarray(np.memmap(tokens, dtype, "r")),
+                np.asarray(np.memmap(offsets, np.int64, "r")),
+            )
+    except OSError as error:
+        if error.filename or not error.errno:  # it comes from reading the text
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(folder)) from error
+
+
+def _read(files: Sequence[PathLike], label: str, progress: bool) -> Iterator[str]:
+    lines = chain.from_iterable(iter_sentences(file, held=False) for file in files)
+    with progress_bar(label, lines, unit="sentences", shown=progress) as bar:
+        for line in bar:
+            yield line.text
+
+
+def _chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    stream = iter(items)
+    return iter(lambda: list(islice(stream, _CHUNK_SENTENCES)), [])

@@ -11,19 +11,25 @@ import numpy as np
 
 from sentspace_jax.base import Array
 from sentspace_jax.corpus.folder import PreparedCorpus
+from sentspace_jax.corpus.inputs import text_file, text_files
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.models import folder as model_folder
+from sentspace_jax.models.configs import CONFIG, FINGERPRINT, WEIGHTS
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.runtime import hosts
-from sentspace_jax.storage.files import PathLike, as_paths
-from sentspace_jax.storage.records import read_json
+from sentspace_jax.storage.files import MODEL_FILES, PathLike, expand_home
+from sentspace_jax.storage.records import NewerFormatError, read_json, read_record, write_record
+from sentspace_jax.storage.tensors import open_tensors
 from sentspace_jax.text.digest import digest_files
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.training import data
-from sentspace_jax.training.corpora import TrainingText, kept_corpora
+from sentspace_jax.training.corpora import TrainingText, make_corpora
+from sentspace_jax.training.kept_files import KeptFiles
+from sentspace_jax.training.loop import Task
+from sentspace_jax.training.run_folder import Notes, model_input
 from sentspace_jax.training.settings import DTYPES, TrainingSettings
-from sentspace_jax.training.trainer import Task, TrainingResult, run_training
+from sentspace_jax.training.trainer import TrainingJob, TrainingResult, run_training
 from sentspace_jax.training.update import summed_loss
 
 _CHUNK_TOKENS = 1 << 22
@@ -39,28 +45,39 @@ def train(
     init: PathLike | None = None,
     dtype: str | None = None,
     stop_at: int | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains an LSTM on text files and writes a model folder. The same call again resumes.
+    """Trains an LSTM on text files and writes a model folder.
+
+    The same call again resumes the run, or finds it finished.
 
     Args:
       files: files of sentences; or the folder that `prepare` wrote, whose tokenizer,
         preprocessing and dev text are then used.
-      output: the model folder; its `training` subfolder holds the corpus and checkpoints.
+      output: the model folder. Its `training` subfolder holds the checkpoints, but no text.
       settings: by default, the small preset on the fast schedule.
       dev: text for dev perplexity; by default some training sentences are held out.
       init: a model to go on from; its sizes, tokenizer and preprocessing are kept.
       dtype: how the exported weights are stored, "float32" or "float16"; by default as this
         run last exported them, or else "float32".
       stop_at: a step at which to save, export and return, leaving the schedule as it is.
+      overwrite: whether `output` may hold other files, or the checkpoints of another run, which
+        are then replaced. An input or a model is never replaced.
       progress: whether to show progress bars.
+
+    Returns:
+      Where the run stands.
     """
-    files, output, settings = as_paths(files), Path(output), settings or TrainingSettings.create()
-    if not files:
+    sources = text_files(files)
+    dev = None if dev is None else text_file(dev)
+    folder, settings = expand_home(output), settings or TrainingSettings.create()
+    if not sources:
         raise InputError("training needs at least one text file")
     check_choice("dtype", dtype or DTYPES[0], DTYPES)
-    parent = None if init is None else model_folder.lstm_parts(load_model(init))
-    text = _training_text(files, dev, settings, parent)
+    init_model = None if init is None else load_model(init)
+    parent = None if init_model is None else model_folder.lstm_parts(init_model)
+    text = _training_text(sources, dev, settings, parent)
     settings = dataclasses.replace(
         settings,
         units=parent.network.units if parent else settings.units,
@@ -74,14 +91,16 @@ def train(
         "init": parent and parent.fingerprint[:12],
     }
 
-    def make_task(folder: Path, resuming: bool) -> Task:
-        tokenizer, train, dev = kept_corpora(folder, text, settings, resuming, progress)
+    def make_task(kept: KeptFiles) -> Task:
+        tokenizer, train, dev = make_corpora(text, settings, kept, progress)
 
-        def export(network: LSTM, notes: dict[str, Any]) -> None:
-            stored = dtype or _exported_dtype(output)
+        def export(network: LSTM, notes: Notes) -> None:
+            stored = dtype or _exported_dtype(folder)
             notes |= {"dtype": stored, "tokens_per_epoch": train.target_count}
+            if parent and parent.tokenizer.byte_noise:  # its made-up words are in the weights
+                notes["inherited_byte_noise"] = True
             model_folder.save_model(
-                output,
+                folder,
                 network,
                 tokenizer,
                 preprocessing=text.preprocessing,
@@ -92,16 +111,53 @@ def train(
         network = parent.network if parent else new_network(train, tokenizer.vocab_size, settings)
         return Task(train, dev, network, _loss, export)
 
-    return run_training(make_task, identity, output, settings, stop_at, progress)
+    job = TrainingJob(
+        settings=settings,
+        identity=identity,
+        inputs=[*sources, dev, model_input(init_model)],
+        export_format=_ModelExport(options={"dtype": dtype} if dtype else {}),
+        make_task=make_task,
+    )
+    return run_training(job, output, stop_at=stop_at, overwrite=overwrite, progress=progress)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ModelExport:
+    """The `ExportFormat` of a model folder."""
+
+    options: dict[str, Any]
+    files: Sequence[str] = MODEL_FILES
+
+    def check(self, folder: Path) -> bool:
+        try:
+            with open_tensors(folder / WEIGHTS) as file:
+                is_ours = FINGERPRINT in (file.metadata() or {})
+            if is_ours:
+                model_folder.read_model(folder, folder.name)
+                return True
+        except NewerFormatError:
+            raise
+        except (InputError, FileNotFoundError):
+            return False
+        raise InputError(
+            f"{folder / WEIGHTS} holds weights that another tool wrote, which are never replaced; "
+            "move them away, or choose another output"
+        )
+
+    def update_config(self, folder: Path, notes: Notes) -> None:
+        config = read_record(folder / CONFIG)
+        if config["training"] != notes:
+            write_record(folder / CONFIG, config | {"training": notes})
 
 
 def _training_text(
-    files: list[PathLike],
+    files: Sequence[PathLike],
     dev: PathLike | None,
     settings: TrainingSettings,
     parent: model_folder.LSTMParts | None,
 ) -> TrainingText:
-    if not (folders := [file for file in files if Path(file).is_dir()]):
+    folders = [file for file in files if Path(file).is_dir()]
+    if not folders:
         if parent:
             return TrainingText(files, dev, parent.preprocessing, parent.tokenizer)
         return TrainingText(files, dev, Preprocessing(lowercase=settings.lowercase))
@@ -112,6 +168,7 @@ def _training_text(
         raise InputError(f"{corpus.folder} has {corpus.preprocessing}, unlike the init model")
     if settings.lowercase and not corpus.preprocessing.lowercase:
         raise InputError(f"{corpus.folder} was prepared without lowercasing")
+    corpus.check_for_training()
     train, dev = corpus.preprocessed("train"), corpus.preprocessed("dev")
     tokenizer = parent.tokenizer if parent else corpus.tokenizer()
     return TrainingText([train], dev, corpus.preprocessing, tokenizer, preprocessed=True)
@@ -136,8 +193,9 @@ def _loss(
 
 
 def _exported_dtype(output: Path) -> str:
-    """Another dtype would be another model, under which earlier vectors are refused."""
+    """The dtype of the folder's last export. In another, earlier vectors would be refused."""
     with contextlib.suppress(OSError, InputError, KeyError, TypeError):
-        if (dtype := read_json(output / model_folder.CONFIG)["training"]["dtype"]) in DTYPES:
+        dtype = read_json(output / CONFIG)["training"]["dtype"]
+        if dtype in DTYPES:
             return dtype
     return DTYPES[0]

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import learn_merges
 from tests.helpers import CORPUS, read_rows
+from tests.training.runs import flip_a_bit, snapshot
 
 DOCUMENTS = Path(__file__).parents[2] / "examples" / "documents.txt"
 SETTINGS = ss.PreparationSettings(merges=40, dev_share=0.2, test_share=0.2, splitter="trained")
@@ -102,7 +104,7 @@ def test_a_malformed_document_stops_the_run_or_is_skipped(tmp_path, capsys):
 
 def test_the_working_folder_goes_where_an_open_file_cannot(tmp_path, open_files_stay):
     ss.prepare(DOCUMENTS, tmp_path, SETTINGS, workers=1)
-    assert {path.name for path in tmp_path.iterdir()} == {layout.RECORD, *pipeline._OUTPUTS}
+    assert {path.name for path in tmp_path.iterdir()} == {layout.RECORD, *layout.FILES}
 
 
 def test_a_run_that_stopped_before_its_record_starts_over(prepared, tmp_path, monkeypatch):
@@ -118,13 +120,51 @@ def test_a_run_that_stopped_before_its_record_starts_over(prepared, tmp_path, mo
     assert parts(ss.prepare(DOCUMENTS, tmp_path, SETTINGS, workers=1)) == parts(prepared)
 
 
-def test_a_finished_folder_is_reused_and_never_replaced(prepared, tmp_path):
+def test_a_finished_folder_is_reused_and_replaced_only_on_request(prepared, tmp_path):
     assert ss.prepare(DOCUMENTS, prepared.folder, SETTINGS) == prepared
-    with pytest.raises(ss.InputError, match="merges was 40 and is now 41"):
-        ss.prepare(DOCUMENTS, prepared.folder, dataclasses.replace(SETTINGS, merges=41))
-    (tmp_path / "dev.txt").write_text("mine")
-    with pytest.raises(ss.InputError, match=r"already holds dev\.txt"):
+    folder = shutil.copytree(prepared.folder, tmp_path / "copy")
+    (folder / "notes.txt").write_text("mine")
+    before = snapshot(folder)
+    with pytest.raises(ss.InputError, match=r"merges was 40 and is now 41.*--overwrite"):
+        ss.prepare(DOCUMENTS, folder, dataclasses.replace(SETTINGS, merges=41))
+    with pytest.raises(ss.InputError, match="no train sentence"):
+        ss.prepare(DOCUMENTS, folder, dataclasses.replace(SETTINGS, max_tokens=1), overwrite=True)
+    assert snapshot(folder) == before
+    flags = f"--output={folder}", "--merges=41", "--dev-share=0.2", "--overwrite"
+    assert main(["prepare", str(DOCUMENTS), *flags]) == 0
+    assert layout.PreparedCorpus.open(folder).record["merges"] == 41
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_other_files_an_input_and_a_model_are_not_replaced(tmp_path, tiny_folders):
+    raw = shutil.copy(DOCUMENTS, tmp_path / "dev.txt")
+    with pytest.raises(ss.InputError, match="is not empty"):
         ss.prepare(DOCUMENTS, tmp_path, SETTINGS)
+    with pytest.raises(ss.InputError, match="would overwrite the input"):
+        ss.prepare(DOCUMENTS, tmp_path, SETTINGS, dev=raw, overwrite=True)
+    with pytest.raises(ss.InputError, match="holds a model"):
+        ss.prepare(DOCUMENTS, tiny_folders[0], SETTINGS, overwrite=True)
+    assert snapshot(tmp_path) == {"dev.txt": DOCUMENTS.read_bytes()}
+
+
+def test_a_tilde_is_the_home_folder_and_no_file_names_it(prepared, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(DOCUMENTS, "raw.txt")
+    ss.prepare("~/raw.txt", "~/corpus", SETTINGS, workers=1)
+    assert snapshot(tmp_path / "corpus") == snapshot(prepared.folder)
+    assert not Path("~").exists()
+
+
+@pytest.mark.parametrize("name", layout.FILES)
+def test_a_damaged_file_is_not_trained_on_and_is_prepared_again(prepared, tmp_path, name):
+    folder = shutil.copytree(prepared.folder, tmp_path / "copy")
+    flip_a_bit(folder / name)
+    if name in ("tokenizer.model", "train.preprocessed.txt", "dev.preprocessed.txt"):
+        with pytest.raises(ss.InputError, match=f"{name} is missing or has changed"):
+            ss.train(folder, tmp_path / "model")
+    ss.prepare(DOCUMENTS, folder, SETTINGS, workers=1)
+    assert snapshot(folder) == snapshot(prepared.folder)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
-from sentspace_jax.seq2seq.training import kept_preconditioner
+from sentspace_jax.fitting.preconditioner_cache import read_preconditioner
 from sentspace_jax.text.reading.pairs import read_parallel
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 
@@ -130,20 +130,12 @@ def test_a_frozen_run_resumes_in_its_own_coordinates(start, files, tiny, tmp_pat
     assert_trees_close(seq2seq.load(tmp_path).weights, seq2seq.load(start).weights, atol=1e-6)
 
 
-def test_a_stored_preconditioner_is_checked_and_serves_only_its_checkpoints(start, tiny, tmp_path):
-    run = shutil.copytree(start / "training", tmp_path / "copy")
-    path = run / "preconditioner.safetensors"
-    whole, stored = path.read_bytes(), safetensors.numpy.load_file(path)
+def test_a_stored_preconditioner_is_the_documented_map(start, tiny):
+    path = start / "training/preconditioner.safetensors"
+    stored = safetensors.numpy.load_file(path)
     point, directions = np.linspace(-1, 1, tiny.dim, dtype=np.float32), stored["directions"]
     documented = stored["scale"] * (point - (directions @ point * stored["shrinkage"]) @ directions)
-    np.testing.assert_allclose(kept_preconditioner(run, tiny)(point), documented, atol=1e-4)
-    for damaged in (whole[:-4], whole[:-1] + bytes([whole[-1] ^ 1])):
-        path.write_bytes(damaged)
-        with pytest.raises(ss.InputError, match=r"preconditioner\.safetensors is damaged"):
-            kept_preconditioner(run, tiny)
-    shutil.rmtree(run / "checkpoints")
-    kept_preconditioner(run, tiny)
-    assert path.read_bytes() == whole
+    np.testing.assert_allclose(read_preconditioner(path)(point), documented, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -190,7 +182,7 @@ def test_an_encoder_is_refused_for_another_space(start, trained, tiny, tiny_fold
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 3}, "upgrade"),
         ({"units": 31}, "has shape"),
         ({"checksum": "0"}, "fail the checksum"),
         ({"decoder": {"model": 1}}, "which decoder"),

@@ -6,9 +6,11 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.text.preprocessing import Preprocessing
+from sentspace_jax.training import corpora
 from sentspace_jax.training.byte_noise import add_byte_noise
-from sentspace_jax.training.corpora import TrainingText, kept_corpora, open_corpus, write_corpus
+from sentspace_jax.training.corpora import TrainingText, make_corpora, tokenize_to_disk
 from sentspace_jax.training.data import Batches, hold_out
+from sentspace_jax.training.kept_files import KeptFiles
 from tests.helpers import CORPUS, small_tokenizer
 
 TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]
@@ -16,18 +18,19 @@ TEXTS = [" ".join(CORPUS[start : start + 1 + start % 5]) for start in range(50)]
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    stem = tmp_path_factory.mktemp("corpus") / "train"
-    write_corpus(stem, iter([*TEXTS, "#" * 99]), small_tokenizer(), max_tokens=90)
-    corpus = open_corpus(stem, small_tokenizer())
-    assert len(corpus) == 50
-    assert stem.with_suffix(".tokens").stat().st_size == 2 * corpus.offsets[-1]
+    folder = tmp_path_factory.mktemp("corpus")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(corpora, "_CHUNK_SENTENCES", 7)
+        corpus = tokenize_to_disk([*TEXTS, "#" * 99], small_tokenizer(), 90, "train", folder)
+    assert len(corpus) == 50 and corpus.tokens.nbytes == 2 * corpus.offsets[-1]
+    assert not list(folder.iterdir())
     return corpus
 
 
 def prepare(folder, path, **changes):
     settings = ss.TrainingSettings.create(byte_noise=0.0, **changes)
     text = TrainingText([path], None, Preprocessing(lowercase=settings.lowercase))
-    return kept_corpora(folder, text, settings, resuming=False, progress=False)
+    return make_corpora(text, settings, KeptFiles(folder, resuming=False), progress=False)
 
 
 def texts_of(corpus):

@@ -1,5 +1,4 @@
 import dataclasses
-import shutil
 import signal
 
 import orbax.checkpoint as ocp
@@ -9,38 +8,15 @@ import sentspace_jax as ss
 from sentspace_jax.cli.main import main
 from sentspace_jax.training import update
 from sentspace_jax.training.update import Plateau, learning_rate
-from tests.helpers import CORPUS, assert_trees_close, run_command
-
-SMALL = {"units": 16, "batch_size": 6, "vocab_size": 340, "dropout": 0.2, "byte_noise": 0.0}
-FAST = ss.TrainingSettings.create(steps=6, eval_every=2, **SMALL)
-
-
-def flags(**settings):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in (SMALL | settings).items()]
-
-
-def weights(folder):
-    return ss.load(folder).model.network
-
-
-@pytest.fixture(scope="module")
-def paused(tmp_path_factory):
-    """A folder with a corpus, a run paused at step 4 of 6, and the same run left alone."""
-    folder = tmp_path_factory.mktemp("runs")
-    (folder / "corpus.txt").write_text("\n".join(CORPUS))
-    ss.train(folder / "corpus.txt", folder / "whole", FAST)
-    assert ss.train(folder / "corpus.txt", folder / "paused", FAST, stop_at=4)[:2] == (4, 6)
-    return folder
-
-
-@pytest.fixture
-def runs(paused, tmp_path):
-    return shutil.copytree(paused, tmp_path / "runs")
-
-
-def assert_resumes(runs):
-    ss.train(runs / "corpus.txt", runs / "paused", FAST)
-    assert_trees_close(weights(runs / "paused"), weights(runs / "whole"))
+from tests.helpers import CORPUS, assert_trees_close, change_json, run_command
+from tests.training.runs import (
+    FAST,
+    SMALL,
+    assert_gives_nothing_away,
+    assert_resumes,
+    flags,
+    weights,
+)
 
 
 def test_it_learns_and_loads_from_another_folder_whatever_the_names(tmp_path, monkeypatch):
@@ -72,6 +48,8 @@ def test_three_steps_and_three_in_a_new_process_equal_six(tmp_path, corpus):
         b"resuming at step 3" in run_command("train", *arguments, *flags(steps=6, **changes)).stderr
     )
     assert_trees_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))
+    with pytest.raises(ss.InputError, match="at step 6, and cannot be shortened to 5"):
+        train("parts", 5)
 
 
 def test_four_devices_match_one_and_their_checkpoint_restores_on_one(runs):
@@ -86,13 +64,14 @@ def test_four_devices_match_one_and_their_checkpoint_restores_on_one(runs):
 
 def test_half_written_and_damaged_checkpoints_are_passed_over(runs, caplog):
     checkpoints = runs / "paused/training/checkpoints"
-    (checkpoints / "6.orbax-checkpoint-tmp").mkdir()
+    for name in ("6.partial", "6.partial.orbax-checkpoint-tmp", "best"):
+        (checkpoints / name).mkdir()
     for path in (checkpoints / "4").rglob("*"):
         if path.is_file():
             path.write_bytes(path.read_bytes()[:50])
     assert_resumes(runs)
     assert "passing over damaged checkpoint 4" in caplog.text
-    assert sorted(path.name for path in checkpoints.iterdir()) == ["4", "6"]
+    assert sorted(path.name for path in checkpoints.iterdir()) == ["4", "6", "best"]
 
 
 def test_a_failed_last_save_exits_with_an_error_and_can_be_resumed(runs, monkeypatch, capsys):
@@ -116,29 +95,6 @@ def test_a_changed_run_is_refused_with_the_change_named(runs):
         ss.train(corpus, runs / "paused", FAST)
 
 
-def test_a_model_without_checkpoints_is_not_overwritten(runs):
-    shutil.rmtree(runs / "whole/training")
-    with pytest.raises(ss.InputError, match=r"already holds config\.json"):
-        ss.train(runs / "corpus.txt", runs / "whole", FAST)
-
-
-def test_files_that_training_did_not_write_are_left_alone(runs):
-    (runs / "project/training").mkdir(parents=True)
-    (runs / "project/training/tokenizer.model").write_text("mine")
-    with pytest.raises(ss.InputError, match="no training run wrote"):
-        ss.train(runs / "corpus.txt", runs / "project", FAST)
-    (runs / "paused/training/checkpoints/best").mkdir()
-    assert_resumes(runs)
-    assert (runs / "paused/training/checkpoints/best").exists()
-
-
-@pytest.mark.parametrize("size", [0, 20])
-def test_a_cut_corpus_is_tokenized_again(runs, size):
-    tokens = runs / "paused/training/train.tokens"
-    tokens.write_bytes(tokens.read_bytes()[:size])
-    assert_resumes(runs)
-
-
 def test_ctrl_c_saves_the_step_under_way(runs, monkeypatch, interruptible):
     def rate_then_interrupt(*arguments):
         signal.raise_signal(signal.SIGINT)
@@ -147,7 +103,9 @@ def test_ctrl_c_saves_the_step_under_way(runs, monkeypatch, interruptible):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(update, "learning_rate", rate_then_interrupt)
         ss.train(runs / "corpus.txt", runs / "paused", FAST)
-    assert (runs / "paused/training/checkpoints/5").exists()
+    assert_gives_nothing_away(runs / "paused", runs)
+    # The export is of step 4, so there is a newer checkpoint to export.
+    assert ss.train(runs / "corpus.txt", runs / "paused", FAST, stop_at=0).step == 5
     assert_resumes(runs)
 
 
@@ -181,10 +139,15 @@ def test_running_again_exports_the_same_model(runs):
     assert export() != export(dtype="float16") == export()
 
 
-def test_training_goes_on_from_another_model(runs):
+def test_training_goes_on_from_another_model_and_inherits_its_byte_noise(runs):
+    config = runs / "whole/config.json"
+    change_json(config, training={"byte_noise": 0.04})
     settings = dataclasses.replace(FAST, units=99, learning_rate=1e-6)
     ss.train(runs / "corpus.txt", runs / "child", settings, init=runs / "whole")
     assert_trees_close(weights(runs / "child"), weights(runs / "whole"), atol=1e-4)
+    assert ss.load(runs / "child").model.tokenizer.byte_noise
+    assert not ss.load(runs / "paused").model.tokenizer.byte_noise
+    assert_gives_nothing_away(runs / "child", runs)
 
 
 def test_the_papers_settings_and_schedule():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import sentspace_jax as ss
 from sentspace_jax.cli import options
 from sentspace_jax.cli.command import command, values
-from sentspace_jax.cli.flags import Flag, Group, TextInput, switch, toggle
+from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, TextInput, switch, toggle
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.corpus.settings import PARTS, SPLITTERS, PreparationSettings
 from sentspace_jax.text.display import printable
@@ -51,6 +51,7 @@ _PARTS = Group(
 @command(
     TextInput("files FILE", "documents, in any format that is read", nargs="+"),
     Flag("--output FOLDER", "for `sentspace train`", required=True),
+    OVERWRITE,
     Flag("--workers N", "processes (default: all cores)", type=int),
     options.reading(),
     _DOCUMENTS,
@@ -60,7 +61,7 @@ _PARTS = Group(
 def prepare(args: Namespace) -> None:
     """Turn raw documents into a corpus for training, by the paper's pipeline."""
     settings = PreparationSettings(**values(args, dataclasses.asdict(_DEFAULTS)))
-    others = values(args, ["dev", "test", "workers", "progress"])
+    others = values(args, ["dev", "test", "workers", "overwrite", "progress"])
     record = ss.prepare(args.files, args.output, settings, **others).record
     print(
         f"{printable(args.output)}: {record['vocab_size']:,} pieces, splitter {record['splitter']}"
@@ -104,6 +105,7 @@ def setting_flag(name: str, other_default: object = None) -> Flag:
 @command(
     TextInput("files FILE", "sentences, or a prepared folder", nargs="+"),
     Flag("--output FOLDER", "the model folder; run again to resume", required=True),
+    OVERWRITE,
     TextInput("--dev FILE", "dev text (default: held-out sentences)"),
     Flag("--init MODEL", "go on from its weights and tokenizer"),
     Flag("--preset", "2 x 256, 512 or 1,024 units", choices=PRESETS, default="small"),
@@ -125,7 +127,7 @@ def train(args: Namespace) -> None:
     """Train an LSTM language model on text files."""
     changes = values(args, ["lowercase", *_SETTINGS])
     settings = TrainingSettings.create(args.preset, args.schedule, **changes)
-    others = values(args, ["dev", "init", "dtype", "stop_at", "progress"])
+    others = values(args, ["dev", "init", "dtype", "stop_at", "overwrite", "progress"])
     ss.enable_compilation_cache()
     result = ss.train(args.files, args.output, settings, **others)
     if is_leader():
