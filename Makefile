@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Encodes a few sentences, decodes them in a new process, and compares the two files.
 demo: $(VENV)/.installed
 	@mkdir -p runs/demo
-	$(BIN)/sentspace encode examples/sentences.txt --output runs/demo/vectors.npz --strict
+	$(BIN)/sentspace encode examples/sentences.txt --output runs/demo/vectors.npz --overwrite --strict
 	$(BIN)/sentspace decode runs/demo/vectors.npz > runs/demo/decoded.txt
 	@cat runs/demo/decoded.txt
 	cmp examples/sentences.txt runs/demo/decoded.txt

@@ -22,7 +22,7 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.errors import InputError, check_choice, needs_extra
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
-from sentspace_jax.storage.files import atomic_write, check_writable
+from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.storage.records import write_json
 from sentspace_jax.text.sentences import Sentence, tokenize
 
@@ -59,7 +59,6 @@ class Method(NamedTuple):
         """Reads NAME[@RATE][:SAMPLE], as in `adam@0.2:100`."""
         rest, _, size = text.partition(":")
         name, _, rate = rest.partition("@")
-        name = "no_logit_bias" if name == "no_handicaps" else name  # as 0.1.0 calls it
         check_choice("method", name, METHODS)
         try:
             method = cls(name, int(size) if size else None, float(rate or ss.Adam().learning_rate))
@@ -189,8 +188,9 @@ def table_cells(row: dict[str, Any], baseline_speed: float) -> dict[str, str]:
 
 
 def run() -> None:
-    for path in filter(None, [FLAGS.output, FLAGS.rows]):
-        check_writable(path)
+    for path, suffix in ((FLAGS.output, ".json"), (FLAGS.rows, ".csv")):
+        if path:
+            launching.check_output(path, suffix, inputs=FLAGS.files)
     methods = [Method.parse(text) for text in FLAGS.methods]
     model, pool = ss.load(FLAGS.model, site=FLAGS.site).model, []
     least, most = FLAGS.min_tokens, FLAGS.max_tokens
@@ -240,4 +240,5 @@ if __name__ == "__main__":
     flags.DEFINE_string("rows", None, "A CSV file with a row for each fit, without its text.")
     flags.DEFINE_integer("torch_batch_size", 8, "Of the torch baseline.", lower_bound=1)
     launching.define_reading_flags()
+    launching.define_overwrite_flag()
     launching.launch(run)

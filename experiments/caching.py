@@ -14,9 +14,7 @@ def cached_fits(
 ) -> ss.Vectors:
     """`space.encode`, unless the folder already holds its result."""
     model = space.model.fingerprint, space.described_injection
-    name = digest([model, [*texts], recipe.describe(space.dim), seed], 16)
+    name = digest([model, [*texts], recipe.record(space.dim).id, seed], 16)
     file = folder / "fits" / f"{name}.npz"
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        space.encode(texts, recipe=recipe, seed=seed, output=file, progress=True)
-    return ss.Vectors.load(file)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return space.encode(texts, recipe=recipe, seed=seed, output=file, progress=True)

@@ -20,7 +20,9 @@ def run() -> None:
         for dim in dims
     ]
     options = {"budget": FLAGS.budget * 1e12, "max_tokens": FLAGS.max_tokens, "seed": FLAGS.seed}
-    rows = capacity.run_capacity(spaces, methods, texts, FLAGS.output, **options)
+    rows = capacity.run_capacity(
+        spaces, methods, texts, FLAGS.output, overwrite=FLAGS.overwrite, **options
+    )
     print(capacity.format_table(rows))
 
 
@@ -36,4 +38,5 @@ if __name__ == "__main__":
     flags.DEFINE_integer("max_tokens", None, "The longest text tried; by default 256.")
     flags.DEFINE_integer("seed", 0, "Of the starts.")
     launching.define_reading_flags()
+    launching.define_overwrite_flag()
     launching.launch(run)

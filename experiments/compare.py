@@ -30,7 +30,9 @@ def differences(rows: Table, setting: str, value: str, measure: str) -> Iterator
 
 def read_sweeps(folders: list[str]) -> Table:
     """Their rows. A run may be in several only if they agree on it."""
-    rows = Table([row for folder in folders for row in read_rows(folder)]).drop_duplicates()
+    rows = Table([row for folder in folders for row in read_rows(folder)])
+    # Rows of release 0.1.0 have no recipe_id, and may otherwise equal newer ones.
+    rows = rows.drop(columns="recipe_id", errors="ignore").drop_duplicates()
     clashes = rows[rows.duplicated([*SETTINGS, "sentence", "init", "projection"])]
     if len(clashes):
         setting = ", ".join(f"{key} {clashes.iloc[0][key]}" for key in SETTINGS)
@@ -46,6 +48,8 @@ def run() -> None:
     table = Table([row for part in found for row in part])
     if table.empty:
         raise InputError("no two settings differ in just one of those of --against")
+    Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    launching.check_output(Path(FLAGS.output, "compare.differences.csv"), ".csv")
     write_tables(Path(FLAGS.output), "compare", {"differences": table})
     print(format_table(table))
 
@@ -55,4 +59,5 @@ if __name__ == "__main__":
     flags.DEFINE_list("sweeps", None, "Folders of sweeps on the same sentences.", required=True)
     flags.DEFINE_list("against", None, "Baselines, as in dim=1024,beam=5.", required=True)
     flags.DEFINE_enum("measure", "bleu", MEASURES, "What is compared.")
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -37,13 +37,15 @@ def download(source: str, mirror: str, timeout: float) -> bytes:
         time.sleep(pause)
 
 
-def rebuild(path: Path, file: File, read: Callable[[str], bytes]) -> str:
+def rebuild(path: Path, file: File, read: Callable[[str], bytes], overwrite: bool) -> str:
     """Writes the file only if it has our checksum, and says what became of it."""
     if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == file.sha256:
         return "already right"
     if not file.sources:
         state = "differs from ours, and " if path.exists() else ""
         return f"{state}cannot be rebuilt, as no recipe is known; ours has SHA-256 {file.sha256}"
+    if path.exists() and not overwrite:
+        raise InputError("it exists and differs from ours; give --overwrite to replace it")
     with progress_bar(path.name, file.sources, unit="files", shown=len(file.sources) > 1) as bar:
         sources = [read(source) for source in bar]
     with refusing_damage("its source"):
@@ -56,7 +58,9 @@ def rebuild(path: Path, file: File, read: Callable[[str], bytes]) -> str:
     return "written"
 
 
-def fetch(sets: Mapping[str, DataSet], output: Path, mirror: str, timeout: float) -> None:
+def fetch(
+    sets: Mapping[str, DataSet], output: Path, mirror: str, timeout: float, overwrite: bool = False
+) -> None:
     """Tries every file, and only then raises for those that failed."""
     if not mirror.startswith(("https://", "http://", "file:")):
         raise InputError(f"--mirror must begin with https://, http:// or file:, not {mirror!r}")
@@ -67,7 +71,7 @@ def fetch(sets: Mapping[str, DataSet], output: Path, mirror: str, timeout: float
         read = functools.cache(functools.partial(download, mirror=mirror, timeout=timeout))
         for path, file in one.files.items():
             try:
-                outcome = rebuild(output / path, file, read)
+                outcome = rebuild(output / path, file, read, overwrite)
             except (InputError, OSError) as error:
                 failures += 1
                 print(printable(f"error: {path}: {error}"), file=sys.stderr, flush=True)
@@ -81,7 +85,7 @@ def run() -> None:
     for name in FLAGS.sets or [""]:
         check_choice("each of --sets", name, SETS)
     chosen = {name: SETS[name] for name in FLAGS.sets}
-    fetch(chosen, expand_home(FLAGS.output), FLAGS.mirror, FLAGS.timeout)
+    fetch(chosen, expand_home(FLAGS.output), FLAGS.mirror, FLAGS.timeout, FLAGS.overwrite)
 
 
 if __name__ == "__main__":
@@ -91,4 +95,5 @@ if __name__ == "__main__":
         "mirror", "https://raw.githubusercontent.com", "It serves OWNER/REPOSITORY/COMMIT/PATH."
     )
     flags.DEFINE_integer("timeout", 60, "Seconds to wait for a silent server.", 1, 3600)
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -87,8 +87,10 @@ def run() -> None:
     if not figures:
         raise InputError(f"{FLAGS.results} holds no experiment's tables")
     Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
-    for name, figure in figures:
-        path = Path(FLAGS.output, re.sub(r"\W+", "-", name) + ".png")
+    paths = [Path(FLAGS.output, re.sub(r"\W+", "-", name) + ".png") for name, _ in figures]
+    for path in paths:
+        launching.check_output(path, ".png")
+    for path, (_, figure) in zip(paths, figures, strict=True):
         plotting.save_figure(figure, path)
         print(path)
 
@@ -96,4 +98,5 @@ def run() -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("results", None, "The folder of tables.", required=True)
     flags.DEFINE_string("output", None, "A folder for the figures.", required=True)
+    launching.define_overwrite_flag()
     launching.launch(run)

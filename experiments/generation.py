@@ -139,6 +139,8 @@ def _label_points(panel: plotting.Axes, places: np.ndarray, labels: list[str]) -
 def run() -> None:
     texts = ss.read_sentences(launching.text_file(FLAGS.file))[: FLAGS.count]
     Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    for path in Path(FLAGS.output).glob("generation.*"):
+        launching.check_output(path, path.suffix.lower(), inputs=[FLAGS.file])
     ss.enable_compilation_cache()
     space = ss.load(FLAGS.model)
     judge = ss.load(FLAGS.judge) if FLAGS.judge else space
@@ -157,4 +159,5 @@ if __name__ == "__main__":
     flags.DEFINE_integer("max_tokens", 60, "The cap on a continuation.")
     flags.DEFINE_integer("seed", 0, "Of the draws.")
     launching.define_reading_flags()
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -188,6 +188,9 @@ def run() -> None:
     named = launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}
     Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    for table in ("fits", "sentiment", "similarity"):
+        path = Path(FLAGS.output, f"geometry.{table}.csv")
+        launching.check_output(path, ".csv", inputs=[*FLAGS.reviews, *FLAGS.rewrites, FLAGS.pairs])
 
     random = np.random.RandomState(seed)
     baselines = {
@@ -241,4 +244,5 @@ if __name__ == "__main__":
     flags.DEFINE_string("model", "wiki-small", "Bundled, a folder or a Hugging Face id.")
     flags.DEFINE_string("site", None, "For a transformer; by default its middle block.")
     flags.DEFINE_integer("seed", 0, "Of the fits, the sample and the controls.", lower_bound=0)
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -1,14 +1,22 @@
 """What every launcher shares: errors as one line, several hosts, and the flags of a grid."""
 
+import hashlib
 import logging
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import app, flags, logging as absl_logging
 
 from sentspace_jax.cli import command, process, sweeping
 from sentspace_jax.errors import InputError, MissingExtraError
+from sentspace_jax.storage.files import expand_home
+from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.outputs import check_file_output
+from sentspace_jax.storage.records import digest
 from sentspace_jax.text.reading import TextFile
 
 FLAGS = flags.FLAGS
@@ -35,6 +43,7 @@ def launch(run: Callable[[], object]) -> None:
         with process.among_hosts(FLAGS), process.command_streams(logging.INFO):
             if argv[1:]:
                 raise InputError(f"unexpected argument {argv[1]}")
+            _expand_homes()
             run()
         return 0
 
@@ -43,6 +52,61 @@ def launch(run: Callable[[], object]) -> None:
         for flag in FLAGS.get_flags_for_module(module):
             FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     app.run(lambda argv: process.run_reporting_errors(lambda: checked(argv)), flags_parser=_parse)
+
+
+def _expand_homes() -> None:
+    """Expands the ~ of --output=~/runs and --datasets=news=~/news.txt, which a shell leaves."""
+
+    def expanded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [expanded(entry) for entry in value]
+        if not isinstance(value, str):
+            return value
+        return re.sub(
+            r"(?:^|(?<==))~[\w.-]*(?=/)|^~$", lambda home: str(expand_home(home[0])), value
+        )
+
+    for name in FLAGS:
+        if FLAGS[name].present and expanded(FLAGS[name].value) != FLAGS[name].value:
+            FLAGS[name].value = expanded(FLAGS[name].value)
+
+
+def define_overwrite_flag() -> None:
+    """The flag that lets a launcher replace an output."""
+    flags.DEFINE_bool("overwrite", False, "Replace an output that exists.")
+
+
+def check_output(path: str | Path, *suffixes: str, inputs: Sequence[str] = ()) -> None:
+    """Refuses a file that the launcher may not write, before it does any work."""
+    check_file_output(path, suffixes, overwrite=FLAGS.overwrite, inputs=inputs)
+
+
+def claim_results(folder: Path, experiment: str, names: Sequence[str]) -> None:
+    """`check_output` for the files of a launcher that resumes, and rewrites them as it goes.
+
+    EXPERIMENT.job.json in the folder tells the same job from another, by its flags and its files.
+    """
+    given = {}
+    for name in sorted(set(FLAGS) - {"output", "overwrite", "progress"}):
+        if FLAGS[name].present:
+            value = FLAGS[name].value
+            entries = value if isinstance(value, list) else [value]
+            given[name] = digest([_content_or_value(entry) for entry in entries], 12)
+    folder.mkdir(parents=True, exist_ok=True)
+    job = JobFolder(folder, f"{experiment}.job.json")
+    if job.identity() != given:
+        for name in names:
+            check_output(folder / name, Path(name).suffix)
+        for name in names:
+            (folder / name).unlink(missing_ok=True)  # or they would pass for this job's
+        job.record(given)
+
+
+def _content_or_value(value: Any) -> str:
+    if isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113 (any text may stand here)
+        with Path(value).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return str(value)
 
 
 def _parse(argv: list[str]) -> list[str]:

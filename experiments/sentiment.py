@@ -198,6 +198,7 @@ def read_data() -> tuple[list[list[str]], list[list[str]], list[list[str]], list
 
 def run() -> None:
     folder, (groups, dev, test, rewrites) = Path(FLAGS.output), read_data()
+    launching.claim_results(folder, "editing", ["editing.summary.csv", "editing.png"])
     judge = transfer.load_judge(FLAGS.judge)
     ss.enable_compilation_cache()
     space = ss.load(FLAGS.model, site=FLAGS.site, plan={"decode_hypotheses": 64})
@@ -223,4 +224,5 @@ if __name__ == "__main__":
         "judge", "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "A classifier."
     )
     flags.DEFINE_integer("seed", 0, "Of the fits and the directions.", lower_bound=0)
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -81,6 +81,7 @@ def run() -> None:
         RatedPairs(FLAGS.dev, FLAGS.dev_count, seed),
         RatedPairs(FLAGS.test, FLAGS.count, seed),
     )
+    launching.claim_results(folder, "similarity", ["similarity.summary.csv"])
     ss.enable_compilation_cache()
     space, named = ss.load(FLAGS.model, site=FLAGS.site), launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}
@@ -116,4 +117,5 @@ if __name__ == "__main__":
     flags.DEFINE_string("model", "openai-community/gpt2", "Bundled, a folder or a Hugging Face id.")
     flags.DEFINE_string("site", None, "For a transformer; by default its middle block.")
     flags.DEFINE_integer("seed", 0, "Of the fits and the sample.", lower_bound=0)
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -23,5 +23,6 @@ if __name__ == "__main__":
     launching.define_grid_flags()
     launching.define_thresholds_flag()
     flags.DEFINE_list("plan", [], "Settings of the execution plan, each as NAME=VALUE.")
+    launching.define_overwrite_flag()
     launching.define_host_flags()
     launching.launch(run)

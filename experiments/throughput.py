@@ -34,6 +34,7 @@ flags.DEFINE_integer("beam", 1, "Beam width.")
 flags.DEFINE_integer("batch_size", None, "By default, each checkout's own.")
 flags.DEFINE_integer("repeats", 3, "Processes for each checkout; the median counts.", lower_bound=1)
 flags.DEFINE_string("output", None, "A CSV, TSV or JSON Lines file for each process's figures.")
+flags.DEFINE_bool("overwrite", False, "Replace an output that exists.")
 flags.DEFINE_bool("here", False, "Time the package that Python imports, and print one JSON row.")
 
 _LETTERS, _POSITIONS = "abcdefg", 32
@@ -114,11 +115,15 @@ def main(argv: Sequence[str]) -> None:
         return
     # Not above, as 0.1.0 lacks these.
     from sentspace_jax.analysis.meters import matrix_product_rate
-    from sentspace_jax.storage.files import check_writable
+    from sentspace_jax.storage.outputs import ROW_SUFFIXES, check_file_output
     from sentspace_jax.storage.tables import write_results
 
     if FLAGS.output:
-        check_writable(FLAGS.output)
+        rule = {"overwrite": FLAGS.overwrite, "inputs": [FLAGS.file]}
+        try:
+            FLAGS.output = str(check_file_output(FLAGS.output, ROW_SUFFIXES, **rule))
+        except ss.InputError as error:
+            raise app.UsageError(str(error), exitcode=2) from error
     runs: dict[str, list[dict[str, Any]]] = {folder: [] for folder in FLAGS.checkouts}
     for folder in FLAGS.checkouts * FLAGS.repeats:
         if not Path(folder, "sentspace_jax").is_dir():

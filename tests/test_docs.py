@@ -8,27 +8,17 @@ One marked `sh setup` installs something, as test_packaging.py does.
 import argparse
 import pkgutil
 import re
-import shutil
-import subprocess
-import sys
 
 import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import build_parser
 from sentspace_jax.runtime import limits
-from tests import forking
 from tests.forking import ROOT
-from tests.helpers import pretrained_folder
+from tests.manual import blocks, check_flags, run_examples, run_examples_with_real_models, scripts
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 QUICK = {"README.md", "docs/guides/python.md", "docs/architecture.md"}
-# The shell expands loops and variables, and these functions print what it would have run.
-ECHOING = """set -e
-sentspace() { printf '%s\\0' sentspace "$@"; printf '\\1'; }
-python() { printf '%s\\0' "$@"; printf '\\1'; }
-benchmark() { python experiments/benchmark.py --files news.txt "$@"; }
-"""
 
 
 def name_of(page):
@@ -43,19 +33,6 @@ def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
 
 
-def blocks(page):
-    return re.findall(r"^```([^\n]*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def commands(script):
-    printed = subprocess.check_output(["bash", "-c", ECHOING + script], text=True)
-    return [command.split("\0")[:-1] for command in printed.split("\1")[:-1]]
-
-
-def scripts(page, kind):
-    return [script for found, script in blocks(page) if found == kind]
-
-
 @pytest.mark.parametrize(
     "page",
     [
@@ -67,43 +44,18 @@ def scripts(page, kind):
     ],
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    for name in ("examples", "experiments", "docs"):
-        (tmp_path / name).symlink_to(ROOT / name)
-    (tmp_path / "runs").mkdir()
-    # A folder comes before a hub id of the same name.
-    (tmp_path / "openai-community").mkdir()
-    shutil.move(pretrained_folder("gpt2", tmp_path), tmp_path / "openai-community")
-    for command in commands("\n".join(scripts(page, "sh"))):
-        status = forking.finish(forking.start(command, cwd=tmp_path, log=tmp_path / "log"))
-        assert status == 0, (command, (tmp_path / "log").read_text())
-    cache = "import sentspace_jax; sentspace_jax.enable_compilation_cache()"
-    if python := scripts(page, "python"):
-        script = [sys.executable, "-c", "\n".join([cache, *python])]
-        done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+    run_examples(page, tmp_path)
 
 
 @pytest.mark.pretrained
 @pytest.mark.parametrize("page", [one for one in PAGES if scripts(one, "python long")], ids=name_of)
 def test_a_pages_examples_with_real_models_run(page, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    script = [sys.executable, "-c", "\n".join(scripts(page, "python long"))]
-    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_examples_with_real_models(page, tmp_path)
 
 
 def test_every_command_has_valid_flags(tmp_path):
-    found = [
-        script for page in PAGES for kind in ("sh", "sh long") for script in scripts(page, kind)
-    ]
-    for command in commands("\n".join(found)):
-        if command[0] == "sentspace":
-            build_parser().parse_args(command[1:])
-        else:
-            checking = forking.start(
-                [*command, "--only_check_args"], cwd=ROOT, log=tmp_path / "log"
-            )
-            assert forking.finish(checking) == 0, (command, (tmp_path / "log").read_text())
+    for page in PAGES:
+        check_flags(page, tmp_path)
 
 
 def test_no_block_escapes_these_tests():

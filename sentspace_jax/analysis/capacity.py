@@ -10,20 +10,19 @@ import operator
 import statistics
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from tabulate import tabulate
 
+from sentspace_jax.analysis.capacity_folder import ROWS, Search, compare_with_folder
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from sentspace_jax.analysis.sweep.grid import identify
 from sentspace_jax.analysis.tokenwise import read_tokenwise
 from sentspace_jax.base import Array, LanguageModel, Tokens
 from sentspace_jax.errors import InputError, check_choice, check_seed
 from sentspace_jax.fitting.fit import run
-from sentspace_jax.fitting.former import announce, former_recipe
 from sentspace_jax.fitting.problem import Problem
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
 from sentspace_jax.fitting.starts import random_starts
@@ -35,9 +34,10 @@ from sentspace_jax.solvers.optax_adapter import Adam
 from sentspace_jax.solvers.polyak import Polyak
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
-from sentspace_jax.storage.files import PathLike, write_rows
+from sentspace_jax.storage.files import PathLike, expand_home, write_rows
 from sentspace_jax.storage.job_folder import JobFolder
-from sentspace_jax.storage.records import digest, read_record
+from sentspace_jax.storage.model_paths import public_name
+from sentspace_jax.storage.outputs import check_folder_output
 from sentspace_jax.text.sentences import Text, Texts, as_text, as_texts, length_cap, tokenize
 
 __all__ = ["METHODS", "Capacity", "Method", "format_table", "measure_capacity", "run_capacity"]
@@ -242,44 +242,60 @@ def run_capacity(
     budget: float,
     max_tokens: int | None = None,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> list[dict[str, Any]]:
-    """Writes `rows.jsonl` in the folder `output`. It reuses any run that the folder holds."""
+    """Measures capacity for each space, method and text, and writes the rows as `rows.jsonl`.
+
+    The same call resumes, and one that only adds spaces, methods or texts measures those.
+
+    Args:
+      spaces: the models, sites and dims.
+      methods: the ways to fit.
+      texts: the texts, of which ever longer starts are tried.
+      output: a folder, which also keeps each finished search with its vector and its recipe.
+      budget: the operations that one vector may take.
+      max_tokens: the longest start that is tried; by default 256, or what the model allows.
+      seed: decides the starts.
+      overwrite: whether the rows may replace another run's, or stand among other files.
+    """
     check_seed("seed", seed)
-    listed = as_texts(texts)
-    caps = {space: length_cap(space.model, max_tokens) for space in spaces}
+    planned = list(itertools.product(spaces, methods, enumerate(as_texts(texts))))
+    searches = [
+        Search(
+            model_id=identify(space.model),
+            injection=space.described_injection,
+            recipe=method.recipe(space.model).record(space.dim),
+            is_tuned=method.published is None,
+            stride=method.stride,
+            text=text,
+            options={
+                "budget": budget,
+                "max_tokens": length_cap(space.model, max_tokens),
+                "seed": seed,
+            },
+        )
+        for space, method, (_, text) in planned
+    ]
+    folder = JobFolder(expand_home(output))
+    saved = [search.saved(folder) for search in searches]
+    is_same_job, differences = compare_with_folder(folder.path, searches, saved)
+    check_folder_output(
+        output, [ROWS], overwrite=overwrite, is_same_job=is_same_job, differences=differences
+    )
     rows = []
-    with JobFolder(Path(output)).locked() as folder:
-        for space, given in itertools.product(spaces, methods):
-            options = {"budget": budget, "max_tokens": caps[space], "seed": seed}
-            method = _as_begun(folder.path, space, given, listed, options)
-            for index, text in enumerate(listed):
-                key = _file_name(space, method, text, options)
-                measure = functools.partial(_timed_run, space, text, method, **options)
-                measures = folder.part(key, measure, _read_run)["measures"]
-                row = {"model": space.model.name, "site": space.model.site, "dim": space.dim}
-                rows.append(row | {"method": method.name, "text": index, **options, **measures})
-                logger.info(json.dumps(rows[-1]))
-        write_rows(folder.path / "rows.jsonl", rows)
+    with folder.locked():
+        for (space, method, (index, text)), search, result in zip(
+            planned, searches, saved, strict=True
+        ):
+            if result is None or search.retuning(result):
+                result = search.save(folder, _timed_run(space, text, method, **search.options))
+            model = {"model": public_name(space.model.name), "site": space.model.site}
+            row = model | {"dim": space.dim, "method": method.name, "text": index}
+            recipe = {"recipe_id": result["recipe_id"]} if "recipe_id" in result else {}
+            rows.append(row | search.options | result["measures"] | recipe)
+            logger.info(json.dumps(rows[-1]))
+        write_rows(folder.path / ROWS, rows)
     return rows
-
-
-def _as_begun(
-    folder: Path, space: SentenceSpace, method: Method, texts: Sequence[Text], options: object
-) -> Method:
-    """Once any text was measured under a former recipe, all are."""
-    recipe = former_recipe(method.recipe(space.model), space.model.network)
-    former = method if method.published else method._replace(published=recipe)
-    names = (_file_name(space, former, text, options) for text in texts)
-    if former is method or not any((folder / name).exists() for name in names):
-        return method
-    announce(folder)
-    return former
-
-
-def _file_name(space: SentenceSpace, method: Method, text: Text, options: object) -> str:
-    fitting = method.recipe(space.model).describe(space.dim), method.stride
-    key = [identify(space.model), space.described_injection, fitting, text, options]
-    return f"{digest(key)}.json"
 
 
 def _timed_run(space: SentenceSpace, text: Text, method: Method, **options: Any) -> dict[str, Any]:
@@ -289,11 +305,6 @@ def _timed_run(space: SentenceSpace, text: Text, method: Method, **options: Any)
     measures["bits_per_number"] = measures["bits"] / space.dim
     measures["seconds"] = time.perf_counter() - start
     return {"measures": measures, "z": None if z is None else z.tolist()}
-
-
-def _read_run(path: Path) -> dict[str, Any] | None:
-    saved = read_record(path)
-    return saved if saved.get("measures") else None
 
 
 def format_table(rows: Sequence[dict[str, Any]]) -> str:

@@ -15,6 +15,7 @@ from sentspace_jax.errors import InputError, check_integer, check_seed
 from sentspace_jax.fitting.paired import fit_direction
 from sentspace_jax.runtime.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
+from sentspace_jax.space.checks import never_fitted
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.vectors import Vectors
@@ -67,6 +68,7 @@ def interpolate(
     ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
     if ends.shared or (ends.prompts and ends.prompts[0] != ends.prompts[1]):
         raise InputError("interpolate needs a vector for each end, and at most one prompt")
+    ends.check_fitted("the ends")
     z = np.outer(1 - shares, ends.z[0]) + np.outer(shares, ends.z[1])
     if not infill:
         texts = space.decode(dataclasses.replace(ends[[0] * points], z=z))
@@ -147,6 +149,7 @@ def steer(
     """Decodes z + strength * direction for each vector z, under its own prompt, width and cap.
 
     With `templates`, one for each vector as from `Markers`, it says only what goes in their gaps.
+    A row whose text was never fitted gives the empty text.
     """
     check_strength(strength)
     _check_unsplit("vectors", vectors)
@@ -159,17 +162,25 @@ def steer(
         if isinstance(vectors, Vectors):
             vectors.check_plain("for templates, the vectors")
         moved, beam = space.as_array("the moved vectors", moved), getattr(vectors, "beam", 1)
-        return [one.text for one in fill(space, moved, templates, beam=beam, progress=progress)]
-    if isinstance(vectors, Vectors):
-        moved = dataclasses.replace(vectors, z=moved)
-    return [one.text for one in space.search(moved, progress=progress)]
+        found = fill(space, moved, templates, beam=beam, progress=progress)
+    else:
+        if isinstance(vectors, Vectors):
+            moved = dataclasses.replace(vectors, z=moved)
+        found = space.search(moved, progress=progress)
+    missing = never_fitted(vectors, len(found), own_prompts=True)
+    return ["" if is_missing else one.text for one, is_missing in zip(found, missing, strict=True)]
 
 
 def nearest_neighbours(
     queries: Vectors | ArrayLike, pool: Vectors | ArrayLike, *, top: int = 5
 ) -> Neighbours:
-    """By the cosine of vectors less the pool's mean. A row that was never fitted is left out."""
+    """By the cosine of vectors less the pool's mean.
+
+    A row of the pool that was never fitted is left out, and such a query is refused.
+    """
     check_integer("top", top, 1)
+    if isinstance(queries, Vectors):
+        queries.check_fitted("the queries")
     if isinstance(queries, Vectors) and isinstance(pool, Vectors):
         queries.provenance.check(pool.provenance, "the queries were fitted")
     asked, held = _rows("queries", queries), _rows("pool", pool)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sentspace_jax.analysis.recoverability import MEASURES
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write, expand_home
 from sentspace_jax.text.display import printable
 
 with needs_extra("study", "drawing"):
@@ -60,7 +60,7 @@ def save_figure(figure: Figure, path: PathLike) -> None:
     """Writes it atomically."""
     kind = figure_format(path)
     metadata = {"Software": None} if kind == "png" else None
-    with atomic_write(path) as file:
+    with atomic_write(expand_home(path)) as file:
         figure.savefig(file, format=kind, dpi=110, metadata=metadata)
 
 

@@ -9,11 +9,16 @@ def repeat(args: Namespace) -> None:
 '''
 
 import dataclasses
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
-from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, switch
+from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, Output, TextInput, switch
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import is_stream
+from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_file_output
 from sentspace_jax.text.reading import TextFile
 
 Run = Callable[[Namespace], int | None]  # returns the exit status, or None for 0
@@ -45,15 +50,17 @@ class Command:
         flags = [one for part in self.parts for one in ([part] if isinstance(part, Flag) else part)]
         sources = []
         for flag in flags:
-            if isinstance(flag, Input) and (given := getattr(args, flag.dest)) is not None:
-                paths = given if isinstance(given, list) else [given]
-                sources += paths
+            given = getattr(args, flag.dest)
+            if isinstance(flag, Input | Output) and given is not None:
+                # A shell leaves the ~ of --output=~/name as it is.
+                listed = given if isinstance(given, list) else [given]
+                paths: list[Any] = [os.path.expanduser(path) for path in listed]  # noqa: PTH111
+                if isinstance(flag, Input):
+                    sources += paths
                 if isinstance(flag, TextInput):
-                    files = [text_file(path, args) for path in paths]
-                    setattr(args, flag.dest, files if isinstance(given, list) else files[0])
-        for flag in flags:
-            if isinstance(flag, Output):
-                flag.check(args, sources)
+                    paths = [text_file(path, args) for path in paths]
+                setattr(args, flag.dest, paths if isinstance(given, list) else paths[0])
+        _check_outputs(args, [flag for flag in flags if isinstance(flag, Output)], sources)
         try:
             return self.run(args) or 0
         except KeyboardInterrupt as interrupt:
@@ -62,12 +69,34 @@ class Command:
             raise
 
 
+def _check_outputs(args: Namespace, flags: Sequence[Output], sources: Sequence[str]) -> None:
+    names: dict[Path, str] = {}
+    for flag in flags:
+        output = getattr(args, flag.dest)
+        if output is None:
+            continue
+        may_exist = args.overwrite or flag.resumes
+        path = check_file_output(output, flag.suffixes, overwrite=may_exist, inputs=sources)
+        first = names.setdefault(path.resolve(), flag.name)
+        if first != flag.name:
+            raise InputError(f"{first} and {flag.name} both name {output}")
+
+
+def still_free(args: Namespace, output: str) -> str:
+    """The name of an `Output`, just before it is written. Another run may have taken it since."""
+    if Path(output).exists() and not is_stream(Path(output)) and not args.overwrite:
+        raise InputError(f"{output} appeared while this command ran; {OVERWRITE_ADVICE}")
+    return output
+
+
 def command(*parts: Flag | Group, resumes: bool = False) -> Callable[[Run], Command]:
     """Makes a command of a function, whose docstring is its help.
 
     Every command also takes --quiet, which it reads as `args.progress`. One that `resumes` says so
-    when it is interrupted.
+    when it is interrupted. One with an `Output` also takes --overwrite.
     """
+    if any(isinstance(part, Output) for part in parts):
+        parts = (*parts, OVERWRITE)
     return lambda run: Command(run, [*parts, switch("--quiet", "show no progress")], resumes)
 
 

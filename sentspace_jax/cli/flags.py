@@ -1,19 +1,9 @@
 """Flags as values, which commands can share, and which say what files a command reads or writes."""
 
 import functools
-import logging
-from argparse import BooleanOptionalAction, Namespace
-from collections.abc import Iterable
-from pathlib import Path
+from argparse import BooleanOptionalAction
+from collections.abc import Sequence
 from typing import Any
-
-from sentspace_jax.errors import InputError
-from sentspace_jax.storage.files import MODEL_FILES, check_writable, is_open_as
-from sentspace_jax.text.reading.source import STANDARD_INPUT
-
-logger = logging.getLogger(__name__)
-
-_TABLE_SUFFIXES = ".csv", ".tsv", ".jsonl", ".xlsx", ".parquet"
 
 
 class Flag:
@@ -48,27 +38,17 @@ class TextInput(Input):
 
 
 class Output(Flag):
-    """Names a file to write, which is checked before the command starts."""
+    """Names a file to write, which is checked before the command starts.
 
-    def check(self, args: Namespace, sources: Iterable[str]) -> None:
-        """Refuses it if it is unwritable, or is a source: a file, stdin or a model's file."""
-        if (output := getattr(args, self.dest)) is None:
-            return
-        if output == STANDARD_INPUT:
-            raise InputError(f"{self.name} takes a file name, not -")
-        check_writable(output)
-        for source in sources if Path(output).is_file() else ():
-            paths = [Path(source), *(Path(source) / name for name in MODEL_FILES)]
-            is_stdin = source == STANDARD_INPUT and is_open_as(output, 0)
-            if is_stdin or any(path.is_file() and path.samefile(output) for path in paths):
-                raise InputError(f"{self.name} {output} would overwrite the input")
-        if not isinstance(self, RowsOutput) and Path(output).suffix.lower() in _TABLE_SUFFIXES:
-            usage = f"{self.name} {self.options['metavar']}"
-            logger.warning(f"{output} is named like a table, but {usage} writes no table")
+    Its name must end in one of `suffixes`, or have none. If it `resumes`, the library decides
+    whether a file that exists is the job's own.
+    """
 
-
-class RowsOutput(Output):
-    """Names a file of rows, whose name chooses their format."""
+    def __init__(
+        self, usage: str, help: str, suffixes: Sequence[str], resumes: bool = False, **options: Any
+    ) -> None:
+        super().__init__(usage, help, **options)
+        self.suffixes, self.resumes = suffixes, resumes
 
 
 class Group(list[Flag]):

@@ -16,10 +16,28 @@ from sentspace_jax.errors import InputError
 _OBJECTS_A_COLLECTION = 200_000
 
 
+class _StoreOnce(argparse.Action):
+    """Stores a flag's value, and refuses a second one, which argparse would let win silently."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        args: argparse.Namespace,
+        value: Any,
+        flag: Any = None,
+    ) -> None:
+        given = vars(args).setdefault("given_flags", set())
+        if flag is not None and self.dest in given:
+            parser.error(f"{flag} was given twice, and it takes one value")
+        given.add(self.dest)
+        setattr(args, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # Abbreviations would stop working whenever a later release adds a flag.
         super().__init__(**options, allow_abbrev=False)
+        self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")

@@ -9,9 +9,10 @@ from typing import Any
 
 import sentspace_jax as ss
 from sentspace_jax.cli.command import values
-from sentspace_jax.cli.flags import Flag, Group, Input, RowsOutput, TextInput, many, switch, toggle
+from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
+from sentspace_jax.storage.outputs import ROW_SUFFIXES
 from sentspace_jax.text.reading import Line, iter_sentences
 from sentspace_jax.text.reading.source import FORMATS
 
@@ -35,9 +36,10 @@ def reading(formats: Sequence[str] = FORMATS, *, column: bool = True) -> Group:
     )
 
 
-def rows(subject: str = "sentence") -> RowsOutput:
+def rows(subject: str = "sentence") -> Output:
     """The --output of `printing.save_rows`."""
-    return RowsOutput("--output R.jsonl", f"also write one row for each {subject}; or R.csv, R.tsv")
+    purpose = f"also write one row for each {subject}; or R.json, R.csv, R.tsv"
+    return Output("--output R.jsonl", purpose, ROW_SUFFIXES)
 
 
 def max_tokens(default: str = f"{DEFAULT_MAX_TOKENS}, or what the model allows") -> Flag:
@@ -83,7 +85,7 @@ RECIPE = Group(
     Flag("--norm-penalty X", "weight of a penalty on a vector's length", type=float),
     Flag("--noise X", "noise on a vector while it is fitted, in logits", type=float),
     Flag("--corruption P", "share of input tokens replaced while fitting, as in 0.3", type=float),
-    Flag("--margin M", "lead that every token needs, in logits (fast: 0.1)", type=float),
+    Flag("--margin M", "lead that every token needs, in logits (default: by model)", type=float),
     Flag("--max-norm X", "cap on a vector's length", type=float),
     note="Defaults come from the recipe.",
 )
@@ -116,7 +118,8 @@ def read_texts(args: Namespace, default: Sequence[str] = (), blanks: str = "coun
 def read_plan(args: Namespace) -> dict[str, Any]:
     """The settings of the execution plan that the flags override."""
     flags = values(args, ["batch_size", "precision"]).items()
-    return parse_plan(args.plan or []) | {name: value for name, value in flags if value is not None}
+    own_flags = [f"{name}={value}" for name, value in flags if value is not None]
+    return parse_plan([*(args.plan or []), *own_flags])
 
 
 def parse_plan(entries: Sequence[str]) -> dict[str, Any]:
@@ -124,8 +127,11 @@ def parse_plan(entries: Sequence[str]) -> dict[str, Any]:
     settings = {}
     for part in ",".join(entries).split(","):
         name, equals, text = (word.strip() for word in part.partition("="))
+        name = name.replace("-", "_")
+        if name in settings:
+            raise InputError(f"the plan's {name} was given twice, and it takes one value")
         if equals:
-            settings[name.replace("-", "_")] = _plain_value(text)
+            settings[name] = _plain_value(text)
         elif name:
             raise InputError(f"--plan takes NAME=VALUE, not {part!r}")
     return settings

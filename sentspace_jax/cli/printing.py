@@ -5,24 +5,28 @@ No text can break a line or a table, or act on a terminal.
 
 import collections
 import difflib
+import json
 import logging
 import os
 import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sentspace_jax.cli.command import still_free
 from sentspace_jax.status import Status
 from sentspace_jax.storage.tables import format_cell, join_cells, write_results
 from sentspace_jax.text.display import printable, shared_length
 from sentspace_jax.text.reading import Line
 
+if TYPE_CHECKING:
+    from sentspace_jax.storage.vectors import Vectors
+
 logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
-_LINE_BREAK = re.compile(r"\r\n|[\r\n]")
 _LINES_NAMED = 5
 _MOST_ALIGNED = 1000  # words and spaces
 
@@ -38,24 +42,44 @@ def save_rows(args: Namespace, rows: Iterable[Row], columns: Sequence[str] = ())
     A command that may have no rows gives their `columns`, for the header of a table.
     """
     if args.output:
-        write_results(args.output, rows, columns)
+        write_results(still_free(args, args.output), rows, columns)
 
 
 def print_texts(texts: Sequence[str]) -> None:
-    """Prints each on one line, so that lines stay aligned with whatever the texts came from."""
-    for text in texts:
-        line = _LINE_BREAK.sub(" ", text)
+    """Prints each text on one line, so that lines stay aligned with whatever they came from."""
+    lines = [as_line(text) for text in texts]
+    for line in lines:
         print(printable(line) if sys.stdout.isatty() else line)
     sys.stdout.flush()
-    if broken := sum(bool(_LINE_BREAK.search(text)) for text in texts):
-        logger.warning(f"printed line breaks as spaces in {broken} texts; --output keeps them")
+    quoted = sum(line != text for line, text in zip(lines, texts, strict=True))
+    if quoted:
+        logger.info(f"{quoted} texts are printed as JSON strings, to keep their line breaks")
+
+
+def as_line(text: str) -> str:
+    """The text itself or, if it holds a line break, a JSON string of it.
+
+    So that this can be undone, a text that would pass for such a string is quoted as well.
+    """
+    content = text
+    while "\n" not in content and "\r" not in content:
+        if not (content.startswith('"') and content.endswith('"')):
+            return text
+        try:
+            content = json.loads(content)
+        except ValueError:
+            return text
+    return json.dumps(text, ensure_ascii=False)
 
 
 def print_table(rows: Iterable[Row], **formats: str) -> None:
     """Prints the columns that `formats` names, as TSV with one line for each row."""
     print(*formats, sep="\t")
     for row in rows:
-        cells = (printable(format_cell(row[name], spec)) for name, spec in formats.items())
+        cells = (
+            "" if row[name] is None else printable(format_cell(row[name], spec))
+            for name, spec in formats.items()
+        )
         print(join_cells([cell.replace("\t", "\\t") for cell in cells], "\t"))
     sys.stdout.flush()
 
@@ -65,6 +89,23 @@ def report_count(recovered: Sequence[bool], strict: bool) -> int:
     count, total = sum(recovered), len(recovered)
     print(f"recovered {count} of {total}; {total - count} not recovered", file=sys.stderr)
     return int(strict and count < total)
+
+
+def report_never_fitted(vectors: "Vectors") -> int:
+    """Names the texts that have no vector, and so got no result. Returns the exit status."""
+    missing, places = vectors.never_fitted, collections.defaultdict(list)
+    for number, span in enumerate(vectors.spans(), 1):
+        if missing[span].any():
+            line = vectors.line[span.start]
+            status = Status(vectors.status[span][missing[span]][0])
+            places[status].append(f"line {line}" if line else f"text {number}")
+    for status, named in places.items():
+        advice = ", or encode with --split" if status.shorter_text_helps else ""
+        print(
+            f"no vector was fitted for {', '.join(named)} ({status}): {status.message}{advice}",
+            file=sys.stderr,
+        )
+    return int(bool(places))
 
 
 def report_statuses(

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import sentspace_jax as ss
 from sentspace_jax.cli.command import values
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError, check_choice, needs_extra
+from sentspace_jax.storage.files import expand_home
 from sentspace_jax.text.reading import TextFile
 
 _Number = TypeVar("_Number", int, float)
+_Value = TypeVar("_Value")
 
 THRESHOLDS = "50,80,99"
 
@@ -43,12 +46,30 @@ def grid_options(flags: Any) -> dict[str, Any]:
     return plain | {"recipes": named("recipes", flags.recipes), "beams": beams}
 
 
+def _without_absolute_paths(named: Mapping[str, _Value]) -> dict[str, _Value]:
+    """Cuts each name that is an absolute path down to its last parts, since results show it.
+
+    As many parts are kept as it takes to tell the names apart.
+    """
+
+    def last_parts(name: str, count: int) -> str:
+        path = Path(name)
+        return "/".join(path.parts[1:][-count:]) if path.is_absolute() else name
+
+    for count in range(1, max(len(Path(name).parts) for name in ["a", *named]) + 1):
+        short = {last_parts(name, count): value for name, value in named.items()}
+        if len(short) == len(named):
+            return short
+    raise InputError(f"two of these are the same path: {', '.join(named)}")
+
+
 def sweep_and_report(
     flags: Any, models: Mapping[str, str], files: Mapping[str, TextFile], plan: dict[str, Any]
 ) -> None:
     """Runs the grid, and then the first host writes and prints the report."""
     if not flags.output:
         raise InputError("--output needs the name of a folder")
+    models, files = _without_absolute_paths(models), _without_absolute_paths(files)
     dims: list[int | None] = [*numbers("dims", int, flags.dims)] or [None]
     options, thresholds = grid_options(flags), numbers("thresholds", float, flags.thresholds)
     for kind in flags.controls:
@@ -64,7 +85,6 @@ def sweep_and_report(
     for name, first in list(datasets.items())[:1]:
         datasets |= {f"{name} {kind}": replace(first, kind=kind) for kind in flags.controls}
     grid = Grid(models=models, datasets=datasets, dims=dims, **options)
-    report.check_output(flags.output)
     ss.enable_compilation_cache()
     if flags.sites:
         at_sites: dict[str, Any] = {}
@@ -72,6 +92,8 @@ def sweep_and_report(
             model = ss.load(source, plan=plan).model
             at_sites |= {f"{name} {site}": ss.load(model, site=site).model for site in flags.sites}
         grid = replace(grid, models=at_sites)
-    rows = run_sweep(grid, flags.output, plan=plan, progress=flags.progress)
+    rows = run_sweep(
+        grid, flags.output, plan=plan, overwrite=flags.overwrite, progress=flags.progress
+    )
     if is_leader():
-        print(report.write_report(rows, flags.output, thresholds))
+        print(report.write_report(rows, expand_home(flags.output), thresholds))

@@ -6,6 +6,7 @@ A text that was given as ids needs those very ids. One without an end token need
 the first tokens spell: "No" does not begin a decoding whose first token is "Nothing".
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from sentspace_jax.base import Array, Tokenizer, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.continuation import tokenizer_after
 
 
 class Decoded(NamedTuple):
@@ -31,6 +33,10 @@ class Decoded(NamedTuple):
         """One hypothesis, on the host."""
         ids = found.tokens[: found.length].tolist()
         return cls(tokenizer.decode(ids), ids, float(found.log_prob), bool(found.finished), settled)
+
+
+NOTHING = Decoded("", [], math.nan, finished=False, settled=True)
+"""What a row that was never fitted decodes to."""
 
 
 def gives_tokens(found: Hypotheses, tokens: Tokens) -> Array:
@@ -70,6 +76,7 @@ def judge(
     Without the `text`, its checksum stands in. The stored status only explains a failure.
     """
     last = span.stop - 1
+    tokenizer = tokenizer_after(vectors.framing, last, tokenizer)
     whole = vectors.known_by(last, found.text, found.ids)
     candidates: Iterable[str | Sequence[int]]
     if vectors.text_length is None:

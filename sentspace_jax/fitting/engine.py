@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax.base import Injection, LanguageModel, Tokens
+from sentspace_jax.base import Injection, LanguageModel, Tokenizer, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.decoding.verdict import Decoded, gives_text, openings
 from sentspace_jax.fitting.handle import Slots
@@ -31,6 +31,7 @@ from sentspace_jax.runtime.trees import take
 from sentspace_jax.status import Status
 from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
+from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.sentences import cap_with_prompts
 
 Begin = Callable[[Sequence[Piece]], tuple[np.ndarray, np.ndarray]]
@@ -74,15 +75,20 @@ class Engine:
         framing = self.framing.take(one.text_index for one in texts)
         return framing.pad(self.model.tokenizer, [one.ids for one in texts], positions)
 
+    def tokenizer_of(self, text: Piece) -> Tokenizer:
+        """The tokenizer that spells the text as it stands after its prompt."""
+        return tokenizer_after(self.framing, text.text_index, self.model.tokenizer)
+
     def judge_by_text(self, status: Status, found: Hypotheses, text: Piece) -> Status:
         """The device knows only tokens. Here other tokens that spell the text count too."""
         if status == Status.RECOVERED or text.by_ids:
             return status
-        decoded = Decoded.of(found, self.model.tokenizer, settled=False)
+        tokenizer = self.tokenizer_of(text)
+        decoded = Decoded.of(found, tokenizer, settled=False)
         if self.framing.end:
             is_spelled = gives_text(decoded, text.text)
         else:
-            is_spelled = text.text in openings(decoded, len(text.text), self.model.tokenizer)
+            is_spelled = text.text in openings(decoded, len(text.text), tokenizer)
         return Status.RECOVERED if is_spelled else status
 
     def problem(self) -> Problem:

@@ -15,23 +15,19 @@ import numpy as np
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.former import announce, former_recipes
+from sentspace_jax.fitting.job_output import JobOutput, framing_settings
 from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.status import Status
-from sentspace_jax.storage.files import PathLike, is_stream, remove_temporaries
-from sentspace_jax.storage.journal import (
-    FIELDS,
-    Journal,
-    holds_first_release_rows,
-    is_recorded,
-    resumable_file,
-)
-from sentspace_jax.storage.records import digest
-from sentspace_jax.storage.vectors import Vectors, other_job, text_checksum
+from sentspace_jax.storage.files import is_stream
+from sentspace_jax.storage.job_record import JobRecord, resumable_work
+from sentspace_jax.storage.journal import FIELDS, Journal
+from sentspace_jax.storage.recipe_record import RecipeRecord
+from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.version import VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -52,36 +48,34 @@ class Job:
     on_visit: Callable[[int], object] | None = None  # told how many fits each visit finished
 
     def encode(
-        self, texts: Sequence[Piece], lines: np.ndarray, output: PathLike | None, progress: bool
+        self, texts: Sequence[Piece], lines: np.ndarray, output: JobOutput | None, progress: bool
     ) -> Vectors:
-        """Shares the sentences among all hosts, and keeps a journal beside any `output`."""
-        engine, host, journal, job = self.engine, jax.process_index(), None, self
-        identity = self._identity(texts)
-        hosts.check_same_on_all("texts or settings", identity)
+        """Fits the texts on all hosts. With an `output`, the job saves its work and can resume.
 
-        def fit(pieces: Sequence[Piece]) -> Vectors:
-            vectors = job._fit(pieces, hosts.own_share(), journal, progress and host == 0)
-            hosts.wait_for_all()
-            for name in FIELDS:
-                hosts.exchange_shares(getattr(vectors, name))
-            return vectors
-
+        Args:
+          texts: the N texts, each whole.
+          lines: [N], where each began in its file.
+          output: the vector file that the first host writes, if any.
+          progress: whether to show a progress bar.
+        """
+        record = JobRecord(release=VERSION, settings=self._settings(texts), recipe=self._recipe)
+        hosts.check_same_on_all("texts or settings", (record, output and output.overwrite))
         with contextlib.ExitStack() as stack:
-            if output is not None and not is_stream(Path(output)):
-                folder = Path(f"{output}.partial-{host}" if host else f"{output}.partial")
-                job, identity = self._as_begun(folder, identity)
-                rows = stack.enter_context(resumable_file(folder, identity))
-                journal = Journal(rows, engine.injection.dim)
-                if host == 0:
-                    self._claim(Path(output), texts)
-            if self.split:
-                sizes = engine.injection.dim, engine.max_tokens
-                vectors = job._label(*fit_in_pieces(texts, fit, engine.model.tokenizer, *sizes))
-            else:
-                vectors = job._label(texts, fit(texts))
+            saved_rows = None
+            if output is not None and not is_stream(output.path):
+                work = resumable_work(output.work_folder, record, output.overwrite)
+                saved_rows, record = stack.enter_context(work)
+                known = (one.known_by for one in texts)
+                finished = output.finished_vectors(record, known, lines)
+                if finished is not None:
+                    return dataclasses.replace(finished, model=self.engine.model.name, source=None)
+            vectors = self._fit_all(texts, saved_rows, progress)
             vectors.line[:] = lines[vectors.text_index]
-            if output is not None and host == 0:
-                vectors.save(output)
+            if record.earlier_recipes:
+                earlier = [recipe.to_json() for recipe in record.earlier_recipes]
+                vectors.fitting["earlier_recipes"] = earlier
+            if output is not None and jax.process_index() == 0:
+                output.write(vectors, record)
             hosts.wait_for_all()  # only then may the journals go
         return vectors
 
@@ -90,31 +84,39 @@ class Job:
         pieces = [Piece(row, *one[1:]) for row, one in enumerate(sentences)]
         return self._fit_alone(pieces)
 
-    def _claim(self, output: Path, texts: Sequence[Piece]) -> None:
-        """Under the job's lock, and before the work, while Ctrl-C can still keep an older file."""
-        remove_temporaries(output)
-        known = (one.known_by for one in texts)
-        if other := other_job(output, known, self.engine.provenance, self.engine.framing):
-            logger.warning(f"{output} holds the vectors of {other}, and will be replaced")
+    def _fit_all(self, texts: Sequence[Piece], saved_rows: Path | None, progress: bool) -> Vectors:
+        """Shares the texts among all hosts. Each keeps a journal in any file `saved_rows`."""
+        engine = self.engine
+        journal = None if saved_rows is None else Journal(saved_rows, engine.injection.dim)
+        shows_progress = progress and jax.process_index() == 0
+
+        def fit(pieces: Sequence[Piece]) -> Vectors:
+            vectors = self._fit(pieces, hosts.own_share(), journal, shows_progress)
+            hosts.wait_for_all()
+            for name in FIELDS:
+                hosts.exchange_shares(getattr(vectors, name))
+            return vectors
+
+        if not self.split:
+            return self._label(texts, fit(texts))
+        sizes = engine.injection.dim, engine.max_tokens
+        return self._label(*fit_in_pieces(texts, fit, engine.model.tokenizer, *sizes))
 
     def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
         return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))
 
     @functools.cached_property
-    def _fitting(self) -> dict[str, Any]:
-        described = self.engine.recipe.describe(self.engine.injection.dim)
-        return described | {"seed": int(np.min(self.seed))}
+    def _recipe(self) -> RecipeRecord:
+        return self.engine.recipe.record(self.engine.injection.dim)
 
-    def _identity(self, sentences: Sequence[Piece]) -> dict[str, Any]:
-        texts, framing = hashlib.sha256(), self.engine.framing
+    def _settings(self, sentences: Sequence[Piece]) -> dict[str, Any]:
+        """All that decides the results, apart from the recipe."""
+        texts = hashlib.sha256()
         for sentence in sentences:
             texts.update(json.dumps(sentence.known_by).encode())
-        framed: dict[str, Any] = {} if framing.end else {"end": False}
-        if framing.prompts is not None:
-            framed["prompts"] = f"sha256:{digest(framing.to_json(), 12)}"
-            framed["chat"] = framing.chat
         init = None if self.init is None else hashlib.sha256(self.init.tobytes()).hexdigest()[:12]
-        return self._fitting | {
+        return {
+            "seed": int(np.min(self.seed)),
             "input": f"{len(sentences)} texts, sha256:{texts.hexdigest()[:12]}",
             "model": self.engine.model.fingerprint[:12],
             "init": init,
@@ -122,20 +124,8 @@ class Job:
             "split": self.split,
             "hosts": jax.process_count(),
             **self.engine.provenance.injection,
-            **framed,
+            **framing_settings(self.engine.framing),
         }
-
-    def _as_begun(self, folder: Path, identity: dict[str, Any]) -> tuple["Job", dict[str, Any]]:
-        """This job and its identity, under its former recipe if `folder` was begun with that."""
-        if holds_first_release_rows(folder) and not is_recorded(folder, identity):
-            rest = {name: identity[name] for name in identity.keys() - self._fitting.keys()}
-            for recipe in former_recipes(self.engine.recipe, self.engine.model.network):
-                engine = dataclasses.replace(self.engine, recipe=recipe)
-                job = dataclasses.replace(self, engine=engine)
-                if is_recorded(folder, job._fitting | rest):
-                    announce(folder)
-                    return job, job._fitting | rest
-        return self, identity
 
     def _fit(
         self, pieces: Sequence[Piece], share: slice, journal: Journal | None, progress: bool
@@ -180,7 +170,7 @@ class Job:
         """Why no vector could give this text back."""
         if len(piece.ids) > self.engine.max_tokens:
             return Status.TOO_LONG
-        if self.engine.model.tokenizer.decode(ids := piece.ids.tolist()) != piece.text:
+        if self.engine.tokenizer_of(piece).decode(ids := piece.ids.tolist()) != piece.text:
             return Status.LOSSY_TOKENS
         return None if self._end_ids.isdisjoint(ids) else Status.HOLDS_END_TOKEN
 
@@ -209,6 +199,7 @@ class Job:
             checksums.append(text_checksum(one.known_by, checksums[-1] if one.start else 0))
         by_ids, framing = np.array([one.by_ids for one in pieces], bool), self.engine.framing
         lengths = None if framing.end else np.array([len(one.known_by) for one in pieces], int)
+        fitting = self._recipe.to_json() | {"seed": int(np.min(self.seed))}
         return dataclasses.replace(
             vectors,
             recovered=vectors.status == Status.RECOVERED,
@@ -216,7 +207,7 @@ class Job:
             piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
             pieces=np.bincount(text_index)[text_index],
             text_checksum=np.array(checksums, np.uint32),
-            fitting=self._fitting | start_record(self.engine.model),
+            fitting=fitting | start_record(self.engine.model),
             weights_signature=self.engine.model.weights_signature,
             framing=framing,
             by_ids=by_ids if by_ids.any() else None,

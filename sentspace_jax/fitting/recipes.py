@@ -6,7 +6,7 @@ import math
 import numbers
 import pkgutil
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,15 +16,13 @@ from sentspace_jax.base import LanguageModel, Model, Objective, Solver, is_costl
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
 from sentspace_jax.fitting.description import describe_part
 from sentspace_jax.fitting.objectives import Likelihood, Margin
-from sentspace_jax.runtime.aliases import added_field, is_unused, stored_as
 from sentspace_jax.runtime.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam, OptaxSolver
 from sentspace_jax.solvers.polyak import Polyak, SpaceDilation
+from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 
 _SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
-# They describe a recipe only where they act, so saved work outlives a change to their defaults.
-_REGULARIZING = "norm_penalty", "noise", "regularizing_steps"
 _STRENGTHS = "logit_bias", "norm_penalty", "noise", "softening", "normalization"
 # A hinge's pull fades as it nears its lead, so the lead stays ahead of the margin.
 _LEAD_PER_MARGIN = 1.25
@@ -32,7 +30,6 @@ _START_MARGIN_PER_MARGIN = 2.0
 _CORRUPTED_STEPS = 16
 
 
-@stored_as(logit_bias="handicap")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
     """How to fit. Start from `make_recipe`, and change fields with `dataclasses.replace`.
@@ -70,20 +67,17 @@ class Recipe:
     safe_margin: float = 0.1
     precondition: bool = False
     shortlist: int = 0
-    if TYPE_CHECKING:
-        logit_bias: float = 0.0
-    else:
-        handicap: float = 0.0
+    logit_bias: float = 0.0
     round_length: int = 4
     norm_penalty: float = 0.0
     noise: float = 0.0
     regularizing_steps: int = 80
-    logit_scale: float = added_field(1.0)
-    softening: float = added_field(0.0)
-    normalization: float = added_field(0.0)
+    logit_scale: float = 1.0
+    softening: float = 0.0
+    normalization: float = 0.0
     max_norm: float | None = None
-    start_margin: float = added_field(0.0)
-    corruption: float = added_field(0.0)
+    start_margin: float = 0.0
+    corruption: float = 0.0
 
     def __post_init__(self) -> None:
         if isinstance(self.solver, optax.GradientTransformation):
@@ -126,18 +120,19 @@ class Recipe:
         """Whether a fit begins with `regularizing_steps`."""
         return bool(self.norm_penalty or self.noise or self.corruption)
 
-    def describe(self, dim: int | None = None) -> dict[str, Any]:
-        """The recipe as plain JSON values, for vectors of size `dim`. Any change shows here."""
-        description: dict[str, Any] = {}
-        for field in dataclasses.fields(self):
+    def record(self, dim: int | None = None) -> RecipeRecord:
+        """The recipe as saved work holds it, for vectors of size `dim`. Any change shows in it."""
+        fields: dict[str, Any] = {}
+        for field in dataclasses.fields(Recipe):
             value = getattr(self, field.name)
-            if is_unused(field, value) or (field.name in _REGULARIZING and not self.regularizes):
-                continue
             if field.name in ("objective", "solver"):
-                description |= describe_part(field.name, value, dim)
-            elif value is not None:
-                description[field.name] = np.asarray(value).tolist()
-        return description
+                fields[field.name] = type(value).__name__
+                fields[f"{field.name}_settings"] = describe_part(field.name, value, dim)
+            else:
+                fields[field.name] = np.asarray(value).tolist()
+        if not self.regularizes:
+            fields["regularizing_steps"] = None  # so that a new default for it changes no record
+        return read_recipe(fields, "this job")
 
 
 def make_recipe(
@@ -191,7 +186,7 @@ def make_recipe(
     if corruption and not (recipe.regularizes or norm_penalty or noise):
         changes["regularizing_steps"] = min(recipe.regularizing_steps, _CORRUPTED_STEPS)
     if needs_exact_loss(solver) or getattr(objective, "needs_all_logits", False):
-        changes |= {"shortlist": 0, "handicap": 0.0}  # a subclass knows only the stored name
+        changes |= {"shortlist": 0, "logit_bias": 0.0}
         changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
     recipe = dataclasses.replace(recipe, **changes)
     if margin is None and is_fast and isinstance(model, LanguageModel):
@@ -212,9 +207,7 @@ def parse_recipe(
     options: dict[str, Any] = {}
     for part in parts:
         option, _, value = part.partition("=")
-        check_choice(
-            "a recipe's option", option, [*Recipe.__dataclass_fields__, "logit_bias", "rate"]
-        )
+        check_choice("a recipe's option", option, [*Recipe.__dataclass_fields__, "rate"])
         try:
             options[option] = value if option in ("objective", "solver") else json.loads(value)
         except ValueError as error:

@@ -1,22 +1,20 @@
 """An encoding job whose texts share one vector: its start, its snapshots and its progress."""
 
-import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.job import Job
-from sentspace_jax.fitting.shared import SharedFit
+from sentspace_jax.fitting.shared import SharedFit, SharedState
 from sentspace_jax.fitting.splitting import Piece
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.storage.files import PathLike, is_stream
-from sentspace_jax.storage.journal import resumable_file
 from sentspace_jax.storage.snapshot import Snapshot
 from sentspace_jax.storage.vectors import Vectors
 
@@ -26,26 +24,16 @@ logger = logging.getLogger(__name__)
 class SharedJob(Job):
     """Its `init`, if any, is [1, Z]."""
 
-    def encode(
-        self, texts: Sequence[Piece], lines: np.ndarray, output: PathLike | None, progress: bool
-    ) -> Vectors:
-        """Keeps the fit's latest state beside any `output`."""
+    def _settings(self, sentences: Sequence[Piece]) -> dict[str, Any]:
         if jax.process_count() > 1:
             raise InputError("a shared vector is fitted on one host, with all of its devices")
-        if not texts:
+        if not sentences:
             raise InputError("a shared vector needs at least one text")
-        with contextlib.ExitStack() as stack:
-            snapshot = None
-            if output is not None and not is_stream(Path(output)):
-                identity = self._identity(texts) | {"shared": True}
-                folder = Path(f"{output}.partial")
-                snapshot = Snapshot(stack.enter_context(resumable_file(folder, identity)))
-                self._claim(Path(output), texts)
-            vectors = self._fit_together(texts, snapshot, progress)
-            vectors.line[:] = lines
-            if output is not None:
-                vectors.save(output)
-        return vectors
+        return super()._settings(sentences) | {"shared": True}
+
+    def _fit_all(self, texts: Sequence[Piece], saved_rows: Path | None, progress: bool) -> Vectors:
+        """Keeps the fit's latest state in any file `saved_rows`."""
+        return self._fit_together(texts, saved_rows and Snapshot(saved_rows), progress)
 
     def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
         return self._fit_together(pieces, None, progress=False)
@@ -76,13 +64,8 @@ class SharedJob(Job):
     def _run(
         self, texts: Sequence[Piece], snapshot: Snapshot | None, progress: bool
     ) -> dict[str, np.ndarray]:
-        engine, seed = self.engine, int(self.seed)
-        every_id = np.sort(np.concatenate([one.ids for one in texts]))  # whatever their order
-        starts = random_starts([every_id], engine.injection.dim, seed)
-        fit = SharedFit(engine, texts)
-        state = fit.init((starts if self.init is None else self.init)[0], seed)
-        if snapshot and (state := snapshot.restore(state)).fit.evaluations:
-            logger.info(f"resuming: {state.fit.evaluations:,} evaluations are done")
+        fit = SharedFit(self.engine, texts)
+        state = self._first_state(fit, texts, snapshot)
         done = int(state.fit.evaluations)
         with progress_bar("fitting", unit="evaluations", shown=progress, done=done) as bar:
             try:
@@ -91,9 +74,29 @@ class SharedJob(Job):
                     bar.set_postfix_str(f"loss {loss:.4g}, margin {margin:.2f}", refresh=False)
                     bar.update(int(state.fit.evaluations) - bar.n)
                     if snapshot:
-                        snapshot.save(state, now=bool(fit.results))
+                        snapshot.save(state.fit.z, state, now=bool(fit.results))
             except KeyboardInterrupt:
                 if snapshot and state.fit.evaluations:
-                    snapshot.save(state, now=True)
+                    snapshot.save(state.fit.z, state, now=True)
                 raise
         return fit.results
+
+    def _first_state(
+        self, fit: SharedFit, texts: Sequence[Piece], snapshot: Snapshot | None
+    ) -> SharedState:
+        """The snapshot's state, or else a new one at the snapshot's vector or the job's start."""
+        dim, seed = self.engine.injection.dim, int(self.seed)
+        every_id = np.sort(np.concatenate([one.ids for one in texts]))  # whatever their order
+        starts = random_starts([every_id], dim, seed) if self.init is None else self.init
+        fresh = fit.init(starts[0], seed)
+        if snapshot is None:
+            return fresh
+        restored = snapshot.restore(fresh)
+        if restored is not None:
+            logger.info(f"resuming: {restored.fit.evaluations:,} evaluations are done")
+            return restored
+        best = snapshot.best_vector(dim)
+        if best is None:
+            return fresh
+        logger.info("resuming from the best vector so far")
+        return fit.init(best, seed)

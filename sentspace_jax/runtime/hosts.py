@@ -26,6 +26,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _POLL_SECONDS = 0.2
 _SECONDS_TO_UNWIND = 2
 _SECONDS_TO_LEAVE = 10
+_BLOCK_BYTES = 1 << 22
 
 _state: Any = distributed.global_state
 
@@ -250,6 +251,17 @@ def exchange_shares(array: np.ndarray) -> None:
         share[: len(own)] = own
         shares = np.asarray(_gather(share))
         block[:] = np.swapaxes(shares, 0, 1).reshape(-1, *block.shape[1:])[: len(block)]
+
+
+def from_first_host(content: bytes) -> bytes:
+    """The `content` that the first host gave, on every host."""
+    wait_for_all()
+    sizes = np.asarray(_gather(np.frombuffer(len(content).to_bytes(8, "little"), np.uint8)))
+    size = int.from_bytes(sizes[0].tobytes(), "little")
+    own = np.frombuffer(content[:size].ljust(size, b"\0"), np.uint8)
+    # In blocks, because each host receives the blocks of all.
+    blocks = (own[start : start + _BLOCK_BYTES] for start in range(0, size, _BLOCK_BYTES))
+    return b"".join(np.asarray(_gather(block))[0].tobytes() for block in blocks)
 
 
 def check_same_on_all(name: str, content: object) -> None:

@@ -1,28 +1,24 @@
 """Polyak's step size, with momentum, under a diagonal metric or a full one."""
 
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
-from sentspace_jax.runtime.aliases import added_field, stored_as
 
 # For annealing, so many iterations count as one rise of the loss.
 _ITERATIONS_A_RISE = 8
 _MOST_DILATED = 2048
 
 
-@stored_as(initial_boost="boldness")
 class Polyak(struct.PyTreeNode):
     """Momentum with Polyak's step size, which needs no rate because the least loss is zero.
 
-    With loss f, gradient g [Z], u = g / |g| and boost b, after n iterations in r of which f rose:
+    With loss f, gradient g [Z], and u = g / |g|, after n iterations in r of which f rose:
 
         a = 1 / (1 + annealing (r + n / 8))
         v <- v + forgetting (Z u^2 - v)
-        length = (1 + 3 b) min(a^1/4 share f / |g|, a longest_step)
-        m <- (1 - b / 2) (1 - a^1/2 (1 - momentum)) m - length u / sqrt(v)
+        length = min(a^1/4 share f / |g|, a longest_step)
+        m <- (1 - a^1/2 (1 - momentum)) m - length u / sqrt(v)
         x <- x + m
 
     The step size is from Polyak 1969, "Minimization of unsmooth functionals", and v is RMSProp's.
@@ -32,8 +28,6 @@ class Polyak(struct.PyTreeNode):
       longest_step: a bound on the step's length, before momentum.
       momentum: the share of the last move that is repeated.
       forgetting: how fast each coordinate's scale follows its recent gradients.
-      initial_boost: the first b. It halves on a plateau, whenever the loss falls by less than a
-        quarter, so only an easy fit keeps its long steps.
       annealing: how fast a fit that stalls turns to short steps and high momentum; 0 for never.
     """
 
@@ -41,14 +35,10 @@ class Polyak(struct.PyTreeNode):
     longest_step: float = 3.0
     momentum: float = 0.8
     forgetting: float = 0.1
-    if TYPE_CHECKING:
-        initial_boost: float = 0.0
-    else:
-        boldness: float = 0.0
-    annealing: float = added_field(0.0)
+    annealing: float = 0.0
 
     def init(self, point: Array) -> SolverState:
-        pace = jnp.array([self.initial_boost, jnp.inf, 0], jnp.float32)
+        pace = jnp.array([jnp.inf, 0], jnp.float32)  # the last loss, and how often it has risen
         return SolverState.at(point, (jnp.zeros_like(point), self._first_metric(point), pace))
 
     def restart(self, state: SolverState) -> SolverState:
@@ -58,15 +48,14 @@ class Polyak(struct.PyTreeNode):
         return fresh._replace(memory=(move, state.memory[1], pace))
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
-        move, metric, (boost, last_value, rises) = state.memory
-        boost = jnp.where(value < 0.75 * last_value, boost, boost / 2)
+        move, metric, (last_value, rises) = state.memory
         rises += value > last_value
         heat = 1 / (1 + self.annealing * (rises + state.iterations / _ITERATIONS_A_RISE))
         metric, norm, direction = self._rescale(metric, gradient)
         length = jnp.minimum(heat**0.25 * self.share * value / norm, heat * self.longest_step)
-        momentum = (1 - boost / 2) * (1 - jnp.sqrt(heat) * (1 - self.momentum))
-        move = momentum * move - (1 + 3 * boost) * length * direction
-        pace = jnp.array([boost, value, rises], jnp.float32)
+        momentum = 1 - jnp.sqrt(heat) * (1 - self.momentum)
+        move = momentum * move - length * direction
+        pace = jnp.array([value, rises], jnp.float32)
         return state.advance(value, gradient, move, (move, metric, pace))
 
     def _first_metric(self, point: Array) -> Array:

@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.fitting.job_output import JobOutput
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.storage.arrays import as_floats
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.framing import PLAIN, Framing
+from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.provenance import ENCODER, VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence, Text
@@ -54,9 +57,18 @@ def one_row_each(
     return np.broadcast_to(z, (count, z.shape[1]))
 
 
+def never_fitted(vectors: Vectors | ArrayLike, count: int, own_prompts: bool) -> np.ndarray:
+    """bool [count]: the decodings that no fitted vector stands behind."""
+    if not isinstance(vectors, Vectors):
+        return np.zeros(count, bool)
+    missing = vectors.never_fitted
+    if vectors.shared and not own_prompts:
+        missing = missing.all()  # a pair that was left out does not concern other prompts
+    return np.broadcast_to(missing, count)
+
+
 def check_fitted_to(sentences: Sequence[Sentence], vectors: Vectors, space: Provenance) -> None:
     """Refuses vectors of another space, or of other texts."""
-    check_is_vectors(vectors)
     as_array("vectors", vectors, space)
     if len(spans := vectors.spans()) != len(sentences):
         raise InputError(f"vectors has {len(spans)} rows for {len(sentences)} texts")
@@ -100,6 +112,14 @@ def check_splittable(texts: Sequence[Text], framing: Framing, shared: bool) -> N
     """Only a plain text can be cut into pieces that join again."""
     if shared or framing != PLAIN or not all(isinstance(one, str) for one in texts):
         raise InputError("--split takes no prompts, --shared, --no-end or token ids")
+
+
+def as_output(output: PathLike, overwrite: bool, init: Start | None) -> JobOutput:
+    """Refuses a name that no vector file may have, and the file from which the starts came."""
+    starts = init.source if isinstance(init, Vectors) else getattr(init, "filename", None)
+    # Only the job can tell whether a file that exists is its own finished work.
+    path = check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
+    return JobOutput(path, bool(overwrite))
 
 
 def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:

@@ -39,11 +39,13 @@ from sentspace_jax.space.prompts import (
     frame_scored,
     frame_texts,
     frame_vectors,
+    join_to_prompts,
+    notice_missing_spaces,
     notice_trailing_spaces,
 )
-from sentspace_jax.space.recovery import Recovery, compare_texts, join_pieces
+from sentspace_jax.space.recovery import Recovery, as_said, compare_texts, join_pieces
 from sentspace_jax.status import Status
-from sentspace_jax.storage.files import PathLike, check_writable
+from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
@@ -51,6 +53,7 @@ from sentspace_jax.text.sentences import (
     Sentence,
     Texts,
     as_texts,
+    check_lengths,
     length_cap,
     notice_surprises,
     tokenize,
@@ -148,6 +151,7 @@ class SentenceSpace:
         precision: str | None = None,
         lines: ArrayLike | None = None,
         output: PathLike | None = None,
+        overwrite: bool = False,
         progress: bool = False,
     ) -> Vectors:
         """Fits one vector for each text, and confirms each by decoding it.
@@ -180,7 +184,9 @@ class SentenceSpace:
           precision: of the search, "highest", "tensorfloat32" or "bfloat16"; likewise.
           lines: where each text began in its file, for the vectors to record.
           output: a vector file to write. Finished sentences are saved beside it as they come,
-            and the same call after an interruption resumes.
+            and the same call after an interruption resumes. If the file holds this very job's
+            vectors, they are returned. Any other file of that name is refused.
+          overwrite: whether `output` may replace a file, or the unfinished work of another job.
           progress: whether to show a progress bar.
         """
         recipe = make_recipe(
@@ -198,12 +204,15 @@ class SentenceSpace:
             model=self.model,
         )
         check_seed("seed", seed)
-        if output is not None:
-            check_writable(output)
+        job_output = None if output is None else checks.as_output(output, overwrite, init)
         numbers = checks.as_lines(lines, len(texts := as_texts(texts)))
         with naming_a_broken_contract(self.model, recipe):
             sentences, cap = self.tokenize(texts), length_cap(self.model, max_tokens)
             framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
+            if job_output is not None:
+                framing = job_output.framing_as_begun(framing)
+            sentences = join_to_prompts(self.model, texts, sentences, framing)
+            notice_missing_spaces(texts, framing)
             if split:
                 checks.check_splittable(texts, framing, shared)
             z = None
@@ -213,7 +222,7 @@ class SentenceSpace:
                 z = checks.as_starts(init, self.provenance, cap, texts, sentences, seed)
             engine = self.engine(recipe, cap, framing, batch_size=batch_size, precision=precision)
             job = (SharedJob if shared else Job)(engine, seed, z, bool(split))
-            vectors = job.encode(as_pieces(texts, sentences), numbers, output, progress)
+            vectors = job.encode(as_pieces(texts, sentences), numbers, job_output, progress)
         if margin and (short := (vectors.recovered & (vectors.margin < margin)).sum()):
             logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
         return vectors
@@ -243,6 +252,7 @@ class SentenceSpace:
             return wrapping.without_texts(unfitted, given, self.model, framing, bool(end))
         sentences = self.tokenize(texts := as_texts(texts))
         framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
+        sentences = join_to_prompts(self.model, texts, sentences, framing)
         engine = self.engine(recipe, cap, framing, precision="highest")
         return wrapping.measured(engine, given, as_pieces(texts, sentences))
 
@@ -256,7 +266,10 @@ class SentenceSpace:
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[Decoded]:
-        """For each row, its text, ids and log-probability, and whether it reached an end token."""
+        """For each row, its text, ids and log-probability, and whether it reached an end token.
+
+        A row whose text was never fitted, such as one that was too long, gives the empty text.
+        """
         z, framing = frame_vectors(self, vectors, prompts, chat)
         usual = (vectors.beam, vectors.max_tokens) if isinstance(vectors, Vectors) else (1, None)
         check_integer("beam", beam := usual[0] if beam is None else beam, 1, MAX_BEAM)
@@ -264,7 +277,9 @@ class SentenceSpace:
         check_room(self.model, framing, [int(prompts is not None)] * len(z))
         if prompts is not None:
             notice_trailing_spaces(framing)
-        return decode(self, z, framing, beam=beam, max_tokens=max_tokens, progress=progress)
+        found = decode(self, z, framing, beam=beam, max_tokens=max_tokens, progress=progress)
+        never_fitted = checks.never_fitted(vectors, len(z), own_prompts=prompts is None)
+        return as_said(found, framing, self.model.tokenizer, never_fitted)
 
     def search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
         """`search`, with its options, but with the pieces of each split text joined."""
@@ -327,11 +342,17 @@ class SentenceSpace:
         """How likely each text is under the plain model, or under its row of `vectors`.
 
         Prompts are read, but not scored. `prompts`, `chat` and `end` default to the vectors' own.
-        One vector serves all texts, and so does one prompt.
+        One vector serves all texts, and so does one prompt. A text of more than `max_tokens`
+        tokens is refused.
         """
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
-        space, sentences = self.without_prefix() if vectors is None else self, self.tokenize(texts)
+        space, texts = self.without_prefix() if vectors is None else self, as_texts(texts)
+        sentences = self.tokenize(texts)
         z, framing = frame_scored(space, sentences, vectors, prompts, chat, end, max_tokens)
+        sentences = join_to_prompts(self.model, texts, sentences, framing)
+        check_lengths(space.model, sentences, max_tokens, advice="raise --max-tokens")
+        if prompts is not None:
+            notice_missing_spaces(texts, framing)
         return score_sentences(space, sentences, z, framing, max_tokens, progress)
 
     def generate(
@@ -381,6 +402,8 @@ class SentenceSpace:
             length_penalty=length_penalty,
             clean=clean,
         )
+        if isinstance(vectors, Vectors):
+            vectors.check_fitted("vectors")
         space = self.without_prefix() if vectors is None else self
         network = Clamped.of(space.model.network, clamp) if clamp else space.model.network
         z, framing = frame_vectors(space, vectors, prompts, chat)
@@ -401,7 +424,10 @@ class SentenceSpace:
 
     def fitted_sentences(self, texts: Texts, vectors: Vectors) -> list[Sentence]:
         """The texts as the model reads them. Refuses vectors that were fitted to other texts."""
-        sentences = tokenize(self.model, as_texts(texts))
+        sentences = tokenize(self.model, texts := as_texts(texts))
+        checks.check_is_vectors(vectors)
+        if len(sentences) == len(vectors.status):
+            sentences = join_to_prompts(self.model, texts, sentences, vectors.framing)
         checks.check_fitted_to(sentences, vectors, self.provenance)
         return sentences
 

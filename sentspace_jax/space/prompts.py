@@ -18,8 +18,10 @@ from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.chat import ChatTemplate
+from sentspace_jax.text.continuation import adds_a_space, tokenizer_after
 from sentspace_jax.text.sentences import (
     Sentence,
+    Text,
     Texts,
     as_text,
     each_of,
@@ -58,7 +60,6 @@ def frame_texts(
     if not end and (empty := [one.row for one in sentences if not len(one.ids)]):
         raise InputError(f"texts[{empty[0]}] is empty, so without an end token nothing is fitted")
     notice_trailing_spaces(framing)
-    _notice_doubled_spaces(model, framing, sentences)
     return dataclasses.replace(framing, end=bool(end))
 
 
@@ -89,6 +90,7 @@ def frame_scored(
     framing = _chosen_framing(space.model, vectors, prompts, chat)
     if isinstance(vectors, Vectors):
         vectors.check_unsplit("vectors")
+        vectors.check_fitted("vectors")
     if len(z) not in (1, count):
         raise InputError(f"vectors has {len(z)} rows for {count} texts")
     if prompts is not None or framing.prompts is None:
@@ -101,7 +103,6 @@ def frame_scored(
     check_room(space.model, framing, _lengths_within(space.model, sentences, max_tokens))
     if prompts is not None:
         notice_trailing_spaces(framing)
-        _notice_doubled_spaces(space.model, framing, sentences)
     framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
     return np.broadcast_to(z, (count, z.shape[1])), framing
 
@@ -133,19 +134,38 @@ def notice_trailing_spaces(framing: Framing) -> None:
         )
 
 
-def _notice_doubled_spaces(
-    model: LanguageModel, framing: Framing, sentences: Sequence[Sentence]
-) -> None:
-    """GPT-2 needs a space at the start of a text, but SentencePiece puts its own there."""
-    decode, count = model.tokenizer.decode, 0
-    for prompt, one in zip(framing.prompts or (), sentences, strict=False):
-        if len(prompt.ids) > 1 and one.text.startswith(" "):
-            count += decode([prompt.ids[-1], *one.ids.tolist()]).endswith(" " + one.text)
-    if count:
-        logger.warning(
-            f"{count} of {len(sentences)} texts begin with a space, and this tokenizer adds "
-            "another after the prompt"
-        )
+def join_to_prompts(
+    model: LanguageModel, texts: Sequence[Text], sentences: Sequence[Sentence], framing: Framing
+) -> list[Sentence]:
+    """The `sentences` that `tokenize` made of `texts`, each spelled as it follows its prompt."""
+    joined = []
+    for given, one in zip(texts, sentences, strict=True):
+        tokenizer = tokenizer_after(framing, one.row, model.tokenizer)
+        if tokenizer is model.tokenizer:
+            joined.append(one)
+        elif isinstance(given, str):
+            # Preprocessing may strip the space that parts the text from its prompt.
+            space = " " * (given.startswith(" ") and not one.text.startswith(" "))
+            ids = np.array(tokenizer.encode(space + one.text), np.int32)
+            joined.append(Sentence(one.row, space + one.text, ids))
+        else:
+            joined.append(one._replace(text=tokenizer.decode(given)))
+    return joined
+
+
+def notice_missing_spaces(texts: Sequence[Text], framing: Framing) -> None:
+    """Points out texts that run into their prompts, under a tokenizer that usually parts them."""
+    pairs = zip(framing.given or [], texts, strict=True) if framing.joined else []
+    for prompt, text in pairs:
+        if isinstance(prompt, str) and isinstance(text, str):
+            last, first = prompt[-1:], text[:1]
+            is_word = first.isdigit() or first.lower() != first.upper()  # of a script with spaces
+            if is_word and (last.isalnum() or last in tuple(".,:;!?")):
+                logger.warning(
+                    f"a text follows its prompt with no space, as in {prompt[-12:] + text[:12]!r}; "
+                    "if it begins a new word, begin it with a space"
+                )
+                return
 
 
 def _rows(space: _Space, vectors: Vectors | ArrayLike | None) -> np.ndarray:
@@ -198,7 +218,13 @@ def _read_prompts(
     end_of_turn = None if template is None else (known if known.chat else template).end_of_turn
     framing = Framing([read[key] for key in keys], end_of_turn=end_of_turn)
     _check_vocabulary(model, framing)
-    return framing
+    if chat:
+        return framing
+    if not known.chat and any(len(one.ids) > 1 for one in known.prompts or ()):
+        return dataclasses.replace(framing, joined=known.joined)  # as the vectors were fitted
+    distinct = {one.ids[1:] for one in read.values()}
+    joined = any(adds_a_space(model.tokenizer, ids) for ids in distinct)
+    return dataclasses.replace(framing, joined=joined)
 
 
 def _one_each(framing: Framing, count: int, subject: str, whose: str = "") -> Framing:

@@ -3,11 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from sentspace_jax import metrics
 from sentspace_jax.base import Tokenizer
-from sentspace_jax.decoding.verdict import Decoded, judge
+from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
 from sentspace_jax.status import Status
+from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.sentences import Sentence, Text
 
 
@@ -29,12 +33,29 @@ class Recovery:
     pieces: int  # the vectors that hold it: more than one if it was split
 
 
+def as_said(
+    found: Sequence[Decoded], framing: Framing, tokenizer: Tokenizer, never_fitted: np.ndarray
+) -> list[Decoded]:
+    """Each decoding as it reads after its prompt, and `NOTHING` for rows [N] without a vector."""
+    said = []
+    for row, one in enumerate(found):
+        after_prompt = tokenizer_after(framing, row, tokenizer)
+        if never_fitted[row]:
+            one = NOTHING
+        elif after_prompt is not tokenizer:
+            one = one._replace(text=after_prompt.decode(one.ids))
+        said.append(one)
+    return said
+
+
 def join_pieces(vectors: Vectors, found: Sequence[Decoded], tokenizer: Tokenizer) -> list[Decoded]:
     """From one search for each row to one for each text."""
 
     def joined(pieces: Sequence[Decoded]) -> Decoded:
         if len(pieces) == 1:
             return pieces[0]
+        if any(piece is NOTHING for piece in pieces):
+            return NOTHING
         text = "".join(piece.text for piece in pieces)
         return Decoded(
             text,

@@ -33,6 +33,7 @@ class Framing:
     prompts: Sequence[Prompt] | None = None  # one for each text
     end: bool = True  # whether an end token must follow the text
     end_of_turn: int | None = None  # that token, in a chat
+    joined: bool = False  # whether texts are spelled as they follow their prompts: `continuation`
 
     @property
     def chat(self) -> bool:
@@ -83,7 +84,9 @@ class Framing:
         ]
         prompts = [{"prompt": json.loads(given), "ids": ids} for given, ids in places]
         content = {"prompts": prompts, "prompt_index": None if self.prompts is None else index}
-        return json.dumps(content | {"end": self.end, "end_of_turn": self.end_of_turn})
+        ending = {"end": self.end, "end_of_turn": self.end_of_turn}
+        # Unfinished jobs know their prompts by a digest of this text, so an unused key stays out.
+        return json.dumps(content | ending | ({"joined": True} if self.joined else {}))
 
     @classmethod
     def from_json(cls, text: str, source: object) -> "Framing":
@@ -94,7 +97,8 @@ class Framing:
             return cls(None, stored.end, stored.end_of_turn)
         if np.max(stored.prompt_index, initial=-1) >= len(distinct):
             raise InputError(f"{source}: prompt_index is out of range")
-        return cls([distinct[at] for at in stored.prompt_index], stored.end, stored.end_of_turn)
+        prompts = [distinct[at] for at in stored.prompt_index]
+        return cls(prompts, stored.end, stored.end_of_turn, stored.joined)
 
 
 PLAIN = Framing()
@@ -120,3 +124,4 @@ class _StoredFraming(msgspec.Struct):
     prompt_index: list[_Id] | None
     end: bool
     end_of_turn: _Id | None
+    joined: bool = False

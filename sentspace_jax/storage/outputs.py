@@ -8,6 +8,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -157,9 +158,17 @@ def _is_same_file(source: PathLike, path: Path) -> bool:
     if not path.is_file():
         return False
     if os.fspath(source) == _STANDARD_INPUT:
-        return is_open_as(path, 0)
+        return is_open_as(path, 0) or _is_piped_in(path)
     read = expand_home(source)
     return read.is_file() and read.samefile(path)
+
+
+def _is_piped_in(path: Path) -> bool:
+    """Whether standard input begins as this file does, as it would after `cat FILE |`."""
+    peek = getattr(getattr(sys.stdin, "buffer", None), "peek", None)
+    start = peek() if peek else b""
+    with path.open("rb") as file:
+        return bool(start) and file.read(len(start)) == start
 
 
 def _is_part_of_a_model(path: Path) -> bool:

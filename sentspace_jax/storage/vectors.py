@@ -137,7 +137,9 @@ class Vectors:
         """
         if isinstance(parts, Vectors):
             raise InputError("concatenate takes a list of Vectors, as in concatenate([a, b])")
-        _check_joinable(parts := list(parts))
+        parts = list(parts)
+        _check_joinable(parts)
+        _check_joined_alike(parts)
         first, held = parts[0], [one._arrays() for one in parts]
         arrays: dict[str, Any] = {}
         for name in _ARRAYS | _OPTIONAL_ARRAYS:
@@ -149,7 +151,8 @@ class Vectors:
         framing = first.framing
         if framing.prompts is not None:
             prompts = [prompt for one in parts for prompt in one.framing.prompts or ()]
-            framing = dataclasses.replace(framing, prompts=prompts)
+            joined = any(one.framing.joined for one in parts)
+            framing = dataclasses.replace(framing, prompts=prompts, joined=joined)
         fitting = {
             key: value
             for key, value in first.fitting.items()
@@ -206,6 +209,27 @@ class Vectors:
         """bool [N]: the rows that hold no vector, because their text could not be fitted."""
         untried = self.evaluations == 0
         return (untried.all() if self.shared else untried) & ~self.z.any(axis=1)
+
+    @property
+    def never_fitted(self) -> np.ndarray:
+        """bool [N]: the texts or pieces that no vector was fitted to, as they were too long or so.
+
+        Decoding such a row would only give the plain model's own text.
+        """
+        left_out = (self.evaluations == 0) & (self.status != Status.EMPTY.value)
+        return left_out if self.shared else left_out & self.blank
+
+    def check_fitted(self, name: object) -> None:
+        """Refuses rows that hold no vector, for work in which they would act as the plain model."""
+        rows = np.flatnonzero(self.never_fitted & self.blank)
+        if len(rows):
+            first = rows[0]
+            place = f"line {self.line[first]}" if self.line[first] else f"row {first}"
+            raise InputError(
+                f"{name}: no vector was fitted for {len(rows):,} of the texts, the first in "
+                f"{place} ({self.status[first]}); encode with --split or a higher --max-tokens, "
+                "or in Python take vectors[~vectors.blank]"
+            )
 
     def spans(self) -> list[slice]:
         """The rows of each text. There are several where consecutive pieces follow each other."""
@@ -265,15 +289,15 @@ class Vectors:
             raise InputError(f"{path} exists and is no vector file; choose another name")
         self.write(path)
 
-    def write(self, path: Path) -> None:
-        """Writes the file over whatever has that name, for a caller that has checked it."""
+    def write(self, path: Path, **notes: str) -> None:
+        """Writes the file, with any `notes` as further arrays, for a caller that checked `path`."""
         arrays: dict[str, Any] = {name: np.asarray(one) for name, one in self._arrays().items()}
         arrays = _with_float32(arrays)
         metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
         _check_arrays(arrays, metadata, self.framing, f"the vectors for {path}")
         metadata["model"] = name_to_store(self.model, self.fingerprint, path.resolve().parent)
         records = {"metadata": json.dumps(metadata), "framing": self.framing.to_json()}
-        write_archive(path, format_version=_FORMAT_VERSION, **records, **arrays)
+        write_archive(path, format_version=_FORMAT_VERSION, **records, **notes, **arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
@@ -309,26 +333,6 @@ def is_vector_file(path: Path) -> bool:
         return False
 
 
-def other_job(
-    path: Path, texts: Iterable[str | Sequence[int]], space: Provenance, framing: Framing
-) -> str | None:
-    """What sets a vector file at `path` apart from this job, as in "other texts". z is not read."""
-    names = ["text_checksum", "piece", "pieces"]
-    try:
-        saved = read_archive(path, [*names, *_RECORDS]) if path.is_file() else {}
-        checksums, piece, pieces = (saved[name] for name in names)
-        metadata, before = _read_records(saved, path)
-        differs = {
-            "other texts": checksums[piece == pieces - 1].tolist() != [*map(text_checksum, texts)],
-            "other prompts": (before.given, before.chat) != (framing.given, framing.chat),
-            "another model": metadata["fingerprint"] != space.fingerprint,
-            "another injection": describe_changes(metadata["injection"], space.injection),
-        }
-    except (LookupError, TypeError, ValueError):  # damaged, or another kind of file
-        return None
-    return next(filter(differs.get, differs), None)
-
-
 def _read_records(content: dict[str, np.ndarray], path: PathLike) -> tuple[dict[str, Any], Framing]:
     """The metadata and the framing among a file's arrays."""
     source = f"{path}: metadata"
@@ -355,6 +359,18 @@ def _check_joinable(parts: Sequence[Vectors]) -> None:
             raise InputError(
                 f"{name} holds only some pieces of a split text: choose rows by their text_index"
             )
+
+
+def _check_joined_alike(parts: Sequence[Vectors]) -> None:
+    """Files of format 2 hold texts that were tokenized apart from their prompts."""
+    prompted = [
+        one for one in parts if any(len(prompt.ids) > 1 for prompt in one.framing.prompts or ())
+    ]
+    if len({one.framing.joined for one in prompted}) > 1:
+        raise InputError(
+            "release 0.1.0 fitted some of these parts, with a space after each prompt, so they do "
+            "not decode like the others: encode their texts again"
+        )
 
 
 def _decoding(vectors: Vectors) -> dict[str, Any]:

@@ -21,7 +21,6 @@ Text = str | list[int]
 Texts = str | Sequence[int] | Iterable[str | Sequence[int]]
 
 _COLUMN_MARKS = "to_list", "to_pylist", "column_name"  # pandas and Polars, Arrow, `datasets`
-_ROW_KEYS = "text", "sentence", "prompt"
 
 
 class Sentence(NamedTuple):
@@ -58,12 +57,10 @@ def each_of(texts: Any, name: str) -> list[Any]:
         raise InputError(f"{name} must be strings or token ids, not {type(texts).__name__}")
     if isinstance(texts, str):
         return [texts]
-    if isinstance(texts, Mapping) and (
-        keys := [key for key in _ROW_KEYS if isinstance(texts.get(key), str)]
-    ):
-        logger.warning(
-            f"{name} is a dict, so its keys are taken as the {name}: "
-            f'if it is a row of a table, give its ["{keys[0]}"]'
+    if isinstance(texts, Mapping):
+        raise InputError(
+            f"{name} must be a list, not a dict: give one of its values, or a list of its keys "
+            "or its values"
         )
     convert = getattr(type(texts), "to_pylist", None) or getattr(type(texts), "tolist", iter)
     listed = list(convert(texts))
@@ -73,7 +70,7 @@ def each_of(texts: Any, name: str) -> list[Any]:
 
 
 def _columns_of(texts: Any) -> list[Any] | None:
-    """The names of its columns, if it is a table. Any other mapping stands for its keys."""
+    """The names of its columns, if it is a table."""
     if isinstance(texts, Mapping):
         return [*texts] if any(map(_is_column, texts.values())) else None
     # Asked of the type, since a Series also has its labels as attributes.
@@ -189,12 +186,17 @@ def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
 
 
 def check_lengths(
-    model: LanguageModel, sentences: Iterable[Sentence], max_tokens: int = DEFAULT_MAX_SCORED_TOKENS
+    model: LanguageModel,
+    sentences: Iterable[Sentence],
+    max_tokens: int = DEFAULT_MAX_SCORED_TOKENS,
+    advice: str = "",
 ) -> None:
-    """Refuses a sentence over `longest_sentence`."""
+    """Refuses a sentence over `longest_sentence`. Any `advice` says how to raise `max_tokens`."""
     most = longest_sentence(model, max_tokens)
     for one in sentences:
         if len(one.ids) > most:
+            can_be_raised = advice and len(one.ids) <= longest_sentence(model)
             raise InputError(
-                f"the text {one.text[:30]!r}... has {len(one.ids):,} tokens; the most is {most:,}"
+                f"the text {one.text[:30]!r}... has {len(one.ids):,} tokens; the most is {most:,}: "
+                f"{advice if can_be_raised else 'cut it into parts'}"
             )

@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -86,15 +87,21 @@ def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypat
 
     monkeypatch.setattr(capacity, "measure_capacity", measure)
     spaces = [ss.load(tiny_llama, site=site) for site in (1, 2)]
-    capacity.run_capacity(spaces[:1], [FAST], ["a", "ab", "xyz"], tmp_path, budget=2e12)
+    capacity.run_capacity(spaces[:1], [FAST], ["a", "ab"], tmp_path, budget=2e12)
     rows = capacity.run_capacity(spaces, [FAST], ["a", "ab", "abc"], tmp_path, budget=2e12)
-    assert calls[3:] == [("block:1", "abc"), *[("block:2", text) for text in ("a", "ab", "abc")]]
+    assert calls[2:] == [("block:1", "abc"), *[("block:2", text) for text in ("a", "ab", "abc")]]
     assert rows == read_rows(tmp_path / "rows.jsonl")
     assert "| block:2 | 32 | fast | 2 | 2 | 1, 2, 3+ | 2.00 |" in capacity.format_table(rows)
+    for other in ((spaces[:1], [FAST], ["a", "ab", "abc"]), (spaces, [FAST], ["a", "ab", "xyz"])):
+        with pytest.raises(ss.InputError, match=r"holds another job.*--overwrite"):
+            capacity.run_capacity(*other, tmp_path, budget=2e12)
+    assert rows == read_rows(tmp_path / "rows.jsonl") and len(calls) == 6
+    assert {row["model"] for row in rows} == {tiny_llama.name}
     for path in tmp_path.glob("*.json"):
+        assert json.loads(path.read_text())["recipe"]["solver"] == "Polyak"
         path.write_bytes(path.read_bytes()[:20])
-    assert capacity.run_capacity(spaces[:1], [FAST], ["a"], tmp_path, budget=2e12)[0]["tokens"] == 1
-    assert calls[7:] == [("block:1", "a")]
+    [row] = capacity.run_capacity(spaces[:1], [FAST], ["a"], tmp_path, budget=2e12, overwrite=True)
+    assert row["tokens"] == 1 and calls[6:] == [("block:1", "a")]
 
 
 def test_only_a_published_recipe_takes_a_rate():

@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
 
-import sentspace_jax as ss
 from sentspace_jax.analysis.recoverability import summarize
 from sentspace_jax.analysis.sweep import report
 from tests.analysis.test_recoverability import curve, row
@@ -36,11 +35,12 @@ def test_bins_of_length_hold_every_sentence_once_and_do_not_overlap(lengths):
 
 def test_a_report_names_each_curve_safely(tmp_path):
     rows = curve(d128=[10] * 9, d256=[90] * 9, d512=[90] * 9)
-    rows += [one | {"recipe": "=\x1b[2J", "exact_match": 0} for one in rows]
+    rows = [one | {"recovered": one["dim"] > 128} for one in rows]
+    rows += [one | {"recipe": "=\x1b[2J", "exact_match": 0, "recovered": False} for one in rows]
     printed = report.write_report(rows, tmp_path, [80])
     assert "effective dimension of m, r: 256 (256 to 256), where exact match peaks at 90" in printed
-    assert "[2J: none" in printed
-    assert "above 80: not reached" in printed and "\x1b" not in printed
+    assert "[2J: nothing was recovered" in printed
+    assert "above 80: 256" in printed and "\x1b" not in printed
     written = pd.read_csv(tmp_path / "summary.csv")
     assert written["recipe"].tolist() == ["r"] * 3 + ["'=\x1b[2J"] * 3
     assert written["bleu_low"].tolist() == pytest.approx(summarize(rows)["bleu_low"], rel=1e-5)
@@ -56,6 +56,7 @@ def test_a_report_names_each_curve_safely(tmp_path):
 )
 def test_a_best_dim_at_an_end_of_the_grid_is_said_to_be_so(scores, ending):
     rows = curve(d128=[scores[0]] * 3, d256=[scores[1]] * 3)
+    rows[-1]["recovered"] = True
     assert report._best_dim(pd.DataFrame(rows)).endswith(ending)
 
 
@@ -65,7 +66,8 @@ def test_a_long_name_is_wrapped_above_its_panel():
     assert figure.axes[0].get_title() == "HuggingFaceTB/SmolLM2-135M-\nInstruct block:3"
 
 
-def test_someones_own_summary_is_not_replaced(tmp_path):
-    (tmp_path / "summary.csv").write_text("mine")
-    with pytest.raises(ss.InputError, match=r"summary\.csv that no sweep wrote"):
-        report.check_output(tmp_path)
+def test_a_sweep_that_recovered_nothing_has_no_effective_dimension(tmp_path):
+    printed = report.write_report(curve(d128=[2] * 3, d256=[5] * 3), tmp_path, [50])
+    assert "nothing was recovered" in printed and "too weak" in printed
+    assert "larger" not in printed and "effective dimension of" not in printed
+    assert pd.read_csv(tmp_path / "effective_dimension.csv")["dim"].isna().all()

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import os
 import shutil
 import sys
@@ -7,9 +8,10 @@ import pandas as pd
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
+from sentspace_jax.analysis.sweep import Dataset, Grid, folder, read_rows, run_sweep, runner
 from sentspace_jax.cli.main import main
 from sentspace_jax.decoding.decoder import Decoded
+from sentspace_jax.fitting import recipes
 from sentspace_jax.fitting.recipes import parse_recipe
 from sentspace_jax.solvers.optax_adapter import Adam
 from sentspace_jax.text.sentences import Sentence
@@ -101,28 +103,80 @@ def test_cut_and_missing_files_give_every_run_exactly_once(finished, copy, fitte
     assert [chunk.key for chunk in fitted] == [first.stem]
 
 
-def test_a_new_width_reuses_the_fits_that_do_not_depend_on_it(copy, fitted, caplog):
-    rows = run_sweep(grid_in(copy, beams=[1, 3], dims=[None]), copy / "out")
-    assert "beams was [1, 2] and is now [1, 3]" in caplog.text
-    assert {row["beam"] for row in rows} == {1, 3}
+def test_a_new_width_reuses_the_fits_that_do_not_depend_on_it(finished, copy, fitted):
+    rows = run_sweep(grid_in(copy, beams=[1, 2, 3]), copy / "out")
+    assert [row for row in rows if row["beam"] < 3] == finished[1] and len(rows) == 144
     assert {(chunk.recipe_name, chunk.recipe.beam) for chunk in fitted} == {("fast", 3)}
 
 
-@pytest.mark.parametrize("change", ["seed", "model digits é", "dataset text", "recipe whole"])
-def test_a_change_is_named_and_recomputed(finished, copy, caplog, change):
-    changes = {"dims": [None], "recipes": {"whole": "paper:solver=adam:rate=0.5:steps=12"}}
-    if change == "seed":
-        changes["seed"] = 7
-    elif change == "dataset text":
+SMALL = {"dims": [None], "recipes": {"fast": "fast:steps=40"}, "beams": [1], "inits": 1}
+
+
+@pytest.mark.parametrize("more", ["inits", "count", "dataset", "chunk_size"])
+def test_more_runs_keep_the_finished_rows_though_the_chunks_are_cut_anew(copy, more):
+    text = Dataset(copy / "digits.txt", 3)
+    before = run_sweep(grid_in(copy, **SMALL, datasets={"text": text}), copy / "new")
+    for path in (copy / "new/chunks").iterdir():
+        path.unlink()
+    changes = {
+        "inits": {"inits": 2},
+        "count": {"datasets": {"text": dataclasses.replace(text, count=4)}},
+        "dataset": {"datasets": {"text": text, "mixed": dataclasses.replace(text, seed=1)}},
+        "chunk_size": {"chunk_size": 1},
+    }
+    rows = run_sweep(
+        grid_in(copy, **SMALL | {"datasets": {"text": text}} | changes[more]), copy / "new"
+    )
+    assert [row for row in rows if row in before] == before
+    assert len(rows) == {"inits": 6, "count": 4, "dataset": 6, "chunk_size": 3}[more]
+
+
+@pytest.mark.parametrize(
+    "change", ["seed", "model digits é", "dataset text", "recipe whole", "beams", "inits"]
+)
+def test_another_sweep_is_refused_unless_it_may_overwrite(finished, copy, change):
+    changes = {}
+    if change == "dataset text":
         (copy / "digits.txt").write_text("\n".join(line[::-1] + "1" for line in DIGITS))
     elif change == "recipe whole":
         changes["recipes"] = {"whole": "paper:solver=adam:rate=0.4:steps=12"}
-    else:
+    elif change == "model digits é":
         other = dataclasses.replace(digit_model(gain=0.5), fingerprint="other")
         changes["models"] = {"digits é": other}
-    rows = run_sweep(grid_in(copy, **changes), copy / "out")
-    assert f"{change} was" in caplog.text
-    assert not {row["loss"] for row in rows} & {row["loss"] for row in finished[1]}
+    else:
+        changes[change] = {"seed": 7, "beams": [1], "inits": 1}[change]
+    with pytest.raises(ss.InputError, match=f"{change} was .*--overwrite"):
+        run_sweep(grid_in(copy, **changes), copy / "out")
+    assert read_rows(copy / "out") == finished[1]
+    if change not in ("beams", "inits"):
+        few = {"dims": [None], "recipes": {"whole": "paper:solver=adam:rate=0.5:steps=12"}}
+        rows = run_sweep(grid_in(copy, **few | changes), copy / "out", overwrite=True)
+        assert not {row["loss"] for row in rows} & {row["loss"] for row in finished[1]}
+
+
+def test_a_retuned_default_never_mixes_silently_with_earlier_rows(copy, monkeypatch, fitted):
+    before = run_sweep(grid_in(copy, **SMALL), copy / "new")
+    fast = recipes._fast
+    monkeypatch.setattr(
+        recipes, "_fast", lambda *given: dataclasses.replace(fast(*given), round_length=5)
+    )
+    wider = grid_in(copy, **SMALL | {"dims": [None, 8]})
+    with pytest.raises(ss.InputError, match="in recipe fast, round_length was 6 and is now 5"):
+        run_sweep(wider, copy / "new")
+    monkeypatch.setattr(folder, "VERSION", "99.0")
+    rows = run_sweep(wider, copy / "new")
+    assert [row for row in rows if row["dim"] == 60] == before
+    recorded = json.loads((copy / "new/sweep.json").read_text())["recipes"]
+    used = {(row["dim"], recorded[row["recipe_id"]]["round_length"]) for row in rows}
+    assert used == {(60, 6), (8, 5)}
+
+
+def test_someones_folder_is_left_as_it_is(copy):
+    (copy / "mine").mkdir()
+    (copy / "mine/summary.csv").write_text("mine")
+    with pytest.raises(ss.InputError, match="is not empty"):
+        run_sweep(grid_in(copy), copy / "mine")
+    assert [path.read_text() for path in (copy / "mine").iterdir()] == ["mine"]
 
 
 @pytest.mark.parametrize(
@@ -186,7 +240,7 @@ def test_the_command_goes_on_from_saved_fits_and_reports(copy, fitted, monkeypat
     monkeypatch.setattr(runner, "load_model", lambda name, plan: digit_model())
     flags = "--count=4 --beams=1,2 --inits=2 --projections=2 --max-tokens=7 --chunk-size=4"
     given = "--dims=8, 60,", "--recipes=fast:steps=40", f"--output={copy / 'out'}", *flags.split()
-    assert main(["sweep", str(copy / "digits.txt"), *given]) == 0 and not fitted
+    assert main(["sweep", str(copy / "digits.txt"), *given, "--overwrite"]) == 0 and not fitted
     summary = pd.read_csv(copy / "out/summary.csv")
     assert summary["dim"].tolist() == [8, 8, 60, 60] and set(summary["dataset"]) == {"digits.txt"}
     assert summary["bleu"][0] < summary["bleu"][2] == 100
@@ -208,7 +262,8 @@ def test_the_command_goes_on_from_saved_fits_and_reports(copy, fitted, monkeypat
     ],
 )
 def test_the_command_refuses_a_bad_flag_before_any_work(flag, cause, corpus, tmp_path, capsys):
-    assert main(["sweep", str(corpus), "--dims=8", f"--output={tmp_path / 'out'}", flag]) == 2
+    flags = {"--dims": "--dims=8", "--output": f"--output={tmp_path / 'out'}"}
+    assert main(["sweep", str(corpus), *(flags | {flag.partition("=")[0]: flag}).values()]) == 2
     assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
@@ -224,7 +279,7 @@ def test_the_command_fits_a_transformer_at_each_site(tiny_llama, corpus, tmp_pat
     flags += " --max-tokens=30"
     assert main(["sweep", str(corpus), f"--output={tmp_path / 'out'}", *flags.split()]) == 0
     summary = pd.read_csv(tmp_path / "out/summary.csv")
-    assert summary["model"].tolist() == [f"{tiny_llama} {site}" for site in (1, 2)]
+    assert summary["model"].tolist() == [f"{tiny_llama.name} {site}" for site in (1, 2)]
     assert len(list(tmp_path.glob("out/chunks/*.npz"))) == 2
 
 

@@ -17,8 +17,9 @@ from tests.helpers import CORPUS
 
 class Encode:
     output, record_size = "v.npz", 4 * 128 + 48
-    command = "sentspace encode in.txt --model model --steps 12 --max-tokens 30 --batch-size 4"
-    older = "--steps 0"
+    command = "sentspace encode in.txt --model=model --steps=12 --max-tokens=30 --batch-size=4"
+    command += " --overwrite"
+    older = "--steps=0"
     full_disks = 9 * record_size + 100, 33_000  # in the journal, and later in the vector file
 
     def finished_work(self, folder):
@@ -58,7 +59,7 @@ class Train:
 class Sweep:
     output = "sweep"
     command = "experiments/sweep.py --datasets=in.txt --models=model --recipes=fast:steps=12"
-    command += " --beams=1 --count=40 --chunk_size=2 --max_tokens=30"
+    command += " --beams=1 --count=40 --chunk_size=2 --max_tokens=30 --overwrite"
     older = "--count=2 --seed=1"
     full_disks = 2000, 8000  # in a chunk, and later in the rows
 
@@ -100,7 +101,9 @@ class Site:
         shutil.copytree(self._before, self.folder)
 
     def start(self, *flags, log=None, **options):
-        arguments = [*self.job.command.split(), f"--output={self.job.output}", *flags]
+        own = [*self.job.command.split(), f"--output={self.job.output}"]
+        replaced = tuple(flag.partition("=")[0] + "=" for flag in flags)
+        arguments = [*(word for word in own if not word.startswith(replaced)), *flags]
         return forking.start(arguments, cwd=self.folder, log=log or self._log, **options)
 
     def start_working(self):

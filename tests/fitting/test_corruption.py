@@ -67,7 +67,7 @@ def test_corruption_alone_takes_few_steps_and_only_then_describes_a_recipe():
     steps = {"": 16, ":noise=1": 80, ":regularizing_steps=40": 40}
     for more, count in steps.items():
         assert parse_recipe(f"fast:corruption=0.3{more}").regularizing_steps == count
-    assert "corruption" not in ss.make_recipe(noise=1, corruption=0).describe()
+    assert ss.make_recipe(noise=1, corruption=0).record() == ss.make_recipe(noise=1).record()
 
 
 @pytest.mark.parametrize("option", ["noise", "norm_penalty", "corruption"])

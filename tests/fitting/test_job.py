@@ -1,13 +1,14 @@
 import dataclasses
 import itertools
+import shutil
 
 import numpy as np
 import optax
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.fitting import job
 from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.storage.job_folder import JobFolder
 from tests.helpers import digit_model
 
@@ -38,8 +39,9 @@ def output(tmp_path, fitted):
     path = tmp_path / "vectors.npz"
     path.write_bytes(b"an older output")
     with pytest.raises(KeyboardInterrupt):
-        ss.load(digit_model()).encode(TEXTS, output=path, **OPTIONS)
+        ss.load(digit_model()).encode(TEXTS, output=path, overwrite=True, **OPTIONS)
     assert path.read_bytes() == b"an older output"
+    path.unlink()
     return path
 
 
@@ -103,29 +105,81 @@ def test_a_second_run_on_one_output_is_refused(output):
         resume(output)
 
 
-def test_replacing_the_vectors_of_other_texts_gets_a_notice(tmp_path, caplog):
-    space, path, long = ss.load(digit_model()), tmp_path / "v.npz", "0123" * 5
-    path.write_text("not vectors")
-    for split in (True, False):
-        space.encode(["01", long], split=split, output=path)
-    assert not caplog.text
-    assert space.decode(space.encode(["23"], output=path)) == ["23"]
-    assert caplog.text.count("v.npz holds the vectors of other texts") == 1
-    assert len(ss.Vectors.load(path)) == 1
+def test_overwriting_resumes_the_same_job_and_discards_another(output, fitted):
+    space, done = ss.load(digit_model()), len(fitted)
+    other = shutil.copytree(output.parent, output.parent / "other") / output.name
+    space.encode(TEXTS, output=output, overwrite=True, **OPTIONS)
+    assert len(fitted) == len(TEXTS) > done
+    space.encode(TEXTS, output=other, overwrite=True, seed=1, **OPTIONS)
+    assert len(fitted) == 2 * len(TEXTS)
 
 
-def test_replacing_the_same_texts_under_other_prompts_or_models_gets_a_notice(tmp_path, caplog):
+def test_a_retuned_recipe_is_refused_within_a_release_and_taken_over_by_the_next(
+    output, fitted, monkeypatch
+):
+    space, retuned = ss.load(digit_model()), dataclasses.replace(ss.make_recipe(), round_length=5)
+    with pytest.raises(ss.InputError, match="round_length was 6 and is now 5"):
+        space.encode(TEXTS, output=output, recipe=retuned, **OPTIONS)
+    monkeypatch.setattr(job, "VERSION", "99.0")
+    vectors = space.encode(TEXTS, output=output, recipe=retuned, **OPTIONS)
+    assert sorted(fitted) == list(range(len(TEXTS)))
+    [earlier] = vectors.fitting["earlier_recipes"]
+    assert (earlier["round_length"], vectors.fitting["round_length"]) == (6, 5)
+
+
+@pytest.mark.parametrize("options", [{}, {"prompts": "2", "end": False}, {"shared": True}])
+def test_a_finished_job_finds_its_work_done(tmp_path, monkeypatch, options):
     space, path = ss.load(digit_model()), tmp_path / "v.npz"
-    prompted = space.encode("01", prompts="2")
-    for change, other in (
-        ({}, None),
-        ({"framing": PLAIN}, "other prompts"),
-        ({"framing": Framing([Prompt("3", (4, 3))])}, "other prompts"),
-        ({"fingerprint": "other"}, "another model"),
-        ({"injection": prompted.injection | {"kind": "projection"}}, "another injection"),
-    ):
-        dataclasses.replace(prompted, **change).save(path)
-        caplog.clear()
-        space.encode("01", prompts="2", output=path)
-        notice = f"{path} holds the vectors of {other}, and will be replaced"
-        assert caplog.messages == [notice] * bool(other)
+    first, content = space.encode(["01"], output=path, **options), path.read_bytes()
+    monkeypatch.delattr(Engine, "problem")
+    again = space.encode(["01"], output=path, **options)
+    np.testing.assert_equal(vars(again), vars(first))
+    assert path.read_bytes() == content and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"texts": ["02"]}, "the texts differ"),
+        ({"lines": [7]}, "other lines"),
+        ({"steps": 1}, "steps was 1000 and is now 1"),
+        ({"margin": 1}, "safe_margin was 0.1 and is now 1"),
+        ({"seed": 1}, "seed was 0"),
+        ({"prompts": "2"}, "prompts was None"),
+        ({"split": True}, "split was False"),
+        ({"shared": True}, "shared was None"),
+        ({"max_tokens": 9}, "max_tokens was"),
+        ({"init": np.zeros(60)}, "init was None"),
+    ],
+)
+def test_another_job_does_not_replace_finished_vectors(tmp_path, change, named):
+    space, path = ss.load(digit_model()), tmp_path / "v.npz"
+    space.encode(["01"], output=path)
+    content = path.read_bytes()
+    with pytest.raises(ss.InputError, match=f"already exists.*{named}.*--overwrite"):
+        space.encode(**{"texts": ["01"], "output": path} | change)
+    assert path.read_bytes() == content and list(tmp_path.iterdir()) == [path]
+
+
+def test_vectors_that_were_changed_are_not_taken_for_the_jobs(tmp_path):
+    space, path = ss.load(digit_model()), tmp_path / "v.npz"
+    vectors = space.encode(["01"], output=path)
+    dataclasses.replace(vectors, z=-vectors.z).save(path)
+    with pytest.raises(ss.InputError, match="not as encode wrote it"):
+        space.encode(["01"], output=path)
+    assert space.decode(space.encode(["01"], output=path, overwrite=True)) == ["01"]
+
+
+def test_a_file_that_appears_during_the_job_is_kept_and_so_is_the_work(tmp_path, monkeypatch):
+    space, path, real = ss.load(digit_model()), tmp_path / "v.npz", Engine.run
+
+    def intruding(*given):
+        path.write_text("someone else's")
+        return real(*given)
+
+    with monkeypatch.context() as patch, pytest.raises(ss.InputError, match="appeared while"):
+        patch.setattr(Engine, "run", intruding)
+        space.encode(["01"], output=path)
+    assert path.read_text() == "someone else's"
+    monkeypatch.delattr(Engine, "problem")
+    assert space.encode(["01"], output=path, overwrite=True).recovered.all()

@@ -20,7 +20,10 @@ def test_a_part_in_a_file_of_its_own_is_named_by_its_import_path(tmp_path, monke
     (tmp_path / "own_parts.py").write_text(OWN)
     monkeypatch.syspath_prepend(tmp_path)
     recipe = parse_recipe("fast:objective=own_parts.Wide:solver=own_parts.adamw")
-    assert recipe.describe().items() >= {"objective.lead": 3.0, "solver": "OptaxSolver"}.items()
+    assert (recipe.record().objective_settings["lead"], recipe.record().solver) == (
+        3.0,
+        "OptaxSolver",
+    )
     assert ss.load(digit_model()).encode("0123", recipe=recipe).recovered.all()
 
 

@@ -1,19 +1,20 @@
 """Vector files of format version 2, and an unfinished shared fit. The stored ones never change.
 
-`python -m tests.released.test_vectors_2` wrote them.
+`prompted.npz` is of TEXTS after PROMPTS with no end token, the second given as ids.
 """
 
-import contextlib
 import logging
 import shutil
 from pathlib import Path
-from unittest import mock
+
+import numpy as np
+import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.storage.snapshot import Snapshot
 
 FOLDER = Path(__file__).parent / "vectors_2"
 TEXTS, PROMPTS = ["a whale.", "seven"], ["The biggest is", "How many?"]
+FINISHED = shutil.ignore_patterns("shared.npz")
 
 
 def fit_shared(space, folder):
@@ -34,23 +35,21 @@ def test_a_shared_vector_is_read(bundled):
     assert bundled.decode(ss.Vectors.load(FOLDER / "shared.npz")) == TEXTS
 
 
-def test_an_unfinished_shared_fit_resumes(bundled, tmp_path, caplog):
+def test_their_texts_stay_apart_from_their_prompts(bundled, tmp_path):
+    ss.Vectors.load(FOLDER / "shared.npz").save(tmp_path / "again.npz")
+    old = ss.Vectors.load(tmp_path / "again.npz")
+    assert bundled.decode(old) == bundled.decode(old, prompts=PROMPTS) == TEXTS
+    assert [one.recovered for one in bundled.compare(TEXTS, old)] == [True, True]
+    assert bundled.score(TEXTS, old).log_prob.tolist() == pytest.approx(
+        [one.log_prob for one in bundled.search(old)], abs=1e-3
+    )
+    new = bundled.wrap(np.zeros(bundled.dim), " a", prompts="It is", end=False)
+    with pytest.raises(ss.InputError, match="space after each prompt"):
+        ss.Vectors.concatenate([ss.Vectors.load(FOLDER / "prompted.npz"), new])
+
+
+def test_an_unfinished_shared_fit_goes_on_from_its_vector(bundled, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "sentspace_jax"):
-        vectors = fit_shared(bundled, shutil.copytree(FOLDER, tmp_path / "copy"))
-    assert vectors.recovered.all() and "resuming: 1 evaluations are done" in caplog.text
-
-
-if __name__ == "__main__":
-    FOLDER.mkdir()
-    space, save = ss.load(), Snapshot.save
-    texts = [TEXTS[0], space.model.tokenizer.encode(TEXTS[1])]
-    space.encode(texts, prompts=PROMPTS, end=False, output=FOLDER / "prompted.npz")
-    fit_shared(space, FOLDER)
-
-    def save_and_stop(*given, **options):
-        save(*given, **options)
-        raise KeyboardInterrupt
-
-    with mock.patch.object(Snapshot, "save", save_and_stop), contextlib.suppress(KeyboardInterrupt):
-        fit_shared(space, FOLDER)
-    (FOLDER / "shared.npz.partial/lock").unlink(missing_ok=True)
+        vectors = fit_shared(bundled, shutil.copytree(FOLDER, tmp_path / "copy", ignore=FINISHED))
+    assert "resuming from the best vector so far" in caplog.text
+    assert vectors.recovered.all() and bundled.decode(vectors) == TEXTS

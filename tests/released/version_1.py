@@ -1,11 +1,10 @@
 """The words that version-1 files hold, or are named by. They never change.
 
-A journal resumes only under an equal description of its recipe, and a sweep's chunk is named by a
-hash of that description's JSON, so the keys' order and the numbers' types count too.
+A chunk of a sweep and a capacity search are named by a digest of their recipe's JSON, so the keys'
+order and the numbers' types count too.
 """
 
 _MARGIN = {"objective": "Margin", "objective.lead": 1.0, "objective.temperature": 0.25}
-_LIKELIHOOD = {"objective": "Likelihood"}
 _POLYAK = {
     "solver": "Polyak",
     "solver.share": 0.5,
@@ -14,14 +13,6 @@ _POLYAK = {
     "solver.forgetting": 0.1,
     "solver.boldness": 0.0,
 }
-_ADAM = {
-    "solver": "Adam",
-    "solver.learning_rate": 0.1,
-    "solver.b1": 0.9,
-    "solver.b2": 0.999,
-    "solver.weight_decay": 0.0,
-}
-_CG = {"solver": "ConjugateGradient", "solver.tolerance": 1e-5}
 _REST = {
     "beam": 1,
     "steps": 1000,
@@ -33,27 +24,42 @@ _REST = {
     "round_length": 4,
 }
 _FAST = _MARGIN | _POLYAK | _REST
-_WIDE = {"objective.lead": 1.5, "objective.temperature": 0.5, "solver.share": 0.35}
-_WIDE |= {"beam": 5, "handicap": 2.0}
 _COSTLY = {"shortlist": 1024, "round_length": 12}
 _AT_THE_START = _COSTLY | {"solver.longest_step": 1.5}
-_PAPER = _REST | {"beam": 5, "steps": 10_000, "early_stop": False}
-_PAPER |= {"precondition": False, "shortlist": 0}
 
-# A transformer's site or None for an LSTM, the options of `make_recipe`, and the description.
-RECIPES = [
-    (None, {}, _FAST),
-    (None, {"beam": 5}, _FAST | _WIDE),
-    ("block:1", {}, _FAST | _COSTLY | {"solver.share": 0.45, "solver.boldness": 1.0}),
-    ("block:1", {"beam": 5}, _FAST | _COSTLY | _WIDE),
-    ("first:1", {}, _FAST | _AT_THE_START),
-    ("prefix:2", {}, _FAST | _AT_THE_START),
-    ("prefix:2", {"beam": 5}, _FAST | _AT_THE_START | _WIDE),
-    (None, {"recipe": "paper"}, _LIKELIHOOD | _CG | _PAPER),
-    ("block:1", {"recipe": "paper"}, _LIKELIHOOD | _CG | _PAPER),
-    (None, {"solver": "adam"}, _MARGIN | _ADAM | _REST),
-    (None, {"recipe": "paper", "solver": "adam"}, _LIKELIHOOD | _ADAM | _PAPER),
-    (None, {"noise": 0.5}, _FAST | {"norm_penalty": 0.0, "noise": 0.5, "regularizing_steps": 80}),
+# By a transformer's site, or None for an LSTM: `fast` as the two builds of 0.1.0 described it.
+_SECOND = _MARGIN | _POLYAK | {"solver.share": 2.1, "solver.annealing": 0.28}
+_SURROGATE = {"logit_scale": 3.5, "softening": 4.0, "normalization": 1.5}
+FAST = [
+    (None, _FAST),
+    ("block:1", _FAST | _COSTLY | {"solver.share": 0.45, "solver.boldness": 1.0}),
+    ("prefix:2", _FAST | _AT_THE_START),
+    (
+        None,
+        _SECOND
+        | {"solver.longest_step": 11.0, "solver.momentum": 0.42, "solver.forgetting": 0.08}
+        | _REST
+        | {"shortlist": 384, "round_length": 6}
+        | _SURROGATE,
+    ),
+    (
+        "block:1",
+        _SECOND
+        | {"solver.longest_step": 20.0, "solver.momentum": 0.35, "solver.forgetting": 0.02}
+        | {"solver.annealing": 0.17}
+        | _REST
+        | _COSTLY
+        | {"softening": 1.0, "normalization": 1.5},
+    ),
+    (
+        "prefix:2",
+        _SECOND
+        | {"solver": "SpaceDilation", "solver.longest_step": 10.0, "solver.momentum": 0.42}
+        | {"solver.annealing": 0.1, "solver.contraction": 0.5}
+        | _REST
+        | _COSTLY
+        | _SURROGATE,
+    ),
 ]
 
 # Of the bundled model.

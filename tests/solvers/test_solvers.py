@@ -52,16 +52,6 @@ def test_rows_of_very_different_scales_all_converge(solver):
         assert status.tolist() == [Status.CONVERGED.code] * 3
 
 
-@pytest.mark.parametrize(("next_value", "factor"), [(0.5, 4), (0.9, 2.5)])
-def test_polyak_stays_bold_only_while_the_loss_falls_quickly(next_value, factor):
-    def second_move(solver):
-        first = solver.step(solver.init(jnp.zeros(1)), 1.0, jnp.ones(1))
-        return float((solver.step(first, next_value, jnp.ones(1)).point - first.point)[0])
-
-    bold, plain = Polyak(momentum=0.0, initial_boost=1.0), Polyak(momentum=0.0)
-    assert second_move(bold) == pytest.approx(factor * second_move(plain))
-
-
 def test_annealing_settles_where_the_least_loss_is_not_zero():
     def raised(z):
         return 1 + jnp.abs(z - 1).sum()

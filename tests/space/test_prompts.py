@@ -9,10 +9,12 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing, neurons
+from sentspace_jax.storage.framing import Framing, Prompt
+from sentspace_jax.text.continuation import tokenizer_after
 from tests.helpers import DigitTokenizer, chat_folder, digit_model, digit_vector, slow
 
 TEXTS, PROMPTS = (
-    ["an owl.", "seven", "Paris, France."],
+    [" an owl.", "seven", " Paris, France."],
     ["It was", "", "It was held in the city of"],
 )
 
@@ -43,7 +45,10 @@ def test_a_text_follows_the_start_token_and_its_prompt(bundled, fitted):
     tokenizer = bundled.model.tokenizer
     assert fitted.recovered.all() and fitted.prompts == PROMPTS
     assert bundled.decode(fitted) == TEXTS
-    before, ids = [tokenizer.start_id, *tokenizer.encode(PROMPTS[2])], tokenizer.encode(TEXTS[2])
+    before, ids = (
+        [tokenizer.start_id, *tokenizer.encode(PROMPTS[2])],
+        tokenizer.encode(TEXTS[2][1:]),
+    )
     logits, targets = logits_after(bundled, fitted.z[2], before, ids), [*ids, *tokenizer.end_ids]
     assert logits.argmax(axis=1).tolist() == targets
     assert np.diff(np.sort(logits)[:, -2:]).min() == pytest.approx(fitted.margin[2], abs=1e-3)
@@ -64,7 +69,7 @@ def test_other_prompts_take_the_place_of_a_vectors_own(bundled, fitted):
 
 def test_generating_under_vectors_takes_their_prompts(bundled, fitted):
     found = bundled.generate(None, fitted, temperature=0)
-    assert [one.text for one in found] == ["It was an owl.", "seven", f"{PROMPTS[2]} {TEXTS[2]}"]
+    assert [one.text for one in found] == ["It was an owl.", "seven", PROMPTS[2] + TEXTS[2]]
 
 
 def test_a_prompt_that_ends_in_a_space_is_continued_by_a_word(bundled, caplog):
@@ -79,16 +84,43 @@ def test_a_prompt_that_ends_in_a_space_is_continued_by_a_word(bundled, caplog):
     assert "2 of 3 prompts end in a space that follows no word" in caplog.text
 
 
-def test_a_space_that_the_tokenizer_doubles_gets_a_notice(bundled, chatty, caplog):
-    chatty.wrap(np.zeros(chatty.dim), " a", prompts="It is")
+def test_a_recovered_text_joins_its_prompt_exactly(bundled):
+    pairs = [
+        ("She was walk", "ing home."),
+        ("It was ", "an owl."),
+        ("Title:\n", "Owls"),
+        ("4", "2"),
+    ]
+    prompts, texts = map(list, zip(*pairs, strict=True))
+    vectors = bundled.encode(texts, prompts=prompts)
+    assert vectors.recovered.all() and bundled.decode(vectors) == texts
+    said = bundled.generate(None, vectors, temperature=0)
+    assert [one.text for one in said] == [prompt + text for prompt, text in pairs]
+    assert [one.bleu for one in bundled.compare(texts, vectors)] == [100] * 4
+
+
+@given(st.text(min_size=1), st.text())
+def test_any_text_is_spelled_so_that_it_joins_its_prompt(bundled, prompt, text):
+    tokenizer = bundled.model.tokenizer
+    before = tokenizer.encode(prompt)
+    framing = Framing([Prompt(prompt, (tokenizer.start_id, *before))], joined=True)
+    ids = tokenizer_after(framing, 0, tokenizer).encode(text)
+    assert tokenizer.decode([*before, *ids]) == prompt + text
+
+
+def test_a_vector_that_adds_a_space_is_not_taken_for_one_that_does_not(bundled, fitted):
+    assert not bundled.wrap(fitted.z[0], "an owl.", prompts="It was").recovered[0]
+
+
+def test_a_word_that_runs_into_its_prompt_gets_a_notice(bundled, caplog):
+    bundled.score([" an owl.", ", he said", "seven"], prompts=PROMPTS[:1] * 2 + [""])
     assert not caplog.text
-    bundled.score([" an owl.", "seven", " Paris"], prompts=PROMPTS[:1] * 2 + [""])
-    assert "1 of 3 texts begin with a space" in caplog.text
+    bundled.score("an owl.", prompts="It was")
+    assert "'It wasan owl.'" in caplog.text
 
 
-def test_a_file_with_prompts_has_a_newer_version_and_holds_them(bundled, fitted, tmp_path):
+def test_a_file_holds_its_prompts(bundled, fitted, tmp_path):
     fitted.save(tmp_path / "v.npz")
-    assert np.load(tmp_path / "v.npz")["format_version"] == 2
     loaded = ss.Vectors.load(tmp_path / "v.npz")
     assert loaded.prompts == PROMPTS and loaded[[2, 0]].prompts == [PROMPTS[2], PROMPTS[0]]
     assert bundled.verify(loaded) == ["recovered"] * 3
@@ -164,7 +196,8 @@ def test_ids_stand_for_texts_and_prompts(digits):
     np.testing.assert_array_equal(numbered.z, spelled.z)
     assert numbered.prompts == [[0], "01"] and digits.decode(numbered) == ["12", "3"]
     assert digits.recover(np.array([1, 2]), prompts=[0, 1])[0].original == "12"
-    assert digits.score({"12": "its keys are the texts"}).texts == ["12"]
+    with pytest.raises(ss.InputError, match="must be a list, not a dict"):
+        digits.score({"12": "3"})
     assert digits.score([[1, 2]]).log_prob == digits.score("12").log_prob
 
 

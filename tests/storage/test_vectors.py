@@ -27,7 +27,7 @@ def folder(tmp_path_factory, vectors):
 
 
 def assert_same(found, expected):
-    np.testing.assert_equal(vars(found), vars(expected))
+    np.testing.assert_equal(vars(found) | {"source": None}, vars(expected))
 
 
 def test_a_round_trip_keeps_everything(folder, vectors):
@@ -77,8 +77,8 @@ def test_an_altered_file_is_refused_or_unharmed(folder, vectors, data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "format version 3, and this release reads up to 2"),
-        ({"format_version": 2}, "no framing"),
+        ({"format_version": 4}, "format version 4, and this release reads up to 3"),
+        ({"framing": "{}"}, "framing is not valid"),
         ({"z": np.zeros((3, 7))}, "says dim 50"),
         ({"z": np.full((3, 50), np.nan)}, "NaN"),
         ({"z": np.full((3, 50), 1e300)}, "NaN or infinity"),
@@ -117,7 +117,7 @@ def test_a_huge_size_is_not_believed(folder, shape, zeros, message):
     ),
     arrays(np.float32, 3),
     st.lists(st.integers(0, 2)),
-    st.text(),
+    st.text().filter(lambda name: name[:1] not in "./"),  # which would name a folder
 )
 def test_any_rows_survive_a_round_trip(folder, vectors, z, margin, rows, model):
     changed = dataclasses.replace(vectors, z=z, margin=margin, model=model)[rows]
@@ -132,7 +132,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, vectors):
         file.write(b"half")
         raise OSError(28, "No space left")
     with pytest.raises(ss.InputError, match="says dim 50"):
-        dataclasses.replace(vectors, z=vectors.z[:, :9]).save(path)
+        dataclasses.replace(vectors, z=vectors.z[:, :9]).write(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 

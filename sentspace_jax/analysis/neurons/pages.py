@@ -25,6 +25,8 @@ from sentspace_jax.models.units import UnitName, find_unit
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, atomic_write
+from sentspace_jax.storage.model_paths import public_name
+from sentspace_jax.storage.outputs import PAGE_SUFFIXES, check_file_output
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import printable, shared_length
 from sentspace_jax.text.sentences import Texts, as_texts, tokenize
@@ -67,8 +69,8 @@ class Page:
         return str(_render("page.html", page=self, inline=False))
 
     def save(self, path: PathLike) -> None:
-        """Writes the document atomically."""
-        with atomic_write(path) as file:
+        """Writes the document atomically, under a name that suits an HTML page."""
+        with atomic_write(check_file_output(path, PAGE_SUFFIXES, overwrite=True)) as file:
             file.write(self.html.encode())
 
 
@@ -94,7 +96,7 @@ def unit_page(
     readings = {"without z": activations(space, texts, names)}
     if vectors is not None:
         readings["with z"] = activations(space, texts, names, vectors)
-    sentences, title, shown = tokenize(model, texts), f"Units of {model.name}", None
+    sentences, title, shown = tokenize(model, texts), f"Units of {public_name(model.name)}", None
     sought = {one.tracked for one in scores if one}
     if tracked is None and len(sought) == 1 and sought <= PROPERTIES.keys():
         [tracked] = sought
@@ -150,7 +152,7 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
             entry["contests"] = [_contest(tokenizer, ids, steered[one.row], at) for at in listed]
             entry["unlisted"] = len(places) - len(listed)
         entries.append(entry)
-    title = f"Recovery by {space.model.name}, dim {space.dim}, beam {vectors.beam}"
+    title = f"Recovery by {public_name(space.model.name)}, dim {space.dim}, beam {vectors.beam}"
     legends = {"margins": scales.MARGINS, "surprisals": scales.SURPRISALS}
     return Page(title, [_render("recovery.html", entries=entries, **legends)])
 

@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -147,21 +147,66 @@ class Grid:
                 yield name, recipe, tuple(self.beams)
 
 
+class GridDescription(NamedTuple):
+    """A grid as sweep.json holds it, with what is needed to compare it with an earlier one."""
+
+    settings: dict[str, Any]  # flat JSON values
+    own_dims: dict[str, int]  # of each model
+    sentences: Mapping[str, Mapping[str, list[Sentence]]]  # by model and data set
+
+    def losses(self, before: Mapping[str, Any]) -> Iterator[str]:
+        """Names each of the earlier settings `before` that this grid drops or changes."""
+        for key, then in before.items():
+            if key not in self.settings:
+                if not key.startswith("dims of "):  # the model itself is named
+                    yield f"{key} is left out"
+            elif not self._covers(key, then):
+                yield f"{key} was {then} and is now {self.settings[key]}"
+
+    def _covers(self, key: str, then: Any) -> bool:
+        """Whether this grid has every run that the value `then` of that setting had."""
+        now = self.settings[key]
+        if then == now or key == "chunk_size":
+            return True
+        if key in ("inits", "projections"):
+            return isinstance(then, int) and then < now
+        if key == "beams":
+            return set(then) <= set(now)
+        if key.startswith("dims of "):
+            own = self.own_dims[key.removeprefix("dims of ")]
+            return {dim or own for dim in then} <= {dim or own for dim in now}
+        if key.startswith("dataset "):
+            # A larger count adds sentences at the end. The record is of the first model's sample.
+            count = str(then).partition(" ")[0]
+            samples = (drawn[key.removeprefix("dataset ")] for drawn in self.sentences.values())
+            return count.isdecimal() and any(
+                _describe_sample(sample[: int(count)]) == then for sample in samples
+            )
+        return False
+
+
 def describe_grid(
-    grid: Grid, models: Mapping[str, LanguageModel], sentences: Mapping[str, list[Sentence]]
-) -> dict[str, Any]:
-    """The grid as flat JSON values, so that a change between two runs can be named."""
-    description: dict[str, Any] = {}
+    grid: Grid,
+    models: Mapping[str, LanguageModel],
+    sentences: Mapping[str, Mapping[str, list[Sentence]]],
+) -> GridDescription:
+    """Describes a grid, given its loaded models and the sentences that were drawn for each."""
+    settings: dict[str, Any] = {}
     for name, model in models.items():
-        description[f"model {name}"] = identify(model, 12)
-        description[f"dims of {name}"] = [dim and int(dim) for dim in grid.dims_of(name)]
-    for name, drawn in sentences.items():
-        checksum = digest([one.text for one in drawn], 12)
-        description[f"dataset {name}"] = f"{len(drawn)} sentences, sha256:{checksum}"
-    description |= {f"recipe {name}": text for name, text in grid.recipes.items()}
-    description["beams"] = [int(beam) for beam in grid.beams]
-    numbers = "inits", "projections", "seed", "max_tokens", "chunk_size"
-    return description | {name: int(getattr(grid, name)) for name in numbers}
+        settings[f"model {name}"] = identify(model, 12)
+        settings[f"dims of {name}"] = [dim and int(dim) for dim in grid.dims_of(name)]
+    for name, sample in next(iter(sentences.values())).items():
+        settings[f"dataset {name}"] = _describe_sample(sample)
+    settings |= {f"recipe {name}": text for name, text in grid.recipes.items()}
+    settings["beams"] = [int(beam) for beam in grid.beams]
+    for name in ("inits", "projections", "seed", "max_tokens", "chunk_size"):
+        settings[name] = int(getattr(grid, name))
+    own_dims = {name: model.network.offset_dim for name, model in models.items()}
+    return GridDescription(settings, own_dims, sentences)
+
+
+def _describe_sample(sample: Sequence[Sentence]) -> str:
+    return f"{len(sample)} sentences, sha256:{digest([one.text for one in sample], 12)}"
 
 
 def identify(model: LanguageModel, digits: int | None = None) -> str:

@@ -15,41 +15,37 @@ from sentspace_jax.analysis.recoverability import (
     effective_dimensions,
     summarize,
 )
-from sentspace_jax.analysis.sweep.runner import RECORD
+from sentspace_jax.analysis.sweep.folder import DIMENSIONS, FIGURE, LENGTHS, SUMMARY
 from sentspace_jax.analysis.tables import format_table, pd, write_frame
-from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.display import printable
 
-SUMMARY, LENGTHS, DIMENSIONS, FIGURE = FILES = (
-    "summary.csv",
-    "lengths.csv",
-    "effective_dimension.csv",
-    "recoverability.png",
-)
 _MOST_BINS = 10
+_NOTHING_RECOVERED = (
+    "nothing was recovered at any dim, so it has no effective dimension; "
+    "the model may be too weak for these sentences, or the recipe may have too few steps"
+)
 _INTERVALS = f"In brackets are 95% intervals over the sentences. {SUMMARY} has those of the table."
 
 
-def check_output(output: PathLike) -> None:
-    """Refuses a folder in which the report would replace someone's own file."""
-    if not Path(output, RECORD).exists():
-        for name in FILES:
-            if Path(output, name).exists():
-                advice = "choose another output"
-                raise InputError(f"{output} holds a {name} that no sweep wrote; {advice}")
-
-
 def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> str:
-    """Writes the `FILES`, and returns the summary and the effective dimensions as text."""
+    """Writes the tables and the figure. Returns the summary and effective dimensions as text."""
     table = pd.DataFrame(rows)
     summary, lengths = summarize(table), summarize_by_length(table)
     write_frame(Path(output, SUMMARY), summary)
     write_frame(Path(output, LENGTHS), lengths)
-    write_frame(Path(output, DIMENSIONS), effective_dimensions(table, [None, *thresholds]))
+    dimensions = effective_dimensions(table, [None, *thresholds])
+    # Where nothing was recovered, the best dim only shows which guesses were luckiest.
+    any_recovered = table.groupby(CURVE, as_index=False)["recovered"].any()
+    is_noise = ~dimensions[CURVE].merge(any_recovered, how="left")["recovered"]
+    dimensions.loc[is_noise, ["dim", "low", "high"]] = pd.NA
+    write_frame(Path(output, DIMENSIONS), dimensions)
     plotting.save_figure(recoverability_figure(lengths), Path(output, FIGURE))
     lines = [format_table(summary), ""]
     for name, curve in table.groupby(_curve_names(table, ", "), sort=False):
+        if not curve["recovered"].any():
+            lines.append(f"{printable(name)}: {_NOTHING_RECOVERED}")
+            continue
         lines.append(f"effective dimension of {printable(name)}: {_best_dim(curve)}")
         lines += [f"  above {one:g}: {effective_dimension(curve, one)}" for one in thresholds]
     return "\n".join([*lines, _INTERVALS])
@@ -58,8 +54,6 @@ def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> s
 def _best_dim(curve: pd.DataFrame) -> str:
     """Eq. 8 in words. At an end of the grid its interval says nothing of what lies beyond."""
     peak, best = summarize(curve)["exact_match"].max(), effective_dimension(curve)
-    if not peak:
-        return "none, as no dim gave back a token"
     beyond = [
         *(["smaller"] if best.low == curve["dim"].min() else []),
         *(["larger"] if best.high == curve["dim"].max() and peak < 100 else []),

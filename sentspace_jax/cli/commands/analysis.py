@@ -6,10 +6,11 @@ from typing import Any
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing
-from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.command import command, still_free, values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.limits import MAX_POINTS
+from sentspace_jax.storage.outputs import PAGE_SUFFIXES
 from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 from sentspace_jax.text.reading.pairs import read_pairs
 from sentspace_jax.text.reading.source import TABLES
@@ -23,7 +24,7 @@ _PAIR_COLUMNS = (
 
 @command(
     *options.TEXTS,
-    Output("--output P.html", "write a page that colours the text by each unit"),
+    Output("--output P.html", "write a page that colours the text by each unit", PAGE_SUFFIXES),
     *options.model_and_vectors("the texts' vectors, instead of fitting new ones"),
     switch("--no-fit", "show only the plain model, without z"),
     Flag("--show N", "texts on the page", default=20),
@@ -53,6 +54,7 @@ def neurons(args: Namespace) -> None:
     space, vectors = options.load_space_and_vectors(args)
     if vectors is not None:
         vectors.check_unsplit(args.vectors)
+        vectors.check_fitted(args.vectors)
         space.fitted_sentences(texts, vectors)  # refuses vectors of other texts
     if args.unit:
         units: list[Any] = [find_unit(space.model.network, name) for name in args.unit]
@@ -70,9 +72,8 @@ def neurons(args: Namespace) -> None:
             vectors = space.encode(shown, progress=args.progress)
         if args.labels is not None:
             tracked = [tracked[row] for row in order[: args.show]]
-        unit_page(space, shown, units, vectors, tracked=None if args.unit else tracked).save(
-            args.output
-        )
+        page = unit_page(space, shown, units, vectors, tracked=None if args.unit else tracked)
+        page.save(still_free(args, args.output))
 
 
 @command(
@@ -161,7 +162,8 @@ def steer(args: Namespace) -> int:
         )
         printing.save_rows(args, rows, ["text", "steered", "recovered", "line"])
     printing.print_texts(texts)
-    return printing.report_count(recovered, args.strict)
+    status = printing.report_count(recovered, args.strict)
+    return status | printing.report_never_fitted(moved.vectors)
 
 
 @command(
@@ -179,24 +181,31 @@ def neighbours(args: Namespace) -> int:
 
     space = _load_space_of(given, args)
     queries, pool = groups.fit_groups(space, given, **options.encode_options(args, space))
-    found = editing.nearest_neighbours(queries.vectors, pool.vectors, top=args.top)
-    named = sorted(set(found.rows.ravel().tolist()))
+    asked = (~queries.vectors.never_fitted).nonzero()[0].tolist()
+    neighbours: dict[int, list[tuple[int, float]]] = {}
+    if asked:
+        found = editing.nearest_neighbours(queries.vectors[asked], pool.vectors, top=args.top)
+        for index, places, cosines in zip(asked, found.rows, found.similarity, strict=True):
+            neighbours[index] = list(zip(places.tolist(), cosines.tolist(), strict=True))
+    named = sorted({row for nearest in neighbours.values() for row, _ in nearest})
     texts = dict(zip(named, pool.texts(space, named), strict=True))
     rows = [
         {
-            "similarity": float(found.similarity[index, rank]),
+            "similarity": similarity,
             "line": queries.lines[index],
             "query": query,
-            "pool_line": pool.lines[row],
-            "neighbour": texts[row],
+            "pool_line": None if row is None else pool.lines[row],
+            "neighbour": None if row is None else texts[row],
             "row": row,
         }
         for index, query in enumerate(queries.texts(space))
-        for rank, row in enumerate(found.rows[index].tolist())
+        # A query without a vector has no neighbours, and gets one row that is otherwise empty.
+        for row, similarity in neighbours.get(index, [(None, None)])
     ]
     printing.save_rows(args, rows)
     printing.print_table(rows, similarity=".3f", row="d", query="s", neighbour="s")
-    return printing.report_count(queries.recovered + pool.recovered, args.strict)
+    status = printing.report_count(queries.recovered + pool.recovered, args.strict)
+    return status | printing.report_never_fitted(queries.vectors)
 
 
 def _read_groups(args: Namespace, *files: TextFile) -> "list[list[Line] | ss.Vectors]":
@@ -225,7 +234,7 @@ def _load_space_of(given: "list[list[Line] | ss.Vectors]", args: Namespace) -> "
 
 @command(
     TextInput("input INPUT", "your own sentences, for the bundled model", nargs="?"),
-    Output("--output B.json", "also write the figures, versions and hardware"),
+    Output("--output B.json", "also write the figures, versions and hardware", [".json"]),
     Flag("--models A,B", "of wiki-small, large-lstm and gpt2-shape (default: all)"),
     Flag("--count N", "sentences for a model (default: a few batches)", type=int),
     options.reading(),

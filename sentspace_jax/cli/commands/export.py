@@ -1,19 +1,10 @@
 """Taking vectors to other tools."""
 
 from argparse import Namespace
-from collections.abc import Iterable
 
 import sentspace_jax as ss
 from sentspace_jax.cli.command import command
-from sentspace_jax.cli.flags import Flag, Input, Output
-from sentspace_jax.text.reading.source import STANDARD_INPUT
-
-
-class _FileOrFolder(Output):
-    def check(self, args: Namespace, sources: Iterable[str]) -> None:
-        # An adapter is a folder, which the library checks.
-        if args.format != "peft" or args.output == STANDARD_INPUT:
-            super().check(args, sources)
+from sentspace_jax.cli.flags import Flag, Input
 
 
 @command(
@@ -24,7 +15,7 @@ class _FileOrFolder(Output):
         choices=("gguf", "peft", "safetensors"),
         required=True,
     ),
-    _FileOrFolder("--output PATH", "a file, or for peft a folder", required=True),
+    Flag("--output PATH", "a file, or for peft a folder", required=True),
     Flag("--row N", "which vector, from 0 (default: the only one; safetensors: all)", type=int),
     Input("--model", "where the model is, if it has moved"),
 )

@@ -6,13 +6,14 @@ from argparse import Namespace
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing
-from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.command import command, still_free, values
 from sentspace_jax.cli.commands.space import LENGTH_PENALTY
 from sentspace_jax.cli.commands.training import STOP_AT, print_result, setting_flag
-from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, switch
+from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, Output, TextInput, switch
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM
 from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.storage.outputs import FIGURE_SUFFIXES
 from sentspace_jax.text.bleu import TOKENIZERS
 from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.reading.pairs import read_parallel
@@ -39,6 +40,7 @@ _SEARCH = (
     _SOURCE,
     TextInput("target TARGET", "line by line (default: the sources)", nargs="?"),
     Flag("--output FOLDER", "run again to resume", required=True),
+    OVERWRITE,
     TextInput("--dev FILE", "dev sources and targets (default: held out)", nargs="+"),
     *(setting_flag(name, SEQ2SEQ.get(name)) for name in _SETTINGS),
     switch("--lowercase", "lowercase now and when translating"),
@@ -66,6 +68,7 @@ def train(args: Namespace) -> None:
         frozen=None if args.model is None else ss.load(args.model, **values(args, options.SPACE)),
         dev=args.dev and _sides(args, *args.dev),
         stop_at=args.stop_at,
+        overwrite=args.overwrite,
         progress=args.progress,
     )
     print_result(args.output, result)
@@ -114,13 +117,13 @@ def score(args: Namespace) -> None:
     *_FOLDER,
     TextInput("input INPUT", "a file of sentences, or - for stdin"),
     options.reading(),
-    Output("--output S.npy", "write the states, one row for each sentence"),
-    Output("--plot P.png", "draw their first two principal components"),
+    Output("--output S.npy", "write the states, one row for each sentence", [".npy"]),
+    Output("--plot P.png", "draw their first two principal components", FIGURE_SUFFIXES),
 )
 def states(args: Namespace) -> None:
     """Export and plot the encoder's last states. Blank lines part groups of paraphrases."""
-    if args.output == args.plot:
-        raise InputError("give --output S.npy, --plot P.png or both, with different names")
+    if args.output is None and args.plot is None:
+        raise InputError("give --output S.npy, --plot P.png or both")
     lines = list(iter_sentences(args.input))
     import numpy as np
 
@@ -134,10 +137,11 @@ def states(args: Namespace) -> None:
     texts, groups = [line.text for line in lines], list(itertools.accumulate(gaps, initial=0))
     found = _load(args).states(texts)
     if args.output:
-        with atomic_write(args.output) as file:
+        with atomic_write(still_free(args, args.output)) as file:
             np.save(file, found)
     if args.plot:
-        plotting.save_figure(paraphrases.plot_states(found, texts, groups), args.plot)
+        figure = paraphrases.plot_states(found, texts, groups)
+        plotting.save_figure(figure, still_free(args, args.plot))
     if 0 < groups[-1] < len(texts) - 1:
         close = paraphrases.nearest_in_group(found, groups).sum()
         print(f"{close} of {len(texts)} sentences lie nearest to one of their own group")

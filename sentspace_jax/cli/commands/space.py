@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
@@ -10,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing, prompting
-from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.command import command, still_free, values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
+from sentspace_jax.storage.outputs import PAGE_SUFFIXES, VECTOR_SUFFIXES
 from sentspace_jax.text.display import printable
 
 if TYPE_CHECKING:
@@ -29,10 +29,15 @@ EXAMPLES = (
     "Even a 猫 or a 🦉 comes back, byte for byte.",
 )
 _SPLIT = switch("--split", "cut a text that one vector cannot hold into several")
-_PAGE = Output("--page P.html", "also show each token's margin on a page")
+_PAGE = Output("--page P.html", "also show each token's margin on a page", PAGE_SUFFIXES)
 _FITTING = prompting.PROMPTS, prompting.SHARED, _SPLIT, *options.FITTING, options.HOSTS
-_VECTORS = Output("--output V.npz", "the vector file; run again to resume", required=True)
-_DECODED = options.rows("text")
+_VECTORS = Output(
+    "--output V.npz",
+    "the vector file; run again to resume",
+    VECTOR_SUFFIXES,
+    resumes=True,
+    required=True,
+)
 _VERDICT_KEYS = (
     *("text", "tokens", "exact_match", "prefix_match", "bleu", "decoded", "recovered", "status"),
     *("fit_status", "margin", "evaluations", "text_index", "line", "pieces"),
@@ -44,8 +49,6 @@ _MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BL
 @command(*options.TEXTS, options.rows(), _PAGE, *_FITTING)
 def recover(args: Namespace) -> int:
     """Encode sentences, decode them again and show how well they came back."""
-    if args.page and args.page == args.output:
-        raise InputError(f"--page and --output both name {args.page}")
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
     lines, framing = prompting.read_pairs(args, default=EXAMPLES)
@@ -65,7 +68,7 @@ def recover(args: Namespace) -> int:
     if args.page:
         from sentspace_jax.analysis.neurons import recovery_page
 
-        recovery_page(space, texts, vectors).save(args.page)
+        recovery_page(space, texts, vectors).save(still_free(args, args.page))
     for result, prompt in zip(results, vectors.prompts or [None] * len(results), strict=True):
         _print_recovery(result, prompt)
     matches = (ss.metrics.Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
@@ -108,6 +111,7 @@ def encode(args: Namespace) -> int:
         lines=[line.number for line in lines],
         split=args.split,
         output=args.output,
+        overwrite=args.overwrite,
         **framing,
         **options.encode_options(args, space),
     )
@@ -121,7 +125,7 @@ def encode(args: Namespace) -> int:
 @command(
     Input("vectors V.npz", "a file from sentspace encode"),
     TextInput("--prompts FILE", "other prompts to decode under", dest="input"),
-    _DECODED,
+    options.rows("text"),
     prompting.ONLY_PROMPTS,
     options.reading(),
     Input("--model", "where the model is, if it has moved"),
@@ -134,7 +138,6 @@ def encode(args: Namespace) -> int:
 def decode(args: Namespace) -> int:
     """Print the texts that saved vectors stand for."""
     vectors = ss.Vectors.load(args.vectors)
-    _DECODED.check(args, [args.model or vectors.model])
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
     prompts = [line.text for line in prompting.read_prompts(args)] or None
@@ -156,7 +159,12 @@ def decode(args: Namespace) -> int:
     printing.print_texts([decoded.text for decoded in found])
     if args.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
-    return printing.report_count([row["recovered"] for row in rows], args.strict) if is_own else 0
+    status = 0
+    if is_own:
+        status = printing.report_count([row["recovered"] for row in rows], args.strict)
+    if is_own or vectors.blank.any():
+        status |= printing.report_never_fitted(vectors)
+    return status
 
 
 def _decoded_row(
@@ -191,7 +199,7 @@ def _decoded_row(
     options.rows(),
     prompting.PROMPTS,
     *options.model_and_vectors("score each sentence under its vector, or all under one"),
-    Flag("--max-tokens N", "length cap", default=DEFAULT_MAX_SCORED_TOKENS),
+    Flag("--max-tokens N", "a longer sentence is refused", default=DEFAULT_MAX_SCORED_TOKENS),
 )
 def score(args: Namespace) -> None:
     """Print the log-probability and perplexity of sentences."""
@@ -200,24 +208,21 @@ def score(args: Namespace) -> None:
     space, vectors = options.load_space_and_vectors(args)
     scores = space.score(texts, vectors, **framing, **values(args, ["max_tokens", "progress"]))
     originals = [one if isinstance(one, str) else scores.texts[at] for at, one in enumerate(texts)]
-    statuses = [ss.Status.TOO_LONG if math.isnan(one) else "scored" for one in scores.log_prob]
     rows = printing.as_rows(
         text=scores.texts,
         original=originals,
         log_prob=scores.log_prob.tolist(),
         perplexity=scores.perplexity.tolist(),
         tokens=scores.tokens.tolist(),
-        status=statuses,
+        status=["scored"] * len(texts),
         preprocessed=[text != one for text, one in zip(scores.texts, originals, strict=True)],
         line=[line.number or None for line in lines],
     )
     prompts = framing.get("prompts", None if vectors is None else vectors.prompts)
     printing.save_rows(args, _with_prompts(rows, prompts))
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
-    if skipped := statuses.count(ss.Status.TOO_LONG):
-        logger.warning(f"{skipped} not scored, {ss.Status.TOO_LONG}: raise --max-tokens")
     totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"
-    print(f"{len(rows) - skipped} sentences: {totals}", file=sys.stderr)
+    print(f"{len(rows)} sentences: {totals}", file=sys.stderr)
 
 
 LENGTH_PENALTY = Flag(
@@ -250,6 +255,8 @@ _STRATEGY = Group(
 def generate(args: Namespace) -> None:
     """Generate text, from nothing, a prompt or saved vectors."""
     clamp = dict(map(_parse_clamp, args.clamp))
+    if len(clamp) < len(args.clamp):
+        raise InputError("--clamp names a unit twice, and a unit takes one value")
     prompts = prompting.read_prompts(args, texts_first=True)
     from sentspace_jax.decoding.generation import Generated, make_strategy
 

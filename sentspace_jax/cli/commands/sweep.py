@@ -6,7 +6,7 @@ from typing import Any
 
 from sentspace_jax.cli import options, sweeping
 from sentspace_jax.cli.command import command
-from sentspace_jax.cli.flags import Flag, Group, Input, TextInput
+from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, TextInput
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 
@@ -25,6 +25,7 @@ def _listed(usage: str, help: str, default: str = "", **more: Any) -> Flag:
     TextInput("files INPUT", "text, a table, JSON or a corpus; each is a data set", nargs="+"),
     _listed("--dims A,B", "sizes of a vector, as in 128,256,512,1024", required=True),
     Flag("--output FOLDER", "for summary.csv and recoverability.png", required=True),
+    OVERWRITE,
     Group(
         "grid",
         Input(

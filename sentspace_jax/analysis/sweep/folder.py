@@ -1,0 +1,191 @@
+"""A sweep's folder: its record and its rows, and which of the work in it a new run can keep."""
+
+import collections
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sentspace_jax.analysis.sweep import migration
+from sentspace_jax.analysis.sweep.chunks import RUN_COLUMNS, Chunk, Row, Run
+from sentspace_jax.analysis.sweep.grid import GridDescription
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import PathLike, expand_home
+from sentspace_jax.storage.recipe_record import RecipeRecord
+from sentspace_jax.storage.records import parse_json, read_record, validated, write_record
+from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.version import VERSION
+
+logger = logging.getLogger(__name__)
+
+RECORD, ROWS, CHUNKS = "sweep.json", "rows.jsonl", "chunks"
+SUMMARY, LENGTHS, DIMENSIONS, FIGURE = REPORT = (
+    "summary.csv",
+    "lengths.csv",
+    "effective_dimension.csv",
+    "recoverability.png",
+)
+_FORMAT_VERSION = 2
+
+
+class SweepRecord(msgspec.Struct):
+    """The content of sweep.json. A file of format 1 has only the `grid`.
+
+    Attributes:
+      grid: the settings, as `describe_grid` gives them.
+      release: the version of the library that last worked on the sweep.
+      recipes: every resolved recipe that the sweep has used, by its id.
+      fittings: for each `Chunk.fitting`, the ids of its recipes. The last is that of `release`.
+      overwriting: whether any rows and report in the folder are another sweep's, which stay until
+        this one has finished.
+    """
+
+    grid: dict[str, Any]
+    release: str = "0.1.0"
+    recipes: dict[str, RecipeRecord] = {}
+    fittings: dict[str, list[str]] = {}
+    overwriting: bool = False
+
+    def recipes_of(self, fitting: str) -> list[RecipeRecord]:
+        """The recipes of one `Chunk.fitting`, the oldest first."""
+        return [self.recipes[one] for one in self.fittings.get(fitting, []) if one in self.recipes]
+
+    def add(self, fitting: str, recipe: RecipeRecord) -> None:
+        """Records a recipe as the newest of that `Chunk.fitting`."""
+        others = [one for one in self.fittings.get(fitting, []) if one != recipe.id]
+        self.fittings[fitting] = [*others, recipe.id]
+        self.recipes[recipe.id] = recipe
+
+    def write(self, folder: Path) -> None:
+        """Writes sweep.json in the folder."""
+        write_record(folder / RECORD, msgspec.to_builtins(self), _FORMAT_VERSION)
+
+
+class Takeover(NamedTuple):
+    """How a run stands to the work that its folder already holds."""
+
+    is_same_job: bool  # the folder holds this sweep, or a part of its grid
+    differences: str  # if it holds another sweep, how that differs
+    record: SweepRecord  # what the run is to record
+    rows: dict[Run, Row]  # the finished rows that it keeps
+    chunks: list[Chunk]  # its chunks, of which some may be an earlier release's
+
+
+def take_over(folder: Path, store: Path, grid: GridDescription, chunks: list[Chunk]) -> Takeover:
+    """Reads the folder and the store of chunks, and changes neither.
+
+    A sweep that only adds settings to the folder's grid is the same job. It keeps every finished
+    row and chunk, also where an earlier release fitted them by a recipe that was tuned otherwise.
+    """
+    by_fitting: dict[str, list[Chunk]] = collections.defaultdict(list)
+    for chunk in chunks:
+        by_fitting[chunk.fitting].append(chunk)
+    old_chunks = migration.OldChunks(store, chunks)
+    record = SweepRecord(grid.settings, VERSION, overwriting=True)
+    is_same_job, differences, rows = False, "", {}
+    if (folder / RECORD).exists():
+        before, names = _read_sweep_record(folder), {}
+        if not before.fittings:
+            names = migration.new_names(before.grid, grid.settings)
+            before = _migrated(before, names, by_fitting, old_chunks)
+        changes = [*grid.losses(before.grid), *_retuning(before, by_fitting)]
+        is_same_job, differences = not changes, "; ".join(dict.fromkeys(changes))
+        if is_same_job:
+            record.recipes, record.fittings = before.recipes, before.fittings
+            record.overwriting = before.overwriting
+            rows = {} if before.overwriting else _finished_rows(folder, names)
+    for fitting, (first, *_) in by_fitting.items():
+        record.add(fitting, first.record)
+    if any(len(recipes) > 1 for recipes in record.fittings.values()):
+        logger.info(
+            f"an earlier release began {folder}: its finished work is kept, and the rest is fitted "
+            f"by the recipes of {VERSION}; each new row's recipe_id says which"
+        )
+    stored = [_as_stored(one, record.recipes_of(one.fitting), store, old_chunks) for one in chunks]
+    return Takeover(is_same_job, differences, record, rows, stored)
+
+
+def _migrated(
+    before: SweepRecord,
+    names: Mapping[str, str],
+    by_fitting: Mapping[str, Sequence[Chunk]],
+    old_chunks: migration.OldChunks,
+) -> SweepRecord:
+    """A record of format 1, with the recipes that its chunks show."""
+    record = SweepRecord(migration.migrated_grid(before.grid, names))
+    texts = {
+        key.removeprefix("recipe "): text
+        for key, text in record.grid.items()
+        if key.startswith("recipe ")
+    }
+    for fitting, chunks in by_fitting.items():
+        recipe = old_chunks.recipe_of(chunks, texts)
+        if recipe is not None:
+            record.add(fitting, recipe)
+    return record
+
+
+def _retuning(before: SweepRecord, by_fitting: Mapping[str, Sequence[Chunk]]) -> Iterator[str]:
+    """Names the recipes whose words now stand for other settings, unless an upgrade did that."""
+    for fitting, (first, *_) in by_fitting.items():
+        for last in before.recipes_of(fitting)[-1:]:
+            compare = last.changes if before.release == VERSION else last.chosen_changes
+            changes = compare(first.record)
+            if changes:
+                yield f"in recipe {first.recipe_name}, {changes}"
+
+
+def _as_stored(
+    chunk: Chunk, recipes: Sequence[RecipeRecord], store: Path, old_chunks: migration.OldChunks
+) -> Chunk:
+    """The chunk under the newest of these recipes by which the store holds it, if there is one."""
+    for recipe in reversed(recipes):
+        key = chunk.key_under(recipe.id)
+        found = key if (store / f"{key}.npz").exists() else old_chunks.key(chunk, recipe)
+        # A damaged file is fitted again by today's recipe, which must not get another one's name.
+        if found is not None and (recipe == chunk.record or _is_whole(store / f"{found}.npz")):
+            return chunk._replace(record=recipe, key=found)
+    return chunk
+
+
+def _is_whole(vector_file: Path) -> bool:
+    try:
+        Vectors.load(vector_file)
+    except InputError:
+        return False
+    return True
+
+
+def _finished_rows(folder: Path, names: Mapping[str, str]) -> dict[Run, Row]:
+    """The folder's rows by their runs. If their file is damaged, the chunks give them again."""
+    with contextlib.suppress(InputError, KeyError):
+        rows = read_rows(folder)
+        for row in rows:
+            for column in ("model", "dataset"):
+                row[column] = names.get(row[column], row[column])
+        return {tuple(row[column] for column in RUN_COLUMNS): row for row in rows}
+    return {}
+
+
+def _read_sweep_record(folder: Path) -> SweepRecord:
+    return validated(read_record(folder / RECORD, _FORMAT_VERSION), SweepRecord, folder / RECORD)
+
+
+def read_rows(output: PathLike) -> list[Row]:
+    """The rows of a finished sweep's folder."""
+    path = expand_home(output) / ROWS
+    if not path.is_file():
+        raise InputError(f"{output} holds no finished sweep: it has no {ROWS}")
+    read_record(path.with_name(RECORD), _FORMAT_VERSION)  # refuses a newer format
+    rows = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            if line.strip():
+                rows.append(parse_json(line, path))
+        except InputError as error:
+            advice = "run the sweep again to rewrite it"
+            raise InputError(f"{path}, line {number} is damaged: {advice}") from error
+    return rows

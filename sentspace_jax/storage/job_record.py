@@ -1,0 +1,122 @@
+"""The folder of an unfinished encoding, and the record that says which job it belongs to."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.outputs import OVERWRITE_ADVICE
+from sentspace_jax.storage.recipe_record import RecipeRecord, is_recipe_key_of_0_1_0, read_recipe
+from sentspace_jax.storage.records import describe_changes, read_record, validated, write_record
+from sentspace_jax.version import VERSION
+
+logger = logging.getLogger(__name__)
+
+_RECORD, _ROWS = "job.json", "rows.bin"
+_FORMAT_VERSION = 2
+
+
+class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """All that decides an encoding's results.
+
+    Attributes:
+      release: the version of the library that last worked on the job.
+      settings: the digests of the input and the model, the injection, the seed and the like.
+      recipe: how that release fits.
+      earlier_recipes: those by which earlier releases fitted some of the finished rows.
+    """
+
+    release: str
+    settings: dict[str, Any]
+    recipe: RecipeRecord
+    earlier_recipes: list[RecipeRecord] = []
+
+    def changes(self, now: "JobRecord") -> str:
+        """How the job `now` differs from this one, in words. Empty if it may go on with it."""
+        if self.release == now.release:
+            in_recipe = self.recipe.changes(now.recipe)
+        else:
+            in_recipe = self.recipe.chosen_changes(now.recipe)
+        return "; ".join(filter(None, [describe_changes(self.settings, now.settings), in_recipe]))
+
+
+class Work(NamedTuple):
+    """A job's place in its folder."""
+
+    rows: Path  # the journal of finished rows, or a shared fit's snapshot
+    record: JobRecord
+
+
+@contextlib.contextmanager
+def resumable_work(path: Path, job: JobRecord, overwrite: bool) -> Iterator[Work]:
+    """Locks the folder `path` for a job, and removes it once the block has saved the results.
+
+    Args:
+      path: the folder, which is created if need be.
+      job: the job that is to run. If the folder holds its work, it goes on.
+      overwrite: whether the work of another job is discarded. Otherwise that is refused.
+    """
+    rows = path / _ROWS
+    with JobFolder(path, _RECORD).locked(remove_if_emptied=True):
+        if _has_content(rows):
+            job = _take_over(path, job, overwrite)
+        write_record(path / _RECORD, msgspec.to_builtins(job), _FORMAT_VERSION)
+        rows.touch()
+        try:
+            yield Work(rows, job)
+        except InputError:
+            if not _has_content(rows):
+                _remove(path)
+            raise
+        _remove(path)
+
+
+def recorded_settings(path: Path) -> dict[str, Any]:
+    """The settings of the job whose work the folder `path` holds. Empty if it holds none."""
+    has_work = _has_content(path / _ROWS) and (path / _RECORD).exists()
+    return _read(path / _RECORD).settings if has_work else {}
+
+
+def _take_over(path: Path, job: JobRecord, overwrite: bool) -> JobRecord:
+    """The record with which `job` goes on in a folder that holds work."""
+    before = _read(path / _RECORD) if (path / _RECORD).exists() else None
+    changes = f"it has no {_RECORD}" if before is None else before.changes(job)
+    if before is None or changes:
+        if not overwrite:
+            raise InputError(f"cannot resume {path}: {changes}; {OVERWRITE_ADVICE}")
+        (path / _ROWS).unlink()
+        return job
+    earlier = before.earlier_recipes
+    if before.recipe.changes(job.recipe):
+        earlier = [*earlier, before.recipe]
+        logger.info(
+            f"release {before.release} began {path}: its finished work is kept, and the rest is "
+            f"fitted by the recipe of {VERSION}"
+        )
+    return msgspec.structs.replace(job, earlier_recipes=earlier)
+
+
+def _read(path: Path) -> JobRecord:
+    content = read_record(path, _FORMAT_VERSION)
+    if "release" in content:
+        return validated(content, JobRecord, path)
+    # Format 1 is one flat object, of the recipe and the settings together.
+    content.pop("static_fields", None)
+    settings = {key: value for key, value in content.items() if not is_recipe_key_of_0_1_0(key)}
+    return JobRecord(release="0.1.0", settings=settings, recipe=read_recipe(content, path))
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _remove(path: Path) -> None:
+    """Removes the job's own files. The lock then takes the folder away, if it is empty."""
+    with contextlib.suppress(OSError):
+        for name in (_ROWS, _RECORD):
+            (path / name).unlink(missing_ok=True)
