@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -59,7 +60,7 @@ def test_recover_writes_a_row_for_every_sentence(run, tmp_path):
     assert rows[1]["margin"] is None and rows[2]["text"] == LINES[0]
     assert "[-word" in out and "1 too_long (line 3)" in err and "1 blank texts" in err
     assert "or give --split" in err
-    assert (status, run(*arguments, "--strict")[0]) == (0, 1)
+    assert (status, run(*arguments, "--strict", "--overwrite")[0]) == (0, 1)
 
 
 def test_a_table_is_encoded_in_pieces_and_comes_back_with_its_lines(run, tmp_path):
@@ -70,7 +71,7 @@ def test_a_table_is_encoded_in_pieces_and_comes_back_with_its_lines(run, tmp_pat
     status, _, err = run("encode", *flags, "--output", "v.npz")
     assert status == 0 and "vectors hold 3 texts" in err and "recovered 3 of 3" in err
     out = run("decode", "v.npz", "--output", "decoded.jsonl")[1]
-    assert out.splitlines() == ["owl", long.replace("\n", " "), "fox"]
+    assert out.splitlines() == ["owl", json.dumps(long, ensure_ascii=False), "fox"]
     run("recover", *flags, "--output", "recovered.jsonl")
     for name in ("decoded", "recovered"):
         rows = read_rows(tmp_path / f"{name}.jsonl")
@@ -102,8 +103,8 @@ def test_standard_streams_and_neighbouring_files_are_not_replaced(tmp_path):
 
 def test_decode_keeps_lines_aligned_and_the_output_exact(run, saved, tmp_path):
     status, out, err = run("decode", saved, "--output", "r.jsonl", "--strict")
-    assert out.split("\n")[:2] == ["two lines", "a \x1b[2J"] and out.count("\n") == 3
-    assert "line breaks as spaces" in err and "recovered 2 of 3" in err and status == 1
+    assert out.split("\n")[:2] == ['"two\\nlines"', "a \x1b[2J"] and out.count("\n") == 3
+    assert "as JSON strings" in err and "recovered 2 of 3" in err and status == 1
     rows = read_rows(tmp_path / "r.jsonl")
     assert all(row.keys() >= ROW_KEYS for row in rows)
     assert [row["text"] for row in rows] == ["two\nlines", "a \x1b[2J", None]
@@ -162,10 +163,11 @@ def test_the_platform_is_blamed_only_for_an_error_when_jax_cannot_start(monkeypa
 
 
 def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
-    texts = "--text", "two\nlines", "--text", "b", "--text", "c"
+    ss.Vectors.load(saved)[:2].save("fitted.npz")
+    texts = "--text", "two\nlines", "--text", "b"
     plain, steered = (
         float(run("score", *texts, *extra)[1].splitlines()[1].split("\t")[0])
-        for extra in ([], ["--vectors", saved])
+        for extra in ([], ["--vectors", "fitted.npz"])
     )
     assert steered > plain + 10
 
@@ -197,20 +199,20 @@ def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
         ("decode cut.npz --output old", "cut.npz is damaged"),
         ("decode v.npz --output old --dim 512", "has dim 1024, not 512"),
         ("decode v.npz --output old --model other", "fitted for the model wiki-small"),
-        ("score in.txt --model other --output other/config.json", "would overwrite the input"),
-        ("recover in.txt --page in.txt", "--page in.txt would overwrite the input"),
+        ("score in.txt --model other --output other/config.json", "a model's file"),
+        ("recover in.txt --page in.txt", "in.txt would overwrite the input"),
         ("recover in.txt --init old --output old", "would overwrite the input"),
         ("agreement old in.txt --output in.txt", "would overwrite the input"),
         ("steer in.txt --from in.txt --to old --output old", "would overwrite the input"),
         ("neurons in.txt --labels old --output old", "would overwrite the input"),
         ("neurons in.txt --labels old --unit 1", "not allowed with argument --labels"),
-        ("seq2seq states . in.txt --plot -", "--plot takes a file name"),
+        ("seq2seq states . in.txt --plot -", "name of a file"),
         ("score in.txt --out r.jsonl", "unrecognized arguments: --out"),
         ("prepare empty.txt --output corpus", "is empty"),
         ("score empty.txt --output old", "is empty"),
         ("score in.txt --vectors v.npz --output old", "3 rows for 1 texts"),
         ("train absent.txt --output model", "absent.txt: No such file"),
-        ("train in.txt --output old", "it is a file"),
+        ("train in.txt --output old", "that is a file"),
         ("", "COMMAND"),
     ],
 )
@@ -222,7 +224,7 @@ def test_bad_input_gets_one_line_and_loses_nothing(
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     (tmp_path / "other").symlink_to(tiny_folders[0])
-    status, out, err = run(*arguments.split())
+    status, out, err = run(*arguments.split(), *["--overwrite"] * (" old" in arguments))
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
     assert {

@@ -95,7 +95,7 @@ def test_steering_and_neighbours_take_text_or_vectors(run, bundled, tmp_path):
         ("seq2seq train two.txt two.txt --dev two.txt", "dev takes as many files"),
         ("seq2seq score . two.txt one.txt", "equal lengths"),
         ("seq2seq translate absent one.txt", "absent is not a folder"),
-        ("seq2seq states . one.txt --plot p.doc", "must end in .png"),
+        ("seq2seq states . one.txt --plot p.doc", "end its name in .png"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_work(run, tmp_path, arguments, cause):

@@ -136,14 +136,13 @@ def test_score_leaves_no_line_out_of_its_total(digits):
     assert (status, printed) == (2, "") and "raise --max-tokens" in said
 
 
-def text_of(line):
-    """Undoes `as_line`, as docs/reference/commands.md describes it."""
+def is_quoted(line):
+    """Whether it is a JSON string of a text with a line break, or of another such string."""
     try:
-        content = json.loads(line) if line[:1] == line[-1:] == '"' else None
+        content = json.loads(line) if line[:1] == line[-1:] == '"' else ""
     except ValueError:
-        return line
-    is_quoted = content is not None and any(end in text_of(content) for end in "\r\n")
-    return content if is_quoted else line
+        return False
+    return bool(content) and ("\r" in content or "\n" in content or is_quoted(content))
 
 
 @given(st.text('"\\n\n\r a'), st.integers(0, 2))
@@ -152,7 +151,8 @@ def test_a_printed_text_is_one_line_from_which_it_can_be_had_again(text, quoting
     for _ in range(quotings):
         text = json.dumps(text)
     line = as_line(text)
-    assert not {"\r", "\n"} & set(line) and text_of(line) == text
+    assert not {"\r", "\n"} & set(line)
+    assert (json.loads(line) if is_quoted(line) else line) == text
 
 
 @pytest.mark.parametrize("text", ['"Yes," he said, "now."', '"Quoted."', "C:\\new", ""])

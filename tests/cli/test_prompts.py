@@ -36,7 +36,7 @@ def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
     rows = [{"text": spell(TEXTS[0]), "p": PROMPTS[0]}, {"text": TEXTS[1], "p": spell(PROMPTS[1])}]
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
     status, out, _ = run("recover", "in.jsonl", "--prompt-column", "p", "--strict")
-    assert status == 0 and f"prompt   {PROMPTS[0]}\n  text     {TEXTS[0]}" in out
+    assert status == 0 and f"prompt   {PROMPTS[0]}\n  text      {TEXTS[0]}" in out
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.helpers import read_rows
 
 def test_score_writes_and_prints_tables_with_the_rows_of_json_lines(run, tmp_path):
     texts = '"Stop', "=1+1", "a,b\rc", "word " * 30
-    arguments = "score", *(f"--text={text}" for text in texts), "--max-tokens", 20, "--output"
+    arguments = "score", *(f"--text={text}" for text in texts), "--output"
     out = run(*arguments, "r.jsonl")[1]
     expected = pd.DataFrame(read_rows(tmp_path / "r.jsonl")).replace("=1+1", "'=1+1")
     for name, delimiter in (("r.csv", ","), ("r.tsv", "\t")):
@@ -33,19 +33,3 @@ def test_a_table_without_rows_has_its_header(run, bundled, command):
     one, none = pd.read_csv("one.csv"), pd.read_csv("none.csv")
     assert (len(one), len(none), [*none]) == (1, 0, [*one])
     assert all(isinstance(json.loads(ids), list) for ids in one.get("ids", ()))
-
-
-@pytest.mark.parametrize(
-    ("arguments", "warns"),
-    [
-        ("encode --output v.csv", True),
-        ("neurons --output p.TSV", True),
-        ("recover --page p.jsonl", True),
-        ("export --format gguf --output v.parquet", True),
-        ("encode --output v.npz", False),
-        ("recover --output r.csv", False),
-    ],
-)
-def test_a_tables_name_for_another_output_gets_a_warning_before_the_work(run, arguments, warns):
-    status, _, err = run(*arguments.split(), "absent.txt")
-    assert (status, err.count("is named like a table")) == (2, warns) and "absent.txt" in err

@@ -35,7 +35,6 @@ class Column:
         *(np.array(TEXTS, dtype) for dtype in (str, object, np.dtypes.StringDType())),
         Column(np.array(TEXTS)),
         pa.chunked_array([TEXTS[:1], TEXTS[1:]]),
-        dict.fromkeys(TEXTS, "a label"),
     ],
 )
 def test_a_column_gives_plain_strings_in_order(texts):
@@ -57,10 +56,9 @@ def test_a_whole_table_is_refused_with_the_way_out(table):
         as_texts(table)
 
 
-@pytest.mark.parametrize("key", ["text", "sentence", "prompt"])
-def test_a_dict_that_looks_like_a_row_gets_a_warning(key, caplog):
-    assert as_texts({key: 1, "other": "label"}) == [key, "other"] and not caplog.text
-    assert as_texts({key: "The cat sat."}) == [key] and f'give its ["{key}"]' in caplog.text
+def test_a_dict_is_no_list_of_texts():
+    with pytest.raises(ss.InputError, match="must be a list, not a dict"):
+        as_texts({"text": "The cat sat."})
 
 
 @pytest.mark.parametrize("missing", [None, np.nan, np.float32("nan"), pd.NA])
