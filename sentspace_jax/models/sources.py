@@ -6,47 +6,79 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.runtime.activity import activity
+from sentspace_jax.errors import InputError
+from sentspace_jax.models import hub
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike, expand_home
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
+from sentspace_jax.storage.records import read_json
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
 
 
 class Source(NamedTuple):
-    """A model's folder. One in the hub's cache has its configs, and gets the rest on demand."""
+    """A model's folder. One in the hub's cache has its config, and gets other files on demand.
 
-    name: str  # what finds it again
+    Attributes:
+      name: what finds the model again.
+      folder: where its files are.
+      revision: the commit, for a model on the hub.
+      is_settled: whether that commit was asked for by its hash, and has weights in the cache. A
+        commit never changes, so the hub is then not asked again for a file that it once lacked.
+      fingerprint: that of the model which stored vectors were fitted for, if it is loaded for them.
+    """
+
+    name: str
     folder: Path
-    revision: str | None = None  # the commit, for a model on the hub
+    revision: str | None = None
+    is_settled: bool = False
+    fingerprint: str | None = None
 
     def file(self, *names: str, advice: str = "") -> Path:
-        """The first of these files that the model has."""
-        if path := next(filter(Path.is_file, (self.folder / name for name in names)), None):
-            return refuse_lfs_pointer(path)
+        """Returns the first of these files that the model has, or refuses it with `advice`."""
+        for name in names:
+            if (self.folder / name).is_file():
+                return refuse_lfs_pointer(self.folder / name)
         if self.revision:
             for name in names:
                 try:
-                    return _download(self.name, self.revision, name)
+                    return hub.download(self.name, self.revision, name)
                 except InputError as error:
-                    if _status(error) != 404:
+                    if hub.status_of(error) != 404:
                         raise
         raise InputError(f"{self.name} has no {names[0]}{advice}")
 
-    def optional(self, name: str) -> Path | None:
-        """That file, if the model has it. Offline, one that the cache lacks counts as absent."""
-        if (path := self.folder / name).is_file():
-            return refuse_lfs_pointer(path)
-        if self.revision and _offers(self.name, self.revision, name):
-            return _download(self.name, self.revision, name)
+    def optional(self, name: str, *, needs_hub: bool = True) -> Path | None:
+        """Returns a file, or None if the model has none. See `hub.has_file` for failed requests."""
+        if (self.folder / name).is_file():
+            return refuse_lfs_pointer(self.folder / name)
+        if self.revision and hub.has_file(
+            self.name, self.folder, name, trust_records=self.is_settled, needs_hub=needs_hub
+        ):
+            return hub.download(self.name, self.revision, name)
         return None
 
 
-def find_source(model: PathLike) -> Source:
-    """Tries a bundled model, a folder, and OWNER/NAME[@REVISION] on the hub, in that order."""
+def find_source(model: PathLike, fingerprint: str | None = None) -> Source:
+    """Finds a bundled model, a folder, or OWNER/NAME[@REVISION] on the hub, in that order.
+
+    Args:
+      model: the name or path that the user gave.
+      fingerprint: the one that stored vectors record, which the caller then checks. It says which
+        weights are meant, so an adapter beside them is no reason to refuse.
+    """
+    source = _locate(model)._replace(fingerprint=fingerprint)
+    if fingerprint is None or not (source.folder / CONFIG).is_file():
+        # Few models have an adapter, so a cached one loads even if the hub cannot be asked.
+        adapter = source.optional(ADAPTER_CONFIG, needs_hub=not _has_weights(source.folder))
+        if adapter is not None:
+            raise _adapter_refusal(source.name, adapter)
+    return source
+
+
+def _locate(model: PathLike) -> Source:
     if not isinstance(model, str | os.PathLike):
         wanted = "a name, a folder, or a LanguageModel of a network and a tokenizer"
         raise InputError(f"model must be {wanted}, not a {type(model).__name__}")
@@ -55,7 +87,8 @@ def find_source(model: PathLike) -> Source:
     folder = expand_home(model)
     if folder.is_dir():
         return Source(str(folder.resolve()), folder)
-    if not isinstance(model, str) or folder.exists() or not (found := _HUB_ID.fullmatch(model)):
+    found = _HUB_ID.fullmatch(model) if isinstance(model, str) and not folder.exists() else None
+    if found is None:
         raise InputError(
             f"model {os.fspath(model)} is neither a folder nor a bundled model "
             f"({DEFAULT_MODEL}) nor a Hugging Face id (like openai-community/gpt2)"
@@ -63,61 +96,42 @@ def find_source(model: PathLike) -> Source:
     name, revision = found.groups()
     if folder.parent.is_dir() and not revision:  # most likely a mistyped folder
         raise InputError(f"the folder {model} does not exist; for the hub, write {model}@main")
-    snapshot = _download(name, revision, CONFIG).parent
+    snapshot = _first_config(name, revision).parent
     commit = snapshot.name  # the cache names each snapshot by its commit
-    # A commit never changes, so one whose weights are cached needs no word from the hub.
-    cached = revision == commit and any(snapshot.glob("*.safetensors"))
-    missing = not (snapshot / GENERATION_CONFIG).exists()
-    if missing and not cached and _offers(name, commit, GENERATION_CONFIG):
-        _download(name, commit, GENERATION_CONFIG)
-    return Source(name, snapshot, commit)
+    return Source(name, snapshot, commit, revision == commit and _has_weights(snapshot))
 
 
-def _download(name: str, revision: str | None, file: str) -> Path:
-    """One file at a time: `snapshot_download` needs listings, which not every mirror serves."""
-    with needs_extra("transformers", f"{name} is no folder here, and downloading it"):
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _first_config(name: str, revision: str | None) -> Path:
+    """Downloads a repository's config.json, or else that of an adapter which it holds alone."""
     try:
-        cached = isinstance(try_to_load_from_cache(name, file, revision=revision), str)
-        with contextlib.nullcontext() if cached else activity("downloading"):
-            path = Path(hf_hub_download(name, file, revision=revision))
-    except Exception as error:  # each version raises those of its own HTTP client too
-        raise InputError(
-            f"model {name} is no folder here, and its {file} cannot be downloaded from "
-            f"Hugging Face: {_reason(error, revision)}"
-        ) from error
-    return refuse_lfs_pointer(path)
+        return hub.download(name, revision, CONFIG)
+    except InputError as error:
+        if hub.status_of(error) == 404 or hub.is_offline():
+            with contextlib.suppress(InputError):
+                return hub.download(name, revision, ADAPTER_CONFIG)
+        raise
 
 
-def _offers(name: str, revision: str, file: str) -> bool:
-    """Asks once for an optional file. Without a network, a download would keep retrying."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
-    except Exception as error:
-        return _status(error) not in (404, None)  # the download retries or explains the others
-    return True
+def _has_weights(folder: Path) -> bool:
+    return any(folder.glob("*.safetensors"))
 
 
-def _status(error: BaseException | None) -> int | None:
-    """The server's answer, if any. The client wraps some of them as a cache miss."""
-    if (response := getattr(error, "response", None)) is not None:
-        return int(response.status_code)
-    return _status(error.__cause__) if error else None
-
-
-def _reason(error: Exception, revision: str | None) -> str:
-    from huggingface_hub import errors
-
-    if isinstance(error, errors.GatedRepoError):
-        return "it is gated; accept its terms there, and set HF_TOKEN"
-    if isinstance(error, errors.RevisionNotFoundError):
-        return f"it has no revision {revision}"
-    if isinstance(error, errors.RepositoryNotFoundError):
-        return "there is no such model, or it is private and HF_TOKEN is not set"
-    if status := _status(error):
-        return f"the server answered {status}"
-    if isinstance(error, errors.LocalEntryNotFoundError):
-        return "it is not in the cache, and the hub is out of reach or HF_HUB_OFFLINE is set"
-    return " ".join(str(error).split()) or type(error).__name__
+def _adapter_refusal(name: str, path: Path) -> InputError:
+    """Explains an adapter, which `from_pretrained` would apply, and which is not applied here."""
+    config = read_json(path)
+    kind = str(config.get("peft_type") or "PEFT")
+    base = config.get("base_model_name_or_path") or "a model that it does not name"
+    if (path.parent / CONFIG).is_file():
+        found = f"{name} has a {kind} adapter ({ADAPTER_CONFIG}) beside its weights"
+        without = "a folder without the adapter's files"
+    else:
+        found = f"{name} holds only a {kind} adapter ({ADAPTER_CONFIG}) for {base}"
+        without = "that base model"
+    if "num_virtual_tokens" in config:  # a learned prompt, which changes no weight
+        return InputError(f"{found}, which can be neither applied nor merged: load {without}")
+    return InputError(
+        f"{found}, and adapters are not applied: merge it with "
+        f"peft.AutoPeftModelForCausalLM.from_pretrained({name!r}).merge_and_unload()"
+        f".save_pretrained('merged'), and save the tokenizer there too; "
+        f"or to leave it out, load {without}"
+    )

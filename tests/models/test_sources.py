@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import functools
 import hashlib
@@ -17,6 +18,7 @@ from huggingface_hub import errors
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
+from sentspace_jax.models import hub
 from tests.helpers import change_json, pretrained_folder
 from tests.models.test_pretrained_files import rewrite_weights
 
@@ -70,6 +72,9 @@ class Mirror(http.server.SimpleHTTPRequestHandler):
         if self.server.lists and self.path.startswith("/api/"):
             return self.send_listing()
         self.path = self.path.rpartition("/")[2]
+        if self.server.drops[self.path] > 0:
+            self.server.drops[self.path] -= 1
+            return None  # the connection closes with no answer
         if status := self.server.refusals.get(self.path):
             return self.send_error(status)
         return super().send_head()
@@ -101,6 +106,8 @@ def mirror(tmp_path, monkeypatch):
     handler = functools.partial(Mirror, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         server.folder, server.asked, server.refusals, server.lists = folder, [], {}, False
+        server.drops = collections.Counter()  # how many requests for each file go unanswered
+        monkeypatch.setattr(hub, "_PAUSES", (0, 0, 0))
         server.snapshot = tmp_path / "hub/models--owner--tiny/snapshots" / COMMIT
         url = f"http://127.0.0.1:{server.server_port}"
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -125,6 +132,96 @@ def test_a_cached_model_loads_without_retries_once_the_hub_is_gone(mirror, monke
     mirror.server_close()
     monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waits to retry"))
     assert ss.load("owner/tiny").model.revision == COMMIT
+
+
+def forget_absent_files(mirror):
+    """Leaves the cache as a program would that keeps no record of a 404."""
+    for records in mirror.snapshot.parents[1].glob(".*no_exist"):
+        shutil.rmtree(records)
+
+
+def end_sentences_elsewhere_too(mirror):
+    """Returns the model, with an end id that only generation_config.json names."""
+    (mirror.folder / "generation_config.json").write_text('{"eos_token_id": [7]}')
+    model = ss.load(mirror.folder).model
+    assert model.tokenizer.end_ids[1:] == (7,)
+    return model
+
+
+def test_a_dropped_request_is_tried_again(mirror):
+    expected = end_sentences_elsewhere_too(mirror)
+    mirror.drops["generation_config.json"] = 2
+    assert ss.load("owner/tiny").model.fingerprint == expected.fingerprint
+
+
+@pytest.mark.parametrize("failure", ["dropped", 503])
+@pytest.mark.parametrize("file", ["generation_config.json", "adapter_config.json", "chat.jinja"])
+def test_a_file_that_gets_no_answer_is_not_taken_for_an_absent_one(mirror, file, failure):
+    if failure == "dropped":
+        mirror.drops[file] = 99
+    else:
+        mirror.refusals[file] = failure
+    with pytest.raises(ss.InputError, match=f"{file} cannot be downloaded.*HF_HUB_OFFLINE=1"):
+        ss.load("owner/tiny").model.find_file("chat.jinja")
+    assert sum(path.endswith(file) for path in mirror.asked) == 4
+
+
+@pytest.mark.parametrize("name", ["owner/tiny", f"owner/tiny@{COMMIT}"])
+def test_a_half_filled_cache_is_completed_unless_offline(mirror, name, tmp_path, monkeypatch):
+    expected = end_sentences_elsewhere_too(mirror)
+    ss.load("owner/tiny")
+    (mirror.snapshot / "generation_config.json").unlink()
+    mirror.drops["generation_config.json"] = 4
+    with pytest.raises(ss.InputError, match=r"generation_config\.json cannot be downloaded"):
+        ss.load(name)
+    configure(monkeypatch, tmp_path, True)
+    assert 7 not in ss.load(name).model.tokenizer.end_ids
+    configure(monkeypatch, tmp_path, False)
+    assert ss.load(name).model.fingerprint == expected.fingerprint
+
+
+def test_a_model_that_another_program_cached_loads_once_the_hub_is_gone(mirror, monkeypatch):
+    ss.load("owner/tiny")
+    forget_absent_files(mirror)
+    mirror.shutdown()
+    mirror.server_close()
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waits to retry"))
+    assert ss.load("owner/tiny").model.revision == COMMIT
+
+
+def add_adapter(folder, **more):
+    config = {"peft_type": "LORA", "base_model_name_or_path": "owner/base"} | more
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_an_adapter_is_refused_beside_weights_and_alone(mirror, on_hub):
+    name = "owner/tiny" if on_hub else mirror.folder
+    add_adapter(mirror.folder)
+    with pytest.raises(
+        ss.InputError, match=r"LORA adapter .* beside its weights.*merge_and_unload"
+    ):
+        ss.load(name)
+    assert not any("safetensors" in path for path in mirror.asked)
+    (mirror.folder / "config.json").unlink()
+    shutil.rmtree(mirror.snapshot.parents[1], ignore_errors=True)
+    with pytest.raises(ss.InputError, match=r"only a LORA adapter .* owner/base.*merge_and_unload"):
+        ss.load(name)
+
+
+def test_an_adapter_is_found_beside_cached_weights(mirror):
+    ss.load("owner/tiny")
+    forget_absent_files(mirror)
+    add_adapter(mirror.folder)
+    mirror.drops["adapter_config.json"] = 1
+    with pytest.raises(ss.InputError, match="LORA adapter"):
+        ss.load(f"owner/tiny@{COMMIT}")
+
+
+def test_a_learned_prompt_gets_no_advice_to_merge_it(tmp_path):
+    add_adapter(tmp_path, peft_type="PREFIX_TUNING", num_virtual_tokens=1)
+    with pytest.raises(ss.InputError, match="neither applied nor merged: load that base model"):
+        ss.load(tmp_path)
 
 
 @pytest.mark.parametrize(

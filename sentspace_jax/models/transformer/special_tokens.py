@@ -1,5 +1,9 @@
 """Which tokens start and end a sentence."""
 
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.sources import GENERATION_CONFIG, Source
 from sentspace_jax.models.transformer.config import Config
@@ -19,15 +23,50 @@ _USUAL = {
 def read_tokenizer(
     source: Source, config: Config, family: Family, vocab_size: int
 ) -> PretrainedTokenizer:
-    """The tokenizer, with the ids that the configs name, or else those of its own files.
+    """Reads the tokenizer, with the ids that the configs name, or else those of its own files.
 
     An id outside the vocabulary is passed over: it is mostly the default of the config's class,
     left there by a model with a tokenizer of its own.
     """
+    is_cached = (source.folder / GENERATION_CONFIG).is_file()
+    if source.fingerprint and source.is_settled and not is_cached:
+        # Stored vectors were most likely fitted with what the cache holds, so the hub is asked
+        # only if `match_tokenizer` finds that they were not.
+        return _read(source, None, config, family, vocab_size)
+    return _read(source, source.optional(GENERATION_CONFIG), config, family, vocab_size)
+
+
+def match_tokenizer(
+    tokenizer: PretrainedTokenizer,
+    fingerprint_with: Callable[[PretrainedTokenizer], str],
+    source: Source,
+    config: Config,
+    family: Family,
+    vocab_size: int,
+) -> PretrainedTokenizer:
+    """Returns the tokenizer with the end ids that stored vectors were fitted with.
+
+    They may have been fitted where the hub's cache lacked generation_config.json, or had it when
+    this one does not. If neither gives the source's fingerprint, `tokenizer` is returned as it is.
+    """
+    if not (source.revision and source.fingerprint):
+        return tokenizer
+    if fingerprint_with(tokenizer) == source.fingerprint:
+        return tokenizer
+    for path in (source._replace(is_settled=False).optional(GENERATION_CONFIG), None):
+        with contextlib.suppress(InputError):  # without that file it may have no end id
+            other = _read(source, path, config, family, vocab_size)
+            if fingerprint_with(other) == source.fingerprint:
+                return other
+    return tokenizer
+
+
+def _read(
+    source: Source, generation_config: Path | None, config: Config, family: Family, vocab_size: int
+) -> PretrainedTokenizer:
     configs = [config]
-    if (source.folder / GENERATION_CONFIG).is_file():
-        content = read_json(source.file(GENERATION_CONFIG))
-        configs.append(Config(content, f"{source.name}: {GENERATION_CONFIG}"))
+    if generation_config is not None:
+        configs.append(Config(read_json(generation_config), f"{source.name}: {GENERATION_CONFIG}"))
 
     def named(key: str) -> list[int]:
         ids = [token for one in configs for token in _ids(one, key)]
