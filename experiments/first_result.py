@@ -17,7 +17,7 @@ from tabulate import tabulate
 
 import sentspace_jax as ss
 from sentspace_jax.errors import InputError
-from sentspace_jax.storage.files import check_writable
+from sentspace_jax.storage.outputs import ROW_SUFFIXES, check_file_output
 from sentspace_jax.storage.tables import write_results
 
 
@@ -42,7 +42,9 @@ def time_command(checkout: str, model: str, text: str, cache: str) -> float:
 
 def run() -> None:
     if FLAGS.output:
-        check_writable(FLAGS.output)
+        check_file_output(
+            FLAGS.output, ROW_SUFFIXES, overwrite=FLAGS.overwrite, inputs=[FLAGS.file]
+        )
     texts, rows = ss.read_sentences(launching.text_file(FLAGS.file)), []
     if len(texts) < 2 * FLAGS.repeats:
         raise InputError(f"{FLAGS.repeats} repeats need {2 * FLAGS.repeats} sentences")
@@ -76,5 +78,6 @@ if __name__ == "__main__":
     flags.DEFINE_string("file", None, "Each repeat takes its next two sentences.", required=True)
     flags.DEFINE_integer("repeats", 3, "The median counts.", lower_bound=1)
     flags.DEFINE_string("output", None, "A CSV, TSV or JSON Lines file for each run's time.")
+    flags.DEFINE_bool("overwrite", False, "Replaces an output that exists.")
     launching.define_reading_flags()
     launching.launch(run)
