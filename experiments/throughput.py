@@ -121,7 +121,7 @@ def main(argv: Sequence[str]) -> None:
     if FLAGS.output:
         rule = {"overwrite": FLAGS.overwrite, "inputs": [FLAGS.file]}
         try:
-            FLAGS.output = str(check_file_output(FLAGS.output, ROW_SUFFIXES, **rule))
+            FLAGS["output"].value = str(check_file_output(FLAGS.output, ROW_SUFFIXES, **rule))
         except ss.InputError as error:
             raise app.UsageError(str(error), exitcode=2) from error
     runs: dict[str, list[dict[str, Any]]] = {folder: [] for folder in FLAGS.checkouts}

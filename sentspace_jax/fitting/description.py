@@ -87,8 +87,8 @@ def _fields(value: Any) -> dict[str, Any]:
     if inspect.isfunction(value):
         return _closed_over(value)
     if not jax.tree_util.all_leaves([value]):
-        static = jax.tree.structure(value).node_data()
-        return {"leaves": jax.tree.leaves(value), "static": static and static[1]}
+        structure: Any = jax.tree.structure(value)
+        return {"leaves": jax.tree.leaves(value), "static": structure.node_data()[1]}
     attributes = getattr(value, "__dict__", {})
     return {name: one for name, one in attributes.items() if isinstance(one, numbers.Real)}
 

@@ -141,4 +141,4 @@ def _settings_of(saved: Vectors, note: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checksum(vectors: Vectors) -> int:
-    return zlib.crc32(np.ascontiguousarray(vectors.z, "<f4"))
+    return zlib.crc32(np.ascontiguousarray(vectors.z, "<f4").data)

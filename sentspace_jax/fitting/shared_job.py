@@ -33,7 +33,8 @@ class SharedJob(Job):
 
     def _fit_all(self, texts: Sequence[Piece], saved_rows: Path | None, progress: bool) -> Vectors:
         """Keeps the fit's latest state in any file `saved_rows`."""
-        return self._fit_together(texts, saved_rows and Snapshot(saved_rows), progress)
+        snapshot = None if saved_rows is None else Snapshot(saved_rows)
+        return self._fit_together(texts, snapshot, progress)
 
     def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
         return self._fit_together(pieces, None, progress=False)

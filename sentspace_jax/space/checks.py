@@ -61,10 +61,9 @@ def never_fitted(vectors: Vectors | ArrayLike, count: int, own_prompts: bool) ->
     """bool [count]: the decodings that no fitted vector stands behind."""
     if not isinstance(vectors, Vectors):
         return np.zeros(count, bool)
-    missing = vectors.never_fitted
-    if vectors.shared and not own_prompts:
-        missing = missing.all()  # a pair that was left out does not concern other prompts
-    return np.broadcast_to(missing, count)
+    if vectors.shared and not own_prompts:  # a pair that was left out concerns no other prompt
+        return np.full(count, vectors.never_fitted.all())
+    return np.broadcast_to(vectors.never_fitted, count)
 
 
 def check_fitted_to(sentences: Sequence[Sentence], vectors: Vectors, space: Provenance) -> None:

@@ -270,9 +270,11 @@ def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
 def _plain_ids(model: LanguageModel, prompts: list[Any]) -> list[list[int]]:
     notice_surprises(model, prompts, sentences := tokenize(model, prompts), "prompts")
     start = [model.tokenizer.start_id]
-    if twice := sum(one[:1] == start for one in prompts):
-        logger.warning(f"{twice} prompts begin with the start token, and follow another one")
-    return [[*start, *one.ids.tolist()] for one in sentences]
+    # Ids from another library's tokenizer may have the start token already.
+    return [
+        given if given[:1] == start else [*start, *one.ids.tolist()]
+        for given, one in zip(prompts, sentences, strict=True)
+    ]
 
 
 def _chat_ids(model: LanguageModel, template: ChatTemplate, prompt: Any) -> list[int]:

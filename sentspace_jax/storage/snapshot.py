@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
@@ -38,7 +39,8 @@ class Snapshot:
             return None
         if any(name not in found or found[name].shape != wanted[name].shape for name in wanted):
             return None
-        return structure.unflatten([found[name].view(leaf.dtype) for name, leaf in wanted.items()])
+        saved = [found[name].view(leaf.dtype) for name, leaf in wanted.items()]
+        return jax.tree.unflatten(structure, saved)
 
     def best_vector(self, dim: int) -> np.ndarray | None:
         """The best z [dim] that the fit has reached under any release, or None."""
@@ -48,7 +50,7 @@ class Snapshot:
             return None
         return z.astype(np.float32)
 
-    def save(self, z: np.ndarray, state: PyTree, *, now: bool = False) -> None:
+    def save(self, z: ArrayLike, state: PyTree, *, now: bool = False) -> None:
         """Writes the snapshot atomically: at once if `now`, and otherwise every few seconds."""
         if now or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES:
             write_archive(self._path, z=z, release=VERSION, **_numbered(jax.tree.leaves(state)))

@@ -268,8 +268,8 @@ def test_likely_slips_with_prompts_get_a_notice(digits, caplog):
     assert not caplog.text
     digits.score(["0", "1"], vectors)
     assert "the prompts that the vectors were fitted with" in caplog.text
-    assert not digits.wrap(vectors.z, prompts=[4, 0], end=False).end
-    assert "begin with the start token" in caplog.text
+    started = digits.wrap(vectors.z, prompts=[4, 0], end=False)
+    assert not started.end and started.framing.prompts[0].ids == (4, 0)
 
 
 def test_a_damaged_prompt_in_a_file_is_refused(digits, tmp_path):
