@@ -1,4 +1,4 @@
-"""Gathers a file's records into documents."""
+"""Gathering a file's records into documents."""
 
 import datetime
 import itertools
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sentspace_jax.corpus.settings import parse_date
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import MAX_DOCUMENT_CHARACTERS
+from sentspace_jax.runtime import limits
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
 from sentspace_jax.text.reading.corpora import TOO_LARGE
@@ -16,40 +16,68 @@ from sentspace_jax.text.reading.source import TextFile
 
 
 class Document(NamedTuple):
-    """Paragraphs that stay together in one part of the corpus. No sentence spans two."""
+    """Paragraphs that stay together in one part of a corpus.
+
+    Attributes:
+        line: The line where the document begins, or where its fault is.
+        paragraphs: Its paragraphs, with single spaces between words. No sentence spans two.
+        date: Its date, if the file gives one.
+        fault: Why it cannot be used, if it cannot.
+    """
 
     line: int
     paragraphs: list[str]
     date: datetime.date | None = None
-    fault: str | None = None  # why it cannot be used; `line` is then where the fault is
+    fault: str | None = None
 
 
 def read_documents(source: PathLike, date_column: str = "date") -> Iterator[Document]:
-    """Yields a file's documents, malformed ones included."""
-    file, is_empty = TextFile.of(source), True
+    """Yields the documents of a file one by one, with the malformed ones.
+
+    Args:
+        source: The path of a file in any format, or a `TextFile` that also says how to read it.
+        date_column: The column of a table that holds each document's date, if it has one.
+    """
+    file = TextFile.of(source)
     columns = SENTENCES.chosen(file.column), Column((date_column,), required=False)
     records = read_records(file, columns, held=False, blocks=True)
-    # A record that is part of no document equals none of its neighbours.
-    for _, run in itertools.groupby(records, lambda record: record.document or object()):
-        if (document := _gather(run)).paragraphs or document.fault:
+    is_empty = True
+    for _, group in itertools.groupby(records, _document_key):
+        document = _gather(group)
+        if document.paragraphs or document.fault:
             is_empty = False
             yield document
     if is_empty:
         raise InputError(f"{file} holds no document: it is empty, or needs another --format")
 
 
+def _document_key(record: Record) -> object:
+    """A record that is part of no document is one by itself, so its key equals no other."""
+    return record.document or object()
+
+
 def _gather(records: Iterable[Record]) -> Document:
-    document, size = Document(0, []), 0
-    for line, cells, fault, _, date in records:
-        text, *dates = cells or [None]
-        if not (fault or isinstance(text, str | None)):
+    """Makes one document of its records. It has the line and the date of the first."""
+    first = None
+    paragraphs = []
+    size = 0
+    for record in records:
+        if record.fault:
+            return Document(record.line, [], fault=record.fault)
+        text = "" if record.cells[0] is None else record.cells[0]
+        if not isinstance(text, str):
             fault = f"the text must be a string, not a {type(text).__name__}"
-        elif (size := size + len(str(text))) > MAX_DOCUMENT_CHARACTERS:
-            fault = TOO_LARGE
-        if fault:
-            return Document(line, [], fault=fault)
-        if not document.line:
-            document = Document(line, [], parse_date(str(dates[0]) if dates else date or ""))
-        parts = (" ".join(part.split()) for part in str(text or "").split("\n"))
-        document.paragraphs.extend(filter(None, parts))
-    return document
+            return Document(record.line, [], fault=fault)
+        size += len(text)
+        if size > limits.MAX_DOCUMENT_CHARACTERS:
+            return Document(record.line, [], fault=TOO_LARGE)
+        first = first or record
+        paragraphs += [" ".join(line.split()) for line in text.split("\n") if line.strip()]
+    assert first is not None  # a group is never empty
+    return Document(first.line, paragraphs, _date_of(first))
+
+
+def _date_of(record: Record) -> datetime.date | None:
+    """Returns the date in a table's second cell, or else the one that the record's format gave."""
+    stated = record.cells[1] if len(record.cells) > 1 else record.date
+    return parse_date(str(stated or ""))

@@ -6,12 +6,18 @@ from typing import Any
 
 
 def import_upgraded(name: str, major: int) -> Any:
-    """The package, imported anew if the one in memory is older than this major version.
+    """Imports a package, and imports it anew if the version in memory is too old.
 
     A Colab kernel has chardet 5 loaded before a notebook's first cell installs this project.
+
+    Args:
+        name: The name of the package.
+        major: The least major version that will do.
     """
-    if int(importlib.import_module(name).__version__.partition(".")[0]) < major:
-        for loaded in [one for one in sys.modules if one.partition(".")[0] == name]:
-            del sys.modules[loaded]
+    loaded_major = int(importlib.import_module(name).__version__.partition(".")[0])
+    if loaded_major < major:
+        stale = [module for module in sys.modules if module.partition(".")[0] == name]
+        for module in stale:
+            del sys.modules[module]
         importlib.invalidate_caches()
     return importlib.import_module(name)

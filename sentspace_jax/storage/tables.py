@@ -1,46 +1,52 @@
-"""Writing tables that pandas reads back whole, and in which a spreadsheet finds no formula."""
+"""Writing rows of results as JSON or as tables.
+
+No cell of a table runs as a formula in a spreadsheet, pandas reads every row, and this project's
+reader gives every text back exactly.
+"""
 
 import csv
 import io
-import itertools
 import json
-import logging
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sentspace_jax.storage.files import PathLike, atomic_write, write_rows
 
-logger = logging.getLogger(__name__)
-
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_OTHER_FORMATS = (
-    *(".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".feather", ".arrow", ".orc"),
-    *(".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".db", ".sqlite", ".html", ".xml"),
-    *(".gz", ".bz2", ".xz", ".lzma", ".zst", ".lz4", ".zip", ".7z", ".tar", ".tgz"),
-)
-_FORMULA_STARTS = "=", "+", "-", "@"
+
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+# A spreadsheet may pass over spaces and control characters before a formula, and may take the
+# full-width signs for the plain ones. A text that only has apostrophes before all that is guarded
+# too, or it could not be told from a guarded one.
+_NEEDS_GUARD = re.compile(r"'*+(?:[\t\r]|[\s\0-\x1f\ufeff]*+[-=+@－＝＋＠])")
+_GUARD = "'"
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def write_results(
     path: PathLike, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()
 ) -> None:
-    """Writes CSV or TSV if the name says so, and otherwise JSON Lines.
+    """Writes rows atomically, in the format that the file's suffix names.
 
-    A table's header is the rows' keys or, where there is no row, `columns`.
+    Args:
+        path: The file. A `.csv` or `.tsv` gets a table and a `.json` gets one array. Any other
+            name, such as `.jsonl` or that of a device, gets JSON Lines.
+        rows: The rows. Their keys become a table's header.
+        columns: The header of a table that has no rows.
     """
     suffix = Path(path).suffix.lower()
     if suffix in _DELIMITERS:
         rows = list(rows)
-        header = [*dict.fromkeys(key for row in rows for key in row)] or columns
-        write_table(path, header, (map(row.get, header) for row in rows), _DELIMITERS[suffix])
-        return
-    write_rows(path, rows)
-    if suffix in _OTHER_FORMATS:
-        logger.warning(
-            f"{path} holds plain JSON Lines, not {suffix}: for a table, name it .csv or .tsv"
-        )
+        header = list(dict.fromkeys(key for row in rows for key in row)) or columns
+        cells = ([row.get(key) for key in header] for row in rows)
+        write_table(path, header, cells, _DELIMITERS[suffix])
+    elif suffix == ".json":
+        _write_array(path, rows)
+    else:
+        write_rows(path, rows)
 
 
 def write_table(
@@ -50,37 +56,101 @@ def write_table(
     delimiter: str = ",",
     float_format: str = "",
 ) -> None:
-    """Writes UTF-8 atomically. A list becomes JSON, and a number that does not exist is empty."""
+    """Writes a table atomically, in UTF-8 and with LF after each row.
 
-    def cell(value: object) -> str:
-        if isinstance(value, float):
-            return format(value, float_format) if math.isfinite(value) else ""
-        if isinstance(value, list | tuple | dict):
-            return json.dumps(value, ensure_ascii=False)
-        return "" if value is None else format_cell(value)
-
+    Args:
+        path: The file.
+        header: The names of the columns.
+        rows: The values of each row. A list or a dict becomes JSON. None, NaN and infinity become
+            an empty cell.
+        delimiter: The character between cells.
+        float_format: How floats are written, as for `format`. By default they keep every digit.
+    """
+    names = [_spell(name, float_format) for name in header]
+    table = [[_spell(value, float_format) for value in row] for row in rows]
+    # Many programs never quote TSV, and there a cell with tabs and line breaks would be several
+    # rows. A quoted header shows that the quotation marks of this table enclose cells.
+    is_ambiguous = any("\t" in cell and "\n" in cell for row in table for cell in row)
+    lines = [join_cells(names, delimiter, quote_all=delimiter == "\t" and is_ambiguous)]
+    lines += (join_cells(row, delimiter) for row in table)
     with atomic_write(path) as file:
-        for row in itertools.chain([header], rows):
-            line = join_cells([*map(cell, row)], delimiter) + "\n"
-            file.write(line.encode(errors="backslashreplace"))  # a file's name may not be Unicode
+        for line in lines:
+            # A cell may hold a file's name, which need not be valid Unicode.
+            file.write(line.encode(errors="backslashreplace") + b"\n")
 
 
 def format_cell(value: object, spec: str = "") -> str:
-    """`format`, with a ' before a text that a spreadsheet would run. A number gets none."""
-    is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
-    return "'" * is_formula + format(value, spec)
+    """Formats a value, with an apostrophe before a text that a spreadsheet might run.
+
+    Args:
+        value: A text or a number. A negative number needs no apostrophe.
+        spec: As for `format`.
+    """
+    cell = format(value, spec)
+    return _GUARD + cell if isinstance(value, str) and _NEEDS_GUARD.match(value) else cell
 
 
 def original_text(cell: str) -> str:
-    """Without the ' that `format_cell` puts before a formula."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+    """Returns the text of a cell, without the apostrophe that `format_cell` may have added."""
+    return cell[1:] if cell.startswith(_GUARD) and _NEEDS_GUARD.match(cell) else cell
 
 
-def join_cells(cells: Sequence[str], delimiter: str) -> str:
-    """One row, quoted where it must be, without its line end."""
-    # pandas looks for a blank line in a row that begins with a space, and can lose either.
-    quoting: Any = csv.QUOTE_ALL if cells and cells[0][:1].isspace() else csv.QUOTE_MINIMAL
+def is_unguarded_formula(cell: str) -> bool:
+    """Whether a cell begins as a formula does and is no number, as no cell written here does."""
+    if not cell.startswith(_FORMULA_SIGNS):
+        return False
+    try:
+        float(cell)
+    except ValueError:
+        return True
+    return False
+
+
+def join_cells(cells: Sequence[str], delimiter: str, *, quote_all: bool = False) -> str:
+    """Returns one row of a table, without its line end.
+
+    Args:
+        cells: The cells, which are quoted where they must be.
+        delimiter: The character between them.
+        quote_all: Whether to quote every cell.
+    """
+    quoting: Any = csv.QUOTE_MINIMAL
+    if quote_all or _could_lose_spaces(cells, delimiter):
+        quoting = csv.QUOTE_ALL
     line = io.StringIO()
     # Python 3.11 quotes only those line breaks that are in the terminator, so it holds both.
     csv.writer(line, delimiter=delimiter, lineterminator="\r\n", quoting=quoting).writerow(cells)
     return line.getvalue().removesuffix("\r\n")
+
+
+def _could_lose_spaces(cells: Sequence[str], delimiter: str) -> bool:
+    """Whether a reader could take the start of a cell for a part of the table's layout.
+
+    pandas can lose a row that begins with a space, readers drop a byte-order mark at the start of
+    a line, and a space after a comma looks like a sentence that the comma has cut.
+    """
+    exposed = cells if delimiter == "," else cells[:1]
+    return any(cell[:1].isspace() or cell.startswith(_BYTE_ORDER_MARK) for cell in exposed)
+
+
+def _spell(value: object, float_format: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return format(value, float_format) if math.isfinite(value) else ""
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return format_cell(value)
+
+
+def _write_array(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Writes one JSON array with a row on each line. JSON has no NaN or infinity: they are null."""
+    with atomic_write(path) as file:
+        file.write(b"[")
+        for index, row in enumerate(rows):
+            cleaned = {
+                key: None if isinstance(value, float) and not math.isfinite(value) else value
+                for key, value in row.items()
+            }
+            file.write((b",\n" if index else b"\n") + json.dumps(cleaned).encode())
+        file.write(b"\n]\n")

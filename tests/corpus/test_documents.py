@@ -9,7 +9,7 @@ import sentspace_jax as ss
 from sentspace_jax.corpus import documents
 from sentspace_jax.corpus.sentences import make_splitter
 from sentspace_jax.corpus.settings import parse_date
-from sentspace_jax.text.reading import corpora
+from sentspace_jax.runtime import limits
 
 GIGAWORD = """<DOC id="XYZ_ENG_20101105.0001" type="story" >
 <HEADLINE>
@@ -87,7 +87,7 @@ def test_json_lines_take_their_keys_from_the_settings(read):
     [
         ('{"text": "a"}\n\n{"text": "b"\n', 3, "not valid JSON"),
         ('{"text": "a"}\n{"body": "b"}\n', 2, "no key 'text' among 'body'"),
-        ('// exported\n{"text": "a"}\n', 1, "not valid JSON"),
+        ('// exported\n{"text": "a"}\n{"text": "b"}\n', 1, "not valid JSON"),
         ('{"text": "a"}\n[1]\n', 2, "not a JSON object"),
         ('{"text": "a"}\n{"text": "\\ud800"}\n', 2, "surrogate"),
         (b"\xef\xbb\xbfa\n\nb\ncaf\0\n\nc", 4, "NUL"),
@@ -96,6 +96,7 @@ def test_json_lines_take_their_keys_from_the_settings(read):
         (GIGAWORD + GIGAWORD[:60], 22, "the file ends"),
         (GIGAWORD + GIGAWORD.replace("</P>\n", "", 1), 27, "lacks its start or its end"),
         (GIGAWORD + GIGAWORD.replace("Sons", "\0"), 28, "NUL"),
+        (GIGAWORD + "A stray line.\n" + GIGAWORD, 22, "outside any element"),
         (IWSLT + IWSLT.replace("here. </seg>", ""), 13, "a <seg> lacks"),
     ],
 )
@@ -107,9 +108,8 @@ def test_a_malformed_document_names_its_line_and_spares_the_others(read, content
 
 
 def test_an_endless_document_is_not_held_in_memory(read, monkeypatch):
-    for module in documents, corpora:
-        monkeypatch.setattr(module, "MAX_DOCUMENT_CHARACTERS", 20)
-    assert "characters" in read("= A =\n" + "word\n" * 9)[0].fault
+    monkeypatch.setattr(limits, "MAX_DOCUMENT_CHARACTERS", 20)
+    assert "characters" in read(" = A = \n" + " word \n" * 9)[0].fault
     assert "--format" in read("word\n" * 9, format="blocks")[0].fault
     assert "characters" in read(GIGAWORD)[0].fault
 
@@ -126,7 +126,7 @@ def test_a_json_array_has_a_document_in_each_item(read):
 
 def test_the_wrong_format_gives_no_document(read):
     with pytest.raises(ss.InputError, match="holds no document"):
-        read("Plain text.", format="gigaword")
+        read("<p>Plain text.", format="wmt")
 
 
 @given(st.lists(st.sampled_from([*GIGAWORD.splitlines(), "<", "<![x[", "&#", "<!--", "é"])))

@@ -1,24 +1,26 @@
 import contextlib
+import csv
 import io
 import json
 import math
 
 import pandas as pd
 import pytest
-from hypothesis import example, given, strategies as st
+from hypothesis import example, given, settings, strategies as st
 
+from sentspace_jax import read_sentences
 from sentspace_jax.cli.printing import print_table
-from sentspace_jax.storage.tables import write_results
+from sentspace_jax.storage.tables import format_cell, write_results
 from sentspace_jax.text.display import printable
 
 TEXTS = st.text("\"',\t\r\n =+-@#\\a1\x1b\x85\u2028\ufeff猫", max_size=6) | st.text(
     st.characters(codec="utf-8", exclude_characters="\0"), max_size=6
 )
+READ_BACK = TEXTS | st.lists(
+    st.sampled_from([*"\"',;|\t\r\n =+-@a.\ufeff", "text", "sentence", "- Yes.", "\r\n"]),
+    max_size=5,
+).map("".join)
 AS_TEXT = {"dtype": str, "keep_default_na": False}
-
-
-def guarded(text):
-    return "'" + text if text[:1] in [*"=+-@"] else text
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def test_pandas_reads_back_any_texts(folder, rows, width, delimiter):
     write_results(path, (dict(zip(names, row, strict=False)) for row in rows), names)
     table = pd.read_csv(path, sep=delimiter, **AS_TEXT)
     assert table.columns.tolist() == names
-    assert table.to_numpy().tolist() == [[*map(guarded, row[:width])] for row in rows]
+    assert table.to_numpy().tolist() == [[*map(format_cell, row[:width])] for row in rows]
 
 
 @given(st.lists(TEXTS | st.just("\0"), max_size=4))
@@ -45,7 +47,7 @@ def test_pandas_reads_back_a_printed_table_of_one_line_a_row(texts):
     lines = out.getvalue().splitlines()
     assert len(lines) == len(texts) + 1 and all(printable(line) == line for line in lines)
     table = pd.read_csv(io.StringIO(out.getvalue()), sep="\t", **AS_TEXT)
-    shown = [guarded(printable(text).replace("\t", "\\t")) for text in texts]
+    shown = [printable(format_cell(text)).replace("\t", "\\t") for text in texts]
     assert table.to_numpy().tolist() == [[text, "-1.50"] for text in shown]
 
 
@@ -60,10 +62,52 @@ def test_only_texts_are_guarded_and_what_is_missing_is_empty(tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "notices"), [("csv", 0), ("r.json", 0), ("r.XLSX", 1), ("r.csv.gz", 1)]
+@given(
+    st.lists(st.tuples(READ_BACK, READ_BACK), min_size=1, max_size=4),
+    st.sampled_from([["text"], ["text", "original"], ["line", "original", "text"]]),
+    st.sampled_from(["r.csv", "r.tsv"]),
 )
-def test_any_other_name_gets_json_lines(tmp_path, caplog, name, notices):
-    write_results(tmp_path / name, [{"text": "=é"}])
-    assert (tmp_path / name).read_text() == json.dumps({"text": "=é"}) + "\n"
-    assert len(caplog.records) == notices
+@example([("- Yes.", ""), ("'- Yes.", ""), ("'=x", ""), ("''@a", "")], ["text"], "r.csv")
+@example([("a\r\nb\rc\n", " d"), (" e", "\t=1"), ("f", " g")], ["text", "original"], "r.csv")
+@example([("a\tb\nc", "d"), ('"e"', "f")], ["text", "original"], "r.tsv")
+@settings(max_examples=150)
+def test_our_reader_gives_every_text_back_and_no_cell_is_a_formula(folder, rows, names, name):
+    values = [{"text": text, "original": other, "line": -1} for text, other in rows]
+    write_results(folder / name, [{key: row[key] for key in names} for row in values])
+    texts = [text for text, _ in rows if text.strip()]
+    if texts:
+        assert read_sentences(folder / name) == texts
+
+    with (folder / name).open(newline="", encoding="utf-8") as file:
+        table = list(csv.DictReader(file, delimiter="," if name == "r.csv" else "\t"))
+    for cell in (row[key] for row in table for key in names if key != "line"):
+        assert not cell.lstrip().startswith(tuple("=+-@")) and not cell.startswith(("\t", "\r"))
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ("id,text\n1,'Tis late.\n", "'Tis late."),
+        ("id,text\n1,''\n", "''"),
+        ("id,text\r\n1,'-ish' is a suffix.\r\n", "'-ish' is a suffix."),
+        ("\ufeffid,text\n1,'=x\n", "'=x"),
+        ("id;text\n1;'=x\n", "'=x"),
+        ("Export\nid,text\n1,'=x\n", "'=x"),
+        ("id,text\n1,'=x\n2,- Yes.\n", "'=x"),
+    ],
+)
+def test_a_table_that_we_cannot_have_written_keeps_its_apostrophes(folder, content, text):
+    (folder / "theirs.csv").write_bytes(content.encode())
+    assert read_sentences(folder / "theirs.csv")[0] == text
+
+
+@pytest.mark.parametrize("name", ["csv", "r.jsonl", "r.NDJSON"])
+def test_json_lines_keep_every_text_as_it_is(tmp_path, name):
+    write_results(tmp_path / name, [{"text": "=é"}, {"text": "b"}])
+    assert (tmp_path / name).read_text() == '{"text": "=\\u00e9"}\n{"text": "b"}\n'
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_json_file_holds_one_array(tmp_path, count):
+    write_results(tmp_path / "r.JSON", ({"text": "=é", "x": math.nan} for _ in range(count)))
+    assert json.loads((tmp_path / "r.JSON").read_text()) == [{"text": "=é", "x": None}] * count

@@ -1,4 +1,4 @@
-"""What a caller wants of a file, and what it gets."""
+"""The columns that a caller wants of a file, and the records in which it gets them."""
 
 import functools
 import textwrap
@@ -9,40 +9,52 @@ from sentspace_jax.errors import InputError
 
 
 class Column(NamedTuple):
-    """A column, known by any of several names. Case and outer spaces do not count."""
+    """A column of a table, or a key of JSON, that a caller wants.
+
+    Attributes:
+        names: The names that it may have. Letter case and outer spaces do not count.
+        flag: The flag with which a user chooses another column in its place.
+        required: Whether a file without it is refused.
+        given: Whether the user chose it. Its one name may then also be a number or a path.
+        ranked: Whether the earlier name wins where a file has two of the names. Otherwise such a
+            file is refused.
+    """
 
     names: tuple[str, ...]
-    flag: str | None = None  # by which a user chooses it
+    flag: str | None = None
     required: bool = True
-    given: bool = False  # the user chose it
-    ranked: bool = True  # of several names the first wins; otherwise they are ambiguous
+    given: bool = False
+    ranked: bool = True
 
     def chosen(self, name: str | int | None) -> "Column":
-        """The one that the user named instead, if any."""
+        """Returns the column that the user named in place of this one, or this one for None."""
         return self if name is None else self._replace(names=(str(name),), given=True)
 
-    def place(self, width: int) -> int | None:
-        """From 0, if the user gave a number from 1 to `width`. Any other number is a name."""
-        name = self.names[0]
-        is_place = self.given and name.isdecimal() and len(name) < 9 and 0 < int(name) <= width
-        return int(name) - 1 if is_place else None
+    def position(self, width: int) -> int | None:
+        """Returns the column's index from 0, if the user gave a number from 1 to `width`.
 
-    @functools.lru_cache(256)  # noqa: B019 (JSON repeats its keys on every line)
-    def matches(self, header: tuple[str, ...]) -> list[int]:
-        """The places that have one of its names."""
-        if self.given and self.names[0] in header:
-            return [place for place, name in enumerate(header) if name == self.names[0]]
-        folded = list(map(_fold, header))
-        wanted = [name for name in map(_fold, self.names) if name in folded]
-        wanted = wanted[:1] if self.ranked else wanted
-        return [place for place, name in enumerate(folded) if name in wanted]
+        Any other number, such as 0 or 2024, is a name.
+        """
+        name = self.names[0]
+        is_number = self.given and name.isdecimal() and len(name) < 9
+        return int(name) - 1 if is_number and 1 <= int(name) <= width else None
+
+    def matches(self, header: tuple[str, ...]) -> tuple[int, ...]:
+        """Returns the indices in `header` that have one of the column's names."""
+        return _matches(self, header)
 
     def find(self, header: tuple[str, ...], where: object) -> int | None:
-        """Its place by name. Refuses a header in which it could be either of two."""
-        if len(places := self.matches(header)) > 1:
-            both = " and ".join(f"{header[place]!r} (column {place + 1})" for place in places[:2])
+        """Returns the column's index in `header`, or None if it is not there.
+
+        Args:
+            header: The names of a table's columns, or the keys of a JSON object.
+            where: What has this header, for the refusal of one that names the column twice.
+        """
+        indices = self.matches(header)
+        if len(indices) > 1:
+            both = " and ".join(f"{header[index]!r} (column {index + 1})" for index in indices[:2])
             raise InputError(f"{where} has both {both}: choose one with {self.flag or '--column'}")
-        return places[0] if places else None
+        return indices[0] if indices else None
 
 
 Columns = Sequence[Column]
@@ -50,24 +62,57 @@ SENTENCES = Column(("text", "sentence", "texts", "sentences"), "--column", ranke
 
 
 class Record(NamedTuple):
-    """A line, a row, a segment or a paragraph. Running text has one cell, None if it is blank."""
+    """One line, row, segment or paragraph of a file.
 
-    line: int  # where it begins
-    cells: Sequence[object]  # for each column asked for; None if an optional one is missing
+    Attributes:
+        line: The line where it begins, from 1. In a JSON array or in Parquet, the item's number.
+        cells: Its value in each column that was asked for, and None in an optional column that
+            the file lacks. A format without columns has one cell, which is None for a blank line.
+        fault: Why the record cannot be used, if it cannot. Its cells then mean nothing.
+        document: A number that is the same for neighbours that belong to one document.
+        date: The date of its document, if the format gives one.
+        segment: For a `<seg>`, the id of its document and its own id. A missing id is empty.
+    """
+
+    line: int
+    cells: Sequence[object]
     fault: str | None = None
-    document: int | None = None  # the same for neighbours that belong together
-    date: str | None = None  # of its document
+    document: int | None = None
+    date: str | None = None
+    segment: tuple[str, str] | None = None
+
+
+def required(columns: Columns) -> list[Column]:
+    """Returns those of the columns that a file must have."""
+    return [column for column in columns if column.required]
 
 
 def list_names(names: Iterable[str]) -> str:
-    """For a message."""
-    return textwrap.shorten(", ".join(repr(name[:30]) for name in names), 200) or "none"
+    """Quotes names for a message, and leaves out those that would make it too long."""
+    return textwrap.shorten(", ".join(_quote(name) for name in names), 200) or "none"
 
 
 def list_flags(columns: Columns) -> str:
-    """For a message: how the required ones are chosen."""
-    return " and ".join(one.flag or f"a column {one.names[0]}" for one in columns if one.required)
+    """Says, for a message, how a user chooses the required columns."""
+    ways = (column.flag or f"a column {column.names[0]}" for column in required(columns))
+    return " and ".join(ways)
 
 
-def _fold(name: str) -> str:
+def fold_name(name: str) -> str:
+    """Returns the form in which names are compared: " Sentence Good" becomes "sentence_good"."""
     return "_".join(name.strip(' "').casefold().split())
+
+
+def _quote(name: str) -> str:
+    return repr(name if len(name) <= 40 else name[:37] + "...")
+
+
+@functools.lru_cache(256)  # JSON Lines asks about the same keys on every line
+def _matches(column: Column, header: tuple[str, ...]) -> tuple[int, ...]:
+    if column.given and column.names[0] in header:
+        # The exact spelling lets a user choose between "Text" and "text".
+        return tuple(index for index, name in enumerate(header) if name == column.names[0])
+    folded = [fold_name(name) for name in header]
+    present = [name for name in map(fold_name, column.names) if name in folded]
+    wanted = present[:1] if column.ranked else present
+    return tuple(index for index, name in enumerate(folded) if name in wanted)

@@ -1,101 +1,205 @@
-"""Corpora that are laid out in lines: CoNLL-U, WikiExtractor, WikiText, TED talks, and blocks."""
+"""Formats that are laid out in lines: plain text, CoNLL-U, WikiExtractor, WikiText and talks."""
 
 import html
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from sentspace_jax.runtime.limits import MAX_DOCUMENT_CHARACTERS
+from sentspace_jax.runtime import limits
 from sentspace_jax.text.reading.columns import Record
-from sentspace_jax.text.reading.content import Lines
+from sentspace_jax.text.reading.content import RawLine
 
-TOO_LARGE = f"a document has over {MAX_DOCUMENT_CHARACTERS:,} characters; split it, or see --format"
-_WORD = re.compile(r"(\d{1,9})(?:-(\d{1,9})|(\.\d+))?\t([^\t]*)(?:\t[^\t]*){7}\t(.*)")
-_WIKI_MARKUP = r'<a href="[^"<>]*">|</a>|<templatestyles [^<>]*>|__[A-Z]++__|</doc>|^Section::::.*'
-_METADATA = re.compile(r"\s*+(<(\w++)[^<>]*+(>.*</\2>|(?<=/)>)|</?doc\b.*>)\s*+")
+TOO_LARGE = (
+    f"a document has over {limits.MAX_DOCUMENT_CHARACTERS:,} characters; split it, or see --format"
+)
+FORMATTING_TAGS = ("a", "b", "br", "em", "hl", "i", "span", "strong", "u")
+
+_ENTITY = re.compile(r"&#?\w{1,9};")
+
+# See universaldependencies.org/format.html. The id 3-4 is a token that spans two words, and the
+# id 3.1 is a word that was left unsaid.
+_CONLLU_WORD = re.compile(
+    r"(?P<first>\d{1,9})(?:-(?P<last>\d{1,9})|(?P<unsaid>\.\d+))?"
+    r"\t(?P<form>[^\t]*)(?:\t[^\t]*){7}\t(?P<notes>.*)"
+)
+_CONLLU_TEXT = re.compile(r"(?m)^# ?text ?=(.*)")
+_CONLLU_NEW_DOCUMENT = re.compile(r"(?m)^# newdoc")
+
+_WIKIEXTRACTOR_MARKUP = re.compile(
+    r'<a href="[^"<>]*">|</a>'  # links
+    r"|<templatestyles [^<>]*>|__[A-Z]++__"  # what templates leave behind
+    r"|^Section::::.*|</doc>"
+)
+_WIKITEXT_JOINER = re.compile(" @([-,.])@ ")
+_WIKITEXT_TITLE_ROW = re.compile(r" = .+ = \n")
+_WIKITEXT_ROWS_JUDGED = 6
+
+_ELEMENT_LINE = re.compile(r"<(?P<tag>\w++)[^<>]*+(?:>.*</(?P=tag)>|(?<=/)>)")
+_DOCUMENT_TAG_LINE = re.compile(r"</?doc\b.*>")
+_TRANSCRIPT_TAG = re.compile("</?transcript>")
 
 
 def unescape(text: str) -> str:
-    """Only whole entities: these corpora leave & bare, and HTML finds &not in "Q&notes"."""
-    return re.sub(r"&#?\w{1,9};", lambda entity: html.unescape(entity[0]), text)
+    """Replaces whole entities, such as `&amp;`, by their characters.
+
+    These corpora also hold bare ampersands, and `html.unescape` alone would find `&not` in
+    "Q&notes".
+    """
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
 
 
-def runs(lines: Lines, ends: Callable[[str], object] = lambda text: not text.strip()) -> Lines:
-    """Joins lines up to each that `ends` a run. A run with a fault has that fault's number."""
-    for first, text, fault in lines:
-        texts, size = [text], len(text)
-        while not (fault or ends(text)) and (line := next(lines, None)):
-            (number, text, fault), size = line, size + len(line[1]) + 1
-            first = number if fault else first
-            fault = TOO_LARGE if size > MAX_DOCUMENT_CHARACTERS else fault
-            texts.append(text)
-        if fault or any(map(str.strip, texts)):
-            yield first, "" if fault else "\n".join(texts), fault
-        while fault and not ends(text) and (line := next(lines, None)):
-            text = line[1]
+def join_lines(lines: Iterable[RawLine], is_last: Callable[[str], object]) -> Iterator[RawLine]:
+    """Joins lines with LF into passages, and leaves out the passages that are blank.
+
+    Args:
+        lines: The lines of a file.
+        is_last: Says whether a line is the last of its passage.
+
+    Yields:
+        Each passage, with the number of its first line. One with a fault has no text, and has the
+        number of the faulty line.
+    """
+    lines = iter(lines)
+    for first in lines:
+        texts = []
+        size = 0
+        faulty = None
+        for line in itertools.chain([first], lines):
+            size += len(line.text) + 1
+            if faulty is None:
+                texts.append(line.text)
+                if line.fault:
+                    faulty = RawLine(line.number, "", line.fault)
+                elif size > limits.MAX_DOCUMENT_CHARACTERS:
+                    faulty = RawLine(first.number, "", TOO_LARGE)
+            if is_last(line.text):
+                break
+        passage = faulty or RawLine(first.number, "\n".join(texts))
+        if passage.fault or passage.text.strip():
+            yield passage
 
 
-def text(lines: Lines) -> Iterator[Record]:
-    """Each line as it is."""
-    return (Record(at, (line if line.strip() else None,), fault) for at, line, fault in lines)
-
-
-def blocks(lines: Lines) -> Iterator[Record]:
-    """Lines up to a blank line, joined by spaces."""
-    return (Record(at, [" ".join(text.split())], fault) for at, text, fault in runs(lines))
-
-
-def conllu(lines: Lines) -> Iterator[Record]:
-    """Each sentence's `# text`, or else its words (universaldependencies.org/format.html)."""
-    document = None
-    for number, rows, fault in runs(lines):
-        document = number if re.search("(?m)^# newdoc", rows) else document
-        texts, covered = re.findall(r"(?m)^# ?text ?=(.*)", rows), 0
-        fault = "a blank line must follow each sentence" if len(texts) > 1 else fault
-        for row in [] if texts else re.findall(r"(?m)^[^#\s].*", rows):
-            if not (word := _WORD.fullmatch(row)):
-                fault = "a word of CoNLL-U has an id and nine more cells, with tabs between"
-            elif int(word[1]) > covered and not word[3]:  # neither part of a token, nor elided
-                covered = int(word[2] or word[1])
-                texts.append(word[4] + " " * ("SpaceAfter=No" not in word[5]))
-        if texts or fault:
-            yield Record(number, ["".join(texts).strip()], fault, document)
-
-
-def wikiextractor(lines: Lines) -> Iterator[Record]:
-    """The paragraphs of each <doc>, without its title, links or markers of sections."""
-    document, title = 0, ""
+def text_records(lines: Iterable[RawLine]) -> Iterator[Record]:
+    """Yields each line as it stands."""
     for number, text, fault in lines:
-        if (text := re.sub(_WIKI_MARKUP, "", unescape(text)).strip()).startswith("<doc "):
-            document, title = number, text.partition(' title="')[2].removesuffix('">')
-        elif text and (text, number) != (title, document + 1):
+        yield Record(number, [text if text.strip() else None], fault)
+
+
+def block_records(lines: Iterable[RawLine]) -> Iterator[Record]:
+    """Yields the lines up to each blank line, joined by spaces."""
+    for number, text, fault in join_lines(lines, _is_blank):
+        yield Record(number, [" ".join(text.split())], fault)
+
+
+def conllu_records(lines: Iterable[RawLine]) -> Iterator[Record]:
+    """Yields each sentence of CoNLL-U: its `# text`, or else its words."""
+    document = None
+    for number, sentence, fault in join_lines(lines, _is_blank):
+        if _CONLLU_NEW_DOCUMENT.search(sentence):
+            document = number
+        text = ""
+        if not fault:
+            text, fault = _conllu_text(sentence)
+        if text or fault:
             yield Record(number, [text], fault, document)
 
 
-def wikitext(lines: Lines) -> Iterator[Record]:
-    """The paragraphs of each article, without headings. The @-@ in a word or number is undone."""
+def _conllu_text(sentence: str) -> tuple[str, str | None]:
+    """Returns the text of one sentence of CoNLL-U, and its fault if it has one."""
+    stated = _CONLLU_TEXT.findall(sentence)
+    if len(stated) > 1:
+        return "", "a blank line must follow each sentence"
+    if stated and stated[0].strip():
+        return stated[0].strip(), None
+
+    parts = []
+    last_covered = 0
+    for line in sentence.split("\n"):
+        if _is_blank(line) or line.startswith("#"):
+            continue
+        word = _CONLLU_WORD.fullmatch(line)
+        if word is None:
+            return "", "a word of CoNLL-U has an id and nine more cells, with tabs between"
+        if word["unsaid"]:
+            continue
+        if int(word["first"]) <= last_covered:
+            if word["first"] == "1" and len(parts) > 1:
+                return "", "a blank line must follow each sentence"
+            continue  # a part of the token before it
+        last_covered = int(word["last"] or word["first"])
+        parts.append(word["form"] if "SpaceAfter=No" in word["notes"] else word["form"] + " ")
+    return "".join(parts).strip(), None
+
+
+def wikiextractor_records(lines: Iterable[RawLine]) -> Iterator[Record]:
+    """Yields the paragraphs of each <doc>, without its title, links or markers of sections."""
     document = 0
-    for number, text, fault in lines:
-        if (text := text.strip()).startswith("= ") and text.endswith(" ="):
-            document = document if text.startswith("= =") else number
-        elif text:
-            yield Record(number, [re.sub(" @([-,.])@ ", r"\1", text)], fault, document)
+    title = ""
+    for number, line, fault in lines:
+        text = _WIKIEXTRACTOR_MARKUP.sub("", unescape(line)).strip()
+        is_title = number == document + 1 and text == title
+        if text.startswith("<doc "):
+            document = number
+            title = text.partition(' title="')[2].removesuffix('">')
+        elif text and not is_title:
+            yield Record(number, [text], fault, document)
+
+
+def wikitext_records(lines: Iterable[RawLine]) -> Iterator[Record]:
+    """Yields the paragraphs of each article, without headings, and with marks like `@-@` undone."""
+    document = 0
+    for number, line, fault in lines:
+        text = line.strip()
+        if text.startswith("= ") and text.endswith(" ="):
+            is_title = not text.startswith("= =")
+            if is_title:
+                document = number
+        elif text or fault:
+            yield Record(number, [_WIKITEXT_JOINER.sub(r"\1", text)], fault, document)
 
 
 def unwrap_wikitext(records: Iterator[Record]) -> Iterator[Record]:
-    """The Hub keeps WikiText as a table with a line in each row. Other tables stay as they are."""
-    records = itertools.chain(head := list(itertools.islice(records, 2)), records)
-    if not any(re.fullmatch(r" = .+ = \n", str(one.cells[0])) for one in head if one.cells):
-        return records
-    return wikitext((line, str(fault or cells[0]), fault) for line, cells, fault, *_ in records)
+    """Reads a table as WikiText if each row holds a line of it, as on the Hugging Face Hub.
+
+    Such a table begins with a title, and each line in it has its spaces and its line end. Any
+    other records are returned as they are.
+    """
+    start = list(itertools.islice(records, _WIKITEXT_ROWS_JUDGED))
+    records = itertools.chain(start, records)
+    texts = [text for text in map(_first_cell, start) if not _is_blank(text)]
+    are_lines = len(texts) > 1 and all(text[0] == " " and text.endswith(" \n") for text in texts)
+    if are_lines and _WIKITEXT_TITLE_ROW.fullmatch(texts[0]):
+        lines = (RawLine(record.line, _first_cell(record), record.fault) for record in records)
+        return wikitext_records(lines)
+    return records
 
 
-def talks(lines: Lines) -> Iterator[Record]:
-    """IWSLT's train.tags files: the spoken lines, between elements that describe each talk."""
-    document, in_description = 0, False
+def talk_records(lines: Iterable[RawLine]) -> Iterator[Record]:
+    """Yields the spoken lines of IWSLT's `train.tags`, between the elements that describe talks."""
+    document = 0
+    in_description = False
     for number, line, fault in lines:
-        in_description |= line.lstrip().startswith("<description>")
-        if _METADATA.fullmatch(text := re.sub("</?transcript>", "", line)) or in_description:
-            document, in_description = number, in_description and "</" not in line
-        elif text == line or text.strip():
+        text = _TRANSCRIPT_TAG.sub("", line).strip()
+        if in_description or text.startswith("<description>"):
+            # This is the one element that may run over several lines.
+            in_description = "</" not in line
+            document = number
+        elif _describes_talk(text):
+            document = number
+        elif text or _is_blank(line):  # a blank line keeps its place among parallel lines
             yield Record(number, [unescape(text).strip() or None], fault, document)
+
+
+def _describes_talk(line: str) -> bool:
+    element = _ELEMENT_LINE.fullmatch(line)
+    if element is not None:
+        return element["tag"] not in FORMATTING_TAGS
+    return bool(_DOCUMENT_TAG_LINE.fullmatch(line))
+
+
+def _first_cell(record: Record) -> str:
+    return str(record.cells[0] or "") if record.cells else ""
+
+
+def _is_blank(text: str) -> bool:
+    return not text.strip()

@@ -1,116 +1,162 @@
-"""CSV and TSV: choosing the dialect in which the `csv` module reads them."""
+"""Records from CSV and TSV: choosing a table's dialect, and reading it in that dialect."""
 
-import csv
+import codecs
 import io
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from sentspace_jax.runtime.limits import MAX_LINE_CHARACTERS
-from sentspace_jax.text.reading import tables
-from sentspace_jax.text.reading.columns import Columns, Record, list_names
+from sentspace_jax.storage.tables import is_unguarded_formula, original_text
+from sentspace_jax.text.reading.columns import Columns, Record, required
 from sentspace_jax.text.reading.content import Content
+from sentspace_jax.text.reading.csv_rows import NO_DELIMITER, BrokenRowError, Dialect, split_rows
+from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header
+from sentspace_jax.text.reading.quoting import is_quoted
+from sentspace_jax.text.reading.rows import Row, could_be_name, first_rows
+from sentspace_jax.text.reading.tables import table_records
 
-_DELIMITERS, _ONE_COLUMN = "\t;,|", "\0"  # no line holds the last
-_STRAY_CR = "a CR stands inside a row; remove it, or quote its cell"
-_QUOTING: Any = csv.QUOTE_NONE, csv.QUOTE_MINIMAL
-_QUOTED_LINE = re.compile(r'(?m)^"(?=.*(,|""))([^"\n]|"")*+"$')
+_DELIMITERS = "\t;,|"  # in the order in which they win a tie
+_SEPARATOR_LINE = re.compile(r"(?i)sep=.\n")  # by which a file tells Excel its delimiter
+_LINE_BREAK = re.compile(r"\r+\n|\r")
 
 
-def is_table(content: Content, columns: Columns) -> bool:
-    """For a file that may be mere text. Refuses a table that does not name the columns."""
+def has_table_signature(content: Content, columns: Columns) -> bool:
+    """Whether a file without a table's suffix is surely a table.
+
+    It is one if a header names the wanted columns among others, and all rows are equally wide.
+    """
     for delimiter in _DELIMITERS:
-        rows = _sample(content.head, delimiter, quoted=delimiter != "\t")
-        at = rows.index(start := tables.find_start(rows, columns))
-        below, is_prose = rows[at + 1 :], start.is_spaced and delimiter != "\t"
-        if not below or at > tables.TITLE_ROWS or (is_prose and not start.names(columns)):
-            continue
-        is_alone = delimiter == "," and all(len(row.cells) == 1 for row in rows) and not at
-        is_quoted = is_alone and _QUOTED_LINE.search(content.head)
-        is_wide = len(start.cells) == len(below[0].cells) > 1 and not is_prose
-        if start.names(columns) and (is_quoted or is_wide):
-            return True
-        wide = [row.cells for row in below if len(row.cells) >= len(start.cells)]
-        groups = start.cells, *zip(*wide, strict=False)
-        has_labels = any(all(map(tables.LABEL.fullmatch, cells)) for cells in groups)
-        is_regular = start.filled > 1 and len(wide) > 0.9 * len(below) and len(below) >= at
-        is_no_prose = has_labels or start.could_be_names or delimiter == "\t"
-        if (is_quoted and has_labels) or (is_regular and is_no_prose):
-            advice = "give --column a name or a number, or --format text for whole lines"
-            raise content.error(f"looks like a table ({list_names(start.cells)}): {advice}")
+        # Tabs often part texts whose quotation marks are their own.
+        for quoted in (True, False) if delimiter == "\t" else (True,):
+            lines = io.StringIO(content.head)
+            rows = first_rows(split_rows(lines, Dialect(delimiter, quoted), strict=False))
+            if not content.is_all_in_head:
+                rows = rows[:-1]  # the head may end within it
+            widths = {len(row.cells) for row in rows}
+            if len(rows) < 2 or len(widths) > 1 or widths == {1}:
+                continue
+            header = find_named_header(rows, columns)
+            if header and header.filled > 1 and not header.is_spaced:
+                return all(map(could_be_name, header.cells))
     return False
 
 
-def delimited_records(content: Content, columns: Columns, kind: str) -> Iterator[Record]:
-    """One for each row under any header. A quoted cell may span lines, and its breaks are LF."""
-    file, needed = content.file, sum(one.required for one in columns)
-    candidates = (file.delimiter or ("\t" if kind == "tsv" else _DELIMITERS)) + _ONE_COLUMN
-    samples = {one: _sample(content.head, one, file.quoting is not False) for one in candidates}
+def delimited_records(content: Content, columns: Columns, name: str) -> Iterator[Record]:
+    """Yields a record for each row below any header.
 
-    def fitness(delimiter: str) -> tuple[bool, bool, bool, int]:
-        """Best if it parts a header; then any table; just the columns needed; the most rows."""
-        start = tables.find_start(rows := samples[delimiter], columns)
-        wide, is_named = [row for row in rows if len(row.cells) > 1], start.names(columns)
-        is_packed = wide and not wide[0].is_spaced and wide[0] in rows[: tables.TITLE_ROWS + 1]
-        is_table = is_packed or tables.is_regular(rows) or (wide and needed > 1)
-        if not (len(start.cells) > 1 if is_named else is_table):
-            return False, False, False, delimiter == _ONE_COLUMN
-        widths = [len(row.cells) for row in wide]
-        return is_named, True, 1 < needed == widths[0], widths.count(widths[0])
+    Args:
+        content: The open file.
+        columns: The wanted columns.
+        name: "csv" or "tsv". Spreadsheets save any delimiter under either suffix, so it counts
+            only where no header shows the delimiter.
+    """
+    dialect = _choose_dialect(content, columns, name)
+    layout = find_layout(content, _sample(content, dialect), columns)
+    restore = original_text if _is_our_table(content, dialect, layout) else _with_lf_breaks
 
-    start = tables.find_start(samples[delimiter := max(samples, key=fitness)], columns)
-    if skipped := 0 if start == samples[delimiter][0] or file.header is False else start.line - 1:
-        content.notice(f"the table begins on line {start.line}; what is above is left out")
-    head = content.head.split("\n", skipped)[-1]
-    quoted = _is_quoted(content, delimiter, head) if file.quoting is None else file.quoting
-
-    def lines() -> Iterator[str]:
-        for number, text, fault in itertools.islice(content.lines(is_table=True), skipped, None):
-            if fault:
-                raise content.error(fault, number)
-            yield text + "\n"
-
-    spaced = start.is_spaced and delimiter != "\t"
-    dialect: Any = {"quoting": _QUOTING[quoted], "skipinitialspace": spaced}
-    reader = csv.reader(lines(), delimiter=delimiter, strict=True, **dialect)
-    return tables.table_records(content, _rows(reader, skipped + 1, content), columns, delimiter)
-
-
-def _sample(head: str, delimiter: str, quoted: bool) -> list[tables.Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    reader = csv.reader(io.StringIO(head), delimiter=delimiter, quoting=_QUOTING[quoted])
-    return tables.sample(_rows(reader))
-
-
-def _rows(reader: Any, first: int = 1, content: Content | None = None) -> Iterator[tables.Row]:
-    """A malformed row ends them, and given the whole `content`, refuses it."""
-    line = first
+    # Titles are not parsed, so a stray quotation mark in one does no harm.
+    first_line = _first_line(content) if layout.header is None else layout.header.line
+    rows = _rows(content, dialect, first_line, strict=True)
     try:
-        for cells in reader:
-            yield tables.Row(line, tuple(cell.replace("\r", "\n") for cell in cells))
-            line = first + reader.line_num
-    except csv.Error as error:
-        fault = f"a quoted cell is broken ({error}); if the marks are text, give --no-quoting"
-        if content:
-            raise content.error(_STRAY_CR if "new-line" in str(error) else fault, line) from error
+        for record in table_records(content, rows, layout, dialect.delimiter):
+            cells = [restore(cell) if isinstance(cell, str) else cell for cell in record.cells]
+            yield Record(record.line, cells, record.fault)
+    except BrokenRowError as error:
+        raise content.error(str(error), error.line) from error
 
 
-def _is_quoted(content: Content, delimiter: str, head: str) -> bool:
-    """CSV always is. With tabs or one column, some programs quote and others never do."""
-    if delimiter not in ("\t", _ONE_COLUMN):
-        return True
-    # The head may end inside a cell.
-    cell = re.compile(rf'(?<![^\n{delimiter}])"((?:[^"]|"")*+)(?:"(?![^\n{delimiter}])|\Z)')
-    quoted, stray = "\0".join(cell.findall(head)), '"' in (bare := cell.sub("", head))
-    if not stray and (delimiter != "\t" or head.startswith('"') or '""' in quoted):
-        return True
-    holds_without = tables.is_regular(_sample(head, delimiter, quoted=False), ragged=True)
-    had_to_be = delimiter != "\t" and "," not in bare and _QUOTED_LINE.search(head)
-    if had_to_be or ("\n" in quoted and stray != holds_without):
-        advice = "give --quoting if they enclose cells, or --no-quoting if they belong to the texts"
-        raise content.error(f"has quotation marks that can be read in two ways: {advice}")
-    if quoted and (stray or not re.search("[\t\n]", quoted)):
-        done = "kept; --quoting removes them" if stray else "removed; --no-quoting keeps them"
-        content.notice(f"quotation marks around cells are {done}")
-    return not stray
+def _choose_dialect(content: Content, columns: Columns, name: str) -> Dialect:
+    file = content.file
+    candidates = file.delimiter or ("\t" if file.format == "tsv" else _DELIMITERS)
+    samples = {
+        delimiter: _sample(content, Dialect(delimiter, quoted=file.quoting is not False))
+        for delimiter in candidates + NO_DELIMITER
+    }
+    headers = {
+        delimiter: None if file.header is False else find_named_header(rows, columns)
+        for delimiter, rows in samples.items()
+    }
+
+    delimiter = _delimiter_by_header(headers, samples[NO_DELIMITER])
+    if delimiter is None and (file.delimiter or name == "tsv"):
+        is_split = any(len(row.cells) > 1 for row in samples[candidates[0]])
+        delimiter = candidates[0] if is_split or name == "tsv" else NO_DELIMITER
+    if delimiter is None:
+        delimiter = _delimiter_by_shape(samples, len(required(columns)))
+    if delimiter == NO_DELIMITER and name == "tsv":
+        delimiter = "\t"  # the same column, but its marks are judged as those of TSV
+
+    header = headers[delimiter]
+    top = header or next(iter(samples[delimiter]), None)
+    spaced = delimiter != "\t" and top is not None and top.is_spaced
+    first_line = _first_line(content) if header is None else header.line
+    return Dialect(delimiter, is_quoted(content, delimiter, first_line), spaced)
+
+
+def _delimiter_by_header(headers: dict[str, Row | None], lines: Sequence[Row]) -> str | None:
+    """Returns the delimiter under which a header names the columns, if there is one.
+
+    Args:
+        headers: The header that was found under each delimiter.
+        lines: The table's first rows as one column.
+    """
+    widths = {delimiter: len(header.cells) for delimiter, header in headers.items() if header}
+    if widths and max(widths.values()) > 1:
+        return max(widths, key=widths.__getitem__)
+    alone = headers[NO_DELIMITER]
+    if alone is None:
+        return None
+    # Under some delimiter, a first line such as "Sentences" may prove to be a title.
+    is_title = alone == lines[0] and not all(headers.values())
+    return None if is_title else NO_DELIMITER
+
+
+def _delimiter_by_shape(samples: dict[str, list[Row]], needed_columns: int) -> str:
+    """Returns the delimiter that gives the most rows of equal width, if any makes a table."""
+    best, best_rank = NO_DELIMITER, (0.0, False)
+    for delimiter, rows in samples.items():
+        wide = [row for row in rows if len(row.cells) > 1]
+        if not wide:
+            continue
+        equal_count = sum(len(row.cells) == len(wide[0].cells) for row in wide)
+        is_prose = wide[0].is_spaced and delimiter != "\t"
+        # Sentences have commas too, so those with spaces after them must be in every row.
+        is_table = equal_count == len(rows) > 1 if is_prose else 2 * len(wide) > len(rows)
+        rank = equal_count / len(rows), not is_prose
+        if (is_table or needed_columns > 1) and rank > best_rank:
+            best, best_rank = delimiter, rank
+    return best
+
+
+def _is_our_table(content: Content, dialect: Dialect, layout: Layout) -> bool:
+    """Whether `storage.tables` could have written this table.
+
+    Only then is an apostrophe before `=`, `+`, `-` or `@` taken for a guard against formulas, and
+    a CR in a quoted cell for a part of its text.
+    """
+    if layout.header is None or layout.header.line != 1:
+        return False
+    first_line = content.start.partition(b"\n")[0]
+    is_plain_utf_8 = codecs.lookup(content.encoding).name == "utf-8"
+    if not is_plain_utf_8 or first_line.startswith(codecs.BOM_UTF8) or b"\r" in first_line:
+        return False
+    if dialect.delimiter not in (",", "\t", NO_DELIMITER) or dialect.spaced:
+        return False
+    return not any(is_unguarded_formula(cell) for row in layout.sample for cell in row.cells)
+
+
+def _with_lf_breaks(cell: str) -> str:
+    return _LINE_BREAK.sub("\n", cell) if "\r" in cell else cell
+
+
+def _sample(content: Content, dialect: Dialect) -> list[Row]:
+    return first_rows(_rows(content, dialect, _first_line(content), strict=False))
+
+
+def _rows(content: Content, dialect: Dialect, first_line: int, strict: bool) -> Iterator[Row]:
+    lines = itertools.islice(content.table_lines(), first_line - 1, None)
+    return split_rows(lines, dialect, first_line=first_line, strict=strict)
+
+
+def _first_line(content: Content) -> int:
+    return 2 if _SEPARATOR_LINE.match(content.head) else 1

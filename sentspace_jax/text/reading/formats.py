@@ -1,93 +1,165 @@
-"""Choosing a file's format: by what the user said, then by its content and its name."""
+"""Choosing a file's format, and reading its records in that format."""
 
 import re
 from collections.abc import Iterator
 
 from sentspace_jax.storage.lfs import check_not_pointer
-from sentspace_jax.text.reading import corpora, delimited, markup, structured
-from sentspace_jax.text.reading.columns import Columns, Record
+from sentspace_jax.text.reading import corpora, delimited, markup, signatures
+from sentspace_jax.text.reading.columns import Columns, Record, required
 from sentspace_jax.text.reading.content import Content, open_content
+from sentspace_jax.text.reading.json_records import json_records
+from sentspace_jax.text.reading.parquet import parquet_records
 from sentspace_jax.text.reading.source import TABLES, TextFile
+from sentspace_jax.text.reading.workbooks import workbook_records
 
-# How each begins, in the order in which they are tried. Those in capitals are refused.
-_SIGNS = {
-    "RTF": r"\{\\rtf",
-    "HTML": r"(?is)((<\?|<title>)[^>]*>|<!--.*?-->)?\s*<((!doctype )?html|head|body|meta|h1)\b",
-    "TMX": r"(?s)<.*<tmx\b",  # whose segments are in both languages
-    "wmt": r"(?is)(?=<(\?xml|!|mteval|dataset|(src|ref|tst)set|doc|seg)).*<seg[\s>]",
-    "gigaword": r"<DOC",
-    "talks": r"(?!<\?xml)((?s:.*)^ ?<talkid>|<(url|keywords|speaker|title|description)>.*</\2>)",
-    "wikiextractor": r"<doc .*>\s*\n",
-    "XML": r"(?s)<\?xml|<!DOCTYPE|<(?:CHAPTER|SPEAKER) ID|<(\w++)[^<>\n]*+>[ \t]*\n.*^</\1>",
-    "conllu": r"(?=(?s:.*)\t_)((#.*)?\n)*+\d+(-\d+)?(\t[^\t\n]+){5}\t(\d+|_)(\t[^\t\n]+){3}$",
-    "CoNLL of another kind": r"-DOCSTART-|# ?(sent_id|text|newdoc id|global.columns) ?=(?s:.*)^1\s",
-    "R's table with spaces": r'"[^"\n]+"( "[^"\n]+")*+\n"1" ',
-    "wikitext": r"= [^=\n]+ = *\n|(?s:.*)^ \n = = .+ = = \n \n",  # a title, or later a heading
-    "json": r'\[\s*(\{\s*"|"([^"\\\n]|\\.)*+"\s*(,\s*"|\]\s*\Z))|\{\s*\n\s*"',
+# ".txt" is not here, because corpora of every format are saved under it.
+_FORMAT_OF_SUFFIX = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".conllu": "conllu",
 }
+_MARKUP_SUFFIXES = (".sgm", ".sgml", ".xml")
+_TABLE_OPTIONS = {"column", "delimiter", "quoting", "header"}
+_LINE_READERS = {
+    "text": corpora.text_records,
+    "blocks": corpora.block_records,
+    "conllu": corpora.conllu_records,
+    "talks": corpora.talk_records,
+    "wikiextractor": corpora.wikiextractor_records,
+    "wikitext": corpora.wikitext_records,
+}
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
+_RECORDS_BETWEEN_NOTICES = 10_000
 
 
 def read_records(
     file: TextFile, columns: Columns, *, held: bool = True, side: str = "", blocks: bool = False
 ) -> Iterator[Record]:
-    """Streams all records of any file, blank and malformed ones included.
+    """Yields all records of a file in any format, with the blank and the malformed ones.
 
-    Running text has only the first of the `columns`. Records that are `held` in memory have tighter
-    limits. `side` is the default for a WMT file. With `blocks`, blank lines part a plain text.
+    Args:
+        file: The file and its options.
+        columns: The columns to read. A format without columns gives only the first, and is
+            refused if others are required.
+        held: Whether the caller holds all records in memory, which has tighter limits.
+        side: The side of a WMT file to read if it has one, unless the user chose another.
+        blocks: Whether a plain text that has blank lines is read in blocks and not in lines.
     """
-    is_several = sum(one.required for one in columns) > 1
     with open_content(file, held) as content:
-        check_not_pointer(content.start, file)
-        if content.start.startswith(b"PK\x03\x04"):
-            records = structured.workbook_records(content, columns)
-        elif content.start.startswith(b"PAR1") and content.binary_type:
-            records = structured.parquet_records(content, columns)
-        elif (kind := _choose_format(content, columns, is_several, blocks)) in ("csv", "tsv"):
-            records = delimited.delimited_records(content, columns, kind)
-        elif kind in TABLES:
-            records = structured.json_records(content, columns)
-        elif is_several:
-            raise content.error(f"is read as {kind}, which has no columns: give a table")
-        elif kind in ("gigaword", "iwslt", "wmt"):
-            records = markup.markup_records(content, kind, side)
-        else:
-            records = getattr(corpora, kind)(content.lines())
-        records = records if is_several else corpora.unwrap_wikitext(records)
+        records = _records(content, columns, side, blocks)
+        if len(required(columns)) == 1:
+            records = corpora.unwrap_wikitext(records)
         for count, record in enumerate(records, 1):
             yield record
-            if count % 10_000 == 0:  # a long file does not keep its notices to its end
-                content.warn()
-        content.warn()
+            if count % _RECORDS_BETWEEN_NOTICES == 0:
+                content.log_notices()  # a long file should not keep them until its end
+        content.log_notices()
 
 
-def _choose_format(content: Content, columns: Columns, is_several: bool, blocks: bool) -> str:
-    file, head, binary_type = content.file, content.head.strip() + "\n", content.binary_type
-    if binary_type and not file.encoding and ("\0" in head or "octet" not in binary_type):
-        advice = "save it as text, or if it is text, give its --encoding"
-        raise content.error(f"is a binary file ({binary_type}) or holds a NUL: {advice}")
-    if not (file.encoding or content.encoding.lower().startswith("utf-8")):
+def _records(content: Content, columns: Columns, side: str, blocks: bool) -> Iterator[Record]:
+    check_not_pointer(content.start, content.file)
+    if content.start.startswith(b"PK\x03\x04"):
+        return workbook_records(content, columns)
+    if content.start.startswith(b"PAR1") and content.binary_type:
+        return parquet_records(content, columns)
+    _check_is_text(content)
+
+    name = _choose_format(content, columns, blocks)
+    if name in ("csv", "tsv"):
+        return delimited.delimited_records(content, columns, name)
+    if name in ("json", "jsonl"):
+        return json_records(content, columns, name)
+    if len(required(columns)) > 1:
+        raise content.error(f"is read as {name}, which has no columns: give a table")
+    if name in ("wmt", "iwslt"):
+        return markup.segment_records(content, side)
+    if name == "gigaword":
+        return markup.gigaword_records(content)
+    return _LINE_READERS[name](content.lines())
+
+
+def _check_is_text(content: Content) -> None:
+    """Refuses a binary file, and names an encoding that was detected and is not UTF-8."""
+    if content.file.encoding:
+        return
+    # chardet also gives the generic type to text with a terminal's colour codes.
+    is_known_binary = content.binary_type not in (None, "application/octet-stream")
+    if is_known_binary or (content.binary_type and "\0" in content.head):
+        raise content.error(
+            f"is a binary file ({content.binary_type}) or holds a NUL: "
+            "save it as text, or if it is text, give its --encoding"
+        )
+    if not content.encoding.lower().startswith("utf-8"):
         content.notice(f"read as {content.encoding}, not UTF-8; if it is garbled, give --encoding")
-    flags = file.options.keys() & {"column", "delimiter", "quoting", "header"}
-    if file.format == "text" and flags:
-        raise content.error(f"is read as whole lines by --format text, so takes no --{min(flags)}")
+
+
+def _choose_format(content: Content, columns: Columns, blocks: bool) -> str:
+    """Goes by --format, or else the suffix, or else a signature. Anything else is plain text."""
+    file = content.file
+    table_options = sorted(file.options.keys() & _TABLE_OPTIONS)
+    if file.format == "text" and table_options:
+        raise content.error(
+            f"is read as whole lines by --format text, so takes no --{table_options[0]}"
+        )
     if file.format != "auto":
         return file.format
-    has_columns = flags or is_several
-    kind = next((kind for kind, sign in _SIGNS.items() if re.match(sign, head, re.M)), "")
-    if kind[:1].isupper():
-        advice = "fetch the right file, save it as text or CSV, or give a --format, such as text"
-        raise content.error(f"is {kind}, which is not read: {advice}")
-    if not kind or (has_columns and kind in ("conllu", "wikitext")):
-        first = [structured.parse_json(line)[0] for line in re.findall(r"\S.*", head)[:3]]
-        keys = [tuple(one) if isinstance(one, dict) else () for one in first or [None]]
-        if columns[0].matches(keys[0]) or 2 * sum(map(bool, keys)) >= len(keys):
-            kind = "jsonl"
-        elif file.named_format in TABLES:
-            return file.named_format
-        elif has_columns or delimited.is_table(content, columns):
-            kind = "csv"
-        else:
-            return "blocks" if blocks and re.search(r"\n[^\S\n]*\n", head) else "text"
-    if kind == "wikitext" or (kind in TABLES and not (has_columns or file.named_format in TABLES)):
-        content.notice(f"read as {kind}; --format text reads whole lines")
-    return kind
+
+    wants_table = bool(table_options) or len(required(columns)) > 1
+    signed = _format_by_signature(content, wants_table)
+    if file.suffix in _FORMAT_OF_SUFFIX:
+        return _format_by_suffix(content, signed)
+    if signed is None and not wants_table and delimited.has_table_signature(content, columns):
+        signed = "csv"
+    if signed is not None:
+        if signed == "wikitext" or (signed in TABLES and not wants_table):
+            content.notice(f"read as {signed}; --format text reads whole lines")
+        return signed
+    if wants_table:
+        return "csv"
+    _give_hints(content)
+    return "blocks" if blocks and _BLANK_LINE.search(content.head.strip()) else "text"
+
+
+def _format_by_signature(content: Content, wants_table: bool) -> str | None:
+    """Returns the format that the content shows, and refuses one that cannot be read."""
+    signed = signatures.find_format(content)
+    if wants_table and signed in ("conllu", "wikitext"):
+        return None  # their lines can be split into cells, if that is what the user asks for
+    if signed is not None:
+        return signed
+
+    unread = signatures.find_unread_format(content)
+    if content.file.suffix in _MARKUP_SUFFIXES and unread in (None, "XML"):
+        if "<seg" in content.head.lower():
+            return "wmt"
+        unread = "XML"
+    if unread is not None:
+        raise content.error(
+            f"is {unread}, which is not read: fetch the right file, save it as text or CSV, "
+            "or give a --format, such as text"
+        )
+    return None
+
+
+def _format_by_suffix(content: Content, signed: str | None) -> str:
+    """Returns the format that the suffix names, unless the content surely has another."""
+    named = _FORMAT_OF_SUFFIX[content.file.suffix]
+    if signed in (None, named) or (signed, named) == ("json", "jsonl"):
+        return named
+    raise content.error(
+        f"is named {content.file.suffix} but laid out as {signed}: "
+        f"give --format {signed} or --format {named}"
+    )
+
+
+def _give_hints(content: Content) -> None:
+    """Says when a plain text, whose lines are read as they stand, may have been meant otherwise."""
+    lines = signatures.first_lines(content)
+    if len(lines) > 1 and all("\t" in line.strip() for line in lines):
+        content.notice("read as whole lines, with their tabs; --column chooses a column")
+    if lines and all("\\n" in line for line in lines):
+        content.notice(r"each \n is read as two characters; JSON Lines can hold line breaks")

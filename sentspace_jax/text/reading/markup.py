@@ -1,65 +1,188 @@
-"""The segments of WMT and IWSLT files, and the paragraphs of Gigaword: SGML that is no XML."""
+"""The segments of WMT and IWSLT test sets, and the paragraphs of Gigaword.
 
+Most of these files are SGML with bare ampersands and unquoted attributes, which an XML parser
+refuses. So the few tags that matter are found by a pattern, and all others are passed over.
+"""
+
+import dataclasses
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sentspace_jax.text.reading.columns import Record, list_names
 from sentspace_jax.text.reading.content import Content
-from sentspace_jax.text.reading.corpora import runs, unescape
+from sentspace_jax.text.reading.corpora import FORMATTING_TAGS, join_lines, unescape
 
-# A tag that matters, its attributes, the text up to the next such, and any end of a segment.
-_PART = r"(?i)<(/?(?:{0}))((?:[\s/][^<>]*+)?)>((?:[^<]++|<(?!/?(?:{0})[\s/>]))*+)(</{1}\s*>)?"
-_INNER_MARKUP = re.compile(r"</?(a|b|br|em|hl|i|span|strong|u)(\s[^<>]*+)?/?>|<!\[CDATA\[|\]\]>")
-_ATTRIBUTE = re.compile(r"""\b(\w++)\s*+=\s*+["']?((?<=")[^"]*|(?<=')[^']*|\S*)""")
+_SIDE_TAGS = ("src", "ref", "hyp", "tst", "srcset", "refset", "hypset", "tstset", "supplemental")
+_TEST_SUITE = "suite"
+
+_DOCUMENT_END = re.compile("(?i)</doc>")
+_LOOSE_TEXT = re.compile(r"(?i)(\A|</doc>|</seg>)\s*+(?=[^<])")
+_COMMENT = re.compile(r"(?s)<!--.*?(-->|\Z)")
+_ATTRIBUTE = re.compile(r"""\b(\w++)\s*+=\s*+["']?((?<=")[^"]*|(?<=')[^']*|[^\s/]*)""")
+_FORMATTING = re.compile(rf"</?({'|'.join(FORMATTING_TAGS)})(\s[^<>]*+)?/?>|<!\[CDATA\[|\]\]>")
+_LAYOUT_SPACE = re.compile(r"[ \t\n]{2,}|[\t\n]")
+_DATE_IN_ID = re.compile(r"(\d{8})\.\d+$")  # as in AFP_ENG_20101105.0042
 
 
-def markup_records(content: Content, kind: str, default_side: str) -> Iterator[Record]:
-    """Of each document one side: the first that fits --side, or else any `default_side`."""
-    wanted = content.file.side or (default_side if f"<{default_side}" in content.head else "")
-    chosen, left_out = dict[object, str](), dict[str, None]()
-    parts = {*re.findall("[^:]+", wanted.lower())}
-    for record, side, document in _segments(content, "p" if kind == "gigaword" else "seg"):
+class _Tag(NamedTuple):
+    """A tag that matters, or else a fault.
+
+    Attributes:
+        line: The line where the tag begins.
+        name: Its name in lower case, with the slash of an end tag.
+        attributes: Its attributes, by their names in lower case.
+        text: For a <seg> or a <p>, the text inside it.
+        fault: What is wrong here, if anything is.
+    """
+
+    line: int
+    name: str = ""
+    attributes: dict[str, str] = {}  # noqa: RUF012 (it is never changed)
+    text: str = ""
+    fault: str | None = None
+
+
+class _Element(NamedTuple):
+    """A <seg> or a <p>, with the tags that were in force around it."""
+
+    record: Record
+    attributes: dict[str, str]
+    document: dict[str, str]
+    side: _Tag | None
+
+
+@dataclasses.dataclass
+class _SideChoice:
+    """Chooses one side of each document, and remembers which sides were taken and which not."""
+
+    wanted: str
+    taken: dict[object, str] = dataclasses.field(default_factory=dict)
+    left_out: dict[str, None] = dataclasses.field(default_factory=dict)  # an ordered set
+
+    def takes(self, side: str, document: object) -> bool:
+        """Whether `side` is the first side of `document` that has all the wanted parts."""
+        wanted = set(self.wanted.lower().split(":")) - {""}
+        parts = set(side.lower().split(":"))
         # As in sacrebleu, the test suites among WMT's sources are no part of the test set.
-        fits = parts <= {*side.lower().split(":")} and ("suite" in parts or ":suite" not in side)
-        if not side or (fits and chosen.setdefault(document, side) == side):
-            yield record
-        else:
-            left_out[side] = None
-    if left_out and not chosen:
-        raise content.error(f"has no side {wanted!r}: --side takes {list_names(left_out)}")
-    if left_out:
-        taken = f"{list_names(dict.fromkeys(chosen.values()))} is read, of {len(chosen):,} <doc>s"
-        content.notice(f"only the side {taken}; --side also takes {list_names(left_out)}")
+        fits = wanted <= parts and (_TEST_SUITE in wanted or _TEST_SUITE not in parts)
+        if fits and self.taken.setdefault(document, side) == side:
+            return True
+        self.left_out[side] = None
+        return False
 
 
-def _segments(content: Content, unit: str) -> Iterator[tuple[Record, str, object]]:
-    """Each with its side, as in ref:en:A, and a name that its document has on every side."""
-    parts = re.compile(_PART.format(f"doc|{unit}|(?:src|ref|hyp|tst)(?:set)?|supplemental", unit))
-    doc, side, setid, count, opened = dict[str, str](), [""], "", 0, 0
-    for line, run, fault in runs(content.lines(), re.compile("(?i)</doc>").search):
+def gigaword_records(content: Content) -> Iterator[Record]:
+    """Yields each <P> of the documents that are stories, with the date in the document's id."""
+    for element in _elements(content, "p"):
+        if element.record.fault or element.document.get("type", "story") == "story":
+            date = _DATE_IN_ID.search(element.document.get("id", ""))
+            yield element.record._replace(date=date[1] if date else None)
+
+
+def segment_records(content: Content, default_side: str) -> Iterator[Record]:
+    """Yields each <seg> on one side of a test set.
+
+    Args:
+        content: The open file.
+        default_side: The side to read if the file has it, unless the user chose another. Without
+            either, each document gives its first side, which is its source if it has one.
+    """
+    has_default = f"<{default_side}" in content.head.lower()
+    choice = _SideChoice(content.file.side or (default_side if has_default else ""))
+    for element in _elements(content, "seg"):
+        record, document = element.record, element.document
+        side = _name_side(element)
+        # SGML repeats a document for each side, so its copies are known by their ids.
+        set_id = element.side.attributes.get("setid") if element.side else None
+        identity = set_id, document.get("docid", record.document)
+        if record.fault or not side or choice.takes(side, identity):
+            document_id = document.get("docid", document.get("id", ""))
+            yield record._replace(segment=(document_id, element.attributes.get("id", "")))
+
+    others = list_names(choice.left_out)
+    if choice.left_out and not choice.taken:
+        raise content.error(f"has no side {choice.wanted!r}: --side takes {others}")
+    if choice.left_out:
+        sides = list_names(dict.fromkeys(choice.taken.values()))
+        content.notice(
+            f"only the side {sides} is read, of {len(choice.taken):,} <doc>s; "
+            f"--side also takes {others}"
+        )
+
+
+def _name_side(element: _Element) -> str:
+    """Names a segment's side by its tag, language and author, as in "ref:en:A"."""
+    parts: list[str | None] = []
+    if element.side is not None:
+        tag = element.side
+        set_language = "srclang" if tag.name == "srcset" else "trglang"
+        keys = "lang", set_language, "translator", "system", "refid", "sysid"
+        parts = [tag.name[:3], *(tag.attributes.get(key) for key in keys)]
+    parts.append(element.document.get("sysid"))
+    if "testsuite" in element.document:
+        parts.append(_TEST_SUITE)
+    return ":".join(part for part in parts if part)
+
+
+def _elements(content: Content, name: str) -> Iterator[_Element]:
+    """Yields each element called `name`, and an element with a fault for each broken structure."""
+    document: _Tag | None = None
+    document_count = 0
+    side: _Tag | None = None
+
+    def faulty(line: int, fault: str) -> _Element:
+        number = document_count if document else None
+        return _Element(Record(line, (), fault, number), {}, {}, None)
+
+    for tag in _tags(content, name):
+        if tag.fault:
+            yield faulty(tag.line, tag.fault)
+        elif tag.name == "doc":
+            if document:
+                yield faulty(document.line, "this <doc> is not closed")
+            document = tag
+            document_count += 1
+        elif tag.name == "/doc":
+            document = None
+        elif tag.name in _SIDE_TAGS:
+            side = tag
+        elif tag.name == name:
+            record = Record(tag.line, [tag.text], document=document_count if document else None)
+            yield _Element(record, tag.attributes, document.attributes if document else {}, side)
+    if document:
+        yield faulty(document.line, "the file ends before this document does")
+
+
+def _tags(content: Content, name: str) -> Iterator[_Tag]:
+    """Yields the tags of documents and sides, and each element called `name` as one tag."""
+    names = "|".join(["doc", name, *_SIDE_TAGS])
+    pattern = re.compile(
+        rf"(?i)<(?P<name>/?(?:{names}))(?P<attributes>(?:[\s/][^<>]*+)?)>"
+        rf"(?P<text>(?:[^<]++|<(?!/?(?:{names})[\s/>]))*+)"  # all up to the next such tag
+        rf"(?P<end></{name}\s*>)?"
+    )
+    for line, passage, fault in join_lines(content.lines(), _DOCUMENT_END.search):
         if fault:
-            yield Record(line, (), fault), "", None
-        run, seen = re.sub(r"(?s)<!--.*?(-->|\Z)", lambda one: "\n" * one[0].count("\n"), run), 0
-        for part in parts.finditer(run):
-            line, seen = line + run.count("\n", seen, part.start()), part.start()
-            given = {name.lower(): value for name, value in _ATTRIBUTE.findall(part[2])}
-            tag, is_empty = part[1].lower(), part[2].endswith("/")
-            if tag == f"/{unit}" or (tag == unit and not is_empty) != bool(part[4]):
-                yield Record(line, (), f"a <{unit}> lacks its start or its end", count), "", None
-            elif tag in ("doc", "/doc"):
-                if opened and tag == "doc":
-                    yield Record(opened, (), "this <doc> is not closed", count), "", None
-                doc, count, opened = (given, count + 1, line) if tag == "doc" else ({}, count, 0)
-            elif tag == unit and (unit == "seg" or doc.get("type", "story") == "story"):
-                text = _INNER_MARKUP.sub("", part[3] if part[4] else "")
-                cells = [re.sub(r"[ \t\n]{2,}|[\t\n]", " ", unescape(text)).strip()]
-                day = re.search(r"(\d{8})\.\d+$", doc.get("id", ""))  # as in AFP_ENG_20101105.0042
-                record = Record(line, cells, None, count if opened else None, day and day[1])
-                names = *side, doc.get("sysid"), "suite" if "testsuite" in doc else ""
-                yield record, ":".join(filter(None, names)), (setid, doc.get("docid", count))
-            elif tag != unit and tag[0] != "/":
-                keys = "lang", "srclang" if tag == "srcset" else "trglang", "translator", "system"
-                side = [tag[:3], *(given.get(key, "") for key in (*keys, "refid", "sysid"))]
-                setid = given.get("setid", "")
-    if opened:
-        yield Record(opened, (), "the file ends before this document does", count), "", None
+            yield _Tag(line, fault=fault)
+        # A comment leaves its line breaks behind, so that later lines keep their numbers.
+        passage = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), passage)
+        loose = _LOOSE_TEXT.search(passage)
+        if loose:
+            fault = "text stands outside any element; remove it, or give --format text"
+            yield _Tag(line + passage.count("\n", 0, loose.end()), fault=fault)
+        counted_to = 0
+        for found in pattern.finditer(passage):
+            line += passage.count("\n", counted_to, found.start())
+            counted_to = found.start()
+            yield _make_tag(found, line, name)
+
+
+def _make_tag(found: re.Match[str], line: int, element_name: str) -> _Tag:
+    name = found["name"].lower()
+    needs_end = name == element_name and not found["attributes"].endswith("/")
+    if name == f"/{element_name}" or needs_end != bool(found["end"]):
+        return _Tag(line, fault=f"a <{element_name}> lacks its start or its end")
+    attributes = {key.lower(): value for key, value in _ATTRIBUTE.findall(found["attributes"])}
+    text = unescape(_FORMATTING.sub("", found["text"])) if needs_end else ""
+    return _Tag(line, name, attributes, _LAYOUT_SPACE.sub(" ", text).strip())

@@ -1,77 +1,200 @@
-"""Reading pairs: two files whose lines or rows correspond, and minimal pairs."""
+"""Reading pairs: the sources and targets of parallel files, and minimal pairs."""
 
+import collections
 import logging
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.text.reading.columns import SENTENCES, Column
+from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
 from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
-from sentspace_jax.text.reading.tables import LABEL
 from sentspace_jax.text.reading.texts import Line, checked, line_of
 
 logger = logging.getLogger(__name__)
 
-_GOOD = "sentence_good", "good_sentence", "good", "acceptable", "grammatical", "correct"
-_BAD = "sentence_bad", "bad_sentence", "bad", "unacceptable", "ungrammatical", "incorrect", "wrong"
-_SET = "uid", "set"
+_ID = Column(("id",), required=False)
+_GOOD = Column(
+    ("sentence_good", "good_sentence", "good", "acceptable", "grammatical", "correct"),
+    "--good-column",
+)
+_BAD = Column(
+    ("sentence_bad", "bad_sentence", "bad", "unacceptable", "ungrammatical", "incorrect", "wrong"),
+    "--bad-column",
+)
+_SET = Column(("uid", "set"), required=False)
+
+_WORD_OR_NUMBER = re.compile(r"(?a)[\w.*+-]*(?<!\.)")
+_MARK_OR_PHRASE = re.compile(r"\W|(\S+ )?\S+(?<![.!?。])")  # such as "*" or "not ok"
+_MOST_LABELS = 3
+
+
+class _Entry(NamedTuple):
+    """A text of a parallel file, with the ids by which it may be paired."""
+
+    line: Line
+    segment: tuple[str, str] | None
+    row_id: str | None
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.line.text.strip()
 
 
 def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]:
-    """A pair with a blank side is left out, with a warning."""
+    """Reads two files whose texts correspond, and returns the pairs in the source's order.
+
+    Segments are paired by their own ids and those of their documents. Rows are paired by a column
+    `id`, if both tables have the same ids. All else is paired in order. A pair with a blank side
+    is left out, with a notice.
+
+    Args:
+        source: The file of sources.
+        target: The file of targets. Of a WMT file, the first reference is read by default.
+    """
     files = TextFile.of(source), TextFile.of(target)
     if all(file.is_standard_input for file in files):
         raise InputError("only one of two parallel files can be standard input")
-    left, right = map(_entries, files, ("", "ref"))
-    # A spreadsheet may save blank rows below its last.
-    length = max(at for one in (left, right) for at, line in enumerate(one, 1) if line.text.strip())
-    if min(len(left), len(right)) < length:
-        lengths = f"{files[0]} has {len(left):,} lines, and {files[1]} has {len(right):,}"
-        raise InputError(f"parallel files must have equal lengths: {lengths}")
-    pairs = list(zip(left, right, strict=False))
-    if lone := [a for a, b in pairs if bool(a.text.strip()) != bool(b.text.strip())]:
-        which = f"{len(lone):,} pairs of {files[0]} and {files[1]} that have a blank side"
-        logger.warning(f"left out {which}, the first on line {lone[0].number:,}")
-    return [(a, b) for a, b in pairs if a.text.strip() and b.text.strip()]
+    sources = _read_entries(files[0], side="src")
+    targets = _read_entries(files[1], side="ref")
+
+    if sources[0].segment and targets[0].segment:
+        pairs = _pair_segments(files, sources, targets)
+    elif _have_same_row_ids(sources, targets):
+        target_of = {entry.row_id: entry for entry in targets}
+        pairs = [(entry, target_of[entry.row_id]) for entry in sources if entry.row_id]
+    else:
+        pairs = _pair_in_order(files, sources, targets)
+
+    halves = [left for left, right in pairs if left.is_blank != right.is_blank]
+    if halves:
+        logger.warning(
+            f"left out {len(halves):,} pairs of {files[0]} and {files[1]} that have a blank side, "
+            f"the first on line {halves[0].line.number:,}"
+        )
+    return [
+        (left.line, right.line) for left, right in pairs if not (left.is_blank or right.is_blank)
+    ]
 
 
-def _entries(file: TextFile, side: str) -> list[Line]:
-    found = read_records(file, [SENTENCES.chosen(file.column)], side=side)
+def _read_entries(file: TextFile, side: str) -> list[_Entry]:
+    found = read_records(file, [SENTENCES.chosen(file.column), _ID], side=side)
     records = list(checked(file, found, "keep"))
     while records[-1].cells[0] is None:  # a last blank line must not stand in for a lost one
         records.pop()
-    return [line_of(file, record) for record in records]
+    return [_Entry(line_of(file, record), record.segment, _row_id(record)) for record in records]
+
+
+def _row_id(record: Record) -> str | None:
+    value = record.cells[1] if len(record.cells) > 1 else None
+    return None if value is None else str(value).strip() or None
+
+
+def _have_same_row_ids(sources: Sequence[_Entry], targets: Sequence[_Entry]) -> bool:
+    """Whether every text has an id of its own, and both files have the same ids."""
+    id_sets = []
+    for entries in (sources, targets):
+        ids = [entry.row_id for entry in entries if entry.row_id or not entry.is_blank]
+        if None in ids or len(set(ids)) < len(ids):
+            return False
+        id_sets.append(set(ids))
+    return id_sets[0] == id_sets[1]
+
+
+def _pair_in_order(
+    files: Sequence[TextFile], sources: Sequence[_Entry], targets: Sequence[_Entry]
+) -> list[tuple[_Entry, _Entry]]:
+    # A spreadsheet may save blank rows below its last, so only a text can be left over.
+    shorter = min(len(sources), len(targets))
+    if not all(entry.is_blank for entry in [*sources[shorter:], *targets[shorter:]]):
+        raise InputError(
+            "parallel files must have equal lengths: "
+            f"{files[0]} has {len(sources):,} lines, and {files[1]} has {len(targets):,}"
+        )
+    return list(zip(sources, targets, strict=False))
+
+
+def _pair_segments(
+    files: Sequence[TextFile], sources: Sequence[_Entry], targets: Sequence[_Entry]
+) -> list[tuple[_Entry, _Entry]]:
+    """Pairs segments by their ids. Those that have the same ids, or none, go in order."""
+    waiting: dict[object, collections.deque[_Entry]] = collections.defaultdict(collections.deque)
+    for entry in targets:
+        waiting[entry.segment].append(entry)
+
+    pairs = []
+    for entry in sources:
+        if waiting[entry.segment]:
+            pairs.append((entry, waiting[entry.segment].popleft()))
+        elif not entry.is_blank:
+            raise _no_counterpart(entry, files[0], files[1])
+    for left_over in waiting.values():
+        for entry in left_over:
+            if not entry.is_blank:
+                raise _no_counterpart(entry, files[1], files[0])
+    return pairs
+
+
+def _no_counterpart(entry: _Entry, file: TextFile, other: TextFile) -> InputError:
+    document, segment = entry.segment or ("", "")
+    return InputError(
+        f"{file}, line {entry.line.number}: segment {segment!r} of document {document!r} is not "
+        f"in {other}; parallel files must have the same ids on the sides that are read"
+    )
 
 
 class MinimalPair(NamedTuple):
-    """Two sentences, of which a model should prefer the first."""
+    """Two sentences, of which a model should prefer the first.
+
+    Attributes:
+        good: The sentence to prefer.
+        bad: The other sentence.
+        group: The name of the set that the pair belongs to.
+        line: The line where the pair begins in its file.
+    """
 
     good: str
     bad: str
-    group: str = ""  # the set that it belongs to
+    group: str = ""
     line: int | None = None
 
 
 def read_pairs(
     source: PathLike, *, good_column: str | int | None = None, bad_column: str | int | None = None
 ) -> list[MinimalPair]:
-    """The pairs of a table or of JSON. Those that name no set take the file's name."""
-    stem, pairs = (file := TextFile.of(source)).stem, []
-    columns = [Column(_GOOD, "--good-column").chosen(good_column)]
-    columns += Column(_BAD, "--bad-column").chosen(bad_column), Column(_SET, required=False)
-    for line, (good, bad, group), *_ in checked(file, read_records(file, columns), "keep"):
+    """Reads the minimal pairs of a table or of JSON. Those that name no set take the file's name.
+
+    Args:
+        source: The path of the file, or a `TextFile` that also says how to read it.
+        good_column: The name or number of the column of good sentences. By default it is `good`,
+            BLiMP's `sentence_good` or the like, or the first of two columns without a header.
+        bad_column: Likewise, the column of bad sentences.
+    """
+    file = TextFile.of(source)
+    columns = _GOOD.chosen(good_column), _BAD.chosen(bad_column), _SET
+    pairs = []
+    for record in checked(file, read_records(file, columns), "keep"):
+        good, bad, group = record.cells
         if isinstance(good, str) and isinstance(bad, str) and good.strip() and bad.strip():
-            pairs.append(MinimalPair(good, bad, stem if group in (None, "") else str(group), line))
-        elif f"{good}{bad}".strip():
-            raise InputError(f"{file}, line {line}: a pair needs a good sentence and a bad one")
-    if _are_labels([pair.good for pair in pairs]) != _are_labels([pair.bad for pair in pairs]):
+            name = file.stem if group in (None, "") else str(group)
+            pairs.append(MinimalPair(good, bad, name, record.line))
+        elif str(good).strip() or str(bad).strip():
+            raise InputError(
+                f"{file}, line {record.line}: a pair needs a good sentence and a bad one"
+            )
+
+    goods = {pair.good.strip() for pair in pairs}
+    bads = {pair.bad.strip() for pair in pairs}
+    if _are_words(goods) != _are_words(bads) or _are_few_phrases(goods) != _are_few_phrases(bads):
         raise InputError(f"{file} has a label and one sentence a row: put each pair in one row")
     return pairs
 
 
-def _are_labels(cells: list[str]) -> tuple[bool, bool]:
-    """Whether all are words or numbers; whether they are a few marks or phrases, as "not ok" is."""
-    distinct, phrase = {*map(str.strip, cells)}, re.compile(r"(\S+ )?\S+(?<![.!?。])|\W").fullmatch
-    return all(map(LABEL.fullmatch, distinct)), len(distinct) < 4 and all(map(phrase, distinct))
+def _are_words(cells: set[str]) -> bool:
+    return all(_WORD_OR_NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _are_few_phrases(cells: set[str]) -> bool:
+    return len(cells) <= _MOST_LABELS and all(_MARK_OR_PHRASE.fullmatch(cell) for cell in cells)

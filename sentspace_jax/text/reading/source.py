@@ -3,80 +3,130 @@
 import dataclasses
 import io
 import os
-import re
 from pathlib import PurePath
 from typing import Any
 
 from sentspace_jax.errors import InputError, check_choice, check_integer
-from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.files import PathLike, expand_home
 
 STANDARD_INPUT = "-"
 TABLES = ("csv", "tsv", "jsonl", "json")
 CORPORA = ("blocks", "conllu", "gigaword", "iwslt", "talks", "wikiextractor", "wikitext", "wmt")
 FORMATS = ("auto", "text", *TABLES, *CORPORA)
 
-_SUFFIXES = {"txt": "text", "csv": "csv", "tsv": "tsv", "tab": "tsv", "xlsx": None, "parquet": None}
-_SUFFIXES |= dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl")
-_NAME = re.compile(rf"(?is)^(.*?)(?:\.({'|'.join(_SUFFIXES)}))?(?:\.(?:gz|bz2|xz|zst))?\Z")
+_COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+# Other endings, as in "train.de" and "reviews.v2", tell files apart, so they belong to the stem.
+_FORMAT_SUFFIXES = (
+    ".txt",
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".xlsx",
+    ".parquet",
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class TextFile:
-    """Stands wherever a text file's path does. It takes the reading flags; None is detected."""
+    """A text file and how to read it. It can stand wherever a text file's path does.
 
-    path: PathLike  # or "-" for standard input
+    The options have the names of the command's reading flags. One that is None is detected.
+
+    Attributes:
+        path: The file, or "-" for standard input. A leading `~` is the home folder.
+        column: The column that holds the texts: a name in any letter case, a number from 1, or
+            in JSON and Parquet a path such as "translation.en" or "data.*.text".
+        format: One of `FORMATS`. "text" reads whole lines, whatever they hold.
+        encoding: The name of a Python codec.
+        delimiter: The character between a table's cells.
+        quoting: Whether quotation marks around a cell belong to the table and not to the text.
+        header: Whether a table's first row names its columns.
+        sheet: The name of a workbook's sheet.
+        side: The side of a WMT file, as in "ref", "en" or "ref:B".
+    """
+
+    path: PathLike
     _: dataclasses.KW_ONLY
-    column: str | int | None = None  # a name in any case, a dotted path, or a number from 1
+    column: str | int | None = None
     format: str = "auto"
     encoding: str | None = None
     delimiter: str | None = None
-    quoting: bool | None = None  # whether quotation marks around a cell belong to the table
-    header: bool | None = None  # whether a table's first row names its columns
-    sheet: str | None = None  # of a workbook
-    side: str | None = None  # of a WMT file, as in "ref", "en" or "ref:B"
+    quoting: bool | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    side: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
             raise InputError(f"a text file is named by its path, not by {self.path!r:.60}")
         check_choice("format", self.format, FORMATS)
-        if not isinstance(self.column, str | None):
-            check_integer("column", self.column, 1)
-        elif self.column is not None and not self.column.strip():
-            raise InputError("column must be a name or a number from 1, not empty")
-        if self.delimiter is not None and not re.fullmatch(r'[^\0\r\n"]', str(self.delimiter)):
-            raise InputError(f"delimiter must be one character, not {self.delimiter!r}")
-        try:
-            io.TextIOWrapper(io.BytesIO(), "utf-8" if self.encoding is None else self.encoding)
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{self.encoding!r} is not a known text encoding") from error
+        if self.column is not None:
+            _check_column(self.column)
+        if self.delimiter is not None:
+            _check_delimiter(self.delimiter)
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
 
     @classmethod
     def of(cls, source: PathLike) -> "TextFile":
-        """The source itself, or a path with nothing said about it."""
+        """Returns `source` if it is a `TextFile`, and otherwise one with no options for it."""
         return source if isinstance(source, cls) else cls(source)
 
     def __fspath__(self) -> str:
-        return os.fspath(self.path)
+        path = os.fspath(self.path)
+        return os.fspath(expand_home(path)) if path.startswith("~") else path
 
     def __str__(self) -> str:
         return "standard input" if self.is_standard_input else os.fspath(self.path)
 
     @property
     def is_standard_input(self) -> bool:
+        """Whether the path is "-"."""
         return self.path == STANDARD_INPUT
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those that were given."""
-        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
-        return {field.name: value for field, value in values.items() if value != field.default}
+        """The options that differ from their defaults, by name."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.kw_only and getattr(self, field.name) != field.default
+        }
+
+    @property
+    def suffix(self) -> str:
+        """The file's suffix in lower case, apart from any compression: ".csv" for "a.CSV.gz"."""
+        return self._unpacked_name().suffix.lower()
 
     @property
     def stem(self) -> str:
-        """Its name, without the suffixes of format and compression."""
-        return _NAME.findall(PurePath(str(self)).name)[0][0]
+        """The file's name without the suffixes of its format and its compression."""
+        name = self._unpacked_name()
+        return name.stem if self.suffix in _FORMAT_SUFFIXES else name.name
 
-    @property
-    def named_format(self) -> str | None:
-        """The format that its suffix suggests."""
-        return _SUFFIXES.get(_NAME.findall(PurePath(str(self)).name)[0][1].lower())
+    def _unpacked_name(self) -> PurePath:
+        path = PurePath(str(self))
+        return path.with_suffix("") if path.suffix.lower() in _COMPRESSION_SUFFIXES else path
+
+
+def _check_column(column: object) -> None:
+    if not isinstance(column, str):
+        check_integer("column", column, 1)
+    elif not column.strip():
+        raise InputError("column must be a name or a number from 1, not empty")
+
+
+def _check_delimiter(delimiter: object) -> None:
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '\0\r\n"':
+        raise InputError(f"delimiter must be one character, not {delimiter!r}")
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        # `codecs.lookup` would also accept codecs that give no text, such as "zip".
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{encoding!r} is not a known text encoding") from error

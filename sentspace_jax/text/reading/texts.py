@@ -15,49 +15,85 @@ logger = logging.getLogger(__name__)
 
 
 class Line(NamedTuple):
-    """A text, and where it began in its file."""
+    """A text, and the number from 1 of the line where it begins in its file."""
 
-    number: int  # from 1
+    number: int
     text: str
 
 
 def read_sentences(source: PathLike) -> list[str]:
-    """The sentences of a file, as the commands read them. A `TextFile` can name its column."""
+    """Reads the texts of a file as the commands do, and leaves out those that are blank.
+
+    Args:
+        source: The path of a file in any format, or a `TextFile` that also says how to read it.
+
+    Raises:
+        InputError: The file is empty or malformed, or can be read in two ways.
+    """
     return [line.text for line in iter_sentences(source)]
 
 
 def iter_sentences(source: PathLike, *, held: bool = True, blanks: str = "skip") -> Iterator[Line]:
-    """Streams a file's texts. See `read_records` for `held`, and `checked` for `blanks`."""
+    """Yields the texts of a file one by one, with their line numbers.
+
+    Args:
+        source: The path of a file in any format, or a `TextFile` that also says how to read it.
+        held: Whether the caller holds all texts in memory, which has tighter limits.
+        blanks: What becomes of blank texts. See `checked`.
+    """
     file = TextFile.of(source)
     records = read_records(file, [SENTENCES.chosen(file.column)], held=held)
     return (line_of(file, record) for record in checked(file, records, blanks))
 
 
 def line_of(file: TextFile, record: Record, rule: str = "the text must be a string") -> Line:
-    """Refuses a first cell that is no string."""
-    if not isinstance(cell := record.cells[0], str | None):
+    """Returns a record's first cell as a `Line`.
+
+    Args:
+        file: The record's file.
+        record: A record without a fault.
+        rule: What the refusal of a cell that is no string says.
+    """
+    cell = record.cells[0]
+    if not isinstance(cell, str | None):
         raise InputError(f"{file}, line {record.line}: {rule}, not {reprlib.repr(cell):.40}")
     return Line(record.line, cell or "")
 
 
 def checked(file: TextFile, records: Iterable[Record], blanks: str) -> Iterator[Record]:
-    """Stops at a malformed record, and refuses a file without any text.
+    """Yields the records of a file, and refuses a malformed record or a file without any text.
 
-    `blanks` says to "keep" blank texts, or to "skip" or "count" them. A notice counts skipped cells
-    in either case. It never counts the lines at the end of a file, which shift no result.
+    Args:
+        file: The records' file.
+        records: What `read_records` yields.
+        blanks: "keep" yields the records whose text is blank. "skip" leaves them out, with a
+            notice that counts a table's blank cells. With "count", it counts blank lines too,
+            apart from those at the file's end, which shift no result.
     """
-    skipped, counted, first, is_empty = 0, 0, 0, True
+    has_text = False
+    skipped_count = 0
+    reported_count = 0
+    first_skipped = 0
     for record in records:
         if record.fault:
             raise InputError(f"{file}, line {record.line}: {record.fault}")
-        is_line = (cell := record.cells[0]) is None
-        is_blank = is_line or (isinstance(cell, str) and not cell.strip())
+        cell = record.cells[0]
+        is_blank_line = cell is None
+        is_blank = is_blank_line or (isinstance(cell, str) and not cell.strip())
+        has_text = has_text or not is_blank
+
         if blanks == "keep" or not is_blank:
             yield record
-        elif blanks == "count" or not is_line:
-            skipped, first = skipped + 1, first or record.line
-        counted, is_empty = counted if is_line else skipped, is_empty and is_blank
-    if is_empty:
+        elif blanks == "count" or not is_blank_line:
+            skipped_count += 1
+            first_skipped = first_skipped or record.line
+        if not is_blank_line:
+            reported_count = skipped_count
+
+    if not has_text:
         raise InputError(f"{file} holds no sentence: it is empty, or needs another --format")
-    if counted:
-        logger.warning(f"{file}: passed over {counted:,} blank texts, the first on line {first:,}")
+    if reported_count:
+        logger.warning(
+            f"{file}: passed over {reported_count:,} blank texts, "
+            f"the first on line {first_skipped:,}"
+        )

@@ -6,6 +6,7 @@ import random
 import sys
 import tracemalloc
 import types
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
@@ -119,9 +120,56 @@ def test_the_name_does_not_decide_the_compression(saved):
     assert read_sentences(path) == ["Tea."]
 
 
+CODE_PAGES = {
+    "cp1250": "Prom odpłynął o świcie.\nCzajnik już się zagotował.",
+    "cp1251": "Паром ушёл на рассвете.\nЧайник уже закипел.",
+    "cp1253": "Το πλοίο έφυγε την αυγή.",
+    "cp1254": "Feribot şafakta yola çıktı.\nYarın yağmur yağacak.",
+    "cp1255": "המעבורת יצאה עם שחר.",
+    "cp1256": "غادرت العبارة عند الفجر.",
+    "cp1257": "Keltas išplaukė auštant, į šiaurę.",
+    "cp874": "เรือออกตอนรุ่งสาง",
+    "gbk": "渡轮在黎明时分离开了。",
+    "big5": "渡輪在黎明時分離開了。",
+    "shift-jis": "フェリーは夜明けに出発した。",
+    "euc-jp": "フェリーは夜明けに出発した。",
+    "cp949": "배는 새벽에 떠났다.",
+    "koi8-r": "Паром ушёл на рассвете.",
+}
+
+
+@pytest.mark.parametrize("encoding", CODE_PAGES)
+@pytest.mark.parametrize("english_lines", [0, 4000])
+def test_a_code_page_is_detected(saved, encoding, english_lines):
+    lines = ["Plain words."] * english_lines + CODE_PAGES[encoding].split("\n") * 3
+    assert read_sentences(saved("\n".join(lines).encode(encoding))) == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("Zwei Männer öffnen die Tür.\nPreis ".encode() + b"\xa3 5", 2),
+        (b"\xa3 5\n" + "Паром ушёл на рассвете.".encode(), 1),
+        ("渡轮在黎明时分".encode()[:-1] + "离开了。".encode(), 1),
+        ("Die Tür.\n".encode() + "“Größe” – “Übung”…\n".encode("cp1252") * 3, 2),
+    ],
+    ids=["stray byte", "at the start", "cut character", "joined files"],
+)
+def test_damaged_utf_8_is_refused_at_its_line(saved, content, line):
+    with pytest.raises(InputError, match=f"line {line}: byte 0x.. is not utf-8.*--encoding"):
+        read_sentences(saved(content))
+
+
+def test_a_leading_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.csv").write_text("id,text\n1,Tea.")
+    assert read_sentences("~/a.csv") == read_sentences(Path("~/a.csv")) == ["Tea."]
+    assert Path(TextFile("~/a.csv")) == tmp_path / "a.csv"
+
+
 def test_any_other_encoding_can_be_named(saved):
-    path = saved("猫です。".encode("shift-jis"))
-    assert read_sentences(TextFile(path, encoding="shift-jis")) == ["猫です。"]
+    path = saved("Größe".encode("cp850"))
+    assert read_sentences(TextFile(path, encoding="cp850")) == ["Größe"]
     with pytest.raises(InputError, match="'zip' is not a known text encoding"):
         TextFile(path, encoding="zip")
 

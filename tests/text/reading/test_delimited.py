@@ -57,11 +57,11 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
     [
         ("a.CSV", 'id, Sentence\n1, Tea.\n\n,\n2, "Yes, now."', {}, {2: "Tea.", 5: "Yes, now."}),
         ("a.csv", "text\nYes, now.\nNo, text, never.", {}, {2: "Yes, now.", 3: "No, text, never."}),
-        ("a.csv", 'Tea.\n"Yes, now."', {}, {1: "Tea.", 2: "Yes, now."}),
+        ("a.csv", 'Tea.\n"Yes, now."', {"header": False}, {1: "Tea.", 2: "Yes, now."}),
         (
             "a.csv",
             'Tea, now.\n"Yes," I said.\nNo.',
-            {},
+            {"header": False},
             {1: "Tea, now.", 2: '"Yes," I said.', 3: "No."},
         ),
         ("a.csv", "Sentences,\nid,text\n1,Tea.\n2,No.", {}, {3: "Tea.", 4: "No."}),
@@ -77,14 +77,34 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", "id,text\n1,Tea.", {"format": "text"}, {1: "id,text", 2: "1,Tea."}),
         ("a.csv", ",text\n0,Tea.\n1,No.", {}, {2: "Tea.", 3: "No."}),
         ("a.csv", "Exported,2024-01-01\nid,text\n1,Tea.", {}, {3: "Tea."}),
-        ("a.csv", "My export\nfrom May\ntext\nTea.", {}, {4: "Tea."}),
+        ("a.csv", "My export\nfrom May\ntext\nTea.", {"column": "text"}, {4: "Tea."}),
+        ("a.csv", "My export\n\ntext\nTea.", {}, {4: "Tea."}),
+        ("a.csv", "# Exported: today\ntext\nTea.", {}, {3: "Tea."}),
+        ("a.csv", "sep=;\ntext\nTea.", {}, {3: "Tea."}),
+        ("a.csv", "Log;;\n;;\nDay;Note;Boats\n1;Tea.;4", {"column": 2}, {4: "Tea."}),
+        ("a.csv", "A note.\n" * 98 + "id,text\n1,Tea.", {}, {100: "Tea."}),
+        ("a.csv", "id,text\n1,Tea.\n\ufeffid,text\n2,No.", {}, {2: "Tea.", 4: "No."}),
+        ("a.csv", "in,text\nup,down\nin,text", {"header": True}, {2: "down", 3: "text"}),
+        ("a.csv", "good,n/a\nbad,2", {"column": 1, "header": False}, {1: "good", 2: "bad"}),
+        ("a.tsv", "Ein Hund.\tA dog.\nNein.\tNo.", {"column": 2}, {1: "A dog.", 2: "No."}),
+        (
+            "a.tsv",
+            "pos\tfine\nneg\tdull\npos\tfun",
+            {"column": 2},
+            {1: "fine", 2: "dull", 3: "fun"},
+        ),
+        ("a.tsv", "id,text\n1,Tea.", {}, {2: "Tea."}),
+        ("a.tsv", 'id\ttext\r\n1\t"Yes, now."\r\n2\tNo.', {}, {2: "Yes, now.", 3: "No."}),
+        ("a.tsv", '"id"\t"text"\n1\t"No."', {}, {2: "No."}),
+        ("a.csv", 'text\n"No."\nA 6" nail', {}, {2: '"No."', 3: 'A 6" nail'}),
+        ("a.txt", "Log\t\n\t\nid\ttext\n1\tTea.", {}, {4: "Tea."}),
         ("a.csv", "Sentences\n\ntext\nTea.", {}, {4: "Tea."}),
         ("a.csv", "Format,Text\n\nid,text\n1,Tea.\nID,Text\n2", {}, {4: "Tea."}),
         ("a.csv", "text\nIt is 1,200.\nOr 3,000.", {}, {2: "It is 1,200.", 3: "Or 3,000."}),
-        ("a.csv", "Tea.\nNo.\nText", {}, {1: "Tea.", 2: "No.", 3: "Text"}),
+        ("a.csv", "Tea.\nNo.\nText", {"header": False}, {1: "Tea.", 2: "No.", 3: "Text"}),
         ("a.csv", "id,2024\n1,Tea.", {"column": "2024"}, {2: "Tea."}),
-        ("a.tsv", "Title\ng\t\tTea.\ng\t*\tNo.", {"column": 3}, {2: "Tea.", 3: "No."}),
-        ("a", "Title\nid,text\n1,Tea.\n2,No.,", {}, {3: "Tea.", 4: "No."}),
+        ("a.tsv", "g\t\tTea.\ng\t*\tNo.", {"column": 3}, {1: "Tea.", 2: "No."}),
+        ("a.csv", "Title\nid,text\n1,Tea.\n2,No.,", {}, {3: "Tea.", 4: "No."}),
         ("a.csv", "0\nTea.\nNo.", {}, {2: "Tea.", 3: "No."}),
         ("a.csv", ",0\n0,Tea.", {"column": "0"}, {2: "Tea."}),
         ("a.csv", "0,1\nTea.,No.", {"column": 2}, {2: "No."}),
@@ -96,14 +116,13 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", 'id,text\r1,"a\nb"\r2,c\r', {}, {2: "a\nb", 4: "c"}),
         ("a.csv", 'id,text\r1,"a\nb\nc\nd"\r', {}, {2: "a\nb\nc\nd"}),
         ("a.csv", 'text,original\n" a dog"," a dog"', {}, {2: " a dog"}),
-        ("a.txt", 'text\n"Yes, now."\nNo.', {}, {2: "Yes, now.", 3: "No."}),
+        ("a.csv", 'text\n"Yes, now."\nNo.', {}, {2: "Yes, now.", 3: "No."}),
         (
             "a.csv",
             'n\t1\t"Tea\tx\nn\t2\tNo.\ty\tz\nn\t3\tA 6"\tx',
-            {"column": 3, "quoting": False},
+            {"column": 3, "delimiter": "\t", "quoting": False},
             {1: '"Tea', 2: "No.", 3: 'A 6"'},
         ),
-        ("a", "n\t1\tTea.\tx\nn\t2\tNo.\ty\tz\tz", {"column": 3}, {1: "Tea.", 2: "No."}),
         ("a.jsonl", '"Tea."\n\n{"text": null}\n{"text": "No."}', {}, {1: "Tea.", 4: "No."}),
     ],
 )
@@ -125,6 +144,24 @@ def test_layouts_that_people_save(saved, name, content, options, expected):
         ("a.csv", 'text\nA 6" nail\n"Two\nlines"', {}, "--quoting if they enclose"),
         ("a.csv", 'text\n"Yes, now."\nA 6" nail', {}, "--quoting if they enclose"),
         ("a.csv", "id,text,label\n1,Yes, now.", {}, "line 2: ' now.' seems cut off"),
+        ("a.csv", "hello\nworld\nsentence\nfoo", {}, "may have a header.*above line 3"),
+        ("a.csv", "hello\nworld\n\nsentence\nfoo", {}, "may have a header"),
+        ("a.csv", "Tea.\n\ntext\nNo.", {}, "may have a header"),
+        ("a.csv", "a,hello\nb,text\nc,foo", {}, "no column 'text'"),
+        ("a.csv", "1,text\n2,hello", {}, "may have a header"),
+        ("a.csv", "text,type\nTea.,review\nNo.,x", {"column": "review"}, "no column 'review'"),
+        ("a.csv", "How was it?\nGreat food.\nAwful.", {}, "--header if.*--no-header if"),
+        ("a.csv", "Describe your visit.\nGreat food.", {}, "--header if.*--no-header if"),
+        ("a.csv", "How was it?,Say why.\nFine.,It was hot.", {"column": 1}, "may have a header"),
+        ("a.csv", "Rating,How was it?\n5,Fine.", {"column": 2}, "may have a header"),
+        ("a.csv", "good,n/a\nIt was bad.,2", {"column": 1}, "may have a header"),
+        ("a.csv", "review,2024\nTea.,5", {"column": 1}, "may have a header"),
+        ("a.csv", "in,text\nup,down\nin,text", {}, "line 3: this row repeats the header"),
+        ("a.csv", "A note.\n" * 100 + "id,text\n1,Tea.", {}, "must begin within 100 rows"),
+        ("a.csv", "A note.\n" * 100 + "id,text\n1,Tea.", {"column": "text"}, "no column 'text'"),
+        ("a.csv", "id,text\n1,Tea and\nmore tea.\n2,No.", {}, "line 3: .*holds a line break"),
+        ("a", "n\t1\tTea.\nn\t2\tNo\tnow.", {"column": 3}, "line 2: .*--delimiter tab"),
+        ("a.tsv", 'id\ttext\n1\t"No."', {}, "--quoting if they enclose"),
         ("a.csv", "Review\nTea.", {}, "may have a header.*'Review'.*--no-header"),
         ("a.csv", "review\ngood\nIt rained.", {}, "may have a header"),
         ("a.csv", "Source text\nTea.", {}, "may have a header"),
@@ -147,16 +184,40 @@ def test_a_doubtful_file_gets_its_cause_and_its_flag(saved, name, content, optio
     [
         ("a.csv", "id,text\n1,\n2,Tea.\n3,", "2 blank texts, the first on line 2"),
         ("a.csv", "0\nTea.", "line 1 is read as a header"),
-        ("a.tsv", 'id\ttext\n1\t"No."', "--no-quoting keeps them"),
-        ("a.csv", "good day\nTea.", "line 1 is read as data; see --header"),
-        ("a.csv", 'text\n"No."\nA 6" nail', "--quoting removes them"),
+        ("a", "1\tTea.\n2\tNo.", "whole lines, with their tabs; --column"),
+        ("a", "Tea.\\nNo.", r"each \n is read as two characters"),
         ("a.csv", "Title\nid,text\n1,Tea.", "begins on line 2"),
         ("a", "id,text\n1,Tea.", "--format text reads whole lines"),
     ],
 )
-def test_a_guess_is_never_silent(saved, caplog, name, content, notice):
+def test_a_choice_gets_a_notice(saved, caplog, name, content, notice):
     list(iter_sentences(saved(content, name)))
     assert notice in caplog.text
+
+
+def test_quotation_marks_are_judged_where_they_begin(saved):
+    rows = "".join(f"{number}\t{'Some tea. ' * 100}\n" for number in range(1100))
+    file = saved(f'id\ttext\n{rows}0\t"No."\n0\tA 6" nail', "a.tsv")
+    assert read_sentences(file)[-2:] == ['"No."', 'A 6" nail']
+
+
+def test_a_long_cell_is_read_without_a_change_to_the_limit_of_csv(saved):
+    text = "word " * 100_000
+    before = csv.field_size_limit(1000)
+    try:
+        files = [saved(f"id,text\n1,{text}\n2,{text}", name) for name in ("a.csv", "b.csv")]
+        finished, abandoned = map(iter_sentences, files)
+        for reader in finished, abandoned, finished:
+            assert next(reader).text == text and csv.field_size_limit() == 1000
+        assert not list(finished) and csv.field_size_limit() == 1000
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_parallel_tables_with_the_same_ids_are_paired_by_them(saved):
+    left = saved("id,text\n1,Hund.\n2,Katze.", "left.csv")
+    right = saved('{"id": 2, "text": "Cat."}\n{"id": 1, "text": "Dog."}', "right.jsonl")
+    assert read_parallel(left, right) == [((2, "Hund."), (2, "Dog.")), ((3, "Katze."), (1, "Cat."))]
 
 
 def test_parallel_tables_pair_rows_rather_than_lines(saved):
@@ -180,7 +241,8 @@ def test_a_blank_cell_of_a_single_column_keeps_its_place(saved, blank):
 def test_leading_blank_cells_without_a_header_keep_their_places(saved):
     sides = [saved("A.,\nB.,b.\n,c.", "both.csv", column=place) for place in (1, 2)]
     assert read_parallel(*sides) == [((2, "B."), (2, "b."))]
-    sides = saved("\nB.\nC.", "left.csv"), saved('a.\nb.\n""', "right.csv")
+    contents = {"left.csv": "\nB.\nC.", "right.csv": 'a.\nb.\n""'}
+    sides = [saved(content, name, header=False) for name, content in contents.items()]
     assert read_parallel(*sides) == [((2, "B."), (2, "b."))]
 
 

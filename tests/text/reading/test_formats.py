@@ -95,10 +95,16 @@ DOCUMENTS = {
     '[{"text": "One."},\n "Two."]': [["One."], ["Two."]],
     '{\n "text": "One."\n}': [["One."]],
 }
+STRAY_LINES = {line for content in DOCUMENTS for line in content.split("\n") if line.strip()} - {
+    # These are signatures even among prose: a whole document, and a title before WikiText's marks.
+    SGML.split("\n")[-3],
+    " = Tea = ",
+    " = Salt = ",
+}
 
 
 @pytest.mark.parametrize("content", DOCUMENTS, ids=range(len(DOCUMENTS)))
-@pytest.mark.parametrize("name", ["corpus", "corpus.txt", "corpus.tsv.gz"])
+@pytest.mark.parametrize("name", ["corpus", "corpus.txt", "corpus.en.gz"])
 @pytest.mark.parametrize(
     ("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16"), ("\r", "utf-8-sig")]
 )
@@ -138,21 +144,11 @@ def test_a_second_reference_of_the_same_documents_is_another_side(saved):
     [
         ("\n\n<!DOCTYPE html>\n<p>Sign in.</p>", "is HTML"),
         ('<?xml version="1.0"?>\n<html><title>Gone</title></html>', "is HTML"),
-        ("<title>404</title>\n<h1>Not found</h1>", "is HTML"),
-        ("<CHAPTER ID=1>\nTea.\n<P>\nNo.", "is XML"),
         ("{\\rtf1\\ansi\nTea.\\par\n}", "is RTF"),
         ('<?xml version="1.0"?><tmx><tu><tuv><seg>Tea.</seg></tuv></tu></tmx>', "is TMX"),
-        ("<reviews>\n<one>Tea.</one>\n</reviews>", "is XML"),
         ("-DOCSTART- -X- -X- O\n\nTea NN B-NP O", "is CoNLL"),
         ("version https://git-lfs.github.com/spec/v1\nsize 1", "Git LFS"),
-        ("pos\tTea, please.\nneg\tNo.\tnote", "looks like a table.*--format text"),
-        ("Export\nid;review\n1;Tea.\n2;No.", "looks like a table"),
-        ('"Tea, please.",No.,4.2\nYes.,No.,1', "looks like a table"),
-        ("id, text\n1, Tea.", "looks like a table"),
-        ('review\n"Tea, please."\nNo.', "looks like a table"),
         ('{"review": "Tea."}\n{"review": "No."}', "no key 'text' among 'review'.*give --column"),
-        ('"text" "label"\n"1" "Tea, please." 0', "R's table"),
-        ("1\tTea.\n" * 9 + "No.\n" + "2\tTea.\n" * 9, "looks like a table"),
         ("# global.columns = ID FORM\n1\tTea", "CoNLL of another kind"),
     ],
 )
@@ -178,6 +174,27 @@ def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, caus
         'Tea.\n{"a": 1}\nNo.',
         "Tea.\n= x =\nNo.",
         '"Tea, please."\n"No."',
+        "<title>My note</title>\nA plain line.\n<b>Important line</b>\nTom &amp; Jerry.",
+        "<url>example.org</url>\n<title>A page</title>\nA plain line.",
+        "Tea.\n<talkid>1</talkid>\nNo.",
+        "<DOCTOR> Good morning.\n<PATIENT> It hurts here.",
+        "<DOC> Good morning.\n<TEXT> It hurts here.",
+        "<doc holiday>\nTea.\n</doc>",
+        '<seg id="1">Tea.</seg>\nA plain line.',
+        "<document> holds a <seg> tag.\nNo.",
+        "<h1>A heading</h1>\nA plain line.",
+        "<html> is a tag.\nNo.",
+        "<note>\nTea.\n</note>",
+        "= My note =\nA plain line.\n== More ==\nNo.",
+        "# text = Tea.\n1 cup of tea.",
+        '{"text": "Tea."}\nA plain line.',
+        '{"text": "Tea."} is an object.\nNo.',
+        '["a", "b"]\nA plain line.',
+        "<|user|>Tea?<|end|>\n<|user|>Cake?<|end|>",
+        "red,green\nblue,black",
+        "Yes, text\nNo, never",
+        "My note\nid,text\n1,Tea.",
+        "text\nTea.",
     ],
 )
 def test_text_that_only_looks_like_a_format_stays_text(saved, caplog, content):
@@ -189,6 +206,75 @@ def test_wikitext_is_known_inside_a_table(saved, name):
     rows = pd.DataFrame({"text": WIKITEXT.splitlines(keepends=True)})
     content = rows.to_csv() if name == "a.csv" else rows.to_json(orient="records", lines=True)
     assert [one.paragraphs for one in read_documents(saved(content, name))] == DOCUMENTS[WIKITEXT]
+
+
+@given(st.lists(st.sampled_from(sorted(STRAY_LINES)), max_size=6), st.integers(0, 1))
+@settings(max_examples=300)
+def test_one_line_of_a_format_among_prose_loses_no_line(saved, others, place):
+    lines = [text for other in others for text in (other, "A plain line.", "Another one.")]
+    lines = ["It was late."] * place + lines + ["The end."]
+    assert read_sentences(saved("\n".join(lines))) == lines
+
+
+def test_a_suffix_comes_before_the_content_but_not_against_it(saved):
+    assert read_sentences(saved("# text = Tea.\n1\tTea", "a.conllu")) == ["Tea."]
+    assert read_sentences(saved("<text><seg>Tea.</seg></text>", "a.sgm")) == ["Tea."]
+    with pytest.raises(InputError, match=r"named \.tsv but laid out as conllu: give --format"):
+        read_sentences(saved(CONLLU, "a.tsv"))
+    with pytest.raises(InputError, match="is XML"):
+        read_sentences(saved("<reviews>\n<one>Tea.</one>\n</reviews>", "a.xml"))
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("= Tea =\n\nHalf @-@ full .\n", ["Half-full ."]),
+        (" Dry . \n \n = = Use = = \n \n Wet . \n", ["Dry .", "Wet ."]),
+        ('<seg id="1">Tea.</seg>\n<seg id="2">No.</seg>', ["Tea.", "No."]),
+        (TALKS.replace("Hello.", "Hello.\n<i>Hush.</i>"), ["Hello.", "<i>Hush.</i>"]),
+    ],
+    ids=["stripped WikiText", "part of WikiText", "bare segments", "a formatted line of a talk"],
+)
+def test_a_part_of_a_corpus_is_known_too(saved, content, texts):
+    assert read_sentences(saved(content))[-len(texts) :] == texts
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("<doc>\n<seg>Tea.</seg>\nA plain line.\n</doc>", "line 3: text stands outside"),
+        ("<doc>\n<seg>Tea.</seg>\n</doc>\nA plain line.", "line 4: text stands outside"),
+        (("1\tA" + "\t_" * 8 + "\n2\tcat" + "\t_" * 8 + "\n") * 2, "a blank line must follow"),
+    ],
+)
+def test_text_that_a_format_has_no_place_for_is_refused(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read_sentences(saved(content))
+
+
+def sgml(kind, *documents):
+    """A test set of documents, which are given as their id and their segments by id."""
+    lines = [f'<{kind} setid="t">']
+    for name, segments in documents:
+        tags = [f'<seg id="{number}">{text}</seg>' for number, text in segments.items()]
+        lines += [f'<doc docid="{name}">', *tags, "</doc>"]
+    return "\n".join([*lines, f"</{kind}>"])
+
+
+def test_segments_are_paired_by_their_ids(saved):
+    source = saved(sgml("srcset", ("A", {1: "Hund.", 2: "Maus."}), ("B", {1: "Katze."})), "de.sgm")
+    target = saved(sgml("refset", ("B", {1: "Cat."}), ("A", {2: "Mouse.", 1: "Dog."})), "en.sgm")
+    assert [(left.text, right.text) for left, right in read_parallel(source, target)] == [
+        ("Hund.", "Dog."),
+        ("Maus.", "Mouse."),
+        ("Katze.", "Cat."),
+    ]
+    target = saved(sgml("refset", ("A", {1: "Dog.", 2: "Mouse."}), ("C", {1: "Owl."})), "en.sgm")
+    with pytest.raises(InputError, match="line 7: segment '1' of document 'B' is not in"):
+        read_parallel(source, target)
+    part = saved(sgml("srcset", ("A", {1: "Hund.", 2: "Maus."})), "de.sgm")
+    with pytest.raises(InputError, match="segment '1' of document 'C' is not in"):
+        read_parallel(part, target)
 
 
 def test_whole_lines_can_always_be_had(saved):

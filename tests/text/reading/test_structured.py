@@ -14,12 +14,15 @@ from sentspace_jax import InputError, read_sentences
 from sentspace_jax.corpus.documents import read_documents
 from sentspace_jax.errors import MissingExtraError
 from sentspace_jax.runtime import limits
-from sentspace_jax.text.reading import iter_sentences, structured
+from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.reading.pairs import read_pairs
 
 ITEMS = [
     {"translation": {"de": "Tee.", "en": "Tea."}, "turns": [{"content": "Hi."}], "a.b": "Dot."},
     {"translation": {"de": "Nein.", "en": "No."}, "turns": [{"content": "Bye."}], "a.b": "Dash."},
 ]
+
+WRAPPED = '{"version": 1, "data": [{"text": "Tea."}, {"text": "No."}]}'
 
 
 def parquet(table, **options):
@@ -74,6 +77,42 @@ def test_a_path_reaches_nested_keys(saved, content):
             read_sentences(saved(content, column=column))
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.json", WRAPPED, None),
+        ("a", WRAPPED, None),
+        ("a.json", WRAPPED.replace("[", "[\n"), "text"),
+        ("a.json", WRAPPED, "data.*.text"),
+        ("a.json", '{"text": {"0": "Tea.", "1": "No."}}', "text.*"),
+        ("a.json", '{"a": [{"b": ["Tea."]}, {"b": []}, {"B": ["No."]}]}', "a.*.b.*"),
+        ("a.jsonl", '{"a": [{"text": "Tea."}]}\n{"a": [{"text": "No."}]}', "a.*.text"),
+        ("a.json", '{"text": "Tea."}\n{"text": "No."}', None),
+        ("a", parquet({"a": [["Tea.", "No."]], "b": [1]}), "a.*"),
+    ],
+    ids=range(9),
+)
+def test_every_nested_row_is_read(saved, name, content, column):
+    assert read_sentences(saved(content, name, column=column)) == ["Tea.", "No."]
+
+
+def test_columns_with_a_star_take_the_same_items(saved):
+    file = saved('{"yes": ["A b.", "C d."], "no": ["B a.", "D c."]}', "a.json")
+    pairs = read_pairs(file, good_column="yes.*", bad_column="no.*")
+    assert [pair[:2] for pair in pairs] == [("A b.", "B a."), ("C d.", "D c.")]
+
+
+def test_one_turn_of_a_single_conversation_can_be_chosen(saved):
+    turns = [{"role": "user", "content": "Tea?"}, {"role": "assistant", "content": "No."}]
+    file = saved(json.dumps({"messages": turns}), "a.json", column="messages.1.content")
+    assert read_sentences(file) == ["No."]
+
+
+def test_minified_json_may_be_longer_than_a_line(saved):
+    content = json.dumps({"data": [{"text": "word " * 100}] * 2500})
+    assert len(read_sentences(saved(content))) == 2500
+
+
 def test_a_parquet_column_is_the_only_one_or_has_a_number(saved):
     assert read_sentences(saved(gzip.compress(parquet({"0": ["Tea.", None]})))) == ["Tea."]
     assert read_sentences(saved(parquet({"a": [1], "b": ["Tea."]}), column=2)) == ["Tea."]
@@ -109,11 +148,20 @@ def test_a_workbook_is_read_from_the_sheet_that_names_the_column(saved, caplog):
         ('[{"text": "a"},\n]', {}, r"not valid JSON \(.*line \d|column"),
         ("[" * 100_000, {"format": "json"}, "nested too deeply"),
         ('{"text": "a"}\n' + '{"a":' * 100_000, {}, "line 2: .*nested too deeply"),
-        ('{"text": {"0": "a"}}', {}, "no key 'text' among 'text.0'"),
+        ('{"text": {"0": "a"}}', {}, "no key 'text' among 'text.\\*'"),
         (parquet({"text": [b"a"]}), {}, "must be a string"),
         (parquet({"text": ["a"]})[:-9], {}, "is damaged"),
         (workbook(a=[["text"], ["=A1"]]), {}, "line 2: '=A1' is a formula"),
         (workbook(a=[["text"], ["#N/A"]]), {}, "'#N/A' is a formula or an error"),
+        (workbook(a=[["text"], ["Tea."]], b=[["text"], ["No."]]), {}, "'a', 'b': choose.*--sheet"),
+        (workbook(a=[["Tea."]], b=[["No."]], c=[]), {}, "'a', 'b': choose one with --sheet"),
+        (workbook(a=[["How was it?"], ["Fine."]]), {}, "may have a header"),
+        (WRAPPED, {"column": "data.0.text"}, r"2 rows nested under 'data'.*'data\.\*\.text'"),
+        ('{"text": {"0": "a", "1": "b"}}', {"column": "text.0"}, "2 rows nested under 'text'"),
+        ('{"a": [{"text": "x"}], "b": [{"text": "y"}]}', {}, "nested under 'a', 'b'"),
+        ('{"text": "Title", "data": [{"text": "x"}]}', {}, "nested under 'data'"),
+        ('{"data": [{"text": "x"}, {"body": "y"}]}', {}, "line 2: no key 'text'"),
+        ('{"a": [{"text": "x"}, {}]}', {"column": "a.*.text"}, "no key 'a.*.text'"),
         (workbook(a=[["text"]]), {"sheet": "b"}, "no sheet 'b': --sheet takes 'a'"),
         (workbook(a=[["id", "review"], [1, "Tea."]]), {}, "'id', 'review'.*--column"),
         (workbook(a=[["text"]])[:-99], {}, "is damaged"),
@@ -147,7 +195,6 @@ def test_a_small_file_that_unpacks_to_much_is_refused(saved, monkeypatch, make):
 @pytest.mark.parametrize("content", ["Tea.\n" * 4, parquet({"text": ["Tea."] * 4})], ids=range(2))
 def test_only_a_file_that_is_held_has_a_limit_of_rows(saved, monkeypatch, content):
     monkeypatch.setattr(limits, "MAX_HELD_ROWS", 3)
-    monkeypatch.setattr(structured, "MAX_HELD_ROWS", 3)
     assert len(list(iter_sentences(saved(content), held=False))) == 4
     with pytest.raises(InputError, match="3 rows, too much to hold"):
         read_sentences(saved(content))

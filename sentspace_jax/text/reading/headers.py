@@ -1,0 +1,327 @@
+"""Finding a table's header, and the wanted columns under it.
+
+Taking a row for a header or a title loses a text, and taking a header for a row invents one. So
+either needs evidence, and a table that gives none is refused with the flags that decide.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.text.reading.columns import (
+    SENTENCES,
+    Columns,
+    fold_name,
+    list_flags,
+    list_names,
+    required,
+)
+from sentspace_jax.text.reading.content import Content
+from sentspace_jax.text.reading.rows import (
+    ROWS_JUDGED,
+    Row,
+    could_be_name,
+    filled_cells,
+    is_mostly_prose,
+    is_number,
+    is_prose,
+    is_question,
+    is_sentence,
+)
+
+_FEW_TITLES = 5
+_YEAR = re.compile(r"\s*(19|20)\d\d\s*")  # the one kind of number that often names a column
+_MISSING_VALUES = {"", "-", "na", "n/a", "nan", "nil", "none", "null", "missing", "unknown"}
+_HEADING_WORD = re.compile(r"(?i)sentence|\btext\b|grammatical|acceptable")
+
+
+class Layout(NamedTuple):
+    """Where a table's texts are.
+
+    Attributes:
+        columns: The wanted columns.
+        indices: The index of each in a row, or None for an optional one that the table lacks.
+        header: The header, or None if the table has none. Any rows above it are titles.
+        width: The number of cells that a row should have.
+        by_order: Whether the columns are the first ones, since nothing names or numbers them.
+        sample: The first rows of data.
+    """
+
+    columns: Columns
+    indices: Sequence[int | None]
+    header: Row | None
+    width: int
+    by_order: bool = False
+    sample: Sequence[Row] = ()
+
+
+def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layout:
+    """Finds the header and the wanted columns of a table, or refuses it.
+
+    Args:
+        content: The open file, whose option `header` overrules the evidence.
+        rows: The table's `first_rows`.
+        columns: The wanted columns.
+    """
+    if not rows:
+        raise content.error(
+            f"holds no sentence: it is empty, or begins with {ROWS_JUDGED} blank rows"
+        )
+    said = content.file.header
+    header = None if said is False else find_named_header(rows, columns)
+    if header is None:
+        layout = _layout_without_names(content, rows, columns)
+    elif said is None and not columns[0].given and _has_number_above_numbers(header, rows[1:]):
+        raise _doubt(content, header, columns)  # as in "1,text" above "2,word"
+    else:
+        layout = _layout_under(content, header, columns)
+
+    if len(required(columns)) > 1 and layout.indices[0] == layout.indices[1]:
+        raise content.error(f"would give one column twice: choose two with {list_flags(columns)}")
+    header_line = 0 if layout.header is None else layout.header.line
+    if header_line > rows[0].line:
+        content.notice(f"the table begins on line {header_line}, below a title")
+    return layout._replace(sample=[row for row in rows if row.line > header_line])
+
+
+def find_named_header(rows: Sequence[Row], columns: Columns) -> Row | None:
+    """Returns the row that names the wanted columns and has at most titles above it, if any does.
+
+    Args:
+        rows: The table's `first_rows`.
+        columns: The wanted columns.
+    """
+    if not rows:
+        return None
+    first = rows[0]
+    first_names_them = _names_columns(first, columns)
+    # A title may say "Sentences", but only a header spells a name just as a program would.
+    if first_names_them and set(columns[0].names[:2]) & set(first.cells):
+        return first
+
+    for index in range(1, len(rows)):
+        above, row, below = rows[:index], rows[index], rows[index + 1 :]
+        if first_names_them and index > 1 and row.filled <= first.filled:
+            continue  # it stands among the first row's data
+        if _names_columns(row, columns) and _are_titles(above, row, below, columns):
+            return row
+    if first_names_them and _count_titles(rows) == 0:
+        return first
+    return None
+
+
+def _names_columns(row: Row, columns: Columns) -> bool:
+    """Whether a row names all required columns, apart from those that were chosen by number."""
+    named = [column for column in required(columns) if column.position(len(row.cells)) is None]
+    return bool(named) and all(column.matches(row.cells) for column in named)
+
+
+def _are_titles(above: Sequence[Row], header: Row, below: Sequence[Row], columns: Columns) -> bool:
+    """Whether the rows above a row that names the columns are titles, and not texts.
+
+    If they are texts, that row is one too, and holds a word such as "sentence" by chance.
+    """
+    column = columns[0]
+    if not below or _has_number_above_numbers(header, below):
+        return False
+    if all(row.filled < header.filled for row in above):
+        is_table = 2 * sum(len(row.cells) > 1 for row in below) > len(below)
+        return is_table and (column.given or not header.is_spaced)
+
+    # The rows above are as full as the header, so their shape does not tell.
+    if len(above) > _FEW_TITLES or not all(map(could_be_name, header.cells)):
+        return False
+    are_comments = all(row.cell(0).startswith("# ") for row in above)
+    is_set_off = are_comments or _is_set_off(above[-1], header)
+    if is_set_off and column.given:
+        return True
+    index = next(iter(column.matches(header.cells)), 0)
+    if any(map(is_sentence, filled_cells(above, index))):
+        return False
+    has_sign = is_set_off or column.given or _has_name_above_numbers(header, below)
+    return has_sign and is_mostly_prose(filled_cells(below, index))
+
+
+def _count_titles(rows: Sequence[Row]) -> int:
+    """Counts the titles above a header of several cells that does not name the wanted columns."""
+    count = next((index for index, row in enumerate(rows) if row.filled > 1), 0)
+    if not 0 < count <= _FEW_TITLES or not all(row.cell(0).strip() for row in rows[:count]):
+        return 0
+    header, below = rows[count], rows[count + 1 :]
+    is_table = bool(below) and all(len(row.cells) > 1 for row in below)
+    if not is_table or header.is_spaced or not all(map(could_be_name, header.cells)):
+        return 0
+    has_sign = _is_set_off(rows[count - 1], header) or _has_name_above_numbers(header, below)
+    return count if has_sign else 0
+
+
+def _layout_under(content: Content, header: Row, columns: Columns) -> Layout:
+    """Finds each column by its number, or else by its name in the header."""
+    indices = []
+    for column in columns:
+        position = column.position(len(header.cells))
+        indices.append(column.find(header.cells, content.file) if position is None else position)
+    return Layout(columns, indices, header, len(header.cells))
+
+
+def _layout_without_names(content: Content, rows: Sequence[Row], columns: Columns) -> Layout:
+    """Finds the columns by their numbers or their order, where no header names them."""
+    said = content.file.header
+    title_count = 0 if said is False else _count_titles(rows)
+    first, below = rows[title_count], rows[title_count + 1 :]
+    width = len(first.cells)
+
+    positions = [column.position(width) for column in columns]
+    unplaced = [column for column in required(columns) if column.position(width) is None]
+    if any(column.given for column in unplaced) or (len(unplaced) == 1 and width > 1):
+        raise _no_such_column(content, rows, columns)
+    indices = [
+        index if column in unplaced else positions[index] for index, column in enumerate(columns)
+    ]
+    wanted = [index for index in indices if index is not None]
+
+    has_header = _is_header(first, below, wanted, len(unplaced) > 1) if said is None else said
+    if has_header is None or (title_count and not has_header):
+        raise _doubt(content, first, columns, below)
+    if not has_header:
+        by_order = not columns[0].given
+        return Layout(
+            columns, indices, None, len(required(columns)) if by_order else width, by_order
+        )
+
+    if len(unplaced) > 1 and not _is_numbered_by_pandas(first):
+        raise _no_such_column(content, rows, columns)  # its names may be in another order
+    if said is None:
+        content.notice(f"line {first.line} is read as a header; see --no-header")
+    for index, column in enumerate(columns):
+        if indices[index] is None:
+            indices[index] = column.find(first.cells, content.file)
+    return Layout(columns, indices, first, width)
+
+
+def _is_header(
+    first: Row, below: Sequence[Row], wanted: Sequence[int], by_order: bool
+) -> bool | None:
+    """Whether a first row that does not name the wanted columns is a header. None is doubt.
+
+    Args:
+        first: The first row.
+        below: The other rows of the sample.
+        wanted: The indices of the wanted columns.
+        by_order: Whether the caller takes several columns in order, as it does minimal pairs.
+    """
+    texts_below = filled_cells(below, wanted[0])
+    if _is_numbered_by_pandas(first) and not all(map(is_number, texts_below)):
+        return True
+    if _has_number_above_numbers(first, below) and len(first.cells) > 1:
+        return None if _has_name_above_numbers(first, below) else False
+    if SENTENCES.matches(first.cells):
+        return True
+    if not below:
+        return False
+    if len(first.cells) == 1:
+        return None  # a header can be any text, such as the question of a survey
+    if _has_name_above_numbers(first, below):
+        is_unlike_texts = all(map(could_be_name, first.cells)) and is_mostly_prose(texts_below)
+        return True if is_unlike_texts else None
+    if _has_label(first, below) or _reads_as_data(first, below, by_order):
+        return False
+    return None
+
+
+def _is_numbered_by_pandas(row: Row) -> bool:
+    """Whether a row is 0, 1, 2 and so on, after the empty name of any index."""
+    names = row.cells if row.cell(0) else row.cells[1:]
+    return bool(names) and names == tuple(str(index) for index in range(len(names)))
+
+
+def _cells_above_numbers(row: Row, below: Sequence[Row]) -> list[str]:
+    """Returns the cells of `row` that have only numbers below them."""
+    data = [other for other in below if other.line > row.line and other.cells != row.cells]
+    found = []
+    for index, cell in enumerate(row.cells):
+        column = filled_cells(data, index)
+        if column and all(map(is_number, column)):
+            found.append(cell)
+    return found
+
+
+def _has_name_above_numbers(row: Row, below: Sequence[Row]) -> bool:
+    """A sign of a header."""
+    cells = _cells_above_numbers(row, below)
+    return any(not is_number(cell) and fold_name(cell) not in _MISSING_VALUES for cell in cells)
+
+
+def _has_number_above_numbers(row: Row, below: Sequence[Row]) -> bool:
+    """A sign of data."""
+    cells = _cells_above_numbers(row, below)
+    return any(is_number(cell) and not _YEAR.fullmatch(cell) for cell in cells)
+
+
+def _has_label(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a cell comes again in its column, as a label does. That is a sign of data."""
+    data = [other for other in below if other.cells != row.cells]
+    return any(cell in filled_cells(data, index) for index, cell in enumerate(row.cells))
+
+
+def _reads_as_data(row: Row, below: Sequence[Row], by_order: bool) -> bool:
+    """Whether a row of several cells is prose, and is not the questions of a survey."""
+    if any(_HEADING_WORD.search(cell) and not is_sentence(cell) for cell in row.cells):
+        return False
+    if by_order:
+        return any(map(is_sentence, row.cells)) or all(map(is_prose, row.cells))
+    for index, cell in enumerate(row.cells):
+        if not cell.strip():
+            continue
+        if not is_prose(cell):
+            return False
+        column = filled_cells(below, index)
+        if is_question(cell) and 2 * sum(map(is_question, column)) < len(column):
+            return False
+        if not is_sentence(cell) and 2 * sum(map(is_sentence, column)) > len(column):
+            return False
+    return True
+
+
+def _is_set_off(title: Row, header: Row) -> bool:
+    """Whether a blank row stands between a title and a header."""
+    last_line = title.line + title.source.rstrip("\r\n").count("\n")
+    return header.line > last_line + 1
+
+
+def _doubt(content: Content, row: Row, columns: Columns, below: Sequence[Row] = ()) -> InputError:
+    """Returns the refusal of a table whose first row may be a header or data."""
+    advice = "give --header if it names the columns, or --no-header if it is data"
+    later = next((other for other in below if _names_columns(other, columns)), None)
+    if len(required(columns)) > 1 and not columns[0].given:
+        advice = f"name its columns with {list_flags(columns)}, or give --no-header if it is data"
+    elif later is not None:
+        advice += f", or remove the lines above line {later.line} if that is the header"
+    elif len(row.cells) == 1 and len(below) >= ROWS_JUDGED // 2:
+        advice += f"; a table must begin within {ROWS_JUDGED} rows"
+    return content.error(
+        f"may have a header (line {row.line} has {list_names(row.cells)}): {advice}"
+    )
+
+
+def _no_such_column(content: Content, rows: Sequence[Row], columns: Columns) -> InputError:
+    """Returns the refusal of a table in which the wanted columns were not found."""
+    later = next((row for row in rows[1:] if _names_columns(row, columns)), None)
+    shown = max(rows[: _FEW_TITLES + 1], key=lambda row: min(row.filled, 2))
+    missing = [
+        column.names[0]
+        for column in required(columns)
+        if column.position(len(rows[0].cells)) is None and not column.matches(rows[0].cells)
+    ]
+    advice = f"choose with {list_flags(columns)}, by name or number"
+    if content.file.header is False:
+        advice = f"under --no-header, choose with {list_flags(columns)} by number"
+    elif later is not None:
+        advice += f", or remove the lines above line {later.line} if that is the header"
+    elif len(required(columns)) == 1:
+        advice += ", or give --format text for whole lines"
+    names = list_names(missing or [columns[0].names[0]])
+    return content.error(
+        f"has no column {names} (line {shown.line} has {list_names(shown.cells)}): {advice}"
+    )
