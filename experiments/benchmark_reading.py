@@ -33,7 +33,13 @@ def _table(texts: list[str]) -> pd.DataFrame:
 
 
 def _documents(start: str, each: Callable[[str], str], end: str = "") -> Writer:
-    """With ten texts in each."""
+    """Returns a writer of documents with ten texts each.
+
+    Args:
+        start: What opens a document, with `{}` for its number.
+        each: Spells one text.
+        end: What closes a document.
+    """
 
     def write(texts: list[str], path: Path) -> None:
         with path.open("w", encoding="utf-8") as file:
@@ -58,10 +64,20 @@ WRITERS: dict[str, Writer] = {
 
 
 def time_reading(texts: list[str], suffix: str, count: int, folder: Path) -> tuple[float, float]:
-    """The seconds for `count` texts, and how many times those for a tenth of them that is.
+    """Times reading a file of `count` texts, and one with a tenth of them.
 
-    Each of five rounds reads the small file ten times, so that both meet as much of a machine's
-    noise. The figures are the rounds' medians.
+    Each of five rounds reads the small file ten times, so that both files meet as much of a
+    machine's noise.
+
+    Args:
+        texts: The sentences, which are repeated as needed.
+        suffix: The format, as a key of `WRITERS`.
+        count: The number of texts in the large file.
+        folder: Where the files are written.
+
+    Returns:
+        The seconds for the large file, and their ratio to those for the small one. Both are
+        medians over the rounds.
     """
     paths = {size: folder / f"{size}.{suffix}" for size in (count // 10, count)}
     for size, path in paths.items():
@@ -75,13 +91,17 @@ def time_reading(texts: list[str], suffix: str, count: int, folder: Path) -> tup
             raise InputError(f"{paths[size].name} did not give its {size:,} texts back")
         return time.perf_counter() - start
 
-    rounds = [(seconds(count), mean(map(seconds, [count // 10] * 10))) for _ in range(5)]
-    return median(large for large, _ in rounds), median(large / small for large, small in rounds)
+    times, ratios = [], []
+    for _ in range(5):
+        times.append(seconds(count))
+        ratios.append(times[-1] / mean(seconds(count // 10) for _ in range(10)))
+    return median(times), median(ratios)
 
 
 def huge_files(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Small files that are past a limit once they are unpacked."""
-    path, line = folder / "huge", "A sentence that comes again and again.\n"
+    """Writes small files that are past a limit once unpacked, and yields each with a label."""
+    path = folder / "huge"
+    line = "A sentence that comes again and again.\n"
     path.write_bytes(gzip.compress(line.encode() * (2**24 // len(line))) * 256)
     yield "gzip of 4 GiB", path
     path.write_bytes(gzip.compress(b"a\n" * 30_000_000))
@@ -93,15 +113,19 @@ def huge_files(folder: Path) -> Iterator[tuple[str, Path]]:
     column = pyarrow.DictionaryArray.from_arrays([0] * 10_000, [line * 20_000])
     pyarrow.parquet.write_table(pyarrow.table({"text": column}), path, store_schema=False)
     yield "Parquet of 7 GiB", path
-    _table([line]).to_excel(book := io.BytesIO())
+    book = io.BytesIO()
+    _table([line]).to_excel(book)
     with zipfile.ZipFile(book) as small, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as large:
         for name in small.namelist():
             with large.open(name, "w", force_zip64=True) as part:
-                part.writelines([small.read(name), *[b" " * 2**24] * 128 * ("sheet1" in name)])
+                part.write(small.read(name))
+                if "sheet1" in name:
+                    part.writelines([b" " * 2**24] * 128)
     yield "Workbook of 2 GiB", path
 
 
 def run() -> None:
+    """Prints a table of reading times, and one of what each refusal costs."""
     texts, count = ss.read_sentences(flags.FLAGS.file), flags.FLAGS.count
     with tempfile.TemporaryDirectory() as name:
         print(f"| Format | {count:,} texts | Against a tenth of them |")

@@ -112,7 +112,7 @@ def _conllu_text(sentence: str) -> tuple[str, str | None]:
     if stated and stated[0].strip():
         return stated[0].strip(), None
 
-    parts = []
+    parts: list[str] = []
     last_covered = 0
     for line in sentence.split("\n"):
         if _is_blank(line) or line.startswith("#"):

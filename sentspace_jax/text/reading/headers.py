@@ -139,7 +139,12 @@ def _are_titles(above: Sequence[Row], header: Row, below: Sequence[Row], columns
     index = next(iter(column.matches(header.cells)), 0)
     if any(map(is_sentence, filled_cells(above, index))):
         return False
-    has_sign = is_set_off or column.given or _has_name_above_numbers(header, below)
+    has_sign = (
+        is_set_off
+        or column.given
+        or _has_name_above_numbers(header, below)
+        or _names_columns(above[-1], columns)  # as the title "Sentences" does, above "text"
+    )
     return has_sign and is_mostly_prose(filled_cells(below, index))
 
 

@@ -30,13 +30,11 @@ def item_records(content: Content, number: int, item: Any, columns: Columns) -> 
         item = {columns[0].names[0]: item}
     if not isinstance(item, dict):
         yield Record(number, (), "not a JSON object or a string; give each text a key")
-        return
-    paths = [column.names[0].split(".") for column in columns]
-    if EVERY_ITEM not in paths[0]:
+    elif EVERY_ITEM in columns[0].names[0].split("."):
+        for row in _spread(item, [column.names[0].split(".") for column in columns]):
+            yield _pick(content, number, row, columns)
+    else:
         yield _pick(content, number, item, columns)
-        return
-    for row in _spread(item, paths):
-        yield _pick(content, number, row, columns)
 
 
 def values_by_path(item: Any, columns: Columns) -> dict[str, Any]:
@@ -83,9 +81,10 @@ def _paths_to_texts(item: dict[str, Any], depth: int) -> Iterator[str]:
     for key, value in item.items():
         if isinstance(value, str):
             yield str(key)
-        elif depth and isinstance(value, dict | list):
-            items = list(list_items(value).values())
-            inner = {EVERY_ITEM: items[0]} if items else value or {}
+            continue
+        items = list(list_items(value).values())
+        inner = {EVERY_ITEM: items[0]} if items else value
+        if depth and isinstance(inner, dict):
             yield from (f"{key}.{path}" for path in _paths_to_texts(inner, depth - 1))
 
 

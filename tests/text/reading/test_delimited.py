@@ -80,6 +80,7 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", "My export\nfrom May\ntext\nTea.", {"column": "text"}, {4: "Tea."}),
         ("a.csv", "My export\n\ntext\nTea.", {}, {4: "Tea."}),
         ("a.csv", "# Exported: today\ntext\nTea.", {}, {3: "Tea."}),
+        ("a.csv", "Sentences\ntext\nTea.", {}, {3: "Tea."}),
         ("a.csv", "sep=;\ntext\nTea.", {}, {3: "Tea."}),
         ("a.csv", "Log;;\n;;\nDay;Note;Boats\n1;Tea.;4", {"column": 2}, {4: "Tea."}),
         ("a.csv", "A note.\n" * 98 + "id,text\n1,Tea.", {}, {100: "Tea."}),
