@@ -78,6 +78,6 @@ if __name__ == "__main__":
     flags.DEFINE_string("file", None, "Each repeat takes its next two sentences.", required=True)
     flags.DEFINE_integer("repeats", 3, "The median counts.", lower_bound=1)
     flags.DEFINE_string("output", None, "A CSV, TSV or JSON Lines file for each run's time.")
-    flags.DEFINE_bool("overwrite", False, "Replaces an output that exists.")
+    launching.define_overwrite_flag()
     launching.define_reading_flags()
     launching.launch(run)

@@ -4,10 +4,10 @@ JAX's persistent cache finds a compiled program by its traced text, so every pro
 trace. The library's own programs are therefore also kept as StableHLO, by `jax.export`, under a
 digest of all that decides that text.
 
-That is worth its code only while it shortens a warm first result by a fifth. On two x86 cores with
-JAX 0.10.2, a warm `sentspace recover --text` takes this share of the time that it takes with JAX's
-cache alone: 0.66 on the bundled model, and 0.76 on GPT-2. Pickled executables would save only
-another 15% and 6%, so there are none.
+That is worth its code only while it shortens a warm first result by a fifth. On two cores of an AMD
+EPYC with JAX 0.10.2, it shortens a warm `sentspace recover --text` by 34% on the bundled model and
+by 24% on GPT-2, beside JAX's cache alone. Pickled executables would save only another 15% and 6%,
+so there are none.
 """
 
 import contextlib
