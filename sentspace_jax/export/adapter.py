@@ -10,11 +10,17 @@ import numpy as np
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.export.outputs import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MARK
+from sentspace_jax.models.sources import CONFIG
 from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.models.transformer.sites import Site
-from sentspace_jax.storage.files import atomic_write
+from sentspace_jax.storage.files import PathLike, atomic_write, check_writable
+from sentspace_jax.storage.model_paths import public_name
+from sentspace_jax.storage.outputs import EXPORT_MARK, check_folder_output, is_export
 from sentspace_jax.storage.tensors import write_tensors
+
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+# A folder's name may hold dots, as in "llama-3.2.adapter", but these promise a file.
+_FILE_SUFFIXES = (".gguf", ".safetensors", ".npz", ".npy", ".bin", ".pt", ".json", ".zip", ".txt")
 
 
 def check_site(site: Site) -> None:
@@ -24,6 +30,32 @@ def check_site(site: Site) -> None:
             f"peft holds a prefix, not a vector at {site}; fit at --site prefix, or use "
             "sentspace_jax.torch.steered"
         )
+
+
+def check_output(output: PathLike, overwrite: bool, source: Path | None) -> Path:
+    """Applies the rule for outputs to an adapter's folder, and returns the folder's path.
+
+    Args:
+      output: the name that the user gave.
+      overwrite: whether the folder may hold other files, or an earlier export.
+      source: the vector file that is exported, if there is one.
+    """
+    files = ADAPTER_CONFIG, ADAPTER_WEIGHTS
+    # What no flag allows is refused first, so that no message advises --overwrite in vain.
+    folder = check_folder_output(output, files, overwrite=True, inputs=[source])
+    if folder.suffix.lower() in _FILE_SUFFIXES:
+        raise InputError(
+            f"cannot write {output}: an adapter is a folder, and no {folder.suffix} file; "
+            "give a folder's name"
+        )
+    # transformers applies an adapter that it finds beside a model's config.
+    if (folder / CONFIG).exists():
+        raise InputError(f"{output} is a model's folder; give the adapter one of its own")
+    holds_adapter = any((folder / name).exists() for name in files)
+    if holds_adapter and not is_export(folder / ADAPTER_WEIGHTS):
+        raise InputError(f"{output} holds an adapter that is no export; choose another folder")
+    check_writable(folder / ADAPTER_CONFIG if folder.exists() else folder)
+    return check_folder_output(output, files, overwrite=overwrite)
 
 
 def write_adapter(
@@ -39,7 +71,7 @@ def write_adapter(
     config = {
         "peft_type": "PROMPT_TUNING",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": model.name,
+        "base_model_name_or_path": public_name(model.name),
         "revision": model.revision,
         "inference_mode": True,
         "num_virtual_tokens": count,
@@ -55,7 +87,7 @@ def write_adapter(
         with atomic_write(folder / ADAPTER_CONFIG) as file:
             file.write(json.dumps(config, indent=2).encode() + b"\n")
             file.flush()
-            write_tensors(folder / ADAPTER_WEIGHTS, tensors, format="pt", **metadata, **MARK)
+            write_tensors(folder / ADAPTER_WEIGHTS, tensors, format="pt", **metadata, **EXPORT_MARK)
     except BaseException:
         if is_new:
             with contextlib.suppress(OSError):

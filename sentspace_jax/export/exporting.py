@@ -1,22 +1,32 @@
-"""`export_vectors`: every check, and then one format's writer."""
+"""`export_vectors`: every check, any refit, and then one format's writer."""
 
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.export import adapter, control_vector, outputs
-from sentspace_jax.export.offsets import choose_rows, describe, project, site_of, warn_of_flaws
+from sentspace_jax.errors import InputError, check_choice, check_not_negative
+from sentspace_jax.export import adapter, control_vector, refitting, usage
+from sentspace_jax.export.offsets import choose_rows, describe, failure_notice, project, site_of
 from sentspace_jax.models.sources import CONFIG, find_source
+from sentspace_jax.models.transformer.checkpoint import ROUNDING_MARGIN
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.loading import load_for
+from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.outputs import EXPORT_MARK, check_file_output
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.storage.tensors import write_tensors
 from sentspace_jax.storage.vectors import Vectors
 
 logger = logging.getLogger(__name__)
+
+_AS_IS = "--as-is (as_is=True)"
 
 
 def export_vectors(
@@ -26,48 +36,144 @@ def export_vectors(
     format: str,
     row: int | None = None,
     model: PathLike | LanguageModel | None = None,
+    margin: float | None = None,
+    as_is: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Writes the offsets z' of fitted vectors for another tool: see docs/reference/export.md.
 
+    A recovered vector must say its text in that tool too. If its margin is too small for the
+    tool's rounding, a copy of it is refitted first, and if that fails, nothing is written.
+
     Args:
-      vectors: what `encode` returned, or `Vectors.load` read.
-      output: a file, or for "peft" a folder.
+      vectors: what `encode` returned, or `Vectors.load` read. They are not changed.
+      output: a .gguf or .safetensors file, or for "peft" a folder.
       format: "gguf", "peft" or "safetensors".
       row: counted from 0. Only "safetensors" holds several, and by default all.
       model: the model, if its folder has moved or it is loaded already. Otherwise its weights are
-        read only for "peft" and for projected vectors.
+        read only for "peft", for projected vectors and for a refit.
+      margin: the lead, in logits, that each token must have. By default it is what quantised
+        weights need for "gguf", and otherwise what the checkpoint's own precision needs.
+      as_is: whether to write z unchanged, with no promise that the other tool says its text.
+      overwrite: whether an existing output may be replaced. An input or a model never is.
     """
     check_choice("format", format, ("gguf", "peft", "safetensors"))
-    vectors, path = choose_rows(vectors, row), Path(output)
+    vectors = choose_rows(vectors, row)
     if vectors.injection.get("kind") == "attention":
         raise InputError(
             f"under attention the offset depends on the model's state, which {format} cannot "
             "hold; fit at the default --dim, or use sentspace_jax.torch.steered for a transformer"
         )
     site = None if format == "safetensors" else _checked_site(vectors, format)
-    (outputs.check_adapter_folder if format == "peft" else outputs.check_file)(path)
-    space, offsets, metadata = None, vectors.z, describe(vectors)
-    if model is not None or format == "peft" or vectors.injection.get("kind") != "identity":
-        space = load_for(vectors, model)
-        offsets = project(space.as_array("vectors", vectors), space.injection)
+    if margin is not None:
+        _check_margin(vectors, margin, as_is)
+    if not as_is:
+        _check_whole_texts(vectors)
+    path = _checked_output(output, format, overwrite, vectors.source)
+
+    space = functools.cache(lambda: load_for(vectors, model))
+    if model is not None:
+        space()  # a model that is named is held to the fingerprint, even if nothing needs it
+    config = {} if site is None else _read_config(vectors, None if model is None else space())
+    if not as_is:
+        vectors = _with_enough_margin(vectors, format, margin, space)
+    offsets, metadata = vectors.z, describe(vectors)
+    if vectors.injection.get("kind") != "identity":
+        offsets = project(space().as_array("vectors", vectors), space().injection)
+
     if site is None:
-        write_tensors(path, {"offsets": offsets}, **metadata, **outputs.MARK)
-        use = f"its tensor offsets {list(offsets.shape)} is added at "
-        use += metadata.get("site", "the model's state")
-    elif space is not None and site.prefix:
-        adapter.write_adapter(path, offsets[0], space.model, metadata)
-        use = "load it with peft.PeftModel.from_pretrained"
+        write_tensors(path, {"offsets": offsets}, **metadata, **EXPORT_MARK)
+        advice = usage.for_safetensors(vectors, offsets.shape)
+    elif site.prefix:
+        adapter.write_adapter(path, offsets[0], space().model, metadata)
+        advice = usage.for_peft(path, vectors, space().model, config)
     else:
-        model_type = _model_type(vectors, space)
-        control_vector.write_control_vector(path, offsets[0], site, model_type, metadata)
-        use = "give it to llama.cpp as --control-vector"
-    warn_of_flaws(vectors)
-    logger.info(f"wrote {path}: {use}; {_how_to_decode(vectors, space)}")
+        start_id = vectors.fitting.get("start_id")
+        if start_id is None:  # the earliest files do not record it
+            start_id = space().model.tokenizer.start_id
+        control_vector.write_control_vector(path, offsets[0], site, config["model_type"], metadata)
+        advice = usage.for_llama_cpp(path, vectors, start_id, config)
+    notice = failure_notice(vectors)
+    if notice:
+        logger.warning(notice)
+    logger.info(f"wrote {path}: {advice.summary}")
+    for line in advice.code:
+        logger.info(line)
+
+
+def _checked_output(output: PathLike, format: str, overwrite: bool, source: Path | None) -> Path:
+    if format == "peft":
+        return adapter.check_output(output, overwrite, source)
+    return check_file_output(output, [f".{format}"], overwrite=overwrite, inputs=[source])
+
+
+def _check_margin(vectors: Vectors, margin: float, as_is: bool) -> None:
+    check_not_negative("margin", margin)
+    if as_is:
+        raise InputError("a margin asks for a refit, which as_is forbids; give only one of them")
+    if not refitting.claims_text(vectors).any():
+        raise InputError(
+            "only a vector that was fitted to say its text exactly, and was recovered, can be "
+            "refitted to a margin; leave --margin out"
+        )
+
+
+def _check_whole_texts(vectors: Vectors) -> None:
+    """Refuses rows that would pass for a text in another tool, and hold none or a part of one."""
+    if vectors.shared:
+        return
+    unfitted = np.flatnonzero(vectors.blank & (vectors.status != Status.EMPTY))
+    if len(unfitted):
+        status = Status(vectors.status[unfitted[0]])
+        raise InputError(
+            f"no vector was fitted for {len(unfitted):,} of {len(vectors):,} rows, such as row "
+            f"{unfitted[0]} ({status}): {status.message}; or choose a --row, or give {_AS_IS} "
+            "to write zeros for them"
+        )
+    for span in vectors.spans():
+        if span.stop - span.start != vectors.pieces[span.start]:
+            raise InputError(
+                f"this is piece {vectors.piece[span.start] + 1} of a split text with "
+                f"{vectors.pieces[span.start]} pieces, and says only its own part; export all "
+                f"rows as safetensors, or give {_AS_IS}"
+            )
+
+
+def _with_enough_margin(
+    vectors: Vectors, format: str, margin: float | None, space: Callable[[], SentenceSpace]
+) -> Vectors:
+    """Returns the vectors, refitted where the margin is too small. Refuses a refit that fails."""
+    if margin is None:
+        margin = _needed_margin(vectors, format, space)
+    margin = max(margin, refitting.FLOAT32_MARGIN)
+    if not refitting.is_narrow(vectors, margin).any():
+        return vectors
+    refitted, short = refitting.refit(space(), vectors, margin)
+    if short:
+        row = min(short)
+        which = "this vector" if len(vectors) == 1 else f"row {row}"
+        raise InputError(
+            f"{which} needs a margin of {margin:g} to say its text in the other tool, and a refit "
+            f"reached only {refitted.margin[row]:.2f}; fit a shorter text or at a larger --site, "
+            f"or accept the risk with a lower --margin or {_AS_IS}"
+        )
+    return refitted
+
+
+def _needed_margin(vectors: Vectors, format: str, space: Callable[[], SentenceSpace]) -> float:
+    """Returns the margin for the precision in which this format's tools usually run the model."""
+    if format == "gguf":  # whose models are usually quantised
+        return ROUNDING_MARGIN
+    if site_of(vectors) is None or not refitting.is_narrow(vectors, ROUNDING_MARGIN).any():
+        return refitting.FLOAT32_MARGIN
+    signature = vectors.weights_signature or space().model.weights_signature or {}
+    return ROUNDING_MARGIN if signature.get("half_precision") else refitting.FLOAT32_MARGIN
 
 
 def _checked_site(vectors: Vectors, format: str) -> Site:
-    """For a format that holds one row, at some sites of a transformer."""
-    if (site := site_of(vectors)) is None:
+    """Returns the vectors' site, if the format can hold them: it takes one row, at some sites."""
+    site = site_of(vectors)
+    if site is None:
         raise InputError(
             f"{format} is for transformers, and {vectors.model} is not one; "
             "use --format safetensors"
@@ -81,27 +187,17 @@ def _checked_site(vectors: Vectors, format: str) -> Site:
     return site
 
 
-def _model_type(vectors: Vectors, space: SentenceSpace | None) -> str:
+def _read_config(vectors: Vectors, space: SentenceSpace | None) -> dict[str, Any]:
+    """Reads the config.json of the space's model, or else of the model that the vectors name."""
     if space is not None:
-        config = space.model.find_file and space.model.find_file(CONFIG)
+        path = space.model.find_file(CONFIG) if space.model.find_file else None
     else:
         try:
             name = "@".join(filter(None, [vectors.model, vectors.revision]))
-            config = find_source(name).file(CONFIG)
+            path = find_source(name).file(CONFIG)
         except InputError as error:
             raise InputError(f"{error}; if that model has moved, name it with --model") from error
-    if not (config and isinstance(model_type := read_json(config).get("model_type"), str)):
+    config = read_json(path) if path else {}
+    if not isinstance(config.get("model_type"), str):
         raise InputError(f"{vectors.model} is no Hugging Face model; use --format safetensors")
-    return model_type
-
-
-def _how_to_decode(vectors: Vectors, space: SentenceSpace | None) -> str:
-    if vectors.chat:
-        return (
-            "decode greedily after the chat template's ids, with no start token added, "
-            f"and stop at the end of the turn (id {vectors.framing.end_of_turn})"
-        )
-    start_id = vectors.fitting.get("start_id") if space is None else space.model.tokenizer.start_id
-    token = "" if start_id is None else f" (id {start_id})"
-    prompt = " and the prompt" if vectors.prompts else ""
-    return f"decode greedily after the model's start token{token}{prompt}"
+    return config

@@ -1,6 +1,6 @@
 """From fitted vectors z to the offsets z' that other tools add."""
 
-import logging
+import json
 
 import numpy as np
 
@@ -9,15 +9,14 @@ from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.models.injection import Projection
 from sentspace_jax.models.transformer.sites import Site, parse_site
 from sentspace_jax.status import Status
+from sentspace_jax.storage.model_paths import public_name
 from sentspace_jax.storage.vectors import Vectors
-
-logger = logging.getLogger(__name__)
 
 _LARGEST = 1 << 16  # more blocks or embeddings than any site has
 
 
 def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
-    """That row, or all of them. Refuses a choice that holds no vector."""
+    """Returns one row of the vectors, or all if `row` is None. Refuses a choice of no vector."""
     if not isinstance(vectors, Vectors):
         raise InputError(
             f"this takes Vectors, as from encode, Vectors.load or wrap, not {vectors!r:.60}"
@@ -33,39 +32,50 @@ def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
     return vectors
 
 
-def warn_of_flaws(vectors: Vectors) -> None:
-    """Says why another tool will not give the texts back whole."""
-    failed = ~vectors.recovered & (vectors.status != Status.EMPTY)
-    if failed.any():
-        which = "the text" if failed.size == 1 else f"{failed.sum()} of {failed.size} texts"
-        logger.warning(f"{which} did not come back when fitted, so expect other text")
-    if blank := vectors.blank.sum():
-        logger.warning(f"{blank} of {len(vectors)} rows were never fitted, and hold zeros")
-    if (vectors.pieces > 1).any():
-        logger.warning("a row of a split text gives only its own piece")
-    if vectors.beam > 1:
-        logger.warning(f"the fit was for beam {vectors.beam}, so greedy decoding may differ")
+def failed_rows(vectors: Vectors) -> np.ndarray:
+    """Returns the rows whose texts were not recovered. For a shared vector, these count texts."""
+    return np.flatnonzero(~vectors.recovered & (vectors.status != Status.EMPTY))
+
+
+def is_style(vectors: Vectors) -> bool:
+    """Whether this is a shared vector that makes its texts likelier, and need not say them."""
+    return vectors.shared and vectors.fitting.get("objective") == "Likelihood"
+
+
+def failure_notice(vectors: Vectors) -> str | None:
+    """Repeats the verdict of a fit that failed, which holds in any other tool too."""
+    count, total = len(failed_rows(vectors)), len(vectors.status)
+    if not count or is_style(vectors):
+        return None
+    if total == 1:
+        return f"the text was not recovered ({vectors.status[0]}), so this vector says another"
+    return f"{count:,} of {total:,} texts were not recovered, so other texts come in their place"
 
 
 def site_of(vectors: Vectors) -> Site | None:
-    """Where they act in a transformer, or None for any other model."""
+    """Returns where the vectors act in a transformer, or None for any other model."""
     site = vectors.injection.get("site")
     return None if site is None else parse_site(site, depth=_LARGEST, positions=_LARGEST)
 
 
 def project(z: np.ndarray, injection: Injection) -> np.ndarray:
-    """[N, S] under a projection, or else z. In NumPy, since accelerators round their products."""
+    """Returns the offsets [N, S] that a projection makes of z. Other injections leave z as is."""
+    # In NumPy, since accelerators round their products.
     return z @ np.asarray(injection.matrix).T if isinstance(injection, Projection) else z
 
 
 def describe(vectors: Vectors) -> dict[str, str]:
-    """What the offsets are for, as a file's metadata."""
+    """Returns the metadata of an export: the model and site, and the verdict on its texts."""
+    is_split = (vectors.pieces > 1).any()
+    failed = [] if is_style(vectors) else failed_rows(vectors).tolist()
     facts = {
-        "model": vectors.model,
+        "model": public_name(vectors.model),
         "revision": vectors.revision,
         "fingerprint": vectors.fingerprint,
         "site": vectors.injection.get("site"),
         "start_id": None if vectors.chat else vectors.fitting.get("start_id"),
         "end_of_turn_id": vectors.framing.end_of_turn,
+        "not_recovered": json.dumps(failed) if failed else None,
+        "text_index": json.dumps(vectors.text_index.tolist()) if is_split else None,
     }
     return {key: str(value) for key, value in facts.items() if value is not None}

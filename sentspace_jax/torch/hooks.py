@@ -1,8 +1,9 @@
 """PyTorch hooks that do in a `transformers` model what `models/transformer/sites.py` describes."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,55 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-def find_blocks(model: Any) -> tuple[Any, nn.ModuleList]:
-    """The model without its readout, and that decoder's blocks."""
-    if isinstance(model, nn.Module) and hasattr(model, "get_decoder"):
-        decoder = model.get_decoder()  # type: ignore[operator, unused-ignore]
-        for child in decoder.children():
-            if isinstance(child, nn.ModuleList):
-                return decoder, child
+def find_parts(model: Any) -> tuple[Any, Any, nn.ModuleList]:
+    """Returns the causal language model inside any wrappers, its decoder and the decoder's blocks.
+
+    The decoder is the model without its readout.
+    """
+    for module in model.modules() if isinstance(model, nn.Module) else ():
+        # The class is asked, since wrappers pass on the attributes of the model within.
+        if hasattr(type(module), "get_decoder"):
+            decoder = module.get_decoder()  # type: ignore[operator, unused-ignore]
+            for child in decoder.children():
+                if isinstance(child, nn.ModuleList):
+                    return module, decoder, child
     raise InputError(
         f"steered takes a causal language model of transformers, not a {type(model).__name__}"
     )
+
+
+@contextlib.contextmanager
+def attached(hooks: "Shifts | Prefix") -> Iterator[None]:
+    """Within the block the hooks are registered, and every forward pass runs them.
+
+    Code that `torch.compile` made earlier does not notice a new hook. So compiled code is set
+    aside meanwhile, and is as it was afterwards.
+    """
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for handle in hooks.register():
+            stack.callback(handle.remove)
+        yield
+
+
+def computes_in_half(model: Any) -> bool:
+    """Whether the model computes in bfloat16 or float16, by its weights or under autocast."""
+    if any(torch.is_autocast_enabled(device) for device in ("cpu", "cuda")):
+        return True
+    return any(parameter.dtype.itemsize < 4 for parameter in model.parameters())
+
+
+def says(model: Any, prompt: Sequence[int], text: Sequence[int], end_ids: Sequence[int]) -> bool:
+    """Whether `generate` gives the text after the prompt, and then one of any `end_ids`."""
+    device = model.device if model.device.type != "meta" else "cpu"
+    ids = torch.tensor([prompt], device=device)
+    [output] = model.generate(
+        input_ids=ids, attention_mask=torch.ones_like(ids), max_new_tokens=len(text) + 1
+    )
+    said = output[len(prompt) :].tolist()
+    if not end_ids:
+        return said[: len(text)] == list(text)
+    return said[:-1] == list(text) and said[-1] in end_ids
 
 
 class Shifts:
@@ -34,7 +74,8 @@ class Shifts:
 
     def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, site: Site):
         self._decoder, self._blocks, self._site = decoder, blocks, site
-        self._slices = torch.tensor(slices, device=decoder.device)  # [K, S]
+        # An offloaded model has no one device, so this moves to where the first block runs.
+        self._slices = torch.tensor(slices)  # [K, S]
         # Of the forward pass that is under way.
         self._offsets = self._slices[0]  # [S], or [B, T, S] under attention
         self._is_first: Tensor | None = None  # [B or 1, T]
@@ -52,11 +93,13 @@ class Shifts:
 
     def _shift(self, index: int, _: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         hidden = _hidden(args, kwargs)
+        if index == 0:
+            self._slices = self._slices.to(hidden.device)
+            self._offsets = self._slices[0]
         if index == 0 and len(self._slices) > 1:
-            slices = self._slices.to(hidden.device)
             state = hidden.float().tile(self._site.slices)
             state = nn.functional.normalize(state, dim=-1)
-            self._offsets = (state @ slices.T).softmax(-1) @ slices
+            self._offsets = (state @ self._slices.T).softmax(-1) @ self._slices
         shift = self._offsets.chunk(self._site.slices, -1)[index].to(hidden.device)
         if self._is_first is not None:
             shift = shift * self._is_first[..., None].to(hidden.device)
@@ -72,11 +115,10 @@ class Prefix:
 
     def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, start_id: int):
         self._decoder, self._embed, self._block = decoder, decoder.get_input_embeddings(), blocks[0]
-        with torch.no_grad():
-            self._start = self._embed(torch.tensor(start_id, device=self._embed.weight.device))
+        self._start_id = start_id
         # No state comes before a prefix, so attention gives the plain mean.
-        offset = torch.tensor(slices.mean(axis=0), device=self._start.device)
-        self._offsets = offset.reshape(-1, len(self._start))  # [prefix, width]
+        offset = torch.tensor(slices.mean(axis=0))
+        self._offsets = offset.reshape(-1, decoder.config.hidden_size)  # [prefix, width]
         # Of the forward pass that is under way.
         self._length = 0  # of the caller's input
         self._shift: Tensor | None = None  # [B, T, width]; None once the prefix is in the cache
@@ -89,11 +131,13 @@ class Prefix:
 
     def _insert(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         given, count = _by_name(decoder, args, kwargs), len(self._offsets)
-        if (inputs := given.get("inputs_embeds")) is None:
+        inputs = given.get("inputs_embeds")
+        if inputs is None:
             inputs = self._embed(given["input_ids"])
         (rows, self._length, _), cached = inputs.shape, _cached(given)
         total = (cached or count) + self._length
-        if (mask := given.get("attention_mask")) is None:
+        mask = given.get("attention_mask")
+        if mask is None:
             mask = torch.ones(rows, total - count, dtype=torch.long, device=inputs.device)
         fixed = getattr(_cache(given), "is_compileable", False)
         if fixed or getattr(mask, "shape", None) != (rows, total - count):
@@ -102,6 +146,7 @@ class Prefix:
                 "itself; otherwise export it with --format peft"
             )
         # After any left padding, so that a sliding window sees it as it would without.
+        mask = mask.to(inputs.device)
         padding = (mask.cumsum(1) == 0).sum(1, keepdim=True)
         places = torch.arange(total, device=mask.device) - padding
         in_prefix = (places >= 0) & (places < count)
@@ -109,9 +154,11 @@ class Prefix:
         self._shift = None
         if not cached:
             inputs = nn.functional.pad(inputs, (0, 0, count, 0))
-            inputs = inputs.index_put((in_prefix,), self._start.to(inputs))
-            zeros = self._offsets.new_zeros(inputs.shape)
-            self._shift = zeros.index_put((in_prefix,), self._offsets.repeat(rows, 1))
+            # The embedding is called, and its weight never read, since that may be offloaded.
+            start = self._embed(torch.tensor([self._start_id], device=inputs.device))
+            inputs = inputs.index_put((in_prefix,), start.to(inputs))
+            offsets = self._offsets.to(inputs.device).repeat(rows, 1)
+            self._shift = offsets.new_zeros(inputs.shape).index_put((in_prefix,), offsets)
         positions = (mask.long().cumsum(1) - 1).clamp(min=0)[:, cached:]
         changes = {"inputs_embeds": inputs, "attention_mask": mask, "position_ids": positions}
         given.pop("cache_position", None)  # the decoder then counts from its cache

@@ -1,6 +1,7 @@
 """`steered`: checking that a vector suits a `transformers` model, and hooking it in."""
 
 import contextlib
+import hashlib
 import logging
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -8,54 +9,124 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.export.offsets import choose_rows, project, site_of, warn_of_flaws
+from sentspace_jax.export import refitting
+from sentspace_jax.export.offsets import choose_rows, failure_notice, project, site_of
 from sentspace_jax.models.injection import describe_injection, make_injection
+from sentspace_jax.models.transformer.checkpoint import ROUNDING_MARGIN
 from sentspace_jax.models.transformer.sites import Site
+from sentspace_jax.space.loading import load_for
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.torch import settings, weights
 
 logger = logging.getLogger(__name__)
 
 _Model = TypeVar("_Model")
-_ROUNDING_MARGIN = 2  # see docs/results/portability.md
+_WAYS_OUT = 'load the model with dtype="float32", or give as_is=True to use the vector unchanged'
+_REFITS: dict[str, refitting.Refit] = {}  # so that a block in a loop refits its vector once
 
 
 @contextlib.contextmanager
-def steered(model: _Model, vector: Vectors) -> Iterator[_Model]:
+def steered(
+    model: _Model, vector: Vectors, *, check_weights: bool = True, as_is: bool = False
+) -> Iterator[_Model]:
     """Within the block, every forward pass of the model is under the vector, as in its fit.
 
         with steered(model, vectors[0]):
-            model.generate(torch.tensor([[start_id]]), do_sample=False)
+            model.generate(torch.tensor([[vectors.fitting["start_id"]]]), max_new_tokens=64)
+
+    A recovered vector says its text in this model too, and `generate` is greedy by default. If the
+    margin is too small for the model's precision, a copy of the vector is refitted first.
 
     Args:
-      model: a causal language model of `transformers`, in any precision and on any device. Its
-        shape is checked, but not its weights.
+      model: a causal language model of `transformers`, in any precision and on any devices. It may
+        be compiled, but runs uncompiled within the block.
       vector: one row of `Vectors`, from any site and of any size.
+      check_weights: whether to refuse other weights than those of the fit. If other weights are
+        let through, the vector is used as it is, and need not say its text.
+      as_is: whether to use the vector unchanged, even if its margin is too small.
+
+    Raises:
+      InputError: a `ValueError`, if the vector does not suit the model or cannot say its text.
     """
     vector = choose_rows(vector, None)
     if len(vector) > 1:
         raise InputError(f"steered takes one vector, not {len(vector):,}; give it vectors[i]")
-    if (site := site_of(vector)) is None:
+    site = site_of(vector)
+    if site is None:
         raise InputError(
             f"this vector is for {vector.model}, which is no transformer; export it as safetensors"
         )
     with needs_extra("torch", "steered"):
         from sentspace_jax.torch import hooks
-    decoder, blocks = hooks.find_blocks(model)
+    inner, decoder, blocks = hooks.find_parts(model)
     slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
-    warn_of_flaws(vector)
-    _warn_of_rounding(vector, decoder.dtype)
-    if site.prefix:
-        hooked = hooks.Prefix(decoder, blocks, slices, _start_id(model, vector)).register()
-    else:
-        hooked = hooks.Shifts(decoder, blocks, slices, site).register()
+    if check_weights:
+        weights.check_same_weights(model, vector)
+    notice = failure_notice(vector)
+    if notice:
+        logger.warning(notice)
+
+    margin = ROUNDING_MARGIN if hooks.computes_in_half(model) else refitting.FLOAT32_MARGIN
+    needs_refit = not as_is and refitting.is_narrow(vector, margin).any()
+    # A refit would be wasted on other weights.
+    if needs_refit and not check_weights:
+        needs_refit = weights.has_weights(model, vector.weights_signature or {})
+    doubtful: dict[int, list[int]] = {}
+    if needs_refit:
+        vector, doubtful = _refitted(vector, margin, inner)
+        slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
+
     with contextlib.ExitStack() as stack:
-        for handle in hooked:
-            stack.callback(handle.remove)
+        is_exact = bool(refitting.claims_text(vector).any())
+        stack.enter_context(settings.decoding_as_fitted(inner, vector, is_exact))
+        stack.enter_context(settings.capping_attention(inner))
+        if site.prefix:
+            prefix = hooks.Prefix(decoder, blocks, slices, _start_id(inner, vector))
+            stack.enter_context(hooks.attached(prefix))
+            stack.enter_context(settings.growing_cache(inner))
+        else:
+            stack.enter_context(hooks.attached(hooks.Shifts(decoder, blocks, slices, site)))
+        # Where the refit fell short of the margin, the model in hand has the last word.
+        for row, text in doubtful.items():
+            if not hooks.says(inner, _prompt(inner, vector, row), text, _end_ids(inner, vector)):
+                raise InputError(
+                    f"this vector does not say its text in {decoder.dtype}, and a refit reached a "
+                    f"margin of only {vector.margin[row]:.2f}; {_WAYS_OUT}"
+                )
         yield model
 
 
+def _refitted(vector: Vectors, margin: float, model: Any) -> refitting.Refit:
+    """Refits the vector on our own copy of its model, which is loaded for that alone."""
+    facts = margin, vector.provenance, vector.framing, vector.beam, vector.text_checksum.tolist()
+    key = hashlib.sha256(repr(facts).encode() + vector.z.tobytes()).hexdigest()
+    if key not in _REFITS:
+        try:
+            source = weights.find_fitted_model(vector, model)
+            space = load_for(vector, "@".join(filter(None, [source.name, source.revision])))
+        except InputError as error:
+            raise InputError(
+                f"this vector's margin is too small for this model's precision, and it cannot be "
+                f"refitted: {error}; {_WAYS_OUT}"
+            ) from error
+        _REFITS[key] = refitting.refit(space, vector, margin)
+    return _REFITS[key]
+
+
+def _prompt(model: Any, vector: Vectors, row: int) -> list[int]:
+    """Returns every input that came before that row's text when it was fitted."""
+    prompts = vector.framing.prompts
+    return list(prompts[row].ids) if prompts else [_start_id(model, vector)]
+
+
+def _end_ids(model: Any, vector: Vectors) -> list[int]:
+    """Returns the ids that may follow the vector's texts, or none if the texts need not end."""
+    named = model.generation_config.eos_token_id
+    return np.ravel(named).tolist() if vector.end and named is not None else []
+
+
 def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
-    """[K, S]: the offset, or the K slices that attention mixes. Refuses another model's shape."""
+    """Returns [K, S]: the offset, or the K slices that attention mixes. Refuses other shapes."""
     size, dim = site.slices * width, vector.z.shape[1]
     if max(site.blocks, default=0) < depth and (dim < size or dim % size == 0):
         seed = vector.injection.get("projection_seed", 0)
@@ -68,18 +139,8 @@ def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
     )
 
 
-def _warn_of_rounding(vector: Vectors, dtype: Any) -> None:
-    """`from_pretrained` keeps a checkpoint's half precision, and the verdict was in float32."""
-    narrow = vector.margin[vector.recovered & (vector.margin < _ROUNDING_MARGIN)]
-    if dtype.itemsize < 4 and len(narrow):
-        logger.warning(
-            f"the model is in {dtype}, which may change a text whose margin is {narrow.min():.2f}: "
-            f'load it with dtype="float32", or fit with --margin {_ROUNDING_MARGIN}'
-        )
-
-
 def _start_id(model: Any, vector: Vectors) -> int:
-    """The recorded one or, in a file of version 0.1.0, the one that the model's configs name."""
+    """Returns the recorded start token or, for the earliest files, the one in the configs."""
     configs = model.config, getattr(model, "generation_config", None)
 
     def named(key: str) -> list[int]:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shlex
 import shutil
 import sys
 
@@ -25,21 +26,6 @@ def llama(tiny_llama):
     return ss.load(tiny_llama).model
 
 
-@pytest.fixture
-def export(capsys, tmp_path, monkeypatch):
-    """Runs the command on these vectors, for its status and standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def export(vectors, format, *flags, output="out"):
-        vectors.save("v.npz")
-        status = main(["export", "v.npz", "--format", format, "--output", str(output), *flags])
-        printed, said = capsys.readouterr()
-        assert not printed
-        return status, said
-
-    return export
-
-
 def offset(space, z):
     return np.asarray(space.injection(z).value)
 
@@ -58,7 +44,7 @@ def snapshot(folder):
 def test_gguf_holds_a_rows_offset_after_the_block_before(export, draw, llama, dim):
     space, vectors = draw(llama, "block:2", rows=3, dim=dim, projection_seed=5)
     status, said = export(vectors, "gguf", "--row", "1")
-    assert status == 0 and "--control-vector" in said and "start token" in said
+    assert status == 0 and "--control-vector" in said and '"prompt": [256]' in said
     fields, tensors = read_gguf("out")
     assert bytes(fields["general.architecture"]) == b"controlvector"
     assert bytes(fields["controlvector.model_hint"]) == b"llama"
@@ -72,8 +58,7 @@ def test_gguf_of_several_blocks_needs_only_the_models_config(export, draw, llama
     _, vectors = draw(llama, "block:1-2")
     injection = vectors.injection | {"site": "block:4+9"}
     vectors = dataclasses.replace(vectors, model=str(tmp_path), injection=injection)
-    for _ in range(2):  # an export replaces an earlier one
-        assert export(vectors, "gguf")[0] == 0
+    assert export(vectors, "gguf")[0] == 0
     fields, tensors = read_gguf("out")
     assert bytes(fields["controlvector.model_hint"]) == b"gpt_neox"
     assert fields["controlvector.layer_count"] == 2 and list(tensors) == [
@@ -89,7 +74,7 @@ def test_an_adapter_holds_the_start_embedding_plus_the_offset(export, draw, tmp_
     (tmp_path / "out").mkdir()
     (tmp_path / "out/notes.txt").write_text("mine")
     for _ in range(2):
-        assert export(vectors, "peft")[0] == 0
+        assert export(vectors, "peft", "--overwrite")[0] == 0
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         "adapter_config.json",
         "adapter_model.safetensors",
@@ -109,7 +94,7 @@ def test_safetensors_holds_all_rows_and_needs_no_model(export, draw, llama, tmp_
     assert export(vectors, "safetensors")[0] == 0
     tensors, metadata = read_tensors(tmp_path / "out")
     assert list(tensors) == ["offsets"] and np.array_equal(tensors["offsets"], vectors.z)
-    expected = {"model": "/moved", "revision": "abc", "site": "first:0+2"}
+    expected = {"model": "moved", "revision": "abc", "site": "first:0+2"}
     assert metadata.items() >= (expected | {"fingerprint": llama.fingerprint}).items()
 
 
@@ -148,23 +133,55 @@ def test_refusals_name_the_way_out(export, draw, llama, tiny, format, site, opti
     assert os.listdir() == ["v.npz"]  # noqa: PTH208
 
 
-def test_flawed_rows_get_a_warning_and_an_unfitted_one_is_refused(export, draw, llama):
-    _, vectors = draw(llama, "block:2", rows=4)
-    vectors = dataclasses.replace(
+@pytest.fixture
+def flawed(draw, llama):
+    """A recovered text, one that failed, the two pieces of a split one, and one never fitted."""
+    _, vectors = draw(llama, "block:2", rows=5)
+    return dataclasses.replace(
         vectors,
-        z=vectors.z * np.float32([[1], [1], [1], [0]]),
-        evaluations=np.array([1, 1, 1, 0]),
-        recovered=np.array([True, False, True, False]),
-        status=np.array(["recovered", "step_limit", "recovered", "too_long"]),
-        pieces=np.array([1, 1, 2, 1]),
+        z=vectors.z * np.float32([[1], [1], [1], [1], [0]]),
+        evaluations=np.array([1, 1, 1, 1, 0]),
+        recovered=np.array([True, False, True, True, False]),
+        status=np.array(["recovered", "step_limit", "recovered", "recovered", "too_long"]),
+        text_index=np.array([0, 1, 2, 2, 3]),
+        piece=np.array([0, 0, 0, 1, 0]),
+        pieces=np.array([1, 1, 2, 2, 1]),
     )
-    said = [export(vectors, "gguf", "--row", str(row), "--quiet") for row in range(4)]
-    assert [status for status, _ in said] == [0, 0, 0, 2] and said[0][1] == ""
-    assert "did not come back" in said[1][1] and "split text" in said[2][1]
-    assert "too_long" in said[3][1]
-    status, warnings = export(vectors, "safetensors", output="all")
-    assert status == 0 and "2 of 4 texts" in warnings and "1 of 4 rows" in warnings
-    assert "beam 5" in export(dataclasses.replace(vectors[0], beam=5), "gguf")[1]
+
+
+@pytest.mark.parametrize(
+    ("format", "flags", "cause"),
+    [
+        ("gguf", ["--row", "3"], "piece 2 of a split text"),
+        ("safetensors", ["--row", "2"], "piece 1 of a split text"),
+        ("gguf", ["--row", "4"], "too_long"),
+        ("gguf", ["--row", "4", "--as-is"], "too_long"),
+        ("safetensors", [], "row 4 (too_long)"),
+        ("gguf", ["--row", "1", "--margin", "2"], "leave --margin out"),
+        ("gguf", ["--row", "0", "--margin", "nan"], "margin must be"),
+    ],
+)
+def test_a_row_that_holds_no_whole_text_is_refused(export, flawed, format, flags, cause):
+    status, said = export(flawed, format, *flags)
+    assert status == 2 and cause in said and said.count("\n") == 1
+    assert os.listdir() == ["v.npz"]  # noqa: PTH208
+
+
+def test_an_export_carries_its_verdict(export, flawed, tmp_path):
+    assert export(flawed, "gguf", "--row", "0", "--quiet", output="good") == (0, "")
+    assert "sentspace.not_recovered" not in read_gguf("good")[0]
+    status, said = export(flawed, "gguf", "--row", "1", "--quiet", output="failed")
+    assert status == 0 and "not recovered (step_limit)" in said
+    assert bytes(read_gguf("failed")[0]["sentspace.not_recovered"]) == b"[0]"
+    assert export(flawed[:4], "safetensors")[0] == 0
+    metadata = read_tensors(tmp_path / "out")[1]
+    assert (metadata["not_recovered"], metadata["text_index"]) == ("[1]", "[0, 1, 2, 2]")
+
+
+def test_as_is_writes_every_row_unchanged(export, flawed, tmp_path):
+    assert export(flawed, "safetensors", "--as-is")[0] == 0
+    tensors, metadata = read_tensors(tmp_path / "out")
+    assert np.array_equal(tensors["offsets"], flawed.z) and metadata["not_recovered"] == "[1, 4]"
 
 
 def test_a_shared_vector_is_one_row_and_a_chat_has_no_start_token(export, draw, llama):
@@ -173,9 +190,9 @@ def test_a_shared_vector_is_one_row_and_a_chat_has_no_start_token(export, draw, 
     framing = Framing(tuple(Prompt("Hello.", (1, 2)) for _ in range(3)), end_of_turn=256)
     vectors = dataclasses.replace(vectors, z=vectors.z[:1], shared=True, framing=framing)
     status, said = export(vectors, "gguf")
-    assert status == 0 and "1 of 3 texts" in said and "no start token" in said
+    assert status == 0 and "1 of 3 texts" in said and '"prompt": [1, 2]' in said
     np.testing.assert_array_equal(read_gguf("out")[1]["direction.1"], vectors.z[0])
-    assert export(vectors, "gguf", "--row", "1")[0] == 2
+    assert export(vectors, "gguf", "--row", "1", output="other")[0] == 2
 
 
 def test_a_moved_model_is_named(export, draw, llama):
@@ -183,14 +200,67 @@ def test_a_moved_model_is_named(export, draw, llama):
     status, said = export(vectors, "gguf")
     assert status == 2 and "--model" in said
     status, said = export(vectors, "gguf", "--model", llama.name)
-    assert status == 0 and "id 256" in said
+    assert status == 0 and "--model llama-tied.gguf" in said
+
+
+@pytest.mark.parametrize(("scaling", "context"), [(None, None), ({"long_factor": [2.0]}, "4096")])
+def test_llama_cpp_is_kept_to_the_short_rotary_factors(
+    export, draw, llama, tmp_path, scaling, context
+):
+    config = {"model_type": "phi3", "original_max_position_embeddings": 4096}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rope_scaling": scaling}))
+    vectors = dataclasses.replace(draw(llama, "block:2")[1], model=str(tmp_path))
+    _, said = export(vectors, "gguf", output="my vector.gguf")
+    words = shlex.split(said.splitlines()[1])
+    flags = dict(zip(words[1::2], words[2::2], strict=False))
+    assert (flags["--control-vector"], flags.get("--ctx-size")) == ("my vector.gguf", context)
+
+
+FORMATS = {"gguf": "block:2", "safetensors": "block:2", "peft": "prefix"}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_existing_output_needs_overwrite(draw, llama, tmp_path, monkeypatch, format):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    first, second = (draw(llama, FORMATS[format], scale=scale)[1] for scale in (1, 2))
+    ss.export_vectors(first, "~/out", format=format)
+    before = snapshot(tmp_path)
+    with pytest.raises(ss.InputError, match="--overwrite"):
+        ss.export_vectors(second, tmp_path / "out", format=format)
+    assert before and snapshot(tmp_path) == before
+    ss.export_vectors(second, tmp_path / "out", format=format, overwrite=True)
+    assert snapshot(tmp_path).keys() == before.keys() and snapshot(tmp_path) != before
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_name_must_match_the_format(export, draw, llama, format):
+    _, vectors = draw(llama, FORMATS[format])
+    for name in sorted({"w.gguf", "w.safetensors", "w.npz"} - {f"w.{format}"}):
+        status, said = export(vectors, format, output=name)
+        assert status == 2 and f"no {name[1:]} file" in said
+    assert os.listdir() == ["v.npz"]  # noqa: PTH208
+
+
+def test_a_vector_file_is_not_exported_onto_itself(draw, llama, tmp_path):
+    draw(llama, "block:2", rows=2)[1].save(tmp_path / "v")
+    vectors = ss.Vectors.load(tmp_path / "v")
+    with pytest.raises(ss.InputError, match="overwrite the input"):
+        ss.export_vectors(vectors, tmp_path / "v", format="gguf", row=1, overwrite=True)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_export_does_not_say_where_its_model_is(draw, llama, tmp_path, format):
+    ss.export_vectors(draw(llama, FORMATS[format])[1], tmp_path / "out", format=format)
+    folder, name = os.path.split(llama.name)
+    for content in snapshot(tmp_path).values():
+        assert name.encode() in content and folder.encode() not in content
 
 
 def test_the_ids_that_start_and_stop_a_decoding_are_told(export, tmp_path):
     space = ss.load(chat_folder(tmp_path))
     for chat, key, token in ((False, "start_id", "256"), (True, "end_of_turn_id", "258")):
         status, said = export(
-            space.wrap(np.ones(space.dim), prompts="hi", chat=chat), "safetensors"
+            space.wrap(np.ones(space.dim), prompts="hi", chat=chat), "safetensors", "--overwrite"
         )
         assert status == 0 and f"id {token}" in said
         assert read_tensors(tmp_path / "out")[1][key] == token
@@ -208,13 +278,13 @@ def test_no_input_model_or_adapter_is_replaced(export, draw, llama, tmp_path):
     writer.close()
     files = "v.npz", "link", "weights.gguf", "lora/adapter_model.safetensors", "-", "absent/out"
     files += "model", "model/config.json", "model/model.safetensors", "model/tokenizer.json"
-    cases = {"gguf": "block:2", "safetensors": "block:2", "peft": "prefix"}
-    for format, site in cases.items():
+    for format, site in FORMATS.items():
         _, vectors = draw(llama, site)
         vectors.save("v.npz")
         before = snapshot(tmp_path)
         for output in (*files, "lora"):
-            assert main(["export", "v.npz", "--format", format, "--output", output]) == 2, output
+            flags = ["--format", format, "--output", output, "--overwrite"]
+            assert main(["export", "v.npz", *flags]) == 2, output
         assert snapshot(tmp_path) == before
 
 
@@ -227,7 +297,8 @@ def test_a_failed_write_leaves_no_half_of_an_adapter(draw, llama, tmp_path, monk
     monkeypatch.setattr(adapter, "write_tensors", fail)
     for name in ("old", "new"):
         with pytest.raises(OSError, match="no space"):
-            ss.export_vectors(draw(llama, "prefix:2")[1], tmp_path / name, format="peft")
+            vectors = draw(llama, "prefix:2")[1]
+            ss.export_vectors(vectors, tmp_path / name, format="peft", overwrite=True)
     assert snapshot(tmp_path) == before and not (tmp_path / "new").exists()
 
 

@@ -1,6 +1,9 @@
 """`steered` and adapters, judged by `transformers` and `peft`. `make test-export` runs these."""
 
 import dataclasses
+import json
+import logging
+import shutil
 
 import jax
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.torch import steered
-from tests.helpers import PRETRAINED, pretrained_folder
+from tests.helpers import PRETRAINED, change_json, pretrained_folder
 
 pytestmark = [
     pytest.mark.portability,
@@ -42,10 +45,9 @@ def folder(request, tmp_path_factory):
     return pretrained_folder(request.param, tmp_path_factory.mktemp("checkpoint"))
 
 
-def load(folder, dtype="float32"):
+def load(folder, dtype="float32", **options):
     models = pytest.importorskip("transformers").AutoModelForCausalLM
-    # The default attention leaves out Gemma 2's cap on its scores.
-    return models.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    return models.from_pretrained(folder, dtype=dtype, **options)
 
 
 def in_space(draw, folder, kind, scale=0.5):
@@ -125,18 +127,169 @@ def test_the_mask_alone_says_where_a_text_starts(torch, draw, tiny_llama, kind):
         np.testing.assert_allclose(found[-len(ids) :], our_logits(space, vector, ids), atol=2e-4)
 
 
-def test_a_static_cache_works_except_under_a_prefix(torch, draw, tiny_llama):
+@pytest.mark.parametrize("kind", ["block", "first", "prefix"])
+def test_generate_is_steered_after_it_compiled_itself(torch, draw, tiny_llama, kind):
     model, batch = load(tiny_llama), left_padded(torch)
-    space, vector = in_space(draw, tiny_llama, "first")
+    config = pytest.importorskip("transformers").CompileConfig(backend="eager", mode=None)
+    config._compile_all_devices = True  # as on a GPU
+    options = {"cache_implementation": "static", "compile_config": config}
+    plain = generate(model, batch, **options)
+    assert hasattr(model, "_compiled_call")
+    space, vector = in_space(draw, tiny_llama, kind)
     with steered(model, vector):
-        assert_steps_are_ours(space, vector, generate(model, batch, cache_implementation="static"))
-    _, vector = in_space(draw, tiny_llama, "prefix")
-    with pytest.raises(ss.InputError, match="dynamic cache"), steered(model, vector):
-        generate(model, batch, cache_implementation="static")
+        assert_steps_are_ours(space, vector, generate(model, batch, **options))
+    assert torch.equal(torch.cat(generate(model, batch, **options).logits), torch.cat(plain.logits))
+
+
+@pytest.mark.parametrize("way", ["wrapper", "in place", "forward"])
+def test_a_compiled_model_is_steered_and_then_plain_again(torch, draw, tiny_llama, way):
+    torch.compiler.reset()
+    model, ids = load(tiny_llama).requires_grad_(False), torch.tensor(PROMPTS[:1])
+    if way == "wrapper":
+        model = torch.compile(model, backend="eager")
+    elif way == "in place":
+        model.compile(backend="eager")
+    else:
+        model.forward = torch.compile(model.forward, backend="eager")
+    plain = model(ids).logits
+    for kind in ("block", "blocks", "prefix"):
+        space, vector = in_space(draw, tiny_llama, kind)
+        expected = our_logits(space, vector, PROMPTS[0])
+        with steered(model, vector):
+            np.testing.assert_allclose(model(ids).logits[0], expected, atol=2e-4)
+        assert torch.equal(model(ids).logits, plain)
+
+
+@pytest.mark.parametrize("kind", ["blocks", "first-attention", "prefix"])
+@pytest.mark.parametrize("offloaded", [("model.embed_tokens", "lm_head"), ("model.layers",)])
+def test_an_offloaded_model_is_steered(torch, draw, tiny_llama, tmp_path, kind, offloaded):
+    pytest.importorskip("accelerate")
+    parts = "model.embed_tokens", "model.layers", "model.norm", "model.rotary_emb", "lm_head"
+    places = {part: "disk" if part in offloaded else "cpu" for part in parts}
+    model = load(tiny_llama, device_map=places, offload_folder=tmp_path)
+    space, vector = in_space(draw, tiny_llama, kind)
+    with steered(model, vector):
+        assert_steps_are_ours(space, vector, generate(model, left_padded(torch)))
+    assert all(next(model.get_submodule(part).parameters()).is_meta for part in offloaded)
+
+
+def is_accepted(model, vector):
+    try:
+        with steered(model, vector):
+            return True
+    except ValueError as error:
+        assert "check_weights=False" in str(error)
+        return False
+
+
+@pytest.mark.parametrize("dtype", ["auto", "float32", "bfloat16", "float16"])
+def test_the_same_weights_are_accepted_in_any_dtype(torch, draw, folder, dtype):
+    model, (_, vector) = load(folder, dtype), in_space(draw, folder, "block")
+    assert is_accepted(model, vector) and is_accepted(torch.nn.DataParallel(model), vector)
+    assert is_accepted(model, dataclasses.replace(vector, weights_signature=None))
+
+
+@pytest.mark.parametrize("has_signature", [True, False])
+def test_a_change_to_any_tensor_is_refused(torch, draw, tiny_llama, has_signature):
+    model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, "block")
+    if not has_signature:
+        vector = dataclasses.replace(vector, weights_signature=None)
+    for name, parameter in model.named_parameters():
+        before = parameter.data
+        parameter.data = before * 1.01
+        assert not is_accepted(model, vector), name
+        with steered(model, vector, check_weights=False) as accepted:
+            assert accepted is model
+        parameter.data = before
+    assert is_accepted(model, vector)
+
+
+def test_a_file_without_a_signature_needs_the_model_of_its_fit(draw, tiny_llama, tmp_path):
+    copy = shutil.copytree(tiny_llama, tmp_path / "copy")
+    vector = dataclasses.replace(in_space(draw, tiny_llama, "block")[1], weights_signature=None)
+    assert is_accepted(load(copy), dataclasses.replace(vector, model="/moved"))
+    assert not is_accepted(load(copy), dataclasses.replace(vector, fingerprint="of an earlier one"))
+
+
+def test_an_adapter_is_refused_while_it_acts(torch, draw, tiny_llama):
+    peft = pytest.importorskip("peft")
+    _, vector = in_space(draw, tiny_llama, "block")
+    model = peft.get_peft_model(load(tiny_llama), peft.LoraConfig(r=1, target_modules=["v_proj"]))
+    assert is_accepted(model, vector)  # an untrained LoRA adds zero
+    torch.manual_seed(0)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(std=1e-3)
+    assert not is_accepted(model, vector)
+    with model.disable_adapter():
+        assert is_accepted(model, vector)
+    assert not is_accepted(model.merge_and_unload(), vector)
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=1)
+    assert not is_accepted(peft.get_peft_model(load(tiny_llama), config), vector)
+
+
+TEXTS = ["aaaa", "otter", "no no", "1 + 1", "Hi", "tide", "A b", "xyz"]
+
+
+def said(torch, model, space, prompt=(START,)):
+    """What `generate` says with its defaults, with the token that ends it."""
+    ids = torch.tensor([prompt])
+    [output] = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=8)
+    *text, last = output[len(prompt) :].tolist()
+    return space.model.tokenizer.decode(text), last
+
+
+def test_narrow_vectors_say_their_texts_in_half_precision(torch, sharp, caplog):
+    model, space = load(sharp, "bfloat16"), ss.load(sharp, site="block:0-2")
+    vectors = space.encode(TEXTS, margin=0.1)
+    assert vectors.recovered.all() and (vectors.margin < 2).any()
+    for row, text in enumerate(TEXTS):
+        with steered(model, vectors[row]):
+            assert said(torch, model, space) == (text, START)
+    with caplog.at_level(logging.INFO, "sentspace_jax"):
+        caplog.clear()
+        with steered(model, vectors[0]), steered(load(sharp), vectors[1]):
+            assert "refitting" not in caplog.text
+
+
+def test_a_vector_that_cannot_be_refitted_must_say_its_text(torch, sharp, monkeypatch):
+    monkeypatch.setattr("sentspace_jax.torch.steering.ROUNDING_MARGIN", 1e4)
+    model, space = load(sharp, "bfloat16"), ss.load(sharp, site="block:0-2")
+    vector = space.encode("Hi")
+    with steered(model, vector):
+        assert said(torch, model, space) == ("Hi", START)
+    model.lm_head.register_forward_hook(lambda _, args, logits: logits.round(decimals=-4))
+    with pytest.raises(ss.InputError, match='dtype="float32"'), steered(model, vector):
+        pass
+    with steered(model, vector, as_is=True):
+        assert said(torch, model, space) != ("Hi", START)
+
+
+def test_generate_decodes_as_the_fit_did_within_the_block(torch, sharp):
+    model, space = load(sharp, "auto"), ss.load(sharp, site="block:0-2")
+    model.generation_config.update(do_sample=True, temperature=50.0, repetition_penalty=9.0)
+    before = model.generation_config.to_dict()
+    vector = space.encode("aaaa", prompts="a", chat=True)
+    with steered(model, vector):
+        assert said(torch, model, space, vector.framing.prompts[0].ids) == ("aaaa", 258)
+    assert model.generation_config.to_dict() == before
+
+
+def test_the_printed_program_says_the_adapters_text(export, sharp, tmp_path, capsys):
+    pytest.importorskip("peft")
+    folder = shutil.copytree(sharp, tmp_path / "model")
+    change_json(folder / "tokenizer_config.json", eos_token="<|endoftext|>")
+    (folder / "generation_config.json").write_text(json.dumps({"repetition_penalty": 9.0}))
+    space = ss.load(folder, site="prefix:8")
+    status, printed = export(space.encode("aab", prompts="a", chat=True, margin=0.1), "peft")
+    assert status == 0
+    exec(printed.partition("runs it in PEFT:")[2], {})
+    assert capsys.readouterr().out == "aab\n"
 
 
 def test_a_prefix_needs_a_start_token_in_the_vocabulary(draw, tiny_llama):
     model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, "prefix")
+    vector = dataclasses.replace(vector, fitting={})
     model.config.bos_token_id = model.generation_config.bos_token_id = 50256
     with steered(model, dataclasses.replace(vector, fitting={"start_id": 256})) as accepted:
         assert accepted is model
@@ -155,24 +308,13 @@ def test_bfloat16_is_close(torch, draw, tiny_llama, kind):
     assert np.abs(found - expected).mean() < 0.15 * np.abs(plain - expected).mean()
 
 
-@pytest.mark.parametrize(
-    ("dtype", "margin", "warns"),
-    [("bfloat16", 0.1, True), ("float16", 1, True), ("bfloat16", 2, False), ("float32", 0, False)],
-)
-def test_a_narrow_margin_in_half_precision_gets_a_warning(
-    draw, tiny_llama, caplog, dtype, margin, warns
-):
-    model, (_, vector) = load(tiny_llama, dtype), in_space(draw, tiny_llama, "block")
-    with steered(model, dataclasses.replace(vector, margin=np.float32([margin]))):
-        assert ('dtype="float32"' in caplog.text) == warns
-
-
 @pytest.mark.parametrize("kind", ["first", "prefix"])
 def test_an_error_leaves_no_hook(draw, tiny_llama, kind):
     model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, kind)
     with pytest.raises(KeyError), steered(model, vector):
         raise KeyError
     assert not any(one._forward_pre_hooks or one._forward_hooks for one in model.modules())
+    assert "generate" not in vars(model)
 
 
 @pytest.mark.parametrize("kind", ["blocks", "projection", "attention"])
@@ -193,7 +335,9 @@ def test_peft_loads_an_adapter_and_gives_our_logits(torch, draw, folder, tmp_pat
     peft = pytest.importorskip("peft")
     space, vector = in_space(draw, folder, "prefix")
     ss.export_vectors(vector, tmp_path / "adapter", format="peft")
-    model = peft.PeftModel.from_pretrained(load(folder), tmp_path / "adapter")
+    # The default attention leaves out Gemma 2's cap on its scores.
+    base = load(folder, attn_implementation="eager")
+    model = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")
     ids = torch.tensor(PROMPTS[:1])
     output = generate(model, {"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     expected = our_logits(space, vector, output.sequences[0, :-1].tolist())[-NEW:]

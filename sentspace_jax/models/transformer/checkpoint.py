@@ -13,13 +13,21 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.models.sources import Source
 from sentspace_jax.models.transformer import weights
 from sentspace_jax.models.transformer.architecture import NO_WINDOW, Architecture
+from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import Family
 from sentspace_jax.models.transformer.files import list_weights, read_config
 from sentspace_jax.models.transformer.memory import choose_dtype
+from sentspace_jax.models.transformer.signature import Sample, hash_samples, sampled_indices
 from sentspace_jax.models.transformer.special_tokens import read_tokenizer
 from sentspace_jax.storage.tensors import FLOATS
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
+
+ROUNDING_MARGIN = 2.0
+"""The lead, in logits, with which a text survives half precision and 8-bit weights.
+
+docs/results/portability.md has the measurements.
+"""
 
 _HALVES = "mlp_gate", "mlp_in"
 _PIECE = 2**20  # values
@@ -36,13 +44,14 @@ def read_transformer(
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
     # The config's word on how the weights are stored serves until their files can be asked.
-    said = config.get("dtype", default=config.get("torch_dtype", default="bfloat16"))
+    said = _declared_dtype(config) or "bfloat16"
     choose_dtype(source.name, abstract, said == "bfloat16", plan)
     tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
     checkpoint = Checkpoint(source, family, sizes)
     dtype = choose_dtype(source.name, abstract, checkpoint.in_bfloat16, plan)
     network = weights.fill(weights.shapes_in(dtype, abstract), checkpoint.read, source.name)
     checkpoint.check_unread()
+    signature = checkpoint.signature(config)
     return LanguageModel(
         network=network.replace(start_id=tokenizer.start_id),
         tokenizer=tokenizer,
@@ -52,7 +61,24 @@ def read_transformer(
         revision=source.revision,
         site=str(network.site),
         find_file=source.optional,
+        default_margin=ROUNDING_MARGIN if signature["half_precision"] else None,
+        weights_signature=signature,
     )
+
+
+def identify_transformer(source: Source) -> tuple[str, dict[str, Any]]:
+    """Returns a checkpoint's fingerprint and weights signature, without loading it on a device."""
+    config, family, sizes = read_config(source)
+    tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
+    checkpoint = Checkpoint(source, family, sizes)
+    checkpoint.scan()
+    checkpoint.check_unread()
+    return checkpoint.fingerprint(tokenizer), checkpoint.signature(config)
+
+
+def _declared_dtype(config: Config) -> Any:
+    """The dtype in which a plain `from_pretrained` loads the model, if the config names one."""
+    return config.get("dtype", default=config.get("torch_dtype"))
 
 
 class Checkpoint:
@@ -61,6 +87,7 @@ class Checkpoint:
     def __init__(self, source: Source, family: Family, sizes: Architecture) -> None:
         self._name, self._family, self._sizes = source.name, family, sizes
         self._digests: dict[str, str] = {}
+        self._samples: dict[str, Sample] = {}
         self._stored = list_weights(source, family)
         self._embedding = f"{family.tensors['embedding']}.weight"
         self._unembedding = f"{family.tensors['unembedding']}.weight"
@@ -95,6 +122,12 @@ class Checkpoint:
             outputs = {"queries": queries, "keys": keys, "values": keys}
             parts = [tensor(part, count, *shape[1:]) for part, count in outputs.items()]
         return np.hstack([part.reshape(sizes.key_heads, -1) for part in parts]).reshape(shape)
+
+    def scan(self) -> None:
+        """Reads each tensor for the fingerprint and the signature, and keeps none of them."""
+        for name, stored in self._stored.items():
+            if not (self._sizes.tied and name == self._unembedding):
+                self._fetch(name, stored.shape)
 
     def check_unread(self) -> None:
         """Refuses any tensor of the model that is left, but for a true copy of a tied embedding."""
@@ -135,6 +168,16 @@ class Checkpoint:
         content |= {name: value for name, value in optional.items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
+    def signature(self, config: Config) -> dict[str, Any]:
+        """The `LanguageModel.weights_signature` of the tensors that have been read.
+
+        Beside the hashes of `signature.py`, it says whether other tools usually run this model in
+        half precision: either its weights are stored so, or its `config` asks for that.
+        """
+        is_stored_so = any(one.dtype in ("BF16", "F16") for one in self._stored.values())
+        is_half = is_stored_so or _declared_dtype(config) in ("bfloat16", "float16", "half")
+        return {**hash_samples(self._samples.values()), "half_precision": is_half}
+
     def _fetch(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         """A finite tensor of this shape, as it is stored."""
         if name not in self._stored:
@@ -147,6 +190,8 @@ class Checkpoint:
         tensor = stored.mapped()
         if name not in self._digests:
             self._digests[name] = self._digest(name, tensor.ravel())
+            values = tensor[sampled_indices(shape)].astype(np.float32)
+            self._samples[name] = Sample(name, shape, values)
         return tensor
 
     def _digest(self, name: str, values: np.ndarray) -> str:

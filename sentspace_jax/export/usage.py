@@ -1,0 +1,123 @@
+"""What `export` prints: how to run the file that it wrote, so that the text comes back."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.models.transformer.rotary import ORIGINAL
+from sentspace_jax.storage.vectors import Vectors
+
+_INDENT = "    "
+
+
+class Usage(NamedTuple):
+    """Instructions for one export."""
+
+    summary: str
+    code: Sequence[str] = ()  # lines to paste, which are not indented so that Python takes them
+
+
+def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[str, Any]) -> Usage:
+    """Returns the two shell commands that make llama.cpp say a control vector's text.
+
+    Args:
+      path: the control vector.
+      vectors: the row that it holds.
+      start_id: the model's start token.
+      config: the model's config.json.
+    """
+    weights = f"{Path(vectors.model).name}.gguf"
+    server = ["llama-server", "--model", weights, "--control-vector", str(path)]
+    context = _short_context(config)
+    if context is not None:
+        server += ["--ctx-size", str(context)]
+    server += ["--host", "127.0.0.1", "--port", "8080"]
+    # The prompt goes as ids, since llama.cpp may add another start token to a text, or none.
+    request = {
+        "prompt": _first_prompt(vectors, start_id),
+        "temperature": 0,
+        "repeat_penalty": 1,
+        "n_predict": vectors.max_tokens + 1,
+        "response_fields": ["content"],
+    }
+    # The retries wait for the server to load its model.
+    curl = "curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused"
+    address = "http://127.0.0.1:8080/completion"
+    return Usage(
+        f"with the model's own GGUF file as {weights}, these commands run it in llama.cpp:",
+        [f"{shlex.join(server)} &", f"{curl} {address} --data {shlex.quote(json.dumps(request))}"],
+    )
+
+
+def for_peft(
+    folder: Path, vectors: Vectors, model: LanguageModel, config: Mapping[str, Any]
+) -> Usage:
+    """Returns a Python program that makes PEFT say an adapter's text.
+
+    Args:
+      folder: the adapter.
+      vectors: the row that it holds.
+      model: the model that it was fitted on.
+      config: that model's config.json.
+    """
+    source = repr(model.name) + (f", revision={model.revision!r}" if model.revision else "")
+    # Gemma 2 caps its attention scores, which the default implementation leaves out.
+    attention = ", attn_implementation='eager'" if config["model_type"] == "gemma2" else ""
+    prompt = _first_prompt(vectors, model.tokenizer.start_id)
+    end_ids = list(vectors.framing.end_ids(model.tokenizer))
+    new_tokens = vectors.max_tokens + 1
+    return Usage(
+        "this Python program runs it in PEFT:",
+        [
+            "import peft, torch, transformers",
+            f"tokenizer = transformers.AutoTokenizer.from_pretrained({source})",
+            f"base = transformers.AutoModelForCausalLM.from_pretrained({source}{attention})",
+            f"model = peft.PeftModel.from_pretrained(base, {str(folder)!r})",
+            "# One prompt at a time: PEFT would put the prefix before a batch's left padding.",
+            f"ids = torch.tensor([{prompt}])",
+            "[output] = model.generate(",
+            f"{_INDENT}input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False,",
+            f"{_INDENT}repetition_penalty=1.0, eos_token_id={end_ids}, max_new_tokens={new_tokens}",
+            ")",
+            f"text_ids = [one for one in output[ids.shape[1]:].tolist() if one not in {end_ids}]",
+            "print(tokenizer.decode(text_ids, clean_up_tokenization_spaces=False))",
+        ],
+    )
+
+
+def for_safetensors(vectors: Vectors, shape: Sequence[int]) -> Usage:
+    """Says where the offsets of this `shape` are added, and how decoding starts and stops."""
+    site = vectors.injection.get("site") or "the model's state"
+    if vectors.chat:
+        decoding = (
+            "the chat template's ids, with no start token added, "
+            f"and stop at the end of the turn (id {vectors.framing.end_of_turn})"
+        )
+    else:
+        start_id = vectors.fitting.get("start_id")
+        decoding = "the model's start token" + ("" if start_id is None else f" (id {start_id})")
+        decoding += " and the prompt" if vectors.prompts else ""
+    return Usage(
+        f"its tensor offsets {list(shape)} is added at {site}; decode greedily after {decoding}"
+    )
+
+
+def _first_prompt(vectors: Vectors, start_id: int) -> list[int]:
+    """Returns every input that came before the first text when it was fitted."""
+    prompts = vectors.framing.prompts
+    return [int(one) for one in prompts[0].ids] if prompts else [int(start_id)]
+
+
+def _short_context(config: Mapping[str, Any]) -> int | None:
+    """Returns the longest context in which llama.cpp turns positions as we do, if there is one.
+
+    A model with LongRoPE, such as Phi-3.5, has two sets of rotary factors. We use the short ones,
+    as `transformers` does for a short text. llama.cpp chooses by the size of its whole context.
+    """
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    if "long_factor" not in rope:
+        return None
+    return config.get(ORIGINAL) or rope.get(ORIGINAL) or 4096

@@ -1,0 +1,80 @@
+"""Settings of a `transformers` model that would make it compute or decode unlike the vector's fit.
+
+Each context manager here changes one for the length of a `steered` block, and then puts it back.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sentspace_jax.storage.vectors import Vectors
+
+_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+
+
+@contextlib.contextmanager
+def decoding_as_fitted(model: Any, vector: Vectors, is_exact: bool) -> Iterator[None]:
+    """Sets the defaults of `generate`. The caller's own arguments to it still come first.
+
+    Args:
+      model: the causal language model.
+      vector: if it was fitted in a chat, the end of a turn ends a text.
+      is_exact: whether the vector is to say exact texts, which takes plain greedy decoding. Many
+        checkpoints ask for sampling or for a repetition penalty.
+    """
+    config = getattr(model, "generation_config", None)
+    changes: dict[str, Any] = {}
+    if is_exact:
+        changes = {key: value for key, value in _GREEDY.items() if getattr(config, key, None)}
+    if config is not None and vector.chat:
+        end_ids = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
+        if vector.framing.end_of_turn not in end_ids:
+            changes["eos_token_id"] = [*end_ids, vector.framing.end_of_turn]
+    with contextlib.ExitStack() as stack:
+        for key, value in changes.items():
+            stack.callback(setattr, config, key, getattr(config, key))
+            setattr(config, key, value)
+        yield
+
+
+@contextlib.contextmanager
+def capping_attention(model: Any) -> Iterator[None]:
+    """Makes Gemma 2 cap its attention scores, which its default attention, "sdpa", leaves out."""
+    config = model.config
+    has_cap = config.model_type == "gemma2" and config.attn_logit_softcapping is not None
+    with contextlib.ExitStack() as stack:
+        if has_cap and config._attn_implementation == "sdpa":
+            stack.callback(model.set_attn_implementation, "sdpa")
+            model.set_attn_implementation("eager")
+        yield
+
+
+@contextlib.contextmanager
+def growing_cache(model: Any) -> Iterator[None]:
+    """Makes `generate` use a dynamic cache, since a static one has no room for a prefix.
+
+    A static cache only serves compilation, and the model is not compiled while it is steered.
+    """
+    if not hasattr(model, "generate"):
+        yield
+        return
+    generate, was_replaced = model.generate, "generate" in vars(model)
+
+    @functools.wraps(generate)
+    def generate_dynamically(*args: Any, **options: Any) -> Any:
+        config = options.get("generation_config") or model.generation_config
+        if "static" in (options.get("cache_implementation", config.cache_implementation) or ""):
+            options["cache_implementation"] = "dynamic"
+        return generate(*args, **options)
+
+    model.generate = generate_dynamically
+    try:
+        yield
+    finally:
+        if was_replaced:
+            model.generate = generate
+        else:
+            del model.generate
