@@ -13,7 +13,6 @@ from sentspace_jax.errors import InputError, check_choice, check_not_negative
 from sentspace_jax.export import adapter, control_vector, refitting, usage
 from sentspace_jax.export.offsets import choose_rows, describe, failure_notice, project, site_of
 from sentspace_jax.models.sources import CONFIG, find_source
-from sentspace_jax.models.transformer.checkpoint import ROUNDING_MARGIN
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.loading import load_for
@@ -162,12 +161,15 @@ def _with_enough_margin(
 
 def _needed_margin(vectors: Vectors, format: str, space: Callable[[], SentenceSpace]) -> float:
     """Returns the margin for the precision in which this format's tools usually run the model."""
-    if format == "gguf":  # whose models are usually quantised
-        return ROUNDING_MARGIN
-    if site_of(vectors) is None or not refitting.is_narrow(vectors, ROUNDING_MARGIN).any():
+    # An older file does not say how its model is stored, and where it matters the model is asked.
+    could_be_narrow = refitting.is_narrow(vectors, refitting.ROUNDED_WEIGHTS_MARGIN).any()
+    if site_of(vectors) is None or not could_be_narrow:
         return refitting.FLOAT32_MARGIN
     signature = vectors.weights_signature or space().model.weights_signature or {}
-    return ROUNDING_MARGIN if signature.get("half_precision") else refitting.FLOAT32_MARGIN
+    # Models in GGUF files are usually quantised.
+    if format == "gguf" or signature.get("half_precision"):
+        return refitting.rounding_margin(signature)
+    return refitting.FLOAT32_MARGIN
 
 
 def _checked_site(vectors: Vectors, format: str) -> Site:

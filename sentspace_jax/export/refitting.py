@@ -7,7 +7,8 @@ decoding give the text, so this also mends a fit that only a wider beam decodes.
 
 import dataclasses
 import logging
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,22 @@ from sentspace_jax.fitting.job import Job
 from sentspace_jax.fitting.recipes import make_recipe
 from sentspace_jax.fitting.shared_job import SharedJob
 from sentspace_jax.fitting.splitting import as_pieces
+from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
 from sentspace_jax.space.facade import SentenceSpace
+from sentspace_jax.space.prompts import join_to_prompts
 from sentspace_jax.space.recovery import join_pieces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.sentences import tokenize
 
 logger = logging.getLogger(__name__)
 
 FLOAT32_MARGIN = 0.01
 """The lead that covers the differences between two libraries that both compute in float32."""
+
+ROUNDED_WEIGHTS_MARGIN = 2.0
+"""The lead for a float32 checkpoint that is rounded. GPT-2's logits are 0.5 apart in bfloat16."""
 
 _USUAL_MARGIN = 0.1  # that of a fit in float32, and the least that a refit aims for
 
@@ -38,6 +45,11 @@ class Refit(NamedTuple):
 
     vectors: Vectors  # a copy with new `z` and `margin`
     short: dict[int, list[int]]  # for each row that still lacks the margin, its text's ids
+
+
+def rounding_margin(signature: Mapping[str, Any]) -> float:
+    """Returns the margin that the model with this signature needs in half precision or 8 bits."""
+    return HALF_PRECISION_MARGIN if signature.get("half_precision") else ROUNDED_WEIGHTS_MARGIN
 
 
 def claims_text(vectors: Vectors) -> np.ndarray:
@@ -76,7 +88,8 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
     max_norm = vectors.fitting.get("max_norm")
     recipe = make_recipe(beam=vectors.beam, margin=aim, max_norm=max_norm, model=space.model)
     engine = space.engine(recipe, vectors.max_tokens, vectors.framing.take(rows))
-    pieces = as_pieces(texts, tokenize(space.model, texts))
+    sentences = join_to_prompts(space.model, texts, tokenize(space.model, texts), engine.framing)
+    pieces = as_pieces(texts, sentences)
 
     z, margins = vectors.z.copy(), vectors.margin.copy()
     # A refit that runs out of steps may end worse than it began, and is then dropped.
@@ -115,6 +128,7 @@ def _without_sequel(vectors: Vectors, row: int, found: Decoded, tokenizer: Token
     """Returns the ids of a row's text. Without an end token, the decoding goes on after them."""
     if vectors.end:
         return found.ids
+    tokenizer = tokenizer_after(vectors.framing, row, tokenizer)
     openings = (found.ids[:count] for count in range(1, len(found.ids) + 1))
     return next(
         ids

@@ -12,7 +12,6 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.export import refitting
 from sentspace_jax.export.offsets import choose_rows, failure_notice, project, site_of
 from sentspace_jax.models.injection import describe_injection, make_injection
-from sentspace_jax.models.transformer.checkpoint import ROUNDING_MARGIN
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.loading import load_for
 from sentspace_jax.storage.vectors import Vectors
@@ -61,16 +60,20 @@ def steered(
     inner, decoder, blocks = hooks.find_parts(model)
     slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
     if check_weights:
-        weights.check_same_weights(model, vector)
+        signature = weights.checked_signature(model, vector)
+    else:
+        signature = vector.weights_signature or {}
     notice = failure_notice(vector)
     if notice:
         logger.warning(notice)
 
-    margin = ROUNDING_MARGIN if hooks.computes_in_half(model) else refitting.FLOAT32_MARGIN
+    margin = refitting.FLOAT32_MARGIN
+    if hooks.computes_in_half(model):
+        margin = refitting.rounding_margin(signature)
     needs_refit = not as_is and refitting.is_narrow(vector, margin).any()
     # A refit would be wasted on other weights.
     if needs_refit and not check_weights:
-        needs_refit = weights.has_weights(model, vector.weights_signature or {})
+        needs_refit = weights.has_weights(model, signature)
     doubtful: dict[int, list[int]] = {}
     if needs_refit:
         vector, doubtful = _refitted(vector, margin, inner)

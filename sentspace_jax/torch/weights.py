@@ -20,8 +20,8 @@ from sentspace_jax.storage.vectors import Vectors
 _WAY_OUT = "to apply it all the same, give check_weights=False"
 
 
-def check_same_weights(model: Any, vector: Vectors) -> None:
-    """Refuses a model whose weights are not those of the vector's fit, in any dtype."""
+def checked_signature(model: Any, vector: Vectors) -> dict[str, Any]:
+    """Returns the signature of the weights of the vector's fit. Refuses a model with others."""
     signature = vector.weights_signature
     if signature is None:  # an older file
         try:
@@ -36,6 +36,7 @@ def check_same_weights(model: Any, vector: Vectors) -> None:
             f"this vector was fitted on {vector.model}, and this model has other weights (another "
             f"checkpoint, a fine-tune, an active adapter or a quantised copy); {_WAY_OUT}"
         )
+    return signature
 
 
 def has_weights(model: Any, signature: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.export import exporting, refitting
-from sentspace_jax.models.transformer.checkpoint import ROUNDING_MARGIN
+from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
 from sentspace_jax.storage.tensors import read_tensors
 from tests.export.test_files import read_gguf
 
@@ -22,7 +22,7 @@ def space(sharp):
 @pytest.fixture(scope="module")
 def narrow(space):
     vectors = space.encode(TEXTS, margin=0.1)
-    assert vectors.recovered.all() and vectors.margin.min() < ROUNDING_MARGIN
+    assert vectors.recovered.all() and vectors.margin.min() < HALF_PRECISION_MARGIN
     return vectors
 
 
@@ -34,11 +34,11 @@ def exported(vectors, folder, **options):
 @pytest.mark.slow
 def test_a_default_fit_is_exported_unchanged_and_without_its_model(space, tmp_path):
     vectors = dataclasses.replace(space.encode(TEXTS), model="/moved")
-    assert (vectors.margin >= ROUNDING_MARGIN).all()
+    assert (vectors.margin >= HALF_PRECISION_MARGIN).all()
     assert np.array_equal(exported(vectors, tmp_path), vectors.z)
 
 
-@pytest.mark.parametrize(("flags", "least"), [([], ROUNDING_MARGIN), (["--margin", "4"], 4)])
+@pytest.mark.parametrize(("flags", "least"), [([], HALF_PRECISION_MARGIN), (["--margin", "4"], 4)])
 def test_narrow_vectors_are_refitted_and_their_file_stays(
     export, space, narrow, tmp_path, flags, least
 ):
@@ -67,7 +67,7 @@ def test_a_refit_keeps_what_was_asked_of_the_fit(space, tmp_path, options):
     z = exported(vectors, tmp_path)
     framing = {key: options[key] for key in options.keys() & {"prompts", "chat", "end", "beam"}}
     measured = space.wrap(z, TEXTS, **framing)
-    assert measured.recovered.all() and (measured.margin >= ROUNDING_MARGIN).all()
+    assert measured.recovered.all() and (measured.margin >= HALF_PRECISION_MARGIN).all()
     assert np.linalg.norm(z, axis=1).max() <= options.get("max_norm", np.inf)
 
 
@@ -78,7 +78,7 @@ def test_the_pieces_of_a_split_text_are_refitted(space, tmp_path):
     z = exported(vectors, tmp_path)
     pieces = space.decode(z)
     assert len(pieces) > 1 and "".join(pieces) == text
-    assert (space.wrap(z, pieces).margin >= ROUNDING_MARGIN).all()
+    assert (space.wrap(z, pieces).margin >= HALF_PRECISION_MARGIN).all()
 
 
 @pytest.mark.slow
@@ -91,7 +91,7 @@ def test_only_gguf_needs_the_margin_for_a_model_in_float32(narrow, tmp_path, mon
     row = int(narrow.margin.argmin())
     ss.export_vectors(vectors, tmp_path / "v.gguf", format="gguf", row=row)
     z = np.concatenate(list(read_gguf(tmp_path / "v.gguf")[1].values()))
-    assert ss.load_for(narrow).wrap(z, TEXTS[row]).margin >= ROUNDING_MARGIN
+    assert ss.load_for(narrow).wrap(z, TEXTS[row]).margin >= refitting.ROUNDED_WEIGHTS_MARGIN
 
 
 def test_what_claims_no_text_is_exported_unchanged(space, narrow, tmp_path, caplog):

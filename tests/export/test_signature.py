@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 import sentspace_jax as ss
 from sentspace_jax.fitting.recipes import make_recipe
 from sentspace_jax.models.sources import find_source
-from sentspace_jax.models.transformer.checkpoint import ROUNDING_MARGIN, identify_transformer
+from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN, identify_transformer
 from sentspace_jax.models.transformer.signature import (
     Sample,
     hash_samples,
@@ -56,10 +56,10 @@ def test_a_small_change_or_another_block_is_other_weights():
     ("name", "changes", "margin"),
     [
         ("gpt2", {}, 0.1),
-        ("gpt2", {"dtype": "bfloat16"}, ROUNDING_MARGIN),
-        ("gpt2", {"dtype": None, "torch_dtype": "float16"}, ROUNDING_MARGIN),
-        ("llama-tied", {"dtype": None}, ROUNDING_MARGIN),
-        ("qwen2", {"dtype": "float32"}, ROUNDING_MARGIN),
+        ("gpt2", {"dtype": "bfloat16"}, HALF_PRECISION_MARGIN),
+        ("gpt2", {"dtype": None, "torch_dtype": "float16"}, HALF_PRECISION_MARGIN),
+        ("llama-tied", {"dtype": None}, HALF_PRECISION_MARGIN),
+        ("qwen2", {"dtype": "float32"}, HALF_PRECISION_MARGIN),
     ],
 )
 def test_half_precision_widens_the_default_margin(tmp_path, name, changes, margin):

@@ -242,7 +242,7 @@ def said(torch, model, space, prompt=(START,)):
 def test_narrow_vectors_say_their_texts_in_half_precision(torch, sharp, caplog):
     model, space = load(sharp, "bfloat16"), ss.load(sharp, site="block:0-2")
     vectors = space.encode(TEXTS, margin=0.1)
-    assert vectors.recovered.all() and (vectors.margin < 2).any()
+    assert vectors.recovered.all() and (vectors.margin < 1).any()
     for row, text in enumerate(TEXTS):
         with steered(model, vectors[row]):
             assert said(torch, model, space) == (text, START)
@@ -253,7 +253,7 @@ def test_narrow_vectors_say_their_texts_in_half_precision(torch, sharp, caplog):
 
 
 def test_a_vector_that_cannot_be_refitted_must_say_its_text(torch, sharp, monkeypatch):
-    monkeypatch.setattr("sentspace_jax.torch.steering.ROUNDING_MARGIN", 1e4)
+    monkeypatch.setattr("sentspace_jax.export.refitting.HALF_PRECISION_MARGIN", 1e4)
     model, space = load(sharp, "bfloat16"), ss.load(sharp, site="block:0-2")
     vector = space.encode("Hi")
     with steered(model, vector):

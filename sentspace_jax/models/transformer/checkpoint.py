@@ -23,10 +23,12 @@ from sentspace_jax.storage.tensors import FLOATS
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
-ROUNDING_MARGIN = 2.0
-"""The lead, in logits, with which a text survives half precision and 8-bit weights.
+HALF_PRECISION_MARGIN = 1.0
+"""The default lead, in logits, for a checkpoint that other tools run in half precision.
 
-docs/results/portability.md has the measurements.
+Half precision and 8-bit weights moved SmolLM2's leads by about 0.15, and by at most 0.7 on the
+tuning lines, apart from the first token, which `Recipe.start_margin` protects. A wider margin
+would put long sentences out of a vector's reach. docs/results/portability.md has the results.
 """
 
 _HALVES = "mlp_gate", "mlp_in"
@@ -61,7 +63,7 @@ def read_transformer(
         revision=source.revision,
         site=str(network.site),
         find_file=source.optional,
-        default_margin=ROUNDING_MARGIN if signature["half_precision"] else None,
+        default_margin=HALF_PRECISION_MARGIN if signature["half_precision"] else None,
         weights_signature=signature,
     )
 
