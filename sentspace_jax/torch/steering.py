@@ -70,7 +70,7 @@ def steered(
     margin = refitting.FLOAT32_MARGIN
     if hooks.computes_in_half(model):
         margin = refitting.rounding_margin(signature)
-    needs_refit = not as_is and refitting.is_narrow(vector, margin).any()
+    needs_refit = not as_is and bool(refitting.is_narrow(vector, margin).any())
     # A refit would be wasted on other weights.
     if needs_refit and not check_weights:
         needs_refit = weights.has_weights(model, signature)

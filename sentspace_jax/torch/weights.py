@@ -88,9 +88,10 @@ def _samples(module: Any, name: str, is_offloaded: bool) -> Iterator[Sample]:
 
 def _loaded(module: Any) -> contextlib.AbstractContextManager[None]:
     """Brings back the module's parameters that a `device_map` has offloaded, for a moment."""
-    from accelerate.utils import align_module_device
+    # A model is only ever offloaded by this package, so it is installed.
+    from accelerate import utils  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
-    return align_module_device(module)
+    return utils.align_module_device(module)
 
 
 def _is_idle_adapter(module: Any) -> bool:

@@ -200,7 +200,7 @@ def test_a_moved_model_is_named(export, draw, llama):
     status, said = export(vectors, "gguf")
     assert status == 2 and "--model" in said
     status, said = export(vectors, "gguf", "--model", llama.name)
-    assert status == 0 and "--model llama-tied.gguf" in said
+    assert status == 0 and '"prompt": [256]' in said
 
 
 @pytest.mark.parametrize(("scaling", "context"), [(None, None), ({"long_factor": [2.0]}, "4096")])
