@@ -26,7 +26,8 @@ def measure_preparation(source: str, lines: int) -> Usage:
                 written += 1
         if written < lines:
             raise InputError(f"{source} has only {written:,} lines")
-        command = [sys.executable, "-m", "sentspace_jax", "prepare", str(text), "--output", folder]
+        command = [sys.executable, "-m", "sentspace_jax", "prepare", str(text)]
+        command += ["--output", str(Path(folder, "corpus"))]
         with measure(children=True) as usage:
             done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

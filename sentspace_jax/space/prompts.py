@@ -90,9 +90,10 @@ def frame_scored(
     framing = _chosen_framing(space.model, vectors, prompts, chat)
     if isinstance(vectors, Vectors):
         vectors.check_unsplit("vectors")
-        vectors.check_fitted("vectors")
     if len(z) not in (1, count):
         raise InputError(f"vectors has {len(z)} rows for {count} texts")
+    if isinstance(vectors, Vectors):
+        vectors.check_fitted("vectors")
     if prompts is not None or framing.prompts is None:
         framing = _one_each(framing, count, "texts")
     elif len({one.ids for one in framing.prompts}) == 1:

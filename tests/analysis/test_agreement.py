@@ -31,7 +31,8 @@ def test_each_layout_gives_the_same_pair(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a\tb\n\nc\n", "line 3: a pair needs"),
+        ("Owls fly.\tOwls flies.\n\nHens fly.\n", "line 3: a pair needs"),
+        ("right\tleft\ngo\tgoes", "may have a header.*--no-header"),
         ("a, b,c, d\n", "line 1: expected 2 columns and found 4"),
         ("a\t \n", "line 1: a pair needs"),
         ('{"sentence_good": "a", "sentence_bad": 3}', "line 1: a pair needs"),

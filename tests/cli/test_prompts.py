@@ -67,7 +67,8 @@ def test_bad_pairs_are_refused(run, tmp_path, arguments, cause):
 @pytest.mark.parametrize(
     ("content", "arguments", "notice"),
     [
-        ("prompt,text\nIt was,an owl", [], "--prompt-column names"),
+        ("prompt,text\nIt was,an owl", ["--column", "text"], "--prompt-column adds"),
+        ("prompt,text\n,an owl", [], None),
         ("prompt,text\n,an owl", ["--prompt-column", "prompt"], "1 prompts are empty"),
         ("prompt,text\nIt was,an owl", ["--column", "prompt"], None),
     ],
@@ -76,3 +77,9 @@ def test_prompts_that_go_unread_get_a_notice(run, tmp_path, content, arguments, 
     (tmp_path / "in.csv").write_text(content)
     status, _, err = run("score", "in.csv", *arguments)
     assert status == 0 and (notice in err if notice else "prompt" not in err)
+
+
+def test_prompts_are_left_out_only_where_the_user_names_one_column(run, tmp_path):
+    (tmp_path / "in.csv").write_text("prompt,text\nIt was,an owl")
+    status, _, err = run("score", "in.csv")
+    assert status == 2 and "--prompt-column names their column" in err

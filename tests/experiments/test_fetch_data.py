@@ -73,7 +73,10 @@ def test_files_are_written_with_their_credit_and_only_wrong_ones_again(mirror, t
         "  foxes/b.txt: written",
     ]
     (tmp_path / "foxes/b.txt").write_bytes(FOX[:4])
-    fetch(sets("owl"), tmp_path, mirror.url, 30)
+    with pytest.raises(InputError, match="1 of the files failed"):
+        fetch(sets("owl"), tmp_path, mirror.url, 30)
+    assert "give --overwrite" in capsys.readouterr().err
+    fetch(sets("owl"), tmp_path, mirror.url, 30, overwrite=True)
     assert "owls/a.txt: already right" in capsys.readouterr().out
     assert mirror.asked == ["/owl", "/fox", "/fox"]
     assert contents(tmp_path) == {"owls/a.txt": OWL, "foxes/b.txt": FOX}
@@ -100,7 +103,7 @@ def test_a_failure_is_one_line_and_loses_nothing(source, make, cause, mirror, tm
     (tmp_path / "owls").mkdir()
     (tmp_path / "owls/a.txt").write_bytes(b"older")
     with pytest.raises(InputError, match="1 of the files failed"):
-        fetch(sets(source, make), tmp_path, mirror.url, 30)
+        fetch(sets(source, make), tmp_path, mirror.url, 30, overwrite=True)
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith("error: owls/a.txt: ") and cause in line
     assert contents(tmp_path) == {"owls/a.txt": b"older", "foxes/b.txt": FOX}

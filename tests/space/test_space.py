@@ -144,15 +144,17 @@ def test_a_lowercasing_model_shows_what_it_scored(tmp_path, bundled, caplog):
 
 def test_scores_agree_with_numpy(tiny, tiny_folders):
     texts = [*TEXTS, "é"]
-    z = 0.1 * np.random.RandomState(0).standard_normal((4, 128))
-    scores = tiny.score([*texts, "#" * 30], z, max_tokens=20)
+    z = 0.1 * np.random.RandomState(0).standard_normal((3, 128))
+    with pytest.raises(ss.InputError, match="has 31 tokens; the most is 20"):
+        tiny.score([*texts, "#" * 30], max_tokens=20)
+    scores = tiny.score(texts, z, max_tokens=20)
     expected = []
     for text, vector in zip(texts, z, strict=False):
         ids = tiny.model.tokenizer.encode(text)
         logits = ReferenceDecoder(tiny_folders[0]).logits(vector, [1, *ids])
         log_probs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
         expected.append(log_probs[np.arange(len(ids) + 1), [*ids, 2]])
-    np.testing.assert_allclose(scores.log_prob, [*map(sum, expected), np.nan], 1e-5)
+    np.testing.assert_allclose(scores.log_prob, [*map(sum, expected)], 1e-5)
     np.testing.assert_allclose(scores.perplexity[:3], [np.exp(-e.mean()) for e in expected], 1e-4)
     every = np.concatenate(expected)
     assert scores.total_perplexity == pytest.approx(np.exp(-every.mean()), 1e-4)
@@ -163,7 +165,7 @@ def test_a_recipe_can_be_changed_field_by_field(digits):
     recipe = dataclasses.replace(ss.make_recipe(objective=Margin(lead=4.0)), safe_margin=3.0)
     vectors = digits.encode("012", recipe=recipe, **SHORT)
     assert vectors.margin[0] >= 3
-    assert vectors.fitting["objective.lead"] == 4
+    assert vectors.fitting["objective_settings"]["lead"] == 4
 
 
 def test_importing_is_light_and_changes_nothing():
