@@ -3,12 +3,13 @@
 Each is made when an experiment first needs it, and resumed by the next: see docs/guides/study.md.
 """
 
+import contextlib
 import dataclasses
 import functools
 import glob
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +26,9 @@ from sentspace_jax.cli import sweeping
 from sentspace_jax.corpus.folder import PreparedCorpus, original_name
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.runtime import hosts
-from sentspace_jax.storage.files import MODEL_FILES, expand_home
+from sentspace_jax.storage.files import MODEL_FILES
 from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.outputs import OVERWRITE_ADVICE
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.digest import digest_files
 from sentspace_jax.training.settings import PRESETS
@@ -59,12 +61,12 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
     flags.DEFINE_enum("in_domain", "dev", ["dev", "test"], "Where in-domain sentences come from.")
     flags.DEFINE_list("models", None, "Each is SIZE:SENTENCES[@DIM+DIM...].", required=True)
     flags.DEFINE_integer("length_step", 10, "The width of a bin of lengths.", lower_bound=1)
+    flags.DEFINE_bool("overwrite", False, "Replace a sweep that had other settings.")
     launching.define_reading_flags()
     launching.define_grid_flags()
     launching.define_host_flags()
 
     def run() -> None:
-        FLAGS.output = str(expand_home(FLAGS.output))
         ss.enable_compilation_cache()
         tables = experiment()
         if jax.process_index() == 0:
@@ -76,19 +78,29 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
     launching.launch(run)
 
 
+@contextlib.contextmanager
+def _never_overwriting() -> Iterator[None]:
+    """Keeps a refusal from advising --overwrite: all experiments share the corpus and models."""
+    try:
+        yield
+    except ss.InputError as error:
+        error.args = (str(error).replace(OVERWRITE_ADVICE, "choose another output"),)
+        raise
+
+
 @functools.cache
 def corpus() -> PreparedCorpus:
     """The first host prepares it, unless it has already."""
     folder = Path(FLAGS.output, "corpus")
     # A pattern that matches nothing stays, for the reader to name in its error.
-    patterns = [str(expand_home(entry)) for entry in FLAGS.corpus]
-    paths = [path for entry in patterns for path in sorted(glob.glob(entry)) or [entry]]  # noqa: PTH207
+    paths = [path for entry in FLAGS.corpus for path in sorted(glob.glob(entry)) or [entry]]  # noqa: PTH207
     files = list(map(launching.text_file, paths))
     dev, test = (path and launching.text_file(path) for path in (FLAGS.dev, FLAGS.test))
     options = {name: getattr(FLAGS, name) for name in _PREPARATION}
     settings = ss.PreparationSettings(skip_malformed=FLAGS.skip_malformed, **options)
     if jax.process_index() == 0:
-        ss.prepare(files, folder, settings, dev=dev, test=test, progress=FLAGS.progress)
+        with _never_overwriting():
+            ss.prepare(files, folder, settings, dev=dev, test=test, progress=FLAGS.progress)
     hosts.wait_for_all()
     return PreparedCorpus.open(folder)
 
@@ -152,7 +164,8 @@ def train(names: Iterable[str]) -> dict[str, Path]:
     models = {text: ModelName.parse(text) for text in names}
     runs = {model._replace(percent=100).folder(): model.settings() for model in models.values()}
     for run, settings in runs.items():
-        _train_with_snapshots(run, settings)
+        with _never_overwriting():
+            _train_with_snapshots(run, settings)
     return {text: model.folder() for text, model in models.items()}
 
 
@@ -231,7 +244,7 @@ def sweep(name: str, dims: Dims | None = None, **changes: Any) -> Sweep:
     models = train(dims)
     grid = dataclasses.replace(grid, models=models)
     output, store = Path(FLAGS.output, "sweeps", name), Path(FLAGS.output, "chunks")
-    rows = run_sweep(grid, output, store=store, progress=FLAGS.progress)
+    rows = run_sweep(grid, output, store=store, overwrite=FLAGS.overwrite, progress=FLAGS.progress)
     described = Table([describe_model(*entry) for entry in models.items()])
     summary = summarize(rows).merge(described, on="model")
     summary["fitted_by"] = summary["recipe"].map(dict(grid.recipes))

@@ -11,7 +11,6 @@ from typing import Any
 
 from sentspace_jax.corpus import folder as layout
 from sentspace_jax.corpus.folder import PreparedCorpus
-from sentspace_jax.corpus.inputs import text_file, text_files
 from sentspace_jax.corpus.sentences import (
     PreparedSentence,
     make_splitter,
@@ -22,7 +21,13 @@ from sentspace_jax.corpus.settings import PARTS, PreparationSettings
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
-from sentspace_jax.storage.files import PathLike, atomic_write, check_writable, expand_home
+from sentspace_jax.storage.files import (
+    PathLike,
+    as_paths,
+    atomic_write,
+    check_writable,
+    expand_home,
+)
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.storage.outputs import check_folder_output, holds_model
 from sentspace_jax.storage.records import NewerFormatError, describe_changes
@@ -69,8 +74,7 @@ def prepare(
       The prepared corpus.
     """
     settings, folder = settings or PreparationSettings(), expand_home(output)
-    files = text_files(files)
-    dev, test = (None if file is None else text_file(file) for file in (dev, test))
+    files = as_paths(files)
     workers = usable_cores() if workers is None else workers
     check_integer("workers", workers, 1, 1024)
     sources = _sources(files, dev, test, settings)

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from sentspace_jax.corpus.inputs import text_files
 from sentspace_jax.errors import InputError
 from sentspace_jax.fitting.preconditioner_cache import read_preconditioner, write_preconditioner
 from sentspace_jax.seq2seq.export import EncoderExport
 from sentspace_jax.seq2seq.networks import Frozen, SentenceEncoder, Trained, translation_loss
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.files import PathLike, as_paths
 from sentspace_jax.storage.records import digest
 from sentspace_jax.storage.tensors import fingerprint
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -70,7 +69,7 @@ def train(
       Where the run stands.
     """
     settings = settings or seq2seq_settings()
-    files, dev = text_files(files), None if dev is None else text_files(dev)
+    files, dev = as_paths(files), None if dev is None else as_paths(dev)
     if len(files) not in (1, 2):
         raise InputError(f"give a source file and a target file, or one file, not {len(files)}")
     if dev is not None and len(dev) != len(files):

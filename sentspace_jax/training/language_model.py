@@ -11,14 +11,13 @@ import numpy as np
 
 from sentspace_jax.base import Array
 from sentspace_jax.corpus.folder import PreparedCorpus
-from sentspace_jax.corpus.inputs import text_file, text_files
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.configs import CONFIG, FINGERPRINT, WEIGHTS
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
 from sentspace_jax.runtime import hosts
-from sentspace_jax.storage.files import MODEL_FILES, PathLike, expand_home
+from sentspace_jax.storage.files import MODEL_FILES, PathLike, as_paths, expand_home
 from sentspace_jax.storage.records import NewerFormatError, read_json, read_record, write_record
 from sentspace_jax.storage.tensors import open_tensors
 from sentspace_jax.text.digest import digest_files
@@ -69,8 +68,7 @@ def train(
     Returns:
       Where the run stands.
     """
-    sources = text_files(files)
-    dev = None if dev is None else text_file(dev)
+    sources = as_paths(files)
     folder, settings = expand_home(output), settings or TrainingSettings.create()
     if not sources:
         raise InputError("training needs at least one text file")
@@ -156,7 +154,7 @@ def _training_text(
     settings: TrainingSettings,
     parent: model_folder.LSTMParts | None,
 ) -> TrainingText:
-    folders = [file for file in files if Path(file).is_dir()]
+    folders = [file for file in files if expand_home(file).is_dir()]
     if not folders:
         if parent:
             return TrainingText(files, dev, parent.preprocessing, parent.tokenizer)
