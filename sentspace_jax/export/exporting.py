@@ -196,7 +196,7 @@ def _read_config(vectors: Vectors, space: SentenceSpace | None) -> dict[str, Any
     else:
         try:
             name = "@".join(filter(None, [vectors.model, vectors.revision]))
-            path = find_source(name).file(CONFIG)
+            path = find_source(name, vectors.fingerprint).file(CONFIG)
         except InputError as error:
             raise InputError(f"{error}; if that model has moved, name it with --model") from error
     config = read_json(path) if path else {}

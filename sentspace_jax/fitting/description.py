@@ -21,6 +21,7 @@ import numpy as np
 
 from sentspace_jax.base import Array, PyTree
 from sentspace_jax.fitting.objectives import Likelihood, Margin
+from sentspace_jax.runtime.classes import jit_by_class
 from sentspace_jax.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.solvers.optax_adapter import Adam
 from sentspace_jax.solvers.polyak import Polyak, SpaceDilation
@@ -124,7 +125,7 @@ def _probe(role: str, part: PyTree, dim: int) -> list[str] | None:
     return [f"{one:.3g}" if math.isfinite(one) else "nan" for one in np.ravel(results).tolist()]
 
 
-@jax.jit
+@jit_by_class
 def _losses(objective: PyTree) -> Array:
     """The losses of targets that range from far behind their rivals to far ahead of them."""
     targets = jnp.linspace(-6.0, 6.0, _PROBE_SIZE)
@@ -132,7 +133,7 @@ def _losses(objective: PyTree) -> Array:
     return objective(targets, jnp.tile(rivals, (_PROBE_SIZE, 1)))
 
 
-@functools.partial(jax.jit, static_argnames="dim")
+@functools.partial(jit_by_class, static_argnames="dim")
 def _step_lengths(solver: PyTree, dim: int) -> Array:
     """How far the solver is from its start after each of a few steps along fixed gradients."""
 

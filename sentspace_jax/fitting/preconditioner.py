@@ -15,6 +15,7 @@ from flax import struct
 
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, is_costly
 from sentspace_jax.models.conditioning import step_function
+from sentspace_jax.runtime.classes import jit_by_class
 from sentspace_jax.runtime.programs import LIGHT_EFFORT, compiler_options
 
 _POSITIONS = 24
@@ -99,7 +100,7 @@ def _effort(network: Model) -> tuple[int, int, int]:
 
 @functools.cache
 def _jitted_probe(platform: str) -> Callable[..., Array]:
-    return jax.jit(_probe, compiler_options=compiler_options(platform, LIGHT_EFFORT))
+    return jit_by_class(_probe, compiler_options=compiler_options(platform, LIGHT_EFFORT))
 
 
 def _probe(network: Model, injection: Injection, start_id: int) -> Array:

@@ -23,6 +23,7 @@ from sentspace_jax.fitting.readouts import FullReadout, ReadoutPolicy, Shortlist
 from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.fitting.regularizer import Regularizer
 from sentspace_jax.fitting.surrogate import Surrogate
+from sentspace_jax.runtime.classes import jit_by_class, node_classes
 from sentspace_jax.runtime.precision import PRECISIONS
 
 
@@ -48,8 +49,7 @@ class Problem(struct.PyTreeNode):
     beam: int = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
     skips_padding: bool = struct.field(pytree_node=False)  # by the network's `features_up_to`
-    # JAX 0.10 takes two dataclasses with the same fields for equal trees, and now and then runs
-    # the program of one for the other.
+    # These keep `jax.jit` from running one class's code for another: see `runtime.classes`.
     classes: tuple[type, ...] = struct.field(pytree_node=False)
 
 
@@ -97,7 +97,7 @@ def make_problem(
         beam=int(recipe.beam),
         precision=precision,
         skips_padding=skips_padding,
-        classes=tuple(map(type, (network, injection, recipe.objective, recipe.solver))),
+        classes=node_classes((network, injection, recipe.objective, recipe.solver)),
     )
 
 
@@ -106,7 +106,7 @@ def _vocab_size(network: Model) -> int:
     return len(_bias.eval_shape(network))
 
 
-@jax.jit  # so that it is traced once for a model's shapes
+@jit_by_class  # so that it is traced once for a model's shapes
 def _bias(network: Model) -> Array:
     return network.readout.bias
 

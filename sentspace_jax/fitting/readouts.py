@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
 from sentspace_jax.fitting.objectives import Evaluation, split_logits
 from sentspace_jax.fitting.surrogate import Surrogate
+from sentspace_jax.runtime.classes import jit_by_class
 from sentspace_jax.runtime.loops import map_tiles, map_wanted, untile
 from sentspace_jax.runtime.precision import matmul_precision
 from sentspace_jax.runtime.selection import largest
@@ -133,7 +134,7 @@ def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[
     return ids, untile(exact, len(mask)).total(mask)
 
 
-@functools.partial(jax.jit, static_argnums=0)  # so that it is traced once
+@functools.partial(jit_by_class, static_argnums=0)  # so that it is traced once
 def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
     # `vmap` may trace this after the caller's block has ended, so the precision is set again.
     with matmul_precision(policy.precision), jax.named_scope("refresh_shortlist"):

@@ -28,17 +28,19 @@ def load_model(
     site: str | int | None = None,
     shard_over: Mesh | None = None,
     plan: Mapping[str, Any] | None = None,
+    fingerprint: str | None = None,
 ) -> LanguageModel:
     """Loads a bundled model, a folder or a Hugging Face id, as OWNER/NAME[@REVISION].
 
     They are tried in that order, so write `./wiki-small` for a folder of that name. With
     `shard_over`, a mesh with one axis, each device holds only its part of a transformer's weights.
     The settings of a `plan` say the same, and in which type and how much memory they are held.
+    A `fingerprint` says that the model is loaded for stored vectors: see `find_source`.
     """
     planned_mesh, plan = mesh_for_weights(plan), plan or {}
     shard_over = planned_mesh if shard_over is None else shard_over
     if not isinstance(model, LanguageModel):
-        source = find_source(model)
+        source = find_source(model, fingerprint)
         if source.revision or kind_of(source.folder) == "transformer":
             return read_transformer(source, site, shard_over, plan)
         model = read_model(source.folder, source.name)

@@ -13,7 +13,7 @@ so there are none.
 import contextlib
 import functools
 import hashlib
-import importlib.util
+import importlib
 import itertools
 import platform
 import threading
@@ -79,8 +79,6 @@ class Program:
         is_simple = len(self._devices) == 1 and device.platform == jax.default_backend()
         is_debugging = _setting("disable_jit") or _setting("debug_nans")
         if not is_simple or is_debugging or jax.process_count() > 1:
-            return None
-        if not importlib.util.find_spec("flatbuffers"):
             return None
         digest = _digest(f"{self._name} on {device.platform} {device.device_kind}", arguments)
         if digest is None:

@@ -62,7 +62,7 @@ def load_recorded(
     if model is None:
         try:
             name = "@".join(filter(None, [recorded.model, recorded.revision]))
-            model = load_model(name, plan=plan)
+            model = load_model(name, plan=plan, fingerprint=recorded.fingerprint)
         except InputError as error:
             if recorded.revision or Path(recorded.model).is_dir():
                 raise
@@ -73,7 +73,7 @@ def load_recorded(
             elsewhere = remembered_folder(recorded.fingerprint)
             if elsewhere is not None and elsewhere != model.name:
                 model = elsewhere
-    loaded = load_model(model, plan=plan)
+    loaded = load_model(model, plan=plan, fingerprint=recorded.fingerprint)
     recorded.check_model(loaded.name, loaded.fingerprint, subject)
     seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")
     return load(

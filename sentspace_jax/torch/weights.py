@@ -52,12 +52,13 @@ def find_fitted_model(vector: Vectors, model: Any) -> Source:
 
     The caller must hold them to the vector's fingerprint.
     """
+    name = "@".join(filter(None, [vector.model, vector.revision]))
     try:
-        return find_source("@".join(filter(None, [vector.model, vector.revision])))
+        return find_source(name, vector.fingerprint)
     except InputError:
         folder = getattr(model, "name_or_path", "")
         if folder and Path(folder).is_dir():
-            return find_source(folder)
+            return find_source(folder, vector.fingerprint)
         raise
 
 

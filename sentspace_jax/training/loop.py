@@ -11,6 +11,7 @@ import numpy as np
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import devices, hosts, signals
+from sentspace_jax.runtime.classes import jit_by_class
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.resources import usable_cores
 from sentspace_jax.runtime.threads import ThreadPool
@@ -79,7 +80,7 @@ class Loop:
             f"{len(corpus):,} sentences, {corpus.target_count:,} tokens an epoch; "
             + (f"resuming at step {self.step:,} of {total:,}" if self.step else f"{total:,} steps")
         )
-        without_dropout = jax.jit(self._task.loss, static_argnames=("keys", "dropout"))
+        without_dropout = jit_by_class(self._task.loss, static_argnames=("keys", "dropout"))
         dev_loss = self._compile(
             without_dropout, self._dev_batches, self.learner.network, keys=None, dropout=0.0
         )

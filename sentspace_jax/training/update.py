@@ -10,6 +10,7 @@ import optax
 from flax import struct
 
 from sentspace_jax.base import Array, PyTree, Readout, Tokens
+from sentspace_jax.runtime.classes import jit_by_class
 from sentspace_jax.training.data import Batch
 from sentspace_jax.training.settings import TrainingSettings
 
@@ -63,7 +64,7 @@ def summed_loss(readout: Readout, features: Array, tokens: Tokens) -> Array:
     return jnp.sum(losses, where=tokens.mask)
 
 
-@functools.partial(jax.jit, static_argnames=("loss", "settings"), donate_argnames="learner")
+@functools.partial(jit_by_class, static_argnames=("loss", "settings"), donate_argnames="learner")
 def train_step(
     learner: Learner,
     frozen: PyTree,

@@ -218,6 +218,34 @@ def test_an_adapter_is_found_beside_cached_weights(mirror):
         ss.load(f"owner/tiny@{COMMIT}")
 
 
+def stored_vectors(name, file):
+    ss.load(name).encode("too long to be fitted", max_tokens=2).save(file)
+    return ss.Vectors.load(file)
+
+
+def test_vectors_load_their_model_with_the_end_ids_that_they_were_fitted_with(mirror, tmp_path):
+    end_sentences_elsewhere_too(mirror)
+    mirror.refusals["generation_config.json"] = 404
+    without = stored_vectors("owner/tiny", tmp_path / "without.npz")
+    mirror.refusals.clear()
+    forget_absent_files(mirror)
+    mirror.asked.clear()
+    assert 7 not in ss.load_for(without).model.tokenizer.end_ids and not mirror.asked
+    whole = stored_vectors("owner/tiny", tmp_path / "whole.npz")
+    assert 7 not in ss.load_for(without).model.tokenizer.end_ids
+    (mirror.snapshot / "generation_config.json").unlink()
+    assert 7 in ss.load_for(whole).model.tokenizer.end_ids
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_vectors_load_the_weights_that_they_were_fitted_for_beside_an_adapter(
+    mirror, tmp_path, on_hub
+):
+    vectors = stored_vectors("owner/tiny" if on_hub else mirror.folder, tmp_path / "v.npz")
+    add_adapter(mirror.snapshot if on_hub else mirror.folder)
+    assert ss.load_for(vectors).model.fingerprint == vectors.fingerprint
+
+
 def test_a_learned_prompt_gets_no_advice_to_merge_it(tmp_path):
     add_adapter(tmp_path, peft_type="PREFIX_TUNING", num_virtual_tokens=1)
     with pytest.raises(ss.InputError, match="neither applied nor merged: load that base model"):

@@ -19,8 +19,6 @@ from sentspace_jax.runtime.cache_folder import CacheFolder
 from sentspace_jax.runtime.devices import row_mesh
 from tests.helpers import PositionModel, assert_trees_close, digit_model
 
-pytest.importorskip("flatbuffers")
-
 ONES = np.ones(3, np.float32)
 
 

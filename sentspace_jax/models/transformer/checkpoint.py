@@ -18,7 +18,7 @@ from sentspace_jax.models.transformer.families import Family
 from sentspace_jax.models.transformer.files import list_weights, read_config
 from sentspace_jax.models.transformer.memory import choose_dtype
 from sentspace_jax.models.transformer.signature import Sample, hash_samples, sampled_indices
-from sentspace_jax.models.transformer.special_tokens import read_tokenizer
+from sentspace_jax.models.transformer.special_tokens import match_tokenizer, read_tokenizer
 from sentspace_jax.storage.tensors import FLOATS
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
@@ -53,6 +53,9 @@ def read_transformer(
     dtype = choose_dtype(source.name, abstract, checkpoint.in_bfloat16, plan)
     network = weights.fill(weights.shapes_in(dtype, abstract), checkpoint.read, source.name)
     checkpoint.check_unread()
+    tokenizer = match_tokenizer(
+        tokenizer, checkpoint.fingerprint, source, config, family, sizes.vocab_size
+    )
     signature = checkpoint.signature(config)
     return LanguageModel(
         network=network.replace(start_id=tokenizer.start_id),
@@ -75,6 +78,9 @@ def identify_transformer(source: Source) -> tuple[str, dict[str, Any]]:
     checkpoint = Checkpoint(source, family, sizes)
     checkpoint.scan()
     checkpoint.check_unread()
+    tokenizer = match_tokenizer(
+        tokenizer, checkpoint.fingerprint, source, config, family, sizes.vocab_size
+    )
     return checkpoint.fingerprint(tokenizer), checkpoint.signature(config)
 
 
