@@ -61,7 +61,7 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
     flags.DEFINE_enum("in_domain", "dev", ["dev", "test"], "Where in-domain sentences come from.")
     flags.DEFINE_list("models", None, "Each is SIZE:SENTENCES[@DIM+DIM...].", required=True)
     flags.DEFINE_integer("length_step", 10, "The width of a bin of lengths.", lower_bound=1)
-    flags.DEFINE_bool("overwrite", False, "Replace a sweep that had other settings.")
+    flags.DEFINE_bool("overwrite", False, "Replace results that had other settings.")
     launching.define_reading_flags()
     launching.define_grid_flags()
     launching.define_host_flags()

@@ -113,7 +113,7 @@ def main(argv: Sequence[str]) -> None:
     if FLAGS.here:
         print(json.dumps(time_here()))
         return
-    # Not above, as 0.1.0 lacks these.
+    # Not above, as an older checkout lacks these.
     from sentspace_jax.analysis.meters import matrix_product_rate
     from sentspace_jax.storage.outputs import ROW_SUFFIXES, check_file_output
     from sentspace_jax.storage.tables import write_results

@@ -13,12 +13,12 @@ from sentspace_jax.runtime.batching import by_length, map_batches, padded_length
 from sentspace_jax.runtime.progress import progress_bar
 from sentspace_jax.runtime.trees import take
 from sentspace_jax.storage.framing import PLAIN, Framing
-from sentspace_jax.text.sentences import Sentence, longest_sentence
+from sentspace_jax.text.sentences import Sentence
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores:
-    """How likely each text is. One over the length cap has NaN, and is left out of the totals."""
+    """How likely each text is."""
 
     texts: list[str] = dataclasses.field(repr=False)  # as scored, after preprocessing
     log_prob: np.ndarray  # [N]: in nats, the end token's included
@@ -44,9 +44,8 @@ class Scores:
         return self._nats_per(np.array([len(text.encode()) for text in self.texts])) / math.log(2)
 
     def _nats_per(self, counts: np.ndarray) -> float:
-        scored = ~np.isnan(self.log_prob)
-        total = counts[scored].sum()
-        return float(-self.log_prob[scored].sum() / total) if total else math.nan
+        total = counts.sum()
+        return float(-self.log_prob.sum() / total) if total else math.nan
 
 
 def score_sentences(
@@ -54,13 +53,12 @@ def score_sentences(
     sentences: Sequence[Sentence],
     z: np.ndarray,
     framing: Framing,
-    max_tokens: int,
     progress: bool,
 ) -> Scores:
     """Scores each sentence under its row of z [N, Z], after its prompt."""
-    short = [one for one in sentences if len(one.ids) <= longest_sentence(space.model, max_tokens)]
-    log_probs, end_log_probs = np.full((2, len(sentences)), np.nan)
-    for one, each in map_sentences(token_log_probs, space, short, z, framing, progress=progress):
+    log_probs, end_log_probs = np.zeros((2, len(sentences)))
+    scored = map_sentences(token_log_probs, space, sentences, z, framing, progress=progress)
+    for one, each in scored:
         log_probs[one.row] = each.sum(dtype=float)
         end_log_probs[one.row] = each[-1] if framing.end else 0
     lengths = np.array([len(one.ids) for one in sentences], int)

@@ -353,7 +353,7 @@ class SentenceSpace:
         check_lengths(space.model, sentences, max_tokens, advice="raise --max-tokens")
         if prompts is not None:
             notice_missing_spaces(texts, framing)
-        return score_sentences(space, sentences, z, framing, max_tokens, progress)
+        return score_sentences(space, sentences, z, framing, progress)
 
     def generate(
         self,

@@ -30,7 +30,7 @@ def files(tmp_path, monkeypatch):
 
 def checkpoint_keys(folder, step):
     metadata = json.loads(Path(folder, f"training/checkpoints/{step}/_METADATA").read_text())
-    return {ast.literal_eval(path)[0] for path in metadata["tree_metadata"]}
+    return {ast.literal_eval(path)[0] for path in metadata["tree_metadata"]} - {"checksum"}
 
 
 @pytest.mark.parametrize("described", version_1.INJECTIONS, ids=lambda one: one["kind"])

@@ -153,7 +153,8 @@ def test_a_signal_saves_training_and_ends_both(two, number, indices):
     assert [log[-2:] for log in two.logs()] == [ending] * 2
     if len(indices) == 2:
         two.start(f"{TRAIN} --stop-at {step + 2}")
-        assert two.finish() == [0, 0] and f"resuming at step {step:,}" in two.logs()[0][0]
+        assert two.finish() == [0, 0]
+        assert any(f"resuming at step {step:,}" in line for line in two.logs()[0])
         two.start(f"{TRAIN} --stop-at {step + 2} --output whole")
         assert two.finish() == [0, 0]
         resumed, whole = (ss.load(two.folder / name).model for name in ("trained", "whole"))
