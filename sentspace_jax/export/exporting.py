@@ -147,9 +147,9 @@ def _with_enough_margin(
     margin = max(margin, refitting.FLOAT32_MARGIN)
     if not refitting.is_narrow(vectors, margin).any():
         return vectors
-    refitted, short = refitting.refit(space(), vectors, margin)
+    refitted, _, short = refitting.refit(space(), vectors, margin)
     if short:
-        row = min(short)
+        row = short[0]
         which = "this vector" if len(vectors) == 1 else f"row {row}"
         raise InputError(
             f"{which} needs a margin of {margin:g} to say its text in the other tool, and a refit "

@@ -44,7 +44,8 @@ class Refit(NamedTuple):
     """The result of `refit`."""
 
     vectors: Vectors  # a copy with new `z` and `margin`
-    short: dict[int, list[int]]  # for each row that still lacks the margin, its text's ids
+    texts: dict[int, list[int]]  # for each row that was refitted, its text's ids
+    short: list[int]  # those of these rows that still lack the margin
 
 
 def rounding_margin(signature: Mapping[str, Any]) -> float:
@@ -79,8 +80,8 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
       vectors: they are not changed. A cap on their norm stays in force.
       margin: the lead, in logits.
     """
-    narrow = is_narrow(vectors, margin)
-    rows = np.flatnonzero(claims_text(vectors) if vectors.shared else narrow)
+    # A single vector is refitted to all its texts, and so is returned with them, narrow or not.
+    rows = np.flatnonzero(claims_text(vectors) if len(vectors) == 1 else is_narrow(vectors, margin))
     aim = max(margin, _USUAL_MARGIN)
     which = "the vector" if len(vectors) == 1 else f"{len(rows):,} of {len(vectors):,} vectors"
     logger.info(f"refitting {which} to a margin of {aim:g}")
@@ -101,9 +102,11 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
         fitted = Job(engine, init=z[rows]).encode_alone(pieces)
         better = fitted.recovered & ~(fitted.margin < np.minimum(margins[rows], margin))
         z[rows[better]], margins[rows[better]] = fitted.z[better], fitted.margin[better]
-    pairs = zip(rows.tolist(), texts, strict=True)
-    short = {row: ids for row, ids in pairs if not margins[row] >= margin}
-    return Refit(dataclasses.replace(vectors, z=z, margin=margins), short)
+    return Refit(
+        vectors=dataclasses.replace(vectors, z=z, margin=margins),
+        texts=dict(zip(rows.tolist(), texts, strict=True)),
+        short=rows[~(margins[rows] >= margin)].tolist(),
+    )
 
 
 def _claimed_ids(space: SentenceSpace, vectors: Vectors, rows: np.ndarray) -> list[list[int]]:

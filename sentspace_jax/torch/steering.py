@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _Model = TypeVar("_Model")
 _WAYS_OUT = 'load the model with dtype="float32", or give as_is=True to use the vector unchanged'
+_DOUBLINGS = 3  # of the margin, for a model that rounds more than those that were measured
 _REFITS: dict[str, refitting.Refit] = {}  # so that a block in a loop refits its vector once
 
 
@@ -58,7 +59,7 @@ def steered(
     with needs_extra("torch", "steered"):
         from sentspace_jax.torch import hooks
     inner, decoder, blocks = hooks.find_parts(model)
-    slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
+    _slices(vector, site, decoder.config.hidden_size, len(blocks))  # which refuses another shape
     if check_weights:
         signature = weights.checked_signature(model, vector)
     else:
@@ -70,36 +71,56 @@ def steered(
     margin = refitting.FLOAT32_MARGIN
     if hooks.computes_in_half(model):
         margin = refitting.rounding_margin(signature)
-    needs_refit = not as_is and bool(refitting.is_narrow(vector, margin).any())
+    is_narrow = not as_is and refitting.is_narrow(vector, margin).any()
     # A refit would be wasted on other weights.
-    if needs_refit and not check_weights:
-        needs_refit = weights.has_weights(model, signature)
-    doubtful: dict[int, list[int]] = {}
-    if needs_refit:
-        vector, doubtful = _refitted(vector, margin, inner)
-        slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
-
-    with contextlib.ExitStack() as stack:
-        is_exact = bool(refitting.claims_text(vector).any())
-        stack.enter_context(settings.decoding_as_fitted(inner, vector, is_exact))
-        stack.enter_context(settings.capping_attention(inner))
-        if site.prefix:
-            prefix = hooks.Prefix(decoder, blocks, slices, _start_id(inner, vector))
-            stack.enter_context(hooks.attached(prefix))
-            stack.enter_context(settings.growing_cache(inner))
-        else:
-            stack.enter_context(hooks.attached(hooks.Shifts(decoder, blocks, slices, site)))
-        # Where the refit fell short of the margin, the model in hand has the last word.
-        for row, text in doubtful.items():
-            if not hooks.says(inner, _prompt(inner, vector, row), text, _end_ids(inner, vector)):
-                raise InputError(
-                    f"this vector does not say its text in {decoder.dtype}, and a refit reached a "
-                    f"margin of only {vector.margin[row]:.2f}; {_WAYS_OUT}"
-                )
+    if is_narrow and (check_weights or weights.has_weights(model, signature)):
+        vector = _widened(inner, vector, site, margin)
+    with _applied(inner, vector, site):
         yield model
 
 
-def _refitted(vector: Vectors, margin: float, model: Any) -> refitting.Refit:
+@contextlib.contextmanager
+def _applied(model: Any, vector: Vectors, site: Site) -> Iterator[None]:
+    """Within the block, the vector is hooked into the model, which has the fit's settings."""
+    from sentspace_jax.torch import hooks
+
+    _, decoder, blocks = hooks.find_parts(model)
+    slices = _slices(vector, site, decoder.config.hidden_size, len(blocks))
+    is_exact = bool(refitting.claims_text(vector).any())
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(settings.decoding_as_fitted(model, vector, is_exact))
+        stack.enter_context(settings.capping_attention(model))
+        if site.prefix:
+            prefix = hooks.Prefix(decoder, blocks, slices, _start_id(model, vector))
+            stack.enter_context(hooks.attached(prefix))
+            stack.enter_context(settings.growing_cache(model))
+        else:
+            stack.enter_context(hooks.attached(hooks.Shifts(decoder, blocks, slices, site)))
+        yield
+
+
+def _widened(model: Any, vector: Vectors, site: Site, margin: float) -> Vectors:
+    """Returns a refitted copy of the vector under which this very model says the vector's texts."""
+    from sentspace_jax.torch import hooks
+
+    for doublings in range(_DOUBLINGS + 1):
+        vector, texts, short = _refitted(model, vector, margin * 2**doublings)
+        with _applied(model, vector, site):
+            end_ids = _end_ids(model, vector)
+            if all(
+                hooks.says(model, _prompt(model, vector, row), text, end_ids)
+                for row, text in texts.items()
+            ):
+                return vector
+        if short:
+            break
+    raise InputError(
+        f"this vector does not say its text in {model.dtype}, even after a refit to a margin of "
+        f"{vector.margin[list(texts)].min():.2f}; {_WAYS_OUT}"
+    )
+
+
+def _refitted(model: Any, vector: Vectors, margin: float) -> refitting.Refit:
     """Refits the vector on our own copy of its model, which is loaded for that alone."""
     facts = margin, vector.provenance, vector.framing, vector.beam, vector.text_checksum.tolist()
     key = hashlib.sha256(repr(facts).encode() + vector.z.tobytes()).hexdigest()

@@ -11,7 +11,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.torch import steered
-from tests.helpers import PRETRAINED, change_json, pretrained_folder
+from tests.helpers import PRETRAINED, pretrained_folder
 
 pytestmark = [
     pytest.mark.portability,
@@ -275,16 +275,15 @@ def test_generate_decodes_as_the_fit_did_within_the_block(torch, sharp):
     assert model.generation_config.to_dict() == before
 
 
-def test_the_printed_program_says_the_adapters_text(export, sharp, tmp_path, capsys):
+def test_the_printed_program_says_the_adapters_text(export, tmp_path, capsys):
     pytest.importorskip("peft")
-    folder = shutil.copytree(sharp, tmp_path / "model")
-    change_json(folder / "tokenizer_config.json", eos_token="<|endoftext|>")
+    folder = pretrained_folder("gpt2", tmp_path)
     (folder / "generation_config.json").write_text(json.dumps({"repetition_penalty": 9.0}))
-    space = ss.load(folder, site="prefix:8")
-    status, printed = export(space.encode("aab", prompts="a", chat=True, margin=0.1), "peft")
-    assert status == 0
+    vector = ss.load(folder, site="prefix:4").encode("Hello.")
+    status, printed = export(vector, "peft")
+    assert status == 0 and vector.recovered.all()
     exec(printed.partition("runs it in PEFT:")[2], {})
-    assert capsys.readouterr().out == "aab\n"
+    assert capsys.readouterr().out == "Hello.\n"
 
 
 def test_a_prefix_needs_a_start_token_in_the_vocabulary(draw, tiny_llama):
