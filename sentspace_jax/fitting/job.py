@@ -16,6 +16,7 @@ import numpy as np
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.job_output import JobOutput, framing_settings
+from sentspace_jax.fitting.recipes import make_recipe
 from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
@@ -58,7 +59,7 @@ class Job:
           output: the vector file that the first host writes, if any.
           progress: whether to show a progress bar.
         """
-        record = JobRecord(release=VERSION, settings=self._settings(texts), recipe=self._recipe)
+        record = self.record(texts)
         hosts.check_same_on_all("texts or settings", (record, output and output.overwrite))
         with contextlib.ExitStack() as stack:
             saved_rows = None
@@ -78,6 +79,16 @@ class Job:
                 output.write(vectors, record)
             hosts.wait_for_all()  # only then may the journals go
         return vectors
+
+    def record(self, texts: Sequence[Piece]) -> JobRecord:
+        """All that decides the results of this job on these texts."""
+        default_margin = make_recipe(model=self.engine.model).safe_margin
+        return JobRecord(
+            release=VERSION,
+            settings=self._settings(texts),
+            recipe=self._recipe,
+            is_margin_chosen=self._recipe.safe_margin != default_margin,
+        )
 
     def encode_alone(self, sentences: Sequence[Sentence | Piece]) -> Vectors:
         """Fits them all on this host, while other hosts have work of their own."""

@@ -5,7 +5,7 @@ import json
 import logging
 import tempfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ import numpy as np
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import hosts
+from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive
 from sentspace_jax.storage.files import is_stream, remove_temporaries
 from sentspace_jax.storage.framing import Framing
-from sentspace_jax.storage.job_record import JobRecord, recorded_settings
+from sentspace_jax.storage.job_record import JobRecord, unfinished_job
 from sentspace_jax.storage.outputs import OVERWRITE_ADVICE
 from sentspace_jax.storage.recipe_record import read_recipe
 from sentspace_jax.storage.records import describe_changes, digest, parse_json
@@ -33,10 +34,12 @@ class JobOutput:
     Attributes:
       path: the file, whose name has passed `check_file_output`.
       overwrite: whether it may replace a file, or the unfinished work of another job.
+      verify: decodes vectors and gives each text's status, as `SentenceSpace.verify` does.
     """
 
     path: Path
-    overwrite: bool = False
+    overwrite: bool
+    verify: Callable[[Vectors], list[Status]]
 
     @property
     def work_folder(self) -> Path:
@@ -44,16 +47,23 @@ class JobOutput:
         host = jax.process_index()
         return Path(f"{self.path}.partial-{host}" if host else f"{self.path}.partial")
 
-    def framing_as_begun(self, framing: Framing) -> Framing:
-        """The job's framing, but not `joined` if release 0.1.0 has fitted some of its texts.
+    def has_work_under(self, framing: Framing, job: Callable[[], JobRecord]) -> bool:
+        """Whether the job, if it had this framing, would go on with work that is already there.
 
-        That release tokenized texts apart from their prompts, and a file has one rule for all rows.
+        Args:
+          framing: the framing in question.
+          job: makes the job's record under that framing. It is called only if there is such work.
         """
-        if not framing.joined:
-            return framing
-        apart = dataclasses.replace(framing, joined=False)
-        was_apart = framing_settings(apart).items() <= recorded_settings(self.work_folder).items()
-        return apart if was_apart else framing
+        begun = unfinished_job(self.work_folder)
+        if begun is not None:
+            has_framing = framing_settings(framing).items() <= begun.settings.items()
+            return has_framing and not begun.changes(job())
+        # A finished file is then either found to be the job's own, or refused.
+        if self.overwrite or jax.process_count() > 1 or not self.path.is_file():
+            return False
+        if not is_vector_file(self.path):
+            return False
+        return framing_settings(Vectors.load(self.path).framing) == framing_settings(framing)
 
     def finished_vectors(
         self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
@@ -100,19 +110,24 @@ class JobOutput:
             changes = "the texts differ"
         elif saved.line[is_last].tolist() != lines.tolist():
             changes = "the texts stand on other lines"
+        elif job.settings["init"] and "init" not in note:
+            changes = "it does not record its starts"
         else:
             now = {name: job.settings[name] for name in job.settings.keys() - {"input", "hosts"}}
             changes = describe_changes(_settings_of(saved, note), now)
             changes = changes or read_recipe(saved.fitting, self.path).changes(job.recipe)
         if changes:
             raise InputError(f"{refusal} and holds another job ({changes}); {OVERWRITE_ADVICE}")
+        # Without a checksum, only decoding shows whether z was changed after it was fitted.
+        if "z_checksum" not in note and Status.DECODED_DIFFERENTLY in self.verify(saved):
+            raise InputError(f"{refusal}, and is not as encode wrote it; {OVERWRITE_ADVICE}")
         return saved
 
     def _note(self, saved: Vectors) -> dict[str, Any] | None:
         """What `write` noted beside the vectors, or None if no job left the file as it is."""
         arrays = read_archive(self.path, ["format_version", "job"])
         if arrays["format_version"].item() < 3 and "solver" in saved.fitting:
-            return {"init": None, "split": bool((saved.pieces > 1).any())}  # it had no notes
+            return {"split": bool((saved.pieces > 1).any())}  # it had no notes
         note = parse_json(str(arrays["job"]), self.path) if "job" in arrays else {}
         return note if note.get("z_checksum") == _checksum(saved) else None
 

@@ -1,12 +1,12 @@
 """Checking the vectors that a caller gives to a space."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.job_output import JobOutput
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.files import PathLike
@@ -113,12 +113,11 @@ def check_splittable(texts: Sequence[Text], framing: Framing, shared: bool) -> N
         raise InputError("--split takes no prompts, --shared, --no-end or token ids")
 
 
-def as_output(output: PathLike, overwrite: bool, init: Start | None) -> JobOutput:
+def as_output(output: PathLike, init: Start | None) -> Path:
     """Refuses a name that no vector file may have, and the file from which the starts came."""
     starts = init.source if isinstance(init, Vectors) else getattr(init, "filename", None)
     # Only the job can tell whether a file that exists is its own finished work.
-    path = check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
-    return JobOutput(path, bool(overwrite))
+    return check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
 
 
 def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:

@@ -19,6 +19,7 @@ from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.job import Job
+from sentspace_jax.fitting.job_output import JobOutput
 from sentspace_jax.fitting.preconditioner import Preconditioner
 from sentspace_jax.fitting.preconditioner_cache import find_preconditioner
 from sentspace_jax.fitting.recipes import Recipe, make_recipe
@@ -33,14 +34,13 @@ from sentspace_jax.runtime.plan import Plan, make_plan
 from sentspace_jax.space import checks, wrapping
 from sentspace_jax.space.checks import Start
 from sentspace_jax.space.contracts import naming_a_broken_contract
+from sentspace_jax.space.joining import frame_job, join_to_prompts, notice_missing_spaces
 from sentspace_jax.space.prompts import (
     Prompts,
     check_room,
     frame_scored,
     frame_texts,
     frame_vectors,
-    join_to_prompts,
-    notice_missing_spaces,
     notice_trailing_spaces,
 )
 from sentspace_jax.space.recovery import Recovery, as_said, compare_texts, join_pieces
@@ -204,15 +204,13 @@ class SentenceSpace:
             model=self.model,
         )
         check_seed("seed", seed)
-        job_output = None if output is None else checks.as_output(output, overwrite, init)
+        job_output = None
+        if output is not None:
+            job_output = JobOutput(checks.as_output(output, init), bool(overwrite), self.verify)
         numbers = checks.as_lines(lines, len(texts := as_texts(texts)))
         with naming_a_broken_contract(self.model, recipe):
             sentences, cap = self.tokenize(texts), length_cap(self.model, max_tokens)
             framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
-            if job_output is not None:
-                framing = job_output.framing_as_begun(framing)
-            sentences = join_to_prompts(self.model, texts, sentences, framing)
-            notice_missing_spaces(texts, framing)
             if split:
                 checks.check_splittable(texts, framing, shared)
             z = None
@@ -222,7 +220,8 @@ class SentenceSpace:
                 z = checks.as_starts(init, self.provenance, cap, texts, sentences, seed)
             engine = self.engine(recipe, cap, framing, batch_size=batch_size, precision=precision)
             job = (SharedJob if shared else Job)(engine, seed, z, bool(split))
-            vectors = job.encode(as_pieces(texts, sentences), numbers, job_output, progress)
+            job, pieces = frame_job(job, texts, sentences, job_output)
+            vectors = job.encode(pieces, numbers, job_output, progress)
         if margin and (short := (vectors.recovered & (vectors.margin < margin)).sum()):
             logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
         return vectors
@@ -276,7 +275,7 @@ class SentenceSpace:
         max_tokens = length_cap(self.model, usual[1] if max_tokens is None else max_tokens)
         check_room(self.model, framing, [int(prompts is not None)] * len(z))
         if prompts is not None:
-            notice_trailing_spaces(framing)
+            notice_trailing_spaces(self.model, framing)
         found = decode(self, z, framing, beam=beam, max_tokens=max_tokens, progress=progress)
         never_fitted = checks.never_fitted(vectors, len(z), own_prompts=prompts is None)
         return as_said(found, framing, self.model.tokenizer, never_fitted)

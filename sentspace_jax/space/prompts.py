@@ -18,10 +18,9 @@ from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.chat import ChatTemplate
-from sentspace_jax.text.continuation import adds_a_space, tokenizer_after
+from sentspace_jax.text.continuation import adds_a_space
 from sentspace_jax.text.sentences import (
     Sentence,
-    Text,
     Texts,
     as_text,
     each_of,
@@ -59,7 +58,7 @@ def frame_texts(
     check_room(model, framing, _lengths_within(model, sentences, max_tokens))
     if not end and (empty := [one.row for one in sentences if not len(one.ids)]):
         raise InputError(f"texts[{empty[0]}] is empty, so without an end token nothing is fitted")
-    notice_trailing_spaces(framing)
+    notice_trailing_spaces(model, framing)
     return dataclasses.replace(framing, end=bool(end))
 
 
@@ -103,7 +102,7 @@ def frame_scored(
         _notice_other_texts(cast(Vectors, vectors), sentences)
     check_room(space.model, framing, _lengths_within(space.model, sentences, max_tokens))
     if prompts is not None:
-        notice_trailing_spaces(framing)
+        notice_trailing_spaces(space.model, framing)
     framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
     return np.broadcast_to(z, (count, z.shape[1])), framing
 
@@ -125,48 +124,16 @@ def check_room(model: LanguageModel, framing: Framing, lengths: Iterable[int]) -
             )
 
 
-def notice_trailing_spaces(framing: Framing) -> None:
+def notice_trailing_spaces(model: LanguageModel, framing: Framing) -> None:
     """Most tokenizers give a space to the word after it, so one by itself is a rare token."""
     given = [] if framing.chat else [one.given for one in framing.prompts or ()]
-    if count := sum(isinstance(one, str) and one.endswith(" ") for one in given):
+    spaced = [one for one in given if isinstance(one, str) and one.endswith(" ")]
+    count = sum(model.preprocess(one).endswith(" ") for one in spaced)
+    if count:
         logger.warning(
             f"{count} of {len(given)} prompts end in a space, which is tokenized by itself: "
             "a model expects it at the start of the text"
         )
-
-
-def join_to_prompts(
-    model: LanguageModel, texts: Sequence[Text], sentences: Sequence[Sentence], framing: Framing
-) -> list[Sentence]:
-    """The `sentences` that `tokenize` made of `texts`, each spelled as it follows its prompt."""
-    joined = []
-    for given, one in zip(texts, sentences, strict=True):
-        tokenizer = tokenizer_after(framing, one.row, model.tokenizer)
-        if tokenizer is model.tokenizer:
-            joined.append(one)
-        elif isinstance(given, str):
-            # Preprocessing may strip the space that parts the text from its prompt.
-            space = " " * (given.startswith(" ") and not one.text.startswith(" "))
-            ids = np.array(tokenizer.encode(space + one.text), np.int32)
-            joined.append(Sentence(one.row, space + one.text, ids))
-        else:
-            joined.append(one._replace(text=tokenizer.decode(given)))
-    return joined
-
-
-def notice_missing_spaces(texts: Sequence[Text], framing: Framing) -> None:
-    """Points out texts that run into their prompts, under a tokenizer that usually parts them."""
-    pairs = zip(framing.given or [], texts, strict=True) if framing.joined else []
-    for prompt, text in pairs:
-        if isinstance(prompt, str) and isinstance(text, str):
-            last, first = prompt[-1:], text[:1]
-            is_word = first.isdigit() or first.lower() != first.upper()  # of a script with spaces
-            if is_word and (last.isalnum() or last in tuple(".,:;!?")):
-                logger.warning(
-                    f"a text follows its prompt with no space, as in {prompt[-12:] + text[:12]!r}; "
-                    "if it begins a new word, begin it with a space"
-                )
-                return
 
 
 def _rows(space: _Space, vectors: Vectors | ArrayLike | None) -> np.ndarray:

@@ -29,12 +29,14 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
       settings: the digests of the input and the model, the injection, the seed and the like.
       recipe: how that release fits.
       earlier_recipes: those by which earlier releases fitted some of the finished rows.
+      is_margin_chosen: whether the recipe's margin is the user's, and not the release's default.
     """
 
     release: str
     settings: dict[str, Any]
     recipe: RecipeRecord
     earlier_recipes: list[RecipeRecord] = []
+    is_margin_chosen: bool = False
 
     def changes(self, now: "JobRecord") -> str:
         """How the job `now` differs from this one, in words. Empty if it may go on with it."""
@@ -42,6 +44,9 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
             in_recipe = self.recipe.changes(now.recipe)
         else:
             in_recipe = self.recipe.chosen_changes(now.recipe)
+            margins = ({"safe_margin": one.recipe.safe_margin} for one in (self, now))
+            if now.is_margin_chosen and not in_recipe:
+                in_recipe = describe_changes(*margins)
         return "; ".join(filter(None, [describe_changes(self.settings, now.settings), in_recipe]))
 
 
@@ -76,10 +81,10 @@ def resumable_work(path: Path, job: JobRecord, overwrite: bool) -> Iterator[Work
         _remove(path)
 
 
-def recorded_settings(path: Path) -> dict[str, Any]:
-    """The settings of the job whose work the folder `path` holds. Empty if it holds none."""
+def unfinished_job(path: Path) -> JobRecord | None:
+    """The record of the job whose work the folder `path` holds, or None if it holds none."""
     has_work = _has_content(path / _ROWS) and (path / _RECORD).exists()
-    return _read(path / _RECORD).settings if has_work else {}
+    return _read(path / _RECORD) if has_work else None
 
 
 def _take_over(path: Path, job: JobRecord, overwrite: bool) -> JobRecord:

@@ -62,23 +62,30 @@ def find_stored(name: str, fingerprint: str, beside: Path) -> str:
 
 
 def remembered_folder(fingerprint: str) -> str | None:
-    """The folder in which this user last had the model of that fingerprint, if it is there."""
+    """The newest folder in which this user had the model of that fingerprint and still has one."""
+    return next(iter(_remembered_folders(fingerprint)), None)
+
+
+def _remembered_folders(fingerprint: str) -> list[str]:
+    """Several are kept, since the newest may be a temporary copy, as on a node of a cluster."""
     try:
-        folder = os.fsdecode(_note_of(fingerprint).read_bytes())
+        folders = os.fsdecode(_note_of(fingerprint).read_bytes()).split("\0")
     except (OSError, RuntimeError):
-        return None
-    return folder if Path(folder, "config.json").is_file() else None
+        return []
+    # Unlike `Path.is_file`, this does not raise for a folder that the user may no longer enter.
+    return [folder for folder in folders if os.access(f"{folder}/config.json", os.R_OK)]
 
 
 def _remember(folder: Path, fingerprint: str) -> None:
-    if not folder.is_dir() or remembered_folder(fingerprint) == str(folder):
+    known = _remembered_folders(fingerprint)
+    if not folder.is_dir() or known[:1] == [str(folder)]:
         return
     # Without a writable home, only a file that is moved needs to be told where its model is.
     with contextlib.suppress(InputError, OSError, RuntimeError):
         note = _note_of(fingerprint)
         note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with atomic_write(note) as file:
-            file.write(os.fsencode(folder))
+            file.write(os.fsencode("\0".join(dict.fromkeys([str(folder), *known]))))
 
 
 def _note_of(fingerprint: str) -> Path:

@@ -62,6 +62,8 @@ def check_file_output(
       The path to write, with a leading ~ expanded.
     """
     path = _as_path(output)
+    if os.fspath(output).endswith("/"):
+        raise InputError(f"cannot write {output}: this output is a file, and that names a folder")
     for source in inputs:
         if source is not None and _is_same_file(source, path):
             raise InputError(f"the output {output} would overwrite the input; choose another")

@@ -13,7 +13,8 @@ from sentspace_jax.storage.framing import Framing
 
 
 def adds_a_space(tokenizer: Tokenizer, ids: Sequence[int]) -> bool:
-    """Whether these ids spell more in the middle of a text than at its start."""
+    """Whether the tokenizer puts a space before a text, as judged by the text of these ids."""
+    ids = tokenizer.encode(tokenizer.decode(ids))  # since they may begin inside a word
     return tokenizer.decode([*ids, *ids]) != 2 * tokenizer.decode(ids)
 
 

@@ -12,7 +12,19 @@ import numpy as np
 
 from sentspace_jax.storage.vectors import Vectors
 
-_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+# For each setting that changes what `generate` picks, the value under which it is plainly greedy.
+_GREEDY = {
+    "do_sample": False,
+    "num_beams": 1,
+    "repetition_penalty": 1.0,
+    "encoder_repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+    "encoder_no_repeat_ngram_size": 0,
+    "min_length": 0,
+    **dict.fromkeys(["min_new_tokens", "suppress_tokens", "begin_suppress_tokens"]),
+    **dict.fromkeys(["bad_words_ids", "sequence_bias", "exponential_decay_length_penalty"]),
+    **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "guidance_scale"]),
+}
 
 
 @contextlib.contextmanager
@@ -38,6 +50,19 @@ def decoding_as_fitted(model: Any, vector: Vectors, is_exact: bool) -> Iterator[
             stack.callback(setattr, config, key, getattr(config, key))
             setattr(config, key, value)
         yield
+
+
+@contextlib.contextmanager
+def without_dropout(model: Any) -> Iterator[None]:
+    """Puts the model in evaluation mode, in which the vector was fitted."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 @contextlib.contextmanager

@@ -89,6 +89,8 @@ def _applied(model: Any, vector: Vectors, site: Site) -> Iterator[None]:
     is_exact = bool(refitting.claims_text(vector).any())
     with contextlib.ExitStack() as stack:
         stack.enter_context(settings.decoding_as_fitted(model, vector, is_exact))
+        if is_exact:
+            stack.enter_context(settings.without_dropout(model))
         stack.enter_context(settings.capping_attention(model))
         if site.prefix:
             prefix = hooks.Prefix(decoder, blocks, slices, _start_id(model, vector))

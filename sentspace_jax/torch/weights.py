@@ -102,6 +102,8 @@ def _is_idle_adapter(module: Any) -> bool:
         return False
     if getattr(module, "disable_adapters", False):
         return True
+    if len(children.get("lora_magnitude_vector", ())):  # DoRA also rescales the matrix
+        return False
     # LoRA adds the product B A to a matrix, and starts with B = 0.
     factors = list(children["lora_B"].parameters()) if "lora_B" in children else []
     return bool(factors) and not any(one.is_meta or one.any() for one in factors)

@@ -17,14 +17,15 @@ from sentspace_jax.storage.files import PathLike, check_writable, expand_home, r
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.storage.outputs import check_folder_output
 from sentspace_jax.storage.records import NewerFormatError, describe_changes, read_json
+from sentspace_jax.training import stored_text
 from sentspace_jax.training.checkpoints import Checkpoints
+from sentspace_jax.training.data import Corpus
 from sentspace_jax.training.kept_files import CHECKSUMS, KeptFiles
 
 STATE = "training"
 IDENTITY = "identity"  # its key in an export's notes
 
-# Version 0.1.0 kept the whole text in the state, as token ids.
-_STORED_TEXT = "train.tokens", "train.offsets", "dev.tokens", "dev.offsets"
+_TEXT_DIGESTS = "training_text", "dev_text"
 
 Notes = dict[str, Any]
 """The record of a run in its export's config.json, under "training"."""
@@ -62,9 +63,15 @@ class RunFolder:
       path: the folder.
       state: its `training` subfolder.
       checkpoints: those in `state`.
+      must_prove_text: version 0.1.0 began the run with these settings, but with other files or
+        reading flags. It is the same run if `check_text` finds that they give the same tokens.
     """
 
-    def __init__(self, output: PathLike, identity: dict[str, Any], export: ExportFormat) -> None:
+    def __init__(
+        self, output: PathLike, identity: dict[str, Any], export: ExportFormat, overwrite: bool
+    ) -> None:
+        """`overwrite` says whether the folder may hold other files, or a run that has no model."""
+        self._overwrite = overwrite
         self._output = output
         self.path = expand_home(output)
         self.state = self.path / STATE
@@ -72,18 +79,22 @@ class RunFolder:
         self._identity = identity
         self._export = export
         self._job = JobFolder(self.state, "run.json")
+        self.must_prove_text = False
+        if stored_text.has_stored_text(self.state) and self.checkpoints.steps() and not overwrite:
+            recorded = self._state_identity() or {}
+            changed = {name for name in identity if identity[name] != recorded.get(name)}
+            self.must_prove_text = bool(changed) and changed.issubset(_TEXT_DIGESTS)
 
     @contextlib.contextmanager
-    def claimed(self, inputs: Sequence[PathLike | None], overwrite: bool) -> Iterator[None]:
+    def claimed(self, inputs: Sequence[PathLike | None]) -> Iterator[None]:
         """Refuses a folder that this run must not write in, or else keeps other runs out of it.
 
         Args:
           inputs: the files and folders that the run reads.
-          overwrite: whether the folder may hold other files, or another run that has no model.
         """
-        self._check(inputs, overwrite)
+        self._check(inputs)
         with self._job.locked(remove_if_emptied=True):
-            self._check(inputs, overwrite)  # another run may have ended here in the meantime
+            self._check(inputs)  # another run may have ended here in the meantime
             for name in self._export.files:
                 if (self.path / name).parent.exists():
                     check_writable(self.path / name)
@@ -100,6 +111,24 @@ class RunFolder:
         """The steps of this run's checkpoints, newest first."""
         return self.checkpoints.steps() if self._holds_this_run() else []
 
+    def check_text(self, train: Corpus, dev: Corpus, exported: Notes | None) -> None:
+        """Refuses to go on with other sentences than those that the run was begun with."""
+        if not self.saved_steps():
+            return
+        if self.must_prove_text:
+            parts = ("train", train), ("dev", dev)
+            differs = not all(stored_text.is_stored(self.state, *part) for part in parts)
+        elif stored_text.has_stored_text(self.state):
+            differs = stored_text.has_other_size(self.state, train)
+        else:
+            differs = (exported or {}).get("sentences", len(train)) != len(train)
+        if differs:
+            raise InputError(
+                f"cannot resume {self._output}: it was begun on other sentences; choose another "
+                "output or, if the files are the same, give the --format, --column, --header or "
+                "--encoding that reads them as before"
+            )
+
     def begin(self, kept: KeptFiles) -> None:
         """Makes the folder this run's. Call it once the input has proved good, as it deletes."""
         holds_this_run = self._holds_this_run()
@@ -114,19 +143,19 @@ class RunFolder:
 
     def make_shareable(self, exported: Notes | None) -> None:
         """Removes the text and the absolute paths that version 0.1.0 left in the folder."""
-        for name in _STORED_TEXT:
+        for name in stored_text.FILES:
             (self.state / name).unlink(missing_ok=True)
         self.checkpoints.erase_paths()
         if exported is not None:
             self._export.update_config(self.path, exported | {IDENTITY: self._identity})
 
-    def _check(self, inputs: Sequence[PathLike | None], overwrite: bool) -> None:
+    def _check(self, inputs: Sequence[PathLike | None]) -> None:
         is_same_job = self._holds_this_run() and not self._holds_other_config()
         changes = (describe_changes(one, self._identity) for one in self._recorded_identities())
         check_folder_output(
             self._output,
             [STATE, *self._export.files],
-            overwrite=overwrite or self._holds_no_work(),
+            overwrite=self._overwrite or self._holds_no_work(),
             is_same_job=is_same_job,
             inputs=inputs,
             differences=next(filter(None, changes), ""),
@@ -146,6 +175,8 @@ class RunFolder:
             )
 
     def _holds_this_run(self) -> bool:
+        if self.must_prove_text:
+            return True
         recorded = self._recorded_identities()
         return bool(recorded) and not any(describe_changes(one, self._identity) for one in recorded)
 

@@ -70,9 +70,9 @@ def run_training(
     """
     if stop_at is not None:
         check_integer("stop_at", stop_at, 0)
-    run = RunFolder(output, job.whole_identity(), job.export_format)
+    run = RunFolder(output, job.whole_identity(), job.export_format, overwrite)
     is_leader = jax.process_index() == 0
-    with run.claimed(job.inputs, overwrite) if is_leader else contextlib.nullcontext():
+    with run.claimed(job.inputs) if is_leader else contextlib.nullcontext():
         hosts.wait_for_all()
         if not run.state.is_dir():
             raise InputError(f"all hosts must share {output}")
@@ -80,7 +80,8 @@ def run_training(
         hosts.check_same_on_all("texts or settings", (job.settings, job.identity, stop_at))
         hosts.check_same_on_all("output folders", (exported, saved_steps))
 
-        if exported and _leaves_nothing_to_do(exported, job, stop_at, saved_steps):
+        is_proven = not run.must_prove_text
+        if exported and is_proven and _leaves_nothing_to_do(exported, job, stop_at, saved_steps):
             if is_leader:
                 run.make_shareable(exported)
             result = _result_of(exported, output)
@@ -90,6 +91,7 @@ def run_training(
             task = job.make_task(kept)
             hosts.check_same_on_all("tokenizers", kept.checksums)
             if is_leader:
+                run.check_text(task.train, task.dev, exported)
                 run.begin(kept)
                 run.make_shareable(exported)
             hosts.wait_for_all()

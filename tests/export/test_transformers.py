@@ -268,11 +268,16 @@ def test_a_vector_that_cannot_be_refitted_must_say_its_text(torch, sharp, monkey
 def test_generate_decodes_as_the_fit_did_within_the_block(torch, sharp):
     model, space = load(sharp, "auto"), ss.load(sharp, site="block:0-2")
     model.generation_config.update(do_sample=True, temperature=50.0, repetition_penalty=9.0)
+    model.generation_config.update(
+        min_new_tokens=9, suppress_tokens=space.model.tokenizer.encode("a")
+    )
+    for block in model.train().model.layers:
+        block.self_attn.attention_dropout = 0.9
     before = model.generation_config.to_dict()
     vector = space.encode("aaaa", prompts="a", chat=True)
     with steered(model, vector):
         assert said(torch, model, space, vector.framing.prompts[0].ids) == ("aaaa", 258)
-    assert model.generation_config.to_dict() == before
+    assert model.generation_config.to_dict() == before and model.model.layers[0].training
 
 
 def test_the_printed_program_says_the_adapters_text(export, tmp_path, capsys):

@@ -28,10 +28,10 @@ def train_finished(output="finished/model", steps=STEPS):
     return ss.train("prepared", output, settings)
 
 
-def train_unfinished(output="unfinished/model", stop_at=None):
+def train_unfinished(output="unfinished/model", stop_at=None, text="corpus.txt"):
     """A language model that learns its tokenizer, holds out dev text and adds byte noise."""
     settings = ss.TrainingSettings.create(steps=STEPS, **_SMALL)
-    return ss.train("corpus.txt", output, settings, stop_at=stop_at)
+    return ss.train(text, output, settings, stop_at=stop_at)
 
 
 def train_encoder(kind, output, stop_at=None):

@@ -83,7 +83,13 @@ def test_an_encode_keeps_its_rows_and_fits_the_rest_by_todays_recipe(
 @pytest.mark.parametrize("folder", [FIRST, SECOND])
 @pytest.mark.parametrize(
     "change",
-    [{"steps": 999}, {"seed": 1}, {"beam": 2}, {"objective": make_files.Hinge(lead=3.0, power=2)}],
+    [
+        {"steps": 999},
+        {"seed": 1},
+        {"beam": 2},
+        {"margin": 3.0},
+        {"objective": make_files.Hinge(lead=3.0, power=2)},
+    ],
 )
 def test_an_encode_still_refuses_what_the_user_changed(copy_of, space, folder, change):
     copy_of(folder)
@@ -98,6 +104,30 @@ def test_a_finished_encode_is_found_done(copy_of, space):
     vectors = space.encode(TEXTS, output="finished.npz")
     assert space.verify(vectors) == vectors.status.tolist() == ["step_limit", "recovered"]
     assert Path("finished.npz").read_bytes() == content
+
+
+def test_a_finished_file_whose_vectors_were_changed_is_not_found_done(copy_of, space):
+    copy_of(SECOND)
+    with np.load("finished.npz") as saved:
+        np.savez("changed.npz", **dict(saved) | {"z": -saved["z"]})
+    with pytest.raises(ss.InputError, match="not as encode wrote it"):
+        space.encode(TEXTS, output="changed.npz")
+
+
+def test_texts_stay_apart_from_their_prompts_only_in_the_job_that_began_so(copy_of, space):
+    copy_of(SECOND)
+    options = make_jobs.ENCODE_OPTIONS["prompted"]
+    shutil.copytree("unfinished/prompted.npz.partial", "other.npz.partial")
+    other = space.encode(UNFINISHED_TEXTS, output="other.npz", steps=0, overwrite=True, **options)
+    assert other.framing.joined
+    for _ in ("resumed", "found done"):
+        same = space.encode(UNFINISHED_TEXTS, output="unfinished/prompted.npz", **options)
+        assert not same.framing.joined
+
+
+@pytest.mark.parametrize(("prompt", "text"), [("The fox ", "saw it."), ("The fox", "\tsaw it.")])
+def test_preprocessing_keeps_a_text_apart_from_its_prompt(space, prompt, text):
+    assert space.score(text, prompts=prompt).texts == [" saw it ."]
 
 
 def first_grid(model):

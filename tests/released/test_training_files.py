@@ -7,6 +7,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax import seq2seq
+from sentspace_jax.training import corpora
 from tests.helpers import assert_trees_close
 from tests.released.make_training_files import (
     PAUSED_AT,
@@ -65,6 +66,25 @@ def test_an_unfinished_model_resumes_whatever_its_token_files_hold(caplog):
     # The samples come from another machine, so the first steps were rounded differently.
     assert_trees_close(weights("unfinished/model"), weights("unbroken"), atol=1e-3)
     assert_gives_nothing_away(Path("unfinished/model"), STAND_IN)
+
+
+def test_an_unfinished_model_takes_reading_flags_only_if_they_give_its_tokens():
+    before = snapshot(Path("unfinished/model"))
+    Path("other.txt").write_text("\n".join(Path("corpus.txt").read_text().splitlines()[::-1]))
+    with pytest.raises(ss.InputError, match="begun on other sentences"):
+        train_unfinished(text="other.txt")
+    assert snapshot(Path("unfinished/model")).items() >= before.items()
+    flagged = ss.TextFile("corpus.txt", format="text")
+    for _ in range(2):
+        assert train_unfinished(text=flagged, stop_at=PAUSED_AT).step == PAUSED_AT
+
+
+def test_an_unfinished_model_is_refused_if_its_file_now_gives_other_sentences(monkeypatch):
+    read = corpora.iter_sentences
+    monkeypatch.setattr(corpora, "iter_sentences", lambda *given, **_: [*read(*given)][1:])
+    with pytest.raises(ss.InputError, match=r"begun on other sentences.*--column"):
+        train_unfinished()
+    assert Path("unfinished/model/training/train.tokens").exists()
 
 
 @pytest.mark.parametrize("kind", KINDS)

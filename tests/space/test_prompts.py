@@ -112,6 +112,11 @@ def test_a_vector_that_adds_a_space_is_not_taken_for_one_that_does_not(bundled, 
     assert not bundled.wrap(fitted.z[0], "an owl.", prompts="It was").recovered[0]
 
 
+def test_a_prompt_of_ids_that_begins_inside_a_word_is_joined_too(bundled):
+    prompt = bundled.model.tokenizer.encode("Unbelievably she was walk")[1:]
+    assert bundled.wrap(np.zeros(bundled.dim), prompts=prompt).framing.joined
+
+
 def test_a_word_that_runs_into_its_prompt_gets_a_notice(bundled, caplog):
     bundled.score([" an owl.", ", he said", "seven"], prompts=PROMPTS[:1] * 2 + [""])
     assert not caplog.text

@@ -47,6 +47,13 @@ def test_a_file_that_is_moved_finds_a_model_that_is_not(
     assert model_of(moved) == project / "models/m"
 
 
+def test_a_copy_of_the_model_that_is_gone_again_does_not_hide_it(project, tmp_path):
+    copy = ss.load(shutil.copytree(project / "models/m", tmp_path / "node/m"))
+    copy.wrap(np.ones(copy.dim)).save(tmp_path / "node/v.npz")
+    shutil.rmtree(tmp_path / "node")
+    assert model_of((project / "runs/v.npz").rename(tmp_path / "v.npz")) == project / "models/m"
+
+
 def test_a_model_that_has_moved_must_be_named(project):
     (project / "models").rename(project / "elsewhere")
     vectors = ss.Vectors.load(project / "runs/v.npz")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.analysis.neurons import recovery_page
 from sentspace_jax.storage.outputs import (
     ROW_SUFFIXES,
     check_file_output,
@@ -110,3 +111,14 @@ def test_a_tilde_is_the_home_folder(vectors, tmp_path, monkeypatch):
     assert len(ss.Vectors.load("~/v.npz")) == 1
     assert check_folder_output("~/sweep", []) == tmp_path / "home/sweep"
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_a_page_replaces_a_page_and_no_other_file():
+    space = ss.load(digit_model())
+    page = recovery_page(space, "01", space.wrap(digit_vector("01"), "01"))
+    Path("mine.html").write_text("<p>mine")
+    with pytest.raises(ss.InputError, match="already exists"):
+        page.save("mine.html")
+    page.save("mine.html", overwrite=True)
+    page.save("mine.html")
+    assert Path("mine.html").read_text() == page.html

@@ -39,6 +39,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_GENERATOR = b'<meta name="generator" content="sentspace">'  # near the start of page.html
 _MOST_CONTESTS = 5  # listed for one text
 
 
@@ -68,9 +69,12 @@ class Page:
         """The whole document."""
         return str(_render("page.html", page=self, inline=False))
 
-    def save(self, path: PathLike) -> None:
-        """Writes the document atomically, under a name that suits an HTML page."""
-        with atomic_write(check_file_output(path, PAGE_SUFFIXES, overwrite=True)) as file:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes the document atomically. It replaces any file but such a page only on request."""
+        path = check_file_output(path, PAGE_SUFFIXES, overwrite=True)
+        is_own = path.is_file() and _GENERATOR in path.read_bytes()[:1000]
+        check_file_output(path, PAGE_SUFFIXES, overwrite=overwrite or is_own)
+        with atomic_write(path) as file:
             file.write(self.html.encode())
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +14,15 @@ from sentspace_jax.analysis.sweep.grid import GridDescription
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike, expand_home
 from sentspace_jax.storage.recipe_record import RecipeRecord
-from sentspace_jax.storage.records import parse_json, read_record, validated, write_record
+from sentspace_jax.storage.records import (
+    NewerFormatError,
+    parse_json,
+    read_record,
+    validated,
+    write_record,
+)
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.version import VERSION
-
-logger = logging.getLogger(__name__)
 
 RECORD, ROWS, CHUNKS = "sweep.json", "rows.jsonl", "chunks"
 SUMMARY, LENGTHS, DIMENSIONS, FIGURE = REPORT = (
@@ -86,8 +89,9 @@ def take_over(folder: Path, store: Path, grid: GridDescription, chunks: list[Chu
     old_chunks = migration.OldChunks(store, chunks)
     record = SweepRecord(grid.settings, VERSION, overwriting=True)
     is_same_job, differences, rows = False, "", {}
-    if (folder / RECORD).exists():
-        before, names = _read_sweep_record(folder), {}
+    before = _read_sweep_record(folder)
+    if before is not None:
+        names = {}
         if not before.fittings:
             names = migration.new_names(before.grid, grid.settings)
             before = _migrated(before, names, by_fitting, old_chunks)
@@ -99,11 +103,6 @@ def take_over(folder: Path, store: Path, grid: GridDescription, chunks: list[Chu
             rows = {} if before.overwriting else _finished_rows(folder, names)
     for fitting, (first, *_) in by_fitting.items():
         record.add(fitting, first.record)
-    if any(len(recipes) > 1 for recipes in record.fittings.values()):
-        logger.info(
-            f"an earlier release began {folder}: its finished work is kept, and the rest is fitted "
-            f"by the recipes of {VERSION}; each new row's recipe_id says which"
-        )
     stored = [_as_stored(one, record.recipes_of(one.fitting), store, old_chunks) for one in chunks]
     return Takeover(is_same_job, differences, record, rows, stored)
 
@@ -170,8 +169,15 @@ def _finished_rows(folder: Path, names: Mapping[str, str]) -> dict[Run, Row]:
     return {}
 
 
-def _read_sweep_record(folder: Path) -> SweepRecord:
-    return validated(read_record(folder / RECORD, _FORMAT_VERSION), SweepRecord, folder / RECORD)
+def _read_sweep_record(folder: Path) -> SweepRecord | None:
+    """The folder's record, or None if it has no sweep.json that a sweep can have written."""
+    try:
+        content = read_record(folder / RECORD, _FORMAT_VERSION)
+        return validated(content, SweepRecord, folder / RECORD)
+    except NewerFormatError:
+        raise
+    except (InputError, OSError):
+        return None
 
 
 def read_rows(output: PathLike) -> list[Row]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -42,6 +43,8 @@ from sentspace_jax.storage.outputs import check_folder_output
 from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import Sentence, length_cap
+
+logger = logging.getLogger(__name__)
 
 Advance = Callable[[int], object]  # moves the progress bar by so many fits
 
@@ -98,15 +101,19 @@ def run_sweep(
 
     leader = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
-        if leader and not (folder / RECORD).exists():
-            check_output()  # so that no lock is left in a folder that is someone else's
         if leader:
+            check_output()  # so that no lock is left in a folder that is someone else's
             stack.enter_context(JobFolder(folder).locked())
         takeover = check_output()
         hosts.wait_for_all()  # every host has read the folder before the first one changes it
         if leader:
             check_writable(folder / ROWS)
             takeover.record.write(folder)
+        if any(len(recipes) > 1 for recipes in takeover.record.fittings.values()):
+            logger.info(
+                f"an earlier release began {output}: its finished work is kept, and the rest is "
+                "fitted by today's recipes; each new row's recipe_id says which"
+            )
         hosts.wait_for_all()
         finished.path.mkdir(parents=True, exist_ok=True)
         check_writable(finished.path / "chunk")

@@ -73,7 +73,7 @@ def neurons(args: Namespace) -> None:
         if args.labels is not None:
             tracked = [tracked[row] for row in order[: args.show]]
         page = unit_page(space, shown, units, vectors, tracked=None if args.unit else tracked)
-        page.save(still_free(args, args.output))
+        page.save(still_free(args, args.output), overwrite=args.overwrite)
 
 
 @command(

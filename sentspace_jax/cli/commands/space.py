@@ -68,7 +68,8 @@ def recover(args: Namespace) -> int:
     if args.page:
         from sentspace_jax.analysis.neurons import recovery_page
 
-        recovery_page(space, texts, vectors).save(still_free(args, args.page))
+        page = recovery_page(space, texts, vectors)
+        page.save(still_free(args, args.page), overwrite=args.overwrite)
     for result, prompt in zip(results, vectors.prompts or [None] * len(results), strict=True):
         _print_recovery(result, prompt)
     matches = (ss.metrics.Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
