@@ -22,7 +22,7 @@ from sentspace_jax.fitting.shared_job import SharedJob
 from sentspace_jax.fitting.splitting import as_pieces
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
 from sentspace_jax.space.facade import SentenceSpace
-from sentspace_jax.space.prompts import join_to_prompts
+from sentspace_jax.space.joining import join_to_prompts
 from sentspace_jax.space.recovery import join_pieces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
