@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 from sentspace_jax.errors import InputError, refusing_damage
 from sentspace_jax.runtime import limits
 from sentspace_jax.runtime.activity import activity
-from sentspace_jax.text.reading.encodings import SAMPLE_BYTES, detect_encoding
+from sentspace_jax.text.reading.encodings import SAMPLE_BYTES, detect_encoding, is_damaged_utf_8
 from sentspace_jax.text.reading.source import TextFile
 
 logger = logging.getLogger(__name__)
@@ -72,6 +72,8 @@ class Content:
         stream.seek(max(0, ascii_size // _CONTEXT_BYTES - 1) * _CONTEXT_BYTES)
         detection = detect_encoding(stream.read(SAMPLE_BYTES))
         self.encoding = file.encoding or detection.encoding
+        if not file.encoding and is_damaged_utf_8(stream, detection.encoding):
+            self.encoding = "utf-8"  # so the file is refused at the line that holds the damage
         self.binary_type = detection.binary_type
 
         # A byte that does not decode becomes a lone surrogate, so that its line can be named.

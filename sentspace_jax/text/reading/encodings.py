@@ -2,21 +2,38 @@
 
 import codecs
 import re
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from sentspace_jax.runtime.upgrades import import_upgraded
 
 SAMPLE_BYTES = 200_000  # as many as chardet examines
 
-# Each further candidate is one more wrong answer for a Western file with a single accent, such as
-# "naïve". So the rarer encodings compete only for a sample with some bytes to judge them by.
-_CANDIDATES = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("gb18030", "big5hkscs", "cp932", "cp949"),
+# Each further candidate is one more wrong answer for the commonest file that is not UTF-8: Western
+# text with a few accents, where "naïve" becomes "naďve". So the others compete only for a sample
+# that looks like their languages.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_WESTERN = "cp1252"
+_OTHER_LATIN = {"cp1250": 3, "cp1254": 2, "cp1257": 5}  # with the letters that each needs
+_OTHER_SCRIPTS = (
+    *("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r"),
+    *("gb18030", "big5hkscs", "cp932", "cp949", "euc_jis_2004"),
 )
-_RARER_CANDIDATES = ("cp1257", "cp874", "euc_jis_2004", "koi8-r")
-_BYTES_FOR_RARER = 12
+_NO_LETTERS = bytes(range(128)) + "€„…‘’“”•–—™\xa0¡§©«®°µ»×".encode(_WESTERN)
+_LETTER_OF_OTHER_LATIN = re.compile(rb"[\xb3\xb9\xf0\xfd\xfe][a-z]")  # in 1252: ³, ¹, ð, ý, þ
+# In Shift-JIS and Big5, the second byte of a character may be ASCII.
+_WORD_OF_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\xff].){4}")
+
+# UTF-8 that no Latin code page forms by chance, such as "Ã¼" for "ü".
+_UTF_8_AMONG_LATIN = re.compile(
+    rb"(?<![A-Z\xc0-\xde])[\xc2\xc3][\x80-\xbf]"  # but "IRMÃ" may stand before a quotation mark
+    rb"|[\xc2-\xc5][\x80-\xbf][a-z]|[a-z][\xc4\xc5][\x80-\xbf]"  # a letter within a word
+    rb"|\xe2[\x80\x82][\x80-\xbf]|\xf0\x9f[\x80-\xbf]{2}"  # punctuation, the euro sign or an emoji
+    rb"|(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){3}"  # a word of another script
+)
+# UTF-8 that they do form by chance: "CAFÉ" or "groß" before a quotation mark.
+_UTF_8_BY_CHANCE = re.compile(rb"(?:[A-Z][\xc6-\xde]|\xdf)[\x80-\xbf]")
+_CUT_LETTER = b"\xc3"  # the first half of an accented letter in UTF-8
+_CHARACTERS_BEYOND_CHANCE = 10
 _BEYOND_ASCII = re.compile("[^\0-\x7f]")
 
 
@@ -35,17 +52,46 @@ class Detection(NamedTuple):
 def detect_encoding(sample: bytes) -> Detection:
     """Asks chardet what `sample` holds."""
     chardet = import_upgraded("chardet", 7)
-    is_rich = len(sample.translate(None, bytes(range(128)))) >= _BYTES_FOR_RARER
-    candidates = _CANDIDATES + _RARER_CANDIDATES if is_rich else _CANDIDATES
-    found = chardet.detect(_without_ascii_lines(sample), include_encodings=candidates)
+    found = chardet.detect(_without_ascii_lines(sample), include_encodings=_candidates(sample))
     encoding = found["encoding"]
     if encoding is None:
         return Detection("utf-8", binary_type=found["mime_type"])
-    if not encoding.lower().startswith("utf") and _is_meant_as_utf_8(sample):
-        # chardet takes UTF-8 with one damaged byte for a code page, which garbles all the rest.
-        # As UTF-8, the file is refused at the line that holds the damage.
-        return Detection("utf-8")
-    return Detection(encoding)
+    return Detection("utf-8" if sample.isascii() and b"\0" not in sample else encoding)
+
+
+def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
+    """Whether any part of a file that chardet took for a code page was meant as UTF-8.
+
+    One damaged byte is enough to mislead chardet, and its answer then garbles all the rest.
+
+    Args:
+        stream: The file's bytes.
+        detected: chardet's answer.
+    """
+    name = codecs.lookup(detected).name
+    if name.startswith("utf"):
+        return False
+    is_latin = name in (_WESTERN, *_OTHER_LATIN)
+    stream.seek(0)
+    for block in iter(lambda: stream.read(SAMPLE_BYTES), b""):
+        lines = [line for line in block.splitlines() if not line.isascii()]
+        if is_latin and any(map(_UTF_8_AMONG_LATIN.search, lines)):
+            return True
+        if lines and _has_more_utf_8_than_chance(lines):
+            return True
+    return False
+
+
+def _candidates(sample: bytes) -> list[str]:
+    candidates = [*_UNICODE, _WESTERN]
+    letters = sample.translate(None, _NO_LETTERS)
+    if _LETTER_OF_OTHER_LATIN.search(sample):
+        candidates += _OTHER_LATIN
+    elif len(set(letters)) > 1:
+        candidates += [name for name, needed in _OTHER_LATIN.items() if len(letters) >= needed]
+    if _WORD_OF_OTHER_SCRIPT.search(sample):
+        candidates += _OTHER_SCRIPTS
+    return candidates
 
 
 def _without_ascii_lines(sample: bytes) -> bytes:
@@ -59,14 +105,22 @@ def _without_ascii_lines(sample: bytes) -> bytes:
     return b"\n".join([first, *(line for line in rest.splitlines() if not line.isascii())])
 
 
-def _is_meant_as_utf_8(sample: bytes) -> bool:
-    """Whether the sample holds more UTF-8 than the bytes of a code page would form by chance.
-
-    That is as many characters beyond ASCII as stray bytes, or a tenth of the lines beyond ASCII
-    without any stray byte, as where files in two encodings were joined. ASCII passes too.
-    """
-    lines = [line for line in sample.splitlines() if not line.isascii()]
-    texts = [line.decode("utf-8", errors="ignore") for line in lines]
-    stray_counts = [len(line) - len(text.encode()) for line, text in zip(lines, texts, strict=True)]
-    character_count = sum(len(_BEYOND_ASCII.findall(text)) for text in texts)
-    return character_count >= sum(stray_counts) or 10 * stray_counts.count(0) >= len(lines)
+def _has_more_utf_8_than_chance(lines: list[bytes]) -> bool:
+    """Whether lines that go beyond ASCII hold more UTF-8 than a code page would form by chance."""
+    if all(line.removesuffix(_CUT_LETTER).isascii() for line in lines):
+        return True
+    character_count = 0
+    stray_count = 0
+    whole_line_count = 0
+    for line in lines:
+        line = _UTF_8_BY_CHANCE.sub(b"\xff", line)
+        text = line.decode("utf-8", errors="ignore")
+        characters = len(_BEYOND_ASCII.findall(text))
+        strays = len(line) - len(text.encode())
+        if not strays and characters >= _CHARACTERS_BEYOND_CHANCE:
+            return True
+        character_count += characters
+        stray_count += strays
+        whole_line_count += not strays
+    # Whole lines of UTF-8 among others come from joining files in two encodings.
+    return character_count >= stray_count or 10 * whole_line_count >= len(lines)

@@ -146,14 +146,52 @@ def test_a_code_page_is_detected(saved, encoding, english_lines):
 
 
 @pytest.mark.parametrize(
+    ("text", "encoding"), [("Mały kot był tutaj.", "cp1250"), ("Yarın gelecekler.", "cp1254")]
+)
+def test_one_typical_letter_shows_another_latin_code_page(saved, text, encoding):
+    assert read_sentences(saved(text.encode(encoding))) == [text]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A naïve idea.",
+        "Déjà vu",
+        "Sold à la carte.",
+        "Pietro è qui.",
+        "¡Qué frío!",
+        "Naïve.\nNaïve.\nNaïve.",
+        "Non è così.\nPiù tardi andrò là.\nLa città è bella.",
+        "Lunedì sarà festa.\nHa già mangiato.\nIl treno è partito all'alba.",
+        # The last two bytes of each of these are valid UTF-8.
+        "Es ist „groß“",
+        "The sign said “CAFÉ”",
+        "Não é a “IRMÃ”",
+    ],
+)
+@pytest.mark.parametrize("english_lines", [0, 199])
+def test_western_text_with_few_accents_is_windows_1252(saved, text, english_lines):
+    lines = text.split("\n") + ["The tide is out."] * english_lines
+    assert read_sentences(saved("\n".join(lines).encode("cp1252"))) == lines
+
+
+@pytest.mark.parametrize(
     ("content", "line"),
     [
         ("Zwei Männer öffnen die Tür.\nPreis ".encode() + b"\xa3 5", 2),
         (b"\xa3 5\n" + "Паром ушёл на рассвете.".encode(), 1),
         ("渡轮在黎明时分".encode()[:-1] + "离开了。".encode(), 1),
         ("Die Tür.\n".encode() + "“Größe” – “Übung”…\n".encode("cp1252") * 3, 2),
+        ("Die Tür ist ".encode() + b"\x93zu\x94.", 1),
+        ("It’s shut.\n".encode() + b"It\x92s \x93late\x94.\n" * 50, 2),
+        ("Die Tür".encode()[:6] + b"\nFine.", 1),
+        (b"Caf\xe9.\n" + b"Plain words.\n" * 20_000 + "Die Tür.".encode(), 1),
+        ("Чайник закипел.\n".encode("cp1251") * 50 + "Паром ушёл на рассвете.".encode(), 1),
     ],
-    ids=["stray byte", "at the start", "cut character", "joined files"],
+    ids=[
+        *("stray byte", "at the start", "cut character", "joined files", "more strays"),
+        *("one line of many", "cut line", "beyond the sample", "joined Russian files"),
+    ],
 )
 def test_damaged_utf_8_is_refused_at_its_line(saved, content, line):
     with pytest.raises(InputError, match=f"line {line}: byte 0x.. is not utf-8.*--encoding"):
