@@ -25,6 +25,18 @@ _NEEDS_GUARD = re.compile(r"'*+(?:[\t\r]|[\s\0-\x1f\ufeff]*+[-=+@－＝＋＠])"
 _GUARD = "'"
 _BYTE_ORDER_MARK = "\ufeff"
 
+# Every table of texts that a command writes or prints has all the names of one of these sets.
+_NAMES_OF_RESULTS = (
+    {"decoded", "recovered"},  # recover, decode
+    {"decoded", "log_prob"},  # decode under other prompts
+    {"text", "log_prob"},  # score, generate
+    {"share", "text"},  # interpolate
+    {"text", "steered"},  # steer
+    {"query", "neighbour"},  # neighbours
+    {"good_log_prob", "bad_log_prob"},  # agreement
+    {"source", "translation", "line"},  # seq2seq
+)
+
 
 def write_results(
     path: PathLike, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()
@@ -42,7 +54,7 @@ def write_results(
         rows = list(rows)
         header = list(dict.fromkeys(key for row in rows for key in row)) or columns
         cells = ([row.get(key) for key in header] for row in rows)
-        write_table(path, header, cells, _DELIMITERS[suffix])
+        write_table(path, header, cells, _DELIMITERS[suffix], holds_texts=True)
     elif suffix == ".json":
         _write_array(path, rows)
     else:
@@ -55,6 +67,8 @@ def write_table(
     rows: Iterable[Iterable[object]],
     delimiter: str = ",",
     float_format: str = "",
+    *,
+    holds_texts: bool = False,
 ) -> None:
     """Writes a table atomically, in UTF-8 and with LF after each row.
 
@@ -65,13 +79,19 @@ def write_table(
             an empty cell.
         delimiter: The character between cells.
         float_format: How floats are written, as for `format`. By default they keep every digit.
+        holds_texts: Whether this project's reader must give its cells back exactly. If that takes
+            knowing the table as ours, and its names do not show it, they are quoted as a mark.
     """
     names = [_spell(name, float_format) for name in header]
     table = [[_spell(value, float_format) for value in row] for row in rows]
     # Many programs never quote TSV, and there a cell with tabs and line breaks would be several
     # rows. A quoted header shows that the quotation marks of this table enclose cells.
     is_ambiguous = any("\t" in cell and "\n" in cell for row in table for cell in row)
-    lines = [join_cells(names, delimiter, quote_all=delimiter == "\t" and is_ambiguous)]
+    every_cell = (cell for row in table for cell in row)
+    is_changed = any(original_text(cell) != cell or "\r" in cell for cell in every_cell)
+    needs_mark = holds_texts and is_changed and not _names_results(names)
+    quotes_header = needs_mark or (delimiter == "\t" and is_ambiguous)
+    lines = [join_cells(names, delimiter, quote_all=quotes_header)]
     lines += (join_cells(row, delimiter) for row in table)
     with atomic_write(path) as file:
         for line in lines:
@@ -93,6 +113,21 @@ def format_cell(value: object, spec: str = "") -> str:
 def original_text(cell: str) -> str:
     """Returns the text of a cell, without the apostrophe that `format_cell` may have added."""
     return cell[1:] if cell.startswith(_GUARD) and _NEEDS_GUARD.match(cell) else cell
+
+
+def has_our_header(rows: Sequence[tuple[Sequence[str], str]], delimiter: str) -> bool:
+    """Whether a table has the header of a command's results, or the mark of `write_table`.
+
+    The mark is a wholly quoted header above rows that are quoted only where they must be.
+
+    Args:
+        rows: The header and the first rows, each as its cells and as the file spells it.
+        delimiter: The character between cells.
+    """
+    return _names_results(rows[0][0]) or all(
+        spelling == join_cells(cells, delimiter, quote_all=index == 0) + "\n"
+        for index, (cells, spelling) in enumerate(rows)
+    )
 
 
 def is_unguarded_formula(cell: str) -> bool:
@@ -121,6 +156,10 @@ def join_cells(cells: Sequence[str], delimiter: str, *, quote_all: bool = False)
     # Python 3.11 quotes only those line breaks that are in the terminator, so it holds both.
     csv.writer(line, delimiter=delimiter, lineterminator="\r\n", quoting=quoting).writerow(cells)
     return line.getvalue().removesuffix("\r\n")
+
+
+def _names_results(header: Sequence[str]) -> bool:
+    return any(names <= set(header) for names in _NAMES_OF_RESULTS)
 
 
 def _could_lose_spaces(cells: Sequence[str], delimiter: str) -> bool:

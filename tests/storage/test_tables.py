@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import example, given, settings, strategies as st
 
-from sentspace_jax import read_sentences
+from sentspace_jax import TextFile, read_sentences
 from sentspace_jax.cli.printing import print_table
 from sentspace_jax.storage.tables import format_cell, write_results
 from sentspace_jax.text.display import printable
@@ -58,13 +58,14 @@ def test_only_texts_are_guarded_and_what_is_missing_is_empty(tmp_path):
     ]
     write_results(tmp_path / "r.Csv", rows)
     assert (tmp_path / "r.Csv").read_bytes().decode() == (
-        'text,x,n,ok,prompt\n\'-1,-0.1,-1,True,"[{""role"": ""é""}]"\n\'a\\udcff,,,False,"[1, 2]"\n'
+        '"text","x","n","ok","prompt"\n'
+        '\'-1,-0.1,-1,True,"[{""role"": ""é""}]"\n\'a\\udcff,,,False,"[1, 2]"\n'
     )
 
 
 @given(
     st.lists(st.tuples(READ_BACK, READ_BACK), min_size=1, max_size=4),
-    st.sampled_from([["text"], ["text", "original"], ["line", "original", "text"]]),
+    st.sampled_from([["text"], ["text", "original"], ["line", "text", "log_prob"]]),
     st.sampled_from(["r.csv", "r.tsv"]),
 )
 @example([("- Yes.", ""), ("'- Yes.", ""), ("'=x", ""), ("''@a", "")], ["text"], "r.csv")
@@ -72,7 +73,7 @@ def test_only_texts_are_guarded_and_what_is_missing_is_empty(tmp_path):
 @example([("a\tb\nc", "d"), ('"e"', "f")], ["text", "original"], "r.tsv")
 @settings(max_examples=150)
 def test_our_reader_gives_every_text_back_and_no_cell_is_a_formula(folder, rows, names, name):
-    values = [{"text": text, "original": other, "line": -1} for text, other in rows]
+    values = [{"text": text, "original": other, "line": -1, "log_prob": -1} for text, other in rows]
     write_results(folder / name, [{key: row[key] for key in names} for row in values])
     texts = [text for text, _ in rows if text.strip()]
     if texts:
@@ -80,7 +81,7 @@ def test_our_reader_gives_every_text_back_and_no_cell_is_a_formula(folder, rows,
 
     with (folder / name).open(newline="", encoding="utf-8") as file:
         table = list(csv.DictReader(file, delimiter="," if name == "r.csv" else "\t"))
-    for cell in (row[key] for row in table for key in names if key != "line"):
+    for cell in (row[key] for row in table for key in names if key in ("text", "original")):
         assert not cell.lstrip().startswith(tuple("=+-@")) and not cell.startswith(("\t", "\r"))
 
 
@@ -89,16 +90,38 @@ def test_our_reader_gives_every_text_back_and_no_cell_is_a_formula(folder, rows,
     [
         ("id,text\n1,'Tis late.\n", "'Tis late."),
         ("id,text\n1,''\n", "''"),
-        ("id,text\r\n1,'-ish' is a suffix.\r\n", "'-ish' is a suffix."),
-        ("\ufeffid,text\n1,'=x\n", "'=x"),
-        ("id;text\n1;'=x\n", "'=x"),
-        ("Export\nid,text\n1,'=x\n", "'=x"),
-        ("id,text\n1,'=x\n2,- Yes.\n", "'=x"),
+        ("log_prob,text\r\n1,'-ish' is a suffix.\r\n", "'-ish' is a suffix."),
+        ("\ufefflog_prob,text\n1,'=x\n", "'=x"),
+        ("log_prob;text\n1;'=x\n", "'=x"),
+        ("Export\nlog_prob,text\n1,'=x\n", "'=x"),
+        ("log_prob,text\n1,'=x\n2,- Yes.\n", "'=x"),
+        ("text,label\n'-ish is a suffix.,a\n", "'-ish is a suffix."),
+        ("text\n'-ish is a suffix.\n", "'-ish is a suffix."),
+        ('"text","label"\n"\'-ish is a suffix.","a"\n', "'-ish is a suffix."),
     ],
 )
 def test_a_table_that_we_cannot_have_written_keeps_its_apostrophes(folder, content, text):
     (folder / "theirs.csv").write_bytes(content.encode())
     assert read_sentences(folder / "theirs.csv")[0] == text
+
+
+@pytest.mark.parametrize(
+    ("header", "column"),
+    [
+        ("text,original,decoded,recovered", "text"),
+        ("decoded,log_prob,finished", "decoded"),
+        ("text,prompt,ids,log_prob", "text"),
+        ("share,text", "text"),
+        ("text,steered,recovered,line", "steered"),
+        ("query,line,neighbour", "neighbour"),
+        ("sentence_good,sentence_bad,good_log_prob,bad_log_prob", "sentence_bad"),
+        ("source,translation,line", "translation"),
+    ],
+)
+def test_the_results_of_a_command_are_known_by_their_header(folder, header, column):
+    write_results(folder / "r.csv", [dict.fromkeys(header.split(","), "- Yes.")])
+    assert (folder / "r.csv").read_text().startswith(f"{header}\n'- Yes.")
+    assert read_sentences(TextFile(folder / "r.csv", column=column)) == ["- Yes."]
 
 
 @pytest.mark.parametrize("name", ["csv", "r.jsonl", "r.NDJSON"])

@@ -72,6 +72,7 @@ class Record(NamedTuple):
         document: A number that is the same for neighbours that belong to one document.
         date: The date of its document, if the format gives one.
         segment: For a `<seg>`, the id of its document and its own id. A missing id is empty.
+        key: The id of a sentence of CoNLL-U or of a line's talk, by which it may be paired.
     """
 
     line: int
@@ -80,6 +81,7 @@ class Record(NamedTuple):
     document: int | None = None
     date: str | None = None
     segment: tuple[str, str] | None = None
+    key: str | None = None
 
 
 def required(columns: Columns) -> list[Column]:

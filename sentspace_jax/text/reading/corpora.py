@@ -23,6 +23,7 @@ _CONLLU_WORD = re.compile(
     r"\t(?P<form>[^\t]*)(?:\t[^\t]*){7}\t(?P<notes>.*)"
 )
 _CONLLU_TEXT = re.compile(r"(?m)^# ?text ?=(.*)")
+_CONLLU_ID = re.compile(r"(?m)^# ?sent_id ?= *(\S+)")
 _CONLLU_NEW_DOCUMENT = re.compile(r"(?m)^# newdoc")
 
 _WIKIEXTRACTOR_MARKUP = re.compile(
@@ -36,6 +37,8 @@ _WIKITEXT_ROWS_JUDGED = 6
 
 _ELEMENT_LINE = re.compile(r"<(?P<tag>\w++)[^<>]*+(?:>.*</(?P=tag)>|(?<=/)>)")
 _DOCUMENT_TAG_LINE = re.compile(r"</?doc\b.*>")
+_TALK_ID = re.compile(r"<talkid>\s*(\S+?)\s*</talkid>")
+_UNCLOSED_DESCRIPTION = "this <description> is not closed; add </description> where it ends"
 _TRANSCRIPT_TAG = re.compile("</?transcript>")
 
 
@@ -101,7 +104,8 @@ def conllu_records(lines: Iterable[RawLine]) -> Iterator[Record]:
         if not fault:
             text, fault = _conllu_text(sentence)
         if text or fault:
-            yield Record(number, [text], fault, document)
+            found_id = _CONLLU_ID.search(sentence)
+            yield Record(number, [text], fault, document, key=found_id[1] if found_id else None)
 
 
 def _conllu_text(sentence: str) -> tuple[str, str | None]:
@@ -177,17 +181,25 @@ def unwrap_wikitext(records: Iterator[Record]) -> Iterator[Record]:
 def talk_records(lines: Iterable[RawLine]) -> Iterator[Record]:
     """Yields the spoken lines of IWSLT's `train.tags`, between the elements that describe talks."""
     document = 0
-    in_description = False
+    key = None
+    open_description = None  # its line: this is the one element that may run over several
     for number, line, fault in lines:
         text = _TRANSCRIPT_TAG.sub("", line).strip()
-        if in_description or text.startswith("<description>"):
-            # This is the one element that may run over several lines.
-            in_description = "</" not in line
+        starts_description = text.startswith("<description>")
+        if open_description and (starts_description or _describes_talk(text)):
+            yield Record(open_description, (), _UNCLOSED_DESCRIPTION, document)
+            open_description = None
+        if open_description or starts_description:
+            open_description = None if "</description>" in line else open_description or number
             document = number
         elif _describes_talk(text):
+            found_id = _TALK_ID.fullmatch(text)
+            key = f"talk {found_id[1]}" if found_id else key
             document = number
         elif text or _is_blank(line):  # a blank line keeps its place among parallel lines
-            yield Record(number, [unescape(text).strip() or None], fault, document)
+            yield Record(number, [unescape(text).strip() or None], fault, document, key=key)
+    if open_description:
+        yield Record(open_description, (), _UNCLOSED_DESCRIPTION, document)
 
 
 def _describes_talk(line: str) -> bool:

@@ -6,13 +6,17 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from sentspace_jax.storage.tables import is_unguarded_formula, original_text
+from sentspace_jax.storage.tables import (
+    has_our_header,
+    is_unguarded_formula,
+    original_text,
+)
 from sentspace_jax.text.reading.columns import Columns, Record, required
 from sentspace_jax.text.reading.content import Content
 from sentspace_jax.text.reading.csv_rows import NO_DELIMITER, BrokenRowError, Dialect, split_rows
 from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header
 from sentspace_jax.text.reading.quoting import is_quoted
-from sentspace_jax.text.reading.rows import Row, could_be_name, first_rows
+from sentspace_jax.text.reading.rows import Row, first_rows
 from sentspace_jax.text.reading.tables import table_records
 
 _DELIMITERS = "\t;,|"  # in the order in which they win a tie
@@ -23,7 +27,8 @@ _LINE_BREAK = re.compile(r"\r+\n|\r")
 def has_table_signature(content: Content, columns: Columns) -> bool:
     """Whether a file without a table's suffix is surely a table.
 
-    It is one if a header names the wanted columns among others, and all rows are equally wide.
+    It is one if a header names the wanted columns among others, and the rows below it are all as
+    wide as it is.
     """
     for delimiter in _DELIMITERS:
         # Tabs often part texts whose quotation marks are their own.
@@ -32,12 +37,14 @@ def has_table_signature(content: Content, columns: Columns) -> bool:
             rows = first_rows(split_rows(lines, Dialect(delimiter, quoted), strict=False))
             if not content.is_all_in_head:
                 rows = rows[:-1]  # the head may end within it
-            widths = {len(row.cells) for row in rows}
-            if len(rows) < 2 or len(widths) > 1 or widths == {1}:
-                continue
             header = find_named_header(rows, columns)
-            if header and header.filled > 1 and not header.is_spaced:
-                return all(map(could_be_name, header.cells))
+            if header is None or header.filled < 2 or header.is_spaced:
+                continue
+            widths = [len(row.cells) for row in rows]
+            if delimiter == "\t" and rows.index(header) == 1:
+                del widths[0]  # one title needs no tabs after it
+            if len(set(widths)) == 1 and header != rows[-1]:
+                return True
     return False
 
 
@@ -129,7 +136,7 @@ def _delimiter_by_shape(samples: dict[str, list[Row]], needed_columns: int) -> s
 
 
 def _is_our_table(content: Content, dialect: Dialect, layout: Layout) -> bool:
-    """Whether `storage.tables` could have written this table.
+    """Whether `storage.tables` wrote this table, as far as its header and layout show.
 
     Only then is an apostrophe before `=`, `+`, `-` or `@` taken for a guard against formulas, and
     a CR in a quoted cell for a part of its text.
@@ -141,6 +148,10 @@ def _is_our_table(content: Content, dialect: Dialect, layout: Layout) -> bool:
     if not is_plain_utf_8 or first_line.startswith(codecs.BOM_UTF8) or b"\r" in first_line:
         return False
     if dialect.delimiter not in (",", "\t", NO_DELIMITER) or dialect.spaced:
+        return False
+    delimiter = dialect.delimiter.replace(NO_DELIMITER, ",")
+    spellings = [(row.cells, row.source) for row in (layout.header, *layout.sample)]
+    if not has_our_header(spellings, delimiter):
         return False
     return not any(is_unguarded_formula(cell) for row in layout.sample for cell in row.cells)
 

@@ -72,8 +72,8 @@ def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layo
     header = None if said is False else find_named_header(rows, columns)
     if header is None:
         layout = _layout_without_names(content, rows, columns)
-    elif said is None and not columns[0].given and _has_number_above_numbers(header, rows[1:]):
-        raise _doubt(content, header, columns)  # as in "1,text" above "2,word"
+    elif said is None and not columns[0].given and _is_numbered_data(header, rows, columns):
+        raise _doubt(content, header, columns)
     else:
         layout = _layout_under(content, header, columns)
 
@@ -117,35 +117,53 @@ def _names_columns(row: Row, columns: Columns) -> bool:
     return bool(named) and all(column.matches(row.cells) for column in named)
 
 
+def _is_numbered_data(row: Row, rows: Sequence[Row], columns: Columns) -> bool:
+    """Whether a row that names the columns may do so by chance, as "1,text" does above "2,word"."""
+    below = [other for other in rows if other.line > row.line]
+    if _begins_with_number(row, below):
+        return True
+    has_sign = _has_name_above_numbers(row, below) or is_mostly_prose(_texts(row, below, columns))
+    return _has_number_above_numbers(row, below) and not has_sign
+
+
+def _texts(header: Row, rows: Sequence[Row], columns: Columns) -> list[str]:
+    """Returns the cells that `rows` have in the first wanted column, if `header` is the header."""
+    return filled_cells(rows, next(iter(columns[0].matches(header.cells)), 0))
+
+
 def _are_titles(above: Sequence[Row], header: Row, below: Sequence[Row], columns: Columns) -> bool:
     """Whether the rows above a row that names the columns are titles, and not texts.
 
     If they are texts, that row is one too, and holds a word such as "sentence" by chance.
     """
-    column = columns[0]
-    if not below or _has_number_above_numbers(header, below):
+    if not below or _is_numbered_data(header, below, columns):
         return False
+    is_given = columns[0].given
+    are_comments = all(row.cell(0).startswith("# ") for row in above)
+    is_set_off = are_comments or _is_set_off(above[-1], header)
+    has_numbers = _has_name_above_numbers(header, below)
+    texts = _texts(header, below, columns)
+
     if all(row.filled < header.filled for row in above):
         is_table = 2 * sum(len(row.cells) > 1 for row in below) > len(below)
-        return is_table and (column.given or not header.is_spaced)
+        has_sign = len(above) == 1 or is_set_off or has_numbers or is_mostly_prose(texts)
+        return is_table and (is_given or (has_sign and not header.is_spaced))
 
     # The rows above are as full as the header, so their shape does not tell.
     if len(above) > _FEW_TITLES or not all(map(could_be_name, header.cells)):
         return False
-    are_comments = all(row.cell(0).startswith("# ") for row in above)
-    is_set_off = are_comments or _is_set_off(above[-1], header)
-    if is_set_off and column.given:
+    if is_given and is_set_off:
         return True
-    index = next(iter(column.matches(header.cells)), 0)
-    if any(map(is_sentence, filled_cells(above, index))):
+    if not is_mostly_prose(texts):
         return False
-    has_sign = (
-        is_set_off
-        or column.given
-        or _has_name_above_numbers(header, below)
-        or _names_columns(above[-1], columns)  # as the title "Sentences" does, above "text"
-    )
-    return has_sign and is_mostly_prose(filled_cells(below, index))
+    has_sentence = any(map(is_sentence, _texts(header, above, columns)))
+    if len(header.cells) > 1 or is_given:
+        has_sign = is_set_off or is_given or has_numbers or _names_columns(above[-1], columns)
+        return has_sign and not has_sentence
+    # In one column, several lines are likelier the first texts than a title.
+    is_unlike_texts = not has_sentence and 2 * sum(map(is_sentence, texts)) > len(texts)
+    is_named_twice = _names_columns(above[-1], columns)  # as by the title "Sentences" above "text"
+    return are_comments or (len(above) == 1 and (is_set_off or is_unlike_texts or is_named_twice))
 
 
 def _count_titles(rows: Sequence[Row]) -> int:
@@ -188,7 +206,7 @@ def _layout_without_names(content: Content, rows: Sequence[Row], columns: Column
 
     has_header = _is_header(first, below, wanted, len(unplaced) > 1) if said is None else said
     if has_header is None or (title_count and not has_header):
-        raise _doubt(content, first, columns, below)
+        raise _doubt(content, first, columns, rows)
     if not has_header:
         by_order = not columns[0].given
         return Layout(
@@ -216,11 +234,12 @@ def _is_header(
         wanted: The indices of the wanted columns.
         by_order: Whether the caller takes several columns in order, as it does minimal pairs.
     """
-    texts_below = filled_cells(below, wanted[0])
+    text, texts_below = first.cell(wanted[0]), filled_cells(below, wanted[0])
     if _is_numbered_by_pandas(first) and not all(map(is_number, texts_below)):
         return True
     if _has_number_above_numbers(first, below) and len(first.cells) > 1:
-        return None if _has_name_above_numbers(first, below) else False
+        is_data = _begins_with_number(first, below) or _is_like(text, texts_below)
+        return False if is_data and not _has_name_above_numbers(first, below) else None
     if SENTENCES.matches(first.cells):
         return True
     if not below:
@@ -228,11 +247,21 @@ def _is_header(
     if len(first.cells) == 1:
         return None  # a header can be any text, such as the question of a survey
     if _has_name_above_numbers(first, below):
-        is_unlike_texts = all(map(could_be_name, first.cells)) and is_mostly_prose(texts_below)
-        return True if is_unlike_texts else None
-    if _has_label(first, below) or _reads_as_data(first, below, by_order):
+        return True if _are_plain_names(first, below, wanted[0]) else None
+    if _has_label(first, below) and _is_like(text, texts_below):
         return False
-    return None
+    return False if by_order and _reads_as_pair(first) else None
+
+
+def _are_plain_names(row: Row, below: Sequence[Row], index: int) -> bool:
+    """Whether a row such as "id,review" has only names, and one word above the prose at `index`.
+
+    "1a,Hello" has not, since "1a" above numbers may be an id like them.
+    """
+    is_id = any(re.search(r"\d", cell) for cell in _cells_above_numbers(row, below))
+    is_word = len(row.cell(index).split()) == 1 or _HEADING_WORD.search(row.cell(index))
+    are_names = bool(is_word) and not is_id and all(map(could_be_name, row.cells))
+    return are_names and is_mostly_prose(filled_cells(below, index))
 
 
 def _is_numbered_by_pandas(row: Row) -> bool:
@@ -264,29 +293,33 @@ def _has_number_above_numbers(row: Row, below: Sequence[Row]) -> bool:
     return any(is_number(cell) and not _YEAR.fullmatch(cell) for cell in cells)
 
 
+def _begins_with_number(row: Row, below: Sequence[Row]) -> bool:
+    """A strong sign of data. Numbers may name a header's columns, but seldom its first."""
+    return _has_number_above_numbers(row._replace(cells=row.cells[:1]), below)
+
+
 def _has_label(row: Row, below: Sequence[Row]) -> bool:
     """Whether a cell comes again in its column, as a label does. That is a sign of data."""
     data = [other for other in below if other.cells != row.cells]
     return any(cell in filled_cells(data, index) for index, cell in enumerate(row.cells))
 
 
-def _reads_as_data(row: Row, below: Sequence[Row], by_order: bool) -> bool:
-    """Whether a row of several cells is prose, and is not the questions of a survey."""
+def _is_like(cell: str, texts: Sequence[str]) -> bool:
+    """Whether a cell is of one kind with the texts below it, and no name or question above them."""
+    if not cell.strip():
+        return True
+    if is_question(cell) and 2 * sum(map(is_question, texts)) < len(texts):
+        return False
+    if not is_sentence(cell) and 2 * sum(map(is_sentence, texts)) > len(texts):
+        return False
+    return is_prose(cell) or not is_mostly_prose(texts)
+
+
+def _reads_as_pair(row: Row) -> bool:
+    """Whether a row holds sentences, and no headings such as "The acceptable one"."""
     if any(_HEADING_WORD.search(cell) and not is_sentence(cell) for cell in row.cells):
         return False
-    if by_order:
-        return any(map(is_sentence, row.cells)) or all(map(is_prose, row.cells))
-    for index, cell in enumerate(row.cells):
-        if not cell.strip():
-            continue
-        if not is_prose(cell):
-            return False
-        column = filled_cells(below, index)
-        if is_question(cell) and 2 * sum(map(is_question, column)) < len(column):
-            return False
-        if not is_sentence(cell) and 2 * sum(map(is_sentence, column)) > len(column):
-            return False
-    return True
+    return any(map(is_sentence, row.cells)) or all(map(is_prose, row.cells))
 
 
 def _is_set_off(title: Row, header: Row) -> bool:
@@ -295,14 +328,16 @@ def _is_set_off(title: Row, header: Row) -> bool:
     return header.line > last_line + 1
 
 
-def _doubt(content: Content, row: Row, columns: Columns, below: Sequence[Row] = ()) -> InputError:
+def _doubt(content: Content, row: Row, columns: Columns, rows: Sequence[Row] = ()) -> InputError:
     """Returns the refusal of a table whose first row may be a header or data."""
     advice = "give --header if it names the columns, or --no-header if it is data"
+    below = [other for other in rows if other.line > row.line]
     later = next((other for other in below if _names_columns(other, columns)), None)
     if len(required(columns)) > 1 and not columns[0].given:
         advice = f"name its columns with {list_flags(columns)}, or give --no-header if it is data"
     elif later is not None:
-        advice += f", or remove the lines above line {later.line} if that is the header"
+        way = _way_to_header(later, rows, columns)
+        advice = f"if line {later.line} is the header, {way}; or else {advice}"
     elif len(row.cells) == 1 and len(below) >= ROWS_JUDGED // 2:
         advice += f"; a table must begin within {ROWS_JUDGED} rows"
     return content.error(
@@ -310,10 +345,23 @@ def _doubt(content: Content, row: Row, columns: Columns, below: Sequence[Row] = 
     )
 
 
+def _way_to_header(header: Row, rows: Sequence[Row], columns: Columns) -> str:
+    """Says how a user makes a later row that names the columns the header."""
+    column = columns[0]
+    matches = column.matches(header.cells)
+    if matches and column.flag:
+        name = header.cell(matches[0]).strip()
+        if find_named_header(rows, [column.chosen(name), *columns[1:]]) == header:
+            return f"give {column.flag} {name!r}"
+    return f"remove the lines above line {header.line}"
+
+
 def _no_such_column(content: Content, rows: Sequence[Row], columns: Columns) -> InputError:
     """Returns the refusal of a table in which the wanted columns were not found."""
     later = next((row for row in rows[1:] if _names_columns(row, columns)), None)
     shown = max(rows[: _FEW_TITLES + 1], key=lambda row: min(row.filled, 2))
+    if shown == later:
+        shown = rows[0]
     missing = [
         column.names[0]
         for column in required(columns)
@@ -323,7 +371,7 @@ def _no_such_column(content: Content, rows: Sequence[Row], columns: Columns) -> 
     if content.file.header is False:
         advice = f"under --no-header, choose with {list_flags(columns)} by number"
     elif later is not None:
-        advice += f", or remove the lines above line {later.line} if that is the header"
+        advice += f", or if line {later.line} is the header, {_way_to_header(later, rows, columns)}"
     elif len(required(columns)) == 1:
         advice += ", or give --format text for whole lines"
     names = list_names(missing or [columns[0].names[0]])

@@ -5,13 +5,21 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import limits
 from sentspace_jax.text.reading.columns import Columns, Record, list_names, required
 from sentspace_jax.text.reading.content import BYTE_ORDER_MARK, Content
-from sentspace_jax.text.reading.nested import EVERY_ITEM, item_records, list_items, values_by_path
+from sentspace_jax.text.reading.nested import (
+    EVERY_ITEM,
+    item_records,
+    strings_by_path,
+    values_at,
+    values_by_path,
+)
+from sentspace_jax.text.reading.rows import is_prose
 
 _ARRAY_OR_INDENTED_OBJECT = re.compile(r"\s*+(\[|\{[ \t]*\n)")
-_SPEAKER_KEYS = {"role", "from"}  # one of which each turn of a conversation has
+_KEYS_OF_TURNS = ({"role", "content"}, {"from", "value"})  # in a chat, and in ShareGPT
 
 
 def parse_json(text: str) -> tuple[Any, str | None]:
@@ -35,9 +43,13 @@ def json_records(content: Content, columns: Columns, name: str) -> Iterator[Reco
             whether a file with a single line is one record, or may hold the records in it.
     """
     if _is_one_value(content, name):
-        for number, item in enumerate(_read_items(content, columns), 1):
+        items = _read_items(content, columns)
+        if len(items) == 1:
+            _check_only_item(content, items[0], columns)
+        for number, item in enumerate(items, 1):
             yield from item_records(content, number, item, columns)
         return
+    has_one_line = content.is_all_in_head and "\n" not in content.head.strip()
     for number, text, fault in content.lines():
         if not text.strip():
             continue
@@ -46,8 +58,10 @@ def json_records(content: Content, columns: Columns, name: str) -> Iterator[Reco
             item, fault = parse_json(text)
         if fault:
             yield Record(number, (), fault)
-        else:
-            yield from item_records(content, number, item, columns)
+            continue
+        if has_one_line:
+            _check_only_item(content, item, columns)
+        yield from item_records(content, number, item, columns)
 
 
 def _is_one_value(content: Content, name: str) -> bool:
@@ -80,7 +94,7 @@ def _read_items(content: Content, columns: Columns) -> list[Any]:
 
 def _unwrap(content: Content, wrapper: dict[str, Any], columns: Columns) -> list[Any]:
     """Returns the rows of a file that is one object: those nested in it, or else itself alone."""
-    _check_reads_every_row(content, wrapper, columns)
+    _check_reads_every_key(content, wrapper, columns)
     keys = [
         key
         for key, value in wrapper.items()
@@ -91,8 +105,11 @@ def _unwrap(content: Content, wrapper: dict[str, Any], columns: Columns) -> list
         return [wrapper]
     if len(keys) == 1 and not is_row_itself:
         return wrapper[keys[0]]
-    path = f"{keys[0]}.{EVERY_ITEM}.{columns[0].names[0]}"
-    raise content.error(
+    raise _several_places(content, keys, f"{keys[0]}.{EVERY_ITEM}.{columns[0].names[0]}", columns)
+
+
+def _several_places(content: Content, keys: list[str], path: str, columns: Columns) -> InputError:
+    return content.error(
         f"has texts in several places, with rows nested under {list_names(keys)}: "
         f"choose with {columns[0].flag or '--column'}, as in {path!r}"
     )
@@ -105,24 +122,56 @@ def _has_columns(item: Any, columns: Columns) -> bool:
     return all(column.matches(keys) for column in required(columns))
 
 
-def _check_reads_every_row(content: Content, wrapper: dict[str, Any], columns: Columns) -> None:
-    """Refuses a path such as "data.0.text", which would read one of the file's rows alone."""
-    column = columns[0]
-    parts = column.names[0].split(".")
-    index = next((index for index, part in enumerate(parts) if part.isdecimal()), 0)
-    if index == 0:
+def _check_only_item(content: Content, item: Any, columns: Columns) -> None:
+    """Refuses a file whose only item would give one text, and has the real rows nested in it."""
+    if not isinstance(item, dict):
         return
-    outer, inner = parts[:index], parts[index + 1 :]
-    if not inner and len(required(columns)) > 1:
+    if columns[0].given:
+        _check_reads_every_index(content, item, columns)
+    elif _has_columns(item, columns):
+        for path, text in strings_by_path(item):
+            if len(path) < 2 or any(column.matches(path[:1]) for column in columns):
+                continue
+            if columns[0].matches(path[-1:]) or (path[-1] == EVERY_ITEM and is_prose(text)):
+                raise _several_places(content, [path[0]], ".".join(path), columns)
+
+
+def _check_reads_every_index(content: Content, item: dict[str, Any], columns: Columns) -> None:
+    """Refuses a path such as "data.0.text", which would read one of the file's rows alone."""
+    parts = columns[0].names[0].split(".")
+    index = next((index for index, part in enumerate(parts) if part.isdecimal()), None)
+    if index is None or len(parts) == 1 or EVERY_ITEM in parts[:index]:
+        return
+    if index == len(parts) - 1 and len(required(columns)) > 1:
         return  # the items of a list, as in "pair.0" and "pair.1", are the columns
-    values = values_by_path(wrapper, columns)
-    key = ".".join(outer)
-    place = column.chosen(key).find(tuple(values), content.file)
-    rows = [] if place is None else list(list_items(list(values.values())[place]).values())
-    is_conversation = any(isinstance(row, dict) and row.keys() & _SPEAKER_KEYS for row in rows)
-    if len(rows) > 1 and not is_conversation:
-        path = ".".join([*outer, EVERY_ITEM, *inner])
+    rows = values_at(item, [*parts[:index], EVERY_ITEM])
+    if not all(map(_is_turn, rows)):
+        _check_is_only_row(content, item, parts, index, columns)
+
+
+def _check_reads_every_key(content: Content, wrapper: dict[str, Any], columns: Columns) -> None:
+    """Refuses a path such as "a.text" in a file that also has "b.text", as if rows had names."""
+    parts = columns[0].names[0].split(".")
+    is_only_choice = not any(column.given for column in columns[1:])
+    if is_only_choice and not any(part == EVERY_ITEM or part.isdecimal() for part in parts):
+        for index in range(len(parts) - 1):
+            _check_is_only_row(content, wrapper, parts, index, columns)
+
+
+def _check_is_only_row(
+    content: Content, item: dict[str, Any], parts: list[str], index: int, columns: Columns
+) -> None:
+    """Refuses a path that would lead to further values with a `*` as its part at `index`."""
+    every = [*parts[:index], EVERY_ITEM, *parts[index + 1 :]]
+    count = len(values_at(item, every))
+    if count > 1:
+        column = columns[0]
+        where = f" nested under {'.'.join(parts[:index])!r}" if index else ""
         raise content.error(
-            f"has {len(rows):,} rows nested under {key!r}, and {column.names[0]!r} is only one "
-            f"of them: give {column.flag or '--column'} {path!r}"
+            f"has {count:,} rows{where}, and {column.names[0]!r} is only one of them: "
+            f"give {column.flag or '--column'} {'.'.join(every)!r}"
         )
+
+
+def _is_turn(row: Any) -> bool:
+    return isinstance(row, dict) and any(keys <= row.keys() for keys in _KEYS_OF_TURNS)

@@ -42,6 +42,28 @@ def values_by_path(item: Any, columns: Columns) -> dict[str, Any]:
     return _flatten(item, max(column.names[0].count(".") for column in columns))
 
 
+def values_at(item: Any, path: list[str]) -> list[Any]:
+    """Returns the values that a path leads to, which are several if it has a `*`."""
+    if item is _MISSING or not path:
+        return [] if item is _MISSING else [item]
+    if path[0] != EVERY_ITEM:
+        return values_at(_child(item, path[0]), path[1:])
+    children = item if isinstance(item, dict) else list_items(item)
+    return [value for child in children.values() for value in values_at(child, path[1:])]
+
+
+def strings_by_path(
+    value: Any, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yields each string near the top of `value` with its path, which has a `*` for each list."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list) and len(path) <= _DEPTH_SUGGESTED:
+        items = list_items(value)
+        for key, inner in (value if isinstance(value, dict) else items).items():
+            yield from strings_by_path(inner, (*path, EVERY_ITEM if items else str(key)))
+
+
 def list_items(value: Any) -> dict[str, Any]:
     """Returns the items of a list by their indices, and nothing for any other value.
 
@@ -65,27 +87,24 @@ def _pick(content: Content, number: int, item: dict[str, Any], columns: Columns)
         if column.required and (index is None or isinstance(value, dict)):
             return Record(number, (), _describe_missing(column, item, columns))
         fault = find_fault(value) if isinstance(value, str) else None
+        if column == columns[0] and _is_list_of_strings(value):
+            path = f"{paths[index or 0]}.{EVERY_ITEM}"
+            flag = column.flag or "--column"
+            fault = f"the text must be a string; give {flag} {path!r} if each item is a text"
         if fault:
             return Record(number, (), fault)
         cells.append("" if value is None and column.required else value)
     return Record(number, cells)
 
 
+def _is_list_of_strings(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, str) for item in value)
+
+
 def _describe_missing(column: Column, item: dict[str, Any], columns: Columns) -> str:
-    paths = dict.fromkeys(_paths_to_texts(item, _DEPTH_SUGGESTED)) or item
+    # With a `*` for each list, following one of these paths loses no item.
+    paths = dict.fromkeys(".".join(path) for path, _ in strings_by_path(item)) or item
     return f"no key {column.names[0]!r:.40} among {list_names(paths)}; give {list_flags(columns)}"
-
-
-def _paths_to_texts(item: dict[str, Any], depth: int) -> Iterator[str]:
-    """Yields a path to each string. It has a `*` for a list, so that following it loses no item."""
-    for key, value in item.items():
-        if isinstance(value, str):
-            yield str(key)
-            continue
-        items = list(list_items(value).values())
-        inner = {EVERY_ITEM: items[0]} if items else value
-        if depth and isinstance(inner, dict):
-            yield from (f"{key}.{path}" for path in _paths_to_texts(inner, depth - 1))
 
 
 def _flatten(item: Any, depth: int) -> dict[str, Any]:

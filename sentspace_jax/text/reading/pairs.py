@@ -32,11 +32,13 @@ _MOST_LABELS = 3
 
 
 class _Entry(NamedTuple):
-    """A text of a parallel file, with the ids by which it may be paired."""
+    """A text of a parallel file, and the id by which it may be paired.
+
+    A segment's id is that of its document and its own. Any other id is a string.
+    """
 
     line: Line
-    segment: tuple[str, str] | None
-    row_id: str | None
+    id: tuple[str, str] | str | None
 
     @property
     def is_blank(self) -> bool:
@@ -46,9 +48,9 @@ class _Entry(NamedTuple):
 def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]:
     """Reads two files whose texts correspond, and returns the pairs in the source's order.
 
-    Segments are paired by their own ids and those of their documents. Rows are paired by a column
-    `id`, if both tables have the same ids. All else is paired in order. A pair with a blank side
-    is left out, with a notice.
+    Segments are paired by their own ids and those of their documents. Rows with a column `id`,
+    sentences of CoNLL-U and talks are paired by their ids, if the files have any id in common. All
+    else is paired in order. A pair with a blank side is left out, with a notice.
 
     Args:
         source: The file of sources.
@@ -60,11 +62,10 @@ def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]
     sources = _read_entries(files[0], side="src")
     targets = _read_entries(files[1], side="ref")
 
-    if sources[0].segment and targets[0].segment:
-        pairs = _pair_segments(files, sources, targets)
-    elif _have_same_row_ids(sources, targets):
-        target_of = {entry.row_id: entry for entry in targets}
-        pairs = [(entry, target_of[entry.row_id]) for entry in sources if entry.row_id]
+    are_segments = isinstance(sources[0].id, tuple) and isinstance(targets[0].id, tuple)
+    common_ids = {entry.id for entry in sources} & {entry.id for entry in targets}
+    if are_segments or common_ids - {None}:
+        pairs = _pair_by_ids(files, sources, targets)
     else:
         pairs = _pair_in_order(files, sources, targets)
 
@@ -84,23 +85,13 @@ def _read_entries(file: TextFile, side: str) -> list[_Entry]:
     records = list(checked(file, found, "keep"))
     while records[-1].cells[0] is None:  # a last blank line must not stand in for a lost one
         records.pop()
-    return [_Entry(line_of(file, record), record.segment, _row_id(record)) for record in records]
+    return [_Entry(line_of(file, record), _id_of(record)) for record in records]
 
 
-def _row_id(record: Record) -> str | None:
-    value = record.cells[1] if len(record.cells) > 1 else None
-    return None if value is None else str(value).strip() or None
-
-
-def _have_same_row_ids(sources: Sequence[_Entry], targets: Sequence[_Entry]) -> bool:
-    """Whether every text has an id of its own, and both files have the same ids."""
-    id_sets = []
-    for entries in (sources, targets):
-        ids = [entry.row_id for entry in entries if entry.row_id or not entry.is_blank]
-        if None in ids or len(set(ids)) < len(ids):
-            return False
-        id_sets.append(set(ids))
-    return id_sets[0] == id_sets[1]
+def _id_of(record: Record) -> tuple[str, str] | str | None:
+    cell = record.cells[1] if len(record.cells) > 1 else None
+    row_id = "" if cell is None else str(cell).strip()
+    return record.segment or record.key or row_id or None
 
 
 def _pair_in_order(
@@ -116,18 +107,18 @@ def _pair_in_order(
     return list(zip(sources, targets, strict=False))
 
 
-def _pair_segments(
+def _pair_by_ids(
     files: Sequence[TextFile], sources: Sequence[_Entry], targets: Sequence[_Entry]
 ) -> list[tuple[_Entry, _Entry]]:
-    """Pairs segments by their ids. Those that have the same ids, or none, go in order."""
+    """Pairs texts by their ids. Those that have the same id, or none, go in order."""
     waiting: dict[object, collections.deque[_Entry]] = collections.defaultdict(collections.deque)
     for entry in targets:
-        waiting[entry.segment].append(entry)
+        waiting[entry.id].append(entry)
 
     pairs = []
     for entry in sources:
-        if waiting[entry.segment]:
-            pairs.append((entry, waiting[entry.segment].popleft()))
+        if waiting[entry.id]:
+            pairs.append((entry, waiting[entry.id].popleft()))
         elif not entry.is_blank:
             raise _no_counterpart(entry, files[0], files[1])
     for left_over in waiting.values():
@@ -138,10 +129,17 @@ def _pair_segments(
 
 
 def _no_counterpart(entry: _Entry, file: TextFile, other: TextFile) -> InputError:
-    document, segment = entry.segment or ("", "")
+    where = f"{file}, line {entry.line.number}"
+    if isinstance(entry.id, tuple):
+        document, segment = entry.id
+        return InputError(
+            f"{where}: segment {segment!r} of document {document!r} is not in {other}; "
+            "parallel files must have the same ids on the sides that are read"
+        )
+    which = "without an id" if entry.id is None else f"with the id {entry.id!r:.40}"
     return InputError(
-        f"{file}, line {entry.line.number}: segment {segment!r} of document {document!r} is not "
-        f"in {other}; parallel files must have the same ids on the sides that are read"
+        f"{where}: this text {which} has no counterpart in {other}; "
+        "give both files the same ids, or remove the ids of one to pair them in order"
     )
 
 

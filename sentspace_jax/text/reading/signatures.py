@@ -23,12 +23,15 @@ _SEGMENT_LINE = re.compile(r"(?i)\s*+<seg\s+id\s*=[^<>]*+>.*</seg>\s*")
 _GIGAWORD_START = re.compile(r"\s*+<DOC(\s[^<>]*+)?>\s*+<")
 _ARTICLE_START = re.compile(r'\s*+<doc id="[^"\n]*+".* title=".*>[ \t]*\n')
 _FIRST_ELEMENT_LINES = re.compile(r"(?:\s*+<\w.*+)++")
-_TALK_ID = re.compile(r"<talkid>\s*\d+\s*</talkid>|<url>[^<\n]*\bted\.com/talks/")
+_TALK_ID = re.compile(r"<talkid>\s*\d+\s*</talkid>")
+_TALK_ADDRESS = re.compile(r"<url>[^<\n]*\bted\.com/talks/")
 _TALK_DETAIL = re.compile(r"<(url|keywords|speaker|talkid|title|description)>")
 # An id and nine more cells, of which the sixth is the id of the word's head.
 _CONLLU_WORD = re.compile(r"\d+([-.]\d+)?(\t[^\t]+){5}\t(\d+|_)(\t[^\t]+){3}")
+_CONLLU_COMMENTS = re.compile(r"\A(?:(?:#.*+)?\n)*+")
 _WIKITEXT_HEADING = re.compile(r" = [^=].* = ")
-_WIKITEXT_MARK = re.compile(r"(?m) @[-,.]@ |^ ?= = .+ = = ?$")
+_WIKITEXT_SUBHEADING = re.compile(r"(?m)^ = = .+ = = $")
+_WIKITEXT_MARK = re.compile(" @[-,.]@ ")
 _JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _JSON_START = re.compile(
     rf"\[\s*\{{\s*{_JSON_STRING}\s*:"  # an array of objects
@@ -92,17 +95,20 @@ def _is_wikiextractor(content: Content) -> bool:
 
 
 def _is_talks(content: Content) -> bool:
-    """Several elements that describe a talk, among them its id or its address at TED."""
+    """Several elements that describe a talk, among them its id, or its address and keywords."""
     elements = _FIRST_ELEMENT_LINES.match(content.head)
     if elements is None:
         return False
     details = set(_TALK_DETAIL.findall(elements[0]))
-    return len(details) > 1 and bool(_TALK_ID.search(elements[0]))
+    if _TALK_ID.search(elements[0]):
+        return len(details) > 1
+    return "keywords" in details and bool(_TALK_ADDRESS.search(elements[0]))
 
 
 def _is_conllu(content: Content) -> bool:
     """A first sentence that has only comments and words, with a `_` for some missing value."""
-    sentence = content.head.lstrip("\n").partition("\n\n")[0]
+    text = _CONLLU_COMMENTS.sub("", content.head, count=1)
+    sentence = text.partition("\n\n")[0]
     words = [line for line in sentence.split("\n") if line.strip() and not line.startswith("#")]
     return "\t_" in sentence and all(_CONLLU_WORD.fullmatch(word) for word in words) and bool(words)
 
@@ -117,7 +123,8 @@ def _is_wikitext(content: Content) -> bool:
         return False
     has_mark = bool(_WIKITEXT_MARK.search(content.head))
     if all(line.startswith(" ") and line.endswith(" ") for line in lines):
-        return has_mark or any(_WIKITEXT_HEADING.fullmatch(line) for line in lines)
+        has_title = any(_WIKITEXT_HEADING.fullmatch(line) for line in lines)
+        return has_mark or has_title or bool(_WIKITEXT_SUBHEADING.search(content.head))
     return has_mark and bool(_WIKITEXT_HEADING.fullmatch(f" {lines[0].strip()} "))
 
 

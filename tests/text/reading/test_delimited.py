@@ -87,7 +87,18 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", "id,text\n1,Tea.\n\ufeffid,text\n2,No.", {}, {2: "Tea.", 4: "No."}),
         ("a.csv", "in,text\nup,down\nin,text", {"header": True}, {2: "down", 3: "text"}),
         ("a.csv", "good,n/a\nbad,2", {"column": 1, "header": False}, {1: "good", 2: "bad"}),
-        ("a.tsv", "Ein Hund.\tA dog.\nNein.\tNo.", {"column": 2}, {1: "A dog.", 2: "No."}),
+        ("a.tsv", "Hund.\tDog.\nNein.\tNo.", {"column": 2, "header": False}, {1: "Dog.", 2: "No."}),
+        ("a.txt", "No.\tsentence\r\n1\tTea.\r\n", {}, {2: "Tea."}),
+        ("a.txt", "sentence\tMean rating (1 to 7)\r\nTea.\t3", {}, {2: "Tea."}),
+        ("a.txt", "id,text,source of the sentence\n1,Tea.,a", {}, {2: "Tea."}),
+        ("a.txt", "My title\nid\ttext\n1\tTea.", {}, {3: "Tea."}),
+        ("a.csv", "text,0,1,2\nTea.,0.1,0.2,0.3", {}, {2: "Tea."}),
+        ("a.csv", "id,text,3\n1,tea,4", {}, {2: "tea"}),
+        ("a.csv", "Stimuli,,\n,,\ntext,1,2\nTea.,3,4", {}, {4: "Tea."}),
+        ("a.csv", "Table 1. Stimuli.\n\nsentence\nTea.", {}, {4: "Tea."}),
+        ("a.csv", "Sentences for the study\ntext\nTea.", {}, {3: "Tea."}),
+        ("a.csv", "Study 1\nSpring\n\nsentence\nTea.", {"column": "sentence"}, {5: "Tea."}),
+        ("a.csv", "My words\ntext,kind\ntea,drink", {}, {3: "tea"}),
         (
             "a.tsv",
             "pos\tfine\nneg\tdull\npos\tfun",
@@ -121,7 +132,7 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         (
             "a.csv",
             'n\t1\t"Tea\tx\nn\t2\tNo.\ty\tz\nn\t3\tA 6"\tx',
-            {"column": 3, "delimiter": "\t", "quoting": False},
+            {"column": 3, "delimiter": "\t", "quoting": False, "header": False},
             {1: '"Tea', 2: "No.", 3: 'A 6"'},
         ),
         ("a.jsonl", '"Tea."\n\n{"text": null}\n{"text": "No."}', {}, {1: "Tea.", 4: "No."}),
@@ -147,7 +158,16 @@ def test_layouts_that_people_save(saved, name, content, options, expected):
         ("a.csv", "id,text,label\n1,Yes, now.", {}, "line 2: ' now.' seems cut off"),
         ("a.csv", "hello\nworld\nsentence\nfoo", {}, "may have a header.*above line 3"),
         ("a.csv", "hello\nworld\n\nsentence\nfoo", {}, "may have a header"),
-        ("a.csv", "Tea.\n\ntext\nNo.", {}, "may have a header"),
+        ("a.csv", "Tea.\ntext\nNo.", {}, "may have a header"),
+        ("a.csv", "Study 1\nSpring\n\nsentence\nTea.", {}, "line 4 is .*--column 'sentence'"),
+        ("a.csv", "cat\ndog\ntext,message\nbird,animal\nfish,animal", {}, "may have a header"),
+        ("a.csv", "Tea.\nNo.\nsentence,word\na,b\nc,d", {}, "may have a header"),
+        ("a.csv", "1a,Hello\n2,Tea.\n3,No.", {"column": 2}, "may have a header"),
+        ("a.csv", "unrated,Nice food\n4,Tea.\n5,No.", {"column": 2}, "may have a header"),
+        ("a.csv", "Say what.,Say why.\nTea.,It was hot.", {"column": 1}, "may have a header"),
+        ("a.csv", "Comments,1,2\nTea.,4,3\nNo.,5,1", {"column": 1}, "may have a header"),
+        ("a.csv", "answer,comment\nanswer,Tea.\nskip,No.", {"column": 2}, "may have a header"),
+        ("a.csv", "Words,\n,\ntext,1\ntea,3", {}, "line 1 has 'Words'.*above line 3"),
         ("a.csv", "a,hello\nb,text\nc,foo", {}, "no column 'text'"),
         ("a.csv", "1,text\n2,hello", {}, "may have a header"),
         ("a.csv", "text,type\nTea.,review\nNo.,x", {"column": "review"}, "no column 'review'"),
@@ -240,7 +260,7 @@ def test_a_blank_cell_of_a_single_column_keeps_its_place(saved, blank):
 
 
 def test_leading_blank_cells_without_a_header_keep_their_places(saved):
-    sides = [saved("A.,\nB.,b.\n,c.", "both.csv", column=place) for place in (1, 2)]
+    sides = [saved("A.,\nB.,b.\n,c.", "both.csv", column=place, header=False) for place in (1, 2)]
     assert read_parallel(*sides) == [((2, "B."), (2, "b."))]
     contents = {"left.csv": "\nB.\nC.", "right.csv": 'a.\nb.\n""'}
     sides = [saved(content, name, header=False) for name, content in contents.items()]

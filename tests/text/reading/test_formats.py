@@ -195,6 +195,8 @@ def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, caus
         "Yes, text\nNo, never",
         "My note\nid,text\n1,Tea.",
         "text\nTea.",
+        "= Shopping =\nBuy milk.\n= = Later = =\nCall mum.",
+        "<title>My day</title>\n<url>https://www.ted.com/talks/x</url>\nI liked it &amp; more.",
     ],
 )
 def test_text_that_only_looks_like_a_format_stays_text(saved, caplog, content):
@@ -232,8 +234,9 @@ def test_a_suffix_comes_before_the_content_but_not_against_it(saved):
         (" Dry . \n \n = = Use = = \n \n Wet . \n", ["Dry .", "Wet ."]),
         ('<seg id="1">Tea.</seg>\n<seg id="2">No.</seg>', ["Tea.", "No."]),
         (TALKS.replace("Hello.", "Hello.\n<i>Hush.</i>"), ["Hello.", "<i>Hush.</i>"]),
+        ("# newdoc id = a\n\n" + CONLLU, ["Cold."]),
     ],
-    ids=["stripped WikiText", "part of WikiText", "bare segments", "a formatted line of a talk"],
+    ids=["stripped WikiText", "part of WikiText", "bare segments", "formatted speech", "comments"],
 )
 def test_a_part_of_a_corpus_is_known_too(saved, content, texts):
     assert read_sentences(saved(content))[-len(texts) :] == texts
@@ -245,6 +248,8 @@ def test_a_part_of_a_corpus_is_known_too(saved, content, texts):
         ("<doc>\n<seg>Tea.</seg>\nA plain line.\n</doc>", "line 3: text stands outside"),
         ("<doc>\n<seg>Tea.</seg>\n</doc>\nA plain line.", "line 4: text stands outside"),
         (("1\tA" + "\t_" * 8 + "\n2\tcat" + "\t_" * 8 + "\n") * 2, "a blank line must follow"),
+        (TALKS.replace("</description>", ""), "line 4: this <description> is not closed"),
+        (TALKS + "<description>Open\nBye.", "line 14: this <description> is not closed"),
     ],
 )
 def test_text_that_a_format_has_no_place_for_is_refused(saved, content, message):
@@ -275,6 +280,29 @@ def test_segments_are_paired_by_their_ids(saved):
     part = saved(sgml("srcset", ("A", {1: "Hund.", 2: "Maus."})), "de.sgm")
     with pytest.raises(InputError, match="segment '1' of document 'C' is not in"):
         read_parallel(part, target)
+
+
+@pytest.mark.parametrize(
+    ("top", "entry"),
+    [
+        ("id,text\n", "{},{}\n"),
+        ("", "<url>u</url>\n<talkid>{}</talkid>\n{}\n"),
+        ("", "# sent_id = {}\n# text = {}\n1\tx\t_\t_\t_\t_\t0\t_\t_\t_\n\n"),
+    ],
+    ids=["table", "talks", "conllu"],
+)
+def test_texts_with_ids_are_paired_by_them_or_refused(saved, top, entry):
+    def pair(targets):
+        files = [
+            saved(top + "".join(entry.format(*item) for item in texts.items()), name)
+            for name, texts in {"de": {1: "Hund.", 2: "Katze."}, "en": targets}.items()
+        ]
+        return [(left.text, right.text) for left, right in read_parallel(*files)]
+
+    right = [("Hund.", "Dog."), ("Katze.", "Cat.")]
+    assert pair({2: "Cat.", 1: "Dog."}) == pair({11: "Dog.", 12: "Cat."}) == right
+    with pytest.raises(InputError, match=r"id '(talk )?1' has no counterpart.*remove the ids"):
+        pair({2: "Cat.", 3: "Owl."})
 
 
 def test_whole_lines_can_always_be_had(saved):

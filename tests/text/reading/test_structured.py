@@ -89,8 +89,10 @@ def test_a_path_reaches_nested_keys(saved, content):
         ("a.jsonl", '{"a": [{"text": "Tea."}]}\n{"a": [{"text": "No."}]}', "a.*.text"),
         ("a.json", '{"text": "Tea."}\n{"text": "No."}', None),
         ("a", parquet({"a": [["Tea.", "No."]], "b": [1]}), "a.*"),
+        ("a.json", '{"sentences": ["Tea.", "No."]}', "sentences.*"),
+        ("a.json", '{"a": {"text": "Tea."}, "b": {"text": "No."}}', "*.text"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_every_nested_row_is_read(saved, name, content, column):
     assert read_sentences(saved(content, name, column=column)) == ["Tea.", "No."]
@@ -160,6 +162,14 @@ def test_a_workbook_is_read_from_the_sheet_that_names_the_column(saved, caplog):
         ('{"text": {"0": "a", "1": "b"}}', {"column": "text.0"}, "2 rows nested under 'text'"),
         ('{"a": [{"text": "x"}], "b": [{"text": "y"}]}', {}, "nested under 'a', 'b'"),
         ('{"text": "Title", "data": [{"text": "x"}]}', {}, "nested under 'data'"),
+        ('{"text": "Title", "a": {"b": [{"text": "x"}]}}', {}, r"as in 'a\.b\.\*\.text'"),
+        ('{"text": "Title", "examples": ["Tea.", "No."]}', {}, r"as in 'examples\.\*'"),
+        ('{"sentences": ["Tea.", "No."]}', {}, r"give --column 'sentences\.\*'"),
+        ('{"a": {"text": "x"}, "b": {"text": "y"}}', {"column": "a.text"}, r"2 rows.*'\*\.text'"),
+        ('{"0": {"text": "x"}, "1": {"text": "y"}}', {"column": "0.text"}, r"2 rows.*'\*\.text'"),
+        (WRAPPED, {"column": "data.0.text", "format": "jsonl"}, "2 rows nested under 'data'"),
+        (f"[{WRAPPED}]", {"column": "data.0.text"}, "2 rows nested under 'data'"),
+        (WRAPPED.replace('{"text', '{"from": "Ann", "text'), {"column": "data.0.text"}, "2 rows"),
         ('{"data": [{"text": "x"}, {"body": "y"}]}', {}, "line 2: no key 'text'"),
         ('{"a": [{"text": "x"}, {}]}', {"column": "a.*.text"}, "no key 'a.*.text'"),
         (workbook(a=[["text"]]), {"sheet": "b"}, "no sheet 'b': --sheet takes 'a'"),
