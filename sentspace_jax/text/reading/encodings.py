@@ -7,21 +7,17 @@ from typing import BinaryIO, NamedTuple
 from sentspace_jax.runtime.upgrades import import_upgraded
 
 SAMPLE_BYTES = 200_000  # as many as chardet examines
+_CONTEXT_BYTES = 200
 
-# Each further candidate is one more wrong answer for the commonest file that is not UTF-8: Western
-# text with a few accents, where "naïve" becomes "naďve". So the others compete only for a sample
-# that looks like their languages.
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_WESTERN = "cp1252"
-_OTHER_LATIN = {"cp1250": 3, "cp1254": 2, "cp1257": 5}  # with the letters that each needs
-_OTHER_SCRIPTS = (
+# Each further candidate is one more wrong answer for a short file. Windows-1257 is left out,
+# since it would turn "naïve" into "naļve".
+_LATIN = ("cp1250", "cp1252", "cp1254")
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *_LATIN,
     *("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r"),
     *("gb18030", "big5hkscs", "cp932", "cp949", "euc_jis_2004"),
 )
-_NO_LETTERS = bytes(range(128)) + "€„…‘’“”•–—™\xa0¡§©«®°µ»×".encode(_WESTERN)
-_LETTER_OF_OTHER_LATIN = re.compile(rb"[\xb3\xb9\xf0\xfd\xfe][a-z]")  # in 1252: ³, ¹, ð, ý, þ
-# In Shift-JIS and Big5, the second byte of a character may be ASCII.
-_WORD_OF_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3}|(?:[\x80-\xff].){4}")
 
 # UTF-8 that no Latin code page forms by chance, such as "Ã¼" for "ü".
 _UTF_8_AMONG_LATIN = re.compile(
@@ -52,7 +48,7 @@ class Detection(NamedTuple):
 def detect_encoding(sample: bytes) -> Detection:
     """Asks chardet what `sample` holds."""
     chardet = import_upgraded("chardet", 7)
-    found = chardet.detect(_without_ascii_lines(sample), include_encodings=_candidates(sample))
+    found = chardet.detect(_telling_lines(sample), include_encodings=_CANDIDATES)
     encoding = found["encoding"]
     if encoding is None:
         return Detection("utf-8", binary_type=found["mime_type"])
@@ -71,7 +67,7 @@ def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
     name = codecs.lookup(detected).name
     if name.startswith("utf"):
         return False
-    is_latin = name in (_WESTERN, *_OTHER_LATIN)
+    is_latin = name in _LATIN
     stream.seek(0)
     for block in iter(lambda: stream.read(SAMPLE_BYTES), b""):
         lines = [line for line in block.splitlines() if not line.isascii()]
@@ -82,27 +78,16 @@ def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
     return False
 
 
-def _candidates(sample: bytes) -> list[str]:
-    candidates = [*_UNICODE, _WESTERN]
-    letters = sample.translate(None, _NO_LETTERS)
-    if _LETTER_OF_OTHER_LATIN.search(sample):
-        candidates += _OTHER_LATIN
-    elif len(set(letters)) > 1:
-        candidates += [name for name, needed in _OTHER_LATIN.items() if len(letters) >= needed]
-    if _WORD_OF_OTHER_SCRIPT.search(sample):
-        candidates += _OTHER_SCRIPTS
-    return candidates
+def _telling_lines(sample: bytes) -> bytes:
+    """The sample's first few lines, and then only those that go beyond ASCII.
 
-
-def _without_ascii_lines(sample: bytes) -> bytes:
-    """Leaves out the lines that read the same in every code page, since they drown out the rest.
-
-    The first line stays, for a file's magic number or an XML declaration.
+    Many English lines would drown out a Russian one, while a few help to place a lone accent.
     """
     if b"\0" in sample or sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return sample  # its lines do not end in single bytes
-    first, _, rest = sample.partition(b"\n")
-    return b"\n".join([first, *(line for line in rest.splitlines() if not line.isascii())])
+    start = sample[: sample.rfind(b"\n", 0, _CONTEXT_BYTES) + 1] or sample.partition(b"\n")[0]
+    rest = sample.removeprefix(start).splitlines()
+    return b"\n".join([start, *(line for line in rest if not line.isascii())])
 
 
 def _has_more_utf_8_than_chance(lines: list[bytes]) -> bool:
