@@ -26,6 +26,11 @@ from sentspace_jax.fitting.surrogate import Surrogate
 from sentspace_jax.runtime.classes import jit_by_class, node_classes
 from sentspace_jax.runtime.precision import PRECISIONS
 
+# Beside the massive activations of a transformer's first position, z is small. On
+# SmolLM2-135M-Instruct it moves the first logits a tenth as far as the others, and at equal weights
+# the first token stays far from the lead that `start_margin` asks of it.
+_FIRST_TOKEN_WEIGHT = 30.0
+
 
 class Problem(struct.PyTreeNode):
     """What all sentences of a job share. Only its static fields compile anew when they change."""
@@ -123,4 +128,7 @@ def _surrogate(recipe: Recipe) -> Surrogate | None:
     suits = declares(recipe.objective, "takes_surrogate", "__call__")
     if surrogate == Surrogate() or not suits or needs_exact_loss(recipe.solver):
         return None
-    return surrogate._replace(safe_margin=max(0.0, float(recipe.safe_margin)))
+    return surrogate._replace(
+        safe_margin=max(0.0, float(recipe.safe_margin)),
+        first_weight=_FIRST_TOKEN_WEIGHT if recipe.start_margin else 1.0,
+    )

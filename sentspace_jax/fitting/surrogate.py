@@ -21,12 +21,15 @@ class Surrogate(NamedTuple):
     has many rivals, and softening pushes them all down, not only the best. w [F] is the gradient
     of the token's lead with respect to the features: at a normalization of 2, a squared hinge is
     the squared distance to the decision boundary, a support vector machine's geometric margin.
+
+    `first_weight` multiplies the weight of the token that directly follows the start token.
     """
 
     logit_scale: float = 1.0
     softening: float = 0.0
     normalization: float = 0.0
     safe_margin: float = 0.0
+    first_weight: float = 1.0
 
     def losses(
         self, objective: Objective, target: Array, rivals: Array
@@ -45,7 +48,8 @@ class Surrogate(NamedTuple):
         return losses / scale**2, pullback(jnp.ones_like(losses) / scale)
 
     def weights(self, sensitivity: Array) -> Array:
-        """[T], from |w| [T]. They average 1 over the tokens that have a gradient."""
+        """[T], from |w| [T]. Before `first_weight`, those with a gradient average 1."""
         counts = (sensitivity > 0) & jnp.isfinite(sensitivity)
         weights = jnp.where(counts, sensitivity**-self.normalization, 0)
-        return jnp.where(counts, weights * counts.sum() / weights.sum(), 1)
+        weights = jnp.where(counts, weights * counts.sum() / weights.sum(), 1)
+        return weights.at[0].multiply(self.first_weight)
