@@ -7,7 +7,7 @@ space.decode(vectors)
 
 import lazy_loader
 
-from sentspace_jax.version import VERSION
+from sentspace_jax.runtime.version import VERSION
 
 __version__ = VERSION
 

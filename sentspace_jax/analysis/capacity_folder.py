@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.runtime.version import VERSION
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 from sentspace_jax.storage.records import digest, read_record, write_record
 from sentspace_jax.text.sentences import Text
-from sentspace_jax.version import VERSION
 
 ROWS = "rows.jsonl"
 _FORMAT_VERSION = 2

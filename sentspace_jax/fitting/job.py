@@ -21,6 +21,7 @@ from sentspace_jax.fitting.splitting import Piece, fit_in_pieces
 from sentspace_jax.fitting.starts import random_starts
 from sentspace_jax.runtime import hosts
 from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.runtime.version import VERSION
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import is_stream
 from sentspace_jax.storage.job_record import JobRecord, resumable_work
@@ -28,7 +29,6 @@ from sentspace_jax.storage.journal import FIELDS, Journal
 from sentspace_jax.storage.recipe_record import RecipeRecord
 from sentspace_jax.storage.vectors import Vectors, text_checksum
 from sentspace_jax.text.sentences import Sentence
-from sentspace_jax.version import VERSION
 
 logger = logging.getLogger(__name__)
 

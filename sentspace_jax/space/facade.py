@@ -222,8 +222,12 @@ class SentenceSpace:
             job = (SharedJob if shared else Job)(engine, seed, z, bool(split))
             job, pieces = frame_job(job, texts, sentences, job_output)
             vectors = job.encode(pieces, numbers, job_output, progress)
-        if margin and (short := (vectors.recovered & (vectors.margin < margin)).sum()):
-            logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
+        if margin or (margin is None and recipe.early_stop and self.model.default_margin):
+            short = (vectors.recovered & (vectors.margin < recipe.safe_margin)).sum()
+            if short:
+                logger.warning(
+                    f"{short} texts are recovered, but with a margin below {recipe.safe_margin:g}"
+                )
         return vectors
 
     def wrap(

@@ -103,6 +103,7 @@ def test_cut_and_missing_files_give_every_run_exactly_once(finished, copy, fitte
     assert [chunk.key for chunk in fitted] == [first.stem]
 
 
+@pytest.mark.slow
 def test_a_new_width_reuses_the_fits_that_do_not_depend_on_it(finished, copy, fitted):
     rows = run_sweep(grid_in(copy, beams=[1, 2, 3]), copy / "out")
     assert [row for row in rows if row["beam"] < 3] == finished[1] and len(rows) == 144

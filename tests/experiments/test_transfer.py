@@ -45,7 +45,7 @@ def test_the_mixture_gains_a_flip_each_time_and_swaps_find_the_rewrite(tiny):
 def test_no_sentence_that_is_judged_is_learned_from(tmp_path, monkeypatch):
     dev, test = "one two three four five six seven", "an untried review"
     (tmp_path / "reviews").write_text(f"{dev}\n{test}\nkept\n{dev}\nunjudged\n")
-    (tmp_path / "rewrites").write_text(f"{test}\tits rewrite\nunjudged\tanother\n")
+    (tmp_path / "rewrites").write_text(f"source\trewrite\n{test}\tits rewrite\nunjudged\tanother\n")
     files = {name: [tmp_path / name] * 2 for name in ("reviews", "rewrites")}
     flags = SimpleNamespace(held_out=1, dev_count=1, count=1, **files)
     monkeypatch.setattr(sentiment, "FLAGS", flags)

@@ -64,7 +64,7 @@ def test_what_is_precomputed_is_kept_and_the_figures_are_exact():
 def test_a_named_recipe_takes_the_settings_for_a_costly_model():
     fitting = costly_space().encode("01", solver="polyak").fitting
     assert fitting == ss.make_recipe(model=costly_space().model).record().to_json() | {"seed": 0}
-    assert fitting["solver.longest_step"] > ss.make_recipe().solver.longest_step
+    assert fitting["solver_settings"]["longest_step"] > ss.make_recipe().solver.longest_step
 
 
 @pytest.mark.parametrize("site", ["prefix", "first:1"])

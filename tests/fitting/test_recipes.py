@@ -47,7 +47,7 @@ def test_a_name_that_makes_no_solver_is_refused(name, cause):
 def test_a_fit_stops_only_once_every_token_leads_by_the_margin(beam):
     vectors = ss.load(digit_model()).encode(["0123", "33"], margin=4, beam=beam)
     assert vectors.recovered.all() and vectors.margin.min() >= 4
-    assert vectors.fitting["objective.lead"] > vectors.fitting["safe_margin"] == 4
+    assert vectors.fitting["objective_settings"]["lead"] > vectors.fitting["safe_margin"] == 4
 
 
 @pytest.mark.parametrize("margin", [-1, float("nan"), "2"])

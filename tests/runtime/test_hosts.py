@@ -33,9 +33,11 @@ class Hosts:
                 place = place.replace("host-", "host_")
             flags = os.environ.get("XLA_FLAGS", "")
             flags += f" --xla_force_host_platform_device_count={devices[index]}"
+            replaced = own[index].partition("=")[0]  # a command refuses a flag that comes twice
+            shared = re.sub(rf" {replaced}[ =]\S+", "", command) if replaced else command
             self.processes.append(
                 forking.start(
-                    f"{command} {own[index]} {place}".split(),
+                    f"{shared} {own[index]} {place}".split(),
                     cwd=self.folder,
                     log=self.folder / f"log-{index}",
                     variables={"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip()},
@@ -206,3 +208,10 @@ def test_in_a_program_the_other_host_raises_too_and_both_can_go_on(two):
     assert second[0].startswith("HostError host 0: ") and "missing" in second[0]
     assert first[1].startswith("HostError host 1: ") and "missing" in first[1]
     assert first[2] == second[2] == "[1 2 1]"
+
+
+@slow
+def test_hosts_find_a_finished_job_done(two):
+    for said in ("recovered", "already holds"):
+        two.start(f"{ENCODE} --steps 1 --max-tokens 20")
+        assert two.finish() == [0, 0] and said in str(two.logs()[0]), two.logs()
