@@ -12,7 +12,14 @@ pytestmark = pytest.mark.slow
 
 def test_capacity_by_site_and_method(launch, tiny_llama, corpus, tmp_path):
     flags = "--sites=0-2,prefix:2", "--methods=fast,subramani@0.1", "--budget=2e-4", "--count=1"
-    launch("capacity", f"--models={tiny_llama}", f"--file={corpus}", "--output=.", *flags)
+    launch(
+        "capacity",
+        f"--models={tiny_llama}",
+        f"--file={corpus}",
+        "--output=.",
+        "--overwrite",
+        *flags,
+    )
     rows = read_rows(tmp_path / "rows.jsonl")
     assert [row["dim"] for row in rows] == [96, 96, 64, 64]
     assert all(row["operations"] <= 2e8 for row in rows) and all(row["tokens"] for row in rows[:2])
@@ -25,7 +32,14 @@ def test_a_sweep_over_sites(launch, tiny_llama, corpus, tmp_path):
         "--count=1",
         "--max_tokens=60",
     )
-    launch("sweep", f"--models={tiny_llama}", f"--datasets={corpus}", "--output=.", *flags)
+    launch(
+        "sweep",
+        f"--models={tiny_llama}",
+        f"--datasets={corpus}",
+        "--output=.",
+        "--overwrite",
+        *flags,
+    )
     first, second = read_rows(tmp_path / "rows.jsonl")
     assert "block:1" in first["model"] and "prefix" in second["model"]
     assert first["loss"] != second["loss"]

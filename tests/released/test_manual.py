@@ -13,6 +13,7 @@ from tests.manual import check_flags, run_examples, run_examples_with_real_model
 
 MANUAL = Path(__file__).parent / "manual"
 PAGES = sorted(MANUAL.rglob("*.md"))
+DELIBERATE_BREAKS = {"docs/results/portability.md"}  # each has its upgrade step in CHANGELOG.md
 
 
 def changed_since(*kinds):
@@ -21,7 +22,7 @@ def changed_since(*kinds):
         name = page.relative_to(MANUAL)
         then = [scripts(page, kind) for kind in kinds]
         now = [scripts(ROOT / name, kind) for kind in kinds] if (ROOT / name).exists() else None
-        if any(then) and then != now:
+        if any(then) and then != now and name.as_posix() not in DELIBERATE_BREAKS:
             is_quick = name == Path("README.md") or "python long" in kinds
             yield pytest.param(page, id=name.as_posix(), marks=[] if is_quick else pytest.mark.slow)
 

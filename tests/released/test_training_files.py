@@ -99,6 +99,7 @@ def test_a_finished_encoder_opens_and_loses_its_paths_when_it_is_run_again(kind)
     assert_trees_close(after.weights, before.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_unfinished_encoder_ends_as_the_release_did(kind, monkeypatch, caplog):
     caplog.set_level("INFO", "sentspace_jax")

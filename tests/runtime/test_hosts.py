@@ -19,6 +19,13 @@ ENCODE = "sentspace encode corpus.txt --output v.npz"
 SWEEP = "experiments/sweep.py --datasets=corpus.txt --output=sweep"
 
 
+def last_of_each_flag(command):
+    """The command's words, without the flags that a later one replaces."""
+    start, *flags = command.split(" --")
+    by_name = {re.split("[ =]", flag)[0]: flag for flag in flags}
+    return " --".join([start, *by_name.values()]).split()
+
+
 class Hosts:
     """Two processes in one folder."""
 
@@ -33,11 +40,9 @@ class Hosts:
                 place = place.replace("host-", "host_")
             flags = os.environ.get("XLA_FLAGS", "")
             flags += f" --xla_force_host_platform_device_count={devices[index]}"
-            replaced = own[index].partition("=")[0]  # a command refuses a flag that comes twice
-            shared = re.sub(rf" {replaced}[ =]\S+", "", command) if replaced else command
             self.processes.append(
                 forking.start(
-                    f"{shared} {own[index]} {place}".split(),
+                    last_of_each_flag(f"{command} {own[index]} {place}"),
                     cwd=self.folder,
                     log=self.folder / f"log-{index}",
                     variables={"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip()},
