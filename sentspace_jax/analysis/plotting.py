@@ -10,6 +10,7 @@ import numpy as np
 from sentspace_jax.analysis.recoverability import MEASURES
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.storage.files import PathLike, atomic_write, expand_home
+from sentspace_jax.storage.outputs import FIGURE_SUFFIXES
 from sentspace_jax.text.display import printable
 
 with needs_extra("study", "drawing"):
@@ -18,7 +19,6 @@ with needs_extra("study", "drawing"):
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FORMATS = "png", "svg", "pdf"
 _TITLE_WIDTH = 28  # the characters that fit above a panel
 _LABELS = {
     "exact_match": "Exact match",
@@ -51,9 +51,10 @@ def lighten(panel: Axes) -> None:
 
 def figure_format(path: PathLike) -> str:
     """Refuses a name whose suffix is no format."""
-    if (suffix := Path(path).suffix.lower()[1:]) not in _FORMATS:
-        raise InputError(f"a figure's name must end in .{', .'.join(_FORMATS)}, not {path}")
-    return suffix
+    suffix = Path(path).suffix.lower()
+    if suffix not in FIGURE_SUFFIXES:
+        raise InputError(f"a figure's name must end in {', '.join(FIGURE_SUFFIXES)}, not {path}")
+    return suffix.removeprefix(".")
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:

@@ -17,8 +17,7 @@ from typing import Any
 
 from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, Output, TextInput, switch
 from sentspace_jax.errors import InputError
-from sentspace_jax.storage.files import is_stream
-from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_file_output
+from sentspace_jax.storage.outputs import check_file_output, check_still_free
 from sentspace_jax.text.reading import TextFile
 
 Run = Callable[[Namespace], int | None]  # returns the exit status, or None for 0
@@ -84,8 +83,7 @@ def _check_outputs(args: Namespace, flags: Sequence[Output], sources: Sequence[s
 
 def still_free(args: Namespace, output: str) -> str:
     """The name of an `Output`, just before it is written. Another run may have taken it since."""
-    if Path(output).exists() and not is_stream(Path(output)) and not args.overwrite:
-        raise InputError(f"{output} appeared while this command ran; {OVERWRITE_ADVICE}")
+    check_still_free(Path(output), args.overwrite)
     return output
 
 

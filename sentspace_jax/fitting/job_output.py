@@ -16,10 +16,10 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.runtime import hosts
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive
-from sentspace_jax.storage.files import is_stream, remove_temporaries
+from sentspace_jax.storage.files import remove_temporaries
 from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.job_record import JobRecord, unfinished_job
-from sentspace_jax.storage.outputs import OVERWRITE_ADVICE
+from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_still_free
 from sentspace_jax.storage.recipe_record import read_recipe
 from sentspace_jax.storage.records import describe_changes, digest, parse_json
 from sentspace_jax.storage.vectors import Vectors, is_vector_file, text_checksum
@@ -90,8 +90,7 @@ class JobOutput:
 
     def write(self, vectors: Vectors, job: JobRecord) -> None:
         """Writes the vectors with a note of the job, unless a file has appeared in the meantime."""
-        if self.path.exists() and not self.overwrite and not is_stream(self.path):
-            raise InputError(f"{self.path} appeared while this job ran; {OVERWRITE_ADVICE}")
+        check_still_free(self.path, self.overwrite)
         note = {name: job.settings[name] for name in ("init", "split")}
         vectors.write(self.path, job=json.dumps(note | {"z_checksum": _checksum(vectors)}))
 

@@ -81,6 +81,12 @@ def check_file_output(
     return path
 
 
+def check_still_free(path: Path, overwrite: bool) -> None:
+    """Refuses to write a checked output if another program has taken its name in the meantime."""
+    if path.exists() and not is_stream(path) and not overwrite:
+        raise InputError(f"{path} appeared while this job ran; {OVERWRITE_ADVICE}")
+
+
 def check_folder_output(
     output: PathLike,
     writes: Iterable[str],
