@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 from sentspace_jax.errors import InputError, refusing_damage
 from sentspace_jax.runtime import limits
 from sentspace_jax.runtime.activity import activity
-from sentspace_jax.text.reading.encodings import SAMPLE_BYTES, detect_encoding, is_damaged_utf_8
+from sentspace_jax.text.reading import encodings
 from sentspace_jax.text.reading.source import TextFile
 
 logger = logging.getLogger(__name__)
@@ -70,10 +70,8 @@ class Content:
         # ASCII says nothing about an encoding, so the sample begins shortly before the first byte
         # that does.
         stream.seek(max(0, ascii_size // _CONTEXT_BYTES - 1) * _CONTEXT_BYTES)
-        detection = detect_encoding(stream.read(SAMPLE_BYTES))
-        self.encoding = file.encoding or detection.encoding
-        if not file.encoding and is_damaged_utf_8(stream, detection.encoding):
-            self.encoding = "utf-8"  # so the file is refused at the line that holds the damage
+        detection = encodings.detect_encoding(stream.read(encodings.SAMPLE_BYTES))
+        self.encoding = file.encoding or self._trusted_encoding(detection)
         self.binary_type = detection.binary_type
 
         # A byte that does not decode becomes a lone surrogate, so that its line can be named.
@@ -153,6 +151,21 @@ class Content:
             if fault:
                 raise self.error(fault, number)
             yield line
+
+    def _trusted_encoding(self, detection: encodings.Detection) -> str:
+        """The encoding to read the file in, when the user gave none.
+
+        Raises:
+            InputError: If the file reads as well in another encoding.
+        """
+        if encodings.is_damaged_utf_8(self.stream, detection.encoding):
+            return "utf-8"  # so the file is refused at the line that holds the damage
+        if detection.rival:
+            raise self.error(
+                f"is not UTF-8, and could be {detection.encoding} or another code page: "
+                f"save it as UTF-8, or give its --encoding, such as {detection.rival}"
+            )
+        return detection.encoding
 
     def _split(self, ends_with_cr: bool) -> Iterator[tuple[int, str]]:
         """Yields numbered lines. Of one that is too long, only enough to show that is held."""

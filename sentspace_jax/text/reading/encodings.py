@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from sentspace_jax.runtime.upgrades import import_upgraded
 
@@ -18,6 +18,12 @@ _CANDIDATES = (
     *("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r"),
     *("gb18030", "big5hkscs", "cp932", "cp949", "euc_jis_2004"),
 )
+
+# With fewer bytes beyond ASCII than this, chardet can prefer another code page for Windows-1252,
+# though not by more than this factor in confidence.
+_TELLING_BYTE_COUNT = 3
+_TELLING_LEAD = 3
+_ASCII_BYTES = bytes(range(128))
 
 # UTF-8 that no Latin code page forms by chance, such as "Ã¼" for "ü".
 _UTF_8_AMONG_LATIN = re.compile(
@@ -39,20 +45,26 @@ class Detection(NamedTuple):
     Attributes:
         encoding: The name of a Python codec.
         binary_type: The MIME type, if the bytes seem to be no text at all.
+        rival: Another codec that reads the sample differently, and may as well be the right one.
     """
 
     encoding: str
     binary_type: str | None = None
+    rival: str | None = None
 
 
 def detect_encoding(sample: bytes) -> Detection:
     """Asks chardet what `sample` holds."""
     chardet = import_upgraded("chardet", 7)
-    found = chardet.detect(_telling_lines(sample), include_encodings=_CANDIDATES)
-    encoding = found["encoding"]
+    answers = chardet.detect_all(
+        _telling_lines(sample), ignore_threshold=True, include_encodings=_CANDIDATES
+    )
+    encoding = answers[0]["encoding"]
     if encoding is None:
-        return Detection("utf-8", binary_type=found["mime_type"])
-    return Detection("utf-8" if sample.isascii() and b"\0" not in sample else encoding)
+        return Detection("utf-8", binary_type=answers[0]["mime_type"])
+    if sample.isascii() and b"\0" not in sample:
+        return Detection("utf-8")
+    return Detection(encoding, rival=_find_rival(sample, answers))
 
 
 def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
@@ -76,6 +88,20 @@ def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
         if lines and _has_more_utf_8_than_chance(lines):
             return True
     return False
+
+
+def _find_rival(sample: bytes, answers: list[dict[str, Any]]) -> str | None:
+    """The codec that chardet cannot tell from the first of its `answers`, if there is one."""
+    confidences = {codecs.lookup(one["encoding"]).name: one["confidence"] for one in answers}
+    best = next(iter(confidences))
+    if best == "koi8-r":
+        return "cp1251"  # whose capitals are the small letters of KOI8-R
+    beyond_ascii = sample.translate(None, delete=_ASCII_BYTES)
+    if len(beyond_ascii) >= _TELLING_BYTE_COUNT:
+        return None
+    is_close = _TELLING_LEAD * confidences.get("cp1252", 0) > confidences[best]
+    differs = sample.decode(best, "replace") != sample.decode("cp1252", "replace")
+    return "cp1252" if is_close and differs else None
 
 
 def _telling_lines(sample: bytes) -> bytes:

@@ -133,7 +133,6 @@ CODE_PAGES = {
     "shift-jis": "フェリーは夜明けに出発した。",
     "euc-jp": "フェリーは夜明けに出発した。",
     "cp949": "배는 새벽에 떠났다.",
-    "koi8-r": "Паром ушёл на рассвете.",
 }
 
 
@@ -165,6 +164,41 @@ def test_english_text_with_few_accents_is_windows_1252(saved, text):
     english = ["The tide is out, and the ferry waits.", "Nobody had told the keeper about it."]
     lines = english * 50 + text.split("\n") + english * 50
     assert read_sentences(saved("\n".join(lines).encode("cp1252"))) == lines
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Non è possibile",
+        "Utilisez à la main",
+        "ed è perciò",
+        "È stato",
+        "Déjà vu",
+        'the "Encyclopædia Britannica"',
+        "Edgard Varèse began work.",
+    ],
+)
+def test_one_or_two_accents_are_never_garbled(saved, text):
+    path = saved(text.encode("cp1252"))
+    try:
+        assert read_sentences(path) == [text]
+    except InputError as refusal:
+        assert "give its --encoding, such as cp1252" in str(refusal)
+        assert read_sentences(TextFile(path, encoding="cp1252")) == [text]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("ПАРОМ УШЁЛ НА РАССВЕТЕ, И ЧАЙНИК ЗАКИПЕЛ.", "cp1251"),
+        ("Паром ушёл на рассвете.", "koi8-r"),
+    ],
+)
+def test_koi8_r_is_not_told_from_russian_capitals(saved, text, encoding):
+    path = saved(text.encode(encoding))
+    with pytest.raises(InputError, match=r"could be KOI8-R or another .* such as cp1251"):
+        read_sentences(path)
+    assert read_sentences(TextFile(path, encoding=encoding)) == [text]
 
 
 @pytest.mark.parametrize(
