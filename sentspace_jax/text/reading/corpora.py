@@ -28,8 +28,9 @@ _CONLLU_NEW_DOCUMENT = re.compile(r"(?m)^# newdoc")
 
 _WIKIEXTRACTOR_MARKUP = re.compile(
     r'<a href="[^"<>]*">|</a>'  # links
-    r"|<templatestyles [^<>]*>|__[A-Z]++__"  # what templates leave behind
-    r"|^Section::::.*|</doc>"
+    r"|<templatestyles [^<>]*>|^Section::::.*"  # what templates and headings leave behind
+    # MediaWiki's switches. An article may also have a name such as __FILE__.
+    r"|__(?:(?:NO|FORCE)?TOC|(?:NO)?INDEX|NOEDITSECTION|NOGALLERY|DISAMBIG|HIDDENCAT)__"
 )
 _WIKITEXT_JOINER = re.compile(" @([-,.])@ ")
 _WIKITEXT_TITLE_ROW = re.compile(r" = .+ = \n")
@@ -140,9 +141,10 @@ def wikiextractor_records(lines: Iterable[RawLine]) -> Iterator[Record]:
     document = 0
     title = ""
     for number, line, fault in lines:
+        line = line.strip().removesuffix("</doc>")
         text = _WIKIEXTRACTOR_MARKUP.sub("", unescape(line)).strip()
         is_title = number == document + 1 and text == title
-        if text.startswith("<doc "):
+        if line.startswith("<doc "):
             document = number
             title = text.partition(' title="')[2].removesuffix('">')
         elif text and not is_title:

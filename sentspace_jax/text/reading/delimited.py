@@ -16,11 +16,12 @@ from sentspace_jax.text.reading.content import Content
 from sentspace_jax.text.reading.csv_rows import NO_DELIMITER, BrokenRowError, Dialect, split_rows
 from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header
 from sentspace_jax.text.reading.quoting import is_quoted
-from sentspace_jax.text.reading.rows import Row, first_rows
+from sentspace_jax.text.reading.rows import Row, first_rows, is_number, is_sentence
 from sentspace_jax.text.reading.tables import table_records
 
 _DELIMITERS = "\t;,|"  # in the order in which they win a tie
 _SEPARATOR_LINE = re.compile(r"(?i)sep=.\n")  # by which a file tells Excel its delimiter
+_MARKDOWN_RULE = re.compile(r"[|: ]*+---[-: ]*+\|")  # the line below a table's header
 _LINE_BREAK = re.compile(r"\r+\n|\r")
 
 
@@ -28,7 +29,7 @@ def has_table_signature(content: Content, columns: Columns) -> bool:
     """Whether a file without a table's suffix is surely a table.
 
     It is one if a header names the wanted columns among others, and the rows below it are all as
-    wide as it is.
+    wide as it is. Markdown is text, even if it begins with a table.
     """
     for delimiter in _DELIMITERS:
         # Tabs often part texts whose quotation marks are their own.
@@ -39,6 +40,8 @@ def has_table_signature(content: Content, columns: Columns) -> bool:
                 rows = rows[:-1]  # the head may end within it
             header = find_named_header(rows, columns)
             if header is None or header.filled < 2 or header.is_spaced:
+                continue
+            if any(_MARKDOWN_RULE.match(row.source) for row in rows):
                 continue
             widths = [len(row.cells) for row in rows]
             if delimiter == "\t" and rows.index(header) == 1:
@@ -89,7 +92,7 @@ def _choose_dialect(content: Content, columns: Columns, name: str) -> Dialect:
         is_split = any(len(row.cells) > 1 for row in samples[candidates[0]])
         delimiter = candidates[0] if is_split or name == "tsv" else NO_DELIMITER
     if delimiter is None:
-        delimiter = _delimiter_by_shape(samples, len(required(columns)))
+        delimiter = _delimiter_by_shape(samples, columns)
     if delimiter == NO_DELIMITER and name == "tsv":
         delimiter = "\t"  # the same column, but its marks are judged as those of TSV
 
@@ -118,8 +121,10 @@ def _delimiter_by_header(headers: dict[str, Row | None], lines: Sequence[Row]) -
     return None if is_title else NO_DELIMITER
 
 
-def _delimiter_by_shape(samples: dict[str, list[Row]], needed_columns: int) -> str:
+def _delimiter_by_shape(samples: dict[str, list[Row]], columns: Columns) -> str:
     """Returns the delimiter that gives the most rows of equal width, if any makes a table."""
+    needs_several = len(required(columns)) > 1
+    wants_first = not needs_several and (not columns[0].given or columns[0].position(1) == 0)
     best, best_rank = NO_DELIMITER, (0.0, False)
     for delimiter, rows in samples.items():
         wide = [row for row in rows if len(row.cells) > 1]
@@ -127,12 +132,20 @@ def _delimiter_by_shape(samples: dict[str, list[Row]], needed_columns: int) -> s
             continue
         equal_count = sum(len(row.cells) == len(wide[0].cells) for row in wide)
         is_prose = wide[0].is_spaced and delimiter != "\t"
+        if is_prose and wants_first and all(map(_is_one_sentence, wide)):
+            continue
         # Sentences have commas too, so those with spaces after them must be in every row.
         is_table = equal_count == len(rows) > 1 if is_prose else 2 * len(wide) > len(rows)
         rank = equal_count / len(rows), not is_prose
-        if (is_table or needed_columns > 1) and rank > best_rank:
+        if (is_table or needs_several) and rank > best_rank:
             best, best_rank = delimiter, rank
     return best
+
+
+def _is_one_sentence(row: Row) -> bool:
+    """Whether a row is a sentence that has a comma, as "Yes, I do." is and "1, Tea." is not."""
+    first, last = row.cells[0], row.cells[-1]
+    return is_sentence(last) and not is_sentence(first) and not is_number(first)
 
 
 def _is_our_table(content: Content, dialect: Dialect, layout: Layout) -> bool:

@@ -133,8 +133,9 @@ def _format_by_signature(content: Content, wants_table: bool) -> str | None:
         return signed
 
     unread = signatures.find_unread_format(content)
-    if content.file.suffix in _MARKUP_SUFFIXES and unread in (None, "XML"):
-        if "<seg" in content.head.lower():
+    is_markup = content.file.suffix in _MARKUP_SUFFIXES and content.head.lstrip().startswith("<")
+    if is_markup and unread in (None, "XML"):
+        if signatures.has_segment(content):
             return "wmt"
         unread = "XML"
     if unread is not None:

@@ -72,7 +72,7 @@ def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layo
     header = None if said is False else find_named_header(rows, columns)
     if header is None:
         layout = _layout_without_names(content, rows, columns)
-    elif said is None and not columns[0].given and _is_numbered_data(header, rows, columns):
+    elif said is None and not columns[0].given and _may_be_data(header, rows, columns):
         raise _doubt(content, header, columns)
     else:
         layout = _layout_under(content, header, columns)
@@ -117,13 +117,18 @@ def _names_columns(row: Row, columns: Columns) -> bool:
     return bool(named) and all(column.matches(row.cells) for column in named)
 
 
-def _is_numbered_data(row: Row, rows: Sequence[Row], columns: Columns) -> bool:
+def _may_be_data(row: Row, rows: Sequence[Row], columns: Columns) -> bool:
     """Whether a row that names the columns may do so by chance, as "1,text" does above "2,word"."""
     below = [other for other in rows if other.line > row.line]
     if _begins_with_number(row, below):
         return True
-    has_sign = _has_name_above_numbers(row, below) or is_mostly_prose(_texts(row, below, columns))
-    return _has_number_above_numbers(row, below) and not has_sign
+    if _has_name_above_numbers(row, below) or is_mostly_prose(_texts(row, below, columns)):
+        return False
+    # Among single words, "text" may well be one more, so the cells beside it decide.
+    named = {index for column in columns for index in column.matches(row.cells)}
+    has_label = bool(_labels(row, below) - named)
+    has_sentence = any(is_sentence(cell) and " " in cell.strip() for cell in row.cells)
+    return has_sentence or _has_number_above_numbers(row, below) or has_label
 
 
 def _texts(header: Row, rows: Sequence[Row], columns: Columns) -> list[str]:
@@ -136,17 +141,21 @@ def _are_titles(above: Sequence[Row], header: Row, below: Sequence[Row], columns
 
     If they are texts, that row is one too, and holds a word such as "sentence" by chance.
     """
-    if not below or _is_numbered_data(header, below, columns):
-        return False
     is_given = columns[0].given
+    if not below or _begins_with_number(header, below):
+        return False
+    if not is_given and _may_be_data(header, below, columns):
+        return False
     are_comments = all(row.cell(0).startswith("# ") for row in above)
     is_set_off = are_comments or _is_set_off(above[-1], header)
     has_numbers = _has_name_above_numbers(header, below)
+    has_sentence = any(map(is_sentence, _texts(header, above, columns)))
     texts = _texts(header, below, columns)
 
     if all(row.filled < header.filled for row in above):
         is_table = 2 * sum(len(row.cells) > 1 for row in below) > len(below)
-        has_sign = len(above) == 1 or is_set_off or has_numbers or is_mostly_prose(texts)
+        has_sign = len(above) == 1 or is_set_off or has_numbers
+        has_sign = has_sign or (is_mostly_prose(texts) and not has_sentence)
         return is_table and (is_given or (has_sign and not header.is_spaced))
 
     # The rows above are as full as the header, so their shape does not tell.
@@ -156,14 +165,14 @@ def _are_titles(above: Sequence[Row], header: Row, below: Sequence[Row], columns
         return True
     if not is_mostly_prose(texts):
         return False
-    has_sentence = any(map(is_sentence, _texts(header, above, columns)))
-    if len(header.cells) > 1 or is_given:
-        has_sign = is_set_off or is_given or has_numbers or _names_columns(above[-1], columns)
-        return has_sign and not has_sentence
-    # In one column, several lines are likelier the first texts than a title.
-    is_unlike_texts = not has_sentence and 2 * sum(map(is_sentence, texts)) > len(texts)
     is_named_twice = _names_columns(above[-1], columns)  # as by the title "Sentences" above "text"
-    return are_comments or (len(above) == 1 and (is_set_off or is_unlike_texts or is_named_twice))
+    if len(header.cells) > 1 or is_given:
+        return (is_set_off or is_given or has_numbers or is_named_twice) and not has_sentence
+    is_unlike_texts = not has_sentence and 2 * sum(map(is_sentence, texts)) > len(texts)
+    if len(above) == 1:
+        return is_set_off or is_unlike_texts or is_named_twice
+    # In one column, several lines may well be the first texts, so they need both signs.
+    return are_comments or (is_set_off and is_unlike_texts)
 
 
 def _count_titles(rows: Sequence[Row]) -> int:
@@ -175,8 +184,11 @@ def _count_titles(rows: Sequence[Row]) -> int:
     is_table = bool(below) and all(len(row.cells) > 1 for row in below)
     if not is_table or header.is_spaced or not all(map(could_be_name, header.cells)):
         return 0
-    has_sign = _is_set_off(rows[count - 1], header) or _has_name_above_numbers(header, below)
-    return count if has_sign else 0
+    is_set_off = _is_set_off(rows[count - 1], header)
+    is_above_prose = any(
+        is_mostly_prose(filled_cells(below, index)) for index in range(1, len(header.cells))
+    )
+    return count if is_set_off or is_above_prose or _has_name_above_numbers(header, below) else 0
 
 
 def _layout_under(content: Content, header: Row, columns: Columns) -> Layout:
@@ -240,7 +252,7 @@ def _is_header(
     if _has_number_above_numbers(first, below) and len(first.cells) > 1:
         is_data = _begins_with_number(first, below) or _is_like(text, texts_below)
         return False if is_data and not _has_name_above_numbers(first, below) else None
-    if SENTENCES.matches(first.cells):
+    if SENTENCES.matches(first.cells) and could_be_name(text):
         return True
     if not below:
         return False
@@ -248,9 +260,9 @@ def _is_header(
         return None  # a header can be any text, such as the question of a survey
     if _has_name_above_numbers(first, below):
         return True if _are_plain_names(first, below, wanted[0]) else None
-    if _has_label(first, below) and _is_like(text, texts_below):
+    if _labels(first, below) and _is_like(text, texts_below):
         return False
-    return False if by_order and _reads_as_pair(first) else None
+    return False if by_order and _reads_as_pair(first) and _is_like(text, texts_below) else None
 
 
 def _are_plain_names(row: Row, below: Sequence[Row], index: int) -> bool:
@@ -298,10 +310,10 @@ def _begins_with_number(row: Row, below: Sequence[Row]) -> bool:
     return _has_number_above_numbers(row._replace(cells=row.cells[:1]), below)
 
 
-def _has_label(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a cell comes again in its column, as a label does. That is a sign of data."""
+def _labels(row: Row, below: Sequence[Row]) -> set[int]:
+    """Returns the indices of the cells that come again in their columns. They are signs of data."""
     data = [other for other in below if other.cells != row.cells]
-    return any(cell in filled_cells(data, index) for index, cell in enumerate(row.cells))
+    return {index for index, cell in enumerate(row.cells) if cell in filled_cells(data, index)}
 
 
 def _is_like(cell: str, texts: Sequence[str]) -> bool:

@@ -103,9 +103,14 @@ def _unwrap(content: Content, wrapper: dict[str, Any], columns: Columns) -> list
     is_row_itself = _has_columns(wrapper, columns)
     if not keys or (is_row_itself and columns[0].given):
         return [wrapper]
-    if len(keys) == 1 and not is_row_itself:
-        return wrapper[keys[0]]
-    raise _several_places(content, keys, f"{keys[0]}.{EVERY_ITEM}.{columns[0].names[0]}", columns)
+    if len(keys) > 1 or is_row_itself:
+        path = f"{keys[0]}.{EVERY_ITEM}.{columns[0].names[0]}"
+        raise _several_places(content, keys, path, columns)
+    others = {key: value for key, value in wrapper.items() if key != keys[0]}
+    for parts, _ in strings_by_path(others):
+        if EVERY_ITEM in parts and columns[0].matches(parts[-1:]):
+            raise _several_places(content, [*keys, parts[0]], ".".join(parts), columns)
+    return wrapper[keys[0]]
 
 
 def _several_places(content: Content, keys: list[str], path: str, columns: Columns) -> InputError:
@@ -139,14 +144,15 @@ def _check_only_item(content: Content, item: Any, columns: Columns) -> None:
 def _check_reads_every_index(content: Content, item: dict[str, Any], columns: Columns) -> None:
     """Refuses a path such as "data.0.text", which would read one of the file's rows alone."""
     parts = columns[0].names[0].split(".")
-    index = next((index for index, part in enumerate(parts) if part.isdecimal()), None)
-    if index is None or len(parts) == 1 or EVERY_ITEM in parts[:index]:
-        return
-    if index == len(parts) - 1 and len(required(columns)) > 1:
-        return  # the items of a list, as in "pair.0" and "pair.1", are the columns
-    rows = values_at(item, [*parts[:index], EVERY_ITEM])
-    if not all(map(_is_turn, rows)):
-        _check_is_only_row(content, item, parts, index, columns)
+    for index, part in enumerate(parts):
+        if part == EVERY_ITEM or len(parts) == 1:
+            return
+        if index == len(parts) - 1 and len(required(columns)) > 1:
+            return  # the items of a list, as in "pair.0" and "pair.1", are the columns
+        if part.isdecimal():
+            rows = values_at(item, [*parts[:index], EVERY_ITEM])
+            if not all(map(_is_turn, rows)):
+                _check_is_only_row(content, item, parts, index, columns)
 
 
 def _check_reads_every_key(content: Content, wrapper: dict[str, Any], columns: Columns) -> None:

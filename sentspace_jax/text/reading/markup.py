@@ -17,7 +17,8 @@ _SIDE_TAGS = ("src", "ref", "hyp", "tst", "srcset", "refset", "hypset", "tstset"
 _TEST_SUITE = "suite"
 
 _DOCUMENT_END = re.compile("(?i)</doc>")
-_LOOSE_TEXT = re.compile(r"(?i)(\A|</doc>|</seg>)\s*+(?=[^<])")
+# A match ends where text begins that follows a document or a segment, or stands before a segment.
+_LOOSE_TEXT = re.compile(r"(?i)(\A|</doc>|</seg>)\s*+(?=[^<])|>\s*+(?=[^<>]++<seg[\s>])")
 _COMMENT = re.compile(r"(?s)<!--.*?(-->|\Z)")
 _ATTRIBUTE = re.compile(r"""\b(\w++)\s*+=\s*+["']?((?<=")[^"]*|(?<=')[^']*|[^\s/]*)""")
 _FORMATTING = re.compile(rf"</?({'|'.join(FORMATTING_TAGS)})(\s[^<>]*+)?/?>|<!\[CDATA\[|\]\]>")
@@ -169,7 +170,9 @@ def _tags(content: Content, name: str) -> Iterator[_Tag]:
         passage = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), passage)
         loose = _LOOSE_TEXT.search(passage)
         if loose:
-            fault = "text stands outside any element; remove it, or give --format text"
+            fault = (
+                "text stands outside any element, or lacks its end tag; mend it, or see --format"
+            )
             yield _Tag(line + passage.count("\n", 0, loose.end()), fault=fault)
         counted_to = 0
         for found in pattern.finditer(passage):

@@ -21,8 +21,8 @@ _TEST_SET_START = re.compile(
 _SEGMENT_START = re.compile(r"(?i)<seg[\s>]")
 _SEGMENT_LINE = re.compile(r"(?i)\s*+<seg\s+id\s*=[^<>]*+>.*</seg>\s*")
 _GIGAWORD_START = re.compile(r"\s*+<DOC(\s[^<>]*+)?>\s*+<")
-_ARTICLE_START = re.compile(r'\s*+<doc id="[^"\n]*+".* title=".*>[ \t]*\n')
-_FIRST_ELEMENT_LINES = re.compile(r"(?:\s*+<\w.*+)++")
+_ARTICLE_START = re.compile(r'\s*+<doc id="[^"\n]*+".* title="(?P<title>[^"\n]*+).*>[ \t]*\n')
+_FIRST_ELEMENT_LINES = re.compile(r"(?:\s*+(?:<description>[^<]*+)?<[/\w].*+)++")
 _TALK_ID = re.compile(r"<talkid>\s*\d+\s*</talkid>")
 _TALK_ADDRESS = re.compile(r"<url>[^<\n]*\bted\.com/talks/")
 _TALK_DETAIL = re.compile(r"<(url|keywords|speaker|talkid|title|description)>")
@@ -44,7 +44,8 @@ _JSON_START = re.compile(
 _UNREAD_FORMATS = {
     "RTF": re.compile(r"\s*+\{\\rtf\d"),
     "HTML": re.compile(
-        rf"(?is)(\s*+<\?xml[^>]*+>)?\s*+<!DOCTYPE html|{_PROLOGUE}<html[^<>]*+>\s*+<"
+        r"(?is)(\s*+<\?xml[^>]*+>)?\s*+<!DOCTYPE html[^>]*+>\s*+<"
+        rf"|{_PROLOGUE}<html[^<>]*+>\s*+<"
     ),
     "TMX": re.compile(rf"(?s){_PROLOGUE}<tmx[^<>]*+>\s*+<"),
     "XML": re.compile(r"\s*+<\?xml\s[^>]*\?>\s*+<"),
@@ -68,6 +69,11 @@ def find_unread_format(content: Content) -> str | None:
     return None
 
 
+def has_segment(content: Content) -> bool:
+    """Whether the start of the file holds a <seg>."""
+    return bool(_SEGMENT_START.search(content.head))
+
+
 def first_lines(content: Content) -> list[str]:
     """Returns the first lines of the file that are not blank."""
     lines = content.head.split("\n")
@@ -79,19 +85,23 @@ def first_lines(content: Content) -> list[str]:
 def _is_wmt(content: Content) -> bool:
     """Segments inside a test set or a document, or else nothing but numbered segments."""
     if _TEST_SET_START.match(content.head):
-        return bool(_SEGMENT_START.search(content.head))
+        return has_segment(content)
     lines = first_lines(content)
     return bool(lines) and all(_SEGMENT_LINE.fullmatch(line) for line in lines)
 
 
 def _is_gigaword(content: Content) -> bool:
-    """A <DOC> that begins with an element and has a <TEXT>."""
-    return bool(_GIGAWORD_START.match(content.head)) and "<TEXT>" in content.head
+    """A <DOC> that begins with an element and has a whole <TEXT>."""
+    return bool(_GIGAWORD_START.match(content.head)) and "</TEXT>" in content.head
 
 
 def _is_wikiextractor(content: Content) -> bool:
-    """A line that opens an article with its id and title, and later one that closes it."""
-    return bool(_ARTICLE_START.match(content.head)) and "\n</doc>" in content.head
+    """A line that opens an article with its id and title, and then that title or its end."""
+    start = _ARTICLE_START.match(content.head)
+    if start is None:
+        return False
+    repeats_title = content.head.startswith(f"{start['title']}\n\n", start.end())
+    return repeats_title or "\n</doc>" in content.head
 
 
 def _is_talks(content: Content) -> bool:
@@ -106,11 +116,11 @@ def _is_talks(content: Content) -> bool:
 
 
 def _is_conllu(content: Content) -> bool:
-    """A first sentence that has only comments and words, with a `_` for some missing value."""
+    """A first sentence that has only comments and words, and a `_` for some missing value."""
     text = _CONLLU_COMMENTS.sub("", content.head, count=1)
     sentence = text.partition("\n\n")[0]
     words = [line for line in sentence.split("\n") if line.strip() and not line.startswith("#")]
-    return "\t_" in sentence and all(_CONLLU_WORD.fullmatch(word) for word in words) and bool(words)
+    return bool(words) and all(map(_CONLLU_WORD.fullmatch, words)) and "\t_" in text
 
 
 def _is_wikitext(content: Content) -> bool:
@@ -122,6 +132,9 @@ def _is_wikitext(content: Content) -> bool:
     if not lines:
         return False
     has_mark = bool(_WIKITEXT_MARK.search(content.head))
+    # Stripping the whole text takes the space from before its first line and after its last.
+    if len(lines) > 2:
+        lines = [f" {lines[0].lstrip()}", *lines[1:-1], f"{lines[-1].rstrip()} "]
     if all(line.startswith(" ") and line.endswith(" ") for line in lines):
         has_title = any(_WIKITEXT_HEADING.fullmatch(line) for line in lines)
         return has_mark or has_title or bool(_WIKITEXT_SUBHEADING.search(content.head))

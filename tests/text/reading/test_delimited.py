@@ -10,7 +10,7 @@ from hypothesis import example, given, settings, strategies as st
 
 from sentspace_jax import InputError, read_sentences
 from sentspace_jax.text.reading import iter_sentences
-from sentspace_jax.text.reading.pairs import read_parallel
+from sentspace_jax.text.reading.pairs import read_pairs, read_parallel
 
 cell_text = st.text('ab "\n\t,;|é猫\u2028', min_size=1).filter(str.strip)
 
@@ -97,7 +97,12 @@ def test_any_json_lines_give_their_strings(saved, texts, escaped, name):
         ("a.csv", "Stimuli,,\n,,\ntext,1,2\nTea.,3,4", {}, {4: "Tea."}),
         ("a.csv", "Table 1. Stimuli.\n\nsentence\nTea.", {}, {4: "Tea."}),
         ("a.csv", "Sentences for the study\ntext\nTea.", {}, {3: "Tea."}),
-        ("a.csv", "Study 1\nSpring\n\nsentence\nTea.", {"column": "sentence"}, {5: "Tea."}),
+        ("a.csv", "Study 1\nSpring\n\nsentence\nTea.", {}, {5: "Tea."}),
+        ("a.csv", "Log,\nKind,Item\na,Tea.", {"column": 2, "header": True}, {3: "Tea."}),
+        ("a.csv", "text,kind\ntext,noun\ncat,noun", {}, {2: "text", 3: "cat"}),
+        ("a.csv", "Yes, I do.\nNo, never.", {"header": False}, {1: "Yes, I do.", 2: "No, never."}),
+        ("a.csv", "Well, why?\nNo, never.", {"header": True, "column": 1}, {2: "No, never."}),
+        ("a.csv", "a, Tea.\nb, No.", {"header": False, "column": 2}, {1: "Tea.", 2: "No."}),
         ("a.csv", "My words\ntext,kind\ntea,drink", {}, {3: "tea"}),
         (
             "a.tsv",
@@ -159,7 +164,13 @@ def test_layouts_that_people_save(saved, name, content, options, expected):
         ("a.csv", "hello\nworld\nsentence\nfoo", {}, "may have a header.*above line 3"),
         ("a.csv", "hello\nworld\n\nsentence\nfoo", {}, "may have a header"),
         ("a.csv", "Tea.\ntext\nNo.", {}, "may have a header"),
-        ("a.csv", "Study 1\nSpring\n\nsentence\nTea.", {}, "line 4 is .*--column 'sentence'"),
+        ("a.csv", "Study 1\nSpring\nsentence\nTea.", {}, "line 3 is .*--column 'sentence'"),
+        ("a.csv", "Tea.,\nNo.,\nsentence,noun\nYes.,word", {}, "no column 'text'"),
+        ("a.csv", "hello,\nsentence,noun\nfoo,noun", {}, "no column 'text'"),
+        ("a.csv", "sentence,noun\nhello,noun", {}, "may have a header"),
+        ("a.csv", "text,Call me.\nvoice,Tea.", {}, "may have a header"),
+        ("a.csv", "text,Call me.\nvoice,Tea.", {"column": 2}, "may have a header"),
+        ("a.csv", "Log,\nKind,Item\na,Tea.", {"column": 2}, "may have a header .line 2"),
         ("a.csv", "cat\ndog\ntext,message\nbird,animal\nfish,animal", {}, "may have a header"),
         ("a.csv", "Tea.\nNo.\nsentence,word\na,b\nc,d", {}, "may have a header"),
         ("a.csv", "1a,Hello\n2,Tea.\n3,No.", {"column": 2}, "may have a header"),
@@ -167,7 +178,7 @@ def test_layouts_that_people_save(saved, name, content, options, expected):
         ("a.csv", "Say what.,Say why.\nTea.,It was hot.", {"column": 1}, "may have a header"),
         ("a.csv", "Comments,1,2\nTea.,4,3\nNo.,5,1", {"column": 1}, "may have a header"),
         ("a.csv", "answer,comment\nanswer,Tea.\nskip,No.", {"column": 2}, "may have a header"),
-        ("a.csv", "Words,\n,\ntext,1\ntea,3", {}, "line 1 has 'Words'.*above line 3"),
+        ("a.csv", "Words,\n,\ntext,1\ntea,3", {}, "line 1 has 'Words'.*--column 'text'"),
         ("a.csv", "a,hello\nb,text\nc,foo", {}, "no column 'text'"),
         ("a.csv", "1,text\n2,hello", {}, "may have a header"),
         ("a.csv", "text,type\nTea.,review\nNo.,x", {"column": "review"}, "no column 'review'"),
@@ -214,6 +225,12 @@ def test_a_doubtful_file_gets_its_cause_and_its_flag(saved, name, content, optio
 def test_a_choice_gets_a_notice(saved, caplog, name, content, notice):
     list(iter_sentences(saved(content, name)))
     assert notice in caplog.text
+
+
+def test_questions_above_minimal_pairs_may_be_their_header(saved):
+    file = saved("Which is right?,Which is wrong?\nDogs bark.,Dogs barks.", "a.csv")
+    with pytest.raises(InputError, match=r"may have a header.*--no-header"):
+        read_pairs(file)
 
 
 def test_quotation_marks_are_judged_where_they_begin(saved):

@@ -179,6 +179,9 @@ def test_what_is_no_running_text_is_refused_by_name(saved, caplog, content, caus
         "Tea.\n<talkid>1</talkid>\nNo.",
         "<DOCTOR> Good morning.\n<PATIENT> It hurts here.",
         "<DOC> Good morning.\n<TEXT> It hurts here.",
+        "<DOC> <coughs> Good morning.\n<TEXT> It hurts here.",
+        "<!DOCTYPE html> begins a page.\nNo.",
+        "| id | text |\n|---|---|\n| 1 | Tea. |",
         "<doc holiday>\nTea.\n</doc>",
         '<seg id="1">Tea.</seg>\nA plain line.',
         "<document> holds a <seg> tag.\nNo.",
@@ -223,6 +226,7 @@ def test_a_suffix_comes_before_the_content_but_not_against_it(saved):
     assert read_sentences(saved("<text><seg>Tea.</seg></text>", "a.sgm")) == ["Tea."]
     with pytest.raises(InputError, match=r"named \.tsv but laid out as conllu: give --format"):
         read_sentences(saved(CONLLU, "a.tsv"))
+    assert read_sentences(saved("Tea.\nNo.", "a.sgm")) == ["Tea.", "No."]
     with pytest.raises(InputError, match="is XML"):
         read_sentences(saved("<reviews>\n<one>Tea.</one>\n</reviews>", "a.xml"))
 
@@ -235,8 +239,13 @@ def test_a_suffix_comes_before_the_content_but_not_against_it(saved):
         ('<seg id="1">Tea.</seg>\n<seg id="2">No.</seg>', ["Tea.", "No."]),
         (TALKS.replace("Hello.", "Hello.\n<i>Hush.</i>"), ["Hello.", "<i>Hush.</i>"]),
         ("# newdoc id = a\n\n" + CONLLU, ["Cold."]),
+        ("= Tea = \n \n Dry . \n \n Wet .", ["Dry .", "Wet ."]),
+        ('<doc id="1" url="u" title="C">\nC\n\nC has __FILE__.', ["C has __FILE__."]),
+        (EXTRACTED.replace("Tea is", "&lt;doc is"), ["<doc is a drink."]),
+        ("<description>A\nb.</description>\n<talkid>1</talkid>\nSalt &amp; tea.", ["Salt & tea."]),
+        ("1\tHi\thi\tINTJ\tUH\tA=B\t0\troot\t0:root\tC=D\n\n" + CONLLU, ["Cold."]),
     ],
-    ids=["stripped WikiText", "part of WikiText", "bare segments", "formatted speech", "comments"],
+    ids=range(10),
 )
 def test_a_part_of_a_corpus_is_known_too(saved, content, texts):
     assert read_sentences(saved(content))[-len(texts) :] == texts
@@ -246,6 +255,7 @@ def test_a_part_of_a_corpus_is_known_too(saved, content, texts):
     ("content", "message"),
     [
         ("<doc>\n<seg>Tea.</seg>\nA plain line.\n</doc>", "line 3: text stands outside"),
+        ("<doc>\n<p>\nA plain line.\n<seg>Tea.</seg>\n</doc>", "line 3: text stands outside"),
         ("<doc>\n<seg>Tea.</seg>\n</doc>\nA plain line.", "line 4: text stands outside"),
         (("1\tA" + "\t_" * 8 + "\n2\tcat" + "\t_" * 8 + "\n") * 2, "a blank line must follow"),
         (TALKS.replace("</description>", ""), "line 4: this <description> is not closed"),

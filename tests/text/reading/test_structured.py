@@ -161,6 +161,8 @@ def test_a_workbook_is_read_from_the_sheet_that_names_the_column(saved, caplog):
         (WRAPPED, {"column": "data.0.text"}, r"2 rows nested under 'data'.*'data\.\*\.text'"),
         ('{"text": {"0": "a", "1": "b"}}', {"column": "text.0"}, "2 rows nested under 'text'"),
         ('{"a": [{"text": "x"}], "b": [{"text": "y"}]}', {}, "nested under 'a', 'b'"),
+        ('{"a": [{"text": "x"}], "b": {"c": [{"text": "y"}]}}', {}, "nested under 'a', 'b'"),
+        (f'{{"a": [{WRAPPED}]}}', {"column": "a.0.data.0.text"}, "2 rows nested under 'a.0.data'"),
         ('{"text": "Title", "data": [{"text": "x"}]}', {}, "nested under 'data'"),
         ('{"text": "Title", "a": {"b": [{"text": "x"}]}}', {}, r"as in 'a\.b\.\*\.text'"),
         ('{"text": "Title", "examples": ["Tea.", "No."]}', {}, r"as in 'examples\.\*'"),
