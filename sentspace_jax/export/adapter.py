@@ -19,8 +19,6 @@ from sentspace_jax.storage.outputs import EXPORT_MARK, check_folder_output, is_e
 from sentspace_jax.storage.tensors import write_tensors
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-# A folder's name may hold dots, as in "llama-3.2.adapter", but these promise a file.
-_FILE_SUFFIXES = (".gguf", ".safetensors", ".npz", ".npy", ".bin", ".pt", ".json", ".zip", ".txt")
 
 
 def check_site(site: Site) -> None:
@@ -43,11 +41,6 @@ def check_output(output: PathLike, overwrite: bool, source: Path | None) -> Path
     files = ADAPTER_CONFIG, ADAPTER_WEIGHTS
     # What no flag allows is refused first, so that no message advises --overwrite in vain.
     folder = check_folder_output(output, files, overwrite=True, inputs=[source])
-    if folder.suffix.lower() in _FILE_SUFFIXES:
-        raise InputError(
-            f"cannot write {output}: an adapter is a folder, and no {folder.suffix} file; "
-            "give a folder's name"
-        )
     # transformers applies an adapter that it finds beside a model's config.
     if (folder / CONFIG).exists():
         raise InputError(f"{output} is a model's folder; give the adapter one of its own")

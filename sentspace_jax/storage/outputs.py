@@ -26,6 +26,12 @@ VECTOR_SUFFIXES = (".npz",)
 ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 PAGE_SUFFIXES = (".html", ".htm")
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
+# A folder's name may hold dots, as in "llama-3.2.adapter" or "wiki.en", but these promise a file.
+_FILE_SUFFIXES = (
+    *(*VECTOR_SUFFIXES, *ROW_SUFFIXES, *PAGE_SUFFIXES, *FIGURE_SUFFIXES),
+    *(".gguf", ".safetensors", ".npy", ".bin", ".pt", ".pth", ".pkl", ".h5", ".onnx"),
+    *(".txt", ".xlsx", ".parquet", ".zip", ".tar", ".gz", ".xz"),
+)
 
 EXPORT_MARK = {"exported_by": "sentspace"}
 """The metadata that tells a safetensors file which `export` wrote from a model's weights."""
@@ -113,6 +119,11 @@ def check_folder_output(
     """
     folder = _as_path(output)
     if not folder.exists():
+        if folder.suffix.lower() in _FILE_SUFFIXES:
+            raise InputError(
+                f"cannot write {output}: this output is a folder, and no {folder.suffix} file; "
+                "give a folder's name"
+            )
         return folder
     if not folder.is_dir():
         raise InputError(f"cannot write {output}: this output is a folder, and that is a file")

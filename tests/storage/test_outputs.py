@@ -81,6 +81,15 @@ def test_a_folder_must_be_empty_or_the_jobs_own_or_be_overwritten():
             check_folder_output("out", ["rows.jsonl"], inputs=["out/rows.jsonl"], **permission)
 
 
+@pytest.mark.parametrize("name", ["results.csv", "model.GGUF", "corpus.txt"])
+def test_a_new_folder_is_not_named_like_a_file(name):
+    with pytest.raises(ss.InputError, match="this output is a folder"):
+        check_folder_output(name, [], overwrite=True)
+    check_folder_output("wiki.en", [])
+    Path(name).mkdir()  # as an earlier release allowed, and its work must still resume
+    check_folder_output(name, [])
+
+
 def test_save_replaces_a_vector_file_and_no_other(vectors):
     vectors.save("v.npz")
     dataclasses.replace(vectors, z=-vectors.z).save("v.npz")
