@@ -42,6 +42,7 @@ class Move(NamedTuple):
     direction: np.ndarray
     templates: list[editing.Template] | None
     recovered: list[bool]
+    averaged: Sequence[Group] = ()  # the source and the target, if their means give the direction
 
 
 def prepare_move(
@@ -50,7 +51,8 @@ def prepare_move(
     """Along the difference of the groups' means. The `options` are those of `encode`."""
     moved, away, towards = fit_groups(space, [texts, source, target], **options)
     direction = editing.direction(space, away.vectors, towards.vectors)
-    return Move(moved, direction, None, moved.recovered + away.recovered + towards.recovered)
+    recovered = moved.recovered + away.recovered + towards.recovered
+    return Move(moved, direction, None, recovered, (away, towards))
 
 
 def prepare_infill(

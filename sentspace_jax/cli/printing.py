@@ -91,8 +91,13 @@ def report_count(recovered: Sequence[bool], strict: bool) -> int:
     return int(strict and count < total)
 
 
-def report_never_fitted(vectors: "Vectors") -> int:
-    """Names the texts that have no vector, and so got no result. Returns the exit status."""
+def report_never_fitted(vectors: "Vectors", flag: str = "") -> int:
+    """Names the texts that have no vector, and so were left out. Returns the exit status.
+
+    Args:
+      vectors: those of the texts.
+      flag: the flag that gave the texts, unless they are the command's INPUT.
+    """
     missing, places = vectors.never_fitted, collections.defaultdict(list)
     for number, span in enumerate(vectors.spans(), 1):
         if missing[span].any():
@@ -101,8 +106,9 @@ def report_never_fitted(vectors: "Vectors") -> int:
             places[status].append(f"line {line}" if line else f"text {number}")
     for status, named in places.items():
         advice = ", or encode with --split" if status.shorter_text_helps else ""
+        where = ", ".join(named) + (f" of {flag}" if flag else "")
         print(
-            f"no vector was fitted for {', '.join(named)} ({status}): {status.message}{advice}",
+            f"no vector was fitted for {where} ({status}): {status.message}{advice}",
             file=sys.stderr,
         )
     return int(bool(places))

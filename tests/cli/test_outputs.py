@@ -126,6 +126,9 @@ def test_a_text_that_was_never_fitted_gets_no_invented_one(digits):
     status, printed, said = digits("neighbours", "v.npz", "--pool", "v.npz", "--top", "1")
     assert [line.split("\t")[-1] for line in printed.splitlines()[1:]] == ["0123", "", "321"]
     assert status == 1 and "line 2" in said
+    for command in (["steer", *groups], ["neighbours", "--pool", "s.txt"]):
+        status, _, said = digits(*command, "--text", "01")
+        assert status == 1 and f"line 2 of {command[1]} (too_long)" in said
     for command in (["generate"], ["score", *["--text", "0"] * 3]):
         status, printed, said = digits(*command, "--vectors", "v.npz")
         assert (status, printed) == (2, "") and "line 2" in said and "--split" in said

@@ -23,6 +23,7 @@ from sentspace_jax.runtime import resources
 from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
+from sentspace_jax.storage.outputs import check_still_free
 from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.vectors import Vectors
 
@@ -41,6 +42,7 @@ def run_benchmark(
     count: int | None,
     output: str | None,
     *,
+    overwrite: bool,
     show_plan: bool,
     progress: bool,
 ) -> dict[str, Any]:
@@ -66,6 +68,8 @@ def run_benchmark(
         content["rows"].append(_run(name, space, chosen, recipe, progress))
         del space  # or its weights would count in the next model's memory
         if output:
+            is_own = len(content["rows"]) > 1  # it was written after the model before
+            check_still_free(Path(output), overwrite or is_own)
             write_record(output, content)
     return content
 

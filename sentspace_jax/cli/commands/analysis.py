@@ -152,7 +152,8 @@ def steer(args: Namespace) -> int:
     prepare = groups.prepare_infill if args.infill else groups.prepare_move
     sentences, source, target = given
     fitting = options.encode_options(args, space)
-    moved, shift, templates, recovered = prepare(space, sentences, source, target, fitting)
+    move = prepare(space, sentences, source, target, fitting)
+    moved, shift, templates, recovered, averaged = move
     settings = values(args, ["strength", "progress"])
     texts = editing.steer(space, moved.vectors, shift, templates=templates, **settings)
     if args.output:
@@ -163,7 +164,9 @@ def steer(args: Namespace) -> int:
         printing.save_rows(args, rows, ["text", "steered", "recovered", "line"])
     printing.print_texts(texts)
     status = printing.report_count(recovered, args.strict)
-    return status | printing.report_never_fitted(moved.vectors)
+    for flag, group in zip(("", "--from", "--to"), (moved, *averaged), strict=False):
+        status |= printing.report_never_fitted(group.vectors, flag)
+    return status
 
 
 @command(
@@ -205,7 +208,8 @@ def neighbours(args: Namespace) -> int:
     printing.save_rows(args, rows)
     printing.print_table(rows, similarity=".3f", row="d", query="s", neighbour="s")
     status = printing.report_count(queries.recovered + pool.recovered, args.strict)
-    return status | printing.report_never_fitted(queries.vectors)
+    status |= printing.report_never_fitted(queries.vectors)
+    return status | printing.report_never_fitted(pool.vectors, "--pool")
 
 
 def _read_groups(args: Namespace, *files: TextFile) -> "list[list[Line] | ss.Vectors]":
@@ -249,7 +253,7 @@ def benchmark(args: Namespace) -> int:
         raise InputError(f"{args.input} holds no sentences")
     names = None if args.models is None else [name.strip() for name in args.models.split(",")]
     plan = options.read_plan(args)
-    others = values(args, ["count", "output", "show_plan", "progress"])
+    others = values(args, ["count", "output", "overwrite", "show_plan", "progress"])
     from sentspace_jax.analysis.machine import format_report, run_benchmark
 
     report = run_benchmark(names, plan, texts, **others)
