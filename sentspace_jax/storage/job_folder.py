@@ -101,16 +101,6 @@ class JobFolder:
         content = {self.section: identity} if self.section else identity
         records.write_record(self.path / self.record_name, {**content, **more})
 
-    def changes(self, identity: Mapping[str, Any]) -> str:
-        """How this job differs from the recorded one, in words. Empty if it is the same."""
-        return records.describe_changes(self.identity() or {}, identity)
-
-    def check_resumable(self, identity: Mapping[str, Any]) -> None:
-        """For a folder that holds work: refuses to mix that with another job's."""
-        if changes := self.changes(identity):
-            advice = "choose another output, or remove this one to start again"
-            raise InputError(f"cannot resume {self.path}: {changes}; {advice}")
-
     def saved(self, name: str, load: Callable[[Path], Any] = records.read_record) -> Any:
         """The finished part of that name, or None if it is missing or damaged."""
         try:

@@ -9,13 +9,11 @@ from sentspace_jax.storage.job_folder import LOCK, JobFolder
 
 
 @pytest.mark.parametrize("section", [None, "grid"])
-def test_a_changed_job_is_named_and_refused(tmp_path, section):
+def test_a_folder_knows_the_job_that_was_recorded(tmp_path, section):
     folder = JobFolder(tmp_path, section=section)
     assert folder.identity() is None
     folder.record({"seed": 0, "beam": 1})
-    folder.check_resumable({"beam": 1, "seed": 0})
-    with pytest.raises(ss.InputError, match="seed was 0 and is now 1; beam was 1 and is now None"):
-        folder.check_resumable({"seed": 1})
+    assert folder.identity() == {"seed": 0, "beam": 1}
 
 
 def test_a_part_is_computed_once_and_again_if_damaged(tmp_path, caplog):

@@ -38,7 +38,7 @@ from sentspace_jax.storage.files import (
     remove_temporaries,
     write_rows,
 )
-from sentspace_jax.storage.job_folder import JobFolder
+from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.storage.outputs import check_folder_output
 from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.vectors import Vectors
@@ -102,7 +102,8 @@ def run_sweep(
     leader = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leader:
-            check_output()  # so that no lock is left in a folder that is someone else's
+            if not (folder / LOCK).exists():
+                check_output()  # so that no lock is left in a folder that is someone else's
             stack.enter_context(JobFolder(folder).locked())
         takeover = check_output()
         hosts.wait_for_all()  # every host has read the folder before the first one changes it
