@@ -6,9 +6,13 @@ from launching import FLAGS
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
+from sentspace_jax.analysis.capacity_folder import ROWS
+from sentspace_jax.storage.outputs import check_folder_output
 
 
 def run() -> None:
+    # `run_capacity` gets only the texts, so it cannot keep their file from being replaced.
+    check_folder_output(FLAGS.output, [ROWS], is_same_job=True, inputs=[FLAGS.file])
     methods = [capacity.Method.parse(text) for text in FLAGS.methods]
     texts = ss.read_sentences(launching.text_file(FLAGS.file))[: FLAGS.count]
     dims: list[int | None] = [*launching.numbers("dims", int)] or [None]

@@ -48,7 +48,7 @@ def run() -> None:
     table = Table([row for part in found for row in part])
     if table.empty:
         raise InputError("no two settings differ in just one of those of --against")
-    Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    launching.make_output_folder(FLAGS.output)
     launching.check_output(Path(FLAGS.output, "compare.differences.csv"), ".csv")
     write_tables(Path(FLAGS.output), "compare", {"differences": table})
     print(format_table(table))

@@ -86,7 +86,7 @@ def run() -> None:
                 raise InputError(f"{path} lacks {error}") from error
     if not figures:
         raise InputError(f"{FLAGS.results} holds no experiment's tables")
-    Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    launching.make_output_folder(FLAGS.output)
     paths = [Path(FLAGS.output, re.sub(r"\W+", "-", name) + ".png") for name, _ in figures]
     for path in paths:
         launching.check_output(path, ".png")

@@ -138,9 +138,9 @@ def _label_points(panel: plotting.Axes, places: np.ndarray, labels: list[str]) -
 
 def run() -> None:
     texts = ss.read_sentences(launching.text_file(FLAGS.file))[: FLAGS.count]
-    Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
-    for path in Path(FLAGS.output).glob("generation.*"):
-        launching.check_output(path, path.suffix.lower(), inputs=[FLAGS.file])
+    launching.make_output_folder(FLAGS.output)
+    for name in ("generation.summary.csv", "generation.probabilities.csv", "generation.png"):
+        launching.check_output(Path(FLAGS.output, name), Path(name).suffix, inputs=[FLAGS.file])
     ss.enable_compilation_cache()
     space = ss.load(FLAGS.model)
     judge = ss.load(FLAGS.judge) if FLAGS.judge else space

@@ -187,7 +187,7 @@ def run() -> None:
     space, seed = ss.load(FLAGS.model, site=FLAGS.site), FLAGS.seed
     named = launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}
-    Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    launching.make_output_folder(FLAGS.output)
     for table in ("fits", "sentiment", "similarity"):
         path = Path(FLAGS.output, f"geometry.{table}.csv")
         launching.check_output(path, ".csv", inputs=[*FLAGS.reviews, *FLAGS.rewrites, FLAGS.pairs])

@@ -15,7 +15,7 @@ from sentspace_jax.cli import command, process, sweeping
 from sentspace_jax.errors import InputError, MissingExtraError
 from sentspace_jax.storage.files import expand_home
 from sentspace_jax.storage.job_folder import JobFolder
-from sentspace_jax.storage.outputs import check_file_output
+from sentspace_jax.storage.outputs import check_file_output, check_folder_output
 from sentspace_jax.storage.records import digest
 from sentspace_jax.text.reading import TextFile
 
@@ -81,18 +81,33 @@ def check_output(path: str | Path, *suffixes: str, inputs: Sequence[str] = ()) -
     check_file_output(path, suffixes, overwrite=FLAGS.overwrite, inputs=inputs)
 
 
-def claim_results(folder: Path, experiment: str, names: Sequence[str]) -> None:
+def make_output_folder(folder: str | Path) -> None:
+    """Makes a folder that launchers may share. Each checks its own files in it."""
+    check_folder_output(folder, [], is_same_job=True).mkdir(parents=True, exist_ok=True)
+
+
+def claim_results(
+    folder: Path, experiment: str, names: Sequence[str], free_flags: Sequence[str] = ()
+) -> str:
     """`check_output` for the files of a launcher that resumes, and rewrites them as it goes.
 
-    EXPERIMENT.job.json in the folder tells the same job from another, by its flags and its files.
+    Args:
+      folder: the launcher's output.
+      experiment: its name. EXPERIMENT.job.json in the folder tells the same job from another, by
+        its flags and the content of the files that they name.
+      names: the files of its results.
+      free_flags: those that may change while the job stays the same.
+
+    Returns:
+      A digest of the job.
     """
     given = {}
-    for name in sorted(set(FLAGS) - {"output", "overwrite", "progress"}):
+    for name in sorted(set(FLAGS) - {"output", "overwrite", "progress", *free_flags}):
         if FLAGS[name].present:
             value = FLAGS[name].value
             entries = value if isinstance(value, list) else [value]
             given[name] = digest([_content_or_value(entry) for entry in entries], 12)
-    folder.mkdir(parents=True, exist_ok=True)
+    make_output_folder(folder)
     job = JobFolder(folder, f"{experiment}.job.json")
     if job.identity() != given:
         for name in names:
@@ -100,6 +115,7 @@ def claim_results(folder: Path, experiment: str, names: Sequence[str]) -> None:
         for name in names:
             (folder / name).unlink(missing_ok=True)  # or they would pass for this job's
         job.record(given)
+    return digest(given)
 
 
 def _content_or_value(value: Any) -> str:
@@ -111,10 +127,19 @@ def _content_or_value(value: Any) -> str:
 
 def _parse(argv: list[str]) -> list[str]:
     try:
+        refuse_repeats(argv)
         return FLAGS(argv)
-    except flags.Error as error:
+    except (flags.Error, InputError) as error:
         print(f"error: {error} (see --help)", file=sys.stderr)
         sys.exit(2)
+
+
+def refuse_repeats(argv: Sequence[str]) -> None:
+    """Refuses a flag's second value, which absl would let win. A --flagfile's are not counted."""
+    names = [word.lstrip("-").partition("=")[0] for word in argv if word.startswith("-")]
+    for name in names:
+        if names.count(name) > 1 and name in FLAGS and not FLAGS[name].boolean:
+            raise InputError(f"--{name} was given twice, and it takes one value or one list")
 
 
 def numbers(flag: str, kind: type[_Number], texts: Sequence[str] | None = None) -> list[_Number]:

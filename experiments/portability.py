@@ -2,7 +2,6 @@
 
 import functools
 import json
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from tabulate import tabulate
 import sentspace_jax as ss
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.storage.files import write_rows
-from sentspace_jax.storage.records import digest
 from sentspace_jax.torch import steered
 
 Row = dict[str, Any]
@@ -203,34 +201,21 @@ def run() -> None:
     if unknown:
         raise InputError(f"--parts takes {', '.join(PARTS)}, not {min(unknown)}")
     ss.enable_compilation_cache()
-    folder = Path(FLAGS.output).expanduser()
-    _claim(folder)
+    folder, names = Path(FLAGS.output), [f"{name}.jsonl" for name in PARTS]
+    job = launching.claim_results(folder, "portability", names, free_flags=["parts"])
+    work = folder / "cache" / job  # vectors and converted weights suit only this job's flags
+    work.mkdir(parents=True, exist_ok=True)
     rows: list[Row] = []
     for name in FLAGS.parts:
         results = folder / f"{name}.jsonl"
         if not results.exists():
-            write_rows(results, [*PARTS[name](folder)])
+            write_rows(results, [*PARTS[name](work)])
         rows += map(json.loads, results.read_text().splitlines())
     print(tabulate(rows, "keys"))
 
 
-def _claim(folder: Path) -> None:
-    """Makes the folder, or goes on in it if it was begun with the same flags."""
-    own = FLAGS.get_flags_for_module(sys.argv[0])
-    settings = {flag.name: flag.value for flag in own if flag.name not in ("output", "parts")}
-    # A digest, since the flags hold paths.
-    wanted, record = digest(settings), folder / "flags.sha256"
-    is_same_job = record.is_file() and record.read_text() == wanted
-    if not is_same_job and folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} holds other files, or other flags' results; choose another")
-    folder.mkdir(parents=True, exist_ok=True)
-    record.write_text(wanted)
-
-
 if __name__ == "__main__":
-    flags.DEFINE_string(
-        "output", None, "A folder for these flags' results, to resume from.", required=True
-    )
+    flags.DEFINE_string("output", None, "A folder for results; run again to resume.", required=True)
     flags.DEFINE_list(
         "parts", "transformers,llama_cpp", f"Of {', '.join(PARTS)}. A finished one is only printed."
     )
@@ -248,4 +233,5 @@ if __name__ == "__main__":
     flags.DEFINE_string("dtype", None, "For `from_pretrained`, in place of its default.")
     flags.DEFINE_string("answers", "examples/answers.jsonl", "Rows of set, question and text.")
     launching.define_reading_flags()
+    launching.define_overwrite_flag()
     launching.launch(run)

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 import launching
 import numpy as np
 import transfer
 from absl import flags
-from caching import cached_fits
+from caching import cached_array, cached_fits
 from geometry import read_pairs
 from launching import FLAGS
 from reporting import Table, format_table, write_tables
@@ -73,7 +72,6 @@ class Editor:
         self.space, self.groups, self._folder, self._seed = space, groups, folder, seed
         self.markers = [editing.Markers(space, groups[side], groups[1 - side]) for side in (0, 1)]
         self._pairs = [one.pairs() for one in self.markers]
-        self._cached = joblib.Memory(folder / "cache", verbose=0).cache(_call, ignore=["space"])
 
     def edit(self, method: Method, task: Task, strength: float) -> list[str]:
         """One text for each of the task's sources."""
@@ -86,7 +84,7 @@ class Editor:
         sides = zip(self.markers, task.sides, strict=True)
         templates = [one for markers, texts in sides for one in markers.templates(texts)]
         options = {"strength": strength, "templates": templates if method.gaps else None}
-        return self._cached(self.space, "steer", vectors, shifts, **options)
+        return self._cached("steer", vectors, shifts, **options).tolist()
 
     def swap_words(self, task: Task, salience: float) -> list[str]:
         """The same kind of gap, filled by counts."""
@@ -107,17 +105,18 @@ class Editor:
         )
         sides = fits[:count], fits[count:]
         if name == "mean":
-            return np.outer([1, -1], self._cached(self.space, "direction", *sides))
-        learn = functools.partial(self._cached, self.space, "paired_direction", seed=self._seed)
+            return np.outer([1, -1], self._cached("direction", *sides))
+        learn = functools.partial(self._cached, "paired_direction", seed=self._seed)
         paired = np.stack([learn(*given) for given in zip(self._pairs, sides, strict=True)])
         if name == "paired":
             return paired
         random = np.random.RandomState(self._seed).standard_normal(paired.shape)
         return editing.unit_rows(random) * np.linalg.norm(paired, axis=1, keepdims=True)
 
-
-def _call(space: ss.SentenceSpace, name: str, *arguments: Any, **options: Any) -> Any:
-    return getattr(editing, name)(space, *arguments, **options)  # `Vectors` name their space
+    def _cached(self, name: str, *arguments: Any, **options: Any) -> np.ndarray:
+        """The result of that function of `editing`, whose `Vectors` tell one space from another."""
+        call = functools.partial(getattr(editing, name), self.space, *arguments, **options)
+        return cached_array(self._folder, (name, arguments, options), call)
 
 
 def compare(editor: Editor, dev: Task, test: Task, rewrites: list[str]) -> Iterator[dict[str, Any]]:

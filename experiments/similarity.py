@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
-import joblib
 import launching
 import numpy as np
 from absl import flags
-from caching import cached_fits
+from caching import cached_array, cached_fits
 from geometry import read_pairs, resampled_spearman
 from launching import FLAGS
 from reporting import Table, format_table, write_tables
@@ -48,10 +47,10 @@ class RatedPairs:
         return resampled_spearman(z[self._rows], self.ratings, resamples=resamples)
 
 
-def mean_states(space: ss.SentenceSpace, texts: list[str], fingerprint: str) -> np.ndarray:
+def mean_states(space: ss.SentenceSpace, texts: list[str]) -> np.ndarray:
     """[layers, texts, width]: a transformer's token embeddings and each block's output, averaged.
 
-    An LSTM has one layer here, the state that z is added to. The `fingerprint` is for a cache.
+    An LSTM has one layer here, the state that z is added to.
     """
     if not space.model.site:
         return mean_activations(space, texts)[None]
@@ -85,8 +84,12 @@ def run() -> None:
     ss.enable_compilation_cache()
     space, named = ss.load(FLAGS.model, site=FLAGS.site), launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}
-    read = joblib.Memory(folder / "cache", verbose=0).cache(mean_states, ignore=["space"])
-    on_dev, on_test = (read(space, one.texts, space.model.fingerprint) for one in (dev, test))
+
+    def read(texts: list[str]) -> np.ndarray:
+        key = space.model.fingerprint, texts
+        return cached_array(folder, key, lambda: mean_states(space, texts))
+
+    on_dev, on_test = read(dev.texts), read(test.texts)
 
     rows, baselines = [], {}
     for standardised in (False, True):

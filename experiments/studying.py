@@ -28,7 +28,7 @@ from sentspace_jax.models.injection import check_dim
 from sentspace_jax.runtime import hosts
 from sentspace_jax.storage.files import MODEL_FILES
 from sentspace_jax.storage.job_folder import JobFolder
-from sentspace_jax.storage.outputs import OVERWRITE_ADVICE
+from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_folder_output
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.digest import digest_files
 from sentspace_jax.training.settings import PRESETS
@@ -67,6 +67,7 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
     launching.define_host_flags()
 
     def run() -> None:
+        check_folder_output(FLAGS.output, [], is_same_job=True)  # all experiments share it
         ss.enable_compilation_cache()
         tables = experiment()
         if jax.process_index() == 0:
@@ -226,6 +227,13 @@ class Sweep(NamedTuple):
     tables: Tables  # its "summary", and the same by "lengths"
 
 
+def _check_tables(experiment: str) -> None:
+    """Refuses to replace tables that stand without their sweeps, which would show their job."""
+    if not any(Path(FLAGS.output, "sweeps").glob(f"{experiment}*")):
+        for table in Path(FLAGS.output, "results").glob(f"{experiment}.*.csv"):
+            launching.check_output(table, ".csv")
+
+
 def sweep(name: str, dims: Dims | None = None, **changes: Any) -> Sweep:
     """Runs the `Grid` that the flags describe, on in-domain text, with these changes."""
     dims = dims or model_dims()
@@ -238,6 +246,7 @@ def sweep(name: str, dims: Dims | None = None, **changes: Any) -> Sweep:
         for dim in dims[model]:
             if dim is not None:
                 check_dim(2 * settings.units * settings.layers, dim)
+    _check_tables(experiment=name.partition("-")[0])
     corpus()
     digest_files([dataset.path for dataset in grid.datasets.values()])  # refuses an empty part
 

@@ -114,16 +114,19 @@ def main(argv: Sequence[str]) -> None:
         print(json.dumps(time_here()))
         return
     # Not above, as an older checkout lacks these.
+    import launching
+
     from sentspace_jax.analysis.meters import matrix_product_rate
     from sentspace_jax.storage.outputs import ROW_SUFFIXES, check_file_output
     from sentspace_jax.storage.tables import write_results
 
-    if FLAGS.output:
-        rule = {"overwrite": FLAGS.overwrite, "inputs": [FLAGS.file]}
-        try:
+    try:
+        launching.refuse_repeats(sys.argv)
+        if FLAGS.output:
+            rule = {"overwrite": FLAGS.overwrite, "inputs": [FLAGS.file]}
             FLAGS["output"].value = str(check_file_output(FLAGS.output, ROW_SUFFIXES, **rule))
-        except ss.InputError as error:
-            raise app.UsageError(str(error), exitcode=2) from error
+    except ss.InputError as error:
+        raise app.UsageError(str(error), exitcode=2) from error
     runs: dict[str, list[dict[str, Any]]] = {folder: [] for folder in FLAGS.checkouts}
     for folder in FLAGS.checkouts * FLAGS.repeats:
         if not Path(folder, "sentspace_jax").is_dir():

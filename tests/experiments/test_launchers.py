@@ -111,11 +111,23 @@ def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path)
     assert errors.count("\n") == errors.count("cannot read absent.gz") == len(commands), errors
 
 
-def test_a_bad_dim_gets_one_line_before_any_work(tmp_path):
-    error = launch_each(
-        [launcher("recoverability", f"--output={tmp_path}", "--dims=100")], 2
-    ).stderr
-    assert "64 and 128" in error and error.count("\n") == 1 and not list(tmp_path.iterdir())
+def test_a_bad_flag_or_output_gets_one_line_before_any_work(tmp_path):
+    (tmp_path / "results").mkdir()
+    for name in ("results/beam_width.summary.csv", "rows.jsonl"):
+        (tmp_path / name).write_text("mine")
+    output = f"--output={tmp_path}"  # which may replace the flag file's
+    refusals = {
+        "64 and 128": launcher("recoverability", output, "--dims=100"),
+        "--count was given twice": launcher("sweep", output, "--count=1", "--count", "2"),
+        "summary.csv already exists": launcher("beam_width", output),
+        "no .csv file": launcher("beam_width", f"{output}/tables.csv"),
+        "would overwrite the input": launcher(
+            "capacity", output, f"--file={tmp_path}/rows.jsonl", "--overwrite", scale=None
+        ),
+    }
+    errors = launch_each([*refusals.values()], 2).stderr.splitlines()
+    assert all(wanted in error for wanted, error in zip(refusals, errors, strict=True)), errors
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_help_lists_a_launchers_own_flags_and_the_shared_ones(tmp_path):

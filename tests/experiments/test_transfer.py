@@ -57,7 +57,7 @@ def test_a_transformers_mean_states_are_its_embeddings_and_each_blocks_output(ti
     space = ss.load(tiny_llama)
     network, tokenizer = space.model.network, space.model.tokenizer
     inputs = np.array([tokenizer.start_id, *tokenizer.encode("An owl")])
-    [found] = similarity.mean_states(space, ["An owl"], "").swapaxes(0, 1)
+    [found] = similarity.mean_states(space, ["An owl"]).swapaxes(0, 1)
     middle = network.at_site(2).states_at_offset(inputs)
     assert len(found) == network.architecture.depth + 1
     for layer, states in ((0, network.embed_tokens(inputs)), (2, middle)):
@@ -77,6 +77,7 @@ def test_each_method_gets_one_chosen_row_and_a_second_run_reuses_the_first(tiny,
     assert table.set_index("method").loc[["unchanged", "people"], "accuracy"].tolist() == [0, 100]
     files = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.*")}
     assert run().equals(table) and files == {file: file.stat().st_mtime_ns for file in files}
+    assert {file.suffix for file in files} == {".npz"}  # and so no pickle
     assert len(sentiment.draw(table).axes) == 2
 
 
