@@ -15,7 +15,7 @@ from sentspace_jax.base import LanguageModel, Objective, Solver, declares
 from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.generation import Generated, generate, make_strategy
 from sentspace_jax.decoding.scoring import Scores, score_sentences
-from sentspace_jax.decoding.verdict import Decoded, judge
+from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
 from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fitting.engine import Engine
 from sentspace_jax.fitting.job import Job
@@ -280,9 +280,12 @@ class SentenceSpace:
         check_room(self.model, framing, [int(prompts is not None)] * len(z))
         if prompts is not None:
             notice_trailing_spaces(self.model, framing)
-        found = decode(self, z, framing, beam=beam, max_tokens=max_tokens, progress=progress)
         never_fitted = checks.never_fitted(vectors, len(z), own_prompts=prompts is None)
-        return as_said(found, framing, self.model.tokenizer, never_fitted)
+        rows = np.flatnonzero(~never_fitted).tolist()
+        framing = framing.take(rows)
+        found = decode(self, z[rows], framing, beam=beam, max_tokens=max_tokens, progress=progress)
+        said = dict(zip(rows, as_said(found, framing, self.model.tokenizer), strict=True))
+        return [said.get(row, NOTHING) for row in range(len(z))]
 
     def search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
         """`search`, with its options, but with the pieces of each split text joined."""

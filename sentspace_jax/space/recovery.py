@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from sentspace_jax import metrics
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
@@ -33,16 +31,12 @@ class Recovery:
     pieces: int  # the vectors that hold it: more than one if it was split
 
 
-def as_said(
-    found: Sequence[Decoded], framing: Framing, tokenizer: Tokenizer, never_fitted: np.ndarray
-) -> list[Decoded]:
-    """Each decoding as it reads after its prompt, and `NOTHING` for rows [N] without a vector."""
+def as_said(found: Sequence[Decoded], framing: Framing, tokenizer: Tokenizer) -> list[Decoded]:
+    """Returns each decoding with its text as it reads after its prompt."""
     said = []
     for row, one in enumerate(found):
         after_prompt = tokenizer_after(framing, row, tokenizer)
-        if never_fitted[row]:
-            one = NOTHING
-        elif after_prompt is not tokenizer:
+        if after_prompt is not tokenizer:
             one = one._replace(text=after_prompt.decode(one.ids))
         said.append(one)
     return said

@@ -9,6 +9,7 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing, neurons
+from sentspace_jax.space import facade
 from sentspace_jax.storage.framing import Framing, Prompt
 from sentspace_jax.text.continuation import tokenizer_after
 from tests.helpers import DigitTokenizer, chat_folder, digit_model, digit_vector, slow
@@ -179,6 +180,19 @@ def test_the_cap_counts_the_text_alone(digits):
     vectors = digits.encode(["012", "0123"], prompts="333333", max_tokens=3)
     assert vectors.status.tolist() == ["recovered", "too_long"]
     assert digits.decode(vectors)[0] == "012"
+
+
+def test_a_row_that_was_never_fitted_is_not_searched(digits, monkeypatch):
+    vectors = digits.encode(["0123", "01", "3210"], prompts=["1", "22", "333"], max_tokens=3)
+    searched, decode = [], facade.decode
+
+    def counted(space, z, *arguments, **options):
+        searched.append(len(z))
+        return decode(space, z, *arguments, **options)
+
+    monkeypatch.setattr(facade, "decode", counted)
+    assert (digits.decode(vectors), digits.decode(vectors[0])) == (["", "01", ""], [""])
+    assert searched == [1, 0]
 
 
 def test_the_pure_fit_takes_prompts(digits):
