@@ -11,6 +11,8 @@ from sentspace_jax.models.transformer.rotary import ORIGINAL
 from sentspace_jax.storage.vectors import Vectors
 
 _INDENT = "    "
+# Not llama.cpp's usual 8080, where a server without the vector may be running and would answer.
+_PORT = 18531
 
 
 class Usage(NamedTuple):
@@ -21,7 +23,7 @@ class Usage(NamedTuple):
 
 
 def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[str, Any]) -> Usage:
-    """Returns the two shell commands that make llama.cpp say a control vector's text.
+    """Returns the shell commands that make llama.cpp say a control vector's text.
 
     Args:
       path: the control vector.
@@ -34,7 +36,7 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
     context = _short_context(config)
     if context is not None:
         server += ["--ctx-size", str(context)]
-    server += ["--host", "127.0.0.1", "--port", "8080"]
+    server += ["--host", "127.0.0.1", "--port", str(_PORT)]
     # The prompt goes as ids, since llama.cpp may add another start token to a text, or none.
     request = {
         "prompt": _first_prompt(vectors, start_id),
@@ -45,10 +47,15 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
     }
     # The retries wait for the server to load its model.
     curl = "curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused"
-    address = "http://127.0.0.1:8080/completion"
+    address = f"http://127.0.0.1:{_PORT}/completion"
     return Usage(
         f"with the model's own GGUF file as {weights}, these commands run it in llama.cpp:",
-        [f"{shlex.join(server)} &", f"{curl} {address} --data {shlex.quote(json.dumps(request))}"],
+        [
+            f"{shlex.join(server)} &",
+            f"{curl} {address} --data {shlex.quote(json.dumps(request))}",
+            # A server that stayed would answer the next export's request with this vector's text.
+            "kill $! && wait $!",
+        ],
     )
 
 

@@ -1,6 +1,12 @@
 """Control vectors, judged by llama.cpp's decoding of SmolLM2. `make test-export` runs these."""
 
+import contextlib
+import json
+import logging
+import os
 import shutil
+import signal
+import subprocess
 
 import llama_cpp_tools
 import pytest
@@ -33,3 +39,22 @@ def test_llama_cpp_says_the_sentence_with_8_bit_weights(weights, tmp_path, site,
     start = [space.model.tokenizer.start_id]
     assert llama_cpp_tools.says(weights, tmp_path / "v.gguf", start, TEXT)
     assert not llama_cpp_tools.says(weights, tmp_path / "v.gguf", start, TEXT[:-1])
+
+
+def test_the_printed_commands_say_each_of_two_exports(weights, tmp_path, caplog):
+    (tmp_path / "SmolLM2-135M.gguf").symlink_to(weights)
+    texts, script = ["Otters hum.", "The tide is out."], []
+    vectors = ss.load(MODEL).encode(texts)
+    for row in range(len(texts)):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "sentspace_jax.export.exporting"):
+            ss.export_vectors(vectors, tmp_path / f"{row}.gguf", format="gguf", row=row)
+        script += [*caplog.messages[1:], "echo"]
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(["bash", "-c", "\n".join(script)], **options) as shell:
+        try:
+            printed, _ = shell.communicate(timeout=300)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert [json.loads(line)["content"] for line in printed.splitlines()] == texts
