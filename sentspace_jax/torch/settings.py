@@ -16,6 +16,7 @@ from sentspace_jax.storage.vectors import Vectors
 _GREEDY = {
     "do_sample": False,
     "num_beams": 1,
+    "num_return_sequences": 1,
     "repetition_penalty": 1.0,
     "encoder_repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
@@ -27,24 +28,42 @@ _GREEDY = {
 }
 
 
+def named_ids(model: Any, key: str) -> list[int]:
+    """Returns the ids that the model's two configs give for this key.
+
+    A fit reads both config.json and generation_config.json, which often differ in a fine-tune.
+    `generate` reads only the second.
+    """
+    configs = model.config, getattr(model, "generation_config", None)
+    values = [getattr(config, key, None) for config in configs]
+    return [int(one) for value in values if value is not None for one in np.ravel(value)]
+
+
+def end_ids(model: Any, vector: Vectors) -> list[int]:
+    """Returns the ids that end a text under this vector: the model's, and a chat's end of turn."""
+    ids = [one for one in named_ids(model, "eos_token_id") if 0 <= one < model.config.vocab_size]
+    if vector.framing.end_of_turn is not None:
+        ids.append(vector.framing.end_of_turn)
+    return list(dict.fromkeys(ids))
+
+
 @contextlib.contextmanager
 def decoding_as_fitted(model: Any, vector: Vectors, is_exact: bool) -> Iterator[None]:
     """Sets the defaults of `generate`. The caller's own arguments to it still come first.
 
     Args:
       model: the causal language model.
-      vector: if it was fitted in a chat, the end of a turn ends a text.
+      vector: whatever ended a text in its fit does so here too.
       is_exact: whether the vector is to say exact texts, which takes plain greedy decoding. Many
         checkpoints ask for sampling or for a repetition penalty.
     """
     config = getattr(model, "generation_config", None)
     changes: dict[str, Any] = {}
     if is_exact:
-        changes = {key: value for key, value in _GREEDY.items() if getattr(config, key, None)}
-    if config is not None and vector.chat:
-        end_ids = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
-        if vector.framing.end_of_turn not in end_ids:
-            changes["eos_token_id"] = [*end_ids, vector.framing.end_of_turn]
+        # Even a setting that the checkpoint leaves open, since a `pipeline` would then sample.
+        changes = {key: value for key, value in _GREEDY.items() if hasattr(config, key)}
+    if config is not None and (is_exact or vector.chat):
+        changes["eos_token_id"] = end_ids(model, vector) or None
     with contextlib.ExitStack() as stack:
         for key, value in changes.items():
             stack.callback(setattr, config, key, getattr(config, key))

@@ -105,10 +105,10 @@ def _widened(model: Any, vector: Vectors, site: Site, margin: float) -> Vectors:
     """Returns a refitted copy of the vector under which this very model says the vector's texts."""
     from sentspace_jax.torch import hooks
 
+    end_ids = settings.end_ids(model, vector) if vector.end else []
     for doublings in range(_DOUBLINGS + 1):
         vector, texts, short = _refitted(model, vector, margin * 2**doublings)
         with _applied(model, vector, site):
-            end_ids = _end_ids(model, vector)
             if all(
                 hooks.says(model, _prompt(model, vector, row), text, end_ids)
                 for row, text in texts.items()
@@ -145,12 +145,6 @@ def _prompt(model: Any, vector: Vectors, row: int) -> list[int]:
     return list(prompts[row].ids) if prompts else [_start_id(model, vector)]
 
 
-def _end_ids(model: Any, vector: Vectors) -> list[int]:
-    """Returns the ids that may follow the vector's texts, or none if the texts need not end."""
-    named = model.generation_config.eos_token_id
-    return np.ravel(named).tolist() if vector.end and named is not None else []
-
-
 def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
     """Returns [K, S]: the offset, or the K slices that attention mixes. Refuses other shapes."""
     size, dim = site.slices * width, vector.z.shape[1]
@@ -167,14 +161,9 @@ def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
 
 def _start_id(model: Any, vector: Vectors) -> int:
     """Returns the recorded start token or, for the earliest files, the one in the configs."""
-    configs = model.config, getattr(model, "generation_config", None)
-
-    def named(key: str) -> list[int]:
-        values = [getattr(config, key, None) for config in configs]
-        return [int(one) for value in values if value is not None for one in np.ravel(value)]
-
     recorded = [vector.fitting["start_id"]] if "start_id" in vector.fitting else []
-    for token in recorded or named("bos_token_id") or named("eos_token_id"):
+    named = settings.named_ids(model, "bos_token_id") or settings.named_ids(model, "eos_token_id")
+    for token in recorded or named:
         if 0 <= token < model.get_input_embeddings().num_embeddings:
             return token
     raise InputError(

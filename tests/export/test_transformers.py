@@ -11,7 +11,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.torch import steered
-from tests.helpers import PRETRAINED, pretrained_folder
+from tests.helpers import PRETRAINED, change_json, pretrained_folder
 
 pytestmark = [
     pytest.mark.portability,
@@ -278,6 +278,29 @@ def test_generate_decodes_as_the_fit_did_within_the_block(torch, sharp):
     with steered(model, vector):
         assert said(torch, model, space, vector.framing.prompts[0].ids) == ("aaaa", 258)
     assert model.generation_config.to_dict() == before and model.model.layers[0].training
+
+
+def test_a_pipeline_does_not_sample_within_the_block(torch, tiny_llama):
+    transformers = pytest.importorskip("transformers")
+    tokenizer = transformers.TokenizersBackend(tokenizer_file=str(tiny_llama / "tokenizer.json"))
+    model, vector = load(tiny_llama), ss.load(tiny_llama, site="block:0-2").encode("Hi", margin=0.1)
+    torch.manual_seed(0)
+    with steered(model, vector):
+        pipeline = transformers.pipeline("text-generation", model=model, tokenizer=tokenizer)
+        answers = pipeline(["<|endoftext|>"] * 4, return_full_text=False, max_new_tokens=8)
+    assert [answer["generated_text"] for [answer] in answers] == ["Hi"] * 4
+
+
+@pytest.mark.parametrize("end_id", [START, None])
+def test_generate_stops_at_an_end_id_that_only_the_models_config_names(
+    torch, sharp, tmp_path, end_id
+):
+    folder = shutil.copytree(sharp, tmp_path / "tuned")
+    change_json(folder / "config.json", eos_token_id=258)
+    change_json(folder / "generation_config.json", eos_token_id=end_id)
+    model, space = load(folder, "auto"), ss.load(folder, site="block:0-2")
+    with steered(model, space.encode("Hi", margin=0.1)):
+        assert said(torch, model, space) == ("Hi", 258)
 
 
 def test_the_printed_program_says_the_adapters_text(export, tmp_path, capsys):
