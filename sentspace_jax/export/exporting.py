@@ -80,6 +80,7 @@ def export_vectors(
     if vectors.injection.get("kind") != "identity":
         offsets = project(space().as_array("vectors", vectors), space().injection)
 
+    _checked_output(output, format, overwrite, vectors.source)  # again, as a refit takes time
     if site is None:
         write_tensors(path, {"offsets": offsets}, **metadata, **EXPORT_MARK)
         advice = usage.for_safetensors(vectors, offsets.shape)

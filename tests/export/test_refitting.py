@@ -117,6 +117,19 @@ def test_a_margin_that_cannot_be_reached_is_refused(export, narrow, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_file_that_appears_during_a_refit_is_kept(narrow, tmp_path, monkeypatch):
+    output = tmp_path / "v.safetensors"
+
+    def refit_while_a_file_appears(space, vectors, margin):
+        output.write_text("another program's")
+        return vectors, {}, []
+
+    monkeypatch.setattr(refitting, "refit", refit_while_a_file_appears)
+    with pytest.raises(ss.InputError, match="overwrite"):
+        ss.export_vectors(narrow, output, format="safetensors")
+    assert output.read_text() == "another program's"
+
+
 def test_a_vector_that_has_lost_its_text_is_not_refitted_to_another(narrow, tmp_path):
     with pytest.raises(ss.InputError, match="decodes to other text"):
         exported(dataclasses.replace(narrow, z=narrow.z[::-1].copy()), tmp_path)
