@@ -188,7 +188,9 @@ def test_the_launcher_refuses_other_text_and_bad_flags(flag, lines, tmp_path):
     source = tmp_path / "mirror" / SETS["ted"].files["ted/tst2013.txt"].sources[0]
     source.parent.mkdir(parents=True)
     source.write_text("<doc><seg>An owl woke.</seg></doc>")
-    flags = "--output=data", f"--mirror={(tmp_path / 'mirror').as_uri()}", flag
+    flags = ["--output=data", flag]
+    if not flag.startswith("--mirror"):
+        flags.append(f"--mirror={(tmp_path / 'mirror').as_uri()}")
     log = tmp_path / "log"
     process = forking.start(["experiments/fetch_data.py", *flags], cwd=tmp_path, log=log)
     assert forking.finish(process) == 2 and not contents(tmp_path / "data")
