@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,7 +42,13 @@ from sentspace_jax.space.prompts import (
     frame_vectors,
     notice_trailing_spaces,
 )
-from sentspace_jax.space.recovery import Recovery, as_said, compare_texts, join_pieces
+from sentspace_jax.space.recovery import (
+    Recovery,
+    as_said,
+    compare_texts,
+    join_pieces,
+    notice_margin,
+)
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.framing import PLAIN, Framing
@@ -58,8 +63,6 @@ from sentspace_jax.text.sentences import (
     notice_surprises,
     tokenize,
 )
-
-logger = logging.getLogger(__name__)
 
 
 class SentenceSpace:
@@ -223,11 +226,7 @@ class SentenceSpace:
             job, pieces = frame_job(job, texts, sentences, job_output)
             vectors = job.encode(pieces, numbers, job_output, progress)
         if margin or (margin is None and recipe.early_stop and self.model.default_margin):
-            short = (vectors.recovered & (vectors.margin < recipe.safe_margin)).sum()
-            if short:
-                logger.warning(
-                    f"{short} texts are recovered, but with a margin below {recipe.safe_margin:g}"
-                )
+            notice_margin(vectors, recipe.safe_margin)
         return vectors
 
     def wrap(

@@ -1,16 +1,20 @@
 """Texts beside what their vectors decode to."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 from sentspace_jax import metrics
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
+from sentspace_jax.fitting.recipes import Recipe
 from sentspace_jax.status import Status
 from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.sentences import Sentence, Text
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +33,20 @@ class Recovery:
     margin: float
     evaluations: int
     pieces: int  # the vectors that hold it: more than one if it was split
+
+
+def notice_margin(vectors: Vectors, margin: float) -> None:
+    """Says how many fits fell short of the margin that they aimed for."""
+    short = (vectors.recovered & (vectors.margin < margin)).sum()
+    if short:
+        logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
+    # More steps, which the status advises, do not help where the model cannot give such a lead.
+    failed = (vectors.status == Status.STEP_LIMIT).sum()
+    if failed and margin > Recipe.safe_margin:
+        logger.warning(
+            f"{failed} texts ran out of steps at a margin of {margin:g}; --margin "
+            f"{Recipe.safe_margin:g} is easier to reach, and enough for decoding with this library"
+        )
 
 
 def as_said(found: Sequence[Decoded], framing: Framing, tokenizer: Tokenizer) -> list[Decoded]:

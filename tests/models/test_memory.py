@@ -49,10 +49,13 @@ def test_bfloat16_weights_are_the_same_model_in_half_the_memory(name, tmp_path, 
 
 
 @pytest.mark.slow
-def test_a_vector_fitted_with_bfloat16_weights_decodes_with_float32(gemma, monkeypatch):
+def test_a_vector_fitted_with_bfloat16_weights_decodes_with_float32(gemma, monkeypatch, caplog):
     monkeypatch.setattr(readout, "_MOST_AT_ONCE", 0)
     space = ss.load(gemma, site="0-2", plan=BFLOAT16)
-    vectors = space.encode(["Hi", "é"], max_tokens=7)
+    # These random weights cannot give the lead that is the default for half precision.
+    assert not space.encode(["Hi", "é"], max_tokens=7).recovered.any()
+    assert "2 texts ran out of steps at a margin of 1; --margin 0.1" in caplog.text
+    vectors = space.encode(["Hi", "é"], max_tokens=7, margin=0.1)
     assert space.plan.weight_dtype == "bfloat16" and vectors.recovered.all()
     assert ss.load_for(vectors, plan={"weight_dtype": "float32"}).decode(vectors) == ["Hi", "é"]
 
