@@ -1,9 +1,11 @@
+import gc
 import math
 import os
 import signal
 from pathlib import Path
 
 import filelock
+import jax
 import pytest
 from hypothesis import settings
 
@@ -25,6 +27,15 @@ def private_compilation_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
     os.environ["XDG_STATE_HOME"] = str(shared / "state")
     ss.enable_compilation_cache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_compiled_programs():
+    """Each compiled program maps pages of its own, and XLA aborts at Linux's 65,530 mappings."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
