@@ -22,6 +22,7 @@ _CONLLU_WORD = re.compile(
     r"(?P<first>\d{1,9})(?:-(?P<last>\d{1,9})|(?P<unsaid>\.\d+))?"
     r"\t(?P<form>[^\t]*)(?:\t[^\t]*){7}\t(?P<notes>.*)"
 )
+_CONLLU_FIRST_WORD = re.compile(r"(?m)^1\t")
 _CONLLU_TEXT = re.compile(r"(?m)^# ?text ?=(.*)")
 _CONLLU_ID = re.compile(r"(?m)^# ?sent_id ?= *(\S+)")
 _CONLLU_NEW_DOCUMENT = re.compile(r"(?m)^# newdoc")
@@ -112,7 +113,7 @@ def conllu_records(lines: Iterable[RawLine]) -> Iterator[Record]:
 def _conllu_text(sentence: str) -> tuple[str, str | None]:
     """Returns the text of one sentence of CoNLL-U, and its fault if it has one."""
     stated = _CONLLU_TEXT.findall(sentence)
-    if len(stated) > 1:
+    if len(stated) > 1 or len(_CONLLU_FIRST_WORD.findall(sentence)) > 1:
         return "", "a blank line must follow each sentence"
     if stated and stated[0].strip():
         return stated[0].strip(), None
@@ -128,8 +129,6 @@ def _conllu_text(sentence: str) -> tuple[str, str | None]:
         if word["unsaid"]:
             continue
         if int(word["first"]) <= last_covered:
-            if word["first"] == "1" and len(parts) > 1:
-                return "", "a blank line must follow each sentence"
             continue  # a part of the token before it
         last_covered = int(word["last"] or word["first"])
         parts.append(word["form"] if "SpaceAfter=No" in word["notes"] else word["form"] + " ")

@@ -258,6 +258,7 @@ def test_a_part_of_a_corpus_is_known_too(saved, content, texts):
         ("<doc>\n<p>\nA plain line.\n<seg>Tea.</seg>\n</doc>", "line 3: text stands outside"),
         ("<doc>\n<seg>Tea.</seg>\n</doc>\nA plain line.", "line 4: text stands outside"),
         (("1\tA" + "\t_" * 8 + "\n2\tcat" + "\t_" * 8 + "\n") * 2, "a blank line must follow"),
+        ("# text = Tea\n" + ("1\tTea" + "\t_" * 8 + "\n") * 2, "a blank line must follow"),
         (TALKS.replace("</description>", ""), "line 4: this <description> is not closed"),
         (TALKS + "<description>Open\nBye.", "line 14: this <description> is not closed"),
     ],
