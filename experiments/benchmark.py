@@ -21,7 +21,7 @@ from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import gives_text
 from sentspace_jax.errors import InputError, check_choice, needs_extra
-from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS
 from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.storage.records import write_json
 from sentspace_jax.text.sentences import Sentence, tokenize

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.storage.arrays import read_archive, write_archive
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.records import digest

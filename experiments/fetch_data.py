@@ -15,7 +15,7 @@ from data_sources import SETS, DataSet, File
 from launching import FLAGS
 
 from sentspace_jax.errors import InputError, check_choice, refusing_damage
-from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.process.progress import progress_bar
 from sentspace_jax.storage.files import atomic_write, expand_home
 from sentspace_jax.text.display import printable
 

@@ -21,7 +21,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis import editing
 from sentspace_jax.analysis.steering import mean_activations
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.recipes import parse_recipe
+from sentspace_jax.fit.presets import parse_recipe
 from sentspace_jax.text.bleu import bleu_for
 from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.reading.columns import Column

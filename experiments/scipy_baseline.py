@@ -11,15 +11,15 @@ import scipy.optimize
 
 import sentspace_jax as ss
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
-from sentspace_jax.decoding.decoder import decode
 from sentspace_jax.decoding.verdict import gives_text
-from sentspace_jax.fitting.objectives import evaluate
-from sentspace_jax.fitting.starts import random_starts
-from sentspace_jax.fitting.step import DECODING_SLACK, RETRY_SHARE
-from sentspace_jax.runtime.batching import pad_for
-from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS
-from sentspace_jax.runtime.precision import full_precision
-from sentspace_jax.runtime.trees import take
+from sentspace_jax.engine.decoding import decode
+from sentspace_jax.fit.algorithm import DECODING_SLACK, RETRY_SHARE
+from sentspace_jax.fit.objectives import evaluate
+from sentspace_jax.fit.starts import random_starts
+from sentspace_jax.jax_utils.precision import full_precision
+from sentspace_jax.jax_utils.trees import take
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.sentences import Sentence
 
 # Finer than the library's buckets: a lone sentence shares its padding with nobody.

@@ -19,9 +19,9 @@ from reporting import Table, format_table, write_tables
 import sentspace_jax as ss
 from sentspace_jax.analysis.steering import mean_activations
 from sentspace_jax.base import Array, ConstantOffset, Injection, Tokens
-from sentspace_jax.decoding.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_sentences
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.recipes import parse_recipe
+from sentspace_jax.fit.presets import parse_recipe
 from sentspace_jax.text.sentences import check_lengths
 
 

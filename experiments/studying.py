@@ -24,8 +24,8 @@ from sentspace_jax.analysis.recoverability import summarize
 from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
 from sentspace_jax.cli import sweeping
 from sentspace_jax.corpus.folder import PreparedCorpus, original_name
+from sentspace_jax.jobs import hosts
 from sentspace_jax.models.injection import check_dim
-from sentspace_jax.runtime import hosts
 from sentspace_jax.storage.files import MODEL_FILES
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_folder_output

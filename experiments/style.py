@@ -13,7 +13,7 @@ from launching import FLAGS
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.steering import mean_difference
-from sentspace_jax.fitting.recipes import parse_recipe
+from sentspace_jax.fit.presets import parse_recipe
 
 _COLUMNS = "prompt", "plain", "styled", "keyword"
 Pairs = dict[str, list[str]]

@@ -12,8 +12,8 @@ from scipy_baseline import BaselineFit
 
 import sentspace_jax as ss
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.starts import random_starts
-from sentspace_jax.runtime.batching import pad_for
+from sentspace_jax.fit.starts import random_starts
+from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.sentences import Sentence
 
 

@@ -5,9 +5,16 @@ vectors = space.encode(["A sentence.", "Another."])
 space.decode(vectors)
 """
 
+import importlib
+
 import lazy_loader
 
-from sentspace_jax.runtime.version import VERSION
+from sentspace_jax.storage.version import VERSION
+
+# The function `fit` and the package `fit` share a name. Python binds a package to its parent only
+# when it first imports it, so importing it here and unbinding it leaves the name to the function.
+importlib.import_module("sentspace_jax.fit")
+del globals()["fit"]
 
 __version__ = VERSION
 

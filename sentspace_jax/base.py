@@ -97,7 +97,7 @@ class Model(Protocol):
     """A frozen autoregressive network. It is a pytree, and is passed to jitted functions.
 
     It may also declare:
-      costly: see `is_costly`.
+      costly: see `Capabilities`.
       at_site(site): the same weights with the offset added elsewhere.
       acts_at_start: the offset enters at one early position, where fits are badly conditioned.
       prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
@@ -173,25 +173,6 @@ class StepwiseModel(struct.PyTreeNode):
         return jax.lax.scan(lambda *given: self.step(*given, offset), first, precomputed)[1]
 
 
-def is_costly(network: Model) -> bool:
-    """Whether a position takes so much arithmetic that compiling and copying are cheap beside it.
-
-    It decides defaults only. The plan then keeps what `precompute` returns, so every leaf of that
-    must have the leading axis T, and its row t may depend only on the inputs up to t.
-    """
-    return getattr(network, "costly", False)
-
-
-def declares(part: object, member: str, *described: str) -> bool:
-    """Whether `part` has an optional `member`, and no subclass has overridden what it describes."""
-    for owner in type(part).__mro__:
-        if member in vars(owner):
-            return bool(getattr(part, member))
-        if vars(owner).keys() & described:
-            break
-    return False
-
-
 class Injection(Protocol):
     """How a vector reaches a model. It is a pytree."""
 
@@ -255,11 +236,6 @@ class Solver(Protocol):
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
         """Takes the loss and its gradient at `state.point`, and chooses the next point."""
-
-
-def needs_exact_loss(solver: object) -> bool:
-    """See `Solver`."""
-    return getattr(solver, "needs_exact_loss", False)
 
 
 class Tokenizer(Protocol):

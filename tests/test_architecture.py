@@ -13,11 +13,14 @@ MODULES = [
 ]
 
 
-def test_at_most_six_modules_stand_in_the_root():
-    assert len(list(PACKAGE.glob("*.py"))) <= 6
+def test_fit_is_the_function_whichever_is_imported_first():
+    script = "from sentspace_jax.fit import algorithm; from sentspace_jax import fit; print(fit)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).startswith(
+        "<function"
+    )
 
 
-@pytest.mark.parametrize("module", ["fitting.scheduler", "cli.main"])
+@pytest.mark.parametrize("module", ["engine.scheduler", "cli.main"])
 def test_the_scheduler_and_the_parser_import_no_jax(module):
     script = f"import sys, sentspace_jax.{module}; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -12,8 +12,8 @@ import re
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax import limits
 from sentspace_jax.cli.main import build_parser
-from sentspace_jax.runtime import limits
 from tests.forking import ROOT
 from tests.manual import blocks, check_flags, run_examples, run_examples_with_real_models, scripts
 

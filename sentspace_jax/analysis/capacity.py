@@ -22,22 +22,23 @@ from sentspace_jax.analysis.sweep.grid import identify
 from sentspace_jax.analysis.tokenwise import read_tokenwise
 from sentspace_jax.base import Array, LanguageModel, Tokens
 from sentspace_jax.errors import InputError, check_choice, check_seed
-from sentspace_jax.fitting.fit import run
-from sentspace_jax.fitting.problem import Problem
-from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.fitting.starts import random_starts
-from sentspace_jax.fitting.step import CANDIDATE, FitState, init, precompute
-from sentspace_jax.runtime.batching import pad_for
-from sentspace_jax.runtime.limits import MAX_STEPS
-from sentspace_jax.runtime.trees import take
-from sentspace_jax.solvers.optax_adapter import Adam
-from sentspace_jax.solvers.polyak import Polyak
+from sentspace_jax.fit.algorithm import CANDIDATE, FitState, init, precompute
+from sentspace_jax.fit.presets import make_recipe
+from sentspace_jax.fit.problem import Problem
+from sentspace_jax.fit.pure import run
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.fit.solvers.optax_adapter import Adam
+from sentspace_jax.fit.solvers.polyak import Polyak
+from sentspace_jax.fit.starts import random_starts
+from sentspace_jax.jax_utils.trees import take
+from sentspace_jax.limits import MAX_STEPS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, expand_home, write_rows
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.model_paths import public_name
 from sentspace_jax.storage.outputs import check_folder_output
+from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.sentences import Text, Texts, as_text, as_texts, length_cap, tokenize
 
 __all__ = ["METHODS", "Capacity", "Method", "format_table", "measure_capacity", "run_capacity"]

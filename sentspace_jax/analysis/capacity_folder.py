@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.version import VERSION
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 from sentspace_jax.storage.records import digest, read_record, write_record
+from sentspace_jax.storage.version import VERSION
 from sentspace_jax.text.sentences import Text
 
 ROWS = "rows.jsonl"

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sentspace_jax.analysis.directions import fit_direction
 from sentspace_jax.analysis.markers import Markers
 from sentspace_jax.analysis.templates import Template, common_template, fill
 from sentspace_jax.errors import InputError, check_integer, check_seed
-from sentspace_jax.fitting.paired import fit_direction
-from sentspace_jax.runtime.limits import MAX_POINTS
+from sentspace_jax.limits import MAX_POINTS
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.space.checks import never_fitted
 from sentspace_jax.status import Status

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sentspace_jax.analysis import editing
+from sentspace_jax.analysis.directions import PAIRS_A_STEP
 from sentspace_jax.analysis.templates import check_templates
-from sentspace_jax.fitting.paired import PAIRS_A_STEP
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import psutil
 
-from sentspace_jax.fitting.handle import DEVICE_CALL
-from sentspace_jax.runtime.precision import PRECISIONS
+from sentspace_jax.engine.handle import DEVICE_CALL
+from sentspace_jax.jax_utils.precision import PRECISIONS
 
 _SAMPLE_SECONDS = 0.05
 

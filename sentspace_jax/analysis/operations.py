@@ -2,7 +2,8 @@
 
 from sentspace_jax.base import Model
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.models.capabilities import capabilities_of
 
 
 def operations_per_position(
@@ -24,10 +25,11 @@ def operations_per_position(
 
 def operations_for_prefix(network: Model) -> float:
     """In one evaluation: 4 W for each position of a prefix, as none of them is read out."""
-    return 4 * getattr(network, "prefix_length", 0) * _weights_after_offset(network)
+    return 4 * capabilities_of(network).prefix_length * _weights_after_offset(network)
 
 
 def _weights_after_offset(network: Model) -> int:
-    if not hasattr(network, "weights_after_offset"):
+    weights = capabilities_of(network).weights_after_offset
+    if weights is None:
         raise InputError("operations can be counted only for a model with weights_after_offset")
-    return network.weights_after_offset
+    return weights

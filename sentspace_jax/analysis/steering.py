@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, Tokens
-from sentspace_jax.decoding.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_sentences
 from sentspace_jax.errors import InputError
+from sentspace_jax.jax_utils.precision import full_precision
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.units import record_units
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS
-from sentspace_jax.runtime.precision import full_precision
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.space.prompts import Prompts, frame_texts
 from sentspace_jax.text.sentences import Texts, check_lengths
@@ -23,7 +24,7 @@ def mean_activations(
 ) -> np.ndarray:
     """[N, dim]: the plain model's state that z would be added to, averaged over each text."""
     network = space.model.network
-    if space.dim != network.offset_dim or not getattr(network, "groups_at_offset", ()):
+    if space.dim != network.offset_dim or not capabilities_of(network).groups_at_offset:
         raise InputError(
             "hidden states compare with z only at the model's own dim: "
             "of an LSTM, or of a transformer at blocks after the first"
@@ -62,7 +63,7 @@ def mean_difference(
 
 @full_precision
 def _states(network: Any, injection: Injection, z: Array, tokens: Tokens) -> Array:
-    if hasattr(network, "states_at_offset"):
+    if capabilities_of(network).has_states_at_offset:
         return network.states_at_offset(tokens.inputs)
     recorded = record_units(network, injection(z), tokens.inputs)
     return jnp.concatenate([recorded[group] for group in network.groups_at_offset], axis=1)

@@ -13,11 +13,12 @@ import numpy as np
 from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, Tokenizer
 from sentspace_jax.decoding.beam import SearchResult, beam_search
 from sentspace_jax.decoding.verdict import Decoded
+from sentspace_jax.engine.batching import Space, map_batches
 from sentspace_jax.errors import InputError
-from sentspace_jax.models.conditioning import Space, step_function
-from sentspace_jax.runtime.batching import check_ids, map_batches
-from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.runtime.trees import take
+from sentspace_jax.jax_utils.trees import take
+from sentspace_jax.models.conditioning import step_function
+from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.text.padding import check_ids
 from sentspace_jax.text.sentences import longest_sentence
 
 __all__ = ["Template", "common_template", "fill"]

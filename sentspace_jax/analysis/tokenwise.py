@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Tokens
-from sentspace_jax.decoding.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_sentences
+from sentspace_jax.jax_utils.selection import argmax
 from sentspace_jax.models.conditioning import logits
-from sentspace_jax.runtime.selection import argmax
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.vectors import Vectors

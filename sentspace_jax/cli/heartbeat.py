@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from sentspace_jax.runtime import activity, signals
+from sentspace_jax.process import activity, signals
 
 PATIENCE = 2.0  # seconds
 # In a log, a line is repeated once the silence has lasted this share of the whole run.

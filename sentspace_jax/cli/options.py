@@ -11,7 +11,7 @@ import sentspace_jax as ss
 from sentspace_jax.cli.command import values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
+from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.storage.outputs import ROW_SUFFIXES
 from sentspace_jax.text.reading import Line, iter_sentences
 from sentspace_jax.text.reading.source import FORMATS

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 from sentspace_jax.cli.heartbeat import heartbeat
 from sentspace_jax.errors import InputError, MissingExtraError
-from sentspace_jax.runtime import signals
+from sentspace_jax.process import signals
 from sentspace_jax.text import reading
 from sentspace_jax.text.display import printable
 
@@ -48,7 +48,7 @@ def among_hosts(flags: object) -> Iterator[None]:
     if not getattr(flags, "distributed", False) and place == [None] * 3:
         yield
         return
-    from sentspace_jax.runtime import hosts
+    from sentspace_jax.jobs import hosts
 
     def explain(error: BaseException) -> tuple[int, str]:
         if known := _explain(error):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sentspace_jax.corpus.settings import parse_date
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime import limits
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.text.reading import limits
 from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
 from sentspace_jax.text.reading.corpora import TOO_LARGE
 from sentspace_jax.text.reading.formats import read_records

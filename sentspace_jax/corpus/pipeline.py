@@ -19,8 +19,8 @@ from sentspace_jax.corpus.sentences import (
 )
 from sentspace_jax.corpus.settings import PARTS, PreparationSettings
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.runtime.resources import usable_cores
+from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.process.resources import usable_cores
 from sentspace_jax.storage.files import (
     PathLike,
     as_paths,

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, PyTree, StepFunction
 from sentspace_jax.decoding.sampling import restrict, unroll
 from sentspace_jax.errors import InputError, check_not_negative
-from sentspace_jax.runtime.selection import argmax, top_k
-from sentspace_jax.runtime.trees import any_row, choose, take
+from sentspace_jax.jax_utils.selection import argmax, top_k
+from sentspace_jax.jax_utils.trees import any_row, choose, take
 
 # Steps scanned between two tests of the stopping rule.
 _CHUNK = 2

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens, declares
+from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
 from sentspace_jax.decoding.beam import Hypotheses, SearchResult, beam_search
 from sentspace_jax.decoding.sampling import Sampler, sample
+from sentspace_jax.jax_utils.precision import full_precision
+from sentspace_jax.jax_utils.trees import max_over_rows, take
+from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.conditioning import step_function
-from sentspace_jax.runtime.precision import full_precision
-from sentspace_jax.runtime.trees import max_over_rows, take
 
 _PREFILL_CHUNK = 16
 
@@ -89,7 +90,7 @@ def search_after(
 
     skipped = jnp.int32(0)
     if (
-        declares(network, "prefill", "step")
+        capabilities_of(network).can_prefill
         and min(max_tokens, len(prompt.inputs)) > _PREFILL_CHUNK
     ):
         state, skipped = _prefill(network, injection, z, state, prompt.inputs, length, limit > 0)

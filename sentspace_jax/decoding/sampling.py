@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, PyTree, StepFunction
-from sentspace_jax.runtime.trees import any_row
+from sentspace_jax.jax_utils.trees import any_row
 
 
 class Sampler(struct.PyTreeNode):

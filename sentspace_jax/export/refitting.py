@@ -16,10 +16,10 @@ from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.errors import InputError
 from sentspace_jax.export.offsets import is_style
-from sentspace_jax.fitting.job import Job
-from sentspace_jax.fitting.recipes import make_recipe
-from sentspace_jax.fitting.shared_job import SharedJob
-from sentspace_jax.fitting.splitting import as_pieces
+from sentspace_jax.fit.presets import make_recipe
+from sentspace_jax.jobs.job import Job
+from sentspace_jax.jobs.shared_job import SharedJob
+from sentspace_jax.jobs.splitting import as_pieces
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.joining import join_to_prompts

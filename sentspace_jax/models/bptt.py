@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree
-from sentspace_jax.runtime.loops import map_tiles, scan_up_to, untile
+from sentspace_jax.jax_utils.loops import map_tiles, scan_up_to, untile
 
 Gates = Callable[[Array, Array], tuple[Array, Array]]
 """(gates [4d], c [d]) -> the next h and c."""

@@ -1,23 +1,10 @@
 """A frozen model conditioned on a vector: pure functions to `jit`, `vmap` and `grad`."""
 
-from typing import Protocol
-
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, Injection, LanguageModel, Model, PyTree, StepFunction, Tokens
-from sentspace_jax.runtime.plan import Plan
-from sentspace_jax.runtime.precision import full_precision
-
-
-class Space(Protocol):
-    """What the layers below the facade see of a `SentenceSpace`."""
-
-    model: LanguageModel
-    injection: Injection
-
-    @property
-    def plan(self) -> Plan: ...
+from sentspace_jax.base import Array, Injection, Model, PyTree, StepFunction, Tokens
+from sentspace_jax.jax_utils.precision import full_precision
 
 
 @full_precision

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.runtime.activity import activity
+from sentspace_jax.process.activity import activity
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 _PAUSES = 0.5, 1, 2  # the seconds before each new try of a failed request

@@ -10,7 +10,7 @@ from flax import struct
 
 from sentspace_jax.base import Array, ConstantOffset, Injection, Offset
 from sentspace_jax.errors import InputError, check_integer, check_seed
-from sentspace_jax.runtime.limits import MAX_DIM
+from sentspace_jax.limits import MAX_DIM
 
 
 class Identity(struct.PyTreeNode):

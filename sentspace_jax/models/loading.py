@@ -2,22 +2,23 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 from jax.sharding import Mesh
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
+from sentspace_jax.jax_utils.devices import chosen_devices, weight_mesh
+from sentspace_jax.limits import DEFAULT_MODEL
+from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.configs import kind_of
 from sentspace_jax.models.folder import read_model
 from sentspace_jax.models.sources import find_source
 from sentspace_jax.models.transformer.checkpoint import read_transformer
 from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.models.transformer.weights import held_in, sharded_shapes
-from sentspace_jax.runtime.activity import activity
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
-from sentspace_jax.runtime.plan import mesh_for_weights
+from sentspace_jax.process.activity import activity
 from sentspace_jax.storage.files import PathLike
 
 
@@ -37,8 +38,9 @@ def load_model(
     The settings of a `plan` say the same, and in which type and how much memory they are held.
     A `fingerprint` says that the model is loaded for stored vectors: see `find_source`.
     """
-    planned_mesh, plan = mesh_for_weights(plan), plan or {}
-    shard_over = planned_mesh if shard_over is None else shard_over
+    plan = plan or {}
+    if shard_over is None and plan.get("shard_weights"):
+        shard_over = weight_mesh(chosen_devices(plan))
     if not isinstance(model, LanguageModel):
         source = find_source(model, fingerprint)
         if source.revision or kind_of(source.folder) == "transformer":
@@ -52,14 +54,14 @@ def load_model(
 
 
 def _at_site(model: LanguageModel, site: str | int) -> LanguageModel:
-    if not hasattr(model.network, "at_site"):
+    if not capabilities_of(model.network).can_change_site:
         raise InputError(f"only a transformer has sites, and {model.name} is not one")
-    network = model.network.at_site(site)
+    network = cast(Any, model.network).at_site(site)
     return dataclasses.replace(model, network=network, site=str(getattr(network, "site", site)))
 
 
 def _held_in(dtype: str, model: LanguageModel) -> LanguageModel:
-    if dtype == getattr(model.network, "weight_dtype", "float32"):
+    if dtype == capabilities_of(model.network).weight_dtype:
         return model
     if not isinstance(model.network, Transformer):
         raise InputError(f"only a transformer's weights can be {dtype}, not those of {model.name}")
@@ -67,7 +69,7 @@ def _held_in(dtype: str, model: LanguageModel) -> LanguageModel:
 
 
 def _sharded(model: LanguageModel, mesh: Mesh) -> LanguageModel:
-    if not hasattr(model.network, "partition_specs"):
+    if not capabilities_of(model.network).can_shard:
         raise InputError(f"only a transformer's weights can be sharded, not those of {model.name}")
     shardings = jax.tree.map(lambda leaf: leaf.sharding, sharded_shapes(model.network, mesh))
     return dataclasses.replace(model, network=jax.device_put(model.network, shardings))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models import hub
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import PathLike, expand_home
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.storage.records import read_json

@@ -21,7 +21,8 @@ from sentspace_jax.base import (
     Tap,
 )
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.precision import full_precision
+from sentspace_jax.jax_utils.precision import full_precision
+from sentspace_jax.models.capabilities import capabilities_of
 
 # The one group of a model that is not `Inspectable`.
 _FEATURES = "features"
@@ -42,7 +43,8 @@ UnitName = Unit | str | int
 
 def unit_groups(network: Model) -> dict[str, int]:
     """The size of each group of units."""
-    return getattr(network, "unit_groups", {_FEATURES: network.readout.weight.shape[1]})
+    groups = capabilities_of(network).unit_groups
+    return {_FEATURES: network.readout.weight.shape[1]} if groups is None else groups
 
 
 def find_unit(network: Model, name: UnitName) -> Unit:
@@ -62,7 +64,7 @@ def find_unit(network: Model, name: UnitName) -> Unit:
 def _tapped_step(
     network: Model, state: PyTree, token: Array, offset: Offset, tap: Tap
 ) -> tuple[PyTree, Array]:
-    if hasattr(network, "unit_groups"):
+    if capabilities_of(network).unit_groups is not None:
         return cast(Inspectable, network).step(state, token, offset, tap)
     state, features = network.step(state, token, offset)
     return state, tap(_FEATURES, features)

@@ -8,14 +8,15 @@ import numpy as np
 
 from sentspace_jax.base import PyTree, Tokens
 from sentspace_jax.decoding.beam import check_length_penalty
+from sentspace_jax.engine.batching import by_length, map_batches
 from sentspace_jax.errors import InputError, check_seed
-from sentspace_jax.runtime.batching import by_length, map_batches, pad_for
-from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
-from sentspace_jax.runtime.precision import full_precision
+from sentspace_jax.jax_utils.precision import full_precision
+from sentspace_jax.limits import DEFAULT_TRANSLATION_BEAM, MAX_TOKENS
 from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.text.bleu import bleu_for
+from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import (
     Reader,

@@ -16,7 +16,7 @@ from sentspace_jax.base import (
     StepwiseModel,
     Tokens,
 )
-from sentspace_jax.fitting.preconditioner import Preconditioner
+from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.training.data import Batch
 from sentspace_jax.training.update import summed_loss

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from sentspace_jax.engine.cache.preconditioners import read_preconditioner, write_preconditioner
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.preconditioner_cache import read_preconditioner, write_preconditioner
 from sentspace_jax.seq2seq.export import EncoderExport
 from sentspace_jax.seq2seq.networks import Frozen, SentenceEncoder, Trained, translation_loss
 from sentspace_jax.space import SentenceSpace

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.starts import random_starts
+from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.framing import PLAIN, Framing

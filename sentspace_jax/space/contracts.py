@@ -10,7 +10,7 @@ import numpy as np
 
 from sentspace_jax.base import ConstantOffset, LanguageModel, Model, PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fit.recipe import Recipe
 
 
 @contextlib.contextmanager

@@ -10,26 +10,28 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
-from sentspace_jax.base import LanguageModel, Objective, Solver, declares
-from sentspace_jax.decoding.decoder import decode
-from sentspace_jax.decoding.generation import Generated, generate, make_strategy
-from sentspace_jax.decoding.scoring import Scores, score_sentences
+from sentspace_jax.base import LanguageModel, Objective, Solver
 from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
+from sentspace_jax.engine.cache.preconditioners import find_preconditioner
+from sentspace_jax.engine.decoding import decode
+from sentspace_jax.engine.engine import Engine
+from sentspace_jax.engine.generation import Generated, generate, make_strategy
+from sentspace_jax.engine.plan import Plan, check_settings, make_plan
+from sentspace_jax.engine.scoring import Scores, score_sentences
 from sentspace_jax.errors import check_integer, check_seed
-from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.job import Job
-from sentspace_jax.fitting.job_output import JobOutput
-from sentspace_jax.fitting.preconditioner import Preconditioner
-from sentspace_jax.fitting.preconditioner_cache import find_preconditioner
-from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.fitting.shared_job import SharedJob
-from sentspace_jax.fitting.splitting import as_pieces
+from sentspace_jax.fit.preconditioner import Preconditioner
+from sentspace_jax.fit.presets import make_recipe
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.fit.traits import traits_of
+from sentspace_jax.jobs.job import Job
+from sentspace_jax.jobs.job_output import JobOutput
+from sentspace_jax.jobs.shared_job import SharedJob
+from sentspace_jax.jobs.splitting import as_pieces
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
+from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.units import Clamped
-from sentspace_jax.runtime import hosts
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
-from sentspace_jax.runtime.plan import Plan, make_plan
 from sentspace_jax.space import checks, wrapping
 from sentspace_jax.space.checks import Start
 from sentspace_jax.space.contracts import naming_a_broken_contract
@@ -108,7 +110,7 @@ class SentenceSpace:
     ) -> Engine:
         """What fits sentences here, with those `settings` of the plan that are not None."""
         changes = {name: value for name, value in settings.items() if value is not None}
-        if not declares(recipe.objective, "tokenwise", "__call__"):
+        if not traits_of(recipe.objective, recipe.solver).tokenwise:
             changes |= {"packing": False, "skip_padding": False}  # they read out a tile at a time
         return Engine(
             model=self.model,
@@ -126,7 +128,6 @@ class SentenceSpace:
         site = f" at {self.model.site}" if self.model.site else ""
         return f"<SentenceSpace: model {self.model.name}{site}, dim {self.dim} ({kind})>"
 
-    @hosts.together()
     def encode(
         self,
         texts: Texts,
@@ -418,7 +419,9 @@ class SentenceSpace:
     def without_prefix(self) -> "SentenceSpace":
         """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""
         network = self.model.network
-        if not (getattr(network, "prefix_length", 0) and hasattr(network, "at_site")):
+        if not (
+            capabilities_of(network).prefix_length and capabilities_of(network).can_change_site
+        ):
             return self
         return SentenceSpace(load_model(self.model, site="block"), plan=self._overrides)
 
@@ -453,5 +456,6 @@ class SentenceSpace:
         return checks.as_array(name, vectors, self.provenance)
 
     def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
+        check_settings({} if plan is None else plan)
         self.model = load_model(model, plan=plan)
         self._overrides = dict(plan or {})

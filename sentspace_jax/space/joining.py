@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.fitting.job import Job
-from sentspace_jax.fitting.job_output import JobOutput
-from sentspace_jax.fitting.splitting import Piece, as_pieces
+from sentspace_jax.jobs.job import Job
+from sentspace_jax.jobs.job_output import JobOutput
+from sentspace_jax.jobs.splitting import as_pieces
 from sentspace_jax.storage.framing import Framing
 from sentspace_jax.text.continuation import tokenizer_after
-from sentspace_jax.text.sentences import Sentence, Text
+from sentspace_jax.text.sentences import Piece, Sentence, Text
 
 logger = logging.getLogger(__name__)
 

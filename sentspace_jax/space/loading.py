@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
+from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
-from sentspace_jax.runtime.plan import check_settings
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.model_paths import remembered_folder
@@ -35,6 +35,7 @@ def load(
         "prefix:2"; by default before its middle block, at every position.
       plan: settings of the execution `Plan` to override, as in `{"shard_weights": True}`.
     """
+    check_settings({} if plan is None else plan)
     loaded = load_model(model, site=site, plan=plan)
     return SentenceSpace(loaded, dim=dim, projection_seed=projection_seed, plan=plan)
 

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.batching import check_ids
 from sentspace_jax.space import checks
 from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.chat import ChatTemplate
 from sentspace_jax.text.continuation import adds_a_space
+from sentspace_jax.text.padding import check_ids
 from sentspace_jax.text.sentences import (
     Sentence,
     Texts,

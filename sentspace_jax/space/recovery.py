@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sentspace_jax import metrics
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
-from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.status import Status
 from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.vectors import Vectors

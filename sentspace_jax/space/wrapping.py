@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.engine.engine import Engine
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.engine import Engine
-from sentspace_jax.fitting.job import Job, start_record
-from sentspace_jax.fitting.recipes import Recipe, make_recipe
-from sentspace_jax.fitting.shared_job import SharedJob
-from sentspace_jax.fitting.splitting import Piece
+from sentspace_jax.fit.presets import make_recipe
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.jobs.job import Job, start_record
+from sentspace_jax.jobs.shared_job import SharedJob
 from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.sentences import Piece
 
 
 def measuring_recipe(model: LanguageModel, beam: int) -> Recipe:

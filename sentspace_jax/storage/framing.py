@@ -2,19 +2,18 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import MAX_TOKENS
+from sentspace_jax.limits import MAX_TOKENS
 from sentspace_jax.storage.records import parse_json, validated
 
 if TYPE_CHECKING:  # they import JAX, which reading a vector file does not need
-    from sentspace_jax.base import Tokenizer, Tokens
-    from sentspace_jax.runtime.batching import TokenIds
+    from sentspace_jax.base import Tokenizer
 
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -53,7 +52,7 @@ class Framing:
         """The tokens between the first input and that row's text."""
         return 0 if self.prompts is None else len(self.prompts[row].ids) - 1
 
-    def positions(self, row: int, ids: "TokenIds") -> int:
+    def positions(self, row: int, ids: Sized) -> int:
         """Those that teacher forcing takes, for this text in that row."""
         return self.prompt_length(row) + len(ids) + self.end
 
@@ -62,18 +61,6 @@ class Framing:
         if self.prompts is None:
             return self
         return dataclasses.replace(self, prompts=[self.prompts[row] for row in rows])
-
-    def pad(self, tokenizer: "Tokenizer", texts: Sequence["TokenIds"], positions: int) -> "Tokens":
-        """`pad_tokens`, for all its texts."""
-        from sentspace_jax.runtime.batching import pad_tokens
-
-        start_id: Any = tokenizer.start_id
-        prompts = None
-        if self.prompts is not None:
-            start_id = [one.ids[0] for one in self.prompts]
-            prompts = [one.ids[1:] for one in self.prompts]
-        specials = {"start_id": start_id, "end_id": self.end_ids(tokenizer)[0]}
-        return pad_tokens(texts, prompts=prompts, end=self.end, positions=positions, **specials)
 
     def to_json(self) -> str:
         """Each distinct prompt stands once."""

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.version import VERSION
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.outputs import OVERWRITE_ADVICE
 from sentspace_jax.storage.recipe_record import RecipeRecord, is_recipe_key_of_0_1_0, read_recipe
 from sentspace_jax.storage.records import describe_changes, read_record, validated, write_record
+from sentspace_jax.storage.version import VERSION
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.version import VERSION
 from sentspace_jax.storage.arrays import read_archive, write_archive
+from sentspace_jax.storage.version import VERSION
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
+from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive, write_archive
 from sentspace_jax.storage.files import PathLike, expand_home, is_stream

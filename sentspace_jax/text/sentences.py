@@ -1,5 +1,6 @@
 """From a caller's texts to the token ids that a model is asked for."""
 
+import hashlib
 import logging
 import math
 import numbers
@@ -11,9 +12,9 @@ import numpy as np
 
 from sentspace_jax.base import LanguageModel, Tokenizer
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.runtime.batching import check_ids
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS, MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS, MAX_TOKENS
 from sentspace_jax.storage.framing import Framing
+from sentspace_jax.text.padding import check_ids
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,30 @@ class Sentence(NamedTuple):
     row: int
     text: str  # after the model's preprocessing
     ids: np.ndarray  # without start or end token
+
+
+class Piece(NamedTuple):
+    """All or part of one of a job's texts."""
+
+    text_index: int
+    text: str
+    ids: np.ndarray
+    start: int = 0  # in characters
+    whole: bool = True
+    by_ids: bool = False  # it was given as ids, so no others will do
+
+    @property
+    def known_by(self) -> str | list[int]:
+        """Its text or its ids, whichever must come back."""
+        return self.ids.tolist() if self.by_ids else self.text
+
+    @property
+    def key(self) -> int:
+        """Stands for it in a journal, whatever became of other pieces."""
+        if self.whole:
+            return self.text_index
+        place = f"{self.text_index} {self.start} {len(self.text)}"
+        return -1 - (int.from_bytes(hashlib.sha256(place.encode()).digest()[:8]) >> 1)
 
 
 class Reader(NamedTuple):

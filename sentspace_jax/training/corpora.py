@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sentspace_jax.models.configs import TOKENIZER
-from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.process.progress import progress_bar
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import iter_sentences

@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sentspace_jax.base import Tokenizer, Tokens
+from sentspace_jax.engine.batching import pad_rows
+from sentspace_jax.engine.plan import bucket_length
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.batching import pad_for, pad_rows
-from sentspace_jax.runtime.plan import bucket_length
+from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer, train_tokenizer
 
 logger = logging.getLogger(__name__)

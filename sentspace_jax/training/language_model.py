@@ -12,11 +12,11 @@ import numpy as np
 from sentspace_jax.base import Array
 from sentspace_jax.corpus.folder import PreparedCorpus
 from sentspace_jax.errors import InputError, check_choice
+from sentspace_jax.jobs import hosts
 from sentspace_jax.models import folder as model_folder
 from sentspace_jax.models.configs import CONFIG, FINGERPRINT, WEIGHTS
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.lstm import LSTM, init_lstm
-from sentspace_jax.runtime import hosts
 from sentspace_jax.storage.files import MODEL_FILES, PathLike, as_paths, expand_home
 from sentspace_jax.storage.records import NewerFormatError, read_json, read_record, write_record
 from sentspace_jax.storage.tensors import open_tensors

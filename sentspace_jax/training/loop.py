@@ -10,11 +10,13 @@ import numpy as np
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime import devices, hosts, signals
-from sentspace_jax.runtime.classes import jit_by_class
-from sentspace_jax.runtime.progress import progress_bar
-from sentspace_jax.runtime.resources import usable_cores
-from sentspace_jax.runtime.threads import ThreadPool
+from sentspace_jax.jax_utils import devices
+from sentspace_jax.jax_utils.classes import jit_by_class
+from sentspace_jax.jobs import hosts
+from sentspace_jax.process import signals
+from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.process.resources import usable_cores
+from sentspace_jax.process.threads import ThreadPool
 from sentspace_jax.training import update
 from sentspace_jax.training.checkpoints import Checkpoints
 from sentspace_jax.training.data import Batch, Batches, Corpus

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.runtime import hosts
+from sentspace_jax.jobs import hosts
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.records import validated
 from sentspace_jax.training.kept_files import KeptFiles

@@ -10,7 +10,7 @@ import optax
 from flax import struct
 
 from sentspace_jax.base import Array, PyTree, Readout, Tokens
-from sentspace_jax.runtime.classes import jit_by_class
+from sentspace_jax.jax_utils.classes import jit_by_class
 from sentspace_jax.training.data import Batch
 from sentspace_jax.training.settings import TrainingSettings
 

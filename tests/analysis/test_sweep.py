@@ -10,10 +10,10 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.analysis.sweep import Dataset, Grid, folder, read_rows, run_sweep, runner
 from sentspace_jax.cli.main import main
-from sentspace_jax.decoding.decoder import Decoded
-from sentspace_jax.fitting import recipes
-from sentspace_jax.fitting.recipes import parse_recipe
-from sentspace_jax.solvers.optax_adapter import Adam
+from sentspace_jax.engine.decoding import Decoded
+from sentspace_jax.fit import presets as recipes
+from sentspace_jax.fit.presets import parse_recipe
+from sentspace_jax.fit.solvers.optax_adapter import Adam
 from sentspace_jax.text.sentences import Sentence
 from tests.helpers import CORPUS, digit_model
 

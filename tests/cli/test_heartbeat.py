@@ -11,8 +11,8 @@ import sentspace_jax as ss
 from sentspace_jax.cli import heartbeat
 from sentspace_jax.cli.main import main
 from sentspace_jax.models import loading
-from sentspace_jax.runtime import activity
-from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.process import activity
+from sentspace_jax.process.progress import progress_bar
 
 
 def said(labels, repeats, output=()):

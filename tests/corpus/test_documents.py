@@ -9,7 +9,7 @@ import sentspace_jax as ss
 from sentspace_jax.corpus import documents
 from sentspace_jax.corpus.sentences import make_splitter
 from sentspace_jax.corpus.settings import parse_date
-from sentspace_jax.runtime import limits
+from sentspace_jax.text.reading import limits
 
 GIGAWORD = """<DOC id="XYZ_ENG_20101105.0001" type="story" >
 <HEADLINE>

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file, save_file
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
-from sentspace_jax.fitting.job import start_record
+from sentspace_jax.jobs.job import start_record
 from tests.helpers import chat_folder
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.recipes import make_recipe
+from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.models.sources import find_source
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN, identify_transformer
 from sentspace_jax.models.transformer.signature import (

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
+from sentspace_jax.engine.plan import bucket_length
 from sentspace_jax.models.injection import make_injection
-from sentspace_jax.runtime.plan import bucket_length
 from tests.helpers import random_lstm
 
 NETWORK = random_lstm()

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.engine.footprint import count_bytes
 from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.transformer import readout
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
 from sentspace_jax.models.transformer.synthetic import GPT2
 from sentspace_jax.models.transformer.weights import abstract_transformer, shapes_in
-from sentspace_jax.runtime.footprint import count_bytes
 from tests.helpers import PRETRAINED, assert_trees_close, change_json, pretrained_folder
 from tests.models.test_transformer import NAMES, forced_and_cached
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.objectives import split_logits
+from sentspace_jax.fit.objectives import split_logits
+from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer import products
 from sentspace_jax.models.transformer.sites import parse_site
-from sentspace_jax.runtime.trees import take
 from tests.helpers import PRETRAINED, change_json, pretrained_folder
 
 NAMES = sorted(path.name for path in PRETRAINED.iterdir())

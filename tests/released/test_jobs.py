@@ -13,7 +13,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
 from sentspace_jax.analysis.sweep import Dataset, Grid, read_rows, run_sweep, runner
 from sentspace_jax.analysis.sweep.grid import identify
-from sentspace_jax.fitting import recipes
+from sentspace_jax.fit import presets as recipes
 from sentspace_jax.storage.records import digest, write_record
 from tests.released import make_files, make_jobs, version_1
 from tests.released.make_files import TEXTS, UNFINISHED_TEXTS

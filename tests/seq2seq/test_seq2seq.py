@@ -14,7 +14,7 @@ import sentspace_jax as ss
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
-from sentspace_jax.fitting.preconditioner_cache import read_preconditioner
+from sentspace_jax.engine.cache.preconditioners import read_preconditioner
 from sentspace_jax.text.reading.pairs import read_parallel
 from tests.helpers import CORPUS, assert_trees_close, change_json, read_rows
 

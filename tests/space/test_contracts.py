@@ -9,7 +9,7 @@ from flax import struct
 
 import sentspace_jax as ss
 from sentspace_jax.base import Readout, SolverState, StepwiseModel
-from sentspace_jax.fitting.problem import make_problem
+from sentspace_jax.fit.problem import make_problem
 from tests.helpers import DigitTokenizer, digit_model
 
 

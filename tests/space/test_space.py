@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fitting.objectives import Margin, evaluate
+from sentspace_jax.fit.objectives import Margin, evaluate
+from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.folder import save_model
-from sentspace_jax.runtime.trees import take
 from sentspace_jax.text.preprocessing import Preprocessing
 from tests.helpers import digit_model
 from tests.reference_decoder import ReferenceDecoder

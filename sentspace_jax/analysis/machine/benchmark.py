@@ -18,9 +18,9 @@ from sentspace_jax.analysis.machine.workloads import NAMES, make_workload
 from sentspace_jax.analysis.meters import matrix_product_rate, measure
 from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.fitting.recipes import Recipe
-from sentspace_jax.runtime import resources
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.limits import DEFAULT_MODEL
+from sentspace_jax.process import resources
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.outputs import check_still_free

@@ -10,10 +10,12 @@ import numpy as np
 
 from sentspace_jax.analysis.machine.sentences import made_up_sentences
 from sentspace_jax.base import LanguageModel, Model
-from sentspace_jax.fitting.recipes import Recipe, make_recipe
+from sentspace_jax.fit.presets import make_recipe
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.limits import DEFAULT_MODEL
+from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.lstm import init_lstm
 from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
 from sentspace_jax.space import SentenceSpace, load
 
 # With the end token, 32 positions. Random weights recover nothing, so the work is fixed instead.
@@ -50,7 +52,7 @@ def make_workload(
         return space, texts[:count], make_recipe(model=space.model)
     network = RANDOM_NETWORKS[name]()
     model = LanguageModel(network, _Numerals(), str, name, name)
-    space = load(model, plan=plan if hasattr(network, "partition_specs") else unsharded)
+    space = load(model, plan=plan if capabilities_of(network).can_shard else unsharded)
     shape = count or _enough_to_fill(space), _TOKENS
     ids = np.random.RandomState(0).randint(1, len(network.readout.bias), shape)
     texts = list(map(model.tokenizer.decode, ids.tolist()))

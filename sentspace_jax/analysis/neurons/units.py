@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.analysis.tokenwise import token_pieces
 from sentspace_jax.base import Array, Injection, Model, Tokens
-from sentspace_jax.decoding.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_sentences
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, unit_groups
 from sentspace_jax.space import SentenceSpace

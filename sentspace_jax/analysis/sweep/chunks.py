@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sentspace_jax.analysis.sweep.grid import Grid, identify
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.fitting.recipes import Recipe
+from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.recipe_record import RecipeRecord

@@ -12,7 +12,6 @@ from sentspace_jax.analysis.sweep import migration
 from sentspace_jax.analysis.sweep.chunks import RUN_COLUMNS, Chunk, Row, Run
 from sentspace_jax.analysis.sweep.grid import GridDescription
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.version import VERSION
 from sentspace_jax.storage.files import PathLike, expand_home
 from sentspace_jax.storage.recipe_record import RecipeRecord
 from sentspace_jax.storage.records import (
@@ -23,6 +22,7 @@ from sentspace_jax.storage.records import (
     write_record,
 )
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.storage.version import VERSION
 
 RECORD, ROWS, CHUNKS = "sweep.json", "rows.jsonl", "chunks"
 SUMMARY, LENGTHS, DIMENSIONS, FIGURE = REPORT = (

@@ -11,8 +11,9 @@ import numpy as np
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_integer, check_seed
-from sentspace_jax.fitting.recipes import Recipe, parse_recipe
-from sentspace_jax.runtime.limits import MAX_BEAM, MAX_TOKENS
+from sentspace_jax.fit.presets import parse_recipe
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.records import digest
 from sentspace_jax.text.reading import TextFile, iter_sentences

@@ -25,11 +25,12 @@ from sentspace_jax.analysis.sweep.folder import (
 from sentspace_jax.analysis.sweep.grid import Grid, describe_grid
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.decoding.verdict import Decoded, gives_text
+from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
-from sentspace_jax.fitting.job import Job
+from sentspace_jax.jobs import hosts
+from sentspace_jax.jobs.job import Job
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.runtime import hosts
-from sentspace_jax.runtime.progress import progress_bar
+from sentspace_jax.process.progress import progress_bar
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import (
     PathLike,
@@ -49,7 +50,6 @@ logger = logging.getLogger(__name__)
 Advance = Callable[[int], object]  # moves the progress bar by so many fits
 
 
-@hosts.together()
 def run_sweep(
     grid: Grid,
     output: PathLike,
@@ -74,6 +74,7 @@ def run_sweep(
       progress: whether to show a progress bar.
     """
     # Everything is loaded and checked first, so that a fault in the last model costs no work.
+    check_settings({} if plan is None else plan)
     models = {name: load_model(given, plan=plan) for name, given in grid.models.items()}
     drawn = {name: _draw_sentences(grid, model) for name, model in models.items()}
     chunks = [

@@ -9,7 +9,7 @@ from sentspace_jax.cli import options, printing
 from sentspace_jax.cli.command import command, still_free, values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch
 from sentspace_jax.errors import InputError, check_integer
-from sentspace_jax.runtime.limits import MAX_POINTS
+from sentspace_jax.limits import MAX_POINTS
 from sentspace_jax.storage.outputs import PAGE_SUFFIXES
 from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 from sentspace_jax.text.reading.pairs import read_pairs

@@ -11,7 +11,7 @@ import sentspace_jax as ss
 from sentspace_jax.cli.command import command
 from sentspace_jax.cli.flags import Input
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.storage.files import expand_home
 from sentspace_jax.storage.records import validated
 from sentspace_jax.text.display import printable

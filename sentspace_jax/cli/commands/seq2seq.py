@@ -11,7 +11,7 @@ from sentspace_jax.cli.commands.space import LENGTH_PENALTY
 from sentspace_jax.cli.commands.training import STOP_AT, print_result, setting_flag
 from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, Output, TextInput, switch
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import DEFAULT_TRANSLATION_BEAM
+from sentspace_jax.limits import DEFAULT_TRANSLATION_BEAM
 from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.storage.outputs import FIGURE_SUFFIXES
 from sentspace_jax.text.bleu import TOKENIZERS

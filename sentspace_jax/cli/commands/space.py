@@ -13,7 +13,7 @@ from sentspace_jax.cli.command import command, still_free, values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
 from sentspace_jax.storage.outputs import PAGE_SUFFIXES, VECTOR_SUFFIXES
 from sentspace_jax.text.display import printable
 
@@ -259,7 +259,7 @@ def generate(args: Namespace) -> None:
     if len(clamp) < len(args.clamp):
         raise InputError("--clamp names a unit twice, and a unit takes one value")
     prompts = prompting.read_prompts(args, texts_first=True)
-    from sentspace_jax.decoding.generation import Generated, make_strategy
+    from sentspace_jax.engine.generation import Generated, make_strategy
 
     strategy = values(args, _STRATEGY)
     make_strategy(**strategy)  # checks it before a model is downloaded

@@ -8,7 +8,7 @@ from sentspace_jax.cli import options, sweeping
 from sentspace_jax.cli.command import command
 from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, TextInput
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime.limits import DEFAULT_MODEL
+from sentspace_jax.limits import DEFAULT_MODEL
 
 
 def _split(text: str) -> list[str]:

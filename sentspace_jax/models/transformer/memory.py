@@ -8,9 +8,9 @@ import jax
 
 from sentspace_jax.base import PyTree
 from sentspace_jax.errors import InputError
+from sentspace_jax.jax_utils import devices
+from sentspace_jax.jax_utils.devices import chosen_devices
 from sentspace_jax.models.transformer.weights import shapes_in
-from sentspace_jax.runtime import devices
-from sentspace_jax.runtime.plan import chosen_devices
 
 _WORKING_ROOM = 1.5  # times the weights
 

@@ -10,12 +10,12 @@ from flax import struct
 from jax.sharding import PartitionSpec
 
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
+from sentspace_jax.jax_utils.trees import any_row
 from sentspace_jax.models.transformer.architecture import Architecture
 from sentspace_jax.models.transformer.blocks import Block, Cache, Int, Norm, Stream
 from sentspace_jax.models.transformer.products import rows_of
 from sentspace_jax.models.transformer.readout import TransformerReadout
 from sentspace_jax.models.transformer.sites import Site, parse_site
-from sentspace_jax.runtime.trees import any_row
 
 
 class State(NamedTuple):

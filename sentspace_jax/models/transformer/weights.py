@@ -14,8 +14,8 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.models.transformer.architecture import Architecture
 from sentspace_jax.models.transformer.blocks import Block, Linear, Norm
 from sentspace_jax.models.transformer.network import Transformer
-from sentspace_jax.runtime import resources
-from sentspace_jax.runtime.threads import ThreadPool, result_of
+from sentspace_jax.process import resources
+from sentspace_jax.process.threads import ThreadPool, result_of
 
 _ALIGNMENT, _MOST_READERS = 64, 8
 

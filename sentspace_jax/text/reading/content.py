@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from sentspace_jax.errors import InputError, refusing_damage
-from sentspace_jax.runtime import limits
-from sentspace_jax.runtime.activity import activity
-from sentspace_jax.text.reading import encodings
+from sentspace_jax.process.activity import activity
+from sentspace_jax.text.reading import encodings, limits
 from sentspace_jax.text.reading.source import TextFile
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from sentspace_jax.runtime import limits
+from sentspace_jax.text.reading import limits
 from sentspace_jax.text.reading.columns import Record
 from sentspace_jax.text.reading.content import RawLine
 

@@ -5,8 +5,8 @@ import importlib.util
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sentspace_jax.runtime.limits import MAX_LINE_CHARACTERS
 from sentspace_jax.text.reading.content import BYTE_ORDER_MARK
+from sentspace_jax.text.reading.limits import MAX_LINE_CHARACTERS
 from sentspace_jax.text.reading.rows import Row
 
 NO_DELIMITER = "\0"  # for a table of one column, since no line holds a NUL

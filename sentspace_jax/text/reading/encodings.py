@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import Any, BinaryIO, NamedTuple
 
-from sentspace_jax.runtime.upgrades import import_upgraded
+from sentspace_jax.text.reading.upgrades import import_upgraded
 
 SAMPLE_BYTES = 200_000  # as many as chardet examines
 _CONTEXT_BYTES = 200

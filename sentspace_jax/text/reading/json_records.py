@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.runtime import limits
+from sentspace_jax.text.reading import limits
 from sentspace_jax.text.reading.columns import Columns, Record, list_names, required
 from sentspace_jax.text.reading.content import BYTE_ORDER_MARK, Content
 from sentspace_jax.text.reading.nested import (

@@ -13,8 +13,8 @@ from hypothesis import given, strategies as st
 from xopen import xopen
 
 from sentspace_jax import InputError, TextFile, read_sentences
-from sentspace_jax.runtime.limits import MAX_LINE_CHARACTERS
 from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.reading.limits import MAX_LINE_CHARACTERS
 from sentspace_jax.text.reading.pairs import read_parallel
 
 line_text = st.text(

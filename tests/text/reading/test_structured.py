@@ -13,8 +13,7 @@ import pytest
 from sentspace_jax import InputError, read_sentences
 from sentspace_jax.corpus.documents import read_documents
 from sentspace_jax.errors import MissingExtraError
-from sentspace_jax.runtime import limits
-from sentspace_jax.text.reading import iter_sentences
+from sentspace_jax.text.reading import iter_sentences, limits
 from sentspace_jax.text.reading.pairs import read_pairs
 
 ITEMS = [

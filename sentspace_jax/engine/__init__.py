@@ -1,0 +1,1 @@
+"""Running fits, decodings and scores for many sentences at once, in batches on the devices."""

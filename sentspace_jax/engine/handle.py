@@ -1,0 +1,126 @@
+"""The host's handle on a table of slots: it compiles the table's programs, and calls them."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from sentspace_jax.base import Array, PyTree
+from sentspace_jax.engine.cache.programs import Program, describe_call
+from sentspace_jax.engine.layout import Layout, Shape
+from sentspace_jax.engine.scheduler import Occupancy, Visit
+from sentspace_jax.engine.slots import Arrivals, Departures, Table, admit, search, verify
+from sentspace_jax.fit.problem import Problem
+from sentspace_jax.jax_utils import devices
+from sentspace_jax.jax_utils.compiling import FULL_EFFORT, NO_EFFORT
+from sentspace_jax.jax_utils.trees import take
+
+# The `jax.monitoring` event of each call, from which the host's share of a job is measured.
+DEVICE_CALL = "/sentspace/device_call"
+# After so many evaluations a job is no longer small_job, and its programs are compiled with care.
+_SMALL_JOB_EVALUATIONS = 96
+
+
+@functools.lru_cache(maxsize=256)
+def program(function: Callable[..., PyTree], mesh: Mesh, effort: int, **sizes: Any) -> Program:
+    """One of the three, compiled so that each device works through its own slots."""
+    local = devices.per_device(functools.partial(function, **sizes), mesh)
+    options = {"donate_argnums": 1, "out_shardings": devices.row_sharding(mesh)}
+    return Program(local, describe_call(function, sizes), mesh, effort, **options)
+
+
+class Slots:
+    """One table, which is allocated when it is first used. Calls return once the device is done."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        layout: Layout,
+        slot: Table,
+        prepare: Callable[[Sequence[int]], Arrivals],
+    ) -> None:
+        self._problem, self._layout, self._prepare = problem, layout, prepare
+        self._mesh, self._evaluations = layout.plan.mesh, 0
+        self._table: Table | None = None
+        count, sharding = layout.slots * layout.plan.row_shards, devices.row_sharding(self._mesh)
+        self._shapes = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape), leaf.dtype, sharding=sharding),
+            slot,
+        )
+
+    def admit(self, shares: Sequence[Sequence[int]]) -> Occupancy:
+        """Starts the job's sentences that have these indices, for each device."""
+        return self._call(admit, self._arrivals(shares))
+
+    def search(self, shape: Shape, visit: Visit) -> Occupancy:
+        """See `slots.search`."""
+        occupancy = self._call(search, devices.split_rows(visit, self._mesh), shape=shape)
+        self._evaluations += occupancy.steps.max()
+        return occupancy
+
+    def verify(self, rows: int, max_tokens: int) -> tuple[Occupancy, Departures]:
+        """See `slots.verify`. Only the rows that are done are returned."""
+        occupancy, departures = self._call(verify, rows=rows, max_tokens=max_tokens)
+        return occupancy, take(departures, departures.done)
+
+    def load_search(self, shape: Shape) -> None:
+        """Gets that program ready ahead of its first call, if programs are being kept."""
+        counts = np.zeros((len(Visit._fields), self._layout.plan.row_shards), np.int32)
+        visit = devices.split_rows(Visit(*counts), self._mesh)
+        self._program(search, shape=shape).load(self._problem, self._shapes, visit)
+
+    def load_verify(self, rows: int, max_tokens: int) -> None:
+        """Likewise."""
+        self._program(verify, rows=rows, max_tokens=max_tokens).load(self._problem, self._shapes)
+
+    def load_admit(self) -> None:
+        """Likewise."""
+        nobody = self._arrivals([[]] * self._layout.plan.row_shards)
+        self._program(admit).load(self._problem, self._shapes, nobody)
+
+    def _arrivals(self, shares: Sequence[Sequence[int]]) -> Arrivals:
+        arrivals = jax.tree.map(lambda *leaves: np.concatenate(leaves), *map(self._prepare, shares))
+        return devices.split_rows(arrivals, self._mesh)
+
+    def _program(self, function: Callable[..., PyTree], **sizes: Any) -> Program:
+        layout = self._layout
+        effort = layout.plan.effort(layout.small_job)
+        if function is admit and layout.small_job:
+            effort = NO_EFFORT
+        if function is search and (layout.slow or self._evaluations >= _SMALL_JOB_EVALUATIONS):
+            effort = FULL_EFFORT if layout.slow else layout.plan.effort(small_job=False)
+        return program(function, self._mesh, effort, **sizes)
+
+    def _call(self, function: Callable[..., PyTree], *operands: PyTree, **sizes: Any) -> Any:
+        if self._table is None:
+            self._table = _zeros(self._shapes, self._mesh)
+        compiled, start = self._program(function, **sizes), time.perf_counter()
+        self._table, report = compiled(self._problem, self._table, *operands)
+        report = jax.device_get(report)
+        jax.monitoring.record_event_duration_secs(DEVICE_CALL, time.perf_counter() - start)
+        return report
+
+
+def _zeros(shapes: PyTree, mesh: Mesh) -> PyTree:
+    """A batch of zeros, made on the devices."""
+    leaves, structure = jax.tree.flatten(shapes)
+    return jax.tree.unflatten(structure, _zeros_program(tuple(leaves), mesh)())
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros_program(shapes: tuple[Any, ...], mesh: Mesh) -> Callable[[], list[Array]]:
+    def make() -> list[Array]:
+        return [jnp.zeros(one.shape, one.dtype) for one in shapes]
+
+    return Program(
+        make,
+        describe_call(_zeros, {"shapes": shapes}),
+        mesh,
+        NO_EFFORT,
+        out_shardings=devices.row_sharding(mesh),
+    )

@@ -1,0 +1,1 @@
+"""Fitting the vector of one sentence. Start with `algorithm.py`, which holds the whole method."""

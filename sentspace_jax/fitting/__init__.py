@@ -1,1 +1,0 @@
-"""Finding the vector for a sentence: the pure fit, and the engine that runs it for many."""

@@ -1,0 +1,1 @@
+"""Helpers that extend JAX: control flow under `vmap`, top-k, precision, meshes and compiling."""

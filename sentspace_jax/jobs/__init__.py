@@ -1,0 +1,1 @@
+"""Encoding jobs, which save their finished work, resume, and may span several hosts."""

@@ -1,0 +1,158 @@
+"""An encoding job's vector file: writing it, and knowing it again when the job is run again."""
+
+import dataclasses
+import json
+import logging
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.jobs import hosts
+from sentspace_jax.status import Status
+from sentspace_jax.storage.arrays import read_archive
+from sentspace_jax.storage.files import remove_temporaries
+from sentspace_jax.storage.framing import Framing
+from sentspace_jax.storage.job_record import JobRecord, unfinished_job
+from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_still_free
+from sentspace_jax.storage.recipe_record import read_recipe
+from sentspace_jax.storage.records import describe_changes, digest, parse_json
+from sentspace_jax.storage.vectors import Vectors, is_vector_file, text_checksum
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class JobOutput:
+    """The vector file that a job is to write.
+
+    Attributes:
+      path: the file, whose name has passed `check_file_output`.
+      overwrite: whether it may replace a file, or the unfinished work of another job.
+      verify: decodes vectors and gives each text's status, as `SentenceSpace.verify` does.
+    """
+
+    path: Path
+    overwrite: bool
+    verify: Callable[[Vectors], list[Status]]
+
+    @property
+    def work_folder(self) -> Path:
+        """Where this host keeps the job's unfinished work."""
+        host = jax.process_index()
+        return Path(f"{self.path}.partial-{host}" if host else f"{self.path}.partial")
+
+    def has_work_under(self, framing: Framing, job: Callable[[], JobRecord]) -> bool:
+        """Whether the job, if it had this framing, would go on with work that is already there.
+
+        Args:
+          framing: the framing in question.
+          job: makes the job's record under that framing. It is called only if there is such work.
+        """
+        begun = unfinished_job(self.work_folder)
+        if begun is not None:
+            has_framing = framing_settings(framing).items() <= begun.settings.items()
+            return has_framing and not begun.changes(job())
+        # A finished file is then either found to be the job's own, or refused.
+        if self.overwrite or jax.process_count() > 1 or not self.path.is_file():
+            return False
+        if not is_vector_file(self.path):
+            return False
+        return framing_settings(Vectors.load(self.path).framing) == framing_settings(framing)
+
+    def finished_vectors(
+        self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
+    ) -> Vectors | None:
+        """The file's vectors if this very job wrote it, or None if the job is to run.
+
+        Any other file is refused, unless it may be overwritten. The first host decides, and gives
+        the others the vectors, since they need not share its file system.
+        """
+        finished = None
+        if jax.process_index() == 0:
+            remove_temporaries(self.path)
+            if self.path.exists() and not self.overwrite:
+                finished = self._load_if_same(job, texts, lines)
+                logger.info(f"{self.path} already holds the vectors of this job")
+        if jax.process_count() == 1:
+            return finished
+        content = hosts.from_first_host(b"" if finished is None else self.path.read_bytes())
+        if finished is not None or not content:
+            return finished
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "copy.npz").write_bytes(content)
+            return Vectors.load(Path(folder, "copy.npz"))
+
+    def write(self, vectors: Vectors, job: JobRecord) -> None:
+        """Writes the vectors with a note of the job, unless a file has appeared in the meantime."""
+        check_still_free(self.path, self.overwrite)
+        note = {name: job.settings[name] for name in ("init", "split")}
+        vectors.write(self.path, job=json.dumps(note | {"z_checksum": _checksum(vectors)}))
+
+    def _load_if_same(
+        self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
+    ) -> Vectors:
+        refusal = f"{self.path} already exists"
+        if not is_vector_file(self.path):
+            raise InputError(f"{refusal}; {OVERWRITE_ADVICE}")
+        saved = Vectors.load(self.path)
+        note = self._note(saved)
+        if note is None:
+            raise InputError(f"{refusal}, and is not as encode wrote it; {OVERWRITE_ADVICE}")
+        is_last = saved.piece == saved.pieces - 1
+        if saved.text_checksum[is_last].tolist() != [text_checksum(text) for text in texts]:
+            changes = "the texts differ"
+        elif saved.line[is_last].tolist() != lines.tolist():
+            changes = "the texts stand on other lines"
+        elif job.settings["init"] and "init" not in note:
+            changes = "it does not record its starts"
+        else:
+            now = {name: job.settings[name] for name in job.settings.keys() - {"input", "hosts"}}
+            changes = describe_changes(_settings_of(saved, note), now)
+            changes = changes or read_recipe(saved.fitting, self.path).changes(job.recipe)
+        if changes:
+            raise InputError(f"{refusal} and holds another job ({changes}); {OVERWRITE_ADVICE}")
+        # Without a checksum, only decoding shows whether z was changed after it was fitted.
+        if "z_checksum" not in note and Status.DECODED_DIFFERENTLY in self.verify(saved):
+            raise InputError(f"{refusal}, and is not as encode wrote it; {OVERWRITE_ADVICE}")
+        return saved
+
+    def _note(self, saved: Vectors) -> dict[str, Any] | None:
+        """What `write` noted beside the vectors, or None if no job left the file as it is."""
+        arrays = read_archive(self.path, ["format_version", "job"])
+        if arrays["format_version"].item() < 3 and "solver" in saved.fitting:
+            return {"split": bool((saved.pieces > 1).any())}  # it had no notes
+        note = parse_json(str(arrays["job"]), self.path) if "job" in arrays else {}
+        return note if note.get("z_checksum") == _checksum(saved) else None
+
+
+def framing_settings(framing: Framing) -> dict[str, Any]:
+    """A job's prompts and end token, as entries of `JobRecord.settings`."""
+    settings: dict[str, Any] = {} if framing.end else {"end": False}
+    if framing.prompts is not None:
+        settings["prompts"] = f"sha256:{digest(framing.to_json(), 12)}"
+        settings["chat"] = framing.chat
+    return settings
+
+
+def _settings_of(saved: Vectors, note: dict[str, Any]) -> dict[str, Any]:
+    """The `JobRecord.settings` that a finished file shows."""
+    return {
+        "seed": saved.fitting.get("seed"),
+        "model": saved.fingerprint[:12],
+        "init": note.get("init"),
+        "max_tokens": saved.max_tokens,
+        "split": note.get("split"),
+        "shared": saved.shared or None,
+        **saved.injection,
+        **framing_settings(saved.framing),
+    }
+
+
+def _checksum(vectors: Vectors) -> int:
+    return zlib.crc32(np.ascontiguousarray(vectors.z, "<f4").data)

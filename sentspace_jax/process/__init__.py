@@ -1,0 +1,1 @@
+"""This process and its machine: signals, threads, progress bars, cores and memory."""

@@ -1,1 +1,0 @@
-"""Where and how work runs: devices, hosts, the execution plan, the compilation cache, progress."""
