@@ -39,6 +39,21 @@ NOTHING = Decoded("", [], math.nan, finished=False, settled=True)
 """What a row that was never fitted decodes to."""
 
 
+def is_recovered(found: Hypotheses, tokens: Tokens, *, settled: Array, is_final: Array) -> Array:
+    """Tells, in compiled code, whether a decoding recovers a sentence.
+
+    Args:
+        found: The best hypothesis of a beam search under the vector.
+        tokens: The sentence [T], with any prompt.
+        settled: Whether the search stopped because no other hypothesis could overtake `found`.
+        is_final: Whether the search was allowed to run as far as any later decoding will. If it was
+            cut short and has not settled, a longer hypothesis might still win.
+    """
+    # A text without an end token never settles, so its search always runs to the end.
+    is_conclusive = settled | is_final | (not tokens.end)
+    return gives_tokens(found, tokens) & is_conclusive
+
+
 def gives_tokens(found: Hypotheses, tokens: Tokens) -> Array:
     """Whether one hypothesis is the sentence `tokens` [T], after any prompt."""
     tokens = tokens.without_prompt()

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, ConstantOffset, Packable, PyTree, SolverState, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.decoding.prompting import search_after
-from sentspace_jax.decoding.verdict import gives_tokens, padded_tokens
+from sentspace_jax.decoding.verdict import is_recovered, padded_tokens
 from sentspace_jax.fit.logit_bias import first_logit_bias, raised_logit_bias
 from sentspace_jax.fit.objectives import Evaluation, evaluate
 from sentspace_jax.fit.packing import Packing
@@ -211,7 +211,7 @@ def verify(
             limit=decoding_limit(problem, tokens, state),
         )
     found, running = take(best, 0), state.status == _RUNNING
-    recovered = gives_tokens(found, tokens) & (settled | ~running | (not tokens.end))
+    recovered = is_recovered(found, tokens, settled=settled, is_final=~running)
     status = jnp.where(recovered, Status.RECOVERED.code, state.status)
     done = state._replace(phase=jnp.int32(DONE), status=status)
     judged = choose(recovered | ~running, done, _ask_for_more(problem, tokens, state, found))
