@@ -13,7 +13,7 @@ from sentspace_jax.base import Objective, Solver
 from sentspace_jax.errors import InputError, check_integer, check_not_negative
 from sentspace_jax.fit.description import describe_part
 from sentspace_jax.fit.solvers.optax_adapter import OptaxSolver
-from sentspace_jax.fit.traits import traits_of
+from sentspace_jax.fit.traits import Traits, traits_of
 from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 
@@ -100,9 +100,7 @@ class Recipe:
             raise InputError(
                 "corruption, norm_penalty and noise need early_stop, or the solver undoes them"
             )
-        if (self.shortlist or self.logit_bias) and traits_of(
-            self.objective, self.solver
-        ).needs_exact_loss:
+        if (self.shortlist or self.logit_bias) and self.traits.needs_exact_loss:
             raise InputError(
                 "a line search needs a fixed loss: it takes no shortlist or logit bias"
             )
@@ -111,6 +109,24 @@ class Recipe:
     def regularizes(self) -> bool:
         """Whether a fit begins with `regularizing_steps`."""
         return bool(self.norm_penalty or self.noise or self.corruption)
+
+    @property
+    def traits(self) -> Traits:
+        """What the objective and the solver say of themselves, which decides their shortcuts."""
+        return traits_of(self.objective, self.solver)
+
+    def effective(self) -> "Recipe":
+        """Returns the recipe that a fit really follows, with unsuitable shortcuts switched off."""
+        traits = self.traits
+        changes: dict[str, Any] = {}
+        if traits.needs_all_logits:
+            changes |= {"shortlist": 0, "logit_bias": 0.0}
+        if traits.needs_exact_loss or not traits.takes_surrogate:
+            changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
+        if not self.early_stop:
+            # A fit that does not stop early is after the objective's whole lead.
+            changes["logit_scale"] = 1.0
+        return dataclasses.replace(self, **changes)
 
     def record(self, dim: int | None = None) -> RecipeRecord:
         """The recipe as saved work holds it, for vectors of size `dim`. Any change shows in it."""
