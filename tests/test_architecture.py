@@ -28,7 +28,7 @@ def test_the_scheduler_and_the_parser_import_no_jax(module):
 
 WITHOUT_EXTRAS = """
 import importlib, sys
-extras = "pandas", "matplotlib", "tokenizers", "huggingface_hub", "gguf", "pyarrow"
+extras = "pandas", "matplotlib", "tokenizers", "huggingface_hub", "gguf", "pyarrow", "openpyxl"
 sys.modules.update(dict.fromkeys(extras))
 import sentspace_jax as ss
 from sentspace_jax.errors import MissingExtraError

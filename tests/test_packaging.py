@@ -62,19 +62,35 @@ def new_environment(python, folder):
     return folder
 
 
+def project():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def requirements_of(extra):
+    """Returns what an extra installs, with the other extras that it names expanded."""
+    found = set()
+    for requirement in map(Requirement, project()["optional-dependencies"][extra]):
+        if requirement.name == "sentspace-jax":
+            found.update(*map(requirements_of, requirement.extras))
+        else:
+            found.add(requirement)
+    return found
+
+
+def test_the_extra_all_installs_every_extra_that_needs_no_pytorch():
+    expected = set()
+    for extra in project()["optional-dependencies"].keys() - {"all", "dev"}:
+        requirements = requirements_of(extra)
+        if not any(requirement.name == "torch" for requirement in requirements):
+            expected |= requirements
+    assert requirements_of("all") == expected
+    assert requirements_of("dev") > expected
+
+
 def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    needed = [
-        *map(Requirement, project["dependencies"]),
-        *(
-            Requirement(one)
-            for name in extras.keys() - {"dev", "portability", "reference", "torch"}
-            for one in extras[name]
-        ),
-    ]
+    needed = [*map(Requirement, project()["dependencies"]), *requirements_of("all")]
     colab = colab_versions()
-    assert {one.name for one in needed} - colab.keys() == {
+    assert {requirement.name for requirement in needed} - colab.keys() == {
         "chardet",
         "gguf",
         "jaxopt",
@@ -83,9 +99,10 @@ def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
         "sacremoses",
         "xopen",
     }
-    for one in needed:
-        assert {bound.operator for bound in one.specifier} & {">=", "=="}, one
-        assert one.name not in colab or colab[one.name] in one.specifier, one
+    for requirement in needed:
+        assert {bound.operator for bound in requirement.specifier} & {">=", "=="}, requirement
+        if requirement.name in colab:
+            assert colab[requirement.name] in requirement.specifier, requirement
 
 
 def test_the_wheel_holds_the_model_the_command_and_the_licence(tmp_path, source):
@@ -130,7 +147,7 @@ def test_a_notebook_installs_beside_colabs_versions_and_replaces_none(tmp_path, 
     printed = run(python, "-I", "-c", "\n".join(["import numpy", *code]), cwd=tmp_path)
     assert f"Installing {source}" in printed
     assert f"JAX {colab_versions()['jax']} sees" in printed
-    run(python, "-m", "pip", "install", f"{source}[study,transformers]")
+    run(python, "-m", "pip", "install", f"{source}[all]")
     assert before < set(run(python, "-m", "pip", "freeze").splitlines())
 
 

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+from sentspace_jax.errors import needs_extra
 from sentspace_jax.text.reading.columns import Columns, Record, list_names
 from sentspace_jax.text.reading.content import Content, find_fault
 from sentspace_jax.text.reading.headers import find_layout, find_named_header
@@ -33,12 +34,12 @@ def workbook_records(content: Content, columns: Columns) -> Iterator[Record]:
 
 
 def _open_workbook(content: Content) -> Any:
-    import openpyxl
-
     parts = zipfile.ZipFile(content.stream).infolist()
     if not any(_WORKBOOK_PART.fullmatch(part.filename) for part in parts):
         raise content.error("is a ZIP archive but no .xlsx workbook: unpack or export it")
     content.check_size(sum(part.file_size for part in parts))
+    with needs_extra("xlsx", f"reading {content.file}"):
+        import openpyxl
     with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it cannot read
         return openpyxl.load_workbook(content.stream, read_only=True)
 

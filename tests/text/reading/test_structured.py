@@ -211,3 +211,11 @@ def test_only_a_file_that_is_held_has_a_limit_of_rows(saved, monkeypatch, conten
         read_sentences(saved(content))
     with pytest.raises(InputError, match="3 parts: save it as JSON Lines"):
         read_sentences(saved('["a", "b", "c", "d"]'))
+
+
+def test_a_workbook_names_its_extra_but_another_archive_does_not(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(MissingExtraError, match=r"sentspace-jax\[xlsx\]"):
+        read_sentences(saved(archive({"xl/workbook.xml": ""})))
+    with pytest.raises(InputError, match="is a ZIP archive but no"):
+        read_sentences(saved(archive({"word/document.xml": ""})))
