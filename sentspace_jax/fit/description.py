@@ -1,9 +1,12 @@
-"""The settings of an objective or a solver as JSON values, for a `RecipeRecord`.
+"""Describes an objective or a solver in JSON values, for a `RecipeRecord`.
 
-A part's settings are its fields. An optax optimiser has none, as it is a pair of functions, so a
-function is described by its name and the values that it closes over, such as a learning rate.
-Settings cannot show that a user has edited the code of a part of their own. Such a part is
-therefore also run on a small fixed input, and its results are recorded as its `probe`.
+A resumed job compares these descriptions to learn whether its objective or solver has changed.
+Objectives and solvers are called parts here.
+
+A part's settings are its fields. An optax optimiser has no settings of that kind, because it is a
+pair of functions. So a function is described by its name and the values that it closes over, such
+as a learning rate. Settings cannot show that a user has edited the code of their own part. Such a
+part is therefore also run on a small fixed input, and its results are recorded as its `probe`.
 """
 
 import dataclasses
@@ -28,18 +31,23 @@ from sentspace_jax.jax_utils.classes import jit_by_class
 
 _OWN_PARTS = Likelihood, Margin, Polyak, SpaceDilation, Adam, ConjugateGradient
 _LIBRARIES = "jax", "optax", "flax", "numpy"
-_LONGEST_LIST = 16  # a larger array is recorded by its digest
-_DEEPEST = 16  # a function may close over itself
-_PROBE_SIZE, _PROBE_STEPS = 8, 3
+_LONGEST_LIST = 16  # A larger array is recorded by its digest.
+_DEEPEST = 16  # The nesting needs a bound, because a function may close over itself.
+_PROBE_SIZE = 8
+_PROBE_STEPS = 3
 
 
 def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, Any]:
-    """The settings of a recipe's part.
+    """Describes a recipe's objective or solver.
 
     Args:
-      role: "objective" or "solver".
-      part: the objective or the solver.
-      dim: the size of the vectors, for a solver that holds a value for each coordinate.
+        role: "objective" or "solver".
+        part: The objective or the solver.
+        dim: The size of the vectors, for a solver that holds a value for each coordinate.
+
+    Returns:
+        The part's settings by name, as JSON values. Unless the part is of one of the library's own
+        classes, they include its `probe`.
     """
     settings = {name: _describe(value, 0) for name, value in _fields(part).items()}
     if type(part) not in _OWN_PARTS:
@@ -48,6 +56,7 @@ def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, 
 
 
 def _describe(value: Any, depth: int) -> Any:
+    """Returns a JSON value for any Python value, which lies `depth` levels inside a part."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -58,19 +67,20 @@ def _describe(value: Any, depth: int) -> Any:
     if depth > _DEEPEST or isinstance(value, type) or inspect.ismodule(value):
         return _name(value)
     if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-        return [_describe(one, depth + 1) for one in value]
+        return [_describe(item, depth + 1) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): _describe(one, depth + 1) for key, one in value.items()}
-    fields = {name: _describe(one, depth + 1) for name, one in _fields(value).items()}
+        return {str(key): _describe(item, depth + 1) for key, item in value.items()}
+    fields = {name: _describe(field, depth + 1) for name, field in _fields(value).items()}
     return {"name": _name(value), "settings": fields} if fields else _name(value)
 
 
 def _describe_numbers(value: Any) -> Any:
+    """Returns a number or a small array as it is, and any other array as a digest."""
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     array = np.asarray(value)
-    if array.dtype.kind not in "biu":
-        array = array.astype(np.float64) if jnp.issubdtype(array.dtype, jnp.floating) else array
+    if jnp.issubdtype(array.dtype, jnp.floating):  # This includes bfloat16, unlike NumPy's test.
+        array = array.astype(np.float64)
     if array.dtype.kind not in "biuf" or array.size > _LONGEST_LIST:
         return _digest(str(array.tolist()).encode() if array.dtype == object else array.tobytes())
     # NaN would not equal itself when the record is read again.
@@ -78,7 +88,7 @@ def _describe_numbers(value: Any) -> Any:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """The named values that an object or a function holds."""
+    """Returns the named values that an object or a function holds."""
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "_asdict"):
@@ -91,18 +101,19 @@ def _fields(value: Any) -> dict[str, Any]:
         structure: Any = jax.tree.structure(value)
         return {"leaves": jax.tree.leaves(value), "static": structure.node_data()[1]}
     attributes = getattr(value, "__dict__", {})
-    return {name: one for name, one in attributes.items() if isinstance(one, numbers.Real)}
+    return {name: held for name, held in attributes.items() if isinstance(held, numbers.Real)}
 
 
 def _closed_over(function: Callable[..., Any]) -> dict[str, Any]:
+    """Returns the values that a function closes over, and the numbers in a user's own code."""
     variables = inspect.getclosurevars(function)
     found = dict(variables.nonlocals)
     if (function.__module__ or "").partition(".")[0] not in _LIBRARIES:
         # A user's own schedule may have its numbers in its body, or among a notebook's globals.
         named = variables.globals.items()
-        found |= {name: one for name, one in named if isinstance(one, numbers.Real)}
+        found |= {name: value for name, value in named if isinstance(value, numbers.Real)}
         constants = (*function.__code__.co_consts, *(function.__defaults__ or ()))
-        found["constants"] = [one for one in constants if isinstance(one, numbers.Real)]
+        found["constants"] = [value for value in constants if isinstance(value, numbers.Real)]
     return found
 
 
@@ -116,18 +127,22 @@ def _digest(content: bytes) -> str:
 
 
 def _probe(role: str, part: PyTree, dim: int) -> list[str] | None:
-    """The part's results on a fixed input, to three digits, so that machines agree on them."""
+    """Runs a part on a fixed input, and returns its results, or None if the part fails on it.
+
+    The results are rounded to three digits, so that different machines agree on them.
+    """
     try:
         with jax.default_matmul_precision("highest"):
             results = _losses(part) if role == "objective" else _step_lengths(part, dim)
-    except Exception:  # a user's part may refuse this input in any way; a fit shows its faults
+    except Exception:  # A user's part may refuse this input in any way. A fit shows its faults.
         return None
-    return [f"{one:.3g}" if math.isfinite(one) else "nan" for one in np.ravel(results).tolist()]
+    values = np.ravel(results).tolist()
+    return [f"{value:.3g}" if math.isfinite(value) else "nan" for value in values]
 
 
 @jit_by_class
 def _losses(objective: PyTree) -> Array:
-    """The losses of targets that range from far behind their rivals to far ahead of them."""
+    """Computes the losses of targets that range from far behind their rivals to far ahead."""
     targets = jnp.linspace(-6.0, 6.0, _PROBE_SIZE)
     rivals = jnp.linspace(-2.0, 1.0, _PROBE_SIZE)
     return objective(targets, jnp.tile(rivals, (_PROBE_SIZE, 1)))
@@ -135,7 +150,7 @@ def _losses(objective: PyTree) -> Array:
 
 @functools.partial(jit_by_class, static_argnames="dim")
 def _step_lengths(solver: PyTree, dim: int) -> Array:
-    """How far the solver is from its start after each of a few steps along fixed gradients."""
+    """Measures how far a solver is from its start after each step along some fixed gradients."""
 
     def step(state: PyTree, number: Array) -> tuple[PyTree, Array]:
         gradient = jnp.cos(number * jnp.arange(dim, dtype=jnp.float32) / dim)

@@ -1,123 +1,156 @@
-"""The recipes "fast" and "paper", and making a recipe from one of them and some options."""
+"""The recipes "fast" and "paper", and how a recipe is made from one of them and some options."""
 
 import dataclasses
 import json
 import pkgutil
 from collections.abc import Mapping
-from typing import Any
-
-import optax
+from typing import Any, NamedTuple
 
 from sentspace_jax.base import LanguageModel, Model, Objective, Solver
-from sentspace_jax.errors import InputError, check_choice, check_integer, check_not_negative
+from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.fit.objectives import Likelihood, Margin
-from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.fit.recipe import OPTIONS, Recipe, ruled_out, switched_off
 from sentspace_jax.fit.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fit.solvers.optax_adapter import Adam
 from sentspace_jax.fit.solvers.polyak import Polyak, SpaceDilation
 from sentspace_jax.fit.traits import traits_of
-from sentspace_jax.limits import MAX_BEAM
 from sentspace_jax.models.capabilities import capabilities_of
 
-_SOLVERS: dict[str, Solver] = {"polyak": Polyak(), "adam": Adam(), "cg": ConjugateGradient()}
-# A hinge's pull fades as it nears its lead, so the lead stays ahead of the margin.
+# A hinge's pull fades as a token nears the objective's lead, so that lead must exceed the margin.
 _LEAD_PER_MARGIN = 1.25
+# Quantising a transformer's weights moves its first logits the most, so they need more lead.
 _START_MARGIN_PER_MARGIN = 2.0
+# The most `regularizing_steps` when corruption is the only regulariser.
 _CORRUPTED_STEPS = 16
 
 
 def make_recipe(
-    recipe: str | Recipe = "fast",
-    *,
-    beam: int | None = None,
-    steps: int | None = None,
-    objective: str | Objective | None = None,
-    solver: str | Solver | optax.GradientTransformation | None = None,
-    early_stop: bool | None = None,
-    norm_penalty: float | None = None,
-    noise: float | None = None,
-    margin: float | None = None,
-    max_norm: float | None = None,
-    corruption: float | None = None,
-    model: LanguageModel | Model | None = None,
+    recipe: str | Recipe = "fast", *, model: LanguageModel | Model | None = None, **options: Any
 ) -> Recipe:
-    """The recipe "fast" or "paper", or one of your own, with the changes that are not None.
+    """Makes a recipe from a preset or another recipe, and the options that should differ from it.
 
-    Given the `model` or its network, "fast" takes the settings that suit its cost and its site.
-    Given the model itself, it also takes the model's `default_margin`, if there is one.
-    An objective or a solver of your own may be named by its import path, as in "mine.Lion".
-    `margin` sets `safe_margin`, and a `Margin` objective's lead and `start_margin` move with it.
-    `corruption` cuts `regularizing_steps` to 16, if the recipe has no other regulariser.
+        make_recipe("fast", model=space.model, beam=5, steps=200)
+        make_recipe("paper", solver=optax.adam(0.1))
+
+    Some options also change fields that you did not give:
+
+    - `beam` chooses the settings with which "fast" is tuned.
+    - `margin` sets `safe_margin`. It moves the lead of a `Margin` objective along with it, and at a
+      transformer's `block` site also `start_margin`.
+    - An objective that needs all logits, or a solver with a line search, switches off the
+      shortlist, the logit bias and the surrogate gradient.
+    - `corruption` cuts `regularizing_steps` to 16 if no other regulariser is on.
+
+    Args:
+        recipe: "fast", "paper" or a `Recipe` to start from.
+        model: The language model, or only its network. "fast" takes the settings that suit the
+            network and its site, and any `default_margin` of a language model.
+        **options: Any field of `Recipe`, or `margin`. An option that is None is left as it was.
+            `objective` and `solver` may be names: "margin" or "likelihood"; "polyak", "adam" or
+            "cg"; or the import path of your own, as in "mine.Lion".
+
+    Returns:
+        The recipe with those changes.
+
+    Raises:
+        InputError: A value is not allowed, or two options do not go together.
+        TypeError: A keyword is no option. The message lists the options.
     """
-    if beam is not None:
-        check_integer("beam", beam, 1, MAX_BEAM)
+    for name in options:
+        if name not in OPTIONS:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}: a recipe's options are {', '.join(OPTIONS)}"
+            )
+    given = {name: value for name, value in options.items() if value is not None}
+    # These two decide other settings, so they are needed before a `Recipe` can check them.
+    for name in ("beam", "margin"):
+        if name in given:
+            OPTIONS[name].values.check(name, given[name])
+    if "margin" in given and "safe_margin" in given:
+        raise InputError("margin sets safe_margin, so give only one of them")
+
+    margin = given.pop("margin", None)
     network = model.network if isinstance(model, LanguageModel) else model
-    is_fast = isinstance(recipe, str) and recipe == "fast"
     if not isinstance(recipe, Recipe):
         check_choice("recipe", recipe, ("fast", "paper"))
-        recipe = _fast(beam or 1, network) if recipe == "fast" else _paper()
-    if isinstance(objective, str):
-        objectives = {"margin": _margin(beam or recipe.beam), "likelihood": Likelihood()}
-        objective = _find_part("objective", objective, objectives)
-    if isinstance(solver, str):
-        tuned = {"polyak": recipe.solver} if isinstance(recipe.solver, Polyak) else {}
-        solver = _find_part("solver", solver, _SOLVERS | tuned)
-    given = {
-        "beam": beam,
-        "steps": steps,
-        "objective": objective,
-        "solver": solver,
-        "early_stop": early_stop,
-        "norm_penalty": norm_penalty,
-        "noise": noise,
-        "max_norm": max_norm,
-        "corruption": corruption,
-    }
-    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if corruption and not (recipe.regularizes or norm_penalty or noise):
-        changes["regularizing_steps"] = min(recipe.regularizing_steps, _CORRUPTED_STEPS)
-    traits = traits_of(objective, solver)
-    if traits.needs_exact_loss or traits.needs_all_logits:
-        changes |= {"shortlist": 0, "logit_bias": 0.0}
-        changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
-    recipe = dataclasses.replace(recipe, **changes)
-    if margin is None and is_fast and isinstance(model, LanguageModel):
-        margin = model.default_margin
-    return recipe if margin is None else _with_margin(recipe, margin, network)
+        if margin is None and recipe == "fast" and isinstance(model, LanguageModel):
+            margin = model.default_margin
+        recipe = _fast(given.get("beam", 1), network) if recipe == "fast" else _paper()
+
+    given |= _named_parts(recipe, given)
+    changed = dataclasses.replace(recipe, **(_implied_changes(recipe, given) | given))
+    if margin is None:
+        return changed
+    objective, margins = _at_margin(changed.objective, recipe, margin, network)
+    margins = {name: value for name, value in margins.items() if name not in given}
+    return dataclasses.replace(changed, objective=objective, **margins)
 
 
 def parse_recipe(
     text: str, *, beam: int | None = None, model: LanguageModel | None = None
 ) -> Recipe:
-    """Reads NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`.
+    """Makes a recipe from text, as sweeps and launchers spell it.
 
-    The options are the fields of `Recipe`, and `rate` for Adam's. `beam` applies unless the text
-    has its own. Sweeps and benchmarks measure the model itself, so the recipe keeps the small
-    margin of "fast", whatever the model's `default_margin`.
+    Args:
+        text: NAME[:OPTION=VALUE]..., as in `paper:solver=adam:rate=0.1:evaluations=300`. The
+            options are those of `make_recipe`, and `rate`, the learning rate of `solver=adam`.
+        beam: The beam width, unless the text gives one.
+        model: The model to tune "fast" for. Its `default_margin` is not used, because that margin
+            serves other tools, and sweeps and benchmarks measure the model itself.
+
+    Returns:
+        The recipe.
+
+    Raises:
+        InputError: The text cannot be read, or `make_recipe` refuses it.
     """
-    name, *parts = text.split(":")
-    options: dict[str, Any] = {}
-    for part in parts:
-        option, _, value = part.partition("=")
-        check_choice("a recipe's option", option, [*Recipe.__dataclass_fields__, "rate"])
-        try:
-            options[option] = value if option in ("objective", "solver") else json.loads(value)
-        except ValueError as error:
-            raise InputError(f"{option} takes a number, true or false, not {value!r}") from error
+    name, *entries = text.split(":")
+    options: dict[str, Any] = {"beam": beam}
+    for entry in entries:
+        option, _, value = entry.partition("=")
+        check_choice("a recipe's option", option, [*OPTIONS, "rate"])
+        options[option] = _parse_value(option, value)
     if "rate" in options:
         rate = options.pop("rate")
         if options.get("solver") != "adam" or not (isinstance(rate, int | float) and rate > 0):
             raise InputError(f"rate must be a positive number, with solver=adam, in {text!r}")
         options["solver"] = Adam(float(rate))
-    linked = "objective", "solver", "early_stop", "norm_penalty", "noise", "corruption"
-    chosen = {option: options.pop(option, None) for option in linked}
-    beam = options.pop("beam", beam)
-    network = None if model is None else model.network
-    return dataclasses.replace(make_recipe(name, beam=beam, model=network, **chosen), **options)
+    return make_recipe(name, model=None if model is None else model.network, **options)
+
+
+def _parse_value(option: str, text: str) -> Any:
+    if option in OPTIONS and OPTIONS[option].values.type is str:
+        return text
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{option} takes a number, true or false, not {text!r}") from error
+
+
+def _named_parts(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Finds the objective and the solver, where the `given` options hold only their names."""
+    beam = given.get("beam", recipe.beam)
+    # A recipe that already has a tuned Polyak solver keeps it.
+    polyak = recipe.solver if isinstance(recipe.solver, Polyak) else Polyak()
+    known: dict[str, dict[str, Any]] = {
+        "objective": {"margin": _margin_objective(beam), "likelihood": Likelihood()},
+        "solver": {"polyak": polyak, "adam": Adam(), "cg": ConjugateGradient()},
+    }
+    return {
+        role: _find_part(role, given[role], parts)
+        for role, parts in known.items()
+        if isinstance(given.get(role), str)
+    }
 
 
 def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
-    """By its short name, or by the import path of a class or an instance, as in `mine.Lion`."""
+    """Finds an objective or a solver by its name.
+
+    Args:
+        role: "objective" or "solver", for messages.
+        name: A key of `known`, or the import path of a class or an instance, as in `mine.Lion`.
+        known: The library's own parts, by their short names.
+    """
     if "." not in name:
         if name not in known:
             choices = f"{', '.join(known)}, or your own as module.Name"
@@ -130,61 +163,107 @@ def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
         raise InputError(f"cannot make the {role} {name}: {error}") from error
 
 
-def _margin(beam: int) -> Objective:
-    """A beam compares whole sentences, so there a target must also beat its rivals in sum."""
-    return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)
+def _implied_changes(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the changes to a recipe's other fields that follow from the `given` options."""
+    new_traits = traits_of(given.get("objective"), given.get("solver"))
+    changes = switched_off(ruled_out(new_traits, recipe.early_stop).cleared)
+    has_other_regularizer = recipe.regularizes or given.get("norm_penalty") or given.get("noise")
+    if given.get("corruption") and not has_other_regularizer:
+        changes["regularizing_steps"] = min(recipe.regularizing_steps, _CORRUPTED_STEPS)
+    return changes
 
 
-def _with_margin(recipe: Recipe, margin: float, network: Model | None) -> Recipe:
-    check_not_negative("margin", margin)
-    objective, start_margin, rise = (
-        recipe.objective,
-        recipe.start_margin,
-        margin - recipe.safe_margin,
-    )
+def _at_margin(
+    objective: Objective, recipe: Recipe, margin: float, network: Model | None
+) -> tuple[Objective, dict[str, float]]:
+    """Moves the leads that a fit asks for, from a recipe's `safe_margin` to `margin`.
+
+    Returns:
+        The objective with its new lead, and the new `safe_margin` and `start_margin` by name.
+    """
+    rise = margin - recipe.safe_margin
+    start_margin = recipe.start_margin
     if isinstance(objective, Margin):
         lead = objective.lead + _LEAD_PER_MARGIN * rise
         objective = objective.replace(lead=max(lead, _LEAD_PER_MARGIN * margin))
-        if (
-            network is not None
-            and capabilities_of(network).costly
-            and not capabilities_of(network).acts_at_start
-        ):
+        capabilities = capabilities_of(network)
+        if capabilities.costly and not capabilities.acts_at_start:
             start_margin = max(0.0, start_margin + _START_MARGIN_PER_MARGIN * rise)
-    return dataclasses.replace(
-        recipe, objective=objective, safe_margin=float(margin), start_margin=float(start_margin)
+    return objective, {"safe_margin": float(margin), "start_margin": float(start_margin)}
+
+
+def _paper() -> Recipe:
+    """Returns the paper's method: the likelihood, minimised by conjugate gradient to the end."""
+    return Recipe(
+        objective=Likelihood(), solver=ConjugateGradient(), beam=5, steps=10_000, early_stop=False
     )
 
 
+class _Tuning(NamedTuple):
+    """The settings of "fast" that depend on how the vector enters the network."""
+
+    solver: Solver
+    logit_scale: float
+    softening: float
+
+
+# The numbers of "fast" were found by trial. A cheap network, such as an LSTM, takes these.
+_CHEAP = _Tuning(
+    Polyak(share=2.1, longest_step=11.0, momentum=0.42, forgetting=0.08, annealing=0.28),
+    logit_scale=3.5,
+    softening=4.0,
+)
+# A transformer at a `block` site needs fewer evaluations with longer steps that anneal more slowly.
+_COSTLY = _Tuning(
+    Polyak(share=2.1, longest_step=20.0, momentum=0.35, forgetting=0.02, annealing=0.17),
+    logit_scale=1.0,
+    softening=1.0,
+)
+# At a `prefix` or `first` site, one position steers all others through attention. The fit is then
+# very badly conditioned, so the solver learns a full metric instead of a diagonal one.
+_AT_START = _Tuning(
+    SpaceDilation(share=2.1, longest_step=10.0, momentum=0.42, annealing=0.1),
+    logit_scale=3.5,
+    softening=4.0,
+)
+
+
 def _fast(beam: int, network: Model | None) -> Recipe:
-    costly = network is not None and capabilities_of(network).costly
-    solver = Polyak(share=2.1, longest_step=11.0, momentum=0.42, forgetting=0.08, annealing=0.28)
-    surrogate: dict[str, Any] = {"logit_scale": 3.5, "softening": 4.0, "normalization": 1.5}
-    if capabilities_of(network).acts_at_start:
-        # One position steers all others through attention, which conditions the fit very badly.
-        solver = SpaceDilation(share=2.1, longest_step=10.0, momentum=0.42, annealing=0.1)
-    elif costly:
-        solver = Polyak(
-            share=2.1, longest_step=20.0, momentum=0.35, forgetting=0.02, annealing=0.17
-        )
-        surrogate |= {"logit_scale": 1.0, "softening": 1.0}
-    if beam > 1:
-        surrogate |= {"logit_scale": 1.0, "softening": 0.6}
-    return Recipe(
-        objective=_margin(beam),
-        solver=solver,
+    """Returns "fast" as tuned for a beam width and a network. None counts as a cheap network."""
+    capabilities = capabilities_of(network)
+    if capabilities.acts_at_start:
+        tuning = _AT_START
+    elif capabilities.costly:
+        tuning = _COSTLY
+    else:
+        tuning = _CHEAP
+    recipe = Recipe(
+        objective=_margin_objective(beam),
+        solver=tuning.solver,
         beam=beam,
         steps=1000,
         early_stop=True,
         precondition=True,
-        shortlist=1024 if costly else 384,
-        round_length=12 if costly else 6,
-        logit_bias=0.0 if beam == 1 else 2.0,
-        **surrogate,
+        shortlist=384,
+        round_length=6,
+        logit_scale=tuning.logit_scale,
+        softening=tuning.softening,
+        normalization=1.5,
     )
+    if capabilities.costly:
+        # Beside such a network's own work a longer list costs little, and it can serve for longer.
+        recipe = dataclasses.replace(recipe, shortlist=1024, round_length=12)
+    if beam > 1:
+        # A beam can lose a text whose every token leads, mostly to an early ending. So the solver
+        # aims at the objective's whole lead, and each failed search raises a logit bias.
+        recipe = dataclasses.replace(recipe, logit_scale=1.0, softening=0.6, logit_bias=2.0)
+    return recipe
 
 
-def _paper() -> Recipe:
-    return Recipe(
-        objective=Likelihood(), solver=ConjugateGradient(), beam=5, steps=10_000, early_stop=False
-    )
+def _margin_objective(beam: int) -> Objective:
+    """Returns the `Margin` objective that suits a beam width.
+
+    Greedy decoding needs each token only to beat its best rival. A beam compares the probabilities
+    of whole texts, so there a token needs a wider lead, over more of its rivals together.
+    """
+    return Margin() if beam == 1 else Margin(lead=1.5, temperature=0.5)

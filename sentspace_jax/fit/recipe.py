@@ -1,114 +1,196 @@
-"""Recipes: presets of objective, solver and decoder."""
+"""The recipe, which says what a fit computes, and the one declaration of each of its options.
+
+`make_recipe`, `parse_recipe`, `SentenceSpace.encode` and the command's flags all take their options
+from `OPTIONS`. To add an option, declare a field of `Recipe` here and store it in `RecipeRecord`.
+If the option does not go with another, say so in `ruled_out`.
+
+The command's `--help` reads this module, so JAX and NumPy are imported only inside methods.
+"""
 
 import dataclasses
-import math
-import numbers
-from typing import Any
+import inspect
+import textwrap
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import numpy as np
-import optax
-
-from sentspace_jax.base import Objective, Solver
-from sentspace_jax.errors import InputError, check_integer, check_not_negative
-from sentspace_jax.fit.description import describe_part
-from sentspace_jax.fit.solvers.optax_adapter import OptaxSolver
+from sentspace_jax.errors import InputError
+from sentspace_jax.fit.option import (
+    BOOLEAN,
+    FINITE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    Option,
+    check_options,
+    integers,
+    option,
+    options_of,
+    parts_with,
+)
 from sentspace_jax.fit.traits import Traits, traits_of
 from sentspace_jax.limits import MAX_BEAM, MAX_STEPS
 from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 
-_STRENGTHS = "logit_bias", "norm_penalty", "noise", "softening", "normalization"
+if TYPE_CHECKING:
+    from sentspace_jax.base import Objective, Solver
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How to fit. Start from `make_recipe`, and change fields with `dataclasses.replace`.
+    """What a fit computes: the loss, the solver that lowers it, and when the search stops.
 
-    Attributes:
-      objective: what is minimised.
-      solver: what minimises it; an optax optimiser will do.
-      beam: the width of the search that must give the sentence back.
-      steps: the cap on solver iterations for a sentence.
-      evaluations: a cap on evaluations too, which counts a line search's trials; None for none.
-      early_stop: whether a sentence stops once it is recovered with `safe_margin`.
-      safe_margin: the least lead of every target's logit, so that rounding cannot undo it.
-      precondition: whether the solver works in the space's preconditioned coordinates.
-      shortlist: the tokens read out between exact evaluations; 0 makes every one exact.
-      logit_bias: added to a rival's logit each time a search fails through it; 0 for none.
-      round_length: the most evaluations that one shortlist serves.
-      norm_penalty: the weight of a penalty on z's squared length; 0 for none.
-      noise: the deviation of noise on z, which moves a logit by about as much; 0 for none.
-      corruption: the share of input tokens that are replaced at random; 0 for none.
-      regularizing_steps: with any of those three, the steps taken under them before the solver's.
-      logit_scale: the solver aims only 1 / this of the way from `safe_margin` to the lead.
-      softening: how much more widely a token's gradient spreads over its rivals, for each logit
-        that it loses by; 0 for none.
-      normalization: the power of a token's sensitivity that divides its loss; 0 for none.
-      max_norm: a cap on z's Euclidean length; None for none.
-      start_margin: how much more lead the two tokens after the start token must have.
+    A fit is the search for one vector z. A token's lead is its logit minus the best other logit,
+    and the tokens with those other logits are its rivals. An evaluation is one forward and backward
+    pass. A text is recovered if decoding z gives it back.
+
+    Get a recipe from `make_recipe`, which tunes it for the model and the beam width.
+    `dataclasses.replace` then changes single fields, and retunes nothing.
+
+    Raises:
+        InputError: A field's value is not allowed, or two fields do not go together.
     """
 
-    objective: Objective
-    solver: Solver
-    beam: int
-    steps: int
-    early_stop: bool
-    evaluations: int | None = None
-    safe_margin: float = 0.1
-    precondition: bool = False
-    shortlist: int = 0
-    logit_bias: float = 0.0
-    round_length: int = 4
-    norm_penalty: float = 0.0
-    noise: float = 0.0
-    regularizing_steps: int = 80
-    logit_scale: float = 1.0
-    softening: float = 0.0
-    normalization: float = 0.0
-    max_norm: float | None = None
-    start_margin: float = 0.0
-    corruption: float = 0.0
+    # The search, and when it ends.
+    objective: "Objective" = option(  # noqa: RUF009 (it makes a field)
+        "The loss to minimise. By name it is margin, likelihood, or your own as module.Name.",
+        parts_with("__call__"),
+        flag="--objective NAME",
+    )
+    solver: "Solver" = option(  # noqa: RUF009 (it makes a field)
+        "The optimiser. By name it is polyak, adam, cg (conjugate gradient), or your own as "
+        "module.Name, which may be an optax optimiser.",
+        parts_with("step"),
+        flag="--solver NAME",
+    )
+    beam: int = option(
+        "The width of the beam search that must give the text back. Width 1 is greedy decoding.",
+        integers(1, MAX_BEAM),
+        flag="--beam N",
+    )
+    steps: int = option(
+        "The most steps that the solver may take for one text.",
+        integers(0, MAX_STEPS),
+        flag="--steps N",
+    )
+    evaluations: int | None = option(
+        "The most evaluations that the solver may ask for. Unlike steps, it counts the trials of a "
+        "line search. None sets no such cap.",
+        integers(1, MAX_STEPS),
+        default=None,
+    )
+    early_stop: bool = option(
+        "Whether a fit stops as soon as its text is recovered with enough lead, instead of going "
+        "on until the solver converges.",
+        BOOLEAN,
+        flag="--early-stop",
+    )
+    safe_margin: float = option(
+        "The lead, in logits, that every token must have before a fit stops early, so that "
+        "rounding cannot change the decoded text.",
+        FINITE,
+        default=0.1,
+    )
+    start_margin: float = option(
+        "How much lead beyond safe_margin the two tokens after the start token must have.",
+        NOT_NEGATIVE,
+        default=0.0,
+    )
+    max_norm: float | None = option(
+        "A cap on the vector's Euclidean length. By default there is no cap.",
+        POSITIVE,
+        default=None,
+        flag="--max-norm X",
+    )
+
+    # Ways to reach the text with less work.
+    precondition: bool = option(
+        "Whether the solver works in coordinates in which every direction moves the logits about "
+        "equally far.",
+        BOOLEAN,
+        default=False,
+    )
+    shortlist: int = option(
+        "The number of tokens whose logits most evaluations compute, in place of the whole "
+        "vocabulary. At 0, every evaluation computes all logits.",
+        integers(0),
+        default=0,
+    )
+    round_length: int = option(
+        "The most evaluations that one shortlist serves before it is made again.",
+        integers(1),
+        default=4,
+    )
+    logit_bias: float = option(
+        "How much the loss adds to a rival's logit each time that a beam search leaves the text "
+        "through that rival.",
+        NOT_NEGATIVE,
+        default=0.0,
+    )
+
+    # The surrogate gradient, which the solver gets in place of the true one. See `surrogate.py`.
+    logit_scale: float = option(
+        "The solver aims only 1 / logit_scale of the way from safe_margin to the lead that the "
+        "objective asks for.",
+        POSITIVE,
+        default=1.0,
+    )
+    softening: float = option(
+        "How much more widely a token's gradient spreads over its rivals, for each logit by which "
+        "the token is behind.",
+        NOT_NEGATIVE,
+        default=0.0,
+    )
+    normalization: float = option(
+        "A token's loss is divided by this power of how strongly its lead responds to the "
+        "network's last features, so that a token which is hard to move counts for more.",
+        NOT_NEGATIVE,
+        default=0.0,
+    )
+
+    # The regularisers, which move the start before the solver begins. See `regularizer.py`.
+    norm_penalty: float = option(
+        "The weight of a penalty on the vector's squared length, during a fit's first steps.",
+        NOT_NEGATIVE,
+        default=0.0,
+        flag="--norm-penalty X",
+    )
+    noise: float = option(
+        "The size of Gaussian noise on the vector during a fit's first steps. Noise of size 1 "
+        "moves a logit by about 1.",
+        NOT_NEGATIVE,
+        default=0.0,
+        flag="--noise X",
+    )
+    corruption: float = option(
+        "The share of input tokens, such as 0.3, that are replaced at random during a fit's first "
+        "steps.",
+        SHARE,
+        default=0.0,
+        flag="--corruption P",
+    )
+    regularizing_steps: int = option(
+        "The number of first steps that norm_penalty, noise and corruption apply to. The solver's "
+        "own steps follow them.",
+        integers(1, 100_000),
+        default=80,
+    )
 
     def __post_init__(self) -> None:
+        import optax
+
+        from sentspace_jax.fit.solvers.optax_adapter import OptaxSolver
+
         if isinstance(self.solver, optax.GradientTransformation):
             object.__setattr__(self, "solver", OptaxSolver(self.solver))
-        check_integer("beam", self.beam, 1, MAX_BEAM)
-        check_integer("steps", self.steps, 0, MAX_STEPS)
-        check_integer("shortlist", self.shortlist, 0)
-        check_integer("round_length", self.round_length, 1)
-        check_integer("regularizing_steps", self.regularizing_steps, 1, 100_000)
-        if self.evaluations is not None:
-            check_integer("evaluations", self.evaluations, 1, MAX_STEPS)
-        for name, method in (("objective", "__call__"), ("solver", "step")):
-            part = getattr(self, name)
-            if not hasattr(part, method) or any(map(callable, jax.tree.leaves(part))):
-                wanted = f"a name or an instance of a pytree with {method}"
-                raise InputError(f"{name} must be {wanted}, not {part!r}")
-        for name in ("early_stop", "precondition"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        if not (isinstance(self.safe_margin, numbers.Real) and math.isfinite(self.safe_margin)):
-            raise InputError(f"safe_margin must be a finite number, not {self.safe_margin}")
-        for name in (*_STRENGTHS, "start_margin"):
-            check_not_negative(name, getattr(self, name))
-        if not (isinstance(self.corruption, numbers.Real) and 0 <= self.corruption < 1):
-            raise InputError(f"corruption must be at least 0 and below 1, not {self.corruption!r}")
-        for name in ("logit_scale", *["max_norm"] * (self.max_norm is not None)):
-            if not (isinstance(size := getattr(self, name), numbers.Real) and 0 < size < math.inf):
-                raise InputError(f"{name} must be a positive number, not {size}")
-        if self.regularizes and not self.early_stop:
-            raise InputError(
-                "corruption, norm_penalty and noise need early_stop, or the solver undoes them"
-            )
-        if (self.shortlist or self.logit_bias) and self.traits.needs_exact_loss:
-            raise InputError(
-                "a line search needs a fixed loss: it takes no shortlist or logit bias"
-            )
+        check_options(self)
+        for name, reason in ruled_out(self.traits, self.early_stop).refused.items():
+            if getattr(self, name):
+                raise InputError(reason)
 
     @property
     def regularizes(self) -> bool:
-        """Whether a fit begins with `regularizing_steps`."""
-        return bool(self.norm_penalty or self.noise or self.corruption)
+        """Whether any regulariser is on, so that a fit begins with `regularizing_steps`."""
+        return any(getattr(self, name) for name in REGULARIZERS)
 
     @property
     def traits(self) -> Traits:
@@ -117,19 +199,23 @@ class Recipe:
 
     def effective(self) -> "Recipe":
         """Returns the recipe that a fit really follows, with unsuitable shortcuts switched off."""
-        traits = self.traits
-        changes: dict[str, Any] = {}
-        if traits.needs_all_logits:
-            changes |= {"shortlist": 0, "logit_bias": 0.0}
-        if traits.needs_exact_loss or not traits.takes_surrogate:
-            changes |= {"logit_scale": 1.0, "softening": 0.0, "normalization": 0.0}
-        if not self.early_stop:
-            # A fit that does not stop early is after the objective's whole lead.
-            changes["logit_scale"] = 1.0
-        return dataclasses.replace(self, **changes)
+        ignored = ruled_out(self.traits, self.early_stop).ignored
+        return dataclasses.replace(self, **switched_off(ignored))
 
     def record(self, dim: int | None = None) -> RecipeRecord:
-        """The recipe as saved work holds it, for vectors of size `dim`. Any change shows in it."""
+        """Describes the recipe in plain values, which files store and resumed jobs compare.
+
+        Args:
+            dim: The size of the vectors. A solver of the user's own is described partly by a trial
+                run, and may work at only this size.
+
+        Returns:
+            A record that differs whenever the recipe would fit differently.
+        """
+        import numpy as np
+
+        from sentspace_jax.fit.description import describe_part
+
         fields: dict[str, Any] = {}
         for field in dataclasses.fields(Recipe):
             value = getattr(self, field.name)
@@ -139,5 +225,85 @@ class Recipe:
             else:
                 fields[field.name] = np.asarray(value).tolist()
         if not self.regularizes:
-            fields["regularizing_steps"] = None  # so that a new default for it changes no record
+            # The number is unused, so a new default for it must not make a saved job look changed.
+            fields["regularizing_steps"] = None
         return read_recipe(fields, "this job")
+
+
+# `margin` is the one option that is no field, because it sets several fields together.
+OPTIONS: dict[str, Option] = options_of(Recipe) | {
+    "margin": Option(
+        "The lead, in logits, that every token must have over all others before a fit stops early. "
+        "By default it is 0.1, or in the fast recipe 1 for a half-precision transformer.",
+        NOT_NEGATIVE,
+        flag="--margin M",
+    )
+}
+
+REGULARIZERS = ("norm_penalty", "noise", "corruption")
+# These make the loss itself differ from one evaluation to the next.
+_CHANGING_THE_LOSS = ("shortlist", "logit_bias")
+_SURROGATE = ("logit_scale", "softening", "normalization")
+
+
+class RuledOut(NamedTuple):
+    """The fields that cannot be on beside some objective, solver and `early_stop`.
+
+    Attributes:
+        refused: The fields that make a `Recipe` raise an error if they are on, with its message.
+        ignored: The fields that may be on, and that a fit takes as off.
+        cleared: The fields that `make_recipe` switches off when it puts that objective or solver
+            into a recipe, because their values were tuned for other parts.
+    """
+
+    refused: dict[str, str]
+    ignored: set[str]
+    cleared: set[str]
+
+
+def ruled_out(traits: Traits, early_stop: bool) -> RuledOut:
+    """Applies every rule about which options go together.
+
+    Args:
+        traits: What the objective and the solver say of themselves.
+        early_stop: Whether a fit stops as soon as its text is recovered.
+
+    Returns:
+        The fields that cannot be on, sorted by what happens if they are.
+    """
+    refused: dict[str, str] = {}
+    ignored: set[str] = set()
+    cleared: set[str] = set()
+    if not early_stop:
+        reason = "corruption, norm_penalty and noise need early_stop, or the solver undoes them"
+        refused |= dict.fromkeys(REGULARIZERS, reason)
+        # A fit that does not stop early aims at the objective's whole lead.
+        ignored.add("logit_scale")
+    if traits.needs_exact_loss:
+        reason = "a line search needs a fixed loss: it takes no shortlist or logit bias"
+        refused |= dict.fromkeys(_CHANGING_THE_LOSS, reason)
+        ignored.update(_SURROGATE)
+        cleared.update(_CHANGING_THE_LOSS, _SURROGATE)
+    if traits.needs_all_logits:
+        ignored.update(_CHANGING_THE_LOSS)
+        cleared.update(_CHANGING_THE_LOSS, _SURROGATE)
+    if not traits.takes_surrogate:
+        ignored.update(_SURROGATE)
+    return RuledOut(refused, ignored, cleared)
+
+
+def switched_off(names: Iterable[str]) -> dict[str, Any]:
+    """Returns the value at which each of these fields does nothing, which is its default."""
+    return {name: getattr(Recipe, name) for name in names}
+
+
+def _with_attributes(docstring: str) -> str:
+    """Adds the meaning of each field to the docstring of `Recipe`, so that `help` shows them."""
+    lines = [inspect.cleandoc(docstring), "", "Attributes:"]
+    for name, declared in options_of(Recipe).items():
+        entry = f"{name}: {declared.meaning}"
+        lines += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    return "\n".join(lines)
+
+
+Recipe.__doc__ = _with_attributes(Recipe.__doc__ or "")

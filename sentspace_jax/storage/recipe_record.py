@@ -15,17 +15,35 @@ from sentspace_jax.storage.records import describe_changes, digest, validated
 
 # The fields that only a user sets. A release may retune any other.
 _CHOSEN_FIELDS = (
-    *("beam", "steps", "evaluations", "early_stop"),
-    *("norm_penalty", "noise", "corruption", "max_norm"),
+    "beam",
+    "steps",
+    "evaluations",
+    "early_stop",
+    "norm_penalty",
+    "noise",
+    "corruption",
+    "max_norm",
 )
-# The parts whose settings `fast` tunes. It also chooses between its two solvers.
+# The classes whose settings `fast` tunes. It also chooses between its two solvers, so they
+# count as the same class here.
 _TUNED_PARTS = {"Margin": "Margin", "Polyak": "Polyak", "SpaceDilation": "Polyak"}
 
 
 class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """A `Recipe` as plain values. The defaults are those of files that lack a field."""
+    """A `Recipe` as plain values, in the form that files store.
 
-    objective: str  # the name of its class
+    The fields mean what those of `Recipe` do, except as listed below. A default here is the value
+    that a file stands for if it lacks the field, so a default must never change.
+
+    Attributes:
+        objective: The name of the objective's class.
+        objective_settings: The objective's settings, as `fit.description` gives them.
+        solver: The name of the solver's class.
+        solver_settings: The solver's settings.
+        regularizing_steps: None if `norm_penalty`, `noise` and `corruption` are all off.
+    """
+
+    objective: str
     objective_settings: dict[str, Any]
     solver: str
     solver_settings: dict[str, Any]
@@ -45,7 +63,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     norm_penalty: float = 0.0
     noise: float = 0.0
     corruption: float = 0.0
-    regularizing_steps: int | None = None  # None if none of the three above is in use
+    regularizing_steps: int | None = None
     max_norm: float | None = None
 
     @property
@@ -54,19 +72,22 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
         return digest(json.dumps(self.to_json(), sort_keys=True), 12)
 
     def to_json(self) -> dict[str, Any]:
-        """The JSON object that files hold."""
+        """Returns the JSON object that files hold."""
         return msgspec.to_builtins(self)
 
     def changes(self, now: "RecipeRecord") -> str:
-        """Names each field that differs in the recipe `now`. Empty if none does."""
+        """Names each field that differs in the record `now`, or returns "" if none does."""
         return describe_changes(self._flat(now), now._flat(self))
 
     def chosen_changes(self, now: "RecipeRecord") -> str:
-        """Like `changes`, but without the differences that retuning `fast` could have made."""
+        """Names the differences that a user made, and not those that retuning `fast` can make."""
         return describe_changes(self._chosen(now), now._chosen(self))
 
     def _flat(self, other: "RecipeRecord") -> dict[str, Any]:
-        """All fields by name. The settings of parts of different classes are not compared."""
+        """Returns all fields by name, to compare with those of `other`.
+
+        The settings of the objective or the solver are left out if `other` has another class of it.
+        """
         fields = self.to_json()
         for role in ("objective", "solver"):
             settings = fields.pop(f"{role}_settings")
@@ -75,6 +96,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
         return fields
 
     def _chosen(self, other: "RecipeRecord") -> dict[str, Any]:
+        """Returns the fields that only a user sets, to compare with those of `other`."""
         fields = {name: getattr(self, name) for name in _CHOSEN_FIELDS}
         for role in ("objective", "solver"):
             kind = getattr(self, role)
@@ -88,8 +110,8 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _by_path(path: str, value: Any) -> dict[str, Any]:
-    """Nested settings as one flat mapping, so that a message can name the one that changed."""
-    if isinstance(value, list) and any(isinstance(one, dict) for one in value):
+    """Flattens nested settings, so that a message can name a changed setting by its path."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {path: value}
@@ -100,7 +122,18 @@ def _by_path(path: str, value: Any) -> dict[str, Any]:
 
 
 def read_recipe(stored: Mapping[str, Any], source: object) -> RecipeRecord:
-    """The recipe in a JSON object of any release. Keys that belong to no recipe are passed over."""
+    """Reads the recipe in a JSON object that any release wrote.
+
+    Args:
+        stored: The object. Its keys that belong to no recipe are ignored.
+        source: What holds the object, such as a file's path, for the message of an error.
+
+    Returns:
+        The recipe in today's schema.
+
+    Raises:
+        InputError: A field is missing or has the wrong type.
+    """
     fields = dict(stored)
     if "solver_settings" not in fields:
         fields |= _migrated_fields(stored)
@@ -108,12 +141,12 @@ def read_recipe(stored: Mapping[str, Any], source: object) -> RecipeRecord:
 
 
 def is_recipe_key_of_0_1_0(key: str) -> bool:
-    """Whether a key of a flat record that release 0.1.0 wrote belongs to its recipe."""
+    """Tells whether a key of a flat record that release 0.1.0 wrote belongs to its recipe."""
     return key == "handicap" or key.partition(".")[0] in RecipeRecord.__struct_fields__
 
 
 def _migrated_fields(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that release 0.1.0 stored under other keys."""
+    """Returns the fields that release 0.1.0 stored under other keys."""
     fields = {"logit_bias": flat.get("handicap")}
     for role in ("objective", "solver"):
         settings = {}

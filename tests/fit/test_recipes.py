@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,72 @@ def test_a_transformers_first_two_tokens_get_a_wider_margin(tiny_llama):
     z = ss.load(digit_model()).encode("0123", recipe=recipe).z.reshape(12, 5)[:5]
     leads = np.diff(np.sort(z)[:, -2:]).ravel()
     assert leads[:2].min() >= 5.8 > leads[2:].min() >= 2
+
+
+def test_the_stored_record_has_every_field_of_a_recipe():
+    recipe = ss.make_recipe()
+    fields = {field.name for field in dataclasses.fields(recipe)}
+    assert set(recipe.record().to_json()) == fields | {"objective_settings", "solver_settings"}
+
+
+def test_help_gives_the_meaning_of_every_field():
+    for field in dataclasses.fields(ss.Recipe):
+        assert f"\n    {field.name}: " in ss.Recipe.__doc__
+
+
+@pytest.mark.parametrize("field", dataclasses.fields(ss.Recipe), ids=lambda field: field.name)
+def test_every_field_is_a_keyword_and_a_text_option_with_a_check(field):
+    values = {"objective": "likelihood", "solver": "adam", "corruption": 0.5}
+    values |= {"early_stop": False, "precondition": False}
+    value = values.get(field.name, 7)
+    recipe = ss.make_recipe(**{field.name: value})
+    assert getattr(recipe, field.name) != getattr(ss.make_recipe(), field.name)
+    assert parse_recipe(f"fast:{field.name}={str(value).lower()}") == recipe
+    with pytest.raises(ss.InputError, match=f"^{field.name} must be"):
+        ss.make_recipe(**{field.name: float("nan")})
+
+
+def test_an_unknown_option_is_refused_with_the_choices():
+    with pytest.raises(TypeError, match=r"'step'.* steps, .* margin"):
+        ss.make_recipe(step=None)
+    with pytest.raises(ss.InputError, match=r" steps, .* margin, rate, not 'step'"):
+        parse_recipe("fast:step=3")
+
+
+def test_a_field_that_is_given_wins_over_one_that_another_option_implies(tiny_llama):
+    assert ss.make_recipe(corruption=0.3).regularizing_steps == 16
+    assert ss.make_recipe(corruption=0.3, regularizing_steps=50).regularizing_steps == 50
+    assert ss.make_recipe(objective="likelihood").softening == 0
+    assert ss.make_recipe(objective="likelihood", softening=2).softening == 2
+    model = dataclasses.replace(ss.load(tiny_llama).model, default_margin=1.0)
+    assert ss.make_recipe(model=model, start_margin=0.5).start_margin == 0.5
+    expected = dataclasses.replace(ss.make_recipe(model=model), safe_margin=0.5)
+    assert ss.make_recipe(model=model, safe_margin=0.5) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"solver": "cg", "shortlist": 8}, "a line search needs a fixed loss"),
+        ({"noise": 1, "early_stop": False}, "need early_stop"),
+        ({"margin": 1, "safe_margin": 2}, "only one of them"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(options, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        ss.make_recipe(**options)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, (384, 2, 3.5, 4, 1.5)),
+        ({"early_stop": False}, (384, 2, 1, 4, 1.5)),
+        ({"objective": ss.Likelihood()}, (0, 0, 1, 0, 0)),
+        ({"solver": ss.ConjugateGradient(), "shortlist": 0, "logit_bias": 0}, (0, 0, 1, 0, 0)),
+    ],
+)
+def test_a_fit_takes_only_the_shortcuts_that_suit_its_recipe(changes, expected):
+    recipe = dataclasses.replace(ss.make_recipe(logit_bias=2), **changes).effective()
+    shortcuts = "shortlist", "logit_bias", "logit_scale", "softening", "normalization"
+    assert tuple(getattr(recipe, name) for name in shortcuts) == expected
