@@ -1,4 +1,9 @@
-"""Running a function over many rows, padded to a few fixed shapes so that compilations are few."""
+"""Runs a function of one row over many rows, in batches of a few fixed shapes.
+
+Scoring and decoding use this simple kind of batching, in which a batch runs to its end before its
+rows are reused. Each shape costs a compilation, so texts are padded to a standard length, called a
+*bucket*, and batches are padded to a standard number of rows.
+"""
 
 import collections
 import functools
@@ -19,20 +24,33 @@ from sentspace_jax.process.threads import ThreadPool, result_of
 
 _Item = TypeVar("_Item")
 
+# Only this many batches for each stream are submitted at a time, so that results which the caller
+# has not yet taken cannot fill the memory.
+_BATCHES_PER_STREAM = 4
+
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Appends zero rows up to `rows`."""
+    """Appends rows of zeros to an array [N, ...], so that it has the shape [rows, ...]."""
     return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
 
 
 def padded_length(positions: int, plan: Plan, network: Model) -> int:
-    """The plan's bucket, as far as the network's positions allow."""
+    """Returns the bucket for so many positions, or the network's limit if that is shorter."""
     bucket = plan.bucket(positions)
     return min(bucket, network.max_positions or bucket)
 
 
 def by_length(lengths: Iterable[int], plan: Plan) -> list[tuple[list[int], int]]:
-    """The `groups` of `map_batches` for teacher forcing: each bucket's indices, shortest first."""
+    """Groups texts by bucket, for a teacher-forced pass with `map_batches`.
+
+    Args:
+        lengths: The positions of each text.
+        plan: The plan that gives the buckets and the sizes of batches.
+
+    Returns:
+        A pair for each bucket that has texts, shortest first: the indices of its texts, and the
+        rows that each device takes in a batch.
+    """
     buckets = collections.defaultdict(list)
     for index, positions in enumerate(lengths):
         buckets[plan.bucket(positions)].append(index)
@@ -49,20 +67,26 @@ def map_batches(
     small_job: bool = False,
     **options: Any,
 ) -> Iterator[tuple[_Item, PyTree]]:
-    """Yields each item, in order, with `function(*shared, *its_row, **options)` on the host.
+    """Computes `function(*shared, *row, **options)` for the row of each item, a batch at a time.
 
     Args:
-      function: pure, and for one row. It is compiled once for each shape and `options`.
-      shared: what all rows read, such as weights.
-      groups: items that may share a batch, and how many rows each device takes of them.
-      lay_out: gives some items' arrays, with a row for each. Spare rows are zero.
-      plan: whose devices and streams do the work.
-      small_job: whether the work is so little that compiling it quickly matters more.
-      **options: static arguments.
+        function: A pure function of one row. It is vmapped, and compiled once for each shape of
+            batch and each set of `options`.
+        shared: The arguments that all rows have in common, such as the weights.
+        groups: Pairs of some items that may share a batch, and the rows that each device takes in a
+            batch of them. An item is anything that `lay_out` understands, such as an index.
+        lay_out: Turns the items of one batch into a tuple of arguments, whose arrays have a row for
+            each item. Rows of zeros are added to fill the batch, and `function` runs on them too.
+        plan: The plan whose devices do the work. It runs `plan.streams` batches at once.
+        small_job: Whether there is so little work that compiling quickly matters more than running
+            quickly.
+        **options: Static arguments of `function`, which must be hashable.
+
+    Yields:
+        Each item with its result as NumPy arrays, in the order of `groups`.
     """
-    program = _program(
-        function, plan.mesh, plan.effort(small_job) if small_job else FULL_EFFORT, **options
-    )
+    effort = plan.effort(small_job) if small_job else FULL_EFFORT
+    program = _program(function, plan.mesh, effort, **options)
     shared = devices.resident(shared, plan.mesh)
     batches = [
         (items[start : start + rows * plan.row_shards], rows * plan.row_shards)
@@ -76,7 +100,7 @@ def map_batches(
         return [(item, take(found, row)) for row, item in enumerate(items)]
 
     with ThreadPool(plan.streams) as pool:
-        window = 4 * plan.streams  # a few at a time, to bound the memory
+        window = _BATCHES_PER_STREAM * plan.streams
         for first in range(0, len(batches), window):
             calls = [pool.submit(compute, *batch) for batch in batches[first : first + window]]
             for call in calls:
@@ -85,6 +109,7 @@ def map_batches(
 
 @functools.lru_cache(maxsize=256)
 def _program(function: Callable[..., PyTree], mesh: Mesh, effort: int, **options: Any) -> Program:
+    """Returns the program that maps `function` over a batch. Later calls reuse it."""
     batched = jax.vmap(lambda shared, row: function(*shared, *row, **options), in_axes=(None, 0))
     return Program(
         devices.per_device(batched, mesh), describe_call(function, options), mesh, effort
@@ -92,7 +117,7 @@ def _program(function: Callable[..., PyTree], mesh: Mesh, effort: int, **options
 
 
 class Space(Protocol):
-    """What the layers below the facade see of a `SentenceSpace`."""
+    """The part of a `SentenceSpace` that batched work needs, for code that cannot import it."""
 
     model: LanguageModel
     injection: Injection

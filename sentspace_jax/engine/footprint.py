@@ -1,4 +1,7 @@
-"""The memory that a model needs, read from the shapes of its own functions."""
+"""Estimates the memory that a model needs, so that the plan can size its batches.
+
+The estimates come from tracing the model's own functions, so they also serve a user's model.
+"""
 
 import math
 from typing import NamedTuple
@@ -11,57 +14,84 @@ from sentspace_jax.base import ConstantOffset, Model, PyTree
 from sentspace_jax.engine.cache.programs import result_shapes
 from sentspace_jax.models.capabilities import capabilities_of
 
-# A prime, so that an activation is hardly ever the size of a weight.
+# The length of the traced sentence. Activations are told from weights by their size, and with a
+# prime length the two hardly ever agree.
 _PROBE_POSITIONS = 31
-# Logits, their gradient and two temporaries.
+# The arrays of the logits' size that exist at once: the logits, their gradient and two temporaries.
 _LOGIT_COPIES = 4
 
 
 class Footprint(NamedTuple):
-    """Estimates, in bytes."""
+    """Estimates of the memory that a model needs, in bytes.
+
+    Attributes:
+        weights: The memory of all the weights.
+        position: The memory of one position in a fit: its logits, and the activations that the
+            backward pass keeps.
+        state: The memory of one hypothesis of a beam search, apart from what grows with its length.
+        cache: The memory that each position adds to a hypothesis. This is a transformer's keys and
+            values, and is 0 for an LSTM.
+        costly: Whether the model declares `costly`, as `Capabilities` explains. It is not a size.
+    """
 
     weights: int
-    position: int  # one position of a fit: its logits, and what the backward pass keeps
-    state: int  # one hypothesis of a search, before its first position
-    cache: int  # and what each position adds: a transformer's keys and values
-    costly: bool  # see `Capabilities`
+    position: int
+    state: int
+    cache: int
+    costly: bool
 
     def hypothesis(self, max_tokens: int) -> int:
-        """One hypothesis of a search. Reordering a beam holds its cache twice."""
+        """Returns the bytes of one hypothesis of up to `max_tokens` tokens in a beam search.
+
+        The key-value cache counts twice, because reordering the beam copies it.
+        """
         return self.state + 2 * self.cache * (max_tokens + 1)
 
 
 def count_bytes(tree: PyTree) -> int:
-    """Of arrays, or of their shapes."""
+    """Returns the total bytes of a pytree's leaves, which may be arrays or only their shapes."""
     return sum(
         math.prod(np.shape(leaf)) * jnp.result_type(leaf).itemsize for leaf in jax.tree.leaves(tree)
     )
 
 
 def measure_footprint(network: Model, dim: int) -> Footprint:
-    """Traces the network, and computes nothing."""
-    kept, logits, short, longer = result_shapes(_probe, network)
+    """Estimates a network's memory by tracing it, without computing anything.
+
+    Args:
+        network: The network. Its weights may be mere shapes.
+        dim: The size of a vector.
+    """
+    residuals, logits, state_of_one, state_of_two = result_shapes(_probe, network)
+    # The backward pass also keeps the weights, but all rows share those.
     weight_sizes = {np.size(leaf) for leaf in jax.tree.leaves(network)}
-    activations = count_bytes([leaf for leaf in kept if leaf.size not in weight_sizes])
-    readout = _LOGIT_COPIES * count_bytes(logits) + 4 * dim
+    activations = count_bytes([leaf for leaf in residuals if leaf.size not in weight_sizes])
+    logits_and_vector = _LOGIT_COPIES * count_bytes(logits) + 4 * dim
     return Footprint(
         weights=count_bytes(network),
-        position=2 * activations // _positions(network) + readout,
-        state=2 * count_bytes(short) + readout,
-        cache=count_bytes(longer) - count_bytes(short),
+        # Each activation is counted twice, to allow for its gradient.
+        position=2 * activations // _probe_length(network) + logits_and_vector,
+        state=2 * count_bytes(state_of_one) + logits_and_vector,
+        cache=count_bytes(state_of_two) - count_bytes(state_of_one),
         costly=capabilities_of(network).costly,
     )
 
 
-def _positions(network: Model) -> int:
+def _probe_length(network: Model) -> int:
     return min(_PROBE_POSITIONS, network.max_positions or _PROBE_POSITIONS)
 
 
 def _probe(network: Model) -> PyTree:
-    precomputed = network.precompute(jnp.zeros(_positions(network), jnp.int32))
+    """Builds the arrays whose shapes `measure_footprint` reads.
+
+    Returns:
+        The arrays that a backward pass keeps, an array [V] like one position's logits, and the
+        decoder's state with room for one position and for two.
+    """
+    precomputed = network.precompute(jnp.zeros(_probe_length(network), jnp.int32))
     _, pullback = jax.vjp(
         lambda offset: network.features(precomputed, ConstantOffset(offset)),
         jnp.zeros(network.offset_dim, jnp.float32),
     )
-    kept = jax.tree.leaves((precomputed, pullback))
-    return kept, network.readout.bias, network.initial_state(1), network.initial_state(2)
+    residuals = jax.tree.leaves((precomputed, pullback))
+    return residuals, network.readout.bias, network.initial_state(1), network.initial_state(2)

@@ -1,4 +1,8 @@
-"""The execution plan: every choice about how work runs, and none about what it computes."""
+"""The plan: the settings that say how work is laid out on the machine.
+
+A recipe says what a fit computes. The plan says on which devices it runs, in batches of what size,
+and with how many compiled programs. The docstring of the `engine` package gives the whole picture.
+"""
 
 import dataclasses
 import math
@@ -13,10 +17,11 @@ from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.compiling import FULL_EFFORT, LIGHT_EFFORT, NO_EFFORT
 from sentspace_jax.jax_utils.precision import PRECISIONS
-from sentspace_jax.models.capabilities import capabilities_of
+from sentspace_jax.models.capabilities import Capabilities, capabilities_of
 from sentspace_jax.process import resources
 
-# A CPU's batches stay within its cache, and it compiles in seconds.
+# The defaults on a CPU. Batches are small, so that they stay within the processor's cache.
+# Compiling takes only seconds, so a job can afford several shapes.
 _CPU: dict[str, Any] = {
     "precision": "highest",
     "evaluations_per_visit": 8,
@@ -26,7 +31,9 @@ _CPU: dict[str, Any] = {
     "compile_cost": 25_000,
     "narrow_after": 96,
 }
-# Here one evaluation takes longer than a visit, and a few take as long as a compilation.
+# The defaults on a CPU for a costly model, such as a pretrained transformer. One evaluation then
+# takes longer than the host's part of a visit, and a few take as long as a compilation. So visits
+# are short, and any padding is worth compiling away.
 _CPU_IF_COSTLY = _CPU | {
     "evaluations_per_visit": 4,
     "batch_positions": 256,
@@ -34,7 +41,8 @@ _CPU_IF_COSTLY = _CPU | {
     "compile_cost": 0,
     "narrow_after": 24,
 }
-# Two streams, so that the device works on one while the host serves the other.
+# The defaults on a GPU or a TPU, which needs large batches to be busy. There are two streams, so
+# that the device works for one while the host prepares a visit for the other.
 _ACCELERATOR: dict[str, Any] = {
     "streams": 2,
     "precision": "tensorfloat32",
@@ -45,53 +53,108 @@ _ACCELERATOR: dict[str, Any] = {
     "compile_cost": 40_000,
     "narrow_after": 1024,
 }
+
+# The settings that take one of a few names, and those that are true or false.
 _CHOICES = {
     "platform": ("cpu", "gpu", "tpu"),
     "precision": tuple(PRECISIONS),
     "weight_dtype": ("float32", "bfloat16"),
 }
 _SWITCHES = "shard_weights", "coarse_shapes", "keep_precomputed", "packing", "skip_padding"
-_NEEDS = {
-    "packing": ("can_pack", "a transformer with no prefix, or a model like it"),
-    "skip_padding": ("can_skip_padding", "an LSTM, or a model like it"),
-}
-_MOST_STREAMS = 16
-# Of a stream's memory. The rest is left to the allocator and to what the estimates miss.
-_BATCH_SHARE, _TABLE_SHARE = 0.5, 0.25
-_FEWEST_COARSE_ROWS, _SHORTEST_COARSE_BUCKET = 32, 32
+
+# A CPU gets one stream for each core by default, up to this many.
+_MOST_DEFAULT_STREAMS = 16
+# The most streams that a user may ask for. Each has a thread and a table.
+_MOST_STREAMS = 256
+# The shares of a stream's memory that its batch and its table may take. The rest is left for the
+# allocator, and for whatever the estimates miss.
+_BATCH_SHARE = 0.5
+_TABLE_SHARE = 0.25
+# Under `coarse_shapes`, a small job's rows are rounded up to 32, 256, 2048 and so on, and lengths
+# to a power of two from 32 up.
+_FEWEST_COARSE_ROWS = 32
+_COARSE_ROW_GROWTH = 8
+_SHORTEST_COARSE_BUCKET = 32
+# The lengths, in tokens, of the key-value caches for which a decoder is compiled.
 _CACHE_LENGTHS = (96, 256, 1024, 4096)
 
 
 def bucket_length(positions: int) -> int:
-    """Rounds up to 8, 16, 24, 32, 48, 64, 96, 128, 192, ..."""
+    """Rounds a length up to its bucket: 8, 16, 24, 32, 48, 64, 96, 128, 192 and so on.
+
+    A bucket is a standard length to which sentences are padded, so that they share a compiled
+    program. There are two buckets for each doubling, which keeps the padding of all but the
+    shortest sentences below a third.
+    """
     stride = max(8, 1 << max(0, (positions - 1).bit_length() - 2))
     return max(1, -(-positions // stride)) * stride
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """How one space's work runs on this machine. Print it; `SentenceSpace.with_plan` changes it.
+    """The settings that say how a space's fitting, decoding and scoring run on this machine.
+
+    A plan changes speed, memory and rounding, and never what counts as recovered. `ss.load` makes
+    one that suits the machine and the model. Print `space.plan` to see it, and use
+    `space.with_plan(streams=1)` or `ss.load(..., plan={"streams": 1})` to change it.
+
+    Fits are batched continuously. A table on the device has a *slot* for each fit under way, and
+    batches are gathered from those slots. A *visit* is one turn of the host at a table, in which it
+    adds sentences and runs the search for a while, or has finished fits decoded. A *stream* is a
+    table with a host thread that drives it. A *bucket* is a standard length to which sentences are
+    padded. An *evaluation* is one forward and backward pass.
 
     Attributes:
-      platform: whose defaults it has, "cpu", "gpu" or "tpu", whatever its devices are.
-      devices: the local devices that it uses.
-      shard_weights: whether they split the weights among them, instead of the sentences.
-      weight_dtype: in which a transformer's matrices are held, "float32" or "bfloat16". It never
-        rounds them, and arithmetic stays in float32.
-      memory: the bytes that each may use. Batches shrink to fit, with their key-value caches.
-      streams: how many batches are under way at once.
-      precision: of matrix products while searching. Verdicts are always at "highest".
-      evaluations_per_visit: evaluations on the device between two visits of the host.
-      batch_size: sentences in a batch, over all devices; None follows the next two.
-      batch_positions: the most rows x length in each device's batch, while fitting.
-      decode_hypotheses: the most rows x beam in each device's batch, while decoding.
-      coarse_shapes: whether shapes are rounded far up, so that jobs share few programs.
-      compile_cost: the work, in positions x evaluations, that earns a length its own program.
-      narrow_after: evaluations of a nearly empty batch before a narrower one is compiled.
-      keep_precomputed: whether `Model.precompute` runs once for a sentence, and is kept.
-      packing: whether sentences lie end to end, for a model that `packs`. Not with a `batch_size`.
-      skip_padding: whether loops stop at a batch's longest sentence, for a model that can do so.
-      footprint: the model's needs, from which the memory is shared out.
+        platform: The platform whose defaults apply: "cpu", "gpu" or "tpu". It does not choose the
+            devices, so it can be changed to try an accelerator's plan on a CPU.
+        devices: The local devices that do the work. An override may also be a number of devices.
+            Use fewer to leave some for another process.
+        shard_weights: Whether the devices split the model's weights among them. Otherwise each has
+            a copy, and they split the sentences, which needs no communication. Turn it on for a
+            transformer that is too large for one device. It allows only one stream.
+        weight_dtype: The type in which a transformer's matrices are held, "float32" or "bfloat16".
+            The latter halves their memory, at the cost of widening each matrix when it is used. It
+            is refused if it would round a weight, and it can be chosen only in `ss.load`.
+        memory: The bytes that each device may use, weights included. Batches, tables and key-value
+            caches shrink to fit. Lower it if a job runs out of memory or shares the machine.
+        streams: The number of batches that are under way at once. More streams keep more cores busy
+            and hide the host's work, but they divide the memory. Lower it to leave cores free.
+        precision: The precision of matrix products during the search for a vector: "highest",
+            "tensorfloat32" or "bfloat16". Lower precision is faster on an accelerator, and makes
+            gradients noisier. A CPU ignores it, and results are always judged at "highest".
+        evaluations_per_visit: The most evaluations that the search makes before it returns to the
+            host. More evaluations make the host's overhead smaller, but need a larger table and
+            report results later. Raise it if a fast device waits for the host.
+        batch_size: The number of sentences in a batch, over all devices, or None to size batches by
+            `batch_positions` and `decode_hypotheses`. Set it to control the batch directly.
+            Decoding still lowers it to fit the memory.
+        batch_positions: The most positions (rows times padded length) in each device's batch during
+            fitting and scoring. Raise it if an accelerator is underused. On a CPU, a batch that
+            outgrows the processor's cache is slower.
+        decode_hypotheses: The most hypotheses (rows times beam width) in each device's batch during
+            decoding. It makes the same trade as `batch_positions`.
+        coarse_shapes: Whether lengths are padded to powers of two, and a small job's rows to 32,
+            256 and so on. Jobs then share a few programs, but compute more padding. Turn it on
+            where compiling takes longer than the padding does, as on an accelerator.
+        compile_cost: The cost of compiling one more program, expressed as work in positions times
+            evaluations. A bucket gets a program of its own only if that saves at least this much
+            work on padding. Otherwise its sentences run in a longer bucket. Raise it to compile
+            less, or lower it if the programs are already cached. It has no effect under `packing`
+            or `skip_padding`.
+        narrow_after: The number of evaluations for which the last few fits of a job run in a nearly
+            empty batch, before a batch a quarter of the size is compiled for them. Lower it if a
+            few slow fits hold up the end of a job, or raise it to compile less.
+        keep_precomputed: Whether the part of the forward pass that does not depend on the vector
+            (`Model.precompute`) is kept in each slot. Otherwise it is computed again whenever the
+            batch is refilled. It needs a model that declares `costly`. Turn it off to save memory.
+        packing: Whether several sentences lie end to end in each sequence of a batch. One program
+            then serves most lengths with little padding, but attention runs over the whole
+            sequence. It needs a model that declares `packs`, and is ignored if `batch_size` is set.
+        skip_padding: Whether the loops over positions stop at the batch's longest sentence. One
+            program then serves many lengths, but its loops have no fixed length, which suits a CPU
+            better than an accelerator. It needs a model with `features_up_to`, such as the LSTM.
+        footprint: The estimates of the model's memory from which batches are sized. It is measured,
+            and is not a setting.
     """
 
     platform: str
@@ -119,11 +182,11 @@ class Plan:
             raise InputError("sharded weights take one stream, as two could wait for each other")
 
     def settings(self) -> dict[str, Any]:
-        """What a user may override, by name."""
+        """Returns every setting that a user may override, by name."""
         return {name: getattr(self, name) for name in SETTINGS}
 
     def describe(self) -> dict[str, Any]:
-        """The settings as plain JSON values."""
+        """Returns the settings as JSON values, with the devices given by number and kind."""
         return self.settings() | {"devices": f"{len(self.devices)} x {self.devices[0].device_kind}"}
 
     def __str__(self) -> str:
@@ -137,81 +200,129 @@ class Plan:
 
     @property
     def mesh(self) -> Mesh:
-        """One axis over the devices, named for what they split."""
-        return (devices.weight_mesh if self.shard_weights else devices.row_mesh)(self.devices)
+        """The mesh of the devices. Its one axis splits either the rows or the weights."""
+        if self.shard_weights:
+            return devices.weight_mesh(self.devices)
+        return devices.row_mesh(self.devices)
 
     @property
     def row_shards(self) -> int:
-        """Among how many devices a batch's rows are split."""
+        """The number of devices among which the rows of a batch are split."""
         return 1 if self.shard_weights else len(self.devices)
 
     @property
     def packs(self) -> bool:
-        """Whether fits are packed."""
+        """Whether fits are really packed, since a `batch_size` turns `packing` off."""
         return self.packing and not self.batch_size
 
     def effort(self, small_job: bool) -> int:
-        """How hard a CPU's compiler works. A `small_job` job would take less time than that."""
-        if self.footprint.costly:  # even a small_job one copies weights, which takes vector code
+        """Chooses how hard a CPU's compiler optimises a program.
+
+        Args:
+            small_job: Whether the job is likely to take less time to run than to compile.
+
+        Returns:
+            One of the levels in `jax_utils.compiling`.
+        """
+        if self.footprint.costly:
+            # Even a small job copies large weights, which is slow without vectorised code.
             return LIGHT_EFFORT if small_job else FULL_EFFORT
         return NO_EFFORT if small_job else LIGHT_EFFORT
 
     def bucket(self, positions: int) -> int:
-        """The length that a sentence of so many positions is padded to."""
+        """Returns the length to which a sentence of so many positions is padded."""
         if self.coarse_shapes:
             return max(_SHORTEST_COARSE_BUCKET, 1 << max(0, positions - 1).bit_length())
         return bucket_length(positions)
 
     def fit_rows(self, positions: int, count: float) -> int:
-        """Each device's rows in a teacher-forced batch of that length, for `count` sentences."""
-        held = self._rows_within(_BATCH_SHARE, positions * self.footprint.position)
-        return self._rows(min(_power_of_two(self.batch_positions // positions), held), count)
+        """Chooses the number of rows in a teacher-forced batch, for fitting or scoring.
+
+        Args:
+            positions: The padded length of each row.
+            count: The number of sentences to process, or infinity for the largest batch.
+
+        Returns:
+            The rows on each device, which are at least 1.
+        """
+        in_memory = self._rows_within(_BATCH_SHARE, positions * self.footprint.position)
+        usual = _round_down_to_power_of_two(self.batch_positions // positions)
+        return self._rows_for_job(min(usual, in_memory), count)
 
     def decode_rows(self, beam: int, max_tokens: int, count: float) -> int:
-        """Each device's rows in a batch of searches. A `batch_size` too gives way to the memory."""
-        held = self._rows_within(_BATCH_SHARE, beam * self.footprint.hypothesis(max_tokens))
-        return min(self._rows(self.decode_hypotheses // beam, count), held)
+        """Chooses the number of rows in a batch of beam searches.
+
+        Args:
+            beam: The beam width.
+            max_tokens: The most tokens that each search may produce.
+            count: The number of searches to run, or infinity for the largest batch.
+
+        Returns:
+            The rows on each device. They are lowered to fit the memory, even under a `batch_size`.
+        """
+        in_memory = self._rows_within(_BATCH_SHARE, beam * self.footprint.hypothesis(max_tokens))
+        return min(self._rows_for_job(self.decode_hypotheses // beam, count), in_memory)
 
     def table_rows(self, row_bytes: int) -> int:
-        """The most fits of that size that a stream may hold on each device."""
+        """Returns the most slots of `row_bytes` each that a stream may hold on each device."""
         return self._rows_within(_TABLE_SHARE, row_bytes)
 
     def cache_lengths(self, max_tokens: int) -> list[int]:
-        """The caps that a search tries in turn, since a step reads its whole key-value cache."""
+        """Lists the caps on its length that a decoder tries in turn, ending with `max_tokens`.
+
+        Each step of a transformer reads its whole key-value cache, used or not, so a short text
+        decodes faster with a short cache. A model without such a cache gets only `max_tokens`.
+        """
         shorter = _CACHE_LENGTHS if self.footprint.cache else ()
         return [*(length for length in shorter if length < max_tokens), max_tokens]
 
     def cache_length(self, limit: int, max_tokens: int) -> int:
-        """The first of the `cache_lengths` that holds `limit` tokens, or else the last."""
-        return next((one for one in self.cache_lengths(max_tokens) if one >= limit), max_tokens)
+        """Returns the first of the `cache_lengths` that holds `limit` tokens, or else the last."""
+        lengths = self.cache_lengths(max_tokens)
+        return next((length for length in lengths if length >= limit), max_tokens)
 
-    def _rows(self, usual: int, count: float) -> int:
-        """`usual` or `batch_size`, but for a small job the least standard size that holds it."""
+    def _rows_for_job(self, usual: int, count: float) -> int:
+        """Returns the rows on each device for a job of `count` sentences.
+
+        A large job gets its share of `batch_size` if that is set, and otherwise the `usual` rows. A
+        smaller job gets the least standard number of rows that holds it.
+        """
         most = -(-self.batch_size // self.row_shards) if self.batch_size else max(1, usual)
-        rows, growth = (_FEWEST_COARSE_ROWS, 8) if self.coarse_shapes else (1, 2)
+        rows = _FEWEST_COARSE_ROWS if self.coarse_shapes else 1
+        growth = _COARSE_ROW_GROWTH if self.coarse_shapes else 2
         while rows < most and rows * self.row_shards < count:
             rows *= growth
         return min(rows, most)
 
     @property
     def _weight_bytes(self) -> int:
+        """The bytes of weights on each device."""
         return self.footprint.weights // (len(self.devices) if self.shard_weights else 1)
 
     def _rows_within(self, share: float, row_bytes: int) -> int:
-        """A power of two, so that a little more or less memory compiles nothing new."""
-        rows = int(share * (self.memory - self._weight_bytes) / self.streams / max(1, row_bytes))
-        return _power_of_two(rows)
+        """Returns how many rows fit in a share of one stream's memory, and at least 1.
+
+        The result is a power of two, so that a little more or less memory compiles nothing new.
+        """
+        free_bytes = self.memory - self._weight_bytes
+        rows = int(share * free_bytes / self.streams / max(1, row_bytes))
+        return _round_down_to_power_of_two(rows)
 
 
-def _power_of_two(most: int) -> int:
+def _round_down_to_power_of_two(most: int) -> int:
     return 1 << (max(1, most).bit_length() - 1)
 
 
+# The names of the settings that a user may override.
 SETTINGS = tuple(field.name for field in dataclasses.fields(Plan) if field.name != "footprint")
 
 
 def check_settings(settings: Mapping[str, Any]) -> None:
-    """Refuses a name that a plan does not have, and a value that it cannot take."""
+    """Checks some settings of a plan, without needing a model.
+
+    Raises:
+        InputError: If a name is not one of `SETTINGS`, or its value has the wrong type or range.
+    """
     if not isinstance(settings, Mapping):
         raise InputError(f"plan must map settings to values, not {settings!r:.60}")
     for name, value in settings.items():
@@ -224,42 +335,74 @@ def check_settings(settings: Mapping[str, Any]) -> None:
         elif name == "devices":
             devices.chosen_devices(settings)
         elif name == "streams":
-            check_integer(name, value, 1, 16 * _MOST_STREAMS)
+            check_integer(name, value, 1, _MOST_STREAMS)
         elif name != "batch_size" or value is not None:
             least = 0 if name in ("compile_cost", "narrow_after") else 1
             check_integer(name, value, least, None if name == "memory" else 2**31 - 1)
 
 
 def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
-    """The plan for vectors of size `dim` on this machine. Defaults follow the `overrides`."""
+    """Makes the plan for a network on this machine.
+
+    Args:
+        network: The network to run. Its weights may be mere shapes.
+        dim: The size of a vector.
+        **overrides: Settings of `Plan` that replace the defaults. Overriding `platform`, `devices`
+            or `shard_weights` also changes the defaults that depend on them.
+
+    Returns:
+        The plan.
+
+    Raises:
+        InputError: If an override is not valid, or asks for something that the network cannot do.
+    """
     check_settings(overrides)
+    capabilities = capabilities_of(network)
     used = devices.chosen_devices(overrides)
     platform = overrides.get("platform", used[0].platform)
-    defaults: dict[str, Any]
-    if platform == "cpu":
-        streams = min(_MOST_STREAMS, max(1, resources.usable_cores() // len(used)))
-        defaults = (_CPU_IF_COSTLY if capabilities_of(network).costly else _CPU) | {
-            "streams": streams
-        }
-    else:
-        defaults = dict(_ACCELERATOR)
-    if overrides.get("keep_precomputed") and not capabilities_of(network).costly:
-        raise InputError("keep_precomputed needs a model that declares costly = True")
-    for name, (member, example) in _NEEDS.items():
-        # A larger z is attended to, so that its offset depends on the state.
-        able = getattr(capabilities_of(network), member) and dim <= network.offset_dim
-        if overrides.get(name) and not able:
-            raise InputError(f"{name} needs {example}, at most at its own dim")
-        defaults |= {name: able and platform == "cpu"}
     shard_weights = overrides.get("shard_weights", devices.is_sharded(network))
-    defaults |= {"streams": 1} if shard_weights else {}
-    defaults |= {
+
+    # Packing and skipping both need an offset that is the same at every position. A z that is
+    # larger than the offset is attended to, so its offset depends on the state.
+    is_constant = dim <= network.offset_dim
+    can_pack = capabilities.can_pack and is_constant
+    can_skip_padding = capabilities.can_skip_padding and is_constant
+    _check_model_allows(overrides, capabilities, can_pack, can_skip_padding)
+
+    defaults = _platform_defaults(platform, len(used), capabilities.costly) | {
         "memory": devices.memory_of(used),
-        "keep_precomputed": capabilities_of(network).costly,
+        "weight_dtype": capabilities.weight_dtype,
+        "keep_precomputed": capabilities.costly,
+        "packing": can_pack and platform == "cpu",
+        "skip_padding": can_skip_padding and platform == "cpu",
     }
-    held = capabilities_of(network).weight_dtype
-    if overrides.get("weight_dtype", held) != held:
-        raise InputError(f"the model was loaded in {held}; give weight_dtype to ss.load")
-    defaults |= {"weight_dtype": held}
+    if shard_weights:
+        defaults["streams"] = 1
     decided = {"platform": platform, "devices": used, "shard_weights": shard_weights}
-    return Plan(**defaults | overrides | decided, footprint=measure_footprint(network, dim))
+    settings = defaults | overrides | decided
+    return Plan(**settings, footprint=measure_footprint(network, dim))
+
+
+def _platform_defaults(platform: str, device_count: int, costly: bool) -> dict[str, Any]:
+    """Returns the defaults of the settings that are tuned for each platform."""
+    if platform != "cpu":
+        return _ACCELERATOR
+    streams = min(_MOST_DEFAULT_STREAMS, max(1, resources.usable_cores() // device_count))
+    return (_CPU_IF_COSTLY if costly else _CPU) | {"streams": streams}
+
+
+def _check_model_allows(
+    overrides: Mapping[str, Any], capabilities: Capabilities, can_pack: bool, can_skip_padding: bool
+) -> None:
+    """Refuses an override that asks for something that the network cannot do."""
+    if overrides.get("keep_precomputed") and not capabilities.costly:
+        raise InputError("keep_precomputed needs a model that declares costly = True")
+    if overrides.get("packing") and not can_pack:
+        raise InputError(
+            "packing needs a transformer with no prefix, or a model like it, at most at its own dim"
+        )
+    if overrides.get("skip_padding") and not can_skip_padding:
+        raise InputError("skip_padding needs an LSTM, or a model like it, at most at its own dim")
+    loaded = capabilities.weight_dtype
+    if overrides.get("weight_dtype", loaded) != loaded:
+        raise InputError(f"the model was loaded in {loaded}; give weight_dtype to ss.load")
