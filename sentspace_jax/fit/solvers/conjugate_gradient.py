@@ -1,8 +1,8 @@
-"""jaxopt's nonlinear conjugate gradients, run one evaluation at a time.
+"""Nonlinear conjugate gradients from jaxopt, run one evaluation at a time.
 
-jaxopt's own line searches loop inside `update`, where under `vmap` every row waits for the
-slowest and each trial costs several evaluations. Here the search runs outside, and jaxopt is
-handed the step that it accepted.
+The line searches of jaxopt loop inside its `update`. Under `vmap` every row would wait there for
+the slowest, and each trial would cost several evaluations. So the line search of `line_search.py`
+runs outside jaxopt, which is given the accepted step and computes only the next direction.
 """
 
 import functools
@@ -19,23 +19,42 @@ from sentspace_jax.status import Status
 
 
 class _Memory(NamedTuple):
-    anchor: Array  # [Z]: the last accepted point
-    cg: Any  # jaxopt's state there
+    """What `ConjugateGradient` carries from one evaluation to the next.
+
+    Attributes:
+        anchor: The last accepted point [Z], from which the line search runs.
+        cg: The state of jaxopt at the anchor, with its loss, its gradient and the direction.
+        search: The line search that is under way.
+        started: Whether the starting point has been evaluated.
+        steepest: Whether the line search follows the plain negative gradient.
+    """
+
+    anchor: Array
+    cg: Any
     search: line_search.LineSearch
     started: Array
-    steepest: Array  # the search under way follows the plain gradient
+    steepest: Array
 
 
 class ConjugateGradient(struct.PyTreeNode):
-    """Polak-Ribière CG with a strong-Wolfe search, as in SciPy. An iteration is an accepted step.
+    """A solver that runs Polak-Ribière conjugate gradients, as SciPy's `fmin_cg` does.
+
+    A strong-Wolfe line search finds a step along the direction d [Z]. With the gradient g at the
+    new point and g_before at the last one, the next direction is:
 
         beta = max(0, g . (g - g_before) / |g_before|^2)
-        d <- beta d - g
+        d <- beta * d - g
 
-    See Nocedal and Wright, "Numerical Optimization", Eq. 5.44 and 5.45.
+    See Nocedal and Wright, "Numerical Optimization", Eq. 5.44 and 5.45. If d does not lead
+    downhill, or its line search fails, the solver searches along -g instead. If that search fails
+    too, the solver stops with the status `LINE_SEARCH_FAILED`.
+
+    An iteration is an accepted step, and may take several evaluations. The line search compares
+    losses, so this solver declares `needs_exact_loss`.
 
     Attributes:
-      tolerance: it has converged once no entry of the gradient is larger than this.
+        tolerance: The solver has converged once no entry of the gradient is larger than this in
+            magnitude.
     """
 
     tolerance: float = 1e-5
@@ -43,22 +62,28 @@ class ConjugateGradient(struct.PyTreeNode):
     needs_exact_loss = True
 
     def init(self, point: Array) -> SolverState:
+        """Returns the state of a solver that starts at `point` [Z]."""
         zero = jnp.zeros((), point.dtype)
         cg = _jaxopt_cg().init_state(point, zero, jnp.zeros_like(point))
         search = line_search.begin(zero, zero, zero)
         return SolverState.at(point, _Memory(point, cg, search, jnp.bool_(False), jnp.bool_(True)))
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
+        """Takes the loss and its gradient [Z] at `state.point`, and returns the next state."""
         memory: _Memory = state.memory
         slope = gradient @ memory.cg.descent_direction
         search, accepted = line_search.observe(memory.search, value, slope)
         accepted &= memory.started
 
-        # Before the start jaxopt's direction is zero, so this gives steepest descent there.
+        # The memory if this point is accepted. At the first evaluation jaxopt's direction is still
+        # zero, so its update gives steepest descent.
         cg = _update(memory.cg, state.point, value, gradient)
         steepest = ~memory.started | ~(gradient @ cg.descent_direction < 0)
         decrease = jnp.where(memory.started, memory.cg.value - value, jnp.inf)
         moved = _search_from(state.point, cg, steepest, decrease)
+
+        # The memory otherwise. The line search goes on, or if it has failed, starts again from the
+        # anchor along the plain gradient.
         retried = _search_from(memory.anchor, memory.cg, jnp.bool_(True), jnp.inf)
         continued = choose(search.failed, retried, memory._replace(search=search))
 
@@ -79,9 +104,11 @@ class ConjugateGradient(struct.PyTreeNode):
 
 
 def _update(cg: Any, point: Array, value: Array, gradient: Array) -> Any:
-    """jaxopt's update, in units of the last gradient.
+    """Returns jaxopt's state at a newly accepted point, with the next direction.
 
-    jaxopt raises beta's denominator to 1e-6, which turns small gradients into steepest descent.
+    jaxopt raises the denominator of beta to at least 1e-6, which would turn the method into
+    steepest descent wherever gradients are small. So the gradients are passed in units of the last
+    gradient's largest entry, which leaves the true beta unchanged.
     """
     largest = jnp.abs(cg.grad).max()
     unit = jnp.where(largest > 0, largest, 1)
@@ -91,9 +118,19 @@ def _update(cg: Any, point: Array, value: Array, gradient: Array) -> Any:
 
 
 def _search_from(point: Array, cg: Any, steepest: Array, decrease: Array | float) -> _Memory:
-    """Begins a search, first trying the step that would repeat the last decrease, as SciPy does."""
+    """Begins a line search whose first trial aims to repeat the last decrease, as in SciPy.
+
+    Args:
+        point: The point [Z] from which to search.
+        cg: The state of jaxopt at that point.
+        steepest: Whether to follow the negative gradient instead of the conjugate direction.
+        decrease: How much the last iteration lowered the loss. If it is infinite, the first trial
+            moves a distance of 1.
+    """
     direction = jnp.where(steepest, -cg.grad, cg.descent_direction)
     slope = cg.grad @ direction
+    # A quadratic with this slope falls by `decrease` at 2 * decrease / -slope (Nocedal and Wright,
+    # Eq. 3.60). SciPy adds 1%.
     repeat = 2.02 * decrease / -slope
     unit = 1 / jnp.linalg.norm(direction)
     first_step = jnp.where((repeat > 0) & (repeat < jnp.inf), jnp.minimum(repeat, 10 * unit), unit)
@@ -104,7 +141,7 @@ def _search_from(point: Array, cg: Any, steepest: Array, decrease: Array | float
 
 
 class _AcceptedStep(NamedTuple):
-    """What `NonlinearCG.update` reads from a finished line search."""
+    """The fields that `NonlinearCG.update` reads from a finished line search."""
 
     params: Array
     value: Array
@@ -117,7 +154,7 @@ class _AcceptedStep(NamedTuple):
 
 @functools.cache
 def _jaxopt_cg() -> Any:
-    """A `NonlinearCG` whose `init_state` and `update` take the value and gradient as arguments."""
+    """Makes a `NonlinearCG` that is given each value and gradient, and evaluates nothing itself."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # jaxopt announces it is unmaintained
         import jaxopt

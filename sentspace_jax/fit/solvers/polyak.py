@@ -1,34 +1,45 @@
-"""Polyak's step size, with momentum, under a diagonal metric or a full one."""
+"""Solvers that take Polyak's step size, with momentum, under a diagonal metric or a full one."""
 
 import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
 
-# For annealing, so many iterations count as one rise of the loss.
-_ITERATIONS_A_RISE = 8
-_MOST_DILATED = 2048
+# In annealing, this many iterations count as much as one rise of the loss.
+_ITERATIONS_PER_RISE = 8
+# The largest vector for which `SpaceDilation` keeps a full matrix. Each fit has its own matrix,
+# which takes 16 MiB at this size.
+_LARGEST_DILATED_DIM = 2048
 
 
 class Polyak(struct.PyTreeNode):
-    """Momentum with Polyak's step size, which needs no rate because the least loss is zero.
+    """A solver that takes Polyak's step size, with momentum and a scale for each coordinate.
 
-    With loss f, gradient g [Z], and u = g / |g|, after n iterations in r of which f rose:
+    If the loss f were linear, a step of length f / |g| against its gradient g would bring it to
+    zero. The least loss of a fit is known to be zero, so that length can replace a learning rate
+    (Polyak 1969, "Minimization of unsmooth functionals"). Each coordinate is also divided by the
+    running root mean square of its gradients, as in RMSProp.
 
-        a = 1 / (1 + annealing (r + n / 8))
-        v <- v + forgetting (Z u^2 - v)
-        length = min(a^1/4 share f / |g|, a longest_step)
-        m <- (1 - a^1/2 (1 - momentum)) m - length u / sqrt(v)
+    Let x [Z] be the point, and u = g / |g|. After n iterations, in r of which the loss rose, the
+    next iteration is:
+
+        heat = 1 / (1 + annealing * (r + n / 8))
+        v <- v + forgetting * (Z * u^2 - v)
+        length = min(heat^(1/4) * share * f / |g|, heat * longest_step)
+        m <- (1 - heat^(1/2) * (1 - momentum)) * m - length * u / sqrt(v + 1e-6)
         x <- x + m
 
-    The step size is from Polyak 1969, "Minimization of unsmooth functionals", and v is RMSProp's.
+    The mean squares v [Z] start at 1, and the move m [Z] starts at 0.
 
     Attributes:
-      share: of the step that would bring a linear loss to zero.
-      longest_step: a bound on the step's length, before momentum.
-      momentum: the share of the last move that is repeated.
-      forgetting: how fast each coordinate's scale follows its recent gradients.
-      annealing: how fast a fit that stalls turns to short steps and high momentum; 0 for never.
+        share: The length of a step, as a multiple of the length that would bring a linear loss to
+            zero. A value above 1 overshoots on purpose.
+        longest_step: The bound on `length`. It guards against a huge step where the loss is flat.
+        momentum: The share of the last move that is repeated, before any annealing.
+        forgetting: The weight of the newest gradient in the mean squares. At 0 all coordinates keep
+            the same scale.
+        annealing: How quickly a fit that goes on for long, or whose loss keeps rising, turns to
+            shorter steps and more momentum. At 0 it never does.
     """
 
     share: float = 0.5
@@ -38,31 +49,47 @@ class Polyak(struct.PyTreeNode):
     annealing: float = 0.0
 
     def init(self, point: Array) -> SolverState:
-        pace = jnp.array([jnp.inf, 0], jnp.float32)  # the last loss, and how often it has risen
-        return SolverState.at(point, (jnp.zeros_like(point), self._first_metric(point), pace))
+        """Returns the state of a solver that starts at `point` [Z]."""
+        # The memory holds the last move, the metric, and the last loss with the count of its rises.
+        progress = jnp.array([jnp.inf, 0], jnp.float32)
+        return SolverState.at(point, (jnp.zeros_like(point), self._first_metric(point), progress))
 
     def restart(self, state: SolverState) -> SolverState:
-        """For a changed loss: it takes long steps again, and keeps what it knows of the scales."""
+        """Returns a state from which to minimise a changed loss, starting at `state.point`.
+
+        The momentum and the annealing start afresh, so steps are long again. The metric is kept,
+        because it is likely to suit the new loss too.
+        """
         fresh = self.init(state.point)
-        move, _, pace = fresh.memory
-        return fresh._replace(memory=(move, state.memory[1], pace))
+        move, _, progress = fresh.memory
+        _, metric, _ = state.memory
+        return fresh._replace(memory=(move, metric, progress))
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
+        """Takes the loss and its gradient [Z] at `state.point`, and returns the next state."""
         move, metric, (last_value, rises) = state.memory
         rises += value > last_value
-        heat = 1 / (1 + self.annealing * (rises + state.iterations / _ITERATIONS_A_RISE))
+        heat = 1 / (1 + self.annealing * (rises + state.iterations / _ITERATIONS_PER_RISE))
         metric, norm, direction = self._rescale(metric, gradient)
         length = jnp.minimum(heat**0.25 * self.share * value / norm, heat * self.longest_step)
         momentum = 1 - jnp.sqrt(heat) * (1 - self.momentum)
         move = momentum * move - length * direction
-        pace = jnp.array([value, rises], jnp.float32)
-        return state.advance(value, gradient, move, (move, metric, pace))
+        progress = jnp.array([value, rises], jnp.float32)
+        return state.advance(value, gradient, move, (move, metric, progress))
 
     def _first_metric(self, point: Array) -> Array:
         return jnp.ones_like(point)
 
     def _rescale(self, power: Array, gradient: Array) -> tuple[Array, Array, Array]:
-        """The next metric, the gradient's length, and the direction uphill."""
+        """Updates the metric with a gradient, and applies the metric to that gradient.
+
+        Args:
+            power: The metric, which here is the mean squares v [Z].
+            gradient: The gradient [Z].
+
+        Returns:
+            The next metric, the norm by which the loss is divided, and the direction [Z] uphill.
+        """
         norm = jnp.linalg.norm(gradient)
         unit = gradient / norm
         power += self.forgetting * (unit.size * unit**2 - power)
@@ -70,29 +97,42 @@ class Polyak(struct.PyTreeNode):
 
 
 class SpaceDilation(Polyak):
-    """`Polyak`, in coordinates that shrink along each gradient, in place of RMSProp's.
+    """A `Polyak` solver that learns a full metric, for fits that are badly conditioned.
 
-    A direction that keeps returning is one of high curvature, and steps along it grow short. With
-    a matrix B [Z, Z] of determinant 1, which starts as the identity:
+    A direction in which gradients keep pointing, back and forth, has high curvature and needs short
+    steps. So each iteration shrinks the coordinates along the latest gradient. This is Shor's
+    subgradient method with space dilation (1970).
 
-        e = B^T g / |B^T g|,    B <- contraction^(-1/Z) B (I - (1 - contraction) e e^T)
+    The coordinates are the columns of a matrix B [Z, Z], which starts as the identity and keeps a
+    determinant of 1. With the gradient g, each iteration first computes:
 
-    `Polyak` then takes B^T g for g, and moves along B e. It is the subgradient method with space
-    dilation of Shor (1970). Above 2,048 dimensions B would be too large, and it is plain `Polyak`.
+        e = B^T g / |B^T g|
+        B <- contraction^(-1/Z) * B (I - (1 - contraction) * e e^T)
+
+    It then steps as `Polyak` does, with |B^T g| in place of |g| and B e in place of u / sqrt(v).
+    Above 2,048 dimensions B would be too large, and the solver is exactly `Polyak`.
+
+    Attributes:
+        contraction: The factor, between 0 and 1, by which the gradient's direction shrinks beside
+            all others. A smaller factor adapts faster. The other fields are those of `Polyak`, of
+            which `forgetting` matters only above 2,048 dimensions.
     """
 
     contraction: float = 0.5
 
     def _first_metric(self, point: Array) -> Array:
-        if len(point) > _MOST_DILATED:
+        if len(point) > _LARGEST_DILATED_DIM:
             return super()._first_metric(point)
         return jnp.eye(len(point), dtype=point.dtype)
 
     def _rescale(self, basis: Array, gradient: Array) -> tuple[Array, Array, Array]:
-        if basis.ndim == 1:
+        if basis.ndim == 1:  # the vector is too large for a full matrix
             return super()._rescale(basis, gradient)
-        seen, growth = gradient @ basis, self.contraction ** (-1 / len(basis))
-        norm = jnp.linalg.norm(seen)
-        along = basis @ (seen / norm)
-        basis = growth * (basis - (1 - self.contraction) * jnp.outer(along, seen / norm))
+        transformed = gradient @ basis
+        # All directions grow by this factor, which keeps the determinant at 1.
+        growth = self.contraction ** (-1 / len(basis))
+        norm = jnp.linalg.norm(transformed)
+        along = basis @ (transformed / norm)
+        basis = growth * (basis - (1 - self.contraction) * jnp.outer(along, transformed / norm))
+        # Both results are those of the new basis, in which this direction has shrunk.
         return basis, growth * self.contraction * norm, growth * self.contraction * along
