@@ -1,21 +1,24 @@
-"""Several processes working on one job, through `jax.distributed`."""
+"""Lets several processes, called hosts, share one job through `jax.distributed`.
 
-import _thread
+Every host runs the same program, and must call the functions here in the same order. A function
+that exchanges data first waits for all hosts, with no time limit, so that a host may finish its
+share of the work long before another. With a single host, nothing here waits or communicates.
+
+A host that fails does not tell the others. It exits, and JAX ends the others when it misses that
+host's heartbeat. Jobs save their work as they go, so running the same job again resumes it.
+"""
+
+import concurrent.futures
 import contextlib
 import functools
 import hashlib
-import itertools
-import json
-import os
-import signal
 import threading
-import time
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-from jax._src import distributed  # the coordinator's key-value store has no public name
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sentspace_jax.errors import InputError, check_integer
@@ -23,64 +26,26 @@ from sentspace_jax.jobs.clusters import own_gpus
 from sentspace_jax.process import signals
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_POLL_SECONDS = 0.2
-_SECONDS_TO_UNWIND = 2
-_SECONDS_TO_LEAVE = 10
+# The most bytes that a host sends at once, so that a large result needs no second copy in memory.
 _BLOCK_BYTES = 1 << 22
-
-_state: Any = distributed.global_state
-
-
-class HostError(RuntimeError):
-    """Another host failed, or was interrupted."""
-
-
-class Failure(NamedTuple):
-    """Why a job ended early."""
-
-    host: int
-    status: int
-    message: str
-
-
-class _Job:
-    """What the hosts tell each other through the coordinator, under keys that no other job has."""
-
-    _numbers = itertools.count()
-
-    def __init__(self) -> None:
-        self._key = f"sentspace/{next(self._numbers)}"
-        self.barriers = itertools.count()
-
-    def post(self, topic: str, value: object = None) -> None:
-        _state.client.key_value_set(f"{self._key}/{topic}/{_state.process_id}", json.dumps(value))
-
-    def read(self, topic: str) -> list[Any]:
-        found = _state.client.key_value_dir_get(f"{self._key}/{topic}")
-        return [json.loads(value) for _, value in sorted(found)]
-
-    def all_posted(self, topic: str) -> bool:
-        return len(self.read(topic)) == _state.num_processes
-
-    def failure(self) -> Failure | None:
-        return next((Failure(*found) for found in self.read("failed")), None)
-
-    def fail(self, status: int, message: str) -> Failure:
-        """Tells the others, unless one failed before: then that is the cause, and is returned."""
-        if earlier := self.failure():
-            return earlier
-        failure = Failure(_state.process_id, status, message)
-        self.post("failed", failure)
-        return failure
-
-
-_jobs = [_Job()]  # the first serves outside any `together`
 
 
 def join(
     coordinator: str | None = None, count: int | None = None, index: int | None = None
 ) -> None:
-    """Joins the other hosts. With no arguments, JAX finds them from Slurm or the TPU pod."""
+    """Connects this process to the other hosts, unless it is connected already.
+
+    With no arguments, JAX finds the hosts from Slurm, Open MPI or the TPU pod.
+
+    Args:
+        coordinator: The address of host 0, as "HOST:PORT".
+        count: The number of hosts.
+        index: This host's number, from 0 to `count - 1`.
+
+    Raises:
+        InputError: If only some of the arguments are given, if one of them is malformed, or if
+            none is given and JAX finds no cluster.
+    """
     if jax.distributed.is_initialized():
         return
     if coordinator is None and count is None and index is None:
@@ -102,173 +67,162 @@ def join(
 
 
 def _initialize(*place: Any, **options: Any) -> None:
-    options["local_device_ids"] = own_gpus()
-    # It may wait for minutes, and it installs a handler that swallows SIGTERM.
+    # JAX may wait here for minutes in native code, and it installs a handler that swallows SIGTERM.
     with signals.fatal():
-        jax.distributed.initialize(*place, **options)
-
-
-@contextlib.contextmanager
-def together() -> Iterator[None]:
-    """Around, or decorating, work that every host does. If one raises, the others do too.
-
-    They raise `HostError` at their next `check_others` or `wait_for_all`, or at the block's end.
-    Only the outermost block counts, and the hosts may go on to another after a failure.
-    """
-    if _state.num_processes == 1 or len(_jobs) > 1:
-        yield
-        return
-    _jobs.append(job := _Job())
-    try:
-        yield
-        wait_for_all()
-    except BaseException as error:
-        job.fail(1, f"{type(error).__name__}: {error}".removesuffix(": "))
-        raise
-    finally:
-        _jobs.pop()
-
-
-@contextlib.contextmanager
-def exiting_together(
-    explain: Callable[[BaseException], tuple[int, str]], report: Callable[[Failure, bool], None]
-) -> Iterator[None]:
-    """`together` for a whole command: a failure on one host ends every process, whatever it does.
-
-    Args:
-      explain: gives an error's exit status and message.
-      report: shows the failure, and is told whether it is this host's own.
-    """
-    if _state.num_processes == 1:
-        yield
-        return
-    _jobs.append(job := _Job())
-    over, leaving = threading.Event(), threading.Lock()
-
-    def leave(failure: Failure) -> NoReturn:
-        try:
-            leaving.acquire()
-            report(failure, failure.host == _state.process_id)
-            job.post("left")
-            if _state.process_id == 0:  # JAX aborts, noisily, any host that outlives this one
-                deadline = time.monotonic() + _SECONDS_TO_LEAVE
-                while not job.all_posted("left") and time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
-                time.sleep(_POLL_SECONDS)
-        finally:
-            os._exit(failure.status)  # JAX's own shutdown would wait for unfinished collectives
-
-    def watch() -> None:
-        while not over.wait(_POLL_SECONDS):
-            if (failure := job.failure()) and not over.is_set():
-                _thread.interrupt_main(signal.SIGTERM)
-                time.sleep(_SECONDS_TO_UNWIND)  # which a thread in a collective never does
-                leave(failure)
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-        wait_for_all()
-    except BaseException as error:
-        with signals.ignored():
-            over.set()
-            leave(job.failure() or job.fail(*explain(error)))
-    over.set()
-    watcher.join()
-    _jobs.pop()
-
-
-def check_others() -> None:
-    """Raises `HostError` if another host has failed. Long work calls it now and then."""
-    if _state.num_processes > 1 and (failure := _jobs[-1].failure()):
-        raise HostError(f"host {failure.host}: {failure.message}")
+        jax.distributed.initialize(*place, local_device_ids=own_gpus(), **options)
 
 
 def own_share() -> slice:
-    """The rows of a job that fall to this host."""
+    """Returns the rows of a job that this host computes: rows i, i + n, ... for host i of n."""
     return slice(jax.process_index(), None, jax.process_count())
 
 
 def wait_for_all() -> None:
-    """Returns once every host has called it, however much later, where a collective times out."""
-    if _state.num_processes == 1:
-        if jax.process_count() > 1:
-            raise InputError("several hosts need --distributed, or jax.distributed.initialize()")
+    """Returns once every host has called this function, however much later the last one does."""
+    _meet("a barrier")
+
+
+def check_same_on_all(name: str, content: object) -> None:
+    """Waits for all hosts, and checks that they were given the same thing.
+
+    Args:
+        name: What `content` is, as a plural noun for the error message, such as "tokenizers".
+        content: A value that is compared by its `repr`.
+
+    Raises:
+        InputError: On every host, if any two hosts differ.
+    """
+    if not _meet(f"a check of {name}", content):
+        raise InputError(f"the hosts were given different {name}")
+
+
+def exchange_shares(array: np.ndarray) -> None:
+    """Waits for all hosts, and then fills in the rows that the other hosts computed.
+
+    Args:
+        array: An array [N, ...] of a 32-bit type, with the same shape on every host. The rows in
+            this host's `own_share` must be filled in. The others are overwritten in place.
+    """
+    count = jax.process_count()
+    if count == 1:
         return
-    # JAX's own barrier would notice neither a signal nor a host that has failed.
-    job, pause = _jobs[-1], 0.001
-    job.post(topic := f"barrier-{next(job.barriers)}")
-    while not job.all_posted(topic):
-        check_others()
-        time.sleep(pause := min(1.5 * pause, _POLL_SECONDS))
+    _meet("an exchange of results")
+    words = (array if array.ndim > 1 else array[:, None]).view(np.uint32)
+    rows_per_host = max(1, _BLOCK_BYTES // max(1, words[:1].nbytes))
+    for start in range(0, len(words), count * rows_per_host):
+        block = words[start : start + count * rows_per_host]
+        own = block[own_share()]
+        # Every host must send the same shape, so a host with one row fewer adds a row of zeros.
+        padded = np.zeros_like(block[::count])
+        padded[: len(own)] = own
+        for host, share in enumerate(np.asarray(_gather(padded))):
+            rows = block[host::count]
+            rows[:] = share[: len(rows)]
+
+
+def from_first_host(content: bytes) -> bytes:
+    """Waits for all hosts, and then returns, on every host, the `content` that host 0 passed."""
+    if jax.process_count() == 1:
+        return content
+    _meet("a broadcast")
+    size = int.from_bytes(_gather_bytes(len(content).to_bytes(8))[0])
+    own = content[:size].ljust(size, b"\0")
+    starts = range(0, size, _BLOCK_BYTES)
+    return b"".join(_gather_bytes(own[start : start + _BLOCK_BYTES])[0] for start in starts)
 
 
 def agreeing() -> Callable[[int], int]:
-    """A function that every host calls once a step, and that gives all the largest of their values.
+    """Makes a function by which the hosts agree on a number at each step of a loop.
 
-    With several hosts the answer comes one call late, so that the devices never wait for it.
+    Returns:
+        A function that every host calls once a step with a number that is not negative, and that
+        returns the largest of the hosts' numbers. With several hosts it returns the largest of
+        the previous step, or 0 at the first step, so that the devices never wait for the answer.
     """
     if jax.process_count() == 1:
         return lambda value: value
-    before: Any = 0
+    pending: Any = 0
 
     def largest(value: int) -> int:
-        nonlocal before
-        answer, before = before, _gather(np.array(value, np.int32))
-        return int(np.asarray(answer).max())
+        nonlocal pending
+        previous = pending
+        pending = _gather(np.array(value, np.int32))
+        return int(np.asarray(previous).max())
 
     return largest
 
 
+def _meet(purpose: str, content: object = None) -> bool:
+    """Waits for all hosts, and returns whether they all passed the same `content`.
+
+    Raises:
+        RuntimeError: If another host came for a different `purpose`. That happens when a program
+            catches an exception on one host and goes on to other work.
+    """
+    if jax.process_count() == 1:
+        return True
+    if not jax.distributed.is_initialized():
+        raise InputError("several hosts need --distributed, or jax.distributed.initialize()")
+    _call_interruptibly(_wait_at_coordinator)
+    if len(set(_gather_bytes(_digest(purpose)))) > 1:
+        raise RuntimeError(f"the hosts are out of step: only some of them reached {purpose}")
+    return len(set(_gather_bytes(_digest(content)))) == 1
+
+
+def _wait_at_coordinator() -> None:
+    """Blocks until every host has called this function.
+
+    `sync_global_devices` would not do, because it is a collective operation. On CPUs the first
+    collective fails if the hosts reach it 30 seconds apart, and later ones at 30 minutes.
+    `live_devices` waits for as long as the missing hosts' heartbeats continue.
+    """
+    live: Any = multihost_utils.live_devices(jax.devices())
+    # It returns a list in JAX 0.7.2, and a context manager in later versions.
+    with contextlib.nullcontext(live) if isinstance(live, list) else live as devices:
+        if len(devices) < jax.device_count():
+            raise RuntimeError("another host has failed")
+
+
+def _call_interruptibly(function: Callable[[], None]) -> None:
+    """Calls a function in another thread, since Python handles no signal during native code."""
+    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # An executor would not do: Python waits for an executor's threads before it exits.
+    threading.Thread(target=call, daemon=True).start()
+    outcome.result()
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.sha256(repr(value).encode()).digest()
+
+
+def _gather_bytes(content: bytes) -> list[bytes]:
+    """Returns every host's `content`. All hosts must pass the same number of bytes."""
+    return [row.tobytes() for row in np.asarray(_gather(np.frombuffer(content, np.uint8)))]
+
+
 def _gather(array: np.ndarray) -> jax.Array:
-    """Every host's array, stacked. Unlike `process_allgather`, it does not wait for the result."""
-    sharding, program = _gathering()
+    """Stacks every host's array [...] into one array [hosts, ...].
+
+    Unlike `multihost_utils.process_allgather`, this does not wait for the result, and it allows
+    the hosts to have different numbers of devices.
+    """
+    by_host, replicate = _gathering_program()
     shape = jax.process_count(), *array.shape
-    return program(jax.make_array_from_callback(shape, sharding, lambda _: array[None]))
+    return replicate(jax.make_array_from_callback(shape, by_host, lambda _: array[None]))
 
 
 @functools.cache
-def _gathering() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
-    each = [jax.local_devices(host) for host in range(jax.process_count())]
-    # Hosts may differ in their number of devices.
-    mesh = Mesh(np.array(list(zip(*each, strict=False))).T, ("hosts", "devices"))
-    program = jax.jit(lambda shares: shares, out_shardings=NamedSharding(mesh, PartitionSpec()))
-    return NamedSharding(mesh, PartitionSpec("hosts")), program
-
-
-def exchange_shares(array: np.ndarray) -> None:
-    """Fills in, in place, the rows that are other hosts' `own_share`. Items are 32-bit words."""
-    if (count := jax.process_count()) == 1:
-        return
-    array = (array if array.ndim > 1 else array[:, None]).view(np.uint32)
-    # In blocks, so that a large job needs no second copy of its results.
-    block_rows = count * max(1, (1 << 22) // max(1, array[:1].size))
-    for start in range(0, len(array), block_rows):
-        block = array[start : start + block_rows]
-        share = np.zeros((-(-len(block) // count), *block.shape[1:]), block.dtype)
-        own = block[own_share()]
-        share[: len(own)] = own
-        shares = np.asarray(_gather(share))
-        block[:] = np.swapaxes(shares, 0, 1).reshape(-1, *block.shape[1:])[: len(block)]
-
-
-def from_first_host(content: bytes) -> bytes:
-    """The `content` that the first host gave, on every host."""
-    wait_for_all()
-    sizes = np.asarray(_gather(np.frombuffer(len(content).to_bytes(8, "little"), np.uint8)))
-    size = int.from_bytes(sizes[0].tobytes(), "little")
-    own = np.frombuffer(content[:size].ljust(size, b"\0"), np.uint8)
-    # In blocks, because each host receives the blocks of all.
-    blocks = (own[start : start + _BLOCK_BYTES] for start in range(0, size, _BLOCK_BYTES))
-    return b"".join(np.asarray(_gather(block))[0].tobytes() for block in blocks)
-
-
-def check_same_on_all(name: str, content: object) -> None:
-    """Refuses a job for which the hosts were given different `name`, by the content's repr."""
-    if jax.process_count() > 1:
-        wait_for_all()
-        digest = hashlib.sha256(repr(content).encode()).digest()
-        digests = np.asarray(_gather(np.frombuffer(digest, np.uint8)))
-        if (digests != digests[0]).any():
-            raise InputError(f"the hosts were given different {name}")
+def _gathering_program() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
+    """Returns a sharding that gives each host a row, and a program that copies the rows to all."""
+    devices = [jax.local_devices(host) for host in range(jax.process_count())]
+    fewest = min(map(len, devices))
+    mesh = Mesh(np.array([own[:fewest] for own in devices]), ("hosts", "devices"))
+    replicate = jax.jit(lambda rows: rows, out_shardings=NamedSharding(mesh, PartitionSpec()))
+    return NamedSharding(mesh, PartitionSpec("hosts")), replicate

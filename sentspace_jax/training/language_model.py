@@ -34,7 +34,6 @@ from sentspace_jax.training.update import summed_loss
 _CHUNK_TOKENS = 1 << 22
 
 
-@hosts.together()
 def train(
     files: PathLike | Sequence[PathLike],
     output: PathLike,
@@ -68,6 +67,8 @@ def train(
     Returns:
       Where the run stands.
     """
+    # The first barrier starts JAX's backends, which several hosts must do at about the same time.
+    hosts.wait_for_all()
     sources = as_paths(files)
     folder, settings = expand_home(output), settings or TrainingSettings.create()
     if not sources:

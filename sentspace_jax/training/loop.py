@@ -89,6 +89,7 @@ class Loop:
         if self.step >= last:
             if not self._is_saved:  # paused before the first step
                 self._save()
+            hosts.wait_for_all()
             return self._dev_perplexity(dev_loss)
 
         train_step = self._compile(
@@ -161,4 +162,6 @@ class Loop:
         if jax.process_index() == 0:
             self._checkpoints.save(self.step, (self.learner, self.plateau))
         self._is_saved = True
-        hosts.wait_for_all()  # here the others hear of a failure, which in a collective they cannot
+        # The others must not report a checkpoint before it exists, nor wait for a slow disk in the
+        # next step's collective operation, which has a time limit.
+        hosts.wait_for_all()
