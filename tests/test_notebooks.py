@@ -27,7 +27,7 @@ def outputs(notebook):
 
 
 def cells_that_show(notebook):
-    """Their ids. Progress bars and notices go to standard error, which is not stored."""
+    """Returns the ids of the cells with output, apart from standard error, which is not stored."""
     return [
         cell.id
         for cell in notebook.cells
@@ -83,7 +83,8 @@ def runtime(tmp_path, monkeypatch):
     (clone / "colab").mkdir(parents=True)
     (clone / "sentspace_jax").mkdir()
     (clone / "sentspace_jax" / "__init__.py").touch()
-    calls, find_spec = [], importlib.util.find_spec
+    calls = []
+    find_spec = importlib.util.find_spec
 
     def run_cell(name="quick_start", *, cwd=clone, pip_error="", **specs):
         def pip(command, **_):
@@ -91,11 +92,14 @@ def runtime(tmp_path, monkeypatch):
             calls.append(command[4:])
             return subprocess.CompletedProcess(command, int(bool(pip_error)), "", pip_error)
 
+        def find_replaced_spec(module):
+            return specs.get(module, find_spec(module))
+
         source = read(name).cells[0].source
         with monkeypatch.context() as patch:
             patch.chdir(cwd)
             patch.setattr(subprocess, "run", pip)
-            patch.setattr(importlib.util, "find_spec", lambda one: specs.get(one, find_spec(one)))
+            patch.setattr(importlib.util, "find_spec", find_replaced_spec)
             exec(source, {})
         return calls
 
@@ -104,7 +108,9 @@ def runtime(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", EXTRAS)
 def test_an_importable_package_is_left_alone_and_the_devices_are_shown(runtime, name, capsys):
-    present = {one: ModuleSpec(one, None, origin="here") for one in ("torch", "transformers")}
+    present = {
+        module: ModuleSpec(module, None, origin="here") for module in ("torch", "transformers")
+    }
     assert runtime.run_cell(name, **present) == []
     assert str(jax.devices()) in capsys.readouterr().out
 
