@@ -8,8 +8,9 @@ def launch(tmp_path):
     """Runs a launcher in `tmp_path`, and returns what it printed."""
 
     def run(name, *flags):
+        [path] = forking.ROOT.glob(f"experiments/*/{name}.py")
         log = tmp_path / "log"
-        process = forking.start([f"experiments/{name}.py", *flags], cwd=tmp_path, log=log)
+        process = forking.start([path, *flags], cwd=tmp_path, log=log)
         assert forking.finish(process) == 0, log.read_text()
         return log.read_text()
 

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmark import Method, same_mix_of_lengths
-from benchmark_prepare import measure_preparation
 from hypothesis import given, strategies as st
-from scipy_baseline import fit_with_scipy
 
 import sentspace_jax as ss
 from sentspace_jax.text.sentences import tokenize
+from speed.benchmark import Method, same_mix_of_lengths
+from speed.benchmark_prepare import measure_preparation
+from speed.scipy_baseline import fit_with_scipy
+from tests.forking import ROOT
 from tests.helpers import CORPUS, change_json, read_rows
 
-LAUNCHER = Path(__file__).parents[2] / "experiments" / "benchmark.py"
+LAUNCHER = ROOT / "experiments" / "speed" / "benchmark.py"
 
 
 @pytest.mark.slow
@@ -74,7 +75,7 @@ def test_the_baseline_stops_at_recovery_or_at_its_cap(bundled):
 
 @pytest.mark.pretrained
 def test_the_torch_baseline_takes_the_steps_of_our_adam():
-    torch_baseline = pytest.importorskip("torch_baseline")
+    torch_baseline = pytest.importorskip("speed.torch_baseline")
     space, texts = ss.load("openai-community/gpt2"), ["It rained all day in Cork.", "No.", "Why?"]
     recipe = ss.make_recipe("paper", beam=1, solver=ss.Adam(1.0), steps=50, early_stop=True)
     recipe = dataclasses.replace(recipe, safe_margin=0.0)
@@ -85,7 +86,7 @@ def test_the_torch_baseline_takes_the_steps_of_our_adam():
 
 @pytest.mark.slow
 def test_a_first_result_is_timed_from_empty_caches_and_from_warm(launch, tmp_path, corpus):
-    flags = f"--file={corpus}", f"--checkouts={LAUNCHER.parents[1]}", "--repeats=1"
+    flags = f"--file={corpus}", f"--checkouts={ROOT}", "--repeats=1"
     assert "| wiki-small | warm" in launch("first_result", *flags, "--output=times.jsonl")
     rows = read_rows(tmp_path / "times.jsonl")
     assert [(row["caches"], row["sentence"]) for row in rows] == [("empty", 0), ("warm", 1)]
@@ -94,7 +95,7 @@ def test_a_first_result_is_timed_from_empty_caches_and_from_warm(launch, tmp_pat
 @pytest.mark.slow
 def test_throughput_keeps_a_row_for_each_process(launch, tmp_path):
     flags = "--model=trivial", "--count=8", "--repeats=2", "--output=runs.jsonl"
-    assert '"ratio": 1.0' in launch("throughput", f"--checkouts={LAUNCHER.parents[1]}", *flags)
+    assert '"ratio": 1.0' in launch("throughput", f"--checkouts={ROOT}", *flags)
     rows = read_rows(tmp_path / "runs.jsonl")
     assert [(row["checkout"], row["recovered"]) for row in rows] == [(0, 8), (0, 8)]
 

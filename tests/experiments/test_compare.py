@@ -1,9 +1,9 @@
-import compare
 import pandas as pd
 import pytest
-from compare import differences
 
 import sentspace_jax as ss
+from paper import compare
+from paper.compare import differences
 from tests.analysis.test_recoverability import curve
 
 

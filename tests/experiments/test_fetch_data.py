@@ -7,11 +7,11 @@ import re
 import threading
 from functools import partial
 
-import data_recipes as recipes
 import pytest
-from data_sources import SETS, DataSet, File
-from fetch_data import fetch
 
+from data import data_recipes as recipes
+from data.data_sources import SETS, DataSet, File
+from data.fetch_data import fetch
 from sentspace_jax.errors import InputError
 from tests import forking
 
@@ -110,7 +110,7 @@ def test_a_failure_is_one_line_and_loses_nothing(source, make, cause, mirror, tm
 
 
 def test_a_busy_server_is_asked_again_but_not_for_ever(mirror, tmp_path, monkeypatch):
-    monkeypatch.setattr("fetch_data._PAUSES", [1e-3] * 2)
+    monkeypatch.setattr("data.fetch_data._PAUSES", [1e-3] * 2)
     fetch(sets("busy"), tmp_path, mirror.url, 30)
     assert contents(tmp_path)["owls/a.txt"] == OWL
     with pytest.raises(InputError):
@@ -192,7 +192,7 @@ def test_the_launcher_refuses_other_text_and_bad_flags(flag, lines, tmp_path):
     if not flag.startswith("--mirror"):
         flags.append(f"--mirror={(tmp_path / 'mirror').as_uri()}")
     log = tmp_path / "log"
-    process = forking.start(["experiments/fetch_data.py", *flags], cwd=tmp_path, log=log)
+    process = forking.start(["experiments/data/fetch_data.py", *flags], cwd=tmp_path, log=log)
     assert forking.finish(process) == 2 and not contents(tmp_path / "data")
     for wanted, line in zip(lines, log.read_text().splitlines(), strict=True):
         assert wanted in line

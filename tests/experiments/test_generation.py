@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from generation import compare_strategies, draw_strategies
 
 import sentspace_jax as ss
+from paper.generation import compare_strategies, draw_strategies
 from sentspace_jax.text.preprocessing import Preprocessing
 from tests.helpers import CORPUS
 

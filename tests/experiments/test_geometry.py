@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from geometry import correlate, read_pairs
 
 import sentspace_jax as ss
+from common.sentence_pairs import read_pairs
+from editing.geometry import correlate
 from tests.helpers import CORPUS
 
 

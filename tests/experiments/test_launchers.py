@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from studying import ModelName, training_record
 
 import sentspace_jax as ss
+from common.studying import ModelName, training_record
 from sentspace_jax.analysis.sweep import read_rows
 from tests import forking
 from tests.helpers import cpu_environment, free_port, wait_for
@@ -18,14 +18,14 @@ EXPERIMENTS = "perplexity recoverability beam_width optimizers domains training_
 
 def launcher(name, *flags, scale="smoke"):
     flag_file = [f"--flagfile=experiments/flags/{scale}/{name}.cfg"] if scale else []
-    return [sys.executable, f"experiments/{name}.py", *flag_file, *flags]
+    return [sys.executable, f"experiments/paper/{name}.py", *flag_file, *flags]
 
 
 # Flags are global, so each launcher needs a process. Forked ones share the seconds of importing.
 FORK_EACH = """
 import json, os, runpy, sys
 sys.path.insert(0, "experiments")
-import figures, studying
+import common.studying, paper.figures
 for sys.argv in json.loads(sys.argv[1]):
     if not os.fork():
         runpy.run_path(sys.argv[0], run_name="__main__")
@@ -132,7 +132,9 @@ def test_a_bad_flag_or_output_gets_one_line_before_any_work(tmp_path):
 
 def test_help_lists_a_launchers_own_flags_and_the_shared_ones(tmp_path):
     log = tmp_path / "log"
-    forking.finish(forking.start(["experiments/recoverability.py", "--help"], cwd=ROOT, log=log))
+    forking.finish(
+        forking.start(["experiments/paper/recoverability.py", "--help"], cwd=ROOT, log=log)
+    )
     printed = log.read_text()
     assert all(f"--{flag}:" in printed for flag in ("corpus", "dims", "thresholds"))
     assert "--logtostderr" not in printed

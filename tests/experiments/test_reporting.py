@@ -1,5 +1,6 @@
 import pandas as pd
-from reporting import read_table, write_tables
+
+from common.reporting import read_table, write_tables
 
 
 def test_a_table_holds_no_formula_and_gives_its_names_back(tmp_path):

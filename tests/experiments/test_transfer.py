@@ -3,12 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sacrebleu
-import sentiment
-import similarity
-import transfer
-from reporting import Table, read_table
 
 import sentspace_jax as ss
+from common.reporting import Table, read_table
+from editing import sentiment, similarity, transfer, transfer_baselines
 from sentspace_jax.analysis.editing import Markers
 from tests.helpers import CORPUS
 
@@ -36,9 +34,11 @@ def test_a_rating_is_sacrebleus_and_counts_only_flips_that_keep():
 
 def test_the_mixture_gains_a_flip_each_time_and_swaps_find_the_rewrite(tiny):
     task, markers = transfer.Task(SIDES, judge), Markers(tiny, *GROUPS)
-    flips = [task.flipped(texts).sum() for texts in transfer.mixtures(task, GROUPS, markers)]
+    flips = [
+        task.flipped(texts).sum() for texts in transfer_baselines.mixtures(task, GROUPS, markers)
+    ]
     assert flips == list(range(7))
-    swapped = transfer.swap_words(tiny.model.tokenizer, markers, GROUPS[1], SIDES[0], 2.5)
+    swapped = transfer_baselines.swap_words(tiny.model.tokenizer, markers, GROUPS[1], SIDES[0], 2.5)
     assert swapped == REWRITES[:3]
 
 

@@ -14,6 +14,11 @@ from tests.manual import check_flags, run_examples, run_examples_with_real_model
 MANUAL = Path(__file__).parent / "manual"
 PAGES = sorted(MANUAL.rglob("*.md"))
 DELIBERATE_BREAKS = {"docs/results/portability.md"}  # each has its upgrade step in CHANGELOG.md
+# That release had every launcher directly in experiments/. CHANGELOG.md gives their new folders.
+MOVED = {
+    f"experiments/{path.name}": path.relative_to(ROOT).as_posix()
+    for path in ROOT.glob("experiments/*/*.py")
+}
 
 
 def changed_since(*kinds):
@@ -29,7 +34,7 @@ def changed_since(*kinds):
 
 @pytest.mark.parametrize("page", [*changed_since("sh", "python")])
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    run_examples(page, tmp_path)
+    run_examples(page, tmp_path, MOVED)
 
 
 @pytest.mark.pretrained
@@ -40,7 +45,7 @@ def test_a_pages_examples_with_real_models_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", [*changed_since("sh", "sh long")])
 def test_a_pages_commands_have_valid_flags(page, tmp_path):
-    check_flags(page, tmp_path)
+    check_flags(page, tmp_path, MOVED)
 
 
 def test_the_examples_are_all_there():

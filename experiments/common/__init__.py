@@ -1,0 +1,1 @@
+"""Code that several launchers share. Nothing in this folder is a launcher."""

@@ -1,0 +1,1 @@
+"""The launcher that rebuilds the evaluation data, and the sources and checksums of that data."""
