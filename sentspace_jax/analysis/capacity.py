@@ -1,7 +1,12 @@
-"""How long a text one vector holds, by our recipe and by published ones."""
+"""Capacity: how long a text one vector can hold, by this library's recipe and by published ones.
+
+A vector *holds* a text if greedy decoding says exactly that text and then ends. The measurement
+takes a long passage, and looks for the most tokens from its start that a vector can be fitted to
+hold. Fitting for longer usually holds more, so methods are compared at an equal *budget* of
+floating-point operations. `capacity_search.py` has the searches.
+"""
 
 import dataclasses
-import functools
 import itertools
 import json
 import logging
@@ -12,59 +17,63 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from tabulate import tabulate
 
 from sentspace_jax.analysis.capacity_folder import ROWS, Search, compare_with_folder
-from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
+from sentspace_jax.analysis.capacity_search import Trials, bisect, grow
 from sentspace_jax.analysis.sweep.grid import identify
 from sentspace_jax.analysis.tokenwise import read_tokenwise
-from sentspace_jax.base import Array, LanguageModel, Tokens
+from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_seed
-from sentspace_jax.fit.algorithm import CANDIDATE, FitState, init, precompute
 from sentspace_jax.fit.presets import make_recipe
-from sentspace_jax.fit.problem import Problem
-from sentspace_jax.fit.pure import run
 from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.fit.solvers.optax_adapter import Adam
-from sentspace_jax.fit.solvers.polyak import Polyak
-from sentspace_jax.fit.starts import random_starts
-from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.limits import MAX_STEPS
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike, expand_home, write_rows
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.model_paths import public_name
 from sentspace_jax.storage.outputs import check_folder_output
-from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.sentences import Text, Texts, as_text, as_texts, length_cap, tokenize
 
 __all__ = ["METHODS", "Capacity", "Method", "format_table", "measure_capacity", "run_capacity"]
 
 logger = logging.getLogger(__name__)
 
-# What a fit forgets when its text changes.
-_OF_ONE_TEXT = "evaluation", "retry_below", "phase", "status"
-_ENDING_SHARE = 0.15  # of the budget, kept for a grown text to learn to end
 _HEADER = "Model", "Site", "dim", "Method", "Budget (TFLOP)", "Tokens", "Each text", "Bits a number"
 
 
 class Method(NamedTuple):
-    """A recipe for greedy decoding that stops early, and how it comes to its longest text."""
+    """A way to fit long texts: a recipe, and the search for the longest text that it can hold.
+
+    Attributes:
+        name: The name under which its results are reported.
+        published: The recipe, which must decode greedily and stop early. None stands for this
+            library's "fast", whose settings depend on the model.
+        stride: The most tokens that are added at a time to a vector that holds a shorter text. With
+            0, each length is fitted from a new start.
+    """
 
     name: str
-    published: Recipe | None  # None for ours, which follows the model
-    stride: int  # the most tokens added to a vector at a time; 0 starts anew at each length
+    published: Recipe | None
+    stride: int
 
     def recipe(self, model: LanguageModel) -> Recipe:
-        """What it fits with."""
+        """Gives the recipe with which this method fits vectors on `model`."""
         return self.published or make_recipe("fast", steps=MAX_STEPS, model=model.network)
 
     @classmethod
     def parse(cls, text: str) -> "Method":
-        """Reads NAME[@RATE], where the rate replaces a published recipe's."""
+        """Finds a method by its name in `METHODS`.
+
+        Args:
+            text: A name, or a name and a learning rate, as in "kuratov@0.1". The rate replaces that
+                of a published recipe.
+
+        Raises:
+            InputError: If the name is unknown, or the method cannot take that rate.
+        """
         name, at, rate = text.partition("@")
         check_choice("method", name, METHODS)
         _, recipe, stride = METHODS[name]
@@ -82,7 +91,7 @@ class Method(NamedTuple):
 
 def _published(solver: Adam, steps: int) -> Recipe:
     recipe = make_recipe("paper", beam=1, solver=solver, steps=steps, early_stop=True)
-    # They stop as soon as every token wins; this much only keeps a tie from rounding away.
+    # These papers stop as soon as every token wins. This margin only guards against rounding.
     return dataclasses.replace(recipe, safe_margin=0.01)
 
 
@@ -98,14 +107,24 @@ METHODS = {
 
 
 class Capacity(NamedTuple):
-    """A lower bound: `z` decodes freely to the text's first `tokens` tokens, and then ends."""
+    """The result of `measure_capacity`. It is a lower bound on what one vector can hold.
+
+    Attributes:
+        tokens: The number of tokens, from the text's start, that `z` says before it ends.
+        whole: Whether that is all of the text that was tried. The vector may then hold far more.
+        bits: The information in those tokens, which is their code length under the model without a
+            vector: -sum_t log2 p(x_t | x_<t). The end token is not counted.
+        z: The vector [dim], or None if not even one token was held.
+        operations: The floating-point operations that went into `z`.
+        search_operations: The operations of every fit that was tried, including those that failed.
+    """
 
     tokens: int
-    whole: bool  # that is all of the text under the cap, so the vector may hold far more
-    bits: float  # the plain model's code length, -sum_t log2 p(x_t | x_<t), without the end token
-    z: np.ndarray | None  # [dim]; None if not one token was held
-    operations: float  # spent on `z`
-    search_operations: float  # and on all that was tried
+    whole: bool
+    bits: float
+    z: np.ndarray | None
+    operations: float
+    search_operations: float
 
 
 def measure_capacity(
@@ -117,9 +136,22 @@ def measure_capacity(
     max_tokens: int | None = None,
     seed: int = 0,
 ) -> Capacity:
-    """Searches for max {n: a z fitted in at most `budget` operations decodes to x_1..x_n}.
+    """Finds the most tokens from the start of a text that one vector can be fitted to say.
 
-    What was spent on other vectors, such as a longer one that failed, does not count against it.
+    Args:
+        space: The model, the site and the size of the vector.
+        text: A long text, as a string or as token ids.
+        method: The way to fit, such as `METHODS["fast"]`.
+        budget: The floating-point operations that may go into the vector, such as 40e12. What is
+            spent on other vectors, such as a longer one that failed, does not count against it.
+        max_tokens: The most tokens that are tried. The default is 256, or what the model allows.
+        seed: The seed of the random start.
+
+    Returns:
+        The number of tokens that were held, with the vector and its cost.
+
+    Raises:
+        InputError: If the text is empty, or the budget is not a positive number.
     """
     if not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number, not {budget}")
@@ -127,111 +159,12 @@ def measure_capacity(
     ids = sentence.ids[: length_cap(space.model, max_tokens)]
     if not len(ids):
         raise InputError("capacity cannot be measured on an empty text")
-    trials = _Trials(space, ids, method.recipe(space.model), seed)
-    held = _grow(trials, method.stride, budget) if method.stride else _bisect(trials, budget)
+    trials = Trials(space, ids, method.recipe(space.model), seed)
+    held = grow(trials, method.stride, budget) if method.stride else bisect(trials, budget)
     tokens, z, operations = held or (0, None, 0.0)
     log_probs = read_tokenwise(space, [sentence._replace(ids=ids[:tokens])])[0].log_prob
     bits = abs(float(log_probs[:-1].sum())) / math.log(2)
     return Capacity(tokens, tokens == len(ids), bits, z, operations, trials.spent)
-
-
-class _Held(NamedTuple):
-    tokens: int
-    z: np.ndarray
-    operations: float
-
-
-class _Trials:
-    """Fits the first tokens of one text, and counts the operations `spent` on that."""
-
-    def __init__(self, space: SentenceSpace, ids: np.ndarray, recipe: Recipe, seed: int) -> None:
-        self.longest, self.spent = len(ids), 0.0
-        self._ids, self._tokenizer = ids, space.model.tokenizer
-        self._problem = space.engine(recipe, len(ids)).problem()
-        network = space.model.network
-        self._costs = [operations_per_position(network, recipe, share) for share in (0, 1)]
-        whole = take(pad_for(self._tokenizer, [ids]), 0)
-        start = random_starts([ids], space.dim, seed)[0]
-        self.first_fit = jax.jit(init)(self._problem, whole, start, np.uint32(seed))
-
-    def fit(self, fit: FitState, count: int, *, until: float, ending: bool) -> FitState | None:
-        """Goes on until `count` tokens win or, if `ending`, until decoding gives them and ends."""
-        # Finer than the library's buckets: a long fit repays a compilation.
-        positions = min(math.ceil((count + 1) / 16) * 16, self.longest + 1)
-        batch = pad_for(self._tokenizer, [self._ids[:count]], positions)
-        tokens = take(batch, 0).replace(length=np.int32(count + ending))
-        first = fit._replace(**{name: getattr(self.first_fit, name) for name in _OF_ONE_TEXT})
-        if isinstance(solver := self._problem.solver, Polyak) and solver.annealing:
-            first = first._replace(solver=solver.restart(first.solver))
-        prefix = operations_for_prefix(self._problem.network)
-        costs = prefix + np.array(self._costs, float) * (count + ending)
-        fit = _fit_within(self._problem, tokens, first, costs, until - self.spent, decode=ending)
-        self.spent += float(_operations(jax.device_get(first), jax.device_get(fit), costs))
-        if ending:
-            return fit if fit.status == Status.RECOVERED.code else None
-        return fit if fit.phase == CANDIDATE and fit.status == Status.RUNNING.code else None
-
-
-def _operations(first: FitState, last: FitState, costs: Array | np.ndarray) -> Array:
-    """Between two states. `costs` [2] are of an evaluation on a shortlist, and of an exact one."""
-    exact = last.exact_evaluations - first.exact_evaluations
-    return costs[0] * (last.evaluations - first.evaluations) + (costs[1] - costs[0]) * exact
-
-
-@functools.partial(jax.jit, static_argnames="decode")
-def _fit_within(
-    problem: Problem, tokens: Tokens, first: FitState, costs: Array, budget: Array, *, decode: bool
-) -> FitState:
-    """The library's fit, for as long as one more exact evaluation would stay within `budget`."""
-
-    def affordable(fit: FitState) -> Array:
-        return _operations(first, fit, costs) + costs[1] <= budget
-
-    # A decoding that is longer than the padded text has already failed.
-    cap = len(tokens.targets) - 1 if decode else None
-    precomputed = precompute(problem, tokens)
-    return run(problem, tokens, precomputed, first, max_tokens=cap, may_step=affordable)[0]
-
-
-def _grow(trials: _Trials, stride: int, budget: float) -> _Held | None:
-    """Warm starts at n <- n + min(stride, n / 4). When a stride first fails, half of one is tried.
-
-    A text that cannot end gives way to the one before, and then to ever shorter ones.
-    """
-    stages: list[tuple[int, FitState, float]] = []
-    count, fit, cost = 0, trials.first_fit, 0.0
-    while count < trials.longest:
-        added = min(stride, max(1, count // 4), trials.longest - count)
-        before, left = trials.spent, (1 - _ENDING_SHARE) * budget - cost
-        grown = trials.fit(fit, count + added, until=before + left, ending=False)
-        if halved := (not grown and added > 1):
-            before, added = trials.spent, added // 2
-            grown = trials.fit(fit, count + added, until=before + left, ending=False)
-        if grown:
-            count, fit, cost = count + added, grown, cost + trials.spent - before
-            stages.append((count, fit, cost))
-        if halved or not grown:
-            break
-    share = 1.0
-    while stages:
-        (count, fit, cost), before = stages.pop(), trials.spent
-        if ended := trials.fit(fit, count, until=before + budget - cost, ending=True):
-            return _Held(count, np.asarray(ended.z), cost + trials.spent - before)
-        stages, share = [stage for stage in stages if stage[0] <= share * count], 0.75
-    return None
-
-
-def _bisect(trials: _Trials, budget: float) -> _Held | None:
-    """New starts at n = 16, 32, ... until one fails, and then bisection to within 15%."""
-    best, low, high = None, 0, math.inf
-    while low < trials.longest and high > max(low + 1, 1.15 * low):
-        doubled = min(2 * low or 16, trials.longest)
-        count, before = doubled if high == math.inf else int(low + high) // 2, trials.spent
-        if fit := trials.fit(trials.first_fit, count, until=before + budget, ending=True):
-            best, low = _Held(count, np.asarray(fit.z), trials.spent - before), count
-        else:
-            high = count
-    return best
 
 
 def run_capacity(
@@ -245,19 +178,23 @@ def run_capacity(
     seed: int = 0,
     overwrite: bool = False,
 ) -> list[dict[str, Any]]:
-    """Measures capacity for each space, method and text, and writes the rows as `rows.jsonl`.
+    """Measures capacity for every combination of a space, a method and a text.
 
-    The same call resumes, and one that only adds spaces, methods or texts measures those.
+    The same call resumes after an interruption. A call that only adds spaces, methods or texts
+    measures just the new combinations.
 
     Args:
-      spaces: the models, sites and dims.
-      methods: the ways to fit.
-      texts: the texts, of which ever longer starts are tried.
-      output: a folder, which also keeps each finished search with its vector and its recipe.
-      budget: the operations that one vector may take.
-      max_tokens: the longest start that is tried; by default 256, or what the model allows.
-      seed: decides the starts.
-      overwrite: whether the rows may replace another run's, or stand among other files.
+        spaces: The models, each with its site and its size of vector.
+        methods: The ways to fit.
+        texts: The long texts.
+        output: A folder. It gets `rows.jsonl`, and each finished search with its vector and recipe.
+        budget: The floating-point operations that may go into one vector.
+        max_tokens: The most tokens that are tried. The default is 256, or what the model allows.
+        seed: The seed of the random starts.
+        overwrite: Whether the rows may replace another run's, or be put among other files.
+
+    Returns:
+        The rows of `rows.jsonl`. Each has one combination's settings and its `Capacity`, but no z.
     """
     check_seed("seed", seed)
     planned = list(itertools.product(spaces, methods, enumerate(as_texts(texts))))
@@ -309,13 +246,16 @@ def _timed_run(space: SentenceSpace, text: Text, method: Method, **options: Any)
 
 
 def format_table(rows: Sequence[dict[str, Any]]) -> str:
-    """Markdown, with medians over the texts. A + marks a text that was held whole."""
+    """Formats the rows of `run_capacity` as a Markdown table, with medians over the texts.
+
+    A + after a number of tokens marks a text that was held whole.
+    """
     setting_of = operator.itemgetter("model", "site", "dim", "method", "budget")
     lines = []
     for (*setting, budget), group in itertools.groupby(rows, setting_of):
         runs = list(group)
-        tokens = statistics.median(one["tokens"] for one in runs)
-        each = ", ".join(f"{one['tokens']}{'+' * one['whole']}" for one in runs)
-        bits = statistics.median(one["bits_per_number"] for one in runs)
+        tokens = statistics.median(run["tokens"] for run in runs)
+        each = ", ".join(f"{run['tokens']}{'+' if run['whole'] else ''}" for run in runs)
+        bits = statistics.median(run["bits_per_number"] for run in runs)
         lines.append([*setting, f"{budget / 1e12:g}", f"{tokens:g}", each, f"{bits:.2f}"])
     return tabulate(lines, _HEADER, "github", stralign=None, disable_numparse=True)

@@ -1,13 +1,14 @@
-"""One vector for many pairs of a prompt p and a text x:
+"""A shared fit: one vector for many texts x_i, each after its own prompt p_i.
 
-    z* = argmin_z sum_i sum_t objective(logits(p_i, x_i<t, z), x_it)
+    z* = argmin_z  sum_i sum_t objective(logits(p_i, x_i<t, z), x_it)
 
-It is one fit of `step.py`, whose every evaluation adds up all pairs, a batch at a time. So there
-may be any number of them, and the batch size does not change what is minimised.
+It is one fit of `fit/algorithm.py`, whose `evaluate` adds up the losses and gradients of all texts.
+The host does that a batch at a time. So there may be any number of texts, and the size of a batch
+does not change what is minimised.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,43 +20,68 @@ from sentspace_jax.engine.batching import by_length, map_batches, padded_length
 from sentspace_jax.engine.cache.programs import result_shapes
 from sentspace_jax.engine.engine import Engine
 from sentspace_jax.engine.footprint import count_bytes
-from sentspace_jax.fit import algorithm as parts
-from sentspace_jax.fit.algorithm import DONE, SEARCHING, FitState
-from sentspace_jax.fit.objectives import Evaluation
+from sentspace_jax.fit import algorithm, regularizer
+from sentspace_jax.fit.algorithm import (
+    DECODING_SLACK,
+    DONE,
+    SEARCHING,
+    Evaluation,
+    FitState,
+    Request,
+)
+from sentspace_jax.fit.evaluation import evaluate_sentence
+from sentspace_jax.fit.forward import measure, precompute
+from sentspace_jax.fit.objectives import Measures
 from sentspace_jax.fit.problem import Problem
-from sentspace_jax.fit.readouts import Reading
-from sentspace_jax.jax_utils.precision import matmul_precision
+from sentspace_jax.fit.regularizer import RegularizerState
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.status import Status
 from sentspace_jax.text.sentences import Piece
 
 
 class SharedState(NamedTuple):
-    """All that a shared fit needs to go on, on the host."""
+    """Everything that a shared fit needs to go on, as NumPy arrays that can be saved.
 
-    fit: FitState  # without a readout
-    readouts: PyTree  # [N, ...]: each pair's memory of its readout policy
+    Attributes:
+        fit: The state of the fit. Its `memory` has a leading axis, with a row for each text.
+        regularizer: The state of the regularisation stage, or None if there is no such stage.
+    """
+
+    fit: FitState
+    regularizer: RegularizerState | None
 
 
 class SharedFit:
-    """Fits one z to all the `texts`, of which there is at least one."""
+    """The fit of one vector to several texts.
+
+    Args:
+        engine: The model, the recipe and the plan.
+        texts: The N texts, of which there is at least one.
+
+    Attributes:
+        results: Empty until the fit has ended. It then holds `z` [Z], the number of `evaluations`,
+            and each text's `status`, `loss` and `margin` [N].
+    """
 
     def __init__(self, engine: Engine, texts: Sequence[Piece]) -> None:
-        self._engine, self._texts, self._problem = engine, texts, engine.problem()
-        self._lengths = [engine.framing.positions(one.text_index, one.ids) for one in texts]
-        plan, network = engine.plan, engine.model.network
-        self._sizes = [padded_length(one, plan, network) for one in self._lengths]
-        self._kept: dict[int, PyTree] = {}
-        self.results: dict[str, Any] = {}  # z and each pair's fields, once the fit is DONE
+        self._engine = engine
+        self._texts = texts
+        self._problem = engine.problem()
+        self._lengths = [engine.framing.positions(text.text_index, text.ids) for text in texts]
+        self._padded_lengths = [
+            padded_length(length, engine.plan, engine.model.network) for length in self._lengths
+        ]
+        self._precomputed: dict[int, PyTree] = {}
+        self.results: dict[str, Any] = {}
 
     def init(self, z: np.ndarray, seed: int) -> SharedState:
-        """The state at the start z [Z]."""
-        first = take(self._engine.pad(self._texts[:1], self._lengths[0]), 0)
-        fit = jax.device_get(_init(self._problem, first, z, np.uint32(seed)))
-        return SharedState(fit._replace(readout=None), _stack([fit.readout] * len(self._texts)))
+        """Makes the state of a fit that starts at z [Z]. The `seed` decides any noise."""
+        first_text = take(self._engine.pad(self._texts[:1], self._lengths[0]), 0)
+        fit, stage = jax.device_get(_init(self._problem, first_text, z, np.uint32(seed)))
+        return SharedState(fit._replace(memory=_stack([fit.memory] * len(self._texts))), stage)
 
     def run(self, state: SharedState) -> Iterator[SharedState]:
-        """Yields each state from which it could go on, until it has its `results`."""
+        """Runs the fit until it has its `results`, and yields each state that it could resume."""
         self._precompute()
         while not self.results:
             if state.fit.phase == SEARCHING:
@@ -65,120 +91,160 @@ class SharedFit:
             yield state
 
     def _precompute(self) -> None:
-        """Keeps what no z changes, if the plan does and it fits in the memory."""
-        plan, size = self._engine.plan, self._sizes[0]
+        """Keeps the part of each pass that z cannot change, if the plan and the memory allow it."""
+        plan = self._engine.plan
         if not plan.keep_precomputed:
             return
-        probe = take(self._engine.pad(self._texts[:1], size), 0)
-        position = count_bytes(result_shapes(parts.precompute, self._problem, probe)) // size
-        if sum(self._sizes) <= plan.streams * plan.table_rows(position):
-            self._kept = dict(self._map(_precompute_pair))
+        positions = self._padded_lengths[0]
+        first_text = take(self._engine.pad(self._texts[:1], positions), 0)
+        position_bytes = count_bytes(result_shapes(precompute, self._problem, first_text))
+        position_bytes //= positions
+        if sum(self._padded_lengths) <= plan.streams * plan.table_rows(position_bytes):
+            self._precomputed = dict(self._map(_precompute_text))
 
     def _step(self, state: SharedState) -> SharedState:
-        gradient, readings = np.zeros(len(state.fit.z)), {}
-        for pair, (share, reading) in self._map(_evaluate_pair, state.fit, rows=state.readouts):
-            gradient, readings[pair] = gradient + share, reading
-        each = _in_order(readings)
-        total = Reading(each.cotangent, _sum(each.biased), _sum(each.plain), each.exact.all(), None)
-        fit = _advance(self._problem, state.fit, total, gradient.astype(np.float32))
-        return SharedState(jax.device_get(fit), each.memory)
+        """Takes one step of the regularisation stage while that lasts, and then of the search."""
+        fit, stage = state
+        if stage is not None and regularizer.is_pending(self._problem, fit):
+            fit, stage = regularizer.step(self._problem, fit, stage, self._evaluate)
+        else:
+            fit = algorithm.step(self._problem, fit, self._evaluate)
+        return jax.device_get(SharedState(fit, stage))
+
+    def _evaluate(self, request: Request) -> Evaluation:
+        """Evaluates every text under the one vector, and adds up the results."""
+        request = jax.device_get(request)
+        # One text that looks promising cannot stop the search, so no text asks to be evaluated
+        # exactly by itself. If all look promising, the algorithm asks for that in its next step.
+        never_promising = cast(Array, np.float32(-np.inf))
+        for_each_text = request._replace(memory=None, retry_below=never_promising)
+        gradient = np.zeros(len(request.z))
+        evaluations = {}
+        for index, evaluation in self._map(_evaluate_text, for_each_text, rows=request.memory):
+            gradient += evaluation.gradient
+            evaluations[index] = evaluation._replace(gradient=None)
+        by_text = _in_order(evaluations)
+        return Evaluation(
+            measures=_total(by_text.measures),
+            solver_measures=_total(by_text.solver_measures),
+            gradient=cast(Array, gradient.astype(np.float32)),
+            is_exact=by_text.is_exact.all(),
+            memory=by_text.memory,
+        )
 
     def _verify(self, fit: FitState) -> FitState:
-        """Measures and decodes every pair. One that fails sends all back to search."""
-        measures = _in_order(dict(self._map(_measure_pair, fit.z)))
-        fit = jax.device_get(_remeasured(self._problem, fit, _sum(measures), True))
+        """Measures and decodes every text. If any is sent back, the whole fit searches on."""
+        measures = _in_order(dict(self._map(_measure_text, fit.z)))
+        fit = jax.device_get(_with_true_measures(self._problem, fit, _total(measures)))
         if fit.phase == SEARCHING:
             return fit
-        (phase, status, bias, retry_below), found = self._decode(fit)
-        if (phase == SEARCHING).any():
-            bias = None if bias is None else bias.max(axis=0)
-            phase = phase[phase == SEARCHING][0]
-            return fit._replace(phase=phase, logit_bias=bias, retry_below=retry_below.min())
-        names = [
-            self._engine.judge_by_text(Status.from_code(code), take(found, pair), text).value
-            for pair, (code, text) in enumerate(zip(status, self._texts, strict=True))
+
+        verified, decoded = self._decode(fit)
+        if (verified["phase"] == SEARCHING).any():
+            # The next candidate must meet the strictest demand that any text has made.
+            logit_bias = verified["logit_bias"]
+            return fit._replace(
+                phase=cast(Array, np.int32(SEARCHING)),
+                logit_bias=None if logit_bias is None else logit_bias.max(axis=0),
+                retry_below=verified["retry_below"].min(),
+            )
+
+        statuses = [
+            self._engine.judge_by_text(Status.from_code(code), take(decoded, index), text).value
+            for index, (code, text) in enumerate(zip(verified["status"], self._texts, strict=True))
         ]
-        self.results = {"z": fit.z, "status": np.array(names), "evaluations": fit.evaluations}
+        self.results = {"z": fit.z, "status": np.array(statuses), "evaluations": fit.evaluations}
         self.results |= measures._asdict()
-        return fit  # still a CANDIDATE, so that a resumed job finds these results again
+        # The fit stays a CANDIDATE, so that a job which resumes from it finds these results again.
+        return fit
 
-    def _decode(self, fit: FitState) -> PyTree:
-        engine, plan, pairs = self._engine, self._engine.plan, range(len(self._texts))
+    def _decode(self, fit: FitState) -> tuple[dict[str, Any], Hypotheses]:
+        """Runs `_verify_text` on every text, and stacks the results."""
+        engine = self._engine
+        plan = engine.plan
         beam = engine.recipe.beam
-        limit = engine.cap if beam > 1 else max(self._lengths) + parts.DECODING_SLACK
-        cap = plan.cache_length(limit, engine.cap)
+        limit = engine.cap if beam > 1 else max(self._lengths) + DECODING_SLACK
+        max_tokens = plan.cache_length(limit, engine.cap)
 
-        def lay_out(chosen: Sequence[int]) -> tuple[Tokens]:
-            return (engine.pad([self._texts[pair] for pair in chosen], cap + 1),)
+        def lay_out(indices: Sequence[int]) -> tuple[Tokens]:
+            return (engine.pad([self._texts[index] for index in indices], max_tokens + 1),)
 
-        ordered = sorted(pairs, key=self._lengths.__getitem__)
-        groups, shared = [(ordered, plan.decode_rows(beam, cap, len(pairs)))], (self._problem, fit)
-        return _in_order(dict(map_batches(_verify_pair, shared, groups, lay_out, plan, cap=cap)))
+        shortest_first = sorted(range(len(self._texts)), key=self._lengths.__getitem__)
+        groups = [(shortest_first, plan.decode_rows(beam, max_tokens, len(self._texts)))]
+        shared = self._problem, fit._replace(memory=None)
+        results = map_batches(_verify_text, shared, groups, lay_out, plan, max_tokens=max_tokens)
+        return _in_order(dict(results))
 
     def _map(
         self, function: Callable[..., PyTree], *shared: PyTree, rows: PyTree = None
     ) -> Iterator[tuple[int, PyTree]]:
-        """`function(problem, *shared, tokens, precomputed or None, its row)` for each pair."""
-        engine = self._engine
+        """Calls `function(problem, *shared, tokens, precomputed, row)` for each text, in batches.
 
-        def lay_out(pairs: Sequence[int]) -> tuple[PyTree, ...]:
-            tokens = engine.pad([self._texts[pair] for pair in pairs], self._sizes[pairs[0]])
-            return tokens, _stack([*map(self._kept.get, pairs)]), take(rows, list(pairs))
+        Args:
+            function: A pure function of one text. Its `precomputed` is None if none is kept.
+            *shared: The arguments that are the same for all texts.
+            rows: Arrays with a leading axis N, of which each text gets its own row.
 
-        groups = by_length(self._lengths, engine.plan)
-        return map_batches(function, (self._problem, *shared), groups, lay_out, engine.plan)
+        Yields:
+            The index of each text, and the function's result for it.
+        """
+
+        def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
+            texts = [self._texts[index] for index in indices]
+            tokens = self._engine.pad(texts, self._padded_lengths[indices[0]])
+            precomputed = _stack([self._precomputed.get(index) for index in indices])
+            return tokens, precomputed, take(rows, list(indices))
+
+        plan = self._engine.plan
+        groups = by_length(self._lengths, plan)
+        return map_batches(function, (self._problem, *shared), groups, lay_out, plan)
 
 
-_init, _remeasured = jax.jit(parts.init), jax.jit(parts.remeasured)
+_with_true_measures = jax.jit(algorithm.with_true_measures)
 
 
 @jax.jit
-def _advance(problem: Problem, fit: FitState, reading: Reading, gradient: Array) -> FitState:
-    with matmul_precision(problem.precision):
-        return parts.advance(problem, fit, parts.next_vector(problem, fit), reading, gradient)
+def _init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> SharedState:
+    return SharedState(algorithm.init(problem, tokens, z), regularizer.init(problem, tokens, seed))
 
 
-def _precompute_pair(problem: Problem, tokens: Tokens, kept: PyTree, _: None = None) -> PyTree:
-    return parts.precompute(problem, tokens) if kept is None else kept
+def _precompute_text(problem: Problem, tokens: Tokens, *_: None) -> PyTree:
+    return precompute(problem, tokens)
 
 
-def _evaluate_pair(
-    problem: Problem, fit: FitState, tokens: Tokens, kept: PyTree, memory: PyTree
-) -> tuple[Array, Reading]:
-    precomputed = _precompute_pair(problem, tokens, kept)
-    # No pair can end the fit by itself, so none asks for an exact reading of its own.
-    own = _for_row(fit, tokens)._replace(readout=memory, retry_below=jnp.float32(-jnp.inf))
-    with matmul_precision(problem.precision):
-        noisy = parts.propose(problem, fit)[1]
-        seen = parts.with_corruption(problem, tokens, own, precomputed)
-        features, pullback = parts.forward_pass(problem, seen, noisy, tokens.length)
-        reading = parts.read_out(problem, tokens, own, features)
-        return pullback(reading.cotangent)[0], reading._replace(cotangent=jnp.zeros(0))
+def _evaluate_text(
+    problem: Problem, request: Request, tokens: Tokens, precomputed: PyTree, memory: PyTree
+) -> Evaluation:
+    # The rows that only fill up a batch have no tokens.
+    request = request._replace(memory=memory, is_active=tokens.length > 0)
+    return evaluate_sentence(problem, tokens, precomputed, request)
 
 
-def _measure_pair(problem: Problem, z: Array, tokens: Tokens, kept: PyTree, _: None) -> Evaluation:
-    return parts.measure(problem, tokens, _precompute_pair(problem, tokens, kept), z)
+def _measure_text(
+    problem: Problem, z: Array, tokens: Tokens, precomputed: PyTree, _: None
+) -> Measures:
+    return measure(problem, tokens, precomputed, z)
 
 
-def _verify_pair(
-    problem: Problem, fit: FitState, tokens: Tokens, *, cap: int
-) -> tuple[list[Array], Hypotheses]:
-    judged, found = parts.verify(problem, tokens, _for_row(fit, tokens), max_tokens=cap)
-    return [getattr(judged, name) for name in parts.CHANGED_BY_VERIFY], found
+def _verify_text(
+    problem: Problem, fit: FitState, tokens: Tokens, *, max_tokens: int
+) -> tuple[dict[str, Any], Hypotheses]:
+    """Verifies the vector on one text. It gives the fields that may change, and the decoding."""
+    # The rows that only fill up a batch have no tokens, and must not keep the decoder running.
+    fit = fit._replace(phase=jnp.where(tokens.length > 0, fit.phase, DONE))
+    verified, decoded = algorithm.verify(problem, tokens, fit, max_tokens=max_tokens)
+    return {name: getattr(verified, name) for name in algorithm.CHANGED_BY_VERIFY}, decoded
 
 
-def _for_row(fit: FitState, tokens: Tokens) -> FitState:
-    """A batch's spare rows have no tokens, and ask for no work."""
-    return fit._replace(phase=jnp.where(tokens.length > 0, fit.phase, DONE))
-
-
-def _sum(each: Any) -> Any:
-    return Evaluation(each.loss.sum(), each.margin.min())
+def _total(by_text: Any) -> Measures:
+    """Reduces the `Measures` of the texts [N] to those of the whole fit."""
+    return Measures(by_text.loss.sum(), by_text.margin.min())
 
 
 def _stack(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def _in_order(by_pair: dict[int, PyTree]) -> PyTree:
-    return _stack([by_pair[pair] for pair in sorted(by_pair)])
+def _in_order(by_index: dict[int, PyTree]) -> PyTree:
+    """Stacks the texts' results in the order of the texts."""
+    return _stack([by_index[index] for index in sorted(by_index)])

@@ -1,206 +1,365 @@
-"""The parts of one sentence's fit: `init`, `step` and `verify`. Every loop runs these.
+"""The method: finding a vector z that makes a frozen language model say one sentence.
 
-A fit is SEARCHING until its vector looks good enough or its solver stops. It is then a CANDIDATE,
-which `verify` decodes, and either declares DONE or sends back to search.
+The vector is added to a hidden state of the model, whose weights never change. A *fit* searches for
+z by gradient descent under teacher forcing, and then really decodes z to see whether it has
+succeeded. Subramani, Bowman and Cho 2019, "Can Unconditional Language Models Recover Arbitrary
+Sentences?" (https://arxiv.org/abs/1907.04944), call these forward and backward estimation:
+
+    z* = argmin_z  sum_t objective(logits(x_<t, z), x_t)        for the sentence's tokens x
+
+A token's *lead* is its logit minus the best other logit. The *margin* of z is the least lead in the
+sentence. If the margin is positive, greedy decoding picks every token, so a fit can stop long
+before the loss reaches its minimum. Such a z is called *promising*.
+
+    state = init(start)
+    until the fit is DONE:
+        while the fit is SEARCHING:                               # each turn is one `step`
+            propose:   z = start + P u, where u is the solver's current point
+            evaluate:  compute the loss, its gradient and the margin at z
+            move:      if z is promising, or the solver can go no further, become a CANDIDATE;
+                       otherwise let the solver move u
+        verify:        decode the candidate's z by beam search
+                       if that gives the sentence, the fit is DONE with the status RECOVERED;
+                       if not, and the solver can go no further, the fit is DONE and has failed;
+                       otherwise search on, and demand more of the next candidate
+
+P is the preconditioner, a fixed linear map under which a step of length 1 in u moves a logit by
+about 1. The three *phases* of a fit follow each other like this:
+
+                          z is promising, or the
+                          solver can go no further               z decodes to the sentence, or
+    init --> SEARCHING --------------------------> CANDIDATE --------------------------------> DONE
+               ^   |  ^                                |          the solver can go no further
+               +---+  +--------------------------------+
+               step     z fails, but the solver can go on
+
+The phase says what happens next. The *status* says how the fit has ended, and until then it is
+RUNNING. "The solver can go no further" is any of the last four statuses:
+
+    RECOVERED            Decoding gave the sentence. Only `verify` sets this status.
+    STEP_LIMIT           The solver has used all of its steps or evaluations.
+    CONVERGED            The gradient vanished, at a z that is not promising.
+    LINE_SEARCH_FAILED   The solver found no step that lowers the loss.
+    NOT_FINITE           The loss or its gradient is NaN or infinite.
+
+A fit whose solver has stopped is decoded too, so it can still end as RECOVERED. The paper's own
+recipe ends only in that way: it never calls a z promising, and runs its solver to the end.
+
+Most evaluations are *approximate*, to save time: they compare each token with a shortlist of likely
+rivals, and not with the whole vocabulary. An approximate evaluation may guide the solver, but only
+an *exact* one can change the best vector so far, the phase or the status.
+
+Every function here handles one sentence, and has no Python branch on an array, so that it works
+under `jax.jit` and `jax.vmap`. `ss.fit` calls `run`. `encode` schedules the same `step`,
+`remeasure` and `verify` for many sentences. The kinds of fit differ only in the `evaluate` that
+they give to `step`: a padded sentence (`evaluation.py`), sentences packed end to end
+(`engine/packing.py`), or many texts that share one vector (`engine/shared.py`). A recipe may add a
+regularisation stage (`regularizer.py`), which runs before the first step and only moves the start.
+
+In the shapes below, Z is the size of z, T the number of positions and V the vocabulary's size.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, ConstantOffset, Packable, PyTree, SolverState, Tokens
+from sentspace_jax.base import Array, PyTree, SolverState, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.decoding.prompting import search_after
-from sentspace_jax.decoding.verdict import is_recovered, padded_tokens
+from sentspace_jax.decoding.verdict import is_recovered
+from sentspace_jax.fit.forward import measure
 from sentspace_jax.fit.logit_bias import first_logit_bias, raised_logit_bias
-from sentspace_jax.fit.objectives import Evaluation, evaluate
-from sentspace_jax.fit.packing import Packing
+from sentspace_jax.fit.objectives import Measures
 from sentspace_jax.fit.preconditioner import precondition, pull_back
 from sentspace_jax.fit.problem import Problem
-from sentspace_jax.fit.readouts import Query, Reading
-from sentspace_jax.fit.regularizer import STEPS_A_SHORTLIST, RegularizerState
-from sentspace_jax.fit.surrogate import Surrogate
-from sentspace_jax.jax_utils.precision import full_precision, matmul_precision
+from sentspace_jax.jax_utils.precision import matmul_precision
 from sentspace_jax.jax_utils.trees import any_row, choose, only_if, take
 from sentspace_jax.status import Status
 
 DONE, SEARCHING, CANDIDATE = range(3)
-# A candidate's decoding may run this far past the sentence's end before it counts as failed.
+
+# A candidate has failed if its decoding runs this many tokens past the sentence's end.
 DECODING_SLACK = 8
-# After a failed decoding, the loss must fall to this share before the next.
+# After a candidate has failed, the next must have at most this share of its loss.
 RETRY_SHARE = 0.9
+# The fields of `FitState` that `verify` can change. A caller need store no others afterwards.
 CHANGED_BY_VERIFY = "phase", "status", "logit_bias", "retry_below"
 
 _RUNNING = Status.RUNNING.code
-_OVERFLOWING = 1e15  # from here on, a sum of squares may be infinite
-_WITHIN_ROUNDING = 1 - 1e-6
-# A transformer's first position has massive activations (Sun et al. 2024), so rounding moves its
-# logits, and the next position's, far more than any others.
-_START_POSITIONS = 2
 
 
 class FitState(NamedTuple):
-    """One sentence's. The solver moves a point u, and tries start + preconditioner(u)."""
+    """Everything that one fit carries from step to step.
+
+    Attributes:
+        phase: SEARCHING, CANDIDATE or DONE.
+        status: The `Status.code` that says why the fit has stopped, or RUNNING.
+        z: The result so far [Z]. It is replaced by each exactly evaluated vector that is promising,
+            or that has a lower loss.
+        measures: The loss and the margin of `z`. They are NaN before the first evaluation.
+        start: The vector [Z] at which the search began.
+        solver: The solver's own state, which holds its point u [Z].
+        repeats_exactly: Whether the last evaluation was approximate and would have stopped the
+            search. The next step then evaluates the same vector exactly.
+        logit_bias: The extra lead [V] that the sentence's tokens must have over each rival, or
+            None. Only a fit for a beam wider than 1 needs it: see `_demand_more`.
+        retry_below: The loss below which a vector can be promising. It is infinite until a
+            candidate has failed.
+        evaluations: The number of evaluations so far.
+        exact_evaluations: How many of those were exact.
+        memory: What `evaluate` keeps between calls, such as its shortlist. This module only
+            hands it back.
+    """
 
     phase: Array
-    status: Array  # a `Status.code`
-    z: Array  # [Z]: the candidate, or else the best vector evaluated exactly
-    evaluation: Evaluation  # of `z`
-    start: Array  # [Z]
+    status: Array
+    z: Array
+    measures: Measures
+    start: Array
     solver: SolverState
-    stalled: Array  # the solver gave up on an inexact evaluation, which is then repeated exactly
-    readout: PyTree  # the readout policy's memory
-    logit_bias: Array | None  # [V]
-    regularizer: RegularizerState | None
-    retry_below: Array  # the loss under which another decoding is worth its cost
+    repeats_exactly: Array
+    logit_bias: Array | None
+    retry_below: Array
     evaluations: Array
     exact_evaluations: Array
+    memory: PyTree
 
 
-def init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> FitState:
-    """The state at the start z [Z]. The `seed` decides any noise."""
-    empty, regularizer = tokens.length == 0, problem.regularizer
-    bias = None
+class Request(NamedTuple):
+    """What a step asks of `evaluate`.
+
+    Attributes:
+        z: The vector [Z] to evaluate.
+        is_active: Whether the answer will be used. A batch also steps the fits that have stopped
+            searching, and `evaluate` may spare itself the work for those.
+        must_be_exact: Whether the evaluation must be exact. If not, `evaluate` chooses. It is exact
+            the first time, at regular intervals, and for a single sentence also whenever an
+            approximate answer looks promising.
+        retry_below: The fit's `FitState.retry_below`.
+        logit_bias: The fit's `FitState.logit_bias`.
+        memory: The fit's `FitState.memory`.
+        perturbation: The noise of the regularisation stage. It is None in this module.
+    """
+
+    z: Array
+    is_active: Array
+    must_be_exact: Array
+    retry_below: Array
+    logit_bias: Array | None
+    memory: PyTree
+    perturbation: PyTree = None
+
+
+class Evaluation(NamedTuple):
+    """What `evaluate` answers, after one forward and one backward pass through the model.
+
+    Attributes:
+        measures: The objective's loss and the margin at z. These are reported to the user.
+        solver_measures: The loss that the solver minimises, and the margin that goes with it. They
+            include any logit bias, and the recipe's reshaping of the loss (`surrogate.py`).
+        gradient: The gradient [Z] of `solver_measures.loss` with respect to z.
+        is_exact: Whether `measures` covers the whole vocabulary.
+        memory: What `evaluate` wants back in the next request.
+    """
+
+    measures: Measures
+    solver_measures: Measures
+    gradient: Array
+    is_exact: Array
+    memory: PyTree
+
+
+Evaluate = Callable[[Request], Evaluation]
+
+
+def run(
+    problem: Problem,
+    tokens: Tokens,
+    precomputed: PyTree,
+    state: FitState,
+    evaluate: Evaluate,
+    *,
+    max_tokens: int | None,
+    may_step: Callable[[FitState], Array] | None = None,
+) -> FitState:
+    """Searches and verifies until the fit is DONE. This is the loop of the pseudocode above.
+
+    Under `vmap`, all sentences step until none is searching, and are then decoded together.
+
+    Args:
+        problem: The frozen model and the settings of the fit.
+        tokens: The sentence [T], with any prompt.
+        precomputed: The part of the model's forward pass over `tokens` that z cannot change.
+        state: The state to go on from, such as the one that `init` gives.
+        evaluate: The function that computes the loss and its gradient.
+        max_tokens: The size of the decoder's buffers. With None, nothing is decoded, and the loop
+            ends at the first CANDIDATE.
+        may_step: A test of the state that can pause the search, as when a budget is spent.
+
+    Returns:
+        The last state. Its `z`, `measures` and `status` are the result of the fit.
+    """
+
+    def is_searching(state: FitState) -> Array:
+        is_allowed = True if may_step is None else may_step(state)
+        return any_row((state.phase == SEARCHING) & is_allowed)
+
+    def search_and_verify(state: FitState) -> FitState:
+        take_step = functools.partial(step, problem, evaluate=evaluate)
+        state = jax.lax.while_loop(is_searching, take_step, state)
+        state = remeasure(problem, tokens, precomputed, state)
+        if max_tokens is not None:
+            state, _ = verify(problem, tokens, state, max_tokens=max_tokens)
+        return state
+
+    return jax.lax.while_loop(is_searching, search_and_verify, state)
+
+
+def init(problem: Problem, tokens: Tokens, start: Array) -> FitState:
+    """Makes the state of a fit that begins at the vector `start` [Z].
+
+    Tokens of length 0 only fill up a batch. Their fit is DONE at once, with the status EMPTY.
+    """
+    is_empty = tokens.length == 0
+    logit_bias = None
     if problem.bias_step:
         vocab_size = len(problem.network.readout.bias)
-        bias = first_logit_bias(
-            tokens.without_prompt(), problem.end_ids, vocab_size, problem.bias_step
-        )
+        logit_bias = first_logit_bias(tokens, problem.end_ids, vocab_size, problem.bias_step)
     return FitState(
-        phase=jnp.where(empty, DONE, SEARCHING).astype(jnp.int32),
-        status=jnp.where(empty, Status.EMPTY.code, _RUNNING).astype(jnp.int32),
-        z=z,
-        evaluation=Evaluation(jnp.float32(jnp.nan), jnp.float32(jnp.nan)),
-        start=z,
-        solver=problem.solver.init(jnp.zeros_like(z)),
-        stalled=jnp.bool_(False),
-        readout=problem.policy.init(),
-        logit_bias=bias,
-        regularizer=None if regularizer is None else regularizer.init(z, tokens, seed),
+        phase=jnp.where(is_empty, DONE, SEARCHING).astype(jnp.int32),
+        status=jnp.where(is_empty, Status.EMPTY.code, _RUNNING).astype(jnp.int32),
+        z=start,
+        measures=Measures(loss=jnp.float32(jnp.nan), margin=jnp.float32(jnp.nan)),
+        start=start,
+        solver=problem.solver.init(jnp.zeros_like(start)),
+        repeats_exactly=jnp.bool_(False),
+        logit_bias=logit_bias,
         retry_below=jnp.float32(jnp.inf),
         evaluations=jnp.int32(0),
         exact_evaluations=jnp.int32(0),
+        memory=problem.policy.init(),
     )
 
 
-@full_precision
-def precompute(problem: Problem, tokens: Tokens) -> PyTree:
-    """The part of the forward pass that no z changes."""
-    with jax.named_scope("precompute"):
-        return problem.network.precompute(tokens.inputs)
+def step(problem: Problem, state: FitState, evaluate: Evaluate) -> FitState:
+    """Takes one step of the search. A fit that is not SEARCHING is returned unchanged."""
+    request = propose(problem, state)
+    evaluation = evaluate(request)
+    return move(problem, state, request.z, evaluation)
 
 
-@full_precision
-def packed_precompute(problem: Problem, tokens: Tokens, packing: Packing) -> PyTree:
-    """`precompute` for a batch, in its lanes."""
-    with jax.named_scope("precompute"):
-        lanes = packing.pack(tokens.inputs), packing.position
-        return jax.vmap(cast(Packable, problem.network).packed_precompute)(*lanes)
-
-
-def next_vector(problem: Problem, state: FitState) -> Array:
-    """[Z]: the z that the next step evaluates, before any noise."""
+# `propose` and `move` are jitted by themselves because the `evaluate` of a shared fit is a Python
+# loop over batches, so there `step` as a whole is not compiled.
+@jax.jit
+def propose(problem: Problem, state: FitState) -> Request:
+    """Turns the solver's point u into the vector z = start + P u, and asks for its evaluation."""
     with matmul_precision(problem.precision):
-        return _capped(problem, _uncapped(problem, state))
-
-
-def _uncapped(problem: Problem, state: FitState) -> Array:
-    return state.start + precondition(problem.preconditioner, state.solver.point)
-
-
-def _capped(problem: Problem, z: Array) -> Array:
-    """The nearest point of the ball |z| <= max_norm: z min(1, max_norm / |z|)."""
-    if problem.max_norm is None:
-        return z
-    radius = _WITHIN_ROUNDING * problem.max_norm
-    return z * (radius * jax.lax.rsqrt(jnp.maximum(z @ z, radius**2)))
-
-
-def step(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState) -> FitState:
-    """One evaluation of the loss and its gradient, and one move. Only a SEARCHING fit changes.
-
-    Only an exact evaluation can change `z`, its `evaluation`, the phase or the status.
-    """
-    with matmul_precision(problem.precision):
-        z, noisy = propose(problem, state)
-        seen = with_corruption(problem, tokens, state, precomputed)
-        with jax.named_scope("forward"):
-            features, pullback = forward_pass(problem, seen, noisy, tokens.length)
-        reading = read_out(problem, tokens, state, features)
-        with jax.named_scope("backward"):
-            [gradient] = pullback(reading.cotangent)
-        return _finish_step(problem, tokens, precomputed, state, z, reading, gradient)
-
-
-def packed_step(
-    problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState, packing: Packing
-) -> FitState:
-    """`step` under `vmap`, but the network runs on lanes, and `precomputed` lies in them.
-
-    Attention would carry a NaN to a sentence's neighbours, so a fit that has one is kept out.
-    """
-    network, positions = cast(Packable, problem.network), tokens.targets.shape[1]
-
-    def each(part: Callable[..., PyTree], *rows: PyTree) -> PyTree:
-        return jax.vmap(functools.partial(part, problem))(*rows)
-
-    def forward(z: Array) -> Array:
-        offsets = each(_offset, z)
-        lanes = seen, offsets[packing.row], packing.position
-        return jax.vmap(network.packed_features)(*lanes)
-
-    with matmul_precision(problem.precision):
-        z, noisy = each(propose, state)
-        seen = precomputed
-        if _corrupts(problem):
-            corrupted, due = each(_corrupted, tokens, state)
-            anew = functools.partial(packed_precompute, problem, corrupted, packing)
-            seen = jax.lax.cond(due.any(), anew, lambda: precomputed)
-        with jax.named_scope("forward"):
-            sound = (jnp.abs(noisy) < _OVERFLOWING).all(axis=1, keepdims=True)
-            features, pullback = jax.vjp(forward, jnp.where(sound, noisy, 0))
-        features = jnp.where(sound[..., None], packing.unpack(features, positions), jnp.nan)
-        reading = each(read_out, tokens, state, features)
-        with jax.named_scope("backward"):
-            sound &= jnp.isfinite(reading.cotangent).all(axis=(1, 2))[:, None]
-            [gradient] = pullback(packing.pack(jnp.where(sound[..., None], reading.cotangent, 0)))
-            gradient = jnp.where(sound, gradient, jnp.nan)
-        padded = packing.unpack(precomputed, positions)
-        return each(_finish_step, tokens, padded, state, z, reading, gradient)
+        z = _limit_norm(problem, _unlimited_vector(problem, state))
+    return Request(
+        z=z,
+        is_active=state.phase == SEARCHING,
+        must_be_exact=state.repeats_exactly | _is_last_evaluation(problem, state),
+        retry_below=state.retry_below,
+        logit_bias=state.logit_bias,
+        memory=state.memory,
+    )
 
 
 @jax.jit
-@full_precision
-def measure(problem: Problem, tokens: Tokens, precomputed: PyTree, z: Array) -> Evaluation:
-    """The loss and margin of z [Z], over the whole vocabulary and at the highest precision."""
-    features = problem.network.features(precomputed, problem.injection(z))
-    return evaluate(problem.objective, problem.network.readout, features, tokens)
+def move(problem: Problem, state: FitState, z: Array, evaluation: Evaluation) -> FitState:
+    """Acts on the evaluation of `z` [Z]: either the search stops there, or the solver moves on."""
+    with matmul_precision(problem.precision), jax.named_scope("solver"):
+        gradient = _gradient_for_solver(problem, state, evaluation.gradient)
+        moved_solver = problem.solver.step(state.solver, evaluation.solver_measures.loss, gradient)
+
+    # Should the search stop here, and why? At a promising z the gradient may well be zero, and the
+    # solver then reports that it has converged. That is ignored, so that the fit can go on if z
+    # fails to decode.
+    promising = is_promising(
+        problem, evaluation.measures, evaluation.solver_measures, state.retry_below
+    )
+    status = jnp.where(promising, _RUNNING, moved_solver.status)
+    status = jnp.where(_is_last_evaluation(problem, state), Status.STEP_LIMIT.code, status)
+    stops = promising | (status != _RUNNING)
+
+    # Is z the best vector so far?
+    has_no_best = ~jnp.isfinite(state.measures.loss)
+    is_best = promising | (evaluation.measures.loss < state.measures.loss) | has_no_best
+
+    # An approximate evaluation decides none of this. If it would stop the search, the solver stays
+    # where it is, and the next step evaluates the same z exactly.
+    is_exact = evaluation.is_exact
+    moved = state._replace(
+        phase=jnp.where(is_exact & stops, CANDIDATE, state.phase),
+        status=jnp.where(is_exact, status, state.status).astype(jnp.int32),
+        z=jnp.where(is_exact & is_best, z, state.z),
+        measures=choose(is_exact & is_best, evaluation.measures, state.measures),
+        solver=choose(stops, state.solver, moved_solver),
+        repeats_exactly=stops & ~is_exact,
+        evaluations=state.evaluations + 1,
+        exact_evaluations=state.exact_evaluations + is_exact,
+        memory=evaluation.memory,
+    )
+    return choose(state.phase == SEARCHING, moved, state)
 
 
-def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
-    """How far `verify` searches, with any prompt.
+def is_promising(
+    problem: Problem, measures: Measures, solver_measures: Measures, retry_below: Array
+) -> Array:
+    """Tells whether a vector is worth decoding.
 
-    A wide beam's last word needs the whole cap, where a longer hypothesis may still win. So does
-    its every word on a text that has no end.
+    Its margin must reach `problem.safe_margin`, so that rounding cannot undo the result, and must
+    do so with the logit bias too. If an earlier candidate has failed, its loss must also be below
+    `retry_below`. A recipe that does not stop early has an infinite `safe_margin`.
     """
-    cap = problem.max_tokens + (0 if tokens.prompt_length is None else tokens.prompt_length)
-    last_word = ((state.status != _RUNNING) | (not tokens.end)) & (problem.beam > 1)
-    limit = jnp.where(last_word, cap, tokens.length + DECODING_SLACK)
-    return jnp.where(state.phase == CANDIDATE, jnp.minimum(limit, cap), 0)
+    margin = jnp.minimum(measures.margin, solver_measures.margin)
+    return (margin >= problem.safe_margin) & (measures.loss < retry_below)
+
+
+def remeasure(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState) -> FitState:
+    """Measures a CANDIDATE again in full float32, if the search has run at a lower precision.
+
+    On an accelerator the search rounds its matrix products, for speed. The loss and the margin
+    that are trusted and reported must not depend on that rounding.
+    """
+    if problem.precision == "highest":
+        return state
+    is_candidate = state.phase == CANDIDATE
+    operands = problem, tokens, precomputed, state.z
+    true_measures = only_if(is_candidate, measure, *operands, otherwise=state.measures)
+    return with_true_measures(problem, state, true_measures)
+
+
+def with_true_measures(problem: Problem, state: FitState, true_measures: Measures) -> FitState:
+    """Stores a candidate's measures in full float32. If its margin is too small, it searches on."""
+    can_go_on = (state.phase == CANDIDATE) & (state.status == _RUNNING)
+    falls_short = can_go_on & (true_measures.margin < problem.safe_margin)
+    state = choose(falls_short, _demand_lower_loss(state), state)
+    return state._replace(measures=true_measures)
 
 
 def verify(
     problem: Problem, tokens: Tokens, state: FitState, *, max_tokens: int
 ) -> tuple[FitState, Hypotheses]:
-    """Decodes a CANDIDATE, which alone can make it RECOVERED. Also returns what it decodes to.
+    """Decodes a CANDIDATE, and ends the fit or sends it back. Any other fit is left unchanged.
 
-    `max_tokens` sizes the decoder's buffers, and is at least the `decoding_limit`.
+    A positive margin does not prove that z is recovered. A beam wider than 1 compares whole
+    sentences, and may prefer another one although each token of ours wins at its own position.
+
+    Args:
+        problem: The frozen model and the settings of the fit.
+        tokens: The sentence [T], with any prompt.
+        state: The state of the fit.
+        max_tokens: The size of the decoder's buffers, which is at least the `decoding_limit`.
+
+    Returns:
+        The new state, and the tokens that the candidate's z decodes to.
     """
     with jax.named_scope("decode"):
-        best, settled = search_after(
+        hypotheses, settled = search_after(
             problem.network,
             problem.injection,
             state.z,
@@ -210,188 +369,86 @@ def verify(
             max_tokens=max_tokens,
             limit=decoding_limit(problem, tokens, state),
         )
-    found, running = take(best, 0), state.status == _RUNNING
-    recovered = is_recovered(found, tokens, settled=settled, is_final=~running)
-    status = jnp.where(recovered, Status.RECOVERED.code, state.status)
-    done = state._replace(phase=jnp.int32(DONE), status=status)
-    judged = choose(recovered | ~running, done, _ask_for_more(problem, tokens, state, found))
-    return choose(state.phase == CANDIDATE, judged, state), found
+    decoded = take(hypotheses, 0)
+    solver_has_stopped = state.status != _RUNNING
+    recovered = is_recovered(decoded, tokens, settled=settled, is_final=solver_has_stopped)
 
-
-def propose(problem: Problem, state: FitState) -> tuple[Array, Array]:
-    """The next z, and where it is evaluated, which is with any noise."""
-    z = next_vector(problem, state)
-    if problem.regularizer is None or state.regularizer is None:
-        return z, z
-    noisy = problem.regularizer.perturb(state.regularizer, z, state.evaluations)
-    return z, jnp.where(_regularizing(problem, state), noisy, z)
-
-
-def with_corruption(
-    problem: Problem, tokens: Tokens, state: FitState, precomputed: PyTree
-) -> PyTree:
-    """What the next evaluation reads: `precomputed`, or the same of corrupted inputs."""
-    if not _corrupts(problem):
-        return precomputed
-    corrupted, due = _corrupted(problem, tokens, state)
-    anew = functools.partial(precompute, problem, corrupted)
-    return jax.lax.cond(any_row(due), anew, lambda: precomputed)
-
-
-def _corrupts(problem: Problem) -> bool:
-    return problem.regularizer is not None and bool(problem.regularizer.corruption)
-
-
-def _corrupted(problem: Problem, tokens: Tokens, state: FitState) -> tuple[Tokens, Array]:
-    """The next evaluation's tokens, and whether they may differ from the sentence's own."""
-    assert problem.regularizer is not None and state.regularizer is not None
-    due = _regularizing(problem, state) & (state.phase == SEARCHING)
-    vocab_size = len(problem.network.readout.bias)
-    inputs = problem.regularizer.corrupt(state.regularizer, tokens, state.evaluations, vocab_size)
-    return tokens.replace(inputs=jnp.where(due, inputs, tokens.inputs)), due
-
-
-def forward_pass(
-    problem: Problem, precomputed: PyTree, z: Array, length: Array
-) -> tuple[Array, Callable[[Array], tuple[Array]]]:
-    """The features [T, F], and a function from their cotangent to the gradient of z."""
-    network: Any = problem.network
-    if not problem.skips_padding:
-        return jax.vjp(lambda z: network.features(precomputed, problem.injection(z)), z)
-    offset, to_z = jax.vjp(functools.partial(_offset, problem), z)
-    features, to_offset = network.features_up_to(precomputed, offset, length)
-    return features, lambda cotangent: to_z(to_offset(cotangent))
-
-
-def _offset(problem: Problem, z: Array) -> Array:
-    return cast(ConstantOffset, problem.injection(z)).value
-
-
-def read_out(problem: Problem, tokens: Tokens, state: FitState, features: Array) -> Reading:
-    """The loss and its cotangent, exact wherever they could end the fit."""
-    regularizing, surrogate = _regularizing(problem, state), problem.surrogate
-    if problem.regularizer is not None and surrogate is not None:
-        # A penalty is weighed against the objective itself.
-        surrogate = choose(regularizing, Surrogate(), surrogate)
-
-    def decisive(rough: Reading) -> Array:
-        could_end = _promising(problem, state, rough) | ~_within_limits(problem, state)
-        due = state.evaluations % STEPS_A_SHORTLIST == 0
-        return jnp.where(regularizing, due, could_end | state.stalled)
-
-    readout = problem.network.readout
-    query = Query(problem.objective, readout, features, tokens, state.logit_bias, surrogate)
-    if problem.start_margin is not None:
-        at_start = jnp.arange(len(features)) < _START_POSITIONS
-        query = query._replace(extra_lead=problem.start_margin * at_start)
-    with jax.named_scope("readout"):
-        return problem.policy.read(query, state.readout, state.phase == SEARCHING, decisive)
-
-
-def advance(
-    problem: Problem, state: FitState, z: Array, reading: Reading, gradient: Array
-) -> FitState:
-    """The move that follows the evaluation of z, for a fit that is SEARCHING."""
-    with jax.named_scope("solver"):
-        moved = _solver_step(problem, state, z, reading, gradient)
-        if problem.regularizer is not None and state.regularizer is not None:
-            memory, start = problem.regularizer.update(state.regularizer, z, gradient)
-            regularized = state._replace(regularizer=memory, start=start)
-            moved = choose(_regularizing(problem, state), regularized, moved)
-    return moved._replace(
-        readout=reading.memory,
-        evaluations=state.evaluations + 1,
-        exact_evaluations=state.exact_evaluations + reading.exact,
+    ended = state._replace(
+        phase=jnp.int32(DONE),
+        status=jnp.where(recovered, Status.RECOVERED.code, state.status),
     )
+    sent_back = _demand_more(problem, tokens, state, decoded)
+    verified = choose(recovered | solver_has_stopped, ended, sent_back)
+    return choose(state.phase == CANDIDATE, verified, state), decoded
 
 
-def _finish_step(
-    problem: Problem,
-    tokens: Tokens,
-    precomputed: PyTree,
-    state: FitState,
-    z: Array,
-    reading: Reading,
-    gradient: Array,
+def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
+    """Gives the most tokens that `verify` decodes, counting any prompt. It is 0 but in a CANDIDATE.
+
+    A decoding usually stops just past the sentence's length, since a longer one is not the
+    sentence. But in a beam wider than 1, a longer hypothesis can still overtake the sentence or
+    fall behind it. So such a beam searches up to `problem.max_tokens` in two cases: when the solver
+    has stopped, which makes this verdict the last, and when the text has no end token.
+    """
+    prompt_length = 0 if tokens.prompt_length is None else tokens.prompt_length
+    longest = prompt_length + problem.max_tokens
+    solver_has_stopped = state.status != _RUNNING
+    needs_whole_search = (problem.beam > 1) & (solver_has_stopped | (not tokens.end))
+    limit = jnp.where(needs_whole_search, longest, tokens.length + DECODING_SLACK)
+    return jnp.where(state.phase == CANDIDATE, jnp.minimum(limit, longest), 0)
+
+
+def _demand_more(
+    problem: Problem, tokens: Tokens, state: FitState, decoded: Hypotheses
 ) -> FitState:
-    active, moved = state.phase == SEARCHING, advance(problem, state, z, reading, gradient)
-    if problem.precision != "highest":
-        moved = _measure_candidate(problem, tokens, precomputed, moved, active)
-    return choose(active, moved, state)
+    """Sends a candidate that failed to decode back to the search, under a stricter test.
 
-
-def _solver_step(
-    problem: Problem, state: FitState, z: Array, reading: Reading, gradient: Array
-) -> FitState:
-    [gradient] = jax.vjp(functools.partial(_capped, problem), _uncapped(problem, state))[1](
-        gradient
-    )
-    gradient = pull_back(problem.preconditioner, gradient)
-    stepped = problem.solver.step(state.solver, reading.biased.loss, gradient)
-    promising, best = _promising(problem, state, reading), state.evaluation
-    # A step past every token's lead leaves no gradient, but the decoder may still ask for more.
-    status = jnp.where(promising, _RUNNING, stepped.status)
-    status = jnp.where(_within_limits(problem, state), status, Status.STEP_LIMIT.code)
-    stops = promising | (status != _RUNNING)
-    better = promising | (reading.plain.loss < best.loss) | ~jnp.isfinite(best.loss)
-    z, evaluation = choose(reading.exact & better, (z, reading.plain), (state.z, best))
-    return state._replace(
-        phase=jnp.where(reading.exact & stops, CANDIDATE, state.phase),
-        status=jnp.where(reading.exact, status, state.status).astype(jnp.int32),
-        z=z,
-        evaluation=evaluation,
-        solver=choose(stops, state.solver, stepped),
-        stalled=stops & ~reading.exact,
-    )
-
-
-def _measure_candidate(
-    problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitState, active: Array
-) -> FitState:
-    """After a search at low precision, what is reported and trusted is measured again."""
-    is_new = active & (state.phase == CANDIDATE)
-    given = problem, tokens, precomputed, state.z
-    evaluation = only_if(is_new, measure, *given, otherwise=state.evaluation)
-    return remeasured(problem, state, evaluation, is_new)
-
-
-def remeasured(
-    problem: Problem, state: FitState, evaluation: Evaluation, is_new: Array
-) -> FitState:
-    """With the true `evaluation` of its z. A new candidate that falls short searches again."""
-    falls_short = is_new & (state.status == _RUNNING) & (evaluation.margin < problem.safe_margin)
-    return choose(falls_short, _retry_later(state), state)._replace(evaluation=evaluation)
-
-
-def _ask_for_more(problem: Problem, tokens: Tokens, state: FitState, found: Hypotheses) -> FitState:
+    The solver still stands at the same z, which would otherwise be promising again at once. A fit
+    with a logit bias now needs more lead over the wrong token that the decoder chose. Any other
+    fit needs a lower loss.
+    """
     if state.logit_bias is None:
-        return _retry_later(state)
-    end_id, tokens = problem.end_ids[0], tokens.without_prompt()
-    wanted = jnp.where(tokens.mask, tokens.targets, end_id)
-    winner = padded_tokens(found, len(wanted), end_id)
-    bias = raised_logit_bias(state.logit_bias, wanted, winner, problem.end_ids, problem.bias_step)
-    return state._replace(phase=jnp.int32(SEARCHING), logit_bias=bias)
+        return _demand_lower_loss(state)
+    logit_bias = raised_logit_bias(
+        state.logit_bias, tokens, decoded, problem.end_ids, problem.bias_step
+    )
+    return state._replace(phase=jnp.int32(SEARCHING), logit_bias=logit_bias)
 
 
-def _retry_later(state: FitState) -> FitState:
-    # The bar always falls, or a loss that rounding lowers could pass it again and again.
-    below = RETRY_SHARE * jnp.minimum(state.evaluation.loss, state.retry_below)
-    return state._replace(phase=jnp.int32(SEARCHING), retry_below=below)
+def _demand_lower_loss(state: FitState) -> FitState:
+    """Sends a candidate back to the search, until its loss has fallen to `RETRY_SHARE` of this."""
+    # The minimum makes the threshold fall every time. Without it, a loss that is lower when it is
+    # rounded than when it is measured again could pass the same threshold for ever.
+    retry_below = RETRY_SHARE * jnp.minimum(state.measures.loss, state.retry_below)
+    return state._replace(phase=jnp.int32(SEARCHING), retry_below=retry_below)
 
 
-def _promising(problem: Problem, state: FitState, reading: Reading) -> Array:
-    margin = jnp.minimum(reading.plain.margin, reading.biased.margin)
-    return (margin >= problem.safe_margin) & (reading.plain.loss < state.retry_below)
+def _is_last_evaluation(problem: Problem, state: FitState) -> Array:
+    """Tells whether the limits allow no move after the evaluation that is under way.
+
+    There are two limits, because a solver with a line search takes several evaluations to make
+    one of its own steps.
+    """
+    is_out_of_steps = state.solver.iterations >= problem.steps
+    return is_out_of_steps | (state.evaluations + 1 >= problem.max_evaluations)
 
 
-def _within_limits(problem: Problem, state: FitState) -> Array:
-    spent = state.evaluations - _regularizing_steps(problem)
-    return (state.solver.iterations < problem.steps) & (spent + 1 < problem.max_evaluations)
+def _unlimited_vector(problem: Problem, state: FitState) -> Array:
+    """Computes start + P u [Z]."""
+    return state.start + precondition(problem.preconditioner, state.solver.point)
 
 
-def _regularizing(problem: Problem, state: FitState) -> Array:
-    return state.evaluations < _regularizing_steps(problem)
+def _limit_norm(problem: Problem, z: Array) -> Array:
+    """Shortens z [Z] to the recipe's `max_norm`, if it has one: z min(1, max_norm / |z|)."""
+    if problem.max_norm is None:
+        return z
+    radius = (1 - 1e-6) * problem.max_norm  # so that rounding cannot carry z past the limit
+    return z * (radius * jax.lax.rsqrt(jnp.maximum(z @ z, radius**2)))
 
 
-def _regularizing_steps(problem: Problem) -> int:
-    return 0 if problem.regularizer is None else problem.regularizer.steps
+def _gradient_for_solver(problem: Problem, state: FitState, gradient: Array) -> Array:
+    """Turns a gradient with respect to z [Z] into one with respect to u, by the chain rule."""
+    limit_norm = functools.partial(_limit_norm, problem)
+    _, through_limit = jax.vjp(limit_norm, _unlimited_vector(problem, state))
+    [gradient] = through_limit(gradient)
+    return pull_back(problem.preconditioner, gradient)

@@ -1,4 +1,7 @@
-"""What a vector is fitted to minimise, and its value against every token or against some."""
+"""The losses that a vector is fitted to minimise, and the measures of how well it fits.
+
+At each position, the *target* is the sentence's own token, and its *rivals* are the other tokens.
+"""
 
 from typing import NamedTuple
 
@@ -8,34 +11,39 @@ from flax import struct
 
 from sentspace_jax.base import Array, Objective, Readout, Tokens
 
-# Finite, so that a row whose every entry is masked yields no NaN.
+# This stands for minus infinity. It is finite so that a wholly masked row gives no NaN.
 _MASKED = -1e30
 
 
 class Likelihood(struct.PyTreeNode):
     """The paper's objective (its Eq. 6): the negative log-probability of each target.
 
-    loss [T] = log(1 + sum(exp(rivals [T, M] - target [T])))
+        loss = log(1 + sum_m exp(rival_m - target))
+
+    It never reaches zero, so it keeps pulling on tokens that already win.
     """
 
     needs_all_logits = True
     tokenwise = True
 
     def __call__(self, target: Array, rivals: Array) -> Array:
+        """Computes the losses [T] from the targets' logits [T] and the rivals' logits [T, M]."""
         # Unlike log-softmax, this form keeps its precision as the loss nears zero.
         return jax.nn.softplus(jax.nn.logsumexp(rivals, axis=-1) - target)
 
 
 class Margin(struct.PyTreeNode):
-    """The squared shortfall of each target's lead, so tokens that already win cost nothing.
+    """The default objective: the square of the amount by which each target's lead falls short.
 
-        loss [T] = max(0, lead + temperature logsumexp(rivals [T, M] / temperature) - target)^2
+        loss = max(0, lead + temperature logsumexp(rivals / temperature) - target)^2
 
-    It is Crammer and Singer's (2001) multiclass hinge, squared, with a soft maximum.
+    This is the multiclass hinge of Crammer and Singer 2001, squared, and with a soft maximum over
+    the rivals. A token that already wins by `lead` costs nothing, so all effort goes to the others.
 
     Attributes:
-      lead: how far a target's logit should stand above its rivals.
-      temperature: near 0 the lead is over the best rival; at 1, over all of them together.
+        lead: How far a target's logit should stand above its rivals.
+        temperature: The softness of the maximum. Near 0, the lead is measured over the best rival.
+            At 1, it is measured over all rivals together.
     """
 
     lead: float = 1.0
@@ -45,32 +53,38 @@ class Margin(struct.PyTreeNode):
     tokenwise = True
 
     def __call__(self, target: Array, rivals: Array) -> Array:
+        """Computes the losses [T] from the targets' logits [T] and the rivals' logits [T, M]."""
         rival = self.temperature * jax.nn.logsumexp(rivals / self.temperature, axis=-1)
         return jax.nn.relu(self.lead + rival - target) ** 2
 
 
-class Evaluation(NamedTuple):
-    """How well a vector fits its sentence, or each of its positions."""
+class Measures(NamedTuple):
+    """How well a vector fits. The fields are scalars for a sentence, or [T] for its positions.
+
+    Attributes:
+        loss: The value of the objective.
+        margin: The target's logit minus the best rival's. A sentence has the least of these.
+    """
 
     loss: Array
-    margin: Array  # the least, over positions, of the target's logit less the best other
+    margin: Array
 
     @classmethod
-    def of(cls, objective: Objective, target: Array, rivals: Array) -> "Evaluation":
-        """Of each position [T], from `split_logits`."""
+    def of(cls, objective: Objective, target: Array, rivals: Array) -> "Measures":
+        """Measures each position, from the targets' logits [T] and the rivals' logits [T, M]."""
         return cls(objective(target, rivals).reshape(len(target)), target - rivals.max(axis=1))
 
-    def total(self, mask: Array) -> "Evaluation":
-        """Of the sentence, from that of each position."""
+    def total(self, mask: Array) -> "Measures":
+        """Reduces the measures of positions to those of the sentence, where `mask` [T] is true."""
         loss = jnp.sum(self.loss, where=mask)
         margin = jnp.min(self.margin, where=mask, initial=jnp.inf)
-        return Evaluation(loss.astype(jnp.float32), margin.astype(jnp.float32))
+        return Measures(loss.astype(jnp.float32), margin.astype(jnp.float32))
 
 
-def evaluate(objective: Objective, readout: Readout, features: Array, tokens: Tokens) -> Evaluation:
-    """Evaluates a sentence's features [T, F] against every token."""
-    logits = split_logits(readout, features, tokens.targets)
-    return Evaluation.of(objective, *logits).total(tokens.mask)
+def evaluate(objective: Objective, readout: Readout, features: Array, tokens: Tokens) -> Measures:
+    """Computes a sentence's loss and margin from its features [T, F], against every token."""
+    target, rivals = split_logits(readout, features, tokens.targets)
+    return Measures.of(objective, target, rivals).total(tokens.mask)
 
 
 def split_logits(
@@ -79,13 +93,23 @@ def split_logits(
     targets: Array,
     listed: tuple[Array, Readout] | None = None,
 ) -> tuple[Array, Array]:
-    """The targets' logits [T], and their rivals' [T, M] with the targets masked out.
+    """Computes the logits of the targets and of their rivals, in the form that objectives take.
 
-    The rivals are all tokens, or those `listed`: their ids [M], and their rows of the readout.
+    Args:
+        readout: The map from features to logits.
+        features: The network's features [T, F].
+        targets: The id [T] of the right token at each position.
+        listed: The ids [M] of the rivals, with their rows of the readout. None means all tokens.
+
+    Returns:
+        The targets' logits [T], and the rivals' logits [T, M]. Where a target stands among its own
+        rivals, that entry is hugely negative.
     """
     if listed is None:
-        ids, rivals = jnp.arange(len(readout.bias)), readout(features)
+        ids = jnp.arange(len(readout.bias))
+        rivals = readout(features)
     else:
-        ids, rivals = listed[0], listed[1].of_few(features)
+        ids, listed_rows = listed
+        rivals = listed_rows.of_few(features)
     target = readout.of_targets(features, targets)
     return target, jnp.where(ids == targets[:, None], _MASKED, rivals)

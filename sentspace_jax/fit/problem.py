@@ -1,4 +1,4 @@
-"""A recipe and a space, in the form that compiled code takes."""
+"""`Problem`: a frozen model and a recipe, in the form that compiled code takes."""
 
 import math
 from collections.abc import Sequence
@@ -8,20 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from sentspace_jax.base import (
-    Array,
-    Injection,
-    Model,
-    Objective,
-    Solver,
-)
+from sentspace_jax.base import Array, Injection, Model, Objective, Solver
 from sentspace_jax.errors import check_choice
 from sentspace_jax.fit.preconditioner import Preconditioner
-from sentspace_jax.fit.readouts import FullReadout, ReadoutPolicy, ShortlistReadout
+from sentspace_jax.fit.readouts import FullReadout
 from sentspace_jax.fit.recipe import Recipe
-from sentspace_jax.fit.regularizer import Regularizer
+from sentspace_jax.fit.shortlist import ShortlistReadout
 from sentspace_jax.fit.surrogate import Surrogate
-from sentspace_jax.fit.traits import traits_of
 from sentspace_jax.jax_utils.classes import jit_by_class, node_classes
 from sentspace_jax.jax_utils.precision import PRECISIONS
 
@@ -31,29 +24,74 @@ from sentspace_jax.jax_utils.precision import PRECISIONS
 _FIRST_TOKEN_WEIGHT = 30.0
 
 
+class Regularization(struct.PyTreeNode):
+    """The settings of the regularisation stage, which `regularizer.py` explains.
+
+    Attributes:
+        preconditioner: The coordinates in which the stage moves z and draws its noise.
+        norm_penalty: The weight of the penalty on the squared length of z.
+        noise: The standard deviation of the noise on z.
+        corruption: The probability that an input token is replaced.
+        steps: The number of evaluations that the stage takes.
+    """
+
+    preconditioner: Preconditioner | None
+    norm_penalty: float
+    noise: float
+    corruption: float = struct.field(pytree_node=False)
+    steps: int = struct.field(pytree_node=False)
+
+
 class Problem(struct.PyTreeNode):
-    """What all sentences of a job share. Only its static fields compile anew when they change."""
+    """Everything that the fits of one job have in common. `make_problem` builds it from a recipe.
+
+    It is a pytree, so the weights are arguments of compiled code and never constants in it. A new
+    value compiles anew only in the static fields, which are those from `policy` on.
+
+    Attributes:
+        network: The frozen model.
+        injection: The way in which z reaches the network.
+        end_ids: The ids [E] of the tokens that end a sentence.
+        preconditioner: The map P from the solver's coordinates to z. None is the identity.
+        objective: The loss at each position.
+        surrogate: The reshaping of that loss for the solver, or None.
+        solver: The minimiser.
+        regularization: The settings of the stage before the search, or None for no such stage.
+        steps: The most iterations that the solver may make.
+        max_evaluations: The most evaluations in a fit, with those of the regularisation stage.
+        safe_margin: The margin from which a vector is promising. It is infinite if the recipe does
+            not stop early.
+        start_margin: The further lead that the first two positions need, or None.
+        max_tokens: The most tokens that the decoder may say after any prompt.
+        max_norm: The greatest length that z may have, or None.
+        policy: The readout policy, which decides the logits that an evaluation computes.
+        bias_step: The amount by which a failed decoding raises the logit bias, or 0 for no bias.
+        beam: The width of the beam search that must give the sentence back.
+        precision: The precision of the search's matrix products.
+        skips_padding: Whether forward passes stop at the sentence's end (`features_up_to`).
+        classes: The classes of the parts above. They keep `jax.jit` from running one class's code
+            for another that has the same fields: see `jax_utils.classes`.
+    """
 
     network: Model
     injection: Injection
-    end_ids: Array  # [E]
+    end_ids: Array
     preconditioner: Preconditioner | None
     objective: Objective
     surrogate: Surrogate | None
     solver: Solver
-    regularizer: Regularizer | None
+    regularization: Regularization | None
     steps: int
-    max_evaluations: int  # the solver's, after the regularizer's
-    safe_margin: float  # from which a vector is put to the decoder; infinite for no early stop
+    max_evaluations: int
+    safe_margin: float
     start_margin: float | None
-    max_tokens: int  # the decoder's cap, after any prompt
+    max_tokens: int
     max_norm: float | None
-    policy: ReadoutPolicy = struct.field(pytree_node=False)
-    bias_step: float = struct.field(pytree_node=False)  # of the logit bias; 0 for none
+    policy: FullReadout | ShortlistReadout = struct.field(pytree_node=False)
+    bias_step: float = struct.field(pytree_node=False)
     beam: int = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
-    skips_padding: bool = struct.field(pytree_node=False)  # by the network's `features_up_to`
-    # These keep `jax.jit` from running one class's code for another: see `jax_utils.classes`.
+    skips_padding: bool = struct.field(pytree_node=False)
     classes: tuple[type, ...] = struct.field(pytree_node=False)
 
 
@@ -69,18 +107,49 @@ def make_problem(
     tile: int | None = None,
     skips_padding: bool = False,
 ) -> Problem:
-    """The `preconditioner` is used only as far as the recipe asks for one."""
+    """Builds the `Problem` of fitting sentences on a network by a recipe.
+
+    Args:
+        network: The frozen model.
+        injection: The way in which z reaches the network.
+        recipe: The settings of the fit.
+        preconditioner: The space's preconditioner. It is used only where the recipe asks for one.
+        end_ids: The ids of the tokens that end a sentence.
+        max_tokens: The most tokens that the decoder may say after any prompt.
+        precision: The precision of the search. A solver that needs an exact loss gets "highest".
+        tile: The positions that are read out together, or None for all at once.
+        skips_padding: Whether forward passes stop at the sentence's end.
+
+    Returns:
+        The problem, with numbers of fixed types so that equal settings share compiled code.
+    """
     check_choice("precision", precision, PRECISIONS)
-    if traits_of(recipe.objective, recipe.solver).needs_exact_loss:
+    recipe = recipe.effective()
+    if recipe.traits.needs_exact_loss:
         precision = "highest"
-    takes_some = not traits_of(recipe.objective, recipe.solver).needs_all_logits
-    surrogate, bias_step = _surrogate(recipe), float(recipe.logit_bias) if takes_some else 0.0
-    pooled = tile is not None and surrogate is None and not bias_step
-    policy: ReadoutPolicy = FullReadout(tile, pooled)
-    if takes_some and 0 < recipe.shortlist < _vocab_size(network):
+    surrogate = _surrogate(recipe)
+
+    policy: FullReadout | ShortlistReadout
+    if 0 < recipe.shortlist < _vocab_size(network):
         policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision, tile)
-    strengths = float(recipe.norm_penalty), float(recipe.noise), int(recipe.regularizing_steps)
-    regularizer = Regularizer(preconditioner, *strengths, float(recipe.corruption))
+    else:
+        can_pool = tile is not None and surrogate is None and not recipe.logit_bias
+        policy = FullReadout(tile, pooled=can_pool)
+
+    regularization = None
+    if recipe.regularizes:
+        regularization = Regularization(
+            preconditioner=preconditioner,
+            norm_penalty=float(recipe.norm_penalty),
+            noise=float(recipe.noise),
+            corruption=float(recipe.corruption),
+            steps=int(recipe.regularizing_steps),
+        )
+
+    max_evaluations = int(np.iinfo(np.int32).max)
+    if recipe.evaluations is not None:
+        max_evaluations = int(recipe.evaluations) + (regularization.steps if regularization else 0)
+
     return Problem(
         network=network,
         injection=injection,
@@ -89,15 +158,15 @@ def make_problem(
         objective=recipe.objective,
         surrogate=surrogate,
         solver=recipe.solver,
-        regularizer=regularizer if recipe.regularizes else None,
+        regularization=regularization,
         steps=int(recipe.steps),
-        max_evaluations=int(recipe.evaluations or np.iinfo(np.int32).max),
+        max_evaluations=max_evaluations,
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
         start_margin=float(recipe.start_margin) or None,
         max_tokens=int(max_tokens),
         max_norm=None if recipe.max_norm is None else float(recipe.max_norm),
         policy=policy,
-        bias_step=bias_step,
+        bias_step=float(recipe.logit_bias),
         beam=int(recipe.beam),
         precision=precision,
         skips_padding=skips_padding,
@@ -105,33 +174,34 @@ def make_problem(
     )
 
 
-# Outside a trace, each operation of `jax.numpy` would be compiled. These make none.
-def _vocab_size(network: Model) -> int:
-    return len(_bias.eval_shape(network))
-
-
-@jit_by_class  # so that it is traced once for a model's shapes
-def _bias(network: Model) -> Array:
-    return network.readout.bias
-
-
-def _as_ids(ids: Sequence[int] | Array) -> Array:
-    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(ids))
-    return jnp.asarray(ids, jnp.int32) if traced else jax.device_put(np.array(ids, np.int32))
-
-
 def _surrogate(recipe: Recipe) -> Surrogate | None:
-    # A fit that does not stop early is after the objective's whole lead.
-    scale = recipe.logit_scale if recipe.early_stop else 1
-    surrogate = Surrogate(float(scale), float(recipe.softening), float(recipe.normalization))
-    suits = traits_of(recipe.objective, recipe.solver).takes_surrogate
-    if (
-        surrogate == Surrogate()
-        or not suits
-        or traits_of(recipe.objective, recipe.solver).needs_exact_loss
-    ):
+    """Makes the recipe's surrogate loss, or gives None if it would change nothing."""
+    surrogate = Surrogate(
+        logit_scale=float(recipe.logit_scale),
+        softening=float(recipe.softening),
+        normalization=float(recipe.normalization),
+    )
+    if surrogate == Surrogate():
         return None
     return surrogate._replace(
         safe_margin=max(0.0, float(recipe.safe_margin)),
         first_weight=_FIRST_TOKEN_WEIGHT if recipe.start_margin else 1.0,
     )
+
+
+# The helpers below avoid eager `jax.numpy` calls, each of which would compile.
+
+
+def _vocab_size(network: Model) -> int:
+    return len(_readout_bias.eval_shape(network))
+
+
+@jit_by_class  # so that it is traced only once for a model's shapes
+def _readout_bias(network: Model) -> Array:
+    return network.readout.bias
+
+
+def _as_ids(ids: Sequence[int] | Array) -> Array:
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(ids)):
+        return jnp.asarray(ids, jnp.int32)
+    return jax.device_put(np.array(ids, np.int32))

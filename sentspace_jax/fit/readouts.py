@@ -1,8 +1,11 @@
-"""Readout policies: which logits an evaluation computes.
+"""The readout: from a sentence's features to its loss, and back to the gradient of the features.
 
-A policy is static in compiled code. `init` gives a sentence's first memory. In an `active` row,
-`read` is exact at least where an inexact reading would be `decisive`. With a `tile` it reads so
-many positions at a time and stops at the sentence's end, so that padding costs little.
+A *readout policy* decides which logits an evaluation computes. `FullReadout`, here, computes all of
+them. `shortlist.ShortlistReadout` mostly computes a few. A policy is static in compiled code, and
+has the two methods `init` and `read`.
+
+A *tile* is a run of positions that are read out together. A loop over tiles can stop at the
+sentence's end, so that the padding after it costs little.
 """
 
 import dataclasses
@@ -14,192 +17,194 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Objective, PyTree, Readout, Tokens
-from sentspace_jax.fit.objectives import Evaluation, split_logits
+from sentspace_jax.fit.objectives import Measures, split_logits
 from sentspace_jax.fit.surrogate import Surrogate
-from sentspace_jax.jax_utils.classes import jit_by_class
 from sentspace_jax.jax_utils.loops import map_tiles, map_wanted, untile
-from sentspace_jax.jax_utils.precision import matmul_precision
-from sentspace_jax.jax_utils.selection import largest
-from sentspace_jax.jax_utils.trees import only_if, take
+from sentspace_jax.jax_utils.trees import take
 
-_POOLED_TILE = 2  # times as long as one sentence's
+# A tile that a batch's sentences share is this many times as long as the tile of one sentence.
+_POOLED_TILE_FACTOR = 2
 
 
 class Query(NamedTuple):
-    """What an evaluation reads out."""
+    """One sentence's features, with everything that is needed to turn them into a loss.
+
+    Attributes:
+        objective: The loss at each position.
+        readout: The network's map from features to logits.
+        features: The network's features [T, F].
+        tokens: The sentence [T].
+        logit_bias: What is added to each rival's logit [V], or None.
+        surrogate: The reshaping of the loss that the solver sees, or None.
+        extra_lead: What is added to the logits of all rivals at each position [T], or None.
+    """
 
     objective: Objective
     readout: Readout
-    features: Array  # [T, F]
+    features: Array
     tokens: Tokens
-    logit_bias: Array | None  # [V]
+    logit_bias: Array | None
     surrogate: Surrogate | None = None
-    extra_lead: Array | None = None  # [T]: added to all of a position's rivals
+    extra_lead: Array | None = None
 
 
-class Reading(NamedTuple):
-    """What it finds."""
+class ReadoutResult(NamedTuple):
+    """The answer of a readout policy to a `Query`.
 
-    cotangent: Array  # [T, F]: the gradient of `biased.loss` with respect to the features
-    biased: Evaluation  # with the logit bias, extra lead and surrogate: what the solver sees
-    plain: Evaluation  # without them: what is reported
-    exact: Array  # whether `plain` counts the whole vocabulary
-    memory: PyTree  # the policy's own, for its next reading
+    Attributes:
+        gradient: The gradient [T, F] of `solver_measures.loss` with respect to the features.
+        solver_measures: The loss and margin with the logit bias, extra lead and surrogate.
+        measures: The loss and margin without those, which are the ones that are reported.
+        is_exact: Whether `measures` covers the whole vocabulary.
+        memory: What the policy wants back in its next `read`.
+    """
+
+    gradient: Array
+    solver_measures: Measures
+    measures: Measures
+    is_exact: Array
+    memory: PyTree
 
 
 @dataclasses.dataclass(frozen=True)
 class FullReadout:
-    """Every evaluation reads out the whole vocabulary.
+    """The policy under which every evaluation is exact, as it computes all V logits.
 
-    If `pooled`, a batch's sentences share their tiles. A logit bias or a surrogate rules that out,
-    as each sentence has its own.
+    Attributes:
+        tile: The positions in a tile, or None to read all positions at once.
+        pooled: Whether the sentences of a batch fill the same tiles, so that short sentences and
+            finished fits cost nothing. That rules out a logit bias and a surrogate.
     """
 
     tile: int | None = None
     pooled: bool = False
 
     def init(self) -> None:
-        return None
+        """Gives the policy's first memory. This policy needs none."""
+        return
 
     def read(
-        self, query: Query, memory: None, active: Array, decisive: Callable[[Reading], Array]
-    ) -> Reading:
+        self,
+        query: Query,
+        memory: None,
+        is_active: Array,
+        needs_exact: Callable[[ReadoutResult], Array],
+    ) -> ReadoutResult:
+        """Answers a query exactly. It takes the arguments of `ShortlistReadout.read`."""
         if self.tile is None or not self.pooled:
-            return Reading(*_read(query, None, self.tile), jnp.bool_(True), None)
-        shared, wanted = (query.objective, query.readout, None, None), query.tokens.mask & active
+            return read_against(query, None, self.tile)
+        scoring = _Scoring(query.objective, query.readout, logit_bias=None, surrogate=None)
+        wanted = query.tokens.mask & is_active
         arrays = query.features, query.tokens.targets, wanted, query.extra_lead
-        found = map_wanted(_read_positions, shared, arrays, wanted, _POOLED_TILE * self.tile)
-        return Reading(*_total(query, *found), jnp.bool_(True), None)
+        tile = _POOLED_TILE_FACTOR * self.tile
+        by_position = map_wanted(_read_positions, scoring, arrays, wanted, tile)
+        return _sum_positions(query, by_position, is_exact=True)
 
 
-class Shortlist(NamedTuple):
-    """One sentence's nearest rivals."""
+def read_against(query: Query, rival_ids: Array | None, tile: int | None) -> ReadoutResult:
+    """Answers a query against some rivals.
 
-    ids: Array  # [M]
-    uses_left: Array
+    Args:
+        query: The sentence's features.
+        rival_ids: The ids [M] of the rivals, or None for the whole vocabulary.
+        tile: The positions in a tile, or None to read all positions at once.
 
-
-@dataclasses.dataclass(frozen=True)
-class ShortlistReadout:
-    """Most evaluations read out only the `size` tokens that were closest to winning.
-
-    Under a margin the others have no gradient, so this takes T M F products in place of T V F.
-    An exact evaluation refreshes the list, at least once in `period`.
+    Returns:
+        The result, which has no `memory`.
     """
-
-    size: int
-    period: int
-    precision: str
-    tile: int | None = None
-
-    def init(self) -> Shortlist:
-        return Shortlist(jnp.arange(self.size, dtype=jnp.int32), jnp.int32(0))
-
-    def read(
-        self, query: Query, memory: Shortlist, active: Array, decisive: Callable[[Reading], Array]
-    ) -> Reading:
-        aged = memory._replace(uses_left=memory.uses_left - 1)
-        rough = Reading(*_read(query, memory.ids, self.tile), jnp.bool_(False), aged)
-        needed = active & ((memory.uses_left <= 0) | decisive(rough))
-        return only_if(needed, functools.partial(_refresh, self), query, otherwise=rough)
+    listed = None
+    logit_bias = query.logit_bias
+    if rival_ids is not None:
+        listed = rival_ids, _rows_of(query.readout, rival_ids)
+        logit_bias = take(logit_bias, rival_ids)
+    scoring = _Scoring(query.objective, query.readout, logit_bias, query.surrogate)
+    read_tile = functools.partial(_read_positions, scoring, listed=listed)
+    by_position = untile(map_query_tiles(read_tile, query, tile), len(query.features))
+    return _sum_positions(query, by_position, is_exact=rival_ids is None)
 
 
-ReadoutPolicy = FullReadout | ShortlistReadout
+def map_query_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:
+    """Calls `function(features, targets, mask, extra_lead)` on each tile, and stacks the results.
 
-
-def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[Array, Evaluation]:
-    """The `size` ids that come closest to winning at any position, and the exact evaluation.
-
-        closeness [V] = max_t (rival_t - max(best_t, (best_t + target_t) / 2))
-
-    Here best_t is the best rival's logit. Up to half of the ids are the sentence's own tokens:
-    fitting raises each of them at every position, so they soon become each other's rivals.
+    Without a `tile`, the whole sentence is one tile.
     """
-
-    def of_tile(
-        features: Array, targets: Array, mask: Array, _: object
-    ) -> tuple[Array, Evaluation]:
-        target, plain = split_logits(query.readout, features, targets, everything)
-        rivals = plain if query.logit_bias is None else plain + query.logit_bias
-        best = rivals.max(axis=1)
-        bar = jnp.where(mask, jnp.maximum(best, (best + target) / 2), jnp.inf)
-        return (rivals - bar[:, None]).max(axis=0), Evaluation.of(query.objective, target, plain)
-
-    mask, everything = query.tokens.mask, (jnp.arange(len(query.readout.bias)), query.readout)
-    closeness, exact = _map_tiles(of_tile, query, tile)
-    was_read = jnp.arange(0, len(mask), tile or len(mask)) < query.tokens.length
-    closeness = closeness.max(axis=0, where=was_read[:, None], initial=-jnp.inf)
-    own = query.tokens.without_prompt().targets[: size // 2]
-    ids = largest(closeness.at[own].set(jnp.inf), size)
-    return ids, untile(exact, len(mask)).total(mask)
+    arrays = query.features, query.tokens.targets, query.tokens.mask, query.extra_lead
+    if tile is None:
+        return jax.tree.map(lambda leaf: leaf[None], function(*arrays))
+    return map_tiles(function, arrays, query.tokens.length, tile)
 
 
-@functools.partial(jit_by_class, static_argnums=0)  # so that it is traced once
-def _refresh(policy: ShortlistReadout, query: Query) -> Reading:
-    # `vmap` may trace this after the caller's block has ended, so the precision is set again.
-    with matmul_precision(policy.precision), jax.named_scope("refresh_shortlist"):
-        ids, plain = choose_shortlist(query, policy.size, policy.tile)
-        cotangent, biased, _ = _read(query, ids, policy.tile)
-    shortlist = Shortlist(ids, jnp.int32(policy.period - 1))
-    return Reading(cotangent, biased, plain, jnp.bool_(True), shortlist)
+class _Scoring(NamedTuple):
+    """The parts of a `Query` that are the same at every position."""
+
+    objective: Objective
+    readout: Readout
+    logit_bias: Array | None
+    surrogate: Surrogate | None
 
 
-def _read(
-    query: Query, ids: Array | None, tile: int | None
-) -> tuple[Array, Evaluation, Evaluation]:
-    shortlist = None if ids is None else (ids, _rows(query.readout, ids))
-    bias = query.logit_bias if ids is None else take(query.logit_bias, ids)
-    scoring = query.objective, query.readout, bias, query.surrogate
+class _PositionResults(NamedTuple):
+    """The parts of a `ReadoutResult`, for each position and before the surrogate's weights."""
 
-    of_tile = functools.partial(_read_positions, scoring, shortlist=shortlist)
-    return _total(query, *untile(_map_tiles(of_tile, query, tile), len(query.features)))
-
-
-def _rows(readout: Readout, ids: Array) -> Readout:
-    if readout.weight.dtype == jnp.bfloat16:  # or all would be widened before these are taken
-        readout, ids = jax.lax.optimization_barrier((readout, ids))
-    return take(readout, ids)
+    gradient: Array  # [T, F]
+    sensitivity: Array  # [T]: how fast the token's lead changes with the features
+    solver_measures: Measures
+    measures: Measures
 
 
 def _read_positions(
-    scoring: tuple[Objective, Readout, Array | None, Surrogate | None],
+    scoring: _Scoring,
     features: Array,
     targets: Array,
     mask: Array,
     extra_lead: Array | None,
-    shortlist: tuple[Array, Readout] | None = None,
-) -> tuple[Array, Array, Evaluation, Evaluation]:
-    objective, readout, logit_bias, surrogate = scoring
-    (target, plain), to_features = jax.vjp(
-        lambda features: split_logits(readout, features, targets, shortlist), features
+    listed: tuple[Array, Readout] | None = None,
+) -> _PositionResults:
+    """Computes the loss and its gradient at each of some positions."""
+    (target, true_rivals), logits_to_features = jax.vjp(
+        lambda features: split_logits(scoring.readout, features, targets, listed), features
     )
-    rivals = plain if logit_bias is None else plain + logit_bias
-    rivals = rivals if extra_lead is None else rivals + extra_lead[:, None]
-    if surrogate is None:
-        loss, to_logits = jax.vjp(objective, target, rivals)
-        slopes = to_logits(jnp.ones_like(loss))
+    rivals = true_rivals
+    if scoring.logit_bias is not None:
+        rivals = rivals + scoring.logit_bias
+    if extra_lead is not None:
+        rivals = rivals + extra_lead[:, None]
+
+    if scoring.surrogate is None:
+        loss, loss_to_logits = jax.vjp(scoring.objective, target, rivals)
+        slopes = loss_to_logits(jnp.ones_like(loss))
     else:
-        loss, slopes = surrogate.losses(objective, target, rivals)
-    cotangent = jnp.where(mask[:, None], to_features(slopes)[0], 0)
-    sensitivity = jnp.linalg.norm(cotangent, axis=1) / jnp.abs(slopes[0])
-    biased = Evaluation(loss, target - rivals.max(axis=1))
-    return cotangent, sensitivity, biased, Evaluation.of(objective, target, plain)
+        loss, slopes = scoring.surrogate.losses(scoring.objective, target, rivals)
+    [gradient] = logits_to_features(slopes)
+    gradient = jnp.where(mask[:, None], gradient, 0)
+    target_slope, _ = slopes
+    return _PositionResults(
+        gradient=gradient,
+        sensitivity=jnp.linalg.norm(gradient, axis=1) / jnp.abs(target_slope),
+        solver_measures=Measures(loss, target - rivals.max(axis=1)),
+        measures=Measures.of(scoring.objective, target, true_rivals),
+    )
 
 
-def _total(
-    query: Query, cotangent: Array, sensitivity: Array, biased: Evaluation, plain: Evaluation
-) -> tuple[Array, Evaluation, Evaluation]:
+def _sum_positions(query: Query, by_position: _PositionResults, is_exact: bool) -> ReadoutResult:
+    """Weights the positions as any surrogate says, and reduces them to the sentence's result."""
+    gradient, sensitivity, solver_measures, measures = by_position
     if query.surrogate is not None:
         weights = query.surrogate.weights(sensitivity)
-        cotangent, biased = (
-            weights[:, None] * cotangent,
-            biased._replace(loss=weights * biased.loss),
-        )
-    return cotangent, biased.total(query.tokens.mask), plain.total(query.tokens.mask)
+        gradient = weights[:, None] * gradient
+        solver_measures = solver_measures._replace(loss=weights * solver_measures.loss)
+    return ReadoutResult(
+        gradient=gradient,
+        solver_measures=solver_measures.total(query.tokens.mask),
+        measures=measures.total(query.tokens.mask),
+        is_exact=jnp.bool_(is_exact),
+        memory=None,
+    )
 
 
-def _map_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:
-    arrays = query.features, query.tokens.targets, query.tokens.mask, query.extra_lead
-    if tile is None:
-        return take(function(*arrays), None)
-    return map_tiles(function, arrays, query.tokens.length, tile)
+def _rows_of(readout: Readout, ids: Array) -> Readout:
+    """Takes the rows of the readout that belong to the tokens `ids` [M]."""
+    if readout.weight.dtype == jnp.bfloat16:
+        # Without the barrier, XLA converts the whole matrix to float32 before it takes the rows.
+        readout, ids = jax.lax.optimization_barrier((readout, ids))
+    return take(readout, ids)

@@ -71,7 +71,7 @@ class SharedJob(Job):
         with progress_bar("fitting", unit="evaluations", shown=progress, done=done) as bar:
             try:
                 for state in fit.run(state):  # noqa: B020 (the latest is saved below)
-                    loss, margin = state.fit.evaluation
+                    loss, margin = state.fit.measures
                     bar.set_postfix_str(f"loss {loss:.4g}, margin {margin:.2f}", refresh=False)
                     bar.update(int(state.fit.evaluations) - bar.n)
                     if snapshot:

@@ -6,6 +6,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
+from sentspace_jax.analysis.capacity_search import bisect, grow
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
 from tests.helpers import read_rows
 
@@ -30,7 +31,7 @@ class Trials:
 
 @pytest.mark.parametrize("most", [0, 1, 7, 40, 99, 100])
 def test_new_starts_close_in_on_the_longest_text(most):
-    held = capacity._bisect(Trials(most, 100), budget=1000)
+    held = bisect(Trials(most, 100), budget=1000)
     assert most / 1.15 <= (held.tokens if held else 0) <= most
 
 
@@ -39,7 +40,7 @@ def test_new_starts_close_in_on_the_longest_text(most):
 )
 def test_growth_falls_back_when_its_longest_text_cannot_end(most, expected):
     trials = Trials(most, 100)
-    held = capacity._grow(trials, stride=4, budget=10_000)
+    held = grow(trials, stride=4, budget=10_000)
     assert (held and held.tokens) == expected and (not held or held.operations <= 10_000)
 
 
@@ -49,7 +50,7 @@ def test_a_shorter_text_may_spend_on_ending_all_that_its_growth_left():
             self.spent += 20 * count * ending
             return super().fit(fit, count, until=until, ending=ending)
 
-    held = capacity._grow(SlowToEnd(100, 100), stride=4, budget=1000)
+    held = grow(SlowToEnd(100, 100), stride=4, budget=1000)
     assert 25 <= held.tokens < 50 and 21 * held.tokens < held.operations <= 1000
 
 

@@ -8,8 +8,10 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.engine.handle import Slots
+from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.lstm import LSTM, Layer
-from tests.helpers import digit_model
+from sentspace_jax.models.transformer.network import Transformer
+from tests.helpers import PositionModel, digit_model
 
 DIGITS = ["".join(digits) for n in (0, 1, 3) for digits in itertools.product("0123", repeat=n)]
 DIGITS += ["01230123012", "33333333"]
@@ -150,14 +152,46 @@ def test_the_table_is_donated_and_only_decoding_brings_vectors_to_the_host(calls
         assert name == "verify" or {leaf.size for leaf in jax.tree.leaves(tree)} == {1}
 
 
-def test_a_search_at_low_precision_reports_and_judges_at_the_highest(bundled):
-    texts = ["Rain fell on the harbour.", "Nobody minded."]
-    vectors = bundled.encode(texts, precision="bfloat16")
-    assert vectors.recovered.all() and bundled.decode(vectors) == texts
-    measured = bundled.wrap(vectors.z, texts)
-    np.testing.assert_allclose(vectors.margin, measured.margin, atol=1e-4)
-    np.testing.assert_allclose(vectors.loss, measured.loss, rtol=1e-3, atol=1e-5)
-    assert (vectors.margin >= 0.1).all()
+def is_searching_at_low_precision():
+    return jax.config.jax_default_matmul_precision != "highest"
+
+
+class Flattering(PositionModel):
+    """A CPU ignores a low precision, so this network rounds on purpose: it triples every lead."""
+
+    def features(self, precomputed, offset):
+        return (3 if is_searching_at_low_precision() else 1) * super().features(precomputed, offset)
+
+
+@pytest.mark.parametrize("kind", ["padded", "shared", "pure"])
+def test_a_search_at_low_precision_reports_and_judges_at_the_highest(kind):
+    space = ss.load(dataclasses.replace(digit_model(), network=Flattering()))
+    # With steps this short, the rounded margin reaches 0.1 long before the true one does.
+    recipe = dataclasses.replace(ss.make_recipe(solver=ss.Adam(0.002)), precondition=False)
+    if kind == "pure":
+        tokens = take(ss.pad_tokens([[0, 1, 2, 3]], start_id=4, end_id=4), 0)
+        frozen = space.model.network, space.injection
+        fit = ss.fit(*frozen, tokens, np.zeros(60), recipe=recipe, precision="bfloat16")
+    else:
+        fit = space.encode("0123", recipe=recipe, precision="bfloat16", shared=kind == "shared")
+    logits = np.asarray(fit.z).reshape(12, 5)[:5]
+    rivals = np.where(np.eye(5), -np.inf, logits)
+    true_margin = (logits.diagonal() - rivals.max(axis=1)).min()
+    assert true_margin >= 0.1 and np.ravel(fit.margin) == pytest.approx([true_margin], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_packed_search_at_low_precision_reports_at_the_highest(tiny_llama):
+    class FlatteringLanes(Transformer):
+        def packed_features(self, *arguments):
+            return 3 * super().packed_features(*arguments)
+
+    model = ss.load(tiny_llama).model
+    space = ss.load(dataclasses.replace(model, network=FlatteringLanes(**vars(model.network))))
+    vectors = space.encode(["ab", "xyz"], precision="bfloat16", steps=2)
+    true = ss.load(model).wrap(vectors.z, ["ab", "xyz"])
+    assert space.plan.packing
+    np.testing.assert_allclose([vectors.margin, vectors.loss], [true.margin, true.loss], rtol=1e-3)
 
 
 def test_every_job_reads_the_one_copy_of_the_weights(tiny_llama):

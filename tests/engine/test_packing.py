@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
-from sentspace_jax.fit import algorithm as step
-from sentspace_jax.fit.packing import Packing, first_fit
+from sentspace_jax.engine.packing import Packing, first_fit
 from tests.helpers import pretrained_folder
 
 ROWS, LANES, PLACES = 6, 2, 16
@@ -23,7 +22,8 @@ def lay_out(lengths, wanted):
     packing = Packing.of(jnp.append(lengths, 0)[chosen], LANES, PLACES)
     numbered = 1 + jnp.arange(ROWS * PLACES).reshape(ROWS, PLACES)
     packed = packing.pack(numbered)
-    return chosen, packing, packed, packing.unpack(packed, PLACES) == numbered
+    unpacked = jax.vmap(lambda row: packing.unpack(packed, row, PLACES))(jnp.arange(ROWS))
+    return chosen, packing, packed, unpacked == numbered
 
 
 @given(st.lists(st.tuples(st.integers(1, PLACES), st.booleans()), min_size=9, max_size=9))
@@ -62,27 +62,31 @@ def test_packed_fits_equal_padded_ones(name, options, tmp_path):
     np.testing.assert_allclose(packed.margin, padded.margin, atol=0.01)
 
 
-class Own(ss.Margin):
-    pass
+class Poisoned(ss.Margin):
+    """Its loss and gradient are NaN wherever a target has the logit `logit`."""
+
+    logit: float = np.inf
+    tokenwise = True
+
+    def __call__(self, target, rivals):
+        return super().__call__(
+            target * jnp.where(abs(target - self.logit) < 1e-5, jnp.nan, 1), rivals
+        )
 
 
 @pytest.mark.parametrize("cause", ["overflow", "readout"])
-def test_a_fit_that_is_not_finite_spares_its_neighbours(tiny_llama, cause, monkeypatch):
+def test_a_fit_that_is_not_finite_spares_its_neighbours(tiny_llama, cause):
     space = ss.load(tiny_llama)
-    recipe = dataclasses.replace(ss.make_recipe(steps=2), precondition=False)
+    recipe = dataclasses.replace(ss.make_recipe(steps=2, objective=Poisoned()), precondition=False)
     init, texts = np.zeros((3, space.dim), np.float32), ["abcd", "xyz", "H"]
     calm = space.encode(texts, init=init, recipe=recipe)
     if cause == "overflow":
         init[1] = 3e38
     else:
-        read, [poisoned] = step.read_out, space.model.tokenizer.encode("y")
-
-        def poisoning(problem, tokens, state, features):
-            factor = jnp.where(tokens.targets[1] == poisoned, jnp.nan, 1)
-            return read(problem, tokens, state, factor * features)
-
-        monkeypatch.setattr(step, "read_out", poisoning)
-        recipe = dataclasses.replace(recipe, objective=Own())  # which compiles anew
+        ids = space.model.tokenizer.encode("xy")
+        inputs = np.array([space.model.tokenizer.start_id, ids[0]])
+        logit = ss.logits(space.model.network, space.injection, init[1], inputs)[1, ids[1]]
+        recipe = dataclasses.replace(recipe, objective=Poisoned(logit=float(logit)))
     found = space.encode(texts, init=init, recipe=recipe)
     assert found.status[1] == "not_finite"
     np.testing.assert_allclose(found.z[::2], calm.z[::2], atol=1e-4)

@@ -8,7 +8,7 @@ import sentspace_jax as ss
 from sentspace_jax.analysis.groups import fit_groups
 from sentspace_jax.base import Tokens
 from sentspace_jax.fit.presets import parse_recipe
-from sentspace_jax.fit.regularizer import Regularizer, RegularizerState
+from sentspace_jax.fit.regularizer import Perturbation
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.text.reading import Line
 from tests.helpers import PositionModel, digit_model, slow
@@ -39,13 +39,16 @@ def test_a_corrupted_fit_carries_on_after_wrong_inputs(shared):
 
 
 def test_the_start_and_the_prompt_stay_and_padding_changes_no_draw():
-    corrupt = jax.jit(Regularizer(None, 0, 0, 16, 0.3).corrupt, static_argnums=3)
-    inputs, state = np.full(2000, -1, np.int32), RegularizerState(np.uint32(7), None)
+    @jax.jit
+    def corrupt(tokens, step):
+        return Perturbation(0.0, np.uint32(7), step, corruption=0.3, vocab_size=9).corrupt(tokens)
+
+    inputs = np.full(2000, -1, np.int32)
     tokens = Tokens(inputs, inputs, np.int32(2000), np.int32(20))
-    first, second = (np.asarray(corrupt(state, tokens, step, 9)) for step in (0, 1))
+    first, second = (np.asarray(corrupt(tokens, step)) for step in (0, 1))
     assert (first[:21] == -1).all() and set(first) == set(range(-1, 9))
     assert np.mean(first >= 0) == pytest.approx(0.3, abs=0.03) and (first != second).any()
-    short = corrupt(state, tokens.replace(inputs=inputs[:50]), 0, 9)
+    short = corrupt(tokens.replace(inputs=inputs[:50]), 0)
     np.testing.assert_array_equal(short, first[:50])
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.fit.logit_bias import first_logit_bias, raised_logit_bias
 from sentspace_jax.jax_utils.trees import take
 from tests.helpers import digit_model
@@ -23,7 +24,8 @@ def test_the_ends_and_the_last_token_start_with_one(ids, biased):
     ("winner", "raised"), [([0, 3, 2], [3]), ([0, 1], [4, 5]), ([], [4, 5]), ([0, 1, 2, 1], [1])]
 )
 def test_a_failure_raises_the_token_at_the_fork(winner, raised):
-    wanted, found = ss.pad_tokens([[0, 1, 2], winner], start_id=3, end_id=4, positions=5).targets
+    both = ss.pad_tokens([[0, 1, 2], winner], start_id=3, end_id=4, positions=5)
+    wanted, found = take(both, 0), Hypotheses(both.targets[1], len(winner), 0.0, True)
     bias = jax.jit(raised_logit_bias)(np.zeros(6), wanted, found, ENDS, 1.0)
     assert np.flatnonzero(bias).tolist() == raised
 

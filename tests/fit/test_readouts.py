@@ -6,15 +6,10 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fit.objectives import Evaluation, Likelihood, Margin, evaluate
+from sentspace_jax.fit.objectives import Likelihood, Margin, Measures, evaluate
 from sentspace_jax.fit.preconditioner import estimate_preconditioner
-from sentspace_jax.fit.readouts import (
-    FullReadout,
-    Query,
-    Shortlist,
-    ShortlistReadout,
-    choose_shortlist,
-)
+from sentspace_jax.fit.readouts import FullReadout, Query
+from sentspace_jax.fit.shortlist import Shortlist, ShortlistReadout, choose_shortlist
 from sentspace_jax.fit.surrogate import Surrogate
 from sentspace_jax.jax_utils.trees import take
 from tests.helpers import assert_trees_close, random_lstm
@@ -49,7 +44,7 @@ def against(ids):
     logits = np.asarray(NETWORK.readout(FEATURES))
     target = logits[np.arange(8), TOKENS.targets]
     rivals = np.where(TOKENS.targets[:, None] == np.asarray(ids), -1e30, logits[:, ids])
-    return Evaluation.of(Margin(), target, rivals).total(TOKENS.mask)
+    return Measures.of(Margin(), target, rivals).total(TOKENS.mask)
 
 
 def test_a_fresh_shortlist_keeps_the_margin_and_nearly_the_loss():
@@ -77,10 +72,10 @@ def test_a_row_is_read_exactly_only_if_its_list_is_spent_or_it_could_end():
 
     rows = np.int32([2, 0, 2, 0]), np.bool_([1, 1, 1, 0]), np.bool_([0, 0, 1, 1])
     found = jax.jit(jax.vmap(read))(*rows)
-    assert found.exact.tolist() == [False, True, True, False]
+    assert found.is_exact.tolist() == [False, True, True, False]
     assert found.memory.uses_left[:3].tolist() == [1, 3, 3]
     exact, rough = EXACT(*QUERY[:4]).loss, against(ids).loss
-    np.testing.assert_allclose(found.plain.loss, [rough, exact, exact, rough], rtol=1e-5)
+    np.testing.assert_allclose(found.measures.loss, [rough, exact, exact, rough], rtol=1e-5)
     assert rough < 0.999 * exact
 
 
@@ -112,7 +107,7 @@ def test_sentences_that_share_their_tiles_read_as_they_do_alone(tile):
         for one in (FullReadout(), FullReadout(tile, pooled=True))
     )
     assert_trees_close(take(alone, active), take(shared, active), atol=1e-3)
-    assert alone.cotangent[~active].any() and not shared.cotangent[~active].any()
+    assert alone.gradient[~active].any() and not shared.gradient[~active].any()
 
 
 def read_fully(surrogate, features=FEATURES):
@@ -123,10 +118,10 @@ def read_fully(surrogate, features=FEATURES):
 def test_a_surrogate_changes_what_the_solver_sees_and_nothing_that_is_reported():
     plain, changed = read_fully(None), read_fully(Surrogate(3.0, 2.0, 1.5, 0.1))
     true = jax.grad(lambda features: evaluate(*QUERY[:2], features, TOKENS).loss)(FEATURES)
-    np.testing.assert_allclose(plain.cotangent, true, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(plain.gradient, true, rtol=1e-4, atol=1e-4)
     assert_trees_close(read_fully(Surrogate()), plain, atol=1e-3)
-    assert_trees_close(changed.plain, plain.plain, atol=1e-4)
-    assert not np.allclose(changed.cotangent, true, rtol=0.05)
+    assert_trees_close(changed.measures, plain.measures, atol=1e-4)
+    assert not np.allclose(changed.gradient, true, rtol=0.05)
 
 
 def test_a_logit_scale_is_a_lower_lead_and_temperature():
@@ -135,7 +130,7 @@ def test_a_logit_scale_is_a_lower_lead_and_temperature():
         FEATURES
     )
     found = read_fully(Surrogate(logit_scale=3.0, safe_margin=0.1))
-    assert_trees_close((found.biased.loss, found.cotangent), (loss, gradient), atol=1e-3)
+    assert_trees_close((found.solver_measures.loss, found.gradient), (loss, gradient), atol=1e-3)
 
 
 def test_softening_spreads_the_gradient_of_a_losing_token_only():
