@@ -1,10 +1,21 @@
-"""The contracts between the parts of the library.
+"""The contracts between the parts of the library: models, injections, objectives and solvers.
 
-Every function here handles one sentence; callers `vmap` it. Shape letters, used throughout:
+To add a part of your own, write a class with the members of one of these protocols. It need not
+inherit from the protocol. docs/architecture.md has a working example of each kind.
 
-    N  sentences in a job          T  positions            V  vocabulary size
-    B  sentences in a batch        F  features             K  beam width
-    Z  size of a vector (`dim`)    S  size of an offset (the paper's d*)
+A vector reaches the logits in three stages:
+
+    z [Z]  --injection-->  offset [S]  --model-->  features [T, F]  --readout-->  logits [T, V]
+
+The *offset* is what the model adds to one of its hidden states. The *features* are its last hidden
+states. Every function here handles one sentence, and the library applies `jax.vmap` for a batch.
+
+These letters name the axes of arrays throughout the library:
+
+    Z  the size of a vector (`dim`)             T  the positions of a padded sentence
+    S  the size of an offset (the paper's d*)   K  the width of a beam
+    F  the number of features                   B  the sentences in a batch
+    V  the size of the vocabulary               N  the sentences in a job
 """
 
 import dataclasses
@@ -38,182 +49,310 @@ Array = jax.Array
 PyTree = Any
 
 Offset = Callable[[Array], Array]
-"""Maps the model's previous state [S] to what is added to it [S]."""
+"""A function from the model's previous state [S] to the offset [S] that is added at this position.
+
+It is a function because a vector that is larger than S is attended to, with the state as the query.
+Every other injection gives a `ConstantOffset`.
+"""
 
 StepFunction = Callable[[PyTree, Array], tuple[PyTree, Array]]
-"""All that a decoder sees of a model: (state, token) -> (next state, logits [V])."""
+"""A model as a decoder sees it: a function from (state, token) to (next state, logits [V])."""
 
 Tap = Callable[[str, Array], Array]
-"""Sees a named group of units [..., units] in passing, and returns what stands in their place."""
+"""A hook on a model's inner units.
+
+It is called with the name of a group of units and their activations [..., units]. It returns the
+activations that the model goes on with, so it can record them or change them.
+"""
 
 
 def untouched(group: str, values: Array) -> Array:
-    """The `Tap` that changes nothing."""
+    """Returns the activations as they are. It is the default `Tap`."""
     return values
 
 
 def numbered(tap: Tap, number: int) -> Tap:
-    """The tap for one layer, which adds that layer's number to each name."""
+    """Makes the `Tap` for one layer, which appends the layer's number to each group's name."""
     return tap if tap is untouched else lambda kind, values: tap(f"{kind}{number}", values)
 
 
 @dataclasses.dataclass(frozen=True)
 class ConstantOffset:
-    """An `Offset` that ignores the state. A model may look for it to take a faster path."""
+    """An `Offset` that is the same at every position, whatever the model's state.
 
-    value: Array  # [S]
+    A model may check for this class, and then use `value` directly for speed.
+
+    Attributes:
+        value: The offset [S].
+    """
+
+    value: Array
 
     def __call__(self, state: Array) -> Array:
+        """Returns `value` [S], and ignores the state."""
         return self.value
 
 
 def weights_first(weight: Array, inputs: Array) -> Array:
-    """`inputs @ weight.T`, up to twice as fast on a CPU for few rows of `inputs`.
+    """Computes `inputs @ weight.T`, in a way that is faster on a CPU when `inputs` has few rows.
 
-    A CPU repacks a product's right side at each call. The barrier keeps the weights on the left.
+    A CPU copies the right operand of a product into a new layout at each call. The barrier stops
+    XLA from swapping the operands, so the large `weight` stays on the left.
     """
     return jnp.moveaxis(jax.lax.optimization_barrier(jnp.tensordot(weight, inputs, (1, -1))), 0, -1)
 
 
 class Readout(NamedTuple):
-    """The linear map from features [..., F] to logits [..., V]."""
+    """A model's output layer: the linear map from its features to its logits.
 
-    weight: Array  # [V, F]
-    bias: Array  # [V]
+    It stands apart from the rest of the model so that a fit can compute the logits of just a few
+    tokens, by taking their rows.
+
+    Attributes:
+        weight: The output embedding [V, F].
+        bias: The bias [V] of each token's logit.
+    """
+
+    weight: Array
+    bias: Array
 
     def __call__(self, features: Array) -> Array:
+        """Computes the logits [..., V] of features [..., F]."""
         return features @ self.weight.T + self.bias
 
     def of_few(self, features: Array) -> Array:
-        """The same, for up to about a hundred rows of features in all."""
+        """Computes the logits [..., V] too, but faster for up to about 100 rows of features."""
         return weights_first(self.weight, features) + self.bias
 
     def of_targets(self, features: Array, targets: Array) -> Array:
-        """[T]: the logit of one token [T] for each row of features [T, F]."""
+        """Computes one logit for each row of `features` [T, F]: that of its id in `targets` [T]."""
         return (features * self.weight[targets]).sum(axis=1) + self.bias[targets]
 
 
 class Model(Protocol):
-    """A frozen autoregressive network. It is a pytree, and is passed to jitted functions.
+    """A frozen autoregressive network, to one of whose hidden states an offset is added.
 
-    It may also declare:
-      costly: see `Capabilities`.
-      at_site(site): the same weights with the offset added elsewhere.
-      acts_at_start: the offset enters at one early position, where fits are badly conditioned.
-      prefix_length: the positions that the offset adds, so that z = 0 is not the plain model.
-      features_up_to(precomputed, offset [S], length): the first `length` rows of `features`, and
-        a function from their cotangent to the offset's, at a cost that leaves out the padding.
-      prefill(state, inputs [T], offset): the state after a `step` for each input, in one pass.
-      states_at_offset(inputs [T]): [T, S], the plain model's states that the offset is added to.
-      packs: it is `Packable`.
-      partition_specs(axis, size): a `PartitionSpec` for each leaf, to shard the weights by.
+    A model is a pytree whose leaves are its weights, because it is passed to jitted functions. It
+    can be run in two ways, which must agree. Decoding calls `step` for one token at a time. Fitting
+    calls `precompute` and `features` for a whole known sentence, which is teacher forcing.
+    `StepwiseModel` supplies the second way from the first.
+
+    The members below are required. A model may also have any of these optional ones:
+
+    `costly`
+        Set it to True if one position takes so much arithmetic that compiling and copying are cheap
+        beside it, as in a pretrained transformer. The library then keeps what `precompute` returns.
+        Every array in that result must therefore have the leading axis T, and its row t may depend
+        only on the inputs up to t.
+    `packs`
+        Set it to True if the model is `Packable`.
+    `features_up_to(precomputed, offset, length)`
+        A version of `features` that does no work on padding. From an array `offset` [S], it returns
+        features [T, F] of which the first `length` rows are right, and a function that takes a
+        gradient with respect to those features to one with respect to the offset.
+    `prefill(state, inputs, offset)`
+        Returns the state after a `step` for each of `inputs` [T], in one parallel pass.
+    `states_at_offset(inputs)`
+        Returns the hidden states [T, S] to which the offset would be added, without any offset.
+    `groups_at_offset`
+        The names of the `Inspectable` groups that make up those states, in order.
+    `at_site(site)`
+        Returns the same weights as a model that adds the offset elsewhere.
+    `acts_at_start`
+        Set it to True if the offset enters at only one early position. Such fits are badly
+        conditioned, and get a stronger solver.
+    `prefix_length`
+        The number of positions that the offset adds before the start token. If there are any, z = 0
+        does not give the plain model.
+    `partition_specs(axis, size)`
+        Returns a `PartitionSpec` for each weight, to split the weights over `size` devices.
+    `weights_after_offset`
+        The multiply-adds at one position that depend on the offset, for counting operations.
     """
 
     @property
     def offset_dim(self) -> int:
-        """S."""
+        """The size S of the offset, which is also the default size of a vector."""
 
     @property
     def max_positions(self) -> int | None:
-        """The most inputs it can take, or None for no limit."""
+        """The most inputs that the model can take, or None if there is no limit."""
 
     @property
     def readout(self) -> Readout:
-        """Turns the features of `step` and `features` into logits."""
+        """The map from the features that `step` and `features` return to the logits."""
 
     def initial_state(self, positions: int) -> PyTree:
-        """The state before the first input, able to hold `positions` steps."""
+        """Makes the state before the first input, with room for `positions` steps."""
 
     def step(self, state: PyTree, token: Array, offset: Offset) -> tuple[PyTree, Array]:
-        """Takes one input, and returns the next state and features [F]."""
+        """Reads one input token.
+
+        Args:
+            state: The result of `initial_state`, or of the step before.
+            token: The id of the input, as a scalar.
+            offset: The function that gives what is added to the hidden state.
+
+        Returns:
+            The next state, with the same shapes, and the features [F] that predict the next token.
+        """
 
     def precompute(self, inputs: Array) -> PyTree:
-        """The part of a teacher-forced pass over `inputs` [T] that no offset changes."""
+        """Computes the part of a teacher-forced pass that no offset can change.
+
+        Args:
+            inputs: The ids [T] of the input tokens.
+
+        Returns:
+            Whatever `features` needs, such as the hidden states below the offset. It may simply be
+            `inputs`.
+        """
 
     def features(self, precomputed: PyTree, offset: Offset) -> Array:
-        """The rest of that pass: [T, F], equal to what T calls of `step` return."""
+        """Computes the rest of a teacher-forced pass. A fit differentiates this.
+
+        Args:
+            precomputed: The result of `precompute`.
+            offset: The function that gives what is added to the hidden state.
+
+        Returns:
+            The features [T, F], equal to those that T calls of `step` would give.
+        """
 
 
 class Inspectable(Model, Protocol):
-    """A model whose inner units can be shown and clamped. Any other offers only its features."""
+    """A model whose inner units can be recorded, and clamped to chosen values.
+
+    The only units that any other model shows are its features.
+    """
 
     @property
     def unit_groups(self) -> dict[str, int]:
-        """The size of each group."""
+        """The name and the size of each group of units, such as one layer's cell state."""
 
     def step(
         self, state: PyTree, token: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[PyTree, Array]:
-        """Passes every group through `tap`, once."""
+        """Reads one token as `Model.step` does, and passes each group through `tap` once."""
 
 
 class Packable(Model, Protocol):
-    """A costly model that can take several sentences end to end, if it declares `packs`.
+    """A costly model that can take several sentences end to end, in one sequence of P places.
 
-    `positions` [P] count from 0 in each, and none may see another.
+    The model must also set `packs = True`. In both methods, `positions` [P] starts again from 0 at
+    each sentence, and no sentence may attend to another.
     """
 
     def packed_precompute(self, inputs: Array, positions: Array) -> PyTree:
-        """`precompute`, for `inputs` [P]."""
+        """Does the work of `Model.precompute` for the packed ids `inputs` [P]."""
 
     def packed_features(self, precomputed: PyTree, offsets: Array, positions: Array) -> Array:
-        """`features` [P, F], where each position gets its row of `offsets` [P, S]."""
+        """Computes the features [P, F], where each place gets its own row of `offsets` [P, S]."""
 
 
 class StepwiseModel(struct.PyTreeNode):
-    """A base for a `Model` that has only a `step`: its teacher-forced pass is a scan of steps."""
+    """A base class for a `Model` that defines only how to take one step.
+
+    A subclass supplies `offset_dim`, `readout`, `initial_state` and `step`. This class adds a
+    teacher-forced pass that scans `step` over the inputs, and sets no limit on their number.
+    """
 
     max_positions = cast(Any, None)
 
     def precompute(self, inputs: Array) -> Array:
+        """Returns `inputs` [T] unchanged, as any part of a step may depend on the offset."""
         return inputs
 
     def features(self: Any, precomputed: Array, offset: Offset) -> Array:
-        first = self.initial_state(len(precomputed))
-        return jax.lax.scan(lambda *given: self.step(*given, offset), first, precomputed)[1]
+        """Computes the features [T, F] by calling `step` on each of the inputs [T] in turn."""
+
+        def read(state: PyTree, token: Array) -> tuple[PyTree, Array]:
+            return self.step(state, token, offset)
+
+        _, features = jax.lax.scan(read, self.initial_state(len(precomputed)), precomputed)
+        return features
 
 
 class Injection(Protocol):
-    """How a vector reaches a model. It is a pytree."""
+    """The map from a vector z to the offset that a model adds. It is a pytree.
+
+    `models/injection.py` has the paper's three: for a z of the offset's size, a smaller one and a
+    larger one.
+    """
 
     @property
     def dim(self) -> int:
-        """Z."""
+        """The size Z of a vector."""
 
     def __call__(self, z: Array) -> Offset:
-        """The offset that z [Z] stands for."""
+        """Turns a vector z [Z] into the offset that it stands for."""
 
 
 class Objective(Protocol):
-    """What fitting minimises, summed over a sentence's positions. It is a pytree.
+    """The loss at each position of a sentence. A fit minimises the sum over the positions.
 
-    It may declare `needs_all_logits = True`, and is then given no shortlist and no logit bias.
-    With `tokenwise = True` it treats all positions alike and apart, so may be given any few.
-    A hinge on the differences of logits may declare `takes_surrogate = True`: see `Recipe`.
+    An objective is a pytree. The default solver needs a loss that is never below zero. An objective
+    may set these class attributes:
+
+    `needs_all_logits = True`
+        Set it if the loss depends on tokens that are far from winning, as the likelihood does. The
+        objective then always gets the whole vocabulary as its rivals, and no logit bias.
+    `tokenwise = True`
+        Set it if the loss at a position depends only on that position's logits, and not on which
+        position it is. The library may then pass any selection of positions, which is faster.
+    `takes_surrogate = True`
+        Set it if the loss is a hinge on the differences between logits. The solver may then be
+        given the reshaped loss of `fit/surrogate.py`, which needs far fewer evaluations.
+
+    The last two describe `__call__`, so a subclass that overrides it must set them again.
     """
 
     def __call__(self, target: Array, rivals: Array) -> Array:
-        """Losses [T] from the targets' logits [T] and the logits [T, M] of other tokens.
+        """Computes the loss at each position.
 
-        Where a target stands among the M tokens, its entry is hugely negative.
+        Args:
+            target: The logit [T] of the sentence's own token at each position.
+            rivals: The logits [T, M] of other tokens: the whole vocabulary, or a shortlist of it.
+                Where the target stands among these M tokens, its entry is hugely negative.
+
+        Returns:
+            The losses [T], and not their sum.
         """
 
 
 class SolverState(NamedTuple):
-    """What a solver carries from one evaluation to the next."""
+    """What a solver carries from one evaluation to the next.
 
-    point: Array  # [Z]: where to evaluate next
-    iterations: Array  # what `steps` caps
-    status: Array  # a `Status.code`; RUNNING until the solver can do no more
+    Attributes:
+        point: The point [Z] at which the solver wants the next evaluation.
+        iterations: The iterations so far, which a recipe's `steps` limits.
+        status: A `Status.code`. It is RUNNING until the solver can go no further.
+        memory: The solver's own arrays, such as a momentum. Their shapes and dtypes never change.
+    """
+
+    point: Array
+    iterations: Array
+    status: Array
     memory: PyTree
 
     @classmethod
     def at(cls, point: Array, memory: PyTree) -> "SolverState":
-        """A solver's first state."""
+        """Makes the state of a solver that starts at `point` [Z] with the given `memory`."""
         return cls(point, jnp.int32(0), jnp.int32(Status.RUNNING.code), memory)
 
     def advance(self, value: Array, gradient: Array, move: Array, memory: PyTree) -> "SolverState":
-        """One iteration, which adds `move`. A gradient that is zero or not finite ends the fit."""
+        """Completes one iteration. Most solvers end their `step` with this call.
+
+        Args:
+            value: The loss at `point`.
+            gradient: The gradient [Z] of the loss there.
+            move: What to add to `point` [Z].
+            memory: The solver's new memory.
+
+        Returns:
+            The next state. If the gradient is zero, the point stays and the status is CONVERGED. If
+            the loss or the gradient is not finite, the point stays and the status is NOT_FINITE.
+        """
         norm = jnp.linalg.norm(gradient)
         status = jnp.select(
             [~jnp.isfinite(value + norm), norm == 0],
@@ -225,68 +364,117 @@ class SolverState(NamedTuple):
 
 
 class Solver(Protocol):
-    """A minimiser whose every step takes one evaluation, so batched rows never wait. A pytree.
+    """A minimiser that is told one loss and gradient at a time, and names the next point to try.
 
-    One that compares losses, as a line search does, declares `needs_exact_loss = True`. It is then
-    given no shortlist, logit bias or surrogate, and always runs at the highest precision.
+    A solver is a pytree. It cannot evaluate the loss itself. Every sentence in a batch therefore
+    needs exactly one evaluation for each step, and none waits for another's line search.
+
+    Set the class attribute `needs_exact_loss = True` if the solver compares the losses of different
+    points, as a line search does. It then gets no shortlist, logit bias, surrogate loss or lower
+    precision, each of which would change the loss from one evaluation to the next.
     """
 
     def init(self, point: Array) -> SolverState:
-        """Starts at `point` [Z]."""
+        """Makes the state of a search that starts at `point` [Z]."""
 
     def step(self, state: SolverState, value: Array, gradient: Array) -> SolverState:
-        """Takes the loss and its gradient at `state.point`, and chooses the next point."""
+        """Chooses the next point.
+
+        Args:
+            state: The solver's state.
+            value: The loss at `state.point`, as a scalar.
+            gradient: The gradient [Z] of the loss there.
+
+        Returns:
+            The next state, with the same shapes and dtypes.
+        """
 
 
 class Tokenizer(Protocol):
-    """A lossless map between text and token ids."""
+    """A map between text and token ids.
+
+    A text can be recovered only if `decode(encode(text))` equals it. Any other text gets the status
+    `lossy_tokens`.
+    """
 
     @property
     def start_id(self) -> int:
-        """The first input of every sentence."""
+        """The id of the token that is the first input of every sentence."""
 
     @property
     def end_ids(self) -> tuple[int, ...]:
-        """Any of these ends a sentence; the first is appended to targets."""
+        """The ids of the tokens that end a sentence. Vectors are fitted to say the first."""
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a text, without start or end token."""
+        """Turns a text into ids, without a start token or an end token."""
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The inverse of `encode`."""
+        """Turns ids back into text. It must accept any ids of the vocabulary."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LanguageModel:
-    """A network together with what turns text into its tokens."""
+    """A network together with its tokenizer and its identity. `ss.load` takes one.
+
+    Attributes:
+        network: The frozen network.
+        tokenizer: The map between text and the network's token ids.
+        preprocess: What is done to a text before it is tokenized, such as `str.lower`. `str` leaves
+            it as it is.
+        name: The name in messages and files. For a model that `ss.load` has read, it is the name or
+            the path that finds the model again.
+        fingerprint: A string that changes whenever the weights or the tokenizer do. Vector files
+            hold it, and are refused by a model that has another.
+        revision: The commit, if the model came from Hugging Face.
+        site: The place at which the offset is added, if the network offers a choice.
+        find_file: A function that finds another of the model's files by its name, such as its chat
+            template, and gives None if there is no such file.
+        default_margin: The margin that the recipe "fast" fits with, if it should be wider than
+            usual because other tools round this model's arithmetic.
+        weights_signature: JSON values by which the same weights can be recognised in another
+            library and in another dtype.
+    """
 
     network: Model = dataclasses.field(repr=False)
     tokenizer: Tokenizer = dataclasses.field(repr=False)
     preprocess: Callable[[str], str]
-    name: str  # what `load` takes to find it again
-    fingerprint: str  # changes with the weights and the tokenizer
-    revision: str | None = None  # the commit, for a model from Hugging Face
-    site: str | None = None  # where the offset is added, for a model that offers a choice
-    # Finds another of its files by name, such as its chat template; None where there is none.
+    name: str
+    fingerprint: str
+    revision: str | None = None
+    site: str | None = None
     find_file: Callable[[str], Path | None] | None = dataclasses.field(default=None, repr=False)
-    # The margin that `fast` fits with, if other tools usually round this model's arithmetic.
     default_margin: float | None = None
-    # JSON values by which the same weights are known in another library and another dtype.
     weights_signature: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
 
 
 class Tokens(struct.PyTreeNode):
-    """A sentence laid out for teacher forcing, or a batch of them along a leading axis."""
+    """A sentence laid out for teacher forcing, or a batch of them along a leading axis.
 
-    inputs: Array  # [T]: the start token, any prompt, the sentence, padding
-    targets: Array  # [T]: any prompt, the sentence, the end token, padding
-    length: Array  # the number of targets; masks go by this, never by a token id
-    prompt_length: Array | None = None  # how many of them are a prompt's, and do not count
-    end: bool = struct.field(pytree_node=False, default=True)  # whether the last is an end token
+    `ss.pad_tokens` makes a batch. With the prompt p and the sentence a b, one row looks like this:
+
+        inputs    START  p  a  b    padding
+        targets   p      a  b  END  padding        length = 4, prompt_length = 1
+        mask      0      1  1  1    0
+
+    Attributes:
+        inputs: The ids [T] that the model reads.
+        targets: The ids [T] that it should say, each one position ahead of its input.
+        length: The number of targets before the padding. Padding is known by this, and never by
+            its id.
+        prompt_length: How many of the targets are a prompt's, which carry no loss. It is None if
+            there are no prompts.
+        end: Whether the last target is an end token. It is static.
+    """
+
+    inputs: Array
+    targets: Array
+    length: Array
+    prompt_length: Array | None = None
+    end: bool = struct.field(pytree_node=False, default=True)
 
     @property
     def mask(self) -> Array:
-        """[T]: true where a target counts."""
+        """Whether each target [T] carries loss, which those of a prompt and of padding do not."""
         position = jnp.arange(self.targets.shape[-1])
         mask = position < self.length[..., None]
         if self.prompt_length is None:
@@ -294,10 +482,9 @@ class Tokens(struct.PyTreeNode):
         return mask & (position >= self.prompt_length[..., None])
 
     def without_prompt(self) -> "Tokens":
-        """One sentence's, moved to the front."""
+        """Drops the prompt of one sentence [T], so that its own first token is the first target."""
         if self.prompt_length is None:
             return self
-        inputs, targets = (
-            jnp.roll(ids, -self.prompt_length) for ids in (self.inputs, self.targets)
-        )
+        inputs = jnp.roll(self.inputs, -self.prompt_length)
+        targets = jnp.roll(self.targets, -self.prompt_length)
         return Tokens(inputs, targets, self.length - self.prompt_length, end=self.end)
