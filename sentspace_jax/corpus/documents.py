@@ -32,7 +32,7 @@ class Document(NamedTuple):
 
 
 def read_documents(source: PathLike, date_column: str = "date") -> Iterator[Document]:
-    """Yields the documents of a file one by one, with the malformed ones.
+    """Yields the documents of a file one by one. A malformed document is yielded with its fault.
 
     Args:
         source: The path of a file in any format, or a `TextFile` that also says how to read it.
@@ -52,12 +52,12 @@ def read_documents(source: PathLike, date_column: str = "date") -> Iterator[Docu
 
 
 def _document_key(record: Record) -> object:
-    """A record that is part of no document is one by itself, so its key equals no other."""
+    """Returns a key that the records of one document share. A lone record gets a unique key."""
     return record.document or object()
 
 
 def _gather(records: Iterable[Record]) -> Document:
-    """Makes one document of its records. It has the line and the date of the first."""
+    """Joins records into one document, which takes the line and the date of the first record."""
     first = None
     paragraphs = []
     size = 0

@@ -1,4 +1,7 @@
-"""The folder that a preparation leaves."""
+"""The folder of a prepared corpus: the names of its files, and reading and checking them.
+
+A corpus has three parts, "train", "dev" and "test". Each is a file with one sentence on a line.
+"""
 
 import dataclasses
 import hashlib
@@ -14,39 +17,50 @@ from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
-RECORD, TOKENIZER = "prepared.json", "tokenizer.model"
+RECORD = "prepared.json"
+TOKENIZER = "tokenizer.model"
 
 
 def original_name(part: str) -> str:
-    """The file of a part's sentences as they were written."""
+    """Returns the name of the file that holds a part's sentences as they were written."""
     return f"{part}.txt"
 
 
 def preprocessed_name(part: str) -> str:
-    """The file of a part's sentences as the model sees them."""
+    """Returns the name of the file that holds a part's sentences after preprocessing."""
     return f"{part}.preprocessed.txt"
 
 
 FILES = (TOKENIZER, *map(preprocessed_name, PARTS), original_name("dev"), original_name("test"))
-"""All that a prepared corpus holds beside its record."""
+"""The files of a prepared corpus, apart from its record."""
 
 
 def file_checksum(path: Path) -> str:
-    """The SHA-256 of a file's bytes, as the record holds it."""
+    """Returns the SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)
 class PreparedCorpus:
-    """A folder that `prepare` wrote, and what its record says."""
+    """A corpus that `prepare` wrote.
+
+    Attributes:
+        folder: The corpus's folder, which `train` takes in place of text files.
+        record: The content of its prepared.json: the settings, the checksums of the files, and
+            under "counts" the numbers of documents, sentences and tokens in each part.
+    """
 
     folder: Path
     record: dict[str, Any] = dataclasses.field(repr=False)
 
     @classmethod
     def open(cls, folder: PathLike) -> "PreparedCorpus":
-        """Reads a prepared corpus's record, and refuses any other folder."""
+        """Opens a prepared corpus by reading its record.
+
+        Raises:
+            InputError: If the folder is not a prepared corpus, or its record is damaged.
+        """
         path = expand_home(folder) / RECORD
         if not path.is_file():
             raise InputError(f"{folder} is not a prepared corpus: it has no {RECORD}")
@@ -57,7 +71,7 @@ class PreparedCorpus:
         return cls(path.parent, record)
 
     def damaged_file(self, names: Iterable[str] = FILES) -> Path | None:
-        """The first of these files that is missing, or is not as `prepare` wrote it."""
+        """Returns the first of the named files that is missing or has changed, or None."""
         return next((self.folder / name for name in names if not self._is_whole(name)), None)
 
     def check_for_training(self) -> None:
@@ -71,23 +85,27 @@ class PreparedCorpus:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        """What turned the original sentences into the preprocessed ones."""
+        """The steps that turned the original sentences into the preprocessed ones."""
         return Preprocessing.from_config(self.record["preprocessing"], self.folder / RECORD)
 
     def tokenizer(self) -> SentencePieceTokenizer:
-        """The tokenizer that was learned from the training part."""
+        """Loads the tokenizer that was learned from the training part."""
         return SentencePieceTokenizer.from_file(self.folder / TOKENIZER)
 
     def original(self, part: str) -> TextFile:
-        """The "dev" or "test" sentences to encode or score: a model preprocesses them itself."""
+        """Returns the file of the "dev" or "test" part's sentences as they were written.
+
+        Use this file for encoding and scoring, because a model preprocesses its input itself.
+        """
         return TextFile(self.folder / original_name(part), format="text", encoding="utf-8")
 
     def preprocessed(self, part: str) -> TextFile:
-        """The "train", "dev" or "test" sentences to train on."""
+        """Returns the file of the "train", "dev" or "test" part's preprocessed sentences."""
         return TextFile(self.folder / preprocessed_name(part), format="text", encoding="utf-8")
 
     def _is_whole(self, name: str) -> bool:
-        path, source = self.folder / name, self.folder / RECORD
+        path = self.folder / name
+        source = self.folder / RECORD
         if not path.is_file():
             return False
         if "checksums" in self.record:

@@ -1,4 +1,9 @@
-"""A preparation: raw documents in, a prepared corpus out."""
+"""Turns raw documents into a prepared corpus, by the paper's pipeline.
+
+The text is streamed in two passes. The first splits and preprocesses the sentences, writes them to
+a temporary *spool* file for each part, and counts words. BPE merges are learned from those counts.
+The second pass copies the spools to the corpus's files, leaving out sentences that are too long.
+"""
 
 import collections
 import contextlib
@@ -40,7 +45,7 @@ logger = logging.getLogger(__name__)
 # Merges are learned from this many of the commonest words, which bounds the memory.
 _WORDS_KEPT = 200_000
 _CHUNK_SENTENCES = 5000
-# Removed whole at the end, so it has a name that nothing else would have.
+# This folder is emptied and removed at the end, so its name must be one that no user would choose.
 _WORKING_FOLDER = ".sentspace-preparing"
 
 
@@ -57,32 +62,40 @@ def prepare(
 ) -> PreparedCorpus:
     """Splits documents into sentences, preprocesses them, and learns a tokenizer.
 
-    The same call again finds the finished folder and returns it, or mends it if it is damaged.
+    Each document goes whole to the training part, the dev part or the test part. Making the same
+    call again returns the finished corpus, or prepares it again if its files are damaged.
 
     Args:
-      files: raw documents, plain or compressed.
-      output: a folder, which `train` then takes in place of text files.
-      settings: by default, the paper's pipeline with a split by document.
-      dev: documents for the dev part; `files` then all go to the training part.
-      test: documents for the test part, together with `dev`.
-      workers: processes that split and preprocess; by default one for each core.
-      overwrite: whether `output` may hold other files, or another prepared corpus, which is then
-        replaced. An input or a model is never replaced.
-      progress: whether to show progress bars.
+        files: One or more files of raw documents, each a path or a `TextFile`.
+        output: The folder to write, which `train` then takes in place of text files.
+        settings: The steps of the pipeline. The default is `PreparationSettings()`.
+        dev: A file of documents for the dev part. All of `files` then go to the training part.
+        test: A file of documents for the test part. It requires `dev`.
+        workers: The number of processes that split and preprocess. The default is one per core.
+        overwrite: Whether `output` may hold other files, or another prepared corpus, which is
+            then replaced. An input or a model is never replaced.
+        progress: Whether to show progress bars.
 
     Returns:
-      The prepared corpus.
+        The prepared corpus, whose `folder` is `output` and whose `record` holds its counts.
+
+    Raises:
+        InputError: If a file or an argument cannot be used, if the training part or the dev part
+            would be empty, or if `output` holds something that may not be replaced.
     """
-    settings, folder = settings or PreparationSettings(), expand_home(output)
+    settings = settings or PreparationSettings()
+    folder = expand_home(output)
     files = as_paths(files)
     workers = usable_cores() if workers is None else workers
     check_integer("workers", workers, 1, 1024)
     sources = _sources(files, dev, test, settings)
     identity = dataclasses.asdict(settings) | {
-        f"{name}_text": digest_files(paths) if paths else None
-        for name, paths in (("raw", files), ("dev", dev and [dev]), ("test", test and [test]))
+        "raw_text": digest_files(files),
+        "dev_text": digest_files([dev]) if dev else None,
+        "test_text": digest_files([test]) if test else None,
     }
-    inputs, work = [*files, dev, test], folder / _WORKING_FOLDER
+    inputs = [*files, dev, test]
+    work = folder / _WORKING_FOLDER
 
     earlier = _check_output(output, identity, inputs, overwrite)
     if earlier is not None:
@@ -121,7 +134,11 @@ def _finished_job(folder: Path) -> JobFolder:
 def _check_output(
     output: PathLike, identity: dict[str, Any], inputs: Sequence[PathLike | None], overwrite: bool
 ) -> PreparedCorpus | None:
-    """Applies the rule for outputs. Returns the corpus, if this very job has finished there."""
+    """Refuses a folder that this job may not write in.
+
+    Returns:
+        The corpus, if this very job has already finished there, and otherwise None.
+    """
     folder = expand_home(output)
     work = folder / _WORKING_FOLDER
     is_finished = (folder / layout.RECORD).exists()
@@ -155,15 +172,19 @@ def _empty(work: Path, keep: Sequence[str] = ()) -> None:
 
 
 def _sources(
-    files: Sequence[PathLike], dev: PathLike | None, test: PathLike | None, by: PreparationSettings
+    files: Sequence[PathLike],
+    dev: PathLike | None,
+    test: PathLike | None,
+    settings: PreparationSettings,
 ) -> list[tuple[PathLike, str | None]]:
+    """Pairs each file with the part that it goes to, or with None if each document is to choose."""
     if not files:
         raise InputError("preparing needs at least one file")
     if dev is None and test is not None:
         raise InputError("a test file needs a dev file too")
     if dev is None:
         return [(file, None) for file in files]
-    if by.first_days():
+    if settings.first_days():
         raise InputError("give either a dev file or dev_from and test_from, not both")
     parts = [*((file, "train") for file in files), (dev, "dev"), (test, "test")]
     return [(file, part) for file, part in parts if file is not None]
@@ -176,6 +197,7 @@ def _prepare_into(
     workers: int,
     progress: bool,
 ) -> dict[str, Any]:
+    """Writes the corpus's files in the folder `work`, and returns the fields of its record."""
     preprocess = Preprocessing(lowercase=settings.lowercase, moses=settings.moses)
     sample = (text for _, text in read_paragraphs(sources, settings))
     splitter, split = make_splitter(settings.splitter, sample)
@@ -215,7 +237,7 @@ def _prepare_into(
 def _spool(
     sentences: Iterable[PreparedSentence], work: Path, progress: bool
 ) -> collections.Counter[str]:
-    """Writes each part's sentences to disk, and counts the training part's words."""
+    """Writes each part's sentences to its spool, and returns the training part's word counts."""
     words: collections.Counter[str] = collections.Counter()
     with contextlib.ExitStack() as stack:
         bar = stack.enter_context(
@@ -223,8 +245,10 @@ def _spool(
         )
         spools = {part: stack.enter_context((work / part).open("wb")) for part in PARTS}
         for part, original, preprocessed in bar:
-            # Whitespace is all single spaces by now, so a tab can part the two forms.
-            spools[part].write(f"{preprocessed}\t{'' if part == 'train' else original}\n".encode())
+            # Whitespace is all single spaces by now, so a tab can separate the two forms.
+            # The training part is large, and its original form is not kept.
+            kept = "" if part == "train" else original
+            spools[part].write(f"{preprocessed}\t{kept}\n".encode())
             if part == "train":
                 words.update(preprocessed.split())
                 if len(words) > 2 * _WORDS_KEPT:
@@ -235,7 +259,7 @@ def _spool(
 def _write_part(
     work: Path, part: str, tokenizer: SentencePieceTokenizer, max_tokens: int, progress: bool
 ) -> dict[str, int]:
-    """Turns a spool into the part's files, without the sentences that are too long."""
+    """Turns a spool into the part's files, without the long sentences, and returns its counts."""
     counts = {"sentences": 0, "tokens": 0, "too_long": 0}
     with (
         progress_bar(part, unit="sentences", shown=progress) as bar,
@@ -243,7 +267,8 @@ def _write_part(
         atomic_write(work / layout.preprocessed_name(part)) as preprocessed_file,
         atomic_write(work / layout.original_name(part)) as original_file,
     ):
-        while chunk := [line.split(b"\t") for line in itertools.islice(spool, _CHUNK_SENTENCES)]:
+        while lines := list(itertools.islice(spool, _CHUNK_SENTENCES)):
+            chunk = [line.split(b"\t") for line in lines]
             rows = tokenizer.encode_many([preprocessed.decode() for preprocessed, _ in chunk])
             for (preprocessed, original), ids in zip(chunk, rows, strict=True):
                 if len(ids) > max_tokens:

@@ -1,4 +1,4 @@
-"""From files of documents to preprocessed sentences, each assigned to a part of the corpus."""
+"""Splits documents into preprocessed sentences, each assigned to a part of the corpus."""
 
 import collections
 import hashlib
@@ -35,11 +35,19 @@ def read_paragraphs(
     settings: PreparationSettings,
     documents: collections.Counter[str] | None = None,
 ) -> Iterator[Paragraph]:
-    """Reads each (file, part), where a part of None is chosen for each document.
+    """Yields the paragraphs of all documents, each with the part that its document goes to.
 
-    Given `documents`, counts into it each part's and the "malformed", and warns of the latter.
+    Args:
+        sources: Pairs of a file and its part. If the part is None, each document's date or text
+            decides its part.
+        settings: How to assign the parts, and whether to skip malformed documents.
+        documents: If given, the documents are counted into it under their part or under
+            "malformed", and a warning names each of the first 20 malformed documents.
+
+    Raises:
+        InputError: If a document is malformed, unless the settings say to skip it.
     """
-    named = 0 if documents is None else _FAULTS_NAMED
+    most_warnings = 0 if documents is None else _FAULTS_NAMED
     documents = collections.Counter() if documents is None else documents
     first_days = settings.first_days()
     for source, fixed_part in sources:
@@ -52,10 +60,11 @@ def read_paragraphs(
                 if not settings.skip_malformed:
                     raise InputError(f"{message} (--skip-malformed passes over such documents)")
                 documents["malformed"] += 1
-                if documents["malformed"] <= named:
+                if documents["malformed"] <= most_warnings:
                     logger.warning(f"skipped {message}")
                 continue
             if first_days and document.date:
+                # A date has passed the first day of no later part, of dev, or of dev and test.
                 part = PARTS[sum(document.date >= day for day in first_days)]
             else:
                 part = fixed_part or _part_by_content(document, settings)
@@ -64,7 +73,10 @@ def read_paragraphs(
 
 
 def _part_by_content(document: Document, settings: PreparationSettings) -> str:
-    """By a hash of the text, so that copies stay together and the files' order does not count."""
+    """Chooses a document's part by a hash of its text.
+
+    Copies of a document therefore share a part, and the order of the files does not matter.
+    """
     digest = hashlib.sha256(f"{settings.seed} {' '.join(document.paragraphs)}".encode()).digest()
     draw = int.from_bytes(digest[:8]) / 2**64
     if draw < settings.dev_share:
@@ -73,9 +85,16 @@ def _part_by_content(document: Document, settings: PreparationSettings) -> str:
 
 
 def make_splitter(kind: str, paragraphs: Iterable[str]) -> tuple[str, Splitter]:
-    """Punkt (Kiss and Strunk, 2006), which here never needs a download, and the kind chosen.
+    """Makes a sentence splitter, which is Punkt (Kiss and Strunk, 2006). Nothing is downloaded.
 
-    "auto" is NLTK's English model where it is installed, or else one trained on `paragraphs`.
+    Args:
+        kind: "punkt" for NLTK's English model, "trained" for a model trained on `paragraphs`, or
+            "none" to take each paragraph as one sentence. "auto" means "punkt" if that model is
+            installed, and otherwise "trained".
+        paragraphs: The corpus, of which only the first two million characters are read.
+
+    Returns:
+        The kind that was chosen, and a function from a paragraph to its sentences.
     """
     if kind == "none":
         return kind, lambda paragraph: [paragraph]
@@ -90,10 +109,12 @@ def make_splitter(kind: str, paragraphs: Iterable[str]) -> tuple[str, Splitter]:
                     "NLTK's punkt_tab is not installed: run `python -m nltk.downloader punkt_tab`, "
                     "or choose the splitter trained"
                 ) from error
-    sample, left = [], _TRAINING_CHARACTERS
+    sample = []
+    left = _TRAINING_CHARACTERS
     for paragraph in paragraphs:
         sample.append(paragraph[:left])
-        if (left := left - len(paragraph)) <= 0:
+        left -= len(paragraph)
+        if left <= 0:
             break
     text = "\n\n".join(sample)
     parameters = punkt.PunktTrainer(text).get_params()
@@ -108,17 +129,21 @@ def make_splitter(kind: str, paragraphs: Iterable[str]) -> tuple[str, Splitter]:
 def prepare_sentences(
     paragraphs: Iterable[Paragraph], split: Splitter, preprocess: Preprocessing, workers: int
 ) -> Iterator[PreparedSentence]:
-    """Splits and preprocesses on several processes, in order, holding a few batches at a time."""
+    """Splits and preprocesses paragraphs on `workers` processes, and yields sentences in order.
+
+    Only a few batches of paragraphs for each worker are held in memory at a time.
+    """
     import joblib
 
     def prepare(batch: list[Paragraph]) -> list[PreparedSentence]:
-        return [
-            (part, original, preprocessed)
-            for part, text in batch
+        sentences = []
+        for part, text in batch:
             # A byte-order mark would vanish from the start of a line when the file is read again.
-            for original in split(text.replace("\ufeff", ""))
-            if (preprocessed := preprocess(original)).strip()
-        ]
+            for original in split(text.replace("\ufeff", "")):
+                preprocessed = preprocess(original)
+                if preprocessed.strip():
+                    sentences.append((part, original, preprocessed))
+        return sentences
 
     batches = _batches(paragraphs)
     with joblib.Parallel(workers) as parallel:
@@ -130,12 +155,14 @@ def prepare_sentences(
 
 
 def _batches(paragraphs: Iterable[Paragraph]) -> Iterator[list[Paragraph]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for part, text in paragraphs:
         batch.append((part, text))
         size += len(text)
         if size >= _BATCH_CHARACTERS:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch

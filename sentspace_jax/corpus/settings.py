@@ -1,4 +1,4 @@
-"""The settings of a preparation. The defaults are the paper's pipeline."""
+"""The settings of `prepare`. The defaults are the paper's pipeline."""
 
 import dataclasses
 import datetime
@@ -13,7 +13,10 @@ _DATE = re.compile(r"(\d{4})(?:-?(\d\d)(?:-?(\d\d))?)?(?:[T ].*)?", re.ASCII)
 
 
 def parse_date(text: str) -> datetime.date | None:
-    """Reads 2010, 2010-11, 2010-11-05 or 20101105, before any time. Missing parts count as 1."""
+    """Parses a date such as 2010, 2010-11, 2010-11-05 or 20101105, or returns None.
+
+    A missing month or day counts as 1, and a time after the date is ignored.
+    """
     found = _DATE.fullmatch(text.strip())
     try:
         return datetime.date(*(int(part or 1) for part in found.groups())) if found else None
@@ -23,7 +26,28 @@ def parse_date(text: str) -> datetime.date | None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PreparationSettings:
-    """Everything that decides a prepared corpus. `docs/reference/commands.md` has each field."""
+    """The settings that decide a prepared corpus.
+
+    A hash of each document's text assigns it to the training, dev or test part. If `dev_from` and
+    `test_from` are given, its date does so instead.
+
+    Attributes:
+        date_column: The column of a table that holds each document's date.
+        splitter: How paragraphs are split into sentences. "punkt" is NLTK's English model, which
+            must be installed. "trained" is Punkt trained on the start of the corpus. "none" takes
+            each paragraph as one sentence. "auto" is "punkt" if installed, or else "trained".
+        moses: Whether punctuation is split from words, as the Moses tokenizer does.
+        lowercase: Whether the text is lowercased.
+        merges: The most BPE merges to learn. The vocabulary also holds the characters, 256 bytes
+            and 3 special tokens.
+        max_tokens: Sentences with more tokens than this are left out.
+        dev_share: The expected share of documents in the dev part.
+        test_share: The expected share of documents in the test part.
+        dev_from: The first day of the dev part, such as "2010-11" or "2010-11-01".
+        test_from: The first day of the test part, which must be later than `dev_from`.
+        seed: The seed of the hash that assigns documents to parts.
+        skip_malformed: Whether a malformed document is counted and skipped, instead of refused.
+    """
 
     date_column: str = "date"
     splitter: str = "auto"
@@ -50,7 +74,7 @@ class PreparationSettings:
         self.first_days()
 
     def first_days(self) -> tuple[datetime.date, datetime.date] | None:
-        """Where dev and test begin, or None for a split by document."""
+        """Returns the first days of the dev and test parts, or None if dates are not used."""
         if self.dev_from is None and self.test_from is None:
             return None
         dev, test = (parse_date(text or "") for text in (self.dev_from, self.test_from))

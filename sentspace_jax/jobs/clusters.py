@@ -1,15 +1,22 @@
-"""Which GPUs of its node belong to a task of Slurm or Open MPI."""
+"""Decides which of a node's GPUs belong to this task, under Slurm or Open MPI."""
 
+import math
 import os
 import re
 
 
 def own_gpus() -> list[int] | None:
-    """The `local_device_ids` of `jax.distributed.initialize`, which by default takes only one.
+    """Returns the `local_device_ids` to pass to `jax.distributed.initialize`.
 
-    Empty means all that are visible, and None leaves the choice to JAX.
+    By default JAX gives each task one GPU, and so leaves the rest idle on a node that has fewer
+    tasks than GPUs. This function shares the visible GPUs equally among the node's tasks.
+
+    Returns:
+        The indices of this task's GPUs among those that are visible to it. An empty list means
+        all of them, and None leaves the choice to JAX.
     """
-    if os.environ.get("JAX_LOCAL_DEVICE_IDS") or not (place := _place_on_node()):
+    place = _place_on_node()
+    if os.environ.get("JAX_LOCAL_DEVICE_IDS") or place is None:
         return None
     index, tasks = place
     if tasks == 1:
@@ -22,15 +29,17 @@ def own_gpus() -> list[int] | None:
     if visible == _number("SLURM_GPUS_PER_TASK"):
         return []
     # A task that is bound to some of the GPUs shares them with only some of the tasks.
-    sharing = -(-tasks * visible // max(visible, on_node))
+    sharing = math.ceil(tasks * visible / max(visible, on_node))
     each = max(1, visible // sharing)
     first = index % sharing * each % visible
     return list(range(first, first + each))
 
 
 def _place_on_node() -> tuple[int, int] | None:
-    """This task's index on its node, and the number of tasks there."""
-    if tasks := _number("OMPI_COMM_WORLD_LOCAL_SIZE"):  # mpirun may run inside a Slurm job
+    """Returns this task's index on its node and the number of tasks there, or None if unknown."""
+    # Open MPI is asked first, because mpirun may run inside a Slurm job.
+    tasks = _number("OMPI_COMM_WORLD_LOCAL_SIZE")
+    if tasks:
         return _number("OMPI_COMM_WORLD_LOCAL_RANK"), tasks
     # "2(x3),1" is two tasks on each of three nodes, and one on a fourth.
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
@@ -40,6 +49,6 @@ def _place_on_node() -> tuple[int, int] | None:
 
 
 def _number(name: str) -> int:
-    """Or 0. Slurm may put a GPU's type first, as in "a100:2"."""
+    """Reads a count from an environment variable, such as "2" or "a100:2". It is 0 if unset."""
     digits = os.environ.get(name, "").rpartition(":")[2]
     return int(digits) if digits.isdecimal() else 0

@@ -1,4 +1,7 @@
-"""What the process is busy with, for a command to tell its user. It imports no JAX."""
+"""Records what the process is busy with, so that a silent command can tell its user.
+
+An activity is a label such as "compiling". Importing this module does not import JAX.
+"""
 
 import contextlib
 import functools
@@ -9,7 +12,7 @@ _under_way: list[str] = []
 
 @contextlib.contextmanager
 def activity(label: str) -> Iterator[None]:
-    """Names the work of a block, on any thread."""
+    """Records `label` as an activity while the block runs. Any thread may use it."""
     _under_way.append(label)
     try:
         yield
@@ -18,13 +21,14 @@ def activity(label: str) -> Iterator[None]:
 
 
 def current() -> str | None:
-    """The one that began last, of those under way."""
-    return next(iter(_under_way[-1:]), None)
+    """Returns the most recently begun activity that is still under way, or None."""
+    latest = _under_way[-1:]  # a copy, since another thread may empty the list at any moment
+    return latest[0] if latest else None
 
 
 @functools.cache
 def watch_compiling() -> None:
-    """Makes an activity of every compilation."""
+    """Records the activity "compiling" whenever JAX compiles. Later calls do nothing."""
     import jax
 
     def begin(event: str, *_: object, **__: object) -> None:

@@ -11,7 +11,7 @@ from sentspace_jax.process.activity import activity
 
 
 class _Bar(tqdm):
-    """While it is open, its label is the activity."""
+    """A tqdm bar whose label is recorded as the process's activity while the bar is open."""
 
     def __init__(self, *arguments: Any, desc: str, **options: Any) -> None:
         self._open = contextlib.ExitStack()
@@ -24,11 +24,12 @@ class _Bar(tqdm):
         super().close()
 
     def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):  # a signal came while it was being made
+        with contextlib.suppress(AttributeError):  # if a signal interrupted `__init__`
             self.close()
 
     def refresh(self, *arguments: Any, **options: Any) -> Any:
-        # A notice redraws a bar before its delay is over, and closing must then end its line.
+        # A log message can redraw the bar before its delay is over. Without a delay, tqdm knows
+        # that the bar was drawn, and ends its line on closing.
         if hasattr(self, "start_t"):
             self.delay = 0
         return super().refresh(*arguments, **options)
@@ -43,7 +44,20 @@ def progress_bar(
     total: int | None = None,
     done: int = 0,
 ) -> tqdm:
-    """A bar over `items`, or one to update. In a log file it shows only long jobs, and rarely."""
+    """Makes a progress bar on standard error.
+
+    In a terminal or a notebook the bar is redrawn five times a second, and erased at the end. In a
+    log file it appears only after 15 seconds, and is written at most that often.
+
+    Args:
+        label: What is being done, such as "training".
+        items: If given, iterating over the bar yields these items and advances the bar. Otherwise
+            the caller advances it with `update`.
+        unit: What is counted, as a plural noun.
+        shown: Whether to draw the bar at all.
+        total: The count at which the work is complete, if it is known.
+        done: The count to start from, for a job that resumes.
+    """
     interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.2 if interactive else 15.0
     return _Bar(

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, in a container or a batch job too."""
+"""Finds the cores and memory that this process may use, within any container or batch job."""
 
 import contextlib
 import math
@@ -17,7 +17,7 @@ _MEMORY_FILES = (
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or its CPU quota, rounded up, if that is less."""
+    """Returns the number of cores that this process may use, within any CPU quota (rounded up)."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     bounds = [cores or 1]
     for group in _groups("cpu"):
@@ -28,18 +28,21 @@ def usable_cores() -> int:
 
 
 def memory_limit() -> int:
-    """The most bytes that this process could ever have. It is the same from run to run."""
+    """Returns the most bytes of memory that this process may have, whatever is in use now."""
     return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_bounds())])
 
 
 def available_memory() -> int:
-    """The bytes that this process could take now."""
+    """Returns the bytes of memory that this process could still allocate now."""
     free = (max(0, limit - used) for limit, used in _memory_bounds())
     return min([psutil.virtual_memory().available, *free])
 
 
 def _memory_bounds() -> Iterator[tuple[int, int]]:
-    """Each limit, and how much of it is in use, apart from cached files, which give way."""
+    """Yields the limit and the usage, in bytes, of each cgroup that limits this process's memory.
+
+    Cached files do not count as usage, because the kernel drops them when memory is needed.
+    """
     for group in _groups("memory"):
         words = _words(group, "memory.stat")
         stat = dict(zip(words[::2], words[1::2], strict=False))
@@ -53,8 +56,12 @@ def _memory_bounds() -> Iterator[tuple[int, int]]:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and its ancestors, any of which may set a limit."""
-    # joblib.cpu_count reads only the topmost, and so misses the limits of Slurm and systemd.
+    """Yields the folders of this process's cgroup and its ancestors, each of which may set a limit.
+
+    Args:
+        controller: The resource, "cpu" or "memory".
+    """
+    # joblib.cpu_count reads only the topmost cgroup, and so misses the limits of Slurm and systemd.
     own = {}
     for line in _text(_SELF / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -69,6 +76,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _words(folder: Path, *names: str) -> list[str]:
+    """Returns the words of the named files in turn. A file that cannot be read has none."""
     return [word for name in names for word in _text(folder / name).split()]
 
 

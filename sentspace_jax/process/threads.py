@@ -1,7 +1,8 @@
 """A thread pool that Ctrl-C and SIGTERM cannot deadlock.
 
-An interrupt inside `threading.Condition` can leave its lock held. A worker then waits for that
-lock, and the pool for the worker, for ever. So signals wait while the main thread is in such code.
+An interrupt inside `threading.Condition` can leave the condition's lock held. A worker then waits
+for that lock for ever, and the pool waits for the worker. So signals are held back while the main
+thread submits a call or waits for a result.
 """
 
 from collections.abc import Callable
@@ -14,10 +15,13 @@ _Result = TypeVar("_Result")
 
 
 class ThreadPool(ThreadPoolExecutor):
-    """Wait for its calls with `result_of`. An error in its block cancels those not yet begun."""
+    """A `ThreadPoolExecutor` whose results should be awaited with `result_of`.
+
+    If its `with` block raises an exception, the calls that have not yet begun are cancelled.
+    """
 
     def submit(self, call: Callable[..., _Result], /, *args: Any, **named: Any) -> Future[_Result]:
-        """Schedules a call, and only then acts on a signal."""
+        """Schedules a call. A signal that arrives meanwhile takes effect afterwards."""
         with signals.deferred(fatal_too=False):
             return super().submit(call, *args, **named)
 
@@ -26,6 +30,9 @@ class ThreadPool(ThreadPoolExecutor):
 
 
 def result_of(call: Future[_Result]) -> _Result:
-    """Acts on a signal once the call has ended, which its pool would wait for anyway."""
+    """Waits for a call's result, and holds back signals until then.
+
+    No time is lost, because the pool would wait for a running call before it shut down.
+    """
     with signals.deferred(fatal_too=False):
         return call.result()

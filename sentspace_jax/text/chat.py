@@ -1,6 +1,13 @@
-"""A model's own chat template, rendered and tokenized as `transformers` does it.
+"""Renders and tokenizes a model's own chat template, as `transformers` does.
 
-A special token is one only where the template wrote it. Inside a message it stays text.
+There is one difference. If a message spells out a special token, such as "<|im_end|>", that stays
+ordinary text, so a message cannot end its turn or pose as another speaker. To tell the template's
+special tokens from a message's, each special token gets two random stand-ins:
+
+1. In the messages, its spelling is replaced by its *escape*, and the template is rendered.
+2. The spellings that are left came from the template. Each is replaced by its *alias*.
+3. The escapes are turned back into spellings, and the text is tokenized by a tokenizer that knows
+   the special tokens only by their aliases.
 """
 
 import datetime
@@ -26,17 +33,21 @@ _TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized"
 
 
 class ChatTemplate:
-    """Turns messages into the ids that come before the assistant's answer.
+    """Turns the messages of a chat into the ids that precede the assistant's answer.
 
     Attributes:
-      special_ids: those of the tokens that only the template may write.
-      end_of_turn: the first of them after an answer, or else the model's end token.
+        special_ids: The ids of the special tokens, which only the template may write.
+        end_of_turn: The first special token that the template writes after an answer. If it writes
+            none, this is the model's end token.
     """
 
     def __init__(self, model: LanguageModel) -> None:
-        self._name, find = model.name, model.find_file or (lambda name: None)
+        """Reads the template from the model's files, and raises `InputError` if there is none."""
+        self._name = model.name
+        find = model.find_file or (lambda name: None)
         config = _read_optional(find("tokenizer_config.json"))
-        source, path = _template_source(find, config), find("tokenizer.json")
+        source = _template_source(find, config)
+        path = find("tokenizer.json")
         if source is None or path is None:
             raise InputError(
                 f"{model.name} has no chat template: choose an instruction-tuned model, "
@@ -44,54 +55,74 @@ class ChatTemplate:
             )
         self._template = self._guarded(_environment().from_string, source)
         self._variables = _token_variables(_read_optional(find("special_tokens_map.json")) | config)
-        # Digits, which no filter of a template changes. No message holds them by chance.
+        # Aliases and escapes begin with these digits. Filters such as `upper` leave digits alone,
+        # and no message holds so many random ones by chance.
         self._nonce = str(10**30 + secrets.randbelow(10**30))
         content = read_json(path)
         if _read_optional(find("config.json")).get("model_type") in ("llama", "gpt2"):
             content |= _as_its_class_splits(content, config)
         self._read_tokenizer(content, _added_tokens(content, config))
+        # A trial chat shows what the template writes after an answer.
         turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Qwerty"}]
         after = self._tokenize(self._render(turns, False).rpartition("Qwerty")[2])
         ends = [token for token in after if token in self.special_ids]
         self.end_of_turn: int = [*ends, *model.tokenizer.end_ids][0]
 
     def __call__(self, messages: Messages) -> list[int]:
-        """The ids of `apply_chat_template(messages, add_generation_prompt=True)`."""
-        if not (ids := self._tokenize(self._render(messages, True))):
+        """Returns the ids of `apply_chat_template(messages, add_generation_prompt=True)`."""
+        ids = self._tokenize(self._render(messages, True))
+        if not ids:
             raise InputError(f"the chat template of {self._name} gives no token for a prompt")
         return ids
 
     def _read_tokenizer(self, content: dict[str, Any], added: list[dict[str, Any]]) -> None:
-        """It knows each special token by an alias alone, and so reads its spelling as text."""
-        markers = sorted((one["content"] for one in added if one["special"]), key=len, reverse=True)
-        self._aliases = {one: f"{self._nonce}0{at:07}" for at, one in enumerate(markers)}
-        self._escapes = {one: f"{self._nonce}1{at:07}" for at, one in enumerate(markers)}
-        self.special_ids = {one["id"] for one in added if one["special"]}
-        renamed = [
-            one | {"content": self._aliases.get(one["content"], one["content"]), "special": False}
-            for one in added
-        ]
+        """Builds a tokenizer that knows each special token only by its alias.
+
+        Args:
+            content: The content of tokenizer.json.
+            added: The entries of its added tokens, special or not.
+        """
+        special = [token for token in added if token["special"]]
+        self.special_ids = {token["id"] for token in special}
+        # The longest come first, because one spelling may begin with another.
+        spellings = sorted((token["content"] for token in special), key=len, reverse=True)
+        self._aliases: dict[str, str] = {}
+        self._escapes: dict[str, str] = {}
+        for index, spelling in enumerate(spellings):
+            self._aliases[spelling] = f"{self._nonce}0{index:07}"
+            self._escapes[spelling] = f"{self._nonce}1{index:07}"
+
+        renamed = []
+        for token in added:
+            alias = self._aliases.get(token["content"], token["content"])
+            renamed.append(token | {"content": alias, "special": False})
         self._pipeline = Pipeline(content | {"added_tokens": renamed})
+        # The library may give a renamed token a new id, which must be mapped back to the model's.
         vocabulary = self._pipeline.tokenizer.get_vocab()
-        self._true_ids: dict[int, Any] = {vocabulary[one["content"]]: one["id"] for one in renamed}
+        self._true_ids: dict[int, Any] = {
+            vocabulary[token["content"]]: token["id"] for token in renamed
+        }
 
     def _render(self, messages: Messages, add_generation_prompt: bool) -> str:
+        """Returns the text of a chat, with aliases for the template's special tokens."""
         given = {"messages": self._escaped(messages), "tools": None, "documents": None}
         given |= self._variables | {"add_generation_prompt": add_generation_prompt}
         rendered = _replace(self._guarded(self._template.render, given), self._aliases)
-        return _replace(rendered, {escape: one for one, escape in self._escapes.items()})
+        return _replace(rendered, {escape: spelling for spelling, escape in self._escapes.items()})
 
     def _escaped(self, value: Any) -> Any:
+        """Replaces the special tokens in the strings of a nested value by their escapes."""
         if isinstance(value, str):
             return _replace(value, self._escapes)
         if isinstance(value, Mapping):
-            return {self._escaped(key): self._escaped(one) for key, one in value.items()}
+            return {self._escaped(key): self._escaped(item) for key, item in value.items()}
         return [*map(self._escaped, value)] if isinstance(value, list) else value
 
     def _tokenize(self, rendered: str) -> list[int]:
         return [self._true_ids.get(token, token) for token in self._pipeline.encode(rendered)]
 
     def _guarded(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Calls a function that runs the template, and turns any failure into an `InputError`."""
         try:
             return function(argument)
         except Exception as error:  # a template is a program, which may fail in any way
@@ -100,9 +131,11 @@ class ChatTemplate:
 
 
 def _replace(text: str, replacements: Mapping[str, str]) -> str:
-    """In one pass, where the first of several keys that match wins."""
+    """Replaces keys by their values in one pass. Where several keys match, the first one wins."""
     present = [re.escape(key) for key in replacements if key in text]
-    return re.sub("|".join(present), lambda at: replacements[at[0]], text) if present else text
+    if not present:
+        return text
+    return re.sub("|".join(present), lambda match: replacements[match[0]], text)
 
 
 def _read_optional(path: Path | None) -> dict[str, Any]:
@@ -110,21 +143,26 @@ def _read_optional(path: Path | None) -> dict[str, Any]:
 
 
 def _template_source(find: Callable[[str], Path | None], config: dict[str, Any]) -> str | None:
-    if path := find("chat_template.jinja"):
+    """Returns the Jinja source from chat_template.jinja or tokenizer_config.json, if any."""
+    path = find("chat_template.jinja")
+    if path:
         return path.read_text("utf-8-sig", "replace")
     source = config.get("chat_template")
     if isinstance(source, list):
-        named = (one for one in source if isinstance(one, dict) and one.get("name") == "default")
-        source = next(named, {}).get("template")
+        entries = (entry for entry in source if isinstance(entry, dict))
+        defaults = (entry for entry in entries if entry.get("name") == "default")
+        source = next(defaults, {}).get("template")
     return source if isinstance(source, str) and source else None
 
 
 def _added_tokens(content: dict[str, Any], config: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of tokenizer.json, and any piece of its vocabulary that the config calls special."""
-    added = {one["content"]: one for one in content.get("added_tokens") or []}
-    lists = (config.get(f"{kind}_special_tokens") for kind in ("additional", "extra"))
-    names = [*_token_variables(config).values(), *(one for some in lists for one in some or ())]
-    vocabulary, plain = content["model"]["vocab"], dict.fromkeys(_TOKEN_FLAGS, False)
+    """Returns tokenizer.json's added tokens, and other tokens that the config calls special."""
+    added = {token["content"]: token for token in content.get("added_tokens") or []}
+    names = list(_token_variables(config).values())
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        names.extend(config.get(key) or ())
+    vocabulary = content["model"]["vocab"]
+    plain = dict.fromkeys(_TOKEN_FLAGS, False)
     for name in filter(lambda name: isinstance(name, str), names):
         if name not in added and isinstance(vocabulary, dict) and name in vocabulary:
             added[name] = plain | {"id": vocabulary[name], "content": name, "special": True}
@@ -132,13 +170,23 @@ def _added_tokens(content: dict[str, Any], config: dict[str, Any]) -> list[dict[
 
 
 def _as_its_class_splits(content: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
-    """For a Llama or a GPT-2, `transformers` 5 goes by the class, and not by tokenizer.json."""
-    kind, spaced = str(config.get("tokenizer_class")), config.get("add_prefix_space")
+    """Returns the entries of tokenizer.json that `transformers` 5 overrides, with their values.
+
+    For a Llama or a GPT-2, it splits text as the config's `tokenizer_class` prescribes, whatever
+    tokenizer.json says.
+    """
+    kind = str(config.get("tokenizer_class"))
+    spaced = config.get("add_prefix_space")
     step: dict[str, Any]
     if kind.startswith("GPT2Tokenizer"):
         step = {"type": "ByteLevel", "add_prefix_space": bool(spaced), "trim_offsets": True}
     elif kind.startswith("LlamaTokenizer") and "ByteLevel" not in str(content.get("decoder")):
-        scheme = "never" if spaced is False else "always" if config.get("legacy") else "first"
+        if spaced is False:
+            scheme = "never"
+        elif config.get("legacy"):
+            scheme = "always"
+        else:
+            scheme = "first"
         step = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
     else:
         return {}
@@ -146,19 +194,17 @@ def _as_its_class_splits(content: dict[str, Any], config: dict[str, Any]) -> dic
 
 
 def _token_variables(config: dict[str, Any]) -> dict[str, Any]:
-    """`bos_token` and the like, each of which is stored as a string or as an object."""
-    values = {
-        name: one.get("content") if isinstance(one, dict) else one for name, one in config.items()
-    }
-    return {
-        name: one
-        for name, one in values.items()
-        if name.endswith("_token") and isinstance(one, str)
-    }
+    """Returns the spellings of `bos_token` and its like, each stored as a string or an object."""
+    variables = {}
+    for name, value in config.items():
+        spelling = value.get("content") if isinstance(value, dict) else value
+        if name.endswith("_token") and isinstance(spelling, str):
+            variables[name] = spelling
+    return variables
 
 
 class _Generation(jinja2.ext.Extension):
-    """{% generation %} marks an answer for training, and changes no text."""
+    """Accepts the tag {% generation %}, which marks an answer for training and changes no text."""
 
     tags = {"generation"}  # noqa: RUF012 (as jinja2 declares it)
 
@@ -168,7 +214,7 @@ class _Generation(jinja2.ext.Extension):
 
 
 def _environment() -> jinja2.Environment:
-    """The sandbox, with what templates expect to find in it."""
+    """Makes a Jinja sandbox with the filters and functions that chat templates expect."""
 
     def raise_exception(message: str) -> NoReturn:
         raise jinja2.TemplateError(message)
@@ -176,13 +222,13 @@ def _environment() -> jinja2.Environment:
     def tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
         allowed = options.keys() & {"indent", "separators", "sort_keys"}
         return json.dumps(
-            value, ensure_ascii=ensure_ascii, **{one: options[one] for one in allowed}
+            value, ensure_ascii=ensure_ascii, **{name: options[name] for name in allowed}
         )
 
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
     )
-    environment.filters["tojson"] = tojson  # jinja2's own escapes HTML
+    environment.filters["tojson"] = tojson  # jinja2's own filter would escape HTML
     environment.globals["raise_exception"] = raise_exception
     environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
     return environment

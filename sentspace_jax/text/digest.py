@@ -1,4 +1,4 @@
-"""Naming the text of a job, so that it resumes only on the same."""
+"""Hashes a job's text files, so that the job resumes only on the same text."""
 
 import hashlib
 import json
@@ -12,7 +12,11 @@ from sentspace_jax.text.reading.content import open_content
 
 
 def digest_files(sources: Sequence[PathLike]) -> str:
-    """Identifies the files and how they are read, and refuses those that cannot be read twice."""
+    """Returns a hash of the files' bytes and of the options with which they are read.
+
+    Raises:
+        InputError: If a file is empty, or is a pipe, which the job could not read a second time.
+    """
     digest = hashlib.sha256()
     for file in map(TextFile.of, sources):
         if file.is_standard_input or Path(file).is_fifo():

@@ -1,4 +1,4 @@
-"""Showing text: keeping it from acting on what shows it, and finding where two texts part."""
+"""Helpers for showing text: escaping control characters, and finding where two texts differ."""
 
 import itertools
 import operator
@@ -11,10 +11,10 @@ _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 
 def printable(text: str) -> str:
-    """Spells out, as Python escapes, the characters that would move the cursor or recolour."""
+    """Replaces with Python escapes the characters that could control or garble a terminal."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """Of the longest prefix that both have."""
-    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """Returns the length of the longest prefix that two sequences have in common."""
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))

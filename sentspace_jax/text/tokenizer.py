@@ -1,4 +1,8 @@
-"""Tokenizers that give every text back unchanged: our SentencePiece BPE, and a tokenizer.json."""
+"""The two kinds of tokenizer: SentencePiece BPE for LSTMs, and a transformer's tokenizer.json.
+
+A text can be recovered only if decoding its ids gives it back exactly. Both kinds therefore avoid
+the normalisations that would lose the difference between two texts.
+"""
 
 import functools
 import io
@@ -19,14 +23,22 @@ _SPACE_MARK = "\u2581"
 _PRIVATE_USE = range(0xF0000, 0x10FFFE)
 # SentencePiece skips longer lines in training; 1,000 characters stay under its 4,192 bytes.
 _TRAINING_CHARACTERS = 1000
-# They do nothing but lose the difference between two spellings.
+# These normalizers are removed, because they lose the difference between two spellings of a text.
 _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 
 
 class SentencePieceTokenizer:
-    """A `base.Tokenizer` over a serialized SentencePiece model."""
+    """A `base.Tokenizer` for a SentencePiece model.
 
-    byte_noise = False  # whether its model learned the byte pieces from made-up words
+    Attributes:
+        serialized: The model, as the bytes of a tokenizer.model file.
+        vocab_size: The number of tokens.
+        start_id: The token that precedes a text. It is the end token if the model has no other.
+        end_ids: The one token that ends a text.
+        byte_noise: Whether the language model was trained with made-up words in rare bytes.
+    """
+
+    byte_noise = False
 
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
@@ -39,7 +51,11 @@ class SentencePieceTokenizer:
 
     @classmethod
     def from_file(cls, path: Path) -> "SentencePieceTokenizer":
-        """Reads a tokenizer.model."""
+        """Reads a tokenizer.model file.
+
+        Raises:
+            InputError: If the file is damaged or the model has no end token.
+        """
         refuse_lfs_pointer(path)
         try:
             tokenizer = cls(path.read_bytes())
@@ -50,6 +66,7 @@ class SentencePieceTokenizer:
         return tokenizer
 
     def encode(self, text: str) -> list[int]:
+        """Returns the ids of a text, without a start or an end token."""
         if _SPACE_MARK not in text:
             return self._pieces.encode(text)
         # SentencePiece reads its own mark as a space. An unknown character stands in for it,
@@ -61,40 +78,62 @@ class SentencePieceTokenizer:
             and self._pieces.piece_to_id(character) == self._pieces.unk_id()
         )
         ids = self._pieces.encode(text.replace(_SPACE_MARK, stand_in))
-        found, wanted = self._byte_ids(stand_in), self._byte_ids(_SPACE_MARK)
+        found = self._byte_ids(stand_in)
+        wanted = self._byte_ids(_SPACE_MARK)
         for start in reversed(range(len(ids))):
             if ids[start : start + len(found)] == found:
                 ids[start : start + len(found)] = wanted
         return ids
 
     def encode_many(self, texts: Sequence[str]) -> list[list[int]]:
-        """`encode` for each text, on all cores."""
+        """Returns what `encode` would for each text, using all cores."""
         return [
             self.encode(text) if _SPACE_MARK in text else ids
             for text, ids in zip(texts, self._pieces.encode(list(texts)), strict=True)
         ]
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Returns the text that the ids spell."""
         return self._pieces.decode([int(token) for token in ids])
 
     def learned_ids(self) -> list[int]:
-        """The ids of the pieces that came from text: neither special tokens nor bytes."""
-        others = self._pieces.is_control, self._pieces.is_unknown, self._pieces.is_byte
-        return [one for one in range(self.vocab_size) if not any(test(one) for test in others)]
+        """Returns the ids of the tokens learned from text: all but the special and byte tokens."""
+        pieces = self._pieces
+        return [
+            token
+            for token in range(self.vocab_size)
+            if not (pieces.is_control(token) or pieces.is_unknown(token) or pieces.is_byte(token))
+        ]
 
     def _byte_ids(self, character: str) -> list[int]:
         return [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in character.encode()]
 
 
 def train_tokenizer(sentences: Iterable[str], *, vocab_size: int) -> SentencePieceTokenizer:
-    """Learns at most `vocab_size` pieces, counting 256 bytes, 3 specials and the characters."""
+    """Learns a lossless BPE tokenizer from sentences.
+
+    Args:
+        sentences: The text. Only the first 1,000 characters of each sentence count.
+        vocab_size: The most tokens, including 256 bytes, 3 special tokens and the characters.
+
+    Raises:
+        InputError: If `vocab_size` is too small to hold the text's characters.
+    """
     # The trainer needs at least one word that it accepts, whatever the corpus holds.
     lines = itertools.chain((text[:_TRAINING_CHARACTERS] for text in sentences), ["a"])
     return _train(lines, model_type="bpe", vocab_size=vocab_size)
 
 
 def learn_merges(words: Mapping[str, int], merges: int) -> tuple[SentencePieceTokenizer, int]:
-    """Learns at most `merges` BPE merges from words and their counts. Also says how many it got."""
+    """Learns a lossless BPE tokenizer from word counts.
+
+    Args:
+        words: How often each word occurs.
+        merges: The most merges to learn.
+
+    Returns:
+        The tokenizer, and the number of merges that the words yielded.
+    """
     lines = [f"{word[:_TRAINING_CHARACTERS]}\t{count}" for word, count in words.items()] + ["a\t1"]
     # SentencePiece's size counts the pieces that exist before any merge too.
     unmerged = _train(lines, model_type="char", vocab_size=100_000, input_format="tsv").vocab_size
@@ -116,7 +155,8 @@ def _train(lines: Iterable[str], **options: Any) -> SentencePieceTokenizer:
             **options,
         )
     except (RuntimeError, ValueError) as error:
-        if needed := re.search(r"smaller than required_chars\. (\d+) vs (\d+)", str(error)):
+        needed = re.search(r"smaller than required_chars\. (\d+) vs (\d+)", str(error))
+        if needed:
             raise InputError(
                 f"vocab_size {needed[1]} is too small: this text needs at least {needed[2]}"
             ) from error
@@ -125,12 +165,22 @@ def _train(lines: Iterable[str], **options: Any) -> SentencePieceTokenizer:
 
 
 class PretrainedTokenizer:
-    """A `base.Tokenizer`. A special token that is spelled out in a text stays text."""
+    """A `base.Tokenizer` for a transformer's tokenizer.json.
+
+    If a text spells out a special token, such as "<|endoftext|>", it is encoded as ordinary text.
+
+    Attributes:
+        start_id: The token that precedes a text.
+        end_ids: The tokens that can end a text.
+        vocabulary: The id of each token, by its spelling.
+        markers: The spellings of the special tokens.
+    """
 
     def __init__(self, path: Path, *, start_id: int, end_ids: tuple[int, ...]) -> None:
         with needs_extra("transformers"):
             import tokenizers  # noqa: F401 (so that its absence is not taken for damage)
-        self.start_id, self.end_ids = start_id, end_ids
+        self.start_id = start_id
+        self.end_ids = end_ids
         content = read_json(path)
         try:
             content["normalizer"] = _without(_UNICODE_FORMS, content.get("normalizer"))
@@ -149,7 +199,11 @@ class PretrainedTokenizer:
         self.markers: list[str] = [token["content"] for token in added if token["special"]]
 
     def encode(self, text: str) -> list[int]:
-        """The model's usual ids, unless the space that it puts before a text makes them lossy."""
+        """Returns the ids of a text, without a start or an end token.
+
+        Some tokenizers put a space before a text, and their usual ids then may not decode to the
+        text. In that case the ids of another spelling that does decode to it are returned, if any.
+        """
         usual = self._usual.encode(text)
         if not self._bare_json:
             return usual
@@ -157,28 +211,34 @@ class PretrainedTokenizer:
         return next((ids for ids in spellings if self.decode(ids) == text), usual)
 
     def _other_spellings(self, text: str) -> Iterator[list[int]]:
+        """Yields other ids that may decode to the text, made without the added space."""
         yield self._bare.encode(text)  # for a decoder that keeps the added space
         yield self._bare.encode(" " + text)  # Metaspace adds none to a leading space
-        # Its decoder drops all the spaces of the first token, so that one must hold no other.
+        # Metaspace's decoder drops every space of the first token, so a lone space goes first.
         yield self._bare.encode(" ") + self._bare.encode(text)
 
     @functools.cached_property
     def _bare(self) -> "Pipeline":
-        """The same tokenizer, but for the space that it puts before a text."""
+        """The same tokenizer, except that it puts no space before a text."""
         return Pipeline(msgspec.json.decode(self._bare_json))
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Returns the text that the ids spell, including any special tokens."""
         # A readout may be padded past the vocabulary, and those rows spell nothing.
         known = [int(token) for token in ids if token in self._ids]
         return self._usual.tokenizer.decode(known, skip_special_tokens=False)
 
     def learned_ids(self) -> list[int]:
-        """The ids of all but the special tokens."""
+        """Returns the ids of all tokens except the special ones."""
         return sorted(self._ids - self._special_ids - {self.start_id, *self.end_ids})
 
 
 class Pipeline:
-    """The content of a tokenizer.json, under any version of `tokenizers`."""
+    """A tokenizer that is built from the content of a tokenizer.json.
+
+    It hides the differences between versions of the `tokenizers` library. It never truncates, pads
+    or adds special tokens, and it encodes the spelling of a special token as ordinary text.
+    """
 
     def __init__(self, content: dict[str, Any]) -> None:
         import tokenizers
@@ -199,6 +259,7 @@ class Pipeline:
 
 
 def _without(types: tuple[str, ...], normalizer: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Returns a tokenizer.json's normalizer without its steps of the given types."""
     if normalizer is None or normalizer["type"] in types:
         return None
     if normalizer["type"] != "Sequence":
@@ -208,6 +269,7 @@ def _without(types: tuple[str, ...], normalizer: dict[str, Any] | None) -> dict[
 
 
 def _without_prefix_space(step: Any) -> Any:
+    """Returns a tokenizer.json's pre-tokenizer, changed so that it puts no space before a text."""
     match step:
         case {"type": "Sequence", "pretokenizers": parts}:
             return step | {"pretokenizers": [*map(_without_prefix_space, parts)]}

@@ -1,7 +1,8 @@
-"""Made-up words in rare characters, so that every byte piece gets trained.
+"""Adds made-up words in rare characters to training text, so that every byte token is trained.
 
-A piece that never occurs is only ever pushed down, until no vector can make the model say it.
-English Wikipedia's prose, for one, has no emoji, no Cyrillic and no backslash.
+The tokenizer spells an unknown character as byte tokens. Training only ever lowers the logit of a
+token that never occurs, until no vector can make the model say it. The prose of English Wikipedia,
+for example, has no emoji, no Cyrillic and no backslash.
 """
 
 import random
@@ -21,18 +22,20 @@ _RANGES = {
 }
 _SYMBOL_SHARE = 0.35
 _LENGTHS = (1, 1, 1, 2, 3, 4, 6, 8)
-# A repeat can be predicted only by telling the bytes apart, which keeps their embeddings apart.
+# How often a character repeats the one before. The model can predict a repeat only if it tells the
+# bytes apart, so repeats keep the bytes' embeddings distinct.
 _REPEAT_SHARE = 0.4
 
 
 def add_byte_noise(sentences: Iterable[str], *, share: float, seed: int) -> Iterator[str]:
-    """Puts one made-up word into about `share` of the sentences."""
+    """Yields the sentences, with one made-up word put into a random `share` of them."""
     chooser = random.Random(seed)
     for text in sentences:
         if chooser.random() >= share:
             yield text
             continue
-        words, noise = text.split(" "), _made_up_word(chooser)
+        words = text.split(" ")
+        noise = _made_up_word(chooser)
         place = chooser.randrange(len(words))
         word = words[place]
         words[place] = chooser.choice(
@@ -42,6 +45,7 @@ def add_byte_noise(sentences: Iterable[str], *, share: float, seed: int) -> Iter
 
 
 def _made_up_word(chooser: random.Random) -> str:
+    """Draws a word of ASCII symbols, or of characters from one block of 128 code points."""
     alphabet = _SYMBOLS
     if chooser.random() >= _SYMBOL_SHARE:
         [(first, stop)] = chooser.choices(list(_RANGES), list(_RANGES.values()))

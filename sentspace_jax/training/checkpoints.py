@@ -1,7 +1,7 @@
 """Checkpoints of a training run: orbax folders, each with a checksum of what it holds.
 
-orbax's `CheckpointManager` is not used, since it would nest the state in one more folder than
-stored runs have.
+orbax's `CheckpointManager` is not used, because it nests the state one folder deeper than the
+stored format does.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -39,12 +40,16 @@ class Checkpoints:
         self._unreadable: list[int] = []  # all the steps, if `restore` could use none
 
     def steps(self) -> list[int]:
-        """The saved steps, newest first. A checkpoint is named by its step once it is whole."""
+        """Returns the steps of the completely written checkpoints, newest first."""
         paths = self._folder.glob("*")
         return sorted((int(path.name) for path in paths if path.name.isdecimal()), reverse=True)
 
     def save(self, step: int, state: PyTree) -> None:
-        """Writes a checkpoint, and only then removes older ones."""
+        """Writes `state` as the checkpoint of `step`, and only then removes older checkpoints.
+
+        Raises:
+            OSError: If the checkpoint cannot be written.
+        """
         self._folder.mkdir(exist_ok=True)
         self._set_unreadable_aside()
         # Any checkpoint at or past this step is one that `restore` passed over.
@@ -65,10 +70,13 @@ class Checkpoints:
             shutil.rmtree(self._folder / str(old))
 
     def restore(self, like: PyTree) -> tuple[int, PyTree] | None:
-        """The step and the state of the newest undamaged checkpoint, or None if there is none.
+        """Reads the newest undamaged checkpoint, and warns of each damaged one that it passes over.
 
         Args:
-          like: a state of the structure and the shapes that were saved.
+            like: A state with the same structure and shapes as the saved one.
+
+        Returns:
+            The checkpoint's step and its state, or None if no checkpoint can be read.
         """
         steps = self.steps()
         for step in steps:
@@ -80,7 +88,7 @@ class Checkpoints:
         return None
 
     def remove(self, from_step: int = 0) -> None:
-        """Removes the checkpoints from that step on, and any that were left half written."""
+        """Removes the checkpoints of `from_step` and later, and any that were left half written."""
         later = [self._folder / str(step) for step in self.steps() if step >= from_step]
         unfinished = [
             *self._folder.glob("[0-9]*.partial"),
@@ -90,7 +98,7 @@ class Checkpoints:
             shutil.rmtree(path)
 
     def erase_paths(self) -> None:
-        """Empties the files in which orbax notes a checkpoint's absolute path. It reads none."""
+        """Empties the files in which orbax notes absolute paths, which it never reads again."""
         for path in self._folder.glob(f"[0-9]*/{_COMMIT_FILE}"):
             if path.stat().st_size:
                 path.write_bytes(b"")
@@ -106,7 +114,10 @@ class Checkpoints:
         return jax.tree.unflatten(jax.tree.structure(like), list(arrays.values()))
 
     def _set_unreadable_aside(self) -> None:
-        """When no checkpoint opens, the fault may be this machine's, so none is deleted."""
+        """Renames the checkpoints to STEP.damaged, if `restore` could read none of them.
+
+        They are not deleted, because the fault may lie with this machine and not with the files.
+        """
         for step in self._unreadable:
             aside = self._folder / f"{step}.damaged"
             shutil.rmtree(aside, ignore_errors=True)
@@ -129,18 +140,27 @@ def _checksum(step: int, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
 @contextlib.contextmanager
 def _without_echoes() -> Iterator[None]:
     """Silences what orbax logs about a failed save, so that the user sees only the exception."""
-    log, report = logging.getLogger("absl"), sys.unraisablehook
-    was_disabled, log.disabled = log.disabled, True
-    # Each write still under way complains that orbax has left, so after a failure this stays.
-    sys.unraisablehook = lambda one: None if str(one.exc_value) == _LOOP_CLOSED else report(one)
+    log = logging.getLogger("absl")
+    was_disabled = log.disabled
+    report = sys.unraisablehook
+
+    def report_unless_echo(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != _LOOP_CLOSED:
+            report(unraisable)
+
+    log.disabled = True
+    sys.unraisablehook = report_unless_echo
     try:
         yield
     finally:
         log.disabled = was_disabled
+    # After a failure the hook stays, because each write that is still under way will complain that
+    # orbax's event loop has closed.
     sys.unraisablehook = report
 
 
 def _named_leaves(state: PyTree) -> dict[str, np.ndarray]:
+    """Flattens a state into host arrays, each named by its path in the tree."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="-"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(state)

@@ -1,7 +1,7 @@
-"""A language model's text, tokenized into flat arrays that are read through memory maps.
+"""Tokenizes a language model's text into flat arrays, which are read through memory maps.
 
-The arrays are the whole corpus, and a model's folder is something that people share. So their
-files have no name, and vanish with the process however it ends. A resumed run tokenizes again.
+The arrays hold the whole corpus, and people share a model's folder. So the arrays are kept in
+files without a name, which vanish however the process ends. A resumed run tokenizes again.
 """
 
 import os
@@ -30,31 +30,44 @@ _Item = TypeVar("_Item")
 
 
 class TrainingText(NamedTuple):
-    """The text of a run, and what is already settled about it."""
+    """The text of a run, and how it is to become tokens.
+
+    Attributes:
+        files: The files of training sentences.
+        dev: The file of dev sentences, or None to hold some training sentences out.
+        preprocessing: What the model does to a text before tokenizing it.
+        tokenizer: The tokenizer to use, or None to learn one from the text.
+        preprocessed: Whether the files have been through `preprocessing` already.
+    """
 
     files: Sequence[PathLike]
     dev: PathLike | None
     preprocessing: Preprocessing
     tokenizer: SentencePieceTokenizer | None = None
-    preprocessed: bool = False  # the files hold the result of `preprocessing`
+    preprocessed: bool = False
 
     def preprocess(self, sentences: Iterable[str]) -> Iterator[str]:
-        """Sentences of these files, as the model sees them."""
+        """Preprocesses sentences from these files, unless the files are preprocessed already."""
         return iter(sentences) if self.preprocessed else map(self.preprocessing, sentences)
 
 
 def make_corpora(
     text: TrainingText, settings: TrainingSettings, kept: KeptFiles, progress: bool
 ) -> tuple[SentencePieceTokenizer, data.Corpus, data.Corpus]:
-    """The tokenizer, the training corpus and the dev corpus.
+    """Learns or loads the tokenizer, and tokenizes the training text and the dev text.
 
-    The seeds that sample the text are fixed, so runs on one text share a tokenizer and a subset.
+    The text is sampled with fixed seeds, so runs on the same text get the same tokenizer and the
+    same subset, whatever `settings.seed` is.
 
     Args:
-      text: what to read.
-      settings: they choose the vocabulary's size, the subset, the byte noise and the length limit.
-      kept: the run's files, which hold the tokenizer of a run that resumes.
-      progress: whether to show progress bars.
+        text: What to read.
+        settings: The run's settings, which give the size of the vocabulary and of any subset, the
+            byte noise and the length limit.
+        kept: The run's files, which hold the tokenizer if the run is resuming.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The tokenizer, the training corpus and the dev corpus.
     """
     available: int | None = None  # the number of sentences, once a pass has counted them
 
@@ -99,17 +112,19 @@ def tokenize_to_disk(
     part: str,
     folder: Path,
 ) -> data.Corpus:
-    """Streams sentences into a corpus that is mapped from two nameless files.
+    """Tokenizes a stream of sentences into a corpus that is mapped from two nameless files.
 
     Args:
-      sentences: preprocessed text.
-      tokenizer: turns them into ids.
-      max_tokens: longer sentences are left out.
-      part: "train" or "dev", for messages.
-      folder: on whose disk the files lie. The system's temporary folder may be small, or in RAM.
+        sentences: The preprocessed sentences.
+        tokenizer: The tokenizer to apply.
+        max_tokens: Sentences with more tokens than this are left out.
+        part: "train" or "dev", for messages.
+        folder: The folder whose disk holds the files. The system's temporary folder is not used,
+            because it may be small or held in memory.
     """
     rows = chain.from_iterable(map(tokenizer.encode_many, _chunks(sentences)))
-    dtype, end = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32, 0
+    dtype = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32
+    end = 0
     try:
         with (
             tempfile.TemporaryFile(dir=folder) as tokens,
@@ -130,7 +145,7 @@ def tokenize_to_disk(
                 np.asarray(np.memmap(offsets, np.int64, "r")),
             )
     except OSError as error:
-        if error.filename or not error.errno:  # it comes from reading the text
+        if error.filename or not error.errno:  # the error arose in reading the text
             raise
         raise OSError(error.errno, error.strerror, os.fspath(folder)) from error
 

@@ -1,4 +1,8 @@
-"""What any model trains on: examples that are chosen, tokenized and cut into batches."""
+"""Chooses training examples, holds them as token ids, and cuts them into batches.
+
+An example here is a sentence or, for an encoder, a pair of sentences. The argument `unit` names
+the kind of example in messages.
+"""
 
 import dataclasses
 import itertools
@@ -22,15 +26,16 @@ _Example = TypeVar("_Example")
 
 
 def learn_tokenizer(sample: list[str], vocab_size: int) -> SentencePieceTokenizer:
-    """Warns if the text yields fewer pieces."""
+    """Learns a BPE tokenizer from a sample, and warns if it has fewer than `vocab_size` tokens."""
     tokenizer = train_tokenizer(sample, vocab_size=vocab_size)
-    if (size := tokenizer.vocab_size) < vocab_size:
+    size = tokenizer.vocab_size
+    if size < vocab_size:
         logger.warning(f"this text yields {size:,} pieces, not the {vocab_size:,} asked for")
     return tokenizer
 
 
 def subset_size(wanted: int | None, available: int, unit: str) -> int:
-    """How many examples to use. Warns if there are fewer than `wanted`."""
+    """Returns how many examples to use, and warns if fewer are available than were wanted."""
     if wanted and wanted > available:
         logger.warning(f"the text has {available:,} {unit}s, not {wanted:,}; using all")
     return min(available, wanted or available)
@@ -43,10 +48,26 @@ def hold_out(
     unit: str,
     fits: Callable[[_Example], bool] = lambda _: True,
 ) -> Iterator[_Example]:
-    """Yields `count` examples, but moves one in 20 that `fits` to `dev`, up to about 2,000."""
-    if count < 2 and all(map(fits, examples)):  # else `drop_long` names the better cause
+    """Splits a stream of examples into training examples and dev examples.
+
+    One example in 20 is held out. A large corpus gives a smaller share, of about 2,000 examples.
+
+    Args:
+        examples: The examples to split.
+        count: The number of examples.
+        dev: A list to which the held-out examples are appended as the stream is consumed.
+        unit: What an example is called in messages.
+        fits: Whether an example is short enough to be used. If one that is due to be held out is
+            too long, the next one that fits is held out instead.
+
+    Yields:
+        The training examples.
+    """
+    # If the only example is too long, `drop_long` refuses it with a more helpful message.
+    if count < 2 and all(map(fits, examples)):
         raise InputError(f"training needs at least 2 {unit}s, or separate dev text")
-    stride, due = max(min(20, count), count // 2000), False
+    stride = max(min(20, count), count // 2000)
+    due = False
     for index, example in enumerate(examples):
         due = due or index % stride == 0
         if due and fits(example):
@@ -61,7 +82,11 @@ def hold_out(
 def drop_long(
     examples: Iterable[_Example], length: Callable[[_Example], int], max_tokens: int, unit: str
 ) -> Iterator[_Example]:
-    """Yields those of at most `max_tokens`. Warns of the others, and refuses if that is all."""
+    """Yields the examples of at most `max_tokens` tokens, and warns of how many were longer.
+
+    Raises:
+        InputError: If every example is too long.
+    """
     kept = seen = 0
     for example in examples:
         seen += 1
@@ -77,12 +102,19 @@ def drop_long(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Corpus:
-    """Sentences to predict, as token ids laid end to end."""
+    """N sentences for a model to predict, as token ids laid end to end.
+
+    Attributes:
+        tokenizer: The tokenizer that made the ids.
+        tokens: The ids of all sentences, without start or end tokens.
+        offsets: [N + 1]. Sentence i is `tokens[offsets[i] : offsets[i + 1]]`.
+        source: For training an encoder, the N sentences that it reads, in the same order.
+    """
 
     tokenizer: Tokenizer
     tokens: np.ndarray
-    offsets: np.ndarray  # [N + 1]: where each sentence begins
-    source: "Corpus | None" = None  # for an encoder-decoder, the sentence that each comes from
+    offsets: np.ndarray
+    source: "Corpus | None" = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -92,28 +124,48 @@ class Corpus:
 
     @property
     def target_count(self) -> int:
-        """The tokens that an epoch predicts, end tokens included."""
+        """The number of tokens that are predicted in one epoch, including end tokens."""
         return len(self.tokens) + len(self)
 
 
 class Batch(NamedTuple):
-    """Padded sentences of one length bucket."""
+    """B sentences of similar length, padded to [B, T].
+
+    Attributes:
+        tokens: The sentences to predict.
+        sentence_ids: [B], each sentence's index in the corpus. Its dropout key is derived from
+            this index, so that dropout does not depend on the number of devices.
+        source: For training an encoder, the sentences that it reads.
+    """
 
     tokens: Tokens
-    sentence_ids: np.ndarray  # [B]: places in the corpus, from which dropout keys derive
+    sentence_ids: np.ndarray
     source: Tokens | None
 
 
 class Batches:
-    """Batches of `size` sentences of like length, as a function of the seed and the step alone.
+    """The batches of a corpus, in an order that depends only on the seed.
 
-    Each is padded to `rows` rows, and to its bucket's length or else `max_positions`.
+    Sentences are grouped into buckets by length, and each batch comes from one bucket, so that a
+    few compiled shapes serve the whole corpus. The batch of any step can be made without making
+    the earlier ones, which lets a run resume.
+
+    Args:
+        corpus: The sentences.
+        size: The most sentences in a batch.
+        rows: The number of rows to which every batch is padded.
+        seed: The seed of the order.
+        max_positions: The longest that a batch may be padded to, if the model has a limit.
     """
 
     def __init__(
         self, corpus: Corpus, size: int, rows: int, seed: int, max_positions: int | None = None
     ) -> None:
-        self._corpus, self._size, self._rows, self._seed = corpus, size, rows, seed
+        self._corpus = corpus
+        self._size = size
+        self._rows = rows
+        self._seed = seed
+        # A pair of sentences goes in the bucket of its longer side.
         sides = corpus, corpus.source or corpus
         lengths = np.maximum(*(np.diff(side.offsets).astype(np.uint16) for side in sides))
         bucket_of = [bucket_length(length + 1) for length in range(int(lengths.max()) + 1)]
@@ -129,11 +181,11 @@ class Batches:
         ]
 
     def __len__(self) -> int:
-        """The batches in one epoch."""
+        """Returns the number of batches in one epoch."""
         return len(self._slices)
 
     def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
-        """Every sentence once, in this epoch's order, less the first `skip` batches."""
+        """Yields the batches of epoch `number`, leaving out the first `skip` of them."""
         random = np.random.RandomState([self._seed, number])
         members = {positions: random.permutation(ids) for positions, ids in self._members.items()}
         for index in random.permutation(len(self))[skip:]:
@@ -141,13 +193,13 @@ class Batches:
             yield self._batch(members[positions][start : start + self._size], positions)
 
     def from_step(self, step: int) -> Iterator[Batch]:
-        """The endless stream of epochs, beginning with the batch for `step`."""
+        """Yields batches without end, epoch after epoch, beginning with the batch of `step`."""
         first, skip = divmod(step, len(self))
         for number in itertools.count(first):
             yield from self.epoch(number, skip if number == first else 0)
 
     def one_of_each_shape(self) -> dict[int, Batch]:
-        """A batch for each bucket length, to compile against."""
+        """Returns one batch for each padded length, for compiling the programs in advance."""
         return {length: self._batch(ids[:1], length) for length, ids in self._members.items()}
 
     def _batch(self, ids: np.ndarray, positions: int) -> Batch:

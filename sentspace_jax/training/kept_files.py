@@ -1,7 +1,7 @@
 """The files that a run's checkpoints depend on: its tokenizers, and an encoder's preconditioner.
 
-Making one again may give another result, on other hardware or with other libraries, and the
-checkpoints would then be useless. So a run keeps them, with their checksums.
+Making such a file again on other hardware, or with other libraries, may give another result, and
+the checkpoints would then be useless. So a run keeps these files, with their checksums.
 """
 
 import hashlib
@@ -23,7 +23,13 @@ _Value = TypeVar("_Value")
 
 
 class FileFormat(NamedTuple, Generic[_Value]):
-    """How one kind of value is stored. For a damaged file, `read` raises or returns None."""
+    """How one kind of value is stored in a file.
+
+    Attributes:
+        read: Reads a value. If the file is damaged, it raises `InputError` or returns None.
+        write: Writes a value.
+        checksum: Returns a string that identifies a value.
+    """
 
     read: Callable[[Path], _Value | None]
     write: Callable[[Path, _Value], None]
@@ -43,15 +49,15 @@ TOKENIZER_FORMAT = FileFormat(
 
 
 class KeptFiles:
-    """Reads or makes a run's kept files. Nothing is written until `save`.
+    """Reads or makes a run's kept files. Nothing is written until `save` is called.
 
     Attributes:
-      folder: the run's `training` folder.
-      checksums: of each value that `get` has returned, by its file's name.
+        folder: The run's `training` folder.
+        checksums: The checksum of each value that `get` has returned, by the name of its file.
     """
 
     def __init__(self, folder: Path, *, resuming: bool) -> None:
-        """With `resuming`, the folder holds this run's checkpoints, and so its files count."""
+        """Opens `folder`. Its files are trusted only if the run is `resuming` from a checkpoint."""
         self.folder = folder
         self.checksums: dict[str, str] = {}
         self._resuming = resuming
@@ -60,14 +66,18 @@ class KeptFiles:
         self._unsaved: list[tuple[str, FileFormat[Any], Any]] = []
 
     def get(self, name: str, file_format: FileFormat[_Value], make: Callable[[], _Value]) -> _Value:
-        """The value that the run's checkpoints were trained with, or for a new run a new one.
+        """Returns the value that the run's checkpoints were trained with, or makes a new one.
 
         Args:
-          name: the name of its file.
-          file_format: how it is stored.
-          make: computes it, for a new run or in place of a file that is missing or damaged.
+            name: The name of the value's file.
+            file_format: How the value is stored.
+            make: Computes the value, for a new run or when the file is missing or damaged.
+
+        Raises:
+            InputError: If the file is lost, and `make` gives another value than the run had.
         """
-        path, recorded = self.folder / name, self._recorded.get(name)
+        path = self.folder / name
+        recorded = self._recorded.get(name)
         stored = _read(path, file_format) if self._resuming else None
         found = None if stored is None else file_format.checksum(stored)
         if stored is not None and found is not None and recorded in (None, found):

@@ -1,4 +1,4 @@
-"""Training a language model: text files in, model folder out."""
+"""Trains an LSTM language model on text files, and writes its model folder."""
 
 import contextlib
 import dataclasses
@@ -46,31 +46,41 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains an LSTM on text files and writes a model folder.
+    """Trains an LSTM language model on text files, and writes a folder that `load` can open.
 
-    The same call again resumes the run, or finds it finished.
+    Making the same call again resumes an interrupted run, or returns at once if the run is
+    finished. Once the steps have begun, Ctrl-C or SIGTERM first saves a checkpoint.
 
     Args:
-      files: files of sentences; or the folder that `prepare` wrote, whose tokenizer,
-        preprocessing and dev text are then used.
-      output: the model folder. Its `training` subfolder holds the checkpoints, but no text.
-      settings: by default, the small preset on the fast schedule.
-      dev: text for dev perplexity; by default some training sentences are held out.
-      init: a model to go on from; its sizes, tokenizer and preprocessing are kept.
-      dtype: how the exported weights are stored, "float32" or "float16"; by default as this
-        run last exported them, or else "float32".
-      stop_at: a step at which to save, export and return, leaving the schedule as it is.
-      overwrite: whether `output` may hold other files, or the checkpoints of another run, which
-        are then replaced. An input or a model is never replaced.
-      progress: whether to show progress bars.
+        files: One or more files of sentences, each a path or a `TextFile`. It may instead be a
+            folder that `prepare` wrote, whose tokenizer, preprocessing and dev text are then used.
+        output: The model folder. Its `training` subfolder holds the checkpoints, but no text.
+        settings: The model's size and the schedule. The default is `TrainingSettings.create()`.
+        dev: A file of sentences on which to measure perplexity. By default some of the training
+            sentences are held out for that.
+        init: The folder of an LSTM to continue training from. Its sizes, tokenizer and
+            preprocessing are kept.
+        dtype: How the exported weights are stored, "float32" or "float16". The default is the
+            type in which this run last exported them, or else "float32".
+        stop_at: A step at which to save, export and return. The schedule is not shortened, so a
+            later call can finish the run.
+        overwrite: Whether `output` may hold other files, or the checkpoints of another run, which
+            are then replaced. An input or a model is never replaced.
+        progress: Whether to show progress bars.
 
     Returns:
-      Where the run stands.
+        A named tuple of the `step` reached, the schedule's `total_steps`, the `dev_perplexity`,
+        and the number of `halvings` of the learning rate.
+
+    Raises:
+        InputError: If a file or an argument cannot be used, if `output` holds something that may
+            not be replaced, or if training diverges.
     """
     # The first barrier starts JAX's backends, which several hosts must do at about the same time.
     hosts.wait_for_all()
     sources = as_paths(files)
-    folder, settings = expand_home(output), settings or TrainingSettings.create()
+    folder = expand_home(output)
+    settings = settings or TrainingSettings.create()
     if not sources:
         raise InputError("training needs at least one text file")
     check_choice("dtype", dtype or DTYPES[0], DTYPES)
@@ -155,6 +165,10 @@ def _training_text(
     settings: TrainingSettings,
     parent: model_folder.LSTMParts | None,
 ) -> TrainingText:
+    """Describes the run's text, which is plain files or one prepared corpus.
+
+    A `parent`, the model that training continues from, imposes its tokenizer and preprocessing.
+    """
     folders = [file for file in files if expand_home(file).is_dir()]
     if not folders:
         if parent:
@@ -168,13 +182,17 @@ def _training_text(
     if settings.lowercase and not corpus.preprocessing.lowercase:
         raise InputError(f"{corpus.folder} was prepared without lowercasing")
     corpus.check_for_training()
-    train, dev = corpus.preprocessed("train"), corpus.preprocessed("dev")
+    train = corpus.preprocessed("train")
+    dev = corpus.preprocessed("dev")
     tokenizer = parent.tokenizer if parent else corpus.tokenizer()
     return TrainingText([train], dev, corpus.preprocessing, tokenizer, preprocessed=True)
 
 
 def new_network(corpus: data.Corpus, vocab_size: int, settings: TrainingSettings) -> LSTM:
-    """An untrained LSTM, whose output bias is the targets' log-frequencies, add-one smoothed."""
+    """Makes an untrained LSTM that starts out close to the corpus's unigram distribution.
+
+    Its output bias is the log-frequency of each token in the corpus, with add-one smoothing.
+    """
     counts = np.ones(vocab_size)
     counts[corpus.tokenizer.end_ids[0]] += len(corpus)
     for start in range(0, len(corpus.tokens), _CHUNK_TOKENS):
@@ -192,7 +210,11 @@ def _loss(
 
 
 def _exported_dtype(output: Path) -> str:
-    """The dtype of the folder's last export. In another, earlier vectors would be refused."""
+    """Returns the dtype of the folder's last export, or "float32" if there is none.
+
+    Exporting in another dtype would change the model's fingerprint, and the vectors that were
+    fitted to the model would then be refused.
+    """
     with contextlib.suppress(OSError, InputError, KeyError, TypeError):
         dtype = read_json(output / CONFIG)["training"]["dtype"]
         if dtype in DTYPES:

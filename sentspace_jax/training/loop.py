@@ -28,25 +28,37 @@ _STEPS_BETWEEN_READS = 20
 
 
 class Task(NamedTuple):
-    """All that differs between training one kind of model and another."""
+    """Everything that differs between training one kind of model and training another.
+
+    Attributes:
+        train: The training corpus.
+        dev: The corpus on which perplexity is measured.
+        network: The weights before the first step.
+        loss: Computes a batch's summed loss.
+        export: Writes the model, given its weights and the notes that record the run.
+        frozen: Weights that `loss` reads but that are not trained.
+        max_positions: The longest that a batch may be padded to, if the model has a limit.
+    """
 
     train: Corpus
     dev: Corpus
-    network: PyTree  # the weights before the first step
+    network: PyTree
     loss: update.Loss
-    export: Callable[[PyTree, dict[str, Any]], None]  # takes the weights, and notes on the run
-    frozen: PyTree = None  # weights that `loss` reads and training leaves alone
-    max_positions: int | None = None  # that a batch may be padded to
+    export: Callable[[PyTree, dict[str, Any]], None]
+    frozen: PyTree = None
+    max_positions: int | None = None
 
 
 class Loop:
-    """A run in memory. It begins at the newest undamaged checkpoint, or else at step 0.
+    """A training run in memory. It begins at the newest undamaged checkpoint, or else at step 0.
+
+    Every device of every host holds a copy of the weights, and takes a share of each batch.
 
     Attributes:
-      step: how many steps the run has taken.
-      total_steps: how many its schedule has.
-      learner: the weights and the optimiser's state.
-      plateau: the state of the paper's schedule.
+        step: The number of steps that the run has taken.
+        total_steps: The number of steps in the whole schedule.
+        learner: The weights and the optimiser's state.
+        plateau: The state of the paper's schedule.
     """
 
     def __init__(self, task: Task, settings: TrainingSettings, checkpoints: Checkpoints) -> None:
@@ -70,14 +82,21 @@ class Loop:
         self.learner, self._frozen = devices.replicate((learner, task.frozen), self._mesh)
 
     def run_to(self, last: int, progress: bool) -> float:
-        """Trains up to step `last`, unless the run is there or past it, and leaves a checkpoint.
+        """Trains up to step `last`, unless the run has reached it already, and leaves a checkpoint.
 
-        Ctrl-C or SIGTERM takes effect once the step under way is saved.
+        Ctrl-C or SIGTERM on any host makes all hosts stop at the same step and save it. Only then
+        does the signal take effect.
+
+        Args:
+            last: The step to stop at.
+            progress: Whether to show a progress bar.
 
         Returns:
-          The dev perplexity of the weights that the run then has.
+            The dev perplexity of the final weights.
         """
-        settings, corpus, total = self._settings, self._task.train, self.total_steps
+        settings = self._settings
+        corpus = self._task.train
+        total = self.total_steps
         logger.info(
             f"{len(corpus):,} sentences, {corpus.target_count:,} tokens an epoch; "
             + (f"resuming at step {self.step:,} of {total:,}" if self.step else f"{total:,} steps")
@@ -102,10 +121,12 @@ class Loop:
         )
         mean_targets = corpus.target_count / len(self._batches)
         stream = self._batches.from_step(self.step)
-        on_any_host, stopping = hosts.agreeing(), 0
+        on_any_host = hosts.agreeing()
+        stopping = 0  # the number of a signal, once the hosts have agreed to stop for it
         hosts.wait_for_all()
         bar = progress_bar("training", unit="steps", shown=progress, total=total, done=self.step)
-        # After a caller's own `initialize`, SIGTERM only seems fatal: it belongs to JAX.
+        # After a program's own `jax.distributed.initialize`, Python sees no handler for SIGTERM,
+        # but JAX has installed one in native code. That handler must be left in place.
         deferring = signals.deferred(fatal_too=not jax.distributed.is_initialized())
         with bar as shown, deferring as caught:
             while self.step < last and not stopping:
@@ -132,13 +153,24 @@ class Loop:
                     self._save()
             if stopping:
                 logger.info(f"saved step {self.step:,}")
-                caught.insert(0, stopping)  # it is raised as the block ends, on every host
+                caught.insert(0, stopping)  # so that every host raises it as the block ends
         return perplexity
 
     def _compile(
         self, function: Any, batches: Batches, weights: PyTree, *rest: Any, **static: Any
     ) -> Callable[..., Any]:
-        """Compiles all batch shapes side by side. The result takes `weights`, a batch, `rest`."""
+        """Compiles a function for every batch shape, on several threads.
+
+        Args:
+            function: A jitted function of `(weights, frozen, batch, *rest, **static)`.
+            batches: The batches that it will be given.
+            weights: Weights with the shapes and sharding that it will be given.
+            *rest: Examples of its remaining arguments.
+            **static: Arguments that are fixed when it is compiled.
+
+        Returns:
+            A function of `(weights, batch, *rest)` that runs the program for the batch's shape.
+        """
         programs = {}
         with ThreadPool(usable_cores()) as pool:
             for positions, batch in batches.one_of_each_shape().items():

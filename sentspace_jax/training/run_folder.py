@@ -1,8 +1,8 @@
 """A training run's output folder: whether the run may write in it, and what it already holds.
 
 The folder has two parts. The *export* is the model that people load. The *state*, in `training/`,
-is what resuming needs. Each records the run's *identity*, which is all that decides the weights,
-so either part is enough to recognise the same run again.
+is what resuming needs. Each part records the run's *identity*: the settings and the hashes of the
+text that decide the weights. Either part is therefore enough to recognise the same run again.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from sentspace_jax.training.data import Corpus
 from sentspace_jax.training.kept_files import CHECKSUMS, KeptFiles
 
 STATE = "training"
-IDENTITY = "identity"  # its key in an export's notes
+IDENTITY = "identity"  # the key of the run's identity in an export's notes
 
 _TEXT_DIGESTS = "training_text", "dev_text"
 
@@ -32,45 +32,53 @@ Notes = dict[str, Any]
 
 
 class ExportFormat(Protocol):
-    """What the trainer must know of a kind of model, to find that its export is already there."""
+    """What the trainer must know about one kind of model folder in order to check an export."""
 
     @property
     def files(self) -> Sequence[str]:
-        """The paths of all files that an export writes, from the output folder."""
+        """The paths of all files that an export writes, relative to the output folder."""
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """What the caller has asked of the export, as its notes would record it."""
+        """The options that the caller chose for the export, as its notes would record them."""
 
     def check(self, folder: Path) -> bool:
-        """Whether the export passes its checksums. It may first finish one that was killed."""
+        """Returns whether the export passes its checksums. It may first finish a killed export."""
 
     def update_config(self, folder: Path, notes: Notes) -> None:
-        """Makes config.json what an export with these notes would write now."""
+        """Rewrites config.json as an export with these notes would write it now."""
 
 
 def model_input(model: LanguageModel | None) -> Path | None:
-    """The folder that a loaded model came from, as one of a run's inputs, if it has one."""
+    """Returns the folder that a model was loaded from, if any, to list among a run's inputs."""
     if model is None or not Path(model.name).is_absolute():
         return None
     return Path(model.name)
 
 
 class RunFolder:
-    """The output folder of one run.
+    """The output folder of one training run.
 
     Attributes:
-      path: the folder.
-      state: its `training` subfolder.
-      checkpoints: those in `state`.
-      must_prove_text: version 0.1.0 began the run with these settings, but with other files or
-        reading flags. It is the same run if `check_text` finds that they give the same tokens.
+        path: The folder.
+        state: Its `training` subfolder.
+        checkpoints: The checkpoints in `state`.
+        must_prove_text: Whether version 0.1.0 began a run here with the same settings, but with
+            other files or reading flags. It counts as the same run if `check_text` finds that
+            the text gives the same tokens.
     """
 
     def __init__(
         self, output: PathLike, identity: dict[str, Any], export: ExportFormat, overwrite: bool
     ) -> None:
-        """`overwrite` says whether the folder may hold other files, or a run that has no model."""
+        """Looks at the folder without changing it.
+
+        Args:
+            output: The folder's path.
+            identity: The values that decide the run's weights.
+            export: The kind of model that the run exports.
+            overwrite: Whether the folder may hold other files, or another run that has no model.
+        """
         self._overwrite = overwrite
         self._output = output
         self.path = expand_home(output)
@@ -87,10 +95,13 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self, inputs: Sequence[PathLike | None]) -> Iterator[None]:
-        """Refuses a folder that this run must not write in, or else keeps other runs out of it.
+        """Locks the folder against other runs for the duration of the block.
 
         Args:
-          inputs: the files and folders that the run reads.
+            inputs: The files and folders that the run reads, which it must not write over.
+
+        Raises:
+            InputError: If this run may not write in the folder.
         """
         self._check(inputs)
         with self._job.locked(remove_if_emptied=True):
@@ -102,17 +113,17 @@ class RunFolder:
             yield
 
     def exported_notes(self) -> Notes | None:
-        """The notes of this run's export, or None unless the folder holds an undamaged one."""
+        """Returns the notes of this run's export, or None if the folder has no undamaged export."""
         if self._holds_this_run() and not self._holds_other_config():
             return self._notes() if self._export.check(self.path) else None
         return None
 
     def saved_steps(self) -> list[int]:
-        """The steps of this run's checkpoints, newest first."""
+        """Returns the steps of this run's checkpoints, newest first."""
         return self.checkpoints.steps() if self._holds_this_run() else []
 
     def check_text(self, train: Corpus, dev: Corpus, exported: Notes | None) -> None:
-        """Refuses to go on with other sentences than those that the run was begun with."""
+        """Refuses to resume the run on other sentences than those that it began with."""
         if not self.saved_steps():
             return
         if self.must_prove_text:
@@ -130,7 +141,10 @@ class RunFolder:
             )
 
     def begin(self, kept: KeptFiles) -> None:
-        """Makes the folder this run's. Call it once the input has proved good, as it deletes."""
+        """Removes the files of any other run, and records this run's identity and kept files.
+
+        Because it deletes files, call it only after the input has been read without error.
+        """
         holds_this_run = self._holds_this_run()
         if not holds_this_run:
             self.checkpoints.remove()
@@ -150,8 +164,9 @@ class RunFolder:
             self._export.update_config(self.path, exported | {IDENTITY: self._identity})
 
     def _check(self, inputs: Sequence[PathLike | None]) -> None:
+        """Raises `InputError` if this run may not write in the folder."""
         is_same_job = self._holds_this_run() and not self._holds_other_config()
-        changes = (describe_changes(one, self._identity) for one in self._recorded_identities())
+        changes = (describe_changes(old, self._identity) for old in self._recorded_identities())
         check_folder_output(
             self._output,
             [STATE, *self._export.files],
@@ -175,18 +190,19 @@ class RunFolder:
             )
 
     def _holds_this_run(self) -> bool:
+        """Returns whether the folder records an identity, and only that of this run."""
         if self.must_prove_text:
             return True
         recorded = self._recorded_identities()
-        return bool(recorded) and not any(describe_changes(one, self._identity) for one in recorded)
+        return bool(recorded) and not any(describe_changes(old, self._identity) for old in recorded)
 
     def _holds_no_work(self) -> bool:
-        """Whether all that is there was left by a run that ended before its first checkpoint."""
+        """Returns whether the folder holds at most a state without any checkpoint."""
         holds_only_state = all(path == self.state for path in self.path.glob("*"))
         return holds_only_state and not self.checkpoints.steps()
 
     def _holds_other_config(self) -> bool:
-        """Whether there is a config.json that a run with these settings cannot have written."""
+        """Returns whether there is a config.json that a run with these settings did not write."""
         notes = self._notes()
         if notes is None or IDENTITY in notes:  # an identity is compared as a whole elsewhere
             return False
@@ -207,7 +223,7 @@ class RunFolder:
             return None
 
     def _notes(self) -> Notes | None:
-        """The notes in config.json: empty if it has none, and None if it is missing or damaged."""
+        """Returns the notes in config.json: {} if it has none, or None if it cannot be read."""
         try:
             notes = read_json(self.path / CONFIG).get("training")
         except (InputError, OSError):

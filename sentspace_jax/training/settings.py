@@ -43,7 +43,32 @@ DTYPES = ("float32", "float16")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    """Everything that decides the weights. `docs/reference/commands.md` has each field."""
+    """The settings that decide the weights of a training run.
+
+    Make them with `TrainingSettings.create`, which fills in a model size and a schedule.
+
+    Attributes:
+        units: The width of each LSTM layer, and of the token embeddings.
+        layers: The number of LSTM layers.
+        dropout: The dropout rate, from 0 to below 1.
+        schedule: How the learning rate changes. With "fast" it warms up and then falls linearly
+            to zero. With "paper" it is halved whenever dev perplexity rises.
+        learning_rate: Adam's rate, before the schedule scales it.
+        batch_size: The number of sentences in a batch, over all devices and hosts.
+        weight_decay: AdamW's decay, which applies to matrices and not to biases.
+        eval_every: The number of steps between measurements of dev perplexity. A checkpoint is
+            saved with each measurement.
+        byte_noise: The share of training sentences that get a made-up word in rare characters, so
+            that the model can still say bytes that the corpus lacks.
+        epochs: The number of passes over the training text.
+        steps: The number of steps. If given, it replaces `epochs`.
+        sentences: The size of a random subset of the text to use. By default all of it is used.
+        clip_norm: The global norm to which each gradient is clipped.
+        vocab_size: The most tokens in the vocabulary, including 256 bytes and 3 special tokens.
+        max_tokens: Sentences with more tokens than this are left out.
+        lowercase: Whether text is lowercased, both in training and whenever the model is used.
+        seed: The seed of the initial weights, the order of batches, dropout and byte noise.
+    """
 
     units: int
     layers: int
@@ -55,8 +80,8 @@ class TrainingSettings:
     eval_every: int
     byte_noise: float
     epochs: int = 1
-    steps: int | None = None  # replaces `epochs` when given
-    sentences: int | None = None  # a random subset of the text; by default all
+    steps: int | None = None
+    sentences: int | None = None
     clip_norm: float = 1.0
     vocab_size: int = 8000
     max_tokens: int = 100
@@ -67,11 +92,26 @@ class TrainingSettings:
     def create(
         cls, preset: str = "small", schedule: str = "fast", **changes: Any
     ) -> "TrainingSettings":
-        """A preset and a schedule, with the changes that are not None."""
+        """Makes settings from a model size and a schedule.
+
+        Args:
+            preset: One of the paper's model sizes: "small", "medium" or "large". Each has two
+                layers, of 256, 512 or 1,024 units, and its own dropout rate.
+            schedule: "fast" or "paper". Each has its own `learning_rate`, `batch_size`,
+                `weight_decay`, `eval_every` and `byte_noise`.
+            **changes: Fields to set instead of those defaults. A value of None is ignored.
+
+        Returns:
+            The settings.
+
+        Raises:
+            InputError: If a name is unknown or a value is out of range.
+        """
         check_choice("preset", preset, PRESETS)
         check_choice("schedule", schedule, SCHEDULES)
         given = {name: value for name, value in changes.items() if value is not None}
-        if unknown := given.keys() - cls.__dataclass_fields__.keys():
+        unknown = given.keys() - cls.__dataclass_fields__.keys()
+        if unknown:
             raise InputError(f"{min(unknown)} is not a training setting")
         return cls(schedule=schedule, **(PRESETS[preset] | SCHEDULES[schedule] | given))
 
@@ -94,6 +134,16 @@ class TrainingSettings:
 
 
 def seq2seq_settings(**changes: Any) -> TrainingSettings:
-    """An encoder-decoder's defaults, with the changes that are not None."""
+    """Makes settings for training an encoder, with defaults that suit that task.
+
+    Args:
+        **changes: Fields of `TrainingSettings` to set instead. A value of None is ignored.
+
+    Returns:
+        The settings.
+
+    Raises:
+        InputError: If a name is unknown or a value is out of range.
+    """
     given = {name: value for name, value in changes.items() if value is not None}
     return TrainingSettings.create("small", "fast", **(SEQ2SEQ | {"byte_noise": 0.0} | given))

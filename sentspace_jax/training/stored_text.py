@@ -1,7 +1,8 @@
-"""The token ids that version 0.1.0 kept in a run's state, which show what text it trained on.
+"""Compares a corpus with the token ids that version 0.1.0 stored in a run's `training` folder.
 
-A run knows its text by the bytes of its files and by the flags that they are read with. Today's
-reader may take other sentences from the same file, or need a flag to take the same ones.
+A run recognises its text by the bytes of its files and by the flags with which they are read.
+That is not enough for a run that version 0.1.0 began: the reader may now take other sentences from
+the same file, or need a flag to take the same ones. The stored ids show what the run trained on.
 """
 
 from pathlib import Path
@@ -14,12 +15,12 @@ FILES = "train.tokens", "train.offsets", "dev.tokens", "dev.offsets"
 
 
 def has_stored_text(state: Path) -> bool:
-    """Whether the state folder holds those files."""
+    """Returns whether the folder `state` holds the token files of version 0.1.0."""
     return all((state / name).is_file() and (state / name).stat().st_size for name in FILES)
 
 
 def is_stored(state: Path, part: str, corpus: Corpus) -> bool:
-    """Whether the stored `part`, "train" or "dev", has exactly the tokens of the corpus."""
+    """Returns whether the stored `part`, "train" or "dev", has exactly the tokens of `corpus`."""
     return all(
         np.array_equal(np.memmap(state / f"{part}.{kind}", np.uint8, "r"), array.view(np.uint8))
         for kind, array in (("tokens", corpus.tokens), ("offsets", corpus.offsets))
@@ -27,7 +28,7 @@ def is_stored(state: Path, part: str, corpus: Corpus) -> bool:
 
 
 def has_other_size(state: Path, corpus: Corpus) -> bool:
-    """Whether the stored training text is whole, and has more or fewer tokens than the corpus.
+    """Returns whether the stored training text is complete, and differs in size from `corpus`.
 
     The ids are not compared, since they have no checksum and may have been damaged.
     """

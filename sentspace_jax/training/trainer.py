@@ -1,4 +1,4 @@
-"""The one trainer: it claims a folder, finds what is left to do, trains, and exports."""
+"""The trainer for every kind of model. It claims a folder, trains what is left, and exports."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,14 @@ logger = logging.getLogger(__name__)
 
 
 class TrainingResult(NamedTuple):
-    """Where a run stands."""
+    """Where a training run stands.
+
+    Attributes:
+        step: The number of steps that the exported model has been trained for.
+        total_steps: The number of steps in the whole schedule. It exceeds `step` in a paused run.
+        dev_perplexity: The exported model's perplexity on the dev text.
+        halvings: How many times the "paper" schedule has halved the learning rate.
+    """
 
     step: int
     total_steps: int
@@ -30,14 +37,14 @@ class TrainingResult(NamedTuple):
 
 
 class TrainingJob(NamedTuple):
-    """What to train, described without doing any of the work.
+    """A description of what to train, which is cheap to make.
 
     Attributes:
-      settings: the model's sizes and the schedule.
-      identity: whatever else decides the weights, such as hashes of the text, as JSON values.
-      inputs: the files and folders that the job reads, which it must not write over.
-      export_format: the kind of folder that it exports.
-      make_task: tokenizes the text and builds the model. It is not called if no work is left.
+        settings: The model's sizes and the schedule.
+        identity: Whatever else decides the weights, such as hashes of the text, as JSON values.
+        inputs: The files and folders that the job reads, which it must not write over.
+        export_format: The kind of folder that the job exports.
+        make_task: Tokenizes the text and builds the model. It is not called if no work is left.
     """
 
     settings: TrainingSettings
@@ -47,8 +54,9 @@ class TrainingJob(NamedTuple):
     make_task: Callable[[KeptFiles], Task]
 
     def whole_identity(self) -> dict[str, Any]:
-        """All that a run must share with the one that it resumes."""
-        # The paper's rate ignores the run's length. The other schedule ignores dev perplexity.
+        """Returns every value that a run must share with an earlier run in order to resume it."""
+        # A setting that does not affect the steps already taken is free to change. The paper's rate
+        # does not depend on the run's length, and the fast schedule's does not on dev perplexity.
         free = ("epochs", "steps") if self.settings.schedule == "paper" else ("eval_every",)
         settings = dataclasses.asdict(self.settings)
         return {name: settings[name] for name in settings if name not in free} | self.identity
@@ -59,14 +67,17 @@ def run_training(
 ) -> TrainingResult:
     """Trains from the newest checkpoint in `output`, or else from the start, and exports.
 
-    Every host calls it. The first one alone decides whether the folder may be used, and writes.
+    Every host calls this function. Host 0 alone decides whether the folder may be used, and writes.
 
     Args:
-      job: what to train.
-      output: the folder for the model and for the state that resumes its training.
-      stop_at: a step at which to save, export and return.
-      overwrite: whether the folder may hold other files, or another run that has no model.
-      progress: whether to show a progress bar.
+        job: What to train.
+        output: The folder for the model and for the state that resumes its training.
+        stop_at: A step at which to save, export and return.
+        overwrite: Whether the folder may hold other files, or another run that has no model.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        Where the run stands.
     """
     if stop_at is not None:
         check_integer("stop_at", stop_at, 0)
@@ -76,7 +87,8 @@ def run_training(
         hosts.wait_for_all()
         if not run.state.is_dir():
             raise InputError(f"all hosts must share {output}")
-        exported, saved_steps = run.exported_notes(), run.saved_steps()
+        exported = run.exported_notes()
+        saved_steps = run.saved_steps()
         hosts.check_same_on_all("texts or settings", (job.settings, job.identity, stop_at))
         hosts.check_same_on_all("output folders", (exported, saved_steps))
 
@@ -103,7 +115,7 @@ def run_training(
 def _leaves_nothing_to_do(
     exported: Notes, job: TrainingJob, stop_at: int | None, saved_steps: list[int]
 ) -> bool:
-    """Whether the export is what this call would end with. The text need not be read to tell."""
+    """Returns whether the exported model is already the one that this call would produce."""
     asked = {"epochs": job.settings.epochs, "steps": job.settings.steps}
     if not _has_options(exported, asked | dict(job.export_format.options)):
         return False
@@ -120,9 +132,11 @@ def _train_and_export(
     stop_at: int | None,
     progress: bool,
 ) -> TrainingResult:
+    """Restores the run, trains it up to its last step, and exports the model from host 0."""
     loop = Loop(task, job.settings, run.checkpoints)
     hosts.check_same_on_all("checkpoints", loop.step)
-    total, last = loop.total_steps, _last_step(loop.total_steps, stop_at)
+    total = loop.total_steps
+    last = _last_step(total, stop_at)
     exported_step = _result_of(exported, run.path).step if exported else 0
     reached = max(loop.step, exported_step)
     if job.settings.schedule == "paper" and reached > total:
@@ -131,7 +145,7 @@ def _train_and_export(
             "choose another output"
         )
 
-    if exported and exported_step > loop.step:  # its checkpoint is lost
+    if exported and exported_step > loop.step:  # the exported step's checkpoint is lost
         if exported_step < last:
             logger.warning(
                 f"{run.state} has no whole checkpoint of step {exported_step:,}: "
@@ -163,5 +177,6 @@ def _has_options(exported: Notes, options: dict[str, Any]) -> bool:
 
 
 def _result_of(exported: Notes, source: object) -> TrainingResult:
+    """Reads a result from an export's notes. `source` names the export if they are malformed."""
     fields = [exported.get(name) for name in TrainingResult._fields]
     return validated(fields, TrainingResult, f"{source}: the record of its training")

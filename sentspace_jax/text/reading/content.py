@@ -152,7 +152,7 @@ class Content:
             yield line
 
     def _trusted_encoding(self, detection: encodings.Detection) -> str:
-        """The encoding to read the file in, when the user gave none.
+        """Returns the encoding to read the file in, when the user gave none.
 
         Raises:
             InputError: If the file reads as well in another encoding.

@@ -125,7 +125,8 @@ def _delimiter_by_shape(samples: dict[str, list[Row]], columns: Columns) -> str:
     """Returns the delimiter that gives the most rows of equal width, if any makes a table."""
     needs_several = len(required(columns)) > 1
     wants_first = not needs_several and (not columns[0].given or columns[0].position(1) == 0)
-    best, best_rank = NO_DELIMITER, (0.0, False)
+    best = NO_DELIMITER
+    best_rank = (0.0, False)
     for delimiter, rows in samples.items():
         wide = [row for row in rows if len(row.cells) > 1]
         if not wide:
@@ -138,7 +139,8 @@ def _delimiter_by_shape(samples: dict[str, list[Row]], columns: Columns) -> str:
         is_table = equal_count == len(rows) > 1 if is_prose else 2 * len(wide) > len(rows)
         rank = equal_count / len(rows), not is_prose
         if (is_table or needs_several) and rank > best_rank:
-            best, best_rank = delimiter, rank
+            best = delimiter
+            best_rank = rank
     return best
 
 

@@ -91,8 +91,10 @@ def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
 
 
 def _find_rival(sample: bytes, answers: list[dict[str, Any]]) -> str | None:
-    """The codec that chardet cannot tell from the first of its `answers`, if there is one."""
-    confidences = {codecs.lookup(one["encoding"]).name: one["confidence"] for one in answers}
+    """Returns a codec that chardet cannot tell from the first of its `answers`, or None."""
+    confidences = {
+        codecs.lookup(answer["encoding"]).name: answer["confidence"] for answer in answers
+    }
     best = next(iter(confidences))
     if best == "koi8-r":
         return "cp1251"  # whose capitals are the small letters of KOI8-R
@@ -105,7 +107,7 @@ def _find_rival(sample: bytes, answers: list[dict[str, Any]]) -> str | None:
 
 
 def _telling_lines(sample: bytes) -> bytes:
-    """The sample's first few lines, and then only those that go beyond ASCII.
+    """Keeps the sample's first few lines, and after them only those that go beyond ASCII.
 
     Many English lines would drown out a Russian one, while a few help to place a lone accent.
     """

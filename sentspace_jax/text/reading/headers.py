@@ -101,7 +101,9 @@ def find_named_header(rows: Sequence[Row], columns: Columns) -> Row | None:
         return first
 
     for index in range(1, len(rows)):
-        above, row, below = rows[:index], rows[index], rows[index + 1 :]
+        above = rows[:index]
+        row = rows[index]
+        below = rows[index + 1 :]
         if first_names_them and index > 1 and row.filled <= first.filled:
             continue  # it stands among the first row's data
         if _names_columns(row, columns) and _are_titles(above, row, below, columns):
@@ -238,7 +240,7 @@ def _layout_without_names(content: Content, rows: Sequence[Row], columns: Column
 def _is_header(
     first: Row, below: Sequence[Row], wanted: Sequence[int], by_order: bool
 ) -> bool | None:
-    """Whether a first row that does not name the wanted columns is a header. None is doubt.
+    """Whether a first row that does not name the wanted columns is a header, or None if unsure.
 
     Args:
         first: The first row.
@@ -246,7 +248,8 @@ def _is_header(
         wanted: The indices of the wanted columns.
         by_order: Whether the caller takes several columns in order, as it does minimal pairs.
     """
-    text, texts_below = first.cell(wanted[0]), filled_cells(below, wanted[0])
+    text = first.cell(wanted[0])
+    texts_below = filled_cells(below, wanted[0])
     if _is_numbered_by_pandas(first) and not all(map(is_number, texts_below)):
         return True
     if _has_number_above_numbers(first, below) and len(first.cells) > 1:
@@ -294,19 +297,22 @@ def _cells_above_numbers(row: Row, below: Sequence[Row]) -> list[str]:
 
 
 def _has_name_above_numbers(row: Row, below: Sequence[Row]) -> bool:
-    """A sign of a header."""
+    """Whether a row has a name above a column of numbers, which is a sign of a header."""
     cells = _cells_above_numbers(row, below)
     return any(not is_number(cell) and fold_name(cell) not in _MISSING_VALUES for cell in cells)
 
 
 def _has_number_above_numbers(row: Row, below: Sequence[Row]) -> bool:
-    """A sign of data."""
+    """Whether a row has a number, other than a year, above numbers, which is a sign of data."""
     cells = _cells_above_numbers(row, below)
     return any(is_number(cell) and not _YEAR.fullmatch(cell) for cell in cells)
 
 
 def _begins_with_number(row: Row, below: Sequence[Row]) -> bool:
-    """A strong sign of data. Numbers may name a header's columns, but seldom its first."""
+    """Whether a row's first cell is a number above numbers.
+
+    That is a strong sign of data: numbers may name a header's columns, but seldom its first.
+    """
     return _has_number_above_numbers(row._replace(cells=row.cells[:1]), below)
 
 

@@ -27,7 +27,7 @@ _DATE_IN_ID = re.compile(r"(\d{8})\.\d+$")  # as in AFP_ENG_20101105.0042
 
 
 class _Tag(NamedTuple):
-    """A tag that matters, or else a fault.
+    """A tag that affects how the file is read, or else a fault in the markup.
 
     Attributes:
         line: The line where the tag begins.

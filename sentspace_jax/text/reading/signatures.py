@@ -91,12 +91,12 @@ def _is_wmt(content: Content) -> bool:
 
 
 def _is_gigaword(content: Content) -> bool:
-    """A <DOC> that begins with an element and has a whole <TEXT>."""
+    """Recognises Gigaword by a <DOC> that begins with an element and has a whole <TEXT>."""
     return bool(_GIGAWORD_START.match(content.head)) and "</TEXT>" in content.head
 
 
 def _is_wikiextractor(content: Content) -> bool:
-    """A line that opens an article with its id and title, and then that title or its end."""
+    """Recognises a line with an article's id and title, followed by that title or by its end."""
     start = _ARTICLE_START.match(content.head)
     if start is None:
         return False
@@ -105,7 +105,7 @@ def _is_wikiextractor(content: Content) -> bool:
 
 
 def _is_talks(content: Content) -> bool:
-    """Several elements that describe a talk, among them its id, or its address and keywords."""
+    """Recognises talks by several elements, among them a talk's id, or its address and keywords."""
     elements = _FIRST_ELEMENT_LINES.match(content.head)
     if elements is None:
         return False
@@ -116,7 +116,7 @@ def _is_talks(content: Content) -> bool:
 
 
 def _is_conllu(content: Content) -> bool:
-    """A first sentence that has only comments and words, and a `_` for some missing value."""
+    """Recognises CoNLL-U by a first sentence of only comments and words, with a `_` value."""
     text = _CONLLU_COMMENTS.sub("", content.head, count=1)
     sentence = text.partition("\n\n")[0]
     words = [line for line in sentence.split("\n") if line.strip() and not line.startswith("#")]
@@ -142,7 +142,7 @@ def _is_wikitext(content: Content) -> bool:
 
 
 def _is_json(content: Content) -> bool:
-    """One JSON value and no prose after it, or lines of which most are JSON objects."""
+    """Recognises one JSON value with no prose after it, or lines of which most are JSON objects."""
     lines = [line.lstrip() for line in first_lines(content)]
     objects = [line for line in lines if line.startswith("{") and parse_json(line)[0]]
     if 2 * len(objects) > len(lines):

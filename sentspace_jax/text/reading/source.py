@@ -33,13 +33,15 @@ _FORMAT_SUFFIXES = (
 class TextFile:
     """A text file and how to read it. It can stand wherever a text file's path does.
 
-    The options have the names of the command's reading flags. One that is None is detected.
+    For example, `TextFile("reviews.csv", column="body")` reads one column of a table. The options
+    have the names of the commands' reading flags. An option that is left as None is detected.
 
     Attributes:
         path: The file, or "-" for standard input. A leading `~` is the home folder.
         column: The column that holds the texts: a name in any letter case, a number from 1, or
             in JSON and Parquet a path such as "translation.en" or "data.*.text".
-        format: One of `FORMATS`. "text" reads whole lines, whatever they hold.
+        format: "auto" to detect the format, a table's format such as "csv" or "jsonl", or a
+            corpus's such as "wmt" or "conllu". "text" reads whole lines, whatever they hold.
         encoding: The name of a Python codec.
         delimiter: The character between a table's cells.
         quoting: Whether quotation marks around a cell belong to the table and not to the text.

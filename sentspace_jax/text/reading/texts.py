@@ -24,11 +24,19 @@ class Line(NamedTuple):
 def read_sentences(source: PathLike) -> list[str]:
     """Reads the texts of a file as the commands do, and leaves out those that are blank.
 
+    The format, the encoding and any compression are detected. Each line of plain text, or each row
+    of a table, is one text. A text is never split into sentences; `prepare` does that.
+
     Args:
-        source: The path of a file in any format, or a `TextFile` that also says how to read it.
+        source: The path of a file in any format, "-" for standard input, or a `TextFile` that also
+            says how to read it.
+
+    Returns:
+        The texts, in the order of the file.
 
     Raises:
-        InputError: The file is empty or malformed, or can be read in two ways.
+        InputError: If the file is empty or malformed, or if it can be read in two ways. The
+            message then names the flag that decides between them.
     """
     return [line.text for line in iter_sentences(source)]
 
