@@ -1,11 +1,15 @@
-"""Backpropagation through time for an LSTM's offset (Werbos 1990), which skips a batch's padding.
+"""The gradient of an LSTM's features with respect to its offset, written out to skip padding.
 
-Autodiff needs loops of a fixed length, and so a program for each length. Written out, one program
-serves all. With o the offset of h and c, a layer's backward step takes
+Reverse-mode autodiff needs loops of a fixed length. It would either work through the padding or
+need a program for each length. Here backpropagation through time (Werbos 1990) is written by hand,
+with loops that stop at the batch's longest sentence.
 
-    (dgates, dc) = pullback of the gates at (dh + cotangent_t, dc),    dh = U dgates
+Going backwards through the positions t, each layer computes:
 
-and the gradient with respect to o is the sum of (dh, dc) over the steps.
+    (dgates, dc) <- the pullback of the gates at (dh + cotangent_t, dc)
+    dh <- U dgates
+
+The offset is added to h and c before every step, so its gradient is the sum of (dh, dc) over t.
 """
 
 import functools
@@ -19,41 +23,58 @@ from sentspace_jax.base import Array, PyTree
 from sentspace_jax.jax_utils.loops import map_tiles, scan_up_to, untile
 
 Gates = Callable[[Array, Array], tuple[Array, Array]]
-"""(gates [4d], c [d]) -> the next h and c."""
+"""Maps a layer's gates [4d] and its c [d] to its next h and c."""
 
+# The products between layers run on this many positions at a time, so that they too can stop soon
+# after the sentence's end.
 _TILE = 16
 
 
 def features_and_pullback(
     layers: Sequence[Any], apply_gates: Gates, projections: Array, offsets: Array, length: Array
 ) -> tuple[Array, Callable[[Array], Array]]:
-    """The last layer's h [T, d], and a function from its cotangent to that of the `offsets`.
+    """Runs an LSTM over the start of a padded sentence, and prepares the backward pass.
 
-    `projections` [T, 4d] are the first layer's, and `offsets` are [layers, 2, d].
+    Args:
+        layers: The `lstm.Layer`s, lowest first.
+        apply_gates: The function from a layer's gates and c to its next h and c.
+        projections: The first layer's input projections [T, 4d].
+        offsets: The offset of each layer's h and c [layers, 2, d].
+        length: The number of positions to run. Under `vmap`, all rows run as far as the longest.
+
+    Returns:
+        The last layer's h [T, d], which is zero at the positions that were not run, and a function
+        from its cotangent [T, d] to the gradient [layers, 2, d] with respect to `offsets`.
     """
 
     def by_tiles(function: Callable[[Array], Array], rows: Array) -> Array:
         return untile(map_tiles(function, (rows,), length, _TILE), len(rows))
 
     def forward(layer: Any, offset: Array, projections: Array) -> tuple[Array, PyTree]:
+        """Returns a layer's h [T, d], and the inputs of `apply_gates` at each position."""
         kernels = _by_gate(layer.recurrent_kernel)
 
         def advance(state: PyTree, projection: Array) -> PyTree:
-            hidden = jnp.tile(state[0] + offset[0], (4, 1))
-            given = projection + _each_gate(hidden, kernels).ravel(), state[1] + offset[1]
-            state = apply_gates(*given)
-            return state, (state[0], given)
+            hidden, cell = state
+            hidden = jnp.tile(hidden + offset[0], (4, 1))
+            gates = projection + _each_gate(hidden, kernels).ravel()
+            gate_inputs = gates, cell + offset[1]
+            hidden, cell = apply_gates(*gate_inputs)
+            return (hidden, cell), (hidden, gate_inputs)
 
         return scan_up_to(advance, tuple(jnp.zeros_like(offset)), projections, length)[1]
 
     def backward(layer: Any, saved: PyTree, cotangents: Array) -> tuple[Array, Array]:
+        """Returns the gradients of a layer's offset [2, d] and of its gates [T, 4d]."""
         kernels = _by_gate(layer.recurrent_kernel, transposed=True)
 
         def retreat(carry: PyTree, step: PyTree) -> PyTree:
-            (hidden, cell), total = carry
-            gates, cell = jax.vjp(apply_gates, *step[0])[1]((hidden + step[1], cell))
-            hidden = _each_gate(gates.reshape(4, -1), kernels).sum(axis=0)
-            return ((hidden, cell), total + jnp.stack([hidden, cell])), gates
+            (d_hidden, d_cell), total = carry
+            gate_inputs, cotangent = step
+            _, gates_pullback = jax.vjp(apply_gates, *gate_inputs)
+            d_gates, d_cell = gates_pullback((d_hidden + cotangent, d_cell))
+            d_hidden = _each_gate(d_gates.reshape(4, -1), kernels).sum(axis=0)
+            return ((d_hidden, d_cell), total + jnp.stack([d_hidden, d_cell])), d_gates
 
         zero = jnp.zeros_like(offsets[0])
         steps = saved, cotangents
@@ -80,18 +101,24 @@ def features_and_pullback(
 
 
 def _by_gate(kernel: Array, transposed: bool = False) -> Array:
-    """[d, 4d] -> [4, d, d], once, and not within each product of a loop."""
+    """Splits a kernel [d, 4d] into one matrix for each gate [4, d, d].
+
+    The barrier makes XLA rearrange the weights once, and not in every iteration of a loop.
+    """
     kernels = kernel.reshape(len(kernel), 4, -1).swapaxes(0, 1)
     return jax.lax.optimization_barrier(kernels.mT if transposed else kernels)
 
 
 def _each_gate(inputs: Array, kernels: Array) -> Array:
-    """[4, d] by [4, d, d]. For a few rows, a CPU takes half the time of one wide product."""
+    """Multiplies each gate's row of `inputs` [4, d] by that gate's matrix in `kernels` [4, d, d].
+
+    For a batch of few rows, a CPU computes four narrow products faster than one wide product.
+    """
     return jnp.einsum("gi,gio->go", jax.lax.optimization_barrier(inputs), kernels)
 
 
 def _transposed(kernel: Array) -> Array:
-    """Once, and not within each product of a loop."""
+    """Transposes a kernel. The barrier keeps XLA from doing so in every iteration of a loop."""
     return jax.lax.optimization_barrier(kernel.T)
 
 

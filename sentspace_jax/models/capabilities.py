@@ -19,6 +19,7 @@ class Capabilities(NamedTuple):
         can_skip_padding: Whether a pass can stop at a sentence's end (`features_up_to`).
         can_prefill: Whether a decoder can read many prompt tokens in one pass (`prefill`).
         can_change_site: Whether the offset can be added elsewhere (`at_site`).
+        site: The network's own spelling of where it adds the offset, or None if it does not say.
         can_shard: Whether the weights can be split over devices (`partition_specs`).
         has_states_at_offset: Whether one pass gives the states that the offset is added to.
         unit_groups: The size of each group of inner units, or None if the network shows none.
@@ -35,6 +36,7 @@ class Capabilities(NamedTuple):
     can_skip_padding: bool
     can_prefill: bool
     can_change_site: bool
+    site: str | None
     can_shard: bool
     has_states_at_offset: bool
     unit_groups: dict[str, int] | None
@@ -53,6 +55,7 @@ def capabilities_of(network: object) -> Capabilities:
         The record of what the network can do.
     """
     teacher_forcing = ("features", "precompute")
+    site = getattr(network, "site", None)
     return Capabilities(
         costly=getattr(network, "costly", False),
         acts_at_start=getattr(network, "acts_at_start", False),
@@ -61,6 +64,7 @@ def capabilities_of(network: object) -> Capabilities:
         can_skip_padding=declares(network, "features_up_to", about=teacher_forcing),
         can_prefill=declares(network, "prefill", about=("step",)),
         can_change_site=hasattr(network, "at_site"),
+        site=None if site is None else str(site),
         can_shard=hasattr(network, "partition_specs"),
         has_states_at_offset=hasattr(network, "states_at_offset"),
         unit_groups=getattr(network, "unit_groups", None),

@@ -1,4 +1,9 @@
-"""A frozen model conditioned on a vector: pure functions to `jit`, `vmap` and `grad`."""
+"""The predictions of a frozen model that is conditioned on a vector.
+
+Each function is pure and handles one sentence, so it can be passed to `jit`, `vmap` and `grad`.
+Matrix products run at the highest precision on every platform. The shape letters are those of
+`base.py`: T positions, V tokens in the vocabulary, and Z numbers in a vector.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,25 +14,71 @@ from sentspace_jax.jax_utils.precision import full_precision
 
 @full_precision
 def logits(network: Model, injection: Injection, z: Array, inputs: Array) -> Array:
-    """Teacher-forced logits [T, V] for `inputs` [T], given z [Z]."""
+    """Computes the logits of the next token at every position, by teacher forcing.
+
+    Args:
+        network: The frozen network, such as `space.model.network`.
+        injection: The map from a vector to the network's offset, such as `space.injection`.
+        z: The vector [Z].
+        inputs: The token ids [T] that the network reads, beginning with the start token.
+
+    Returns:
+        The logits [T, V]. Row t predicts the token that follows `inputs[t]`.
+    """
     return network.readout(network.features(network.precompute(inputs), injection(z)))
 
 
 def token_log_probs(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Array:
-    """[T]: each target's log-probability given z [Z], and 0 in the padding."""
+    """Computes log p(x_t | x_<t, z) for each token x_t of one sentence.
+
+    Args:
+        network: The frozen network, such as `space.model.network`.
+        injection: The map from a vector to the network's offset, such as `space.injection`.
+        z: The vector [Z].
+        tokens: One sentence laid out for teacher forcing, with inputs and targets [T].
+
+    Returns:
+        The natural logarithm [T] of each target's probability. It is 0 at the positions of a prompt
+        and of padding.
+    """
     log_probs = jax.nn.log_softmax(logits(network, injection, z, tokens.inputs))
     chosen = jnp.take_along_axis(log_probs, tokens.targets[:, None], axis=1)[:, 0]
     return jnp.where(tokens.mask, chosen, 0)
 
 
 def log_prob(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Array:
-    """The paper's Eq. 6 for z [Z], the end token included: sum_t log p(x_t | x_<t, z)."""
+    """Computes the log-probability of one sentence, given a vector.
+
+    This is the paper's Eq. 6: log p(x | z) = sum_t log p(x_t | x_<t, z). The sum includes the end
+    token if `tokens` has one, and leaves out any prompt.
+
+    Args:
+        network: The frozen network, such as `space.model.network`.
+        injection: The map from a vector to the network's offset, such as `space.injection`.
+        z: The vector [Z].
+        tokens: One sentence laid out for teacher forcing, with inputs and targets [T].
+
+    Returns:
+        The natural logarithm of the probability, as a scalar.
+    """
     return token_log_probs(network, injection, z, tokens).sum()
 
 
 @full_precision
 def step_function(network: Model, injection: Injection, z: Array) -> StepFunction:
-    """The model under z [Z], as a decoder sees it."""
+    """Returns a function that advances the model by one token, for use in a decoder.
+
+    Args:
+        network: The frozen network, such as `space.model.network`.
+        injection: The map from a vector to the network's offset, such as `space.injection`.
+        z: The vector [Z].
+
+    Returns:
+        A function from a state and a scalar token id to the next state and the logits [V] of the
+        next token. Begin with
+        `network.initial_state(positions)` and the tokenizer's `start_id`, where `positions` is the
+        most steps that will be taken.
+    """
     offset = injection(z)
 
     @full_precision

@@ -1,4 +1,4 @@
-"""What the config.json of an LSTM's or an encoder's folder says, checked without JAX."""
+"""Reads and checks the config.json of an LSTM's folder or an encoder's, without importing JAX."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +21,7 @@ ENCODER_VERSION = 2  # version 1 named a decoder's folder by its absolute path
 
 
 def kind_of(folder: Path) -> str:
-    """Which reader a folder is for: "transformer", "seq2seq", or else "lstm"."""
+    """Tells which kind of model a folder holds: "transformer", "seq2seq", or otherwise "lstm"."""
     path = folder / CONFIG
     config = read_json(path) if path.is_file() else {}
     if "model_type" in config:
@@ -30,7 +30,11 @@ def kind_of(folder: Path) -> str:
 
 
 def read_lstm_config(folder: Path) -> tuple[dict[str, Any], SentencePieceTokenizer]:
-    """An LSTM's config.json and its tokenizer, which must agree on the vocabulary."""
+    """Reads the config.json and the tokenizer of an LSTM's folder.
+
+    Raises:
+        InputError: If a file is missing or not valid, or the two disagree on the vocabulary's size.
+    """
     for file in MODEL_FILES:
         if not (folder / file).is_file():
             raise InputError(f"{folder} is not a model folder: it has no {file}")
@@ -48,8 +52,9 @@ def read_lstm_config(folder: Path) -> tuple[dict[str, Any], SentencePieceTokeniz
 
 
 def lstm_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    """The name and the shape of each tensor that an LSTM with this config.json holds."""
-    vocab_size, units = config["vocab_size"], config["units"]
+    """Returns the shape of each tensor, by name, that an LSTM with this config.json must have."""
+    vocab_size = config["vocab_size"]
+    units = config["units"]
     shapes = {"embedding.weight": (vocab_size, units), "output.bias": (vocab_size,)}
     for layer in range(config["layers"]):
         for side in ("ih", "hh"):
@@ -59,7 +64,7 @@ def lstm_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
 
 
 class EncoderConfig(msgspec.Struct):
-    """The encoder's config.json."""
+    """The config.json of a folder that `sentspace seq2seq train` wrote."""
 
     architecture: str
     vocab_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
@@ -74,13 +79,24 @@ class EncoderConfig(msgspec.Struct):
 
 
 def encoder_files(folder: Path) -> Path:
-    """Where an encoder's files are: in its folder, unless an export was killed while copying."""
+    """Returns the folder that holds a complete set of an encoder's files.
+
+    That is `folder` itself, unless an export was killed while it replaced the files there. The
+    complete new files are then still in the subfolder where they were staged.
+    """
     staged = folder / STAGED_EXPORT
     return staged if staged.is_dir() else folder
 
 
 def read_encoder_config(folder: Path) -> tuple[EncoderConfig, Provenance]:
-    """An encoder's config.json, and the space that it emits vectors for."""
+    """Reads an encoder's config.json.
+
+    Returns:
+        The config, and the provenance of the space for which the encoder emits vectors.
+
+    Raises:
+        InputError: If the folder is not an encoder's, or its config is not valid.
+    """
     files = encoder_files(folder)
     path = files / CONFIG
     if kind_of(files) != "seq2seq":

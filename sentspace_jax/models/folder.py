@@ -1,4 +1,7 @@
-"""The model folder: config.json, model.safetensors and tokenizer.model."""
+"""Reads and writes an LSTM's folder: config.json, model.safetensors and tokenizer.model.
+
+The tensors have the names and the layout of PyTorch's `nn.LSTM`, so that PyTorch can load them too.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -27,7 +30,7 @@ from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
 
 class LSTMParts(NamedTuple):
-    """A `LanguageModel` that came from a model folder, with its parts' own types."""
+    """The parts of a `LanguageModel` from an LSTM's folder, under their concrete types."""
 
     network: LSTM
     tokenizer: SentencePieceTokenizer
@@ -36,8 +39,14 @@ class LSTMParts(NamedTuple):
 
 
 def lstm_parts(model: LanguageModel) -> LSTMParts:
-    """Refuses any other kind of model."""
-    network, tokenizer, preprocessing = model.network, model.tokenizer, model.preprocess
+    """Returns the parts of a model that came from an LSTM's folder.
+
+    Raises:
+        InputError: If the model is of any other kind.
+    """
+    network = model.network
+    tokenizer = model.tokenizer
+    preprocessing = model.preprocess
     if not (
         isinstance(network, LSTM)
         and isinstance(tokenizer, SentencePieceTokenizer)
@@ -56,15 +65,15 @@ def save_model(
     dtype: str = "float32",
     training: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes a model folder.
+    """Writes an LSTM's folder, which `ss.load` can then open.
 
     Args:
-      folder: where to write; it is created if need be.
-      network: the weights.
-      tokenizer: the one that they were trained with.
-      preprocessing: what the model does to a text before it tokenizes it.
-      dtype: how the weights are stored, "float32" or "float16".
-      training: notes for config.json. Loading reads only whether there was byte noise.
+        folder: The folder to write. It is created if it is missing.
+        network: The weights.
+        tokenizer: The tokenizer that the weights were trained with.
+        preprocessing: What the model does to a text before it tokenizes it.
+        dtype: The type in which the weights are stored, "float32" or "float16".
+        training: Notes for config.json. Loading reads only whether training used byte noise.
     """
     folder = expand_home(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +95,11 @@ def save_model(
 
 
 def read_model(folder: Path, name: str) -> LanguageModel:
-    """Reads and checks a model folder."""
+    """Reads an LSTM's folder, and gives the model the `name` by which it can be found again.
+
+    Raises:
+        InputError: If a file is missing, does not match the config, or fails the checksum.
+    """
     config, tokenizer = read_lstm_config(folder)
     tensors, metadata = read_tensors(folder / WEIGHTS, lstm_shapes(config))
     found = fingerprint(tensors, tokenizer.serialized)
@@ -105,6 +118,7 @@ def read_model(folder: Path, name: str) -> LanguageModel:
 
 
 def _to_tensors(network: LSTM) -> dict[str, Any]:
+    """Returns the weights in PyTorch's layout, whose second bias for each layer is left at zero."""
     network = jax.device_get(network)
     tensors = {"embedding.weight": network.embedding, "output.bias": network.output_bias}
     for index, layer in enumerate(network.layers):
@@ -116,6 +130,8 @@ def _to_tensors(network: LSTM) -> dict[str, Any]:
 
 
 def _from_tensors(tensors: Mapping[str, Any], layers: int) -> LSTM:
+    """Builds a network from weights in PyTorch's layout, adding up each layer's two biases."""
+
     def layer(index: int) -> Layer:
         return Layer(
             input_kernel=tensors[f"lstm.weight_ih_l{index}"].T,

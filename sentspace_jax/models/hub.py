@@ -1,4 +1,4 @@
-"""Fetching a model's files from Hugging Face, and telling an absent file from a failed request."""
+"""Downloads a model's files from Hugging Face, and tells an absent file from a failed request."""
 
 import contextlib
 import time
@@ -8,16 +8,28 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.process.activity import activity
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
-_PAUSES = 0.5, 1, 2  # the seconds before each new try of a failed request
-# Folders in a repository's cache, which hold an empty COMMIT/FILE for each file that it lacks. The
-# client writes the first, and only for a 404 with the hub's own headers, which mirrors leave out.
-_CLIENT_RECORDS, _OWN_RECORDS = ".no_exist", ".sentspace_no_exist"
+# The seconds to wait before each new try of a failed request.
+_PAUSES = 0.5, 1, 2
+# Two folders in a repository's cache hold an empty COMMIT/FILE for each file that the repository
+# lacks. The hub's client writes the first, but only for a 404 with the hub's own headers. Mirrors
+# leave those headers out, so we keep our own records in the second.
+_CLIENT_RECORDS = ".no_exist"
+_OWN_RECORDS = ".sentspace_no_exist"
 
 
 def download(name: str, revision: str | None, file: str) -> Path:
-    """Returns the path of one file of a repository in the hub's cache, and fetches it if need be.
+    """Returns the path of a repository's file in the hub's cache, and downloads it if need be.
 
-    `snapshot_download` would need a listing of the files, which not every mirror serves.
+    Files are fetched one at a time, because `snapshot_download` needs a listing of the repository,
+    which not every mirror serves.
+
+    Args:
+        name: The repository, as OWNER/NAME.
+        revision: A branch, a tag or a commit, or None for the default branch.
+        file: The name of the file.
+
+    Raises:
+        InputError: If the file cannot be had. `status_of` gives any HTTP status behind the error.
     """
     with needs_extra("transformers", f"{name} is no folder here, and downloading it"):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -25,7 +37,7 @@ def download(name: str, revision: str | None, file: str) -> Path:
         cached = isinstance(try_to_load_from_cache(name, file, revision=revision), str)
         with contextlib.nullcontext() if cached else activity("downloading"):
             path = Path(hf_hub_download(name, file, revision=revision))
-    except Exception as error:  # each version raises those of its own HTTP client too
+    except Exception as error:  # the client also raises the errors of its HTTP library
         raise _refusal(name, file, _reason(error, revision)) from error
     return refuse_lfs_pointer(path)
 
@@ -33,19 +45,21 @@ def download(name: str, revision: str | None, file: str) -> Path:
 def has_file(
     name: str, snapshot: Path, file: str, *, trust_records: bool, needs_hub: bool = True
 ) -> bool:
-    """Tells whether a commit has a file that the cache lacks. Under HF_HUB_OFFLINE it has not.
+    """Tells whether a commit on the hub has a file that is not in the local cache.
+
+    Under HF_HUB_OFFLINE the answer is always False.
 
     Args:
-      name: the repository, as OWNER/NAME.
-      snapshot: the commit's folder in the hub's cache.
-      file: the file's name.
-      trust_records: whether an earlier 404 settles it. Otherwise the hub is asked again, since a
-        mirror's 404 may pass, and the earlier answer stands only if none comes now.
-      needs_hub: if False, the file counts as absent when the hub does not serve the model at all,
-        as without a network. A failure for this file alone is still an error.
+        name: The repository, as OWNER/NAME.
+        snapshot: The commit's folder in the hub's cache.
+        file: The name of the file.
+        trust_records: Whether a recorded 404 is final. Otherwise the hub is asked again, since a
+            mirror's 404 may be temporary, and the record counts only if that request fails.
+        needs_hub: If False, the file counts as absent when the hub does not serve the model at all,
+            as happens without a network. A failure for this file alone is still an error.
 
     Raises:
-      InputError: if the hub gives no answer after several tries, and has never given one.
+        InputError: If the request fails for good, and no earlier 404 is recorded.
     """
     if is_offline():
         return False
@@ -62,9 +76,11 @@ def has_file(
         try:
             return _ask(name, snapshot, file)
         except Exception as error:
-            if was_absent or not (needs_hub or _serves_model(name, snapshot)):
+            if was_absent:
                 return False
-            if not pauses or not _may_pass(error):
+            if not needs_hub and not _serves_model(name, snapshot):
+                return False
+            if not pauses or not _may_be_temporary(error):
                 advice = "try again, or set HF_HUB_OFFLINE=1 to use only what is cached"
                 reason = f"{_reason(error, snapshot.name)}; {advice}"
                 raise _refusal(name, file, reason) from error
@@ -112,6 +128,7 @@ def _serves_model(name: str, snapshot: Path) -> bool:
 
 
 def _record(snapshot: Path, kind: str, file: str) -> Path:
+    """Returns the path of the empty file that records a 404, in the folder named `kind`."""
     return snapshot.parents[1] / kind / snapshot.name / file
 
 
@@ -127,7 +144,7 @@ def _cached_listing(name: str, commit: str) -> set[str] | None:
     return None
 
 
-def _may_pass(error: Exception) -> bool:
+def _may_be_temporary(error: Exception) -> bool:
     status = status_of(error)
     return status is None or status in (408, 429) or status >= 500
 
@@ -140,6 +157,7 @@ def _refusal(name: str, file: str, reason: str) -> InputError:
 
 
 def _reason(error: Exception, revision: str | None) -> str:
+    """Says in a user's words why a request failed."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):

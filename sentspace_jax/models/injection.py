@@ -1,4 +1,7 @@
-"""The three ways to turn a vector z [Z] into an offset z' [S], which the paper's Eq. 5 gives."""
+"""The three injections, which turn a vector z [Z] into the offset z' [S] that a network adds.
+
+They are the cases of the paper's Eq. 5. The size of z decides which applies.
+"""
 
 import hashlib
 from typing import Any
@@ -14,7 +17,7 @@ from sentspace_jax.limits import MAX_DIM
 
 
 class Identity(struct.PyTreeNode):
-    """Z = S: z' = z."""
+    """The injection for Z = S, where the offset is the vector itself: z' = z."""
 
     dim: int = struct.field(pytree_node=False)
 
@@ -23,7 +26,10 @@ class Identity(struct.PyTreeNode):
 
 
 class Projection(struct.PyTreeNode):
-    """Z < S: z' = W z, for a fixed Gaussian W with columns of length 1 (Li et al. 2018)."""
+    """The injection for Z < S, which projects the vector up to the offset's size: z' = W z.
+
+    W is a fixed random Gaussian matrix whose columns have length 1 (Li et al. 2018).
+    """
 
     matrix: Array  # W [S, Z]
 
@@ -36,7 +42,11 @@ class Projection(struct.PyTreeNode):
 
 
 class Attention(struct.PyTreeNode):
-    """Z > S: z' = softmax(M h) M, where M [Z / S, S] is z in slices and h the previous state."""
+    """The injection for Z > S, in which the network's state attends to slices of the vector.
+
+    The vector is cut into the rows of a matrix M [Z / S, S]. With the previous state h [S], the
+    offset is z' = softmax(M h) M, so it differs from one position to the next.
+    """
 
     slices: int = struct.field(pytree_node=False)
     offset_dim: int = struct.field(pytree_node=False)
@@ -50,12 +60,16 @@ class Attention(struct.PyTreeNode):
         return lambda state: jax.nn.softmax(slices @ state) @ slices
 
 
-# Vector files hold these words.
+# Vector files store these names, so they must not change.
 _KINDS: dict[type, str] = {Identity: "identity", Projection: "projection", Attention: "attention"}
 
 
 def check_dim(offset_dim: int, dim: int) -> None:
-    """Refuses a size that no injection takes."""
+    """Checks that some injection takes vectors of size `dim` to offsets of size `offset_dim`.
+
+    Raises:
+        InputError: If `dim` is out of range, or is above `offset_dim` and not a multiple of it.
+    """
     check_integer("dim", dim, 1, MAX_DIM)
     slices, rest = divmod(int(dim), offset_dim)
     if slices and rest:
@@ -66,14 +80,24 @@ def check_dim(offset_dim: int, dim: int) -> None:
 
 
 def make_injection(offset_dim: int, dim: int | None = None, projection_seed: int = 0) -> Injection:
-    """The injection for vectors of size `dim`, which defaults to the model's `offset_dim`."""
+    """Makes the injection for vectors of a given size.
+
+    Args:
+        offset_dim: The size S of the network's offset.
+        dim: The size Z of a vector, or None for the same size as the offset.
+        projection_seed: The seed of the random matrix, which is used only if Z < S.
+
+    Raises:
+        InputError: If the size or the seed is not valid.
+    """
     dim = offset_dim if dim is None else dim
     check_dim(offset_dim, dim)
     check_seed("projection_seed", projection_seed)
     if dim == offset_dim:
         return Identity(offset_dim)
     if dim < offset_dim:
-        # NumPy promises never to change this stream, and saved vectors depend on it.
+        # NumPy promises never to change the numbers of `RandomState`, and saved vectors depend on
+        # them.
         matrix = np.random.RandomState(projection_seed).standard_normal((offset_dim, dim))
         return Projection(jnp.asarray((matrix / np.linalg.norm(matrix, axis=0)).astype(np.float32)))
     return Attention(int(dim) // offset_dim, offset_dim)
@@ -82,10 +106,16 @@ def make_injection(offset_dim: int, dim: int | None = None, projection_seed: int
 def describe_injection(
     injection: Injection, projection_seed: int, site: str | None = None
 ) -> dict[str, Any]:
-    """What a vector file records, to rebuild the injection and to check that it is the same."""
+    """Returns the JSON record of an injection that a vector file stores.
+
+    The record is enough to build the injection again, and to check that the result is the same.
+    """
     description: dict[str, Any] = {"kind": _KINDS[type(injection)], "dim": injection.dim}
     if isinstance(injection, Projection):
-        # At half precision, a last-bit difference between maths libraries does not show.
+        # The matrix is hashed in half precision, so that a difference in the last bit between maths
+        # libraries does not change the checksum.
         checksum = hashlib.sha256(np.asarray(injection.matrix).astype("<f2").tobytes()).hexdigest()
         description |= {"projection_seed": int(projection_seed), "checksum": checksum}
-    return description | ({"site": site} if site else {})
+    if site:
+        description["site"] = site
+    return description

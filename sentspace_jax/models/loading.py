@@ -1,4 +1,4 @@
-"""Loading a model of any kind, at a site and on devices."""
+"""Loads a model of any kind, chooses its site, and places its weights on the devices."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -31,12 +31,26 @@ def load_model(
     plan: Mapping[str, Any] | None = None,
     fingerprint: str | None = None,
 ) -> LanguageModel:
-    """Loads a bundled model, a folder or a Hugging Face id, as OWNER/NAME[@REVISION].
+    """Loads a language model, or adapts one that is already loaded.
 
-    They are tried in that order, so write `./wiki-small` for a folder of that name. With
-    `shard_over`, a mesh with one axis, each device holds only its part of a transformer's weights.
-    The settings of a `plan` say the same, and in which type and how much memory they are held.
-    A `fingerprint` says that the model is loaded for stored vectors: see `find_source`.
+    Args:
+        model: The name of a bundled model, a folder, or a Hugging Face id as OWNER/NAME[@REVISION].
+            They are tried in that order, so write `./wiki-small` for a folder of that name. A
+            `LanguageModel` is taken as it is, and the other arguments are applied to it.
+        site: Where a transformer takes the offset, such as "block:6". None keeps the site of a
+            loaded model, and otherwise gives the default site.
+        shard_over: A mesh with one axis, over whose devices the weights are split.
+        plan: Settings of a `Plan`. Loading reads those that decide where and how the weights are
+            held: `devices`, `shard_weights`, `weight_dtype`, `memory` and `platform`.
+        fingerprint: The fingerprint that stored vectors record, if the model is loaded for them.
+            See `find_source`.
+
+    Returns:
+        The network with its tokenizer.
+
+    Raises:
+        InputError: If the model cannot be found or read, does not fit in memory, or does not
+            support the site, the sharding or the type of weights.
     """
     plan = plan or {}
     if shard_over is None and plan.get("shard_weights"):
@@ -54,13 +68,19 @@ def load_model(
 
 
 def _at_site(model: LanguageModel, site: str | int) -> LanguageModel:
+    """Returns the model with its offset added at another site."""
     if not capabilities_of(model.network).can_change_site:
         raise InputError(f"only a transformer has sites, and {model.name} is not one")
     network = cast(Any, model.network).at_site(site)
-    return dataclasses.replace(model, network=network, site=str(getattr(network, "site", site)))
+    # A network may spell its site more fully than the user did, as "block:6" for 6.
+    spelling = capabilities_of(network).site
+    return dataclasses.replace(
+        model, network=network, site=str(site) if spelling is None else spelling
+    )
 
 
 def _held_in(dtype: str, model: LanguageModel) -> LanguageModel:
+    """Returns the model with its matrices held in `dtype`."""
     if dtype == capabilities_of(model.network).weight_dtype:
         return model
     if not isinstance(model.network, Transformer):
@@ -69,6 +89,7 @@ def _held_in(dtype: str, model: LanguageModel) -> LanguageModel:
 
 
 def _sharded(model: LanguageModel, mesh: Mesh) -> LanguageModel:
+    """Returns the model with its weights split over the devices of `mesh`."""
     if not capabilities_of(model.network).can_shard:
         raise InputError(f"only a transformer's weights can be sharded, not those of {model.name}")
     shardings = jax.tree.map(lambda leaf: leaf.sharding, sharded_shapes(model.network, mesh))

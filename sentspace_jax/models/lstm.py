@@ -33,6 +33,7 @@ _State = tuple[Array, Array]  # one layer's h and c
 
 
 def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> _State:
+    """Computes a layer's next h and c [d] from its gates [4d], before activation, and its c [d]."""
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all four gates.
     halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cell.shape[-1])
     i, f, g, o = jnp.split(jnp.tanh(gates * halves), 4, axis=-1)
@@ -40,33 +41,39 @@ def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> _State:
     return tap("h", (0.5 * o + 0.5) * jnp.tanh(cell)), cell
 
 
-# Recomputing this in the backward pass is cheaper than storing its ten intermediates.
-_apply_gates_lightly = jax.checkpoint(_apply_gates, prevent_cse=False)
+# Computing the gates again in the backward pass is cheaper than storing all their intermediates.
+_apply_gates_checkpointed = jax.checkpoint(_apply_gates, prevent_cse=False)
 
 
 class Layer(struct.PyTreeNode):
-    """One layer of d units. Gates are in the order input, forget, cell, output."""
+    """The weights of one LSTM layer of d units, with gates ordered input, forget, cell, output."""
 
     input_kernel: Array  # W [d, 4d]
     recurrent_kernel: Array  # U [d, 4d]
     bias: Array  # b [4d]
 
     def project(self, inputs: Array) -> Array:
-        """The input projection: [..., d] -> [..., 4d]."""
+        """Computes the input projection x W + b [..., 4d] for inputs [..., d]."""
         return inputs @ self.input_kernel + self.bias
 
     def transition(self, state: _State, projection: Array, tap: Tap = untouched) -> _State:
-        """The next state, which `tap` sees as "h" and "c"."""
+        """Computes the next h and c from an input projection [4d]. `tap` sees "h" and "c"."""
         hidden, cell = state
         gates = projection + hidden @ self.recurrent_kernel
         if tap is untouched:
-            return _apply_gates_lightly(gates, cell)
+            return _apply_gates_checkpointed(gates, cell)
         return _apply_gates(gates, cell, tap)
 
     def unroll(self, projections: Array, offset: Array, first: Array | None = None) -> Array:
-        """Hidden states [T, d] for input projections [T, 4d], adding `offset` [2, d] at each step.
+        """Runs the layer over a whole sentence.
 
-        The state starts at `first` [2, d], or at zero.
+        Args:
+            projections: The input projections [T, 4d].
+            offset: The offset [2, d], which is added to h and c before every step.
+            first: The h and c [2, d] before the first step, or None for zeros.
+
+        Returns:
+            The hidden state h [T, d] after each step.
         """
 
         def advance(state: _State, projection: Array) -> tuple[_State, Array]:
@@ -78,7 +85,12 @@ class Layer(struct.PyTreeNode):
 
 
 class LSTM(struct.PyTreeNode):
-    """A `base.Inspectable` whose state is [h1, c1, h2, c2, ...], of size 2 x units x layers."""
+    """An LSTM language model, which follows the `base.Inspectable` protocol.
+
+    Its state is one array [S] that joins h and c of every layer, as h1, c1, h2, c2 and so on. So S
+    is 2 x units x layers. The offset is added to the whole state before every step. Only the first
+    layer's input projection is independent of the offset, so that is what `precompute` returns.
+    """
 
     embedding: Array  # [V, d], also the readout
     output_bias: Array  # [V]
@@ -107,12 +119,12 @@ class LSTM(struct.PyTreeNode):
 
     @property
     def groups_at_offset(self) -> tuple[str, ...]:
-        """The unit groups that the offset is added to, in its order."""
+        """The names of the unit groups that the offset is added to, in the order of its slices."""
         return tuple(self.unit_groups)
 
     @property
     def weights_after_offset(self) -> int:
-        """The multiply-adds for each position that depend on the offset, without the readout."""
+        """The multiply-adds at one position that depend on the offset, apart from the readout."""
         return (2 * len(self.layers) - 1) * 4 * self.units**2
 
     def initial_state(self, positions: int) -> Array:
@@ -130,7 +142,8 @@ class LSTM(struct.PyTreeNode):
         if not isinstance(offset, ConstantOffset):
             advance = functools.partial(self._advance, offset=offset)
             return jax.lax.scan(advance, self.initial_state(len(precomputed)), precomputed)[1]
-        # Layer by layer, each input product is one large product instead of T small ones.
+        # A constant offset lets each layer run over the whole sentence before the next begins. Its
+        # input projection is then one large product instead of T small ones.
         offsets = offset.value.reshape(len(self.layers), 2, self.units)
         hidden = self.layers[0].unroll(precomputed, offsets[0])
         for index, layer in enumerate(self.layers[1:], start=1):
@@ -139,8 +152,12 @@ class LSTM(struct.PyTreeNode):
 
     @property
     def features_up_to(self) -> Callable[..., tuple[Array, Callable[[Array], Array]]] | None:
-        """See `base.Model`. Its gradient is written out for `Layer`, and for no subclass."""
-        return self._features_up_to if all(type(one) is Layer for one in self.layers) else None
+        """The pass that skips padding, as `base.Model` describes it, or None if it is not valid.
+
+        Its gradient is written by hand for `Layer`, and could be wrong for a subclass of `Layer`.
+        """
+        has_plain_layers = all(type(layer) is Layer for layer in self.layers)
+        return self._features_up_to if has_plain_layers else None
 
     def _features_up_to(
         self, precomputed: Array, offset: Array, length: Array
@@ -154,9 +171,16 @@ class LSTM(struct.PyTreeNode):
     def features_with_dropout(
         self, inputs: Array, key: Array | None, rate: float, first: Array | None = None
     ) -> Array:
-        """The training pass over `inputs` [T], from the state `first` [S] or zero, with no offset.
+        """Runs the teacher-forced pass of training, which has dropout and no offset.
 
-        With a key, dropout follows every layer.
+        Args:
+            inputs: The token ids [T].
+            key: The random key of the dropout after each layer, or None for no dropout.
+            rate: The share of units to drop.
+            first: The state [S] before the first input, or None for zeros.
+
+        Returns:
+            The features [T, d].
         """
         hidden = self.embedding[inputs]
         no_offset = jnp.zeros((2, self.units), hidden.dtype)
@@ -171,7 +195,9 @@ class LSTM(struct.PyTreeNode):
     def _advance(
         self, state: Array, projection: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[Array, Array]:
+        """Steps all layers from the first one's projection [4d]. Returns the state and features."""
         shifted = (state + offset(state)).reshape(len(self.layers), 2, self.units)
+        # Each layer appends its h and its c, so `parts[-2]` is always the latest h.
         parts: list[Array] = []
         for index, layer in enumerate(self.layers):
             if index:
@@ -181,7 +207,7 @@ class LSTM(struct.PyTreeNode):
 
 
 def init_lstm(key: Array, *, vocab_size: int, units: int, layers: int) -> LSTM:
-    """An untrained model. Forget gates start open, so that early gradients reach far back."""
+    """Makes an untrained LSTM. Its forget gates start open, so that gradients reach far back."""
     embedding_key, *layer_keys = jax.random.split(key, layers + 1)
     bias = jnp.zeros(4 * units).at[units : 2 * units].set(1.0)
 

@@ -1,4 +1,4 @@
-"""Finding a model's files by its name: bundled, in a folder, or on Hugging Face."""
+"""Finds a model's files by its name, whether it is bundled, in a folder, or on Hugging Face."""
 
 import contextlib
 import os
@@ -13,21 +13,25 @@ from sentspace_jax.storage.files import PathLike, expand_home
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.storage.records import read_json
 
-CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
 
 
 class Source(NamedTuple):
-    """A model's folder. One in the hub's cache has its config, and gets other files on demand.
+    """The place where a model's files are.
+
+    For a model on the Hugging Face hub, the folder is a snapshot in the hub's cache. It has the
+    model's config, and other files are downloaded when they are first asked for.
 
     Attributes:
-      name: what finds the model again.
-      folder: where its files are.
-      revision: the commit, for a model on the hub.
-      is_settled: whether that commit was asked for by its hash, and has weights in the cache. A
-        commit never changes, so the hub is then not asked again for a file that it once lacked.
-      fingerprint: that of the model which stored vectors were fitted for, if it is loaded for them.
+        name: The name or path by which the model can be found again.
+        folder: The folder that holds its files.
+        revision: The commit of a model on the hub, and otherwise None.
+        is_settled: Whether that commit was asked for by its hash and has weights in the cache. A
+            commit never changes, so the hub is then not asked again for a file that it once lacked.
+        fingerprint: The fingerprint that stored vectors record, if the model is loaded for them.
     """
 
     name: str
@@ -37,7 +41,14 @@ class Source(NamedTuple):
     fingerprint: str | None = None
 
     def file(self, *names: str, advice: str = "") -> Path:
-        """Returns the first of these files that the model has, or refuses it with `advice`."""
+        """Returns the path of the first of these files that the model has.
+
+        A file that is already in the folder is preferred to one that must be downloaded.
+
+        Raises:
+            InputError: If the model has none of them, in which case `advice` ends the message, or
+                if a download fails.
+        """
         for name in names:
             if (self.folder / name).is_file():
                 return refuse_lfs_pointer(self.folder / name)
@@ -65,9 +76,12 @@ def find_source(model: PathLike, fingerprint: str | None = None) -> Source:
     """Finds a bundled model, a folder, or OWNER/NAME[@REVISION] on the hub, in that order.
 
     Args:
-      model: the name or path that the user gave.
-      fingerprint: the one that stored vectors record, which the caller then checks. It says which
-        weights are meant, so an adapter beside them is no reason to refuse.
+        model: The name or path that the user gave.
+        fingerprint: The fingerprint that stored vectors record, which the caller must then check.
+            It says which weights are meant, so an adapter beside those weights is not refused.
+
+    Raises:
+        InputError: If there is no such model, or if it has a PEFT adapter, which is never applied.
     """
     source = _locate(model)._replace(fingerprint=fingerprint)
     if fingerprint is None or not (source.folder / CONFIG).is_file():
@@ -102,7 +116,7 @@ def _locate(model: PathLike) -> Source:
 
 
 def _first_config(name: str, revision: str | None) -> Path:
-    """Downloads a repository's config.json, or else that of an adapter which it holds alone."""
+    """Downloads a repository's config.json, or its adapter's config if it holds only an adapter."""
     try:
         return hub.download(name, revision, CONFIG)
     except InputError as error:
@@ -117,7 +131,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _adapter_refusal(name: str, path: Path) -> InputError:
-    """Explains an adapter, which `from_pretrained` would apply, and which is not applied here."""
+    """Returns the error for a model with an adapter, which `from_pretrained` would apply."""
     config = read_json(path)
     kind = str(config.get("peft_type") or "PEFT")
     base = config.get("base_model_name_or_path") or "a model that it does not name"

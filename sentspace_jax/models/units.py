@@ -1,4 +1,4 @@
-"""A model's units by name: recording their activations, and clamping them."""
+"""Names a network's inner units, records their activations, and clamps them to fixed values."""
 
 import math
 import numbers
@@ -24,12 +24,12 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.jax_utils.precision import full_precision
 from sentspace_jax.models.capabilities import capabilities_of
 
-# The one group of a model that is not `Inspectable`.
+# A model that is not `base.Inspectable` has one group of units, its features, under this name.
 _FEATURES = "features"
 
 
 class Unit(NamedTuple):
-    """One unit. As text it is GROUP:NUMBER, as in `c2:17`."""
+    """One unit of a network, given by its group and its number there. It is written as `c2:17`."""
 
     group: str
     number: int
@@ -42,15 +42,24 @@ UnitName = Unit | str | int
 
 
 def unit_groups(network: Model) -> dict[str, int]:
-    """The size of each group of units."""
+    """Returns the number of units in each of a network's groups, by the group's name."""
     groups = capabilities_of(network).unit_groups
     return {_FEATURES: network.readout.weight.shape[1]} if groups is None else groups
 
 
 def find_unit(network: Model, name: UnitName) -> Unit:
-    """Reads GROUP:NUMBER, or a bare number that counts through all groups."""
+    """Finds the unit that a name stands for.
+
+    Args:
+        network: The network that has the unit.
+        name: A `Unit`, a string GROUP:NUMBER, or a bare number that counts through all the groups.
+
+    Raises:
+        InputError: If the network has no such unit.
+    """
     groups = unit_groups(network)
-    if found := re.fullmatch(r"(?:(\w+):)?([0-9]{1,9})", str(name)):
+    found = re.fullmatch(r"(?:(\w+):)?([0-9]{1,9})", str(name))
+    if found:
         number = int(found[2])
         for group, size in groups.items():
             if found[1] in (None, group):
@@ -64,6 +73,7 @@ def find_unit(network: Model, name: UnitName) -> Unit:
 def _tapped_step(
     network: Model, state: PyTree, token: Array, offset: Offset, tap: Tap
 ) -> tuple[PyTree, Array]:
+    """Runs one step of any network, and passes each of its groups of units through `tap`."""
     if capabilities_of(network).unit_groups is not None:
         return cast(Inspectable, network).step(state, token, offset, tap)
     state, features = network.step(state, token, offset)
@@ -72,7 +82,16 @@ def _tapped_step(
 
 @full_precision
 def record_units(network: Model, offset: Offset, inputs: Array) -> dict[str, Array]:
-    """Each group's activations [T, units], after reading each of `inputs` [T]."""
+    """Records the activation of every unit while the network reads a sentence.
+
+    Args:
+        network: The network to run.
+        offset: The offset under which it runs.
+        inputs: The token ids [T].
+
+    Returns:
+        For each group, its activations [T, units] after each input.
+    """
 
     def advance(state: PyTree, token: Array) -> tuple[PyTree, dict[str, Array]]:
         seen = {}
@@ -87,14 +106,23 @@ def record_units(network: Model, offset: Offset, inputs: Array) -> dict[str, Arr
 
 
 class Clamped(StepwiseModel):
-    """A `base.Model` whose chosen units always hold given values."""
+    """A `base.Model` that wraps a network and holds some of its units at fixed values.
+
+    Attributes:
+        network: The wrapped network.
+        values: An array [units] for each group that has a clamped unit. NaN leaves a unit free.
+    """
 
     network: Model
-    values: dict[str, Array]  # for some groups; NaN leaves a unit free
+    values: dict[str, Array]
 
     @classmethod
     def of(cls, network: Model, clamps: Mapping[UnitName, float]) -> "Clamped":
-        """Refuses an unknown unit, and a value that is not finite."""
+        """Wraps a network, given the value for each unit to clamp.
+
+        Raises:
+            InputError: If a unit is unknown, or a value is not a finite number.
+        """
         if not isinstance(clamps, Mapping):
             raise InputError(f"clamp must map units to values, not {clamps!r}")
         values: dict[str, PyTree] = {}

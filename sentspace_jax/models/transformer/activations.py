@@ -1,4 +1,4 @@
-"""The functions that a transformer applies to each number by itself."""
+"""The elementwise functions of a transformer: its MLP's activations, and the soft cap."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ def _gelu(x: Array) -> Array:
 
 
 _TANH_GELUS = "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"
-# One for each of `architecture.ACTIVATION_NAMES`.
+# There is a function for each of `architecture.ACTIVATION_NAMES`.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(("gelu", "gelu_python"), _gelu),
     **dict.fromkeys(_TANH_GELUS, jax.nn.gelu),
@@ -35,5 +35,5 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def soft_cap(values: Array, cap: float | None) -> Array:
-    """cap x tanh(values / cap), as in Gemma 2 (Gemma Team 2024). None caps nothing."""
+    """Computes cap * tanh(values / cap), as in Gemma 2 (Gemma Team 2024). None applies no cap."""
     return values if cap is None else cap * jnp.tanh(values / cap)

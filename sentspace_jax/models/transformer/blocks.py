@@ -1,15 +1,16 @@
-"""One transformer block, which serves every family: the differences are weights and settings.
+"""One transformer block, which serves every family. They differ only in weights and settings.
 
-It is the decoder block of Vaswani et al. (2017). On a stream x [T, width]:
+It is the decoder block of Vaswani et al. (2017). On a residual stream x [T, width] it computes:
 
-    q, k, v = attention_in(norm(x)), by head; q and k are normed, and then rotated
+    q, k, v = attention_in(norm(x)), split by head; q and k are normalised and then rotated
     a = norm(attention_out(softmax(soft_cap(q k^T / sqrt(head_size)) + mask) v))
     u = norm(x + a), or norm(x) if `parallel`
     m = norm(mlp_out(f(mlp_in(u)))), with f(mlp_gate(u)) * mlp_in(u) inside if `gated_mlp`
     x' = x + a + m
 
-Each norm is there only if the `Architecture` has it. The mask hides later positions, and those
-before the block's window.
+Each norm is applied only if the `Architecture` has it. The mask hides later positions, and those
+before the block's window. The weights of all blocks are stacked, and each function takes the
+`index` of a block, so that one compiled loop can run them all.
 """
 
 from typing import Any, NamedTuple
@@ -27,16 +28,17 @@ from sentspace_jax.models.transformer.architecture import (
 )
 from sentspace_jax.models.transformer.products import block_of, one_row
 
-Int = Array | int  # traced or not
+Int = Array | int  # a block's index, which is traced inside a compiled loop
 
 
 class Linear(struct.PyTreeNode):
-    """A dense layer of every block."""
+    """The stacked weights of one dense layer in every block."""
 
     kernel: Array  # [depth, outputs, inputs]
     bias: Array | None
 
     def __call__(self, index: Int, inputs: Array) -> Array:
+        """Applies the layer of block `index` to rows [T, inputs], and returns [T, outputs]."""
         if len(inputs) == 1:
             outputs = one_row(self.kernel, jnp.asarray(index), inputs)
         else:
@@ -59,21 +61,23 @@ class Norm(struct.PyTreeNode):
 
 
 class Cache(NamedTuple):
-    """All blocks' keys and values, each [depth, key heads, positions, head size]."""
+    """The keys and values of all blocks, each of shape [depth, key heads, positions, head size]."""
 
     keys: Array
     values: Array
 
 
 Stream = tuple[Array, Cache | None]
-"""The residual stream [T, width] of some positions, and any cache of those before them."""
+"""The residual stream [T, width] at some positions, and any cache of the earlier positions."""
 
 
 class Block(struct.PyTreeNode):
-    """The weights of all blocks, along a leading axis."""
+    """The weights of all blocks, stacked along a leading axis. An absent layer is None."""
 
     attention_norm: Norm | None
-    attention_in: Linear  # for each key head its queries, key and value, so shards hold whole heads
+    # The outputs are ordered by key head, each with its queries, its key and its value. A device
+    # that holds a shard of them then holds whole heads.
+    attention_in: Linear
     query_norm: Norm | None
     key_norm: Norm | None
     attention_out: Linear
@@ -87,10 +91,18 @@ class Block(struct.PyTreeNode):
     def run(
         self, sizes: Architecture, index: Int, positions: Array, stream: Stream, tap: Tap
     ) -> Stream:
-        """Takes the `positions` [T] through block `index`, and adds them to any cache.
+        """Runs the residual stream through one block.
 
-        Without a cache they may be of several sentences, each of which counts from 0.
-        `tap` sees the MLP's inner units as "mlp", and the new residual stream as "residual".
+        Args:
+            sizes: The architecture.
+            index: The block to run.
+            positions: The position [T] of each row. Without a cache the rows may be several
+                sentences laid end to end, each of which counts from 0.
+            stream: The residual stream [T, width], and any key-value cache.
+            tap: A function that sees the MLP's inner units as "mlp", and the result as "residual".
+
+        Returns:
+            The new residual stream [T, width], and the cache with these positions written into it.
         """
         hidden = stream[0]
         with jax.named_scope("attention"):
@@ -103,6 +115,7 @@ class Block(struct.PyTreeNode):
 
 
 def _at(stacks: PyTree, index: Int) -> PyTree:
+    """Takes one block's weights from a tree of stacked weights."""
     return jax.tree.map(lambda stack: block_of(stack, index), stacks)
 
 
@@ -111,7 +124,7 @@ def _normed(sizes: Architecture, norm: Norm | None, index: Int, hidden: Array) -
 
 
 def _of_block(sizes: Architecture, index: Int, field: str, dtype: Any) -> Any:
-    """A field of a block's `LayerType`. It is looked up, so that one loop runs all the blocks."""
+    """Returns a field of a block's `LayerType`, by a look-up that allows a traced `index`."""
     table = np.array([getattr(kind, field) for kind in sizes.layer_types], dtype)
     if (table == table[0]).all():
         return table[0]
@@ -119,8 +132,10 @@ def _of_block(sizes: Architecture, index: Int, field: str, dtype: Any) -> Any:
 
 
 def _feed_forward(sizes: Architecture, block: Block, index: Int, hidden: Array, tap: Tap) -> Array:
+    """Returns what a block's MLP adds to the stream [T, width]."""
     hidden = _normed(sizes, block.mlp_norm, index, hidden)
-    activation, inner = ACTIVATIONS[sizes.activation], block.mlp_in(index, hidden)
+    activation = ACTIVATIONS[sizes.activation]
+    inner = block.mlp_in(index, hidden)
     if block.mlp_gate is None:
         inner = activation(inner)
     else:
@@ -131,16 +146,19 @@ def _feed_forward(sizes: Architecture, block: Block, index: Int, hidden: Array, 
 def _attend(
     sizes: Architecture, block: Block, index: Int, positions: Array, stream: Stream
 ) -> Stream:
+    """Returns what a block's attention adds to the stream [T, width], and the updated cache."""
     hidden, cache = stream
-    count, size, key_heads = len(hidden), sizes.head_size, sizes.key_heads
+    count = len(hidden)
+    size = sizes.head_size
+    key_heads = sizes.key_heads
     heads = block.attention_in(index, _normed(sizes, block.attention_norm, index, hidden))
+    # The axes become [key heads, queries for each key + 2, T, head size].
     heads = heads.reshape(count, key_heads, -1, size).transpose(1, 2, 0, 3)
     queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
-    queries, keys = (
-        _rotate(sizes, index, _norm_heads(sizes, norm, index, part), positions)
-        for norm, part in ((block.query_norm, queries), (block.key_norm, keys))
-    )
-    keys, values = keys[:, 0], values[:, 0]
+    queries = _rotate(sizes, index, _norm_heads(sizes, block.query_norm, index, queries), positions)
+    keys = _rotate(sizes, index, _norm_heads(sizes, block.key_norm, index, keys), positions)
+    keys = keys[:, 0]
+    values = values[:, 0]
     if cache is not None:
         corner = index, 0, positions[0], 0
         cache = Cache(
@@ -148,11 +166,16 @@ def _attend(
             jax.lax.dynamic_update_slice(cache.values, values[None], corner),
         )
         keys, values = _at(cache, index)
+
+    # In the products, k is a key head, g a query in its group, t and s the positions of a query and
+    # a key, and d a coordinate of the head.
     scores = jnp.einsum("kgtd,ksd->kgts", queries, keys) * (sizes.score_size or size) ** -0.5
-    back = (jnp.arange(count) if cache is None else positions)[:, None] - jnp.arange(keys.shape[1])
-    visible = (back >= 0) & (back <= positions[:, None])
+    query_places = jnp.arange(count) if cache is None else positions
+    distance = query_places[:, None] - jnp.arange(keys.shape[1])
+    # A query looks back no further than its own position, so packed sentences never see each other.
+    visible = (distance >= 0) & (distance <= positions[:, None])
     if any(kind.window != NO_WINDOW for kind in sizes.layer_types):
-        visible &= back < _of_block(sizes, index, "window", np.int32)
+        visible &= distance < _of_block(sizes, index, "window", np.int32)
     weights = jax.nn.softmax(jnp.where(visible, soft_cap(scores, sizes.score_cap), -jnp.inf))
     mixed = jnp.einsum("kgts,ksd->tkgd", weights, values)
     attended = block.attention_out(index, mixed.reshape(count, -1))
@@ -160,7 +183,7 @@ def _attend(
 
 
 def _norm_heads(sizes: Architecture, norm: Norm | None, index: Int, heads: Array) -> Array:
-    """Norms queries or keys [key heads, group, T, size]."""
+    """Normalises queries or keys [key heads, group, T, head size], if the architecture does."""
     if sizes.query_key_norm != "all heads":
         return _normed(sizes, norm, index, heads)
     rows = jnp.moveaxis(heads, 2, 0)
@@ -169,15 +192,16 @@ def _norm_heads(sizes: Architecture, norm: Norm | None, index: Int, heads: Array
 
 
 def _rotate(sizes: Architecture, index: Int, heads: Array, positions: Array) -> Array:
-    """Rotary positions (Su et al. 2021, RoFormer) on heads [..., T, size].
+    """Applies rotary positions (Su et al. 2021, RoFormer) to heads [..., T, head size].
 
-    At position t, coordinates i and i + len(frequencies) turn by the angle t x frequencies[i].
+    At position t, the coordinates i and i + len(frequencies) turn by the angle t * frequencies[i].
     """
     if not sizes.rotary:
         return heads
     frequencies = _of_block(sizes, index, "frequencies", np.float32)
     amplitude = _of_block(sizes, index, "amplitude", np.float32)
     angles = positions[:, None].astype(jnp.float32) * frequencies
-    cos, sin = amplitude * jnp.cos(angles), amplitude * jnp.sin(angles)
+    cos = amplitude * jnp.cos(angles)
+    sin = amplitude * jnp.sin(angles)
     first, second, rest = jnp.split(heads, len(frequencies) * np.array([1, 2]), axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)

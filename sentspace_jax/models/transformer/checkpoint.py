@@ -1,4 +1,4 @@
-"""A `LanguageModel` from the files that Hugging Face's `save_pretrained` writes."""
+"""Loads a `LanguageModel` from the files that Hugging Face's `save_pretrained` writes."""
 
 import hashlib
 import json
@@ -24,30 +24,45 @@ from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
 HALF_PRECISION_MARGIN = 1.0
-"""The default lead, in logits, for a checkpoint that other tools run in half precision.
+"""The default margin, in logits, for a checkpoint that other tools run in half precision.
 
-Half precision and 8-bit weights moved SmolLM2's leads by about 0.15, and by at most 0.7 on the
-tuning lines, apart from the first token, which `Recipe.start_margin` protects. A wider margin
-would put long sentences out of a vector's reach. docs/results/portability.md has the results.
+Rounding there moves each token's lead over its rivals, so a vector needs a margin to survive it. A
+wider margin would put long sentences out of a vector's reach. The effect of the margin is
+measured in docs/results/portability.md.
 """
 
+# The layers that some families store as the first and the second half of one tensor.
 _HALVES = "mlp_gate", "mlp_in"
-_PIECE = 2**20  # values
-# Those that the tensors' names and shapes do not show.
+# A tensor is hashed this many values at a time.
+_PIECE = 2**20
+# These settings change the logits but do not show in the tensors' names or shapes. The fingerprint
+# includes each of them where it is in use.
 _OPTIONAL_SETTINGS = "scaled_embedding", "score_size", "score_cap", "logit_cap", "layer_pattern"
 
 
 def read_transformer(
     source: Source, site: str | int | None, mesh: Mesh | None, plan: Mapping[str, Any]
 ) -> LanguageModel:
-    """Checks all that it can before it fetches the weights."""
+    """Loads a transformer, and checks all that it can before it downloads the weights.
+
+    Args:
+        source: The place where the model's files are.
+        site: Where the offset is added, or None for the default site.
+        mesh: A mesh with one axis over which to split the weights, or None to keep them whole.
+        plan: Settings of a `Plan`, from which `memory.choose_dtype` decides the weights' type.
+
+    Raises:
+        InputError: If the files are not a valid checkpoint of a supported family, or the weights do
+            not fit in memory.
+    """
     config, family, sizes = read_config(source)
     abstract = weights.abstract_transformer(sizes).at_site(site)
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
-    # The config's word on how the weights are stored serves until their files can be asked.
-    said = _declared_dtype(config) or "bfloat16"
-    choose_dtype(source.name, abstract, said == "bfloat16", plan)
+    # Refuse a model that is too large before downloading it. Only the config can say yet how the
+    # weights are stored. If it does not say, the smaller type is assumed.
+    declared = _declared_dtype(config) or "bfloat16"
+    choose_dtype(source.name, abstract, declared == "bfloat16", plan)
     tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
     checkpoint = Checkpoint(source, family, sizes)
     dtype = choose_dtype(source.name, abstract, checkpoint.in_bfloat16, plan)
@@ -85,15 +100,21 @@ def identify_transformer(source: Source) -> tuple[str, dict[str, Any]]:
 
 
 def _declared_dtype(config: Config) -> Any:
-    """The dtype in which a plain `from_pretrained` loads the model, if the config names one."""
+    """Returns the dtype in which a plain `from_pretrained` loads the model, if it is stated."""
     return config.get("dtype", default=config.get("torch_dtype"))
 
 
 class Checkpoint:
-    """Hands out tensors one at a time, so that loading needs little more than the model's size."""
+    """A reader of a checkpoint's tensors, which checks and hashes each as it is read.
+
+    It hands out one tensor at a time, so that loading needs little more memory than the model's
+    size. The fingerprint and the signature cover the tensors that have been read so far.
+    """
 
     def __init__(self, source: Source, family: Family, sizes: Architecture) -> None:
-        self._name, self._family, self._sizes = source.name, family, sizes
+        self._name = source.name
+        self._family = family
+        self._sizes = sizes
         self._digests: dict[str, str] = {}
         self._samples: dict[str, Sample] = {}
         self._stored = list_weights(source, family)
@@ -104,12 +125,21 @@ class Checkpoint:
 
     @property
     def in_bfloat16(self) -> bool:
-        """Whether all its matrices are stored so."""
-        return all(one.dtype == "BF16" for one in self._stored.values() if len(one.shape) > 1)
+        """Whether all the checkpoint's matrices are stored in bfloat16."""
+        matrices = [stored for stored in self._stored.values() if len(stored.shape) > 1]
+        return all(stored.dtype == "BF16" for stored in matrices)
 
     def read(self, layer: str, leaf: str, shape: tuple[int, ...], block: int | None) -> np.ndarray:
-        """A `weights.Reader`, which turns the family's layout into that of `Block`."""
-        family, sizes = self._family, self._sizes
+        """Reads one weight, converted from the family's layout to ours. It is a `weights.Reader`.
+
+        Args:
+            layer: A field of `Transformer` or `Block`, such as "mlp_in".
+            leaf: The field within that layer, such as "kernel", "bias" or "scale".
+            shape: The shape that the result must have.
+            block: The block's number, or None for a weight outside the blocks.
+        """
+        family = self._family
+        sizes = self._sizes
 
         def tensor(layer: str, *shape: int) -> np.ndarray:
             name = family.tensors[layer].format(block) + (".bias" if leaf == "bias" else ".weight")
@@ -123,7 +153,9 @@ class Checkpoint:
             return np.split(tensor(layer, 2 * shape[0], *shape[1:]), 2)[_HALVES.index(layer)]
         if layer != "attention_in" or family.grouped_by_head:
             return tensor(layer, *shape)
-        queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
+        # `Block` wants the outputs ordered by key head, each with its queries, key and value.
+        queries = sizes.heads * sizes.head_size
+        keys = sizes.key_heads * sizes.head_size
         if layer in family.tensors:
             parts = np.split(tensor(layer, *shape), [queries, queries + keys])
         else:
@@ -138,9 +170,10 @@ class Checkpoint:
                 self._fetch(name, stored.shape)
 
     def check_unread(self) -> None:
-        """Refuses any tensor of the model that is left, but for a true copy of a tied embedding."""
+        """Refuses any tensor that was not read, except an exact copy of a tied embedding."""
         unread = self._stored.keys() - self._digests.keys()
-        if (copy := self._unembedding) in unread:
+        copy = self._unembedding
+        if copy in unread:
             unread.remove(copy)
             self._fetch(copy, (self._sizes.vocab_size, self._sizes.width))
             if self._digests.pop(copy) != self._digests[self._embedding]:
@@ -154,40 +187,48 @@ class Checkpoint:
             )
 
     def fingerprint(self, tokenizer: PretrainedTokenizer) -> str:
-        """What decides the tokens that a vector decodes to. Saved vectors hold this exact hash."""
+        """Hashes everything that decides which tokens a vector decodes to.
+
+        Vector files store this hash, so any change to how it is computed would orphan them.
+        """
         sizes = self._sizes
-        # Rounded, so that a last-bit difference between maths libraries does not show.
-        frequencies = [[f"{one:.2e}" for one in kind.frequencies] for kind in sizes.layer_types]
+        types = sizes.layer_types
+        # The frequencies are rounded, so that a difference in the last bit between maths libraries
+        # does not change the hash.
+        frequencies = [f"{frequency:.2e}" for kind in types for frequency in kind.frequencies]
         content = {
             "tensors": self._digests,
             "vocabulary": tokenizer.vocabulary,
             "start_and_ends": [tokenizer.start_id, *tokenizer.end_ids],
             "settings": [sizes.heads, sizes.activation, sizes.norm_epsilon, sizes.parallel],
-            "frequencies": [one for kind in frequencies for one in kind],
+            "frequencies": frequencies,
         }
-        # Each of these enters only where it is in use, so that other models keep their hash.
-        types = sizes.layer_types
-        optional = {name: getattr(sizes, name) for name in _OPTIONAL_SETTINGS} | {
-            "amplitudes": {
-                i: f"{t.amplitude:.4e}" for i, t in enumerate(types) if t.amplitude != 1
-            },
-            "windows": {i: t.window for i, t in enumerate(types) if t.window != NO_WINDOW},
+        # An optional setting is hashed only where it is in use, so that support for a new setting
+        # leaves the fingerprints of all other models as they are.
+        optional = {name: getattr(sizes, name) for name in _OPTIONAL_SETTINGS}
+        optional["amplitudes"] = {
+            index: f"{kind.amplitude:.4e}"
+            for index, kind in enumerate(types)
+            if kind.amplitude != 1
+        }
+        optional["windows"] = {
+            index: kind.window for index, kind in enumerate(types) if kind.window != NO_WINDOW
         }
         content |= {name: value for name, value in optional.items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def signature(self, config: Config) -> dict[str, Any]:
-        """The `LanguageModel.weights_signature` of the tensors that have been read.
+        """Returns the `LanguageModel.weights_signature` of the tensors that have been read.
 
         Beside the hashes of `signature.py`, it says whether other tools usually run this model in
-        half precision: either its weights are stored so, or its `config` asks for that.
+        half precision. They do if its weights are stored that way, or if its `config` asks for it.
         """
-        is_stored_so = any(one.dtype in ("BF16", "F16") for one in self._stored.values())
+        is_stored_so = any(stored.dtype in ("BF16", "F16") for stored in self._stored.values())
         is_half = is_stored_so or _declared_dtype(config) in ("bfloat16", "float16", "half")
         return {**hash_samples(self._samples.values()), "half_precision": is_half}
 
     def _fetch(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """A finite tensor of this shape, as it is stored."""
+        """Returns a tensor as it is stored, after checking its type, shape and values."""
         if name not in self._stored:
             raise InputError(f"{self._name} lacks the tensor {name}")
         stored = self._stored[name]
@@ -203,7 +244,10 @@ class Checkpoint:
         return tensor
 
     def _digest(self, name: str, values: np.ndarray) -> str:
-        """Of the values in float32, a piece at a time, so that no whole copy is made."""
+        """Hashes a tensor's values as float32, and refuses any that is not finite.
+
+        The values are converted a piece at a time, so that the tensor is never copied whole.
+        """
         digest = hashlib.sha256()
         for first in range(0, len(values), _PIECE):
             piece = np.ascontiguousarray(values[first : first + _PIECE], "<f4")

@@ -14,21 +14,35 @@ Positive = Annotated[float, Meta(gt=0, lt=1e300)]
 
 
 class Key(NamedTuple):
-    """A setting in config.json."""
+    """One setting in config.json, described by the arguments that `Config.get` takes."""
 
     name: str
-    kind: Any  # a type that msgspec checks, or the supported names
+    kind: Any
     default: Any = None
 
 
 class Config(NamedTuple):
-    """A JSON object of settings."""
+    """A JSON object of settings, whose values are checked as they are read.
+
+    Attributes:
+        values: The settings, by key.
+        source: The name by which error messages refer to the object.
+    """
 
     values: Mapping[str, Any]
-    source: str  # what messages call it
+    source: str
 
     def get(self, key: str, kind: Any = Any, default: Any = None) -> Any:
-        """The value of a `Key`, or a refusal that names it. A null counts as absent."""
+        """Returns the value of a setting.
+
+        Args:
+            key: The name of the setting.
+            kind: A type that msgspec checks, or a tuple or dict of the names that are allowed.
+            default: The value to use if the setting is absent or null. It is checked too.
+
+        Raises:
+            InputError: If the value is not of that kind. The message names the key.
+        """
         value = default if self.values.get(key) is None else self.values[key]
         if not isinstance(kind, dict | tuple):
             return validated(value, kind, f"{self.source}: {key}")
@@ -36,17 +50,18 @@ class Config(NamedTuple):
         return value
 
     def section(self, key: str) -> "Config":
-        """An object within it, which may be absent."""
+        """Returns a nested object as a `Config`, which is empty if the object is absent."""
         return Config(self.get(key, dict, {}), f"{self.source}: {key}")
 
     def sequence(self, key: str, kind: Any, length: int) -> list[Any] | None:
-        """A list of exactly that length, or None if it is absent."""
+        """Returns a list that must have `length` entries of one `kind`, or None if it is absent."""
         found = self.get(key, list[kind] | None)
         if found is not None and len(found) != length:
             raise InputError(f"{self.source}: {key} has {len(found)} entries, expected {length}")
         return found
 
     def require(self, key: str, only: Any) -> None:
-        """Refuses any value but the one that is implemented."""
-        if (value := self.get(key, default=only)) != only:
+        """Refuses a setting that is present with any value but `only`, which is implemented."""
+        value = self.get(key, default=only)
+        if value != only:
             raise InputError(f"{self.source}: {key} = {value!r:.80} is not supported")

@@ -1,6 +1,6 @@
-"""The families of Hugging Face transformers.
+"""The supported families of Hugging Face transformers.
 
-A family is one entry of `FAMILIES`: how a `model_type` spells its settings and its tensors.
+Each entry of `FAMILIES` says how one `model_type` spells its settings and names its tensors.
 """
 
 import dataclasses
@@ -11,37 +11,52 @@ from sentspace_jax.models.transformer import layers
 from sentspace_jax.models.transformer.architecture import ACTIVATION_NAMES
 from sentspace_jax.models.transformer.config import Config, Depth, Key, Positive, Size
 
-_NO_CODE = {"auto_map": None}  # it names code in the repository, which is never run
+# An `auto_map` names code in the model's repository. That code is never run, so it is refused.
+_NO_CODE = {"auto_map": None}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
-    """What sets one `model_type` apart."""
+    """The description of one `model_type`: how to read its config.json and its tensors.
 
-    # For each field of `Architecture`, a `Key` or a constant. Where they are left out or None,
-    # mlp_width is 4 x width, key_heads is heads, head_size is width / heads, and attention_out_bias
-    # is attention_bias. With rotary positions, also `rotary_base`, any other `sliding_base` for
-    # blocks with a window, and any `rotary_share` of a head that turns.
+    Attributes:
+        settings: For each field of `Architecture`, the `Key` to read or a constant. If they are
+            absent or None, `mlp_width` is 4 x width, `key_heads` is `heads`, `head_size` is width /
+            heads, and `attention_out_bias` is `attention_bias`. A family with rotary positions also
+            gives `rotary_base`. It may give `sliding_base`, the base for blocks with a window, and
+            `rotary_share`, the share of each head that rotates.
+        defaults: The values that the config's class in `transformers` gives to keys that are left
+            out. They do not replace an explicit null.
+        required: Keys that would change the logits, each with the only value that is implemented.
+        windows: The rule from `layers.py` that gives each block's sliding window.
+        rotations: The rule from `layers.py` that says which blocks have rotary positions.
+        former_scalings: The current name for each older name of a rotary scaling.
+        tensors: For each layer of `Transformer` and `Block`, its name in the checkpoint, without
+            `.weight` or `.bias`, and with {} for the block's number. The three entries "queries",
+            "keys" and "values" may stand in for "attention_in". If "mlp_gate" and "mlp_in" have the
+            same name, they are the two halves of that tensor.
+        root: The prefix that some checkpoints put before the names of their tensors.
+        inputs_first: Whether kernels are stored as [inputs, outputs], unlike PyTorch's `Linear`.
+        grouped_by_head: Whether "attention_in" holds the query, key and value of one head, and then
+            those of the next, rather than all the queries first.
+        scales_less_one: Whether a norm's scale is 1 plus its stored weight.
+    """
+
     settings: dict[str, Any]
-    # What the config's class in `transformers` gives a key that is left out. A null is kept.
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # Keys that change the logits, with the one value that is implemented.
     required: dict[str, Any] = dataclasses.field(default_factory=_NO_CODE.copy)
     windows: Callable[[Config, int], layers.Windows] = layers.no_windows
     rotations: Callable[[Config, int], list[bool]] = layers.all_rotate
-    former_scalings: dict[str, str] = dataclasses.field(default_factory=dict)  # to today's names
-    # For each layer of `Transformer` and `Block`, its name without `.weight` and `.bias`, and with
-    # {} for a block's number. "queries", "keys" and "values" may stand in for "attention_in".
-    # Where "mlp_gate" and "mlp_in" have one name, they are its two halves.
+    former_scalings: dict[str, str] = dataclasses.field(default_factory=dict)
     tensors: dict[str, str]
-    root: str = "model."  # what some checkpoints put before every name
-    inputs_first: bool = False  # kernels are [inputs, outputs], unlike PyTorch's Linear
-    grouped_by_head: bool = False  # attention_in holds one head's q, k and v, then the next's
-    scales_less_one: bool = False  # a norm's scale is 1 + its weight
+    root: str = "model."
+    inputs_first: bool = False
+    grouped_by_head: bool = False
+    scales_less_one: bool = False
 
 
 def _sizes(*sizes: int | None) -> dict[str, Any]:
-    """Defaults for the vocabulary, positions, depth, width, MLP's width, heads and key heads."""
+    """Names the default sizes: vocabulary, positions, depth, width, MLP, heads and key heads."""
     keys = "vocab_size", "max_position_embeddings", "num_hidden_layers", "hidden_size"
     more = "intermediate_size", "num_attention_heads", "num_key_value_heads"
     return dict(zip(keys + more, sizes, strict=True))
@@ -210,7 +225,7 @@ FAMILIES = {
         tensors=_POST_NORM_TENSORS,
         scales_less_one=True,
     ),
-    # Its config has attn_logit_softcapping too, which `transformers` does not apply.
+    # Gemma 3's config has attn_logit_softcapping too, which `transformers` does not apply.
     "gemma3_text": Family(
         settings={
             **_GEMMA_SETTINGS,
@@ -232,7 +247,8 @@ FAMILIES = {
             "rms_norm_eps": 1e-5,
             "original_max_position_embeddings": 4096,
         },
-        required={},  # the published ones have an auto_map, which `transformers` passes over too
+        # The published checkpoints have an `auto_map`, which `transformers` also ignores.
+        required={},
         windows=layers.one_window,
         former_scalings={"su": "longrope", "yarn": "longrope"},
         tensors={

@@ -1,4 +1,4 @@
-"""A checkpoint's config, and where its files hold each weight. Neither needs JAX."""
+"""Reads a checkpoint's config and finds the file of each tensor, without importing JAX."""
 
 import re
 from pathlib import Path
@@ -12,22 +12,27 @@ from sentspace_jax.models.transformer.settings import read_architecture
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.storage.tensors import Stored, list_tensors
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-# No folder, and nothing that the hub's client would take for a wildcard.
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+# A shard's name may hold no folder, and nothing that the hub's client would take for a wildcard.
 _SHARD = re.compile(r"[^/\\*?\[]+\.safetensors")
 # Older checkpoints store causal masks and rotary frequencies, which follow from the config.
 _BUFFER = re.compile(r".*\.(attn|attention)\.(masked_)?bias|.*rotary_emb\.inv_freq")
 
 
 def read_config(source: Source) -> tuple[Config, Family, Architecture]:
-    """Refuses a family or a setting that is not implemented."""
+    """Reads a model's config.json, and returns it with its family and its architecture.
+
+    Raises:
+        InputError: If the family or one of the settings is not implemented.
+    """
     config = Config(read_json(source.file(CONFIG)), source.name)
     family = FAMILIES[config.get("model_type", FAMILIES)]
     return config, family, read_architecture(config, family)
 
 
 def list_weights(source: Source, family: Family) -> dict[str, Stored]:
-    """The model's own tensors, by their names within the family's root."""
+    """Returns where each of the language model's tensors is stored, by name without the root."""
     # Heads for other tasks, such as `score` and `v_head`, lie outside the root.
     own = family.root, *(f"{name.partition('.')[0]}." for name in family.tensors.values())
     return {
@@ -39,6 +44,7 @@ def list_weights(source: Source, family: Family) -> dict[str, Stored]:
 
 
 def _weight_files(source: Source) -> list[Path]:
+    """Returns the single safetensors file or all the shards, which are downloaded if need be."""
     path = source.file(_WEIGHTS, _INDEX, advice="; pickled weights are never loaded")
     if path.name == _WEIGHTS:
         return [path]

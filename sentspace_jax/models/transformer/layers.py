@@ -1,6 +1,8 @@
-"""Which blocks have a sliding window or no rotation: each family's rule, as a function of a config.
+"""Each family's rule for which blocks have a sliding window, and which have rotary positions.
 
-`transformers` 5 saves the outcome as `layer_types`. Older checkpoints hold only the rule's keys.
+A rule takes a config and the number of blocks, and returns an entry for each block. Version 5 of
+`transformers` saves the windows' outcome in the config as `layer_types`, which then takes
+precedence. Older checkpoints hold only the keys that the rule reads.
 """
 
 from typing import Literal
@@ -8,23 +10,29 @@ from typing import Literal
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.transformer.config import Config, Size
 
-FULL, SLIDING = "full_attention", "sliding_attention"
+FULL = "full_attention"
+SLIDING = "sliding_attention"
 Windows = list[int | None]
+"""The size of each block's window, or None for a block that sees all earlier positions."""
 
 
 def no_windows(config: Config, depth: int) -> Windows:
+    """Gives no block a window."""
     return [None] * depth
 
 
 def one_window(config: Config, depth: int) -> Windows:
+    """Gives every block the config's `sliding_window`, and ignores `layer_types`."""
     return [config.get("sliding_window", Size | None)] * depth
 
 
 def mistral_windows(config: Config, depth: int) -> Windows:
+    """Gives every block a window if the config has a `sliding_window`."""
     return _windows(config, [config.get("sliding_window") is not None] * depth)
 
 
 def qwen_windows(config: Config, depth: int) -> Windows:
+    """Gives a window to the blocks from `max_window_layers` on, under `use_sliding_window`."""
     if not _uses_window(config):
         config = config._replace(values={**config.values, "sliding_window": None})
     first = config.get("max_window_layers", int, 28) if _uses_window(config) else depth
@@ -32,24 +40,28 @@ def qwen_windows(config: Config, depth: int) -> Windows:
 
 
 def gemma2_windows(config: Config, depth: int) -> Windows:
+    """Gives a window to every other block, beginning with the first."""
     return _windows(config, _all_but_every(2, depth))
 
 
 def gemma3_windows(config: Config, depth: int) -> Windows:
+    """Gives a window to all blocks but the last in each run of `sliding_window_pattern`."""
     return _windows(config, _all_but_every(config.get("sliding_window_pattern", Size, 6), depth))
 
 
 def smollm3_windows(config: Config, depth: int) -> Windows:
+    """Gives a window to the blocks that do not rotate, under `use_sliding_window`."""
     used = _uses_window(config)
     return _windows(config, [used and not turns for turns in smollm3_rotations(config, depth)])
 
 
 def all_rotate(config: Config, depth: int) -> list[bool]:
+    """Gives every block rotary positions."""
     return [True] * depth
 
 
 def smollm3_rotations(config: Config, depth: int) -> list[bool]:
-    """Despite its name, `no_rope_layers` holds 1 for a block that rotates."""
+    """Tells which blocks rotate. Despite its name, `no_rope_layers` holds 1 for those that do."""
     listed = config.get("no_rope_layers", list[int | bool] | None)
     if listed is None:
         return _all_but_every(config.get("no_rope_layer_interval", Size, 4), depth)
@@ -69,9 +81,10 @@ def _uses_window(config: Config) -> bool:
 
 
 def _windows(config: Config, slides: list[bool]) -> Windows:
-    """Each block's window, by `layer_types` or else by the family's rule."""
+    """Returns each block's window. The config's `layer_types` overrides the rule's `slides`."""
     names = Literal["full_attention", "sliding_attention"]
-    if listed := config.sequence("layer_types", names, len(slides)):
+    listed = config.sequence("layer_types", names, len(slides))
+    if listed:
         slides = [name == SLIDING for name in listed]
     if any(slides) and config.get("sliding_window") is None:
         raise InputError(f"{config.source}: some blocks slide, but no sliding_window is in use")

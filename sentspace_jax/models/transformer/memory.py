@@ -1,4 +1,4 @@
-"""Choosing the type in which weights are held, and refusing those that cannot be."""
+"""Chooses the type in which a transformer's weights are held, or refuses a model too large."""
 
 import math
 from collections.abc import Mapping
@@ -12,14 +12,26 @@ from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.devices import chosen_devices
 from sentspace_jax.models.transformer.weights import shapes_in
 
-_WORKING_ROOM = 1.5  # times the weights
+# A model needs this many times the size of its weights, which leaves room for loading and batches.
+_WORKING_ROOM = 1.5
 
 
 def choose_dtype(name: str, abstract: PyTree, in_bfloat16: bool, plan: Mapping[str, Any]) -> str:
-    """The plan's `weight_dtype`, or else the best that fits, for weights of these shapes.
+    """Chooses between "float32" and "bfloat16" for a transformer's matrices.
 
-    Those stored `in_bfloat16` stay so on an accelerator. A CPU has to widen them for each product,
-    so there they do only if float32 does not fit.
+    A `weight_dtype` in the plan is always followed. Otherwise, matrices that are stored in bfloat16
+    stay in that type on an accelerator. A CPU would have to convert them for every product, so
+    there they stay in bfloat16 only if float32 does not fit. All other matrices are held in
+    float32.
+
+    Args:
+        name: The model's name, for the error message.
+        abstract: The shapes of the network's weights, with any shardings.
+        in_bfloat16: Whether the checkpoint stores all its matrices in bfloat16.
+        plan: The settings of a `Plan` that the user gave.
+
+    Raises:
+        InputError: If the weights do not fit in memory in any allowed type.
     """
     used = chosen_devices(plan)
     if "weight_dtype" in plan:
@@ -34,8 +46,11 @@ def choose_dtype(name: str, abstract: PyTree, in_bfloat16: bool, plan: Mapping[s
     free = devices.free_memory(list(sharding.mesh.devices.flat) if sharding else used[:1])
     limit = min(free, plan.get("memory", math.inf))
     for dtype in choices:
-        if (needed := _WORKING_ROOM * bytes_per_device(shapes_in(dtype, abstract))) <= limit:
+        needed = _WORKING_ROOM * bytes_per_device(shapes_in(dtype, abstract))
+        if needed <= limit:
             return dtype
+
+    # Nothing fits. The message lists each remedy that applies to this model and this machine.
     ways = {
         "--plan weight_dtype=bfloat16": in_bfloat16 and dtype == "float32",
         "a copy saved in bfloat16": not in_bfloat16 and dtype == "float32",
@@ -51,7 +66,7 @@ def choose_dtype(name: str, abstract: PyTree, in_bfloat16: bool, plan: Mapping[s
 
 
 def bytes_per_device(abstract: PyTree) -> int:
-    """What one device will hold of these weights."""
+    """Returns the bytes that one device will hold of weights with these shapes and shardings."""
     return sum(
         leaf.dtype.itemsize
         * math.prod(leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape)

@@ -19,23 +19,42 @@ from sentspace_jax.models.transformer.sites import Site, parse_site
 
 
 class State(NamedTuple):
-    """What a transformer remembers of the inputs so far."""
+    """What a transformer remembers of the inputs so far, while it decodes.
 
-    position: Array  # of the next input, counting any prefix
+    Attributes:
+        position: The position of the next input, counting any prefix.
+        cache: The keys and values of the earlier positions.
+    """
+
+    position: Array
     cache: Cache | None
 
 
 class Transformer(struct.PyTreeNode):
-    """A `base.Inspectable`. What it precomputes is the residual stream below its site."""
+    """A decoder-only transformer, which follows `base.Inspectable` and `base.Packable`.
 
-    embedding: Array  # [V, width]
-    position_embedding: Array | None  # [positions, width]
-    blocks: Block  # every leaf is [depth, ...]
+    The offset is added at a *site*, which `sites.py` describes. The blocks below the site do not
+    depend on the offset, so `precompute` runs them, and `features` runs the rest.
+
+    Attributes:
+        embedding: The token embeddings [V, width].
+        position_embedding: The learned positions [positions, width], or None if they are rotary.
+        blocks: The weights of all blocks. Every leaf has a leading axis of size `depth`.
+        final_norm: The norm before the readout.
+        unembedding: The readout's weights [V, width], or None if they are the embedding.
+        architecture: The sizes and other settings.
+        site: Where the offset is added.
+        start_id: The start token. Each position of a prefix is its embedding plus an offset slice.
+    """
+
+    embedding: Array
+    position_embedding: Array | None
+    blocks: Block
     final_norm: Norm
-    unembedding: Array | None  # [V, width]; None where it is the embedding
+    unembedding: Array | None
     architecture: Architecture = struct.field(pytree_node=False)
     site: Site = struct.field(pytree_node=False, default=Site())
-    start_id: int = struct.field(pytree_node=False, default=0)  # a prefix is this plus the offset
+    start_id: int = struct.field(pytree_node=False, default=0)
 
     costly = True
 
@@ -50,14 +69,15 @@ class Transformer(struct.PyTreeNode):
     @property
     def readout(self) -> Readout:
         weight = self.embedding if self.unembedding is None else self.unembedding
-        bias, cap = jnp.zeros(len(weight), self._activation_dtype), self.architecture.logit_cap
+        bias = jnp.zeros(len(weight), self._activation_dtype)
+        cap = self.architecture.logit_cap
         if cap is None and weight.dtype == bias.dtype:
             return Readout(weight, bias)
         return cast(Readout, TransformerReadout(weight, bias, cap))
 
     @property
     def weight_dtype(self) -> str:
-        """Of the embeddings and kernels. All else, and all arithmetic, is in float32."""
+        """The type of the embeddings and kernels. Other weights and all arithmetic use float32."""
         return "bfloat16" if self.embedding.dtype == jnp.bfloat16 else "float32"
 
     @property
@@ -68,18 +88,21 @@ class Transformer(struct.PyTreeNode):
 
     @property
     def groups_at_offset(self) -> tuple[str, ...]:
-        """The unit groups that the offset is added to, in its order. Embeddings are not units."""
+        """The names of the unit groups that the offset is added to, in the order of its slices.
+
+        There are none if the site includes the embeddings, which are not a group of units.
+        """
         blocks = self.site.blocks if self.site.lowest_block else ()
         return tuple(f"residual{block - 1}" for block in blocks)
 
     @property
     def prefix_length(self) -> int:
-        """The positions that come before the start token."""
+        """The number of positions that the site adds before the start token."""
         return self.site.prefix
 
     @property
     def packs(self) -> bool:
-        """Whether it is `base.Packable`. A prefix would add positions to each sentence."""
+        """Whether sentences can lie end to end. A prefix would add positions to each of them."""
         return not self.site.prefix
 
     @property
@@ -89,21 +112,29 @@ class Transformer(struct.PyTreeNode):
 
     @property
     def weights_after_offset(self) -> int:
-        """The multiply-adds for each position that depend on the offset, without the readout."""
+        """The multiply-adds at one position that depend on the offset, apart from the readout."""
         kernels = [leaf for leaf in jax.tree.leaves(self.blocks) if leaf.ndim == 3]
         count = self.architecture.depth - self.site.lowest_block
         return count * sum(math.prod(kernel.shape[1:]) for kernel in kernels)
 
     def at_site(self, site: str | int | None) -> "Transformer":
-        """The same weights with the offset added elsewhere. None is the default site."""
+        """Returns the same weights with the offset added at `site`, or for None at the default."""
         sizes = self.architecture
         return self.replace(site=parse_site(site, depth=sizes.depth, positions=sizes.positions))
 
     def partition_specs(self, axis: str, size: int) -> "Transformer":
-        """A `PartitionSpec` for each leaf, to shard it over a mesh axis of `size` devices.
+        """Says how to split the weights over the devices along one axis of a mesh.
 
-        As in Megatron-LM, input projections are split by outputs and output projections by inputs.
-        What `size` does not divide is replicated.
+        As in Megatron-LM, the projections into attention and the MLP are split by their outputs,
+        and the projections out of them by their inputs. A weight that cannot be split evenly is
+        copied to every device.
+
+        Args:
+            axis: The name of the mesh's axis.
+            size: The number of devices along it.
+
+        Returns:
+            A tree like this network, with a `PartitionSpec` in place of each weight.
         """
 
         def spec(path: tuple[Any, ...], leaf: Array) -> PartitionSpec:
@@ -117,17 +148,21 @@ class Transformer(struct.PyTreeNode):
                 case _:
                     choices = []
             even = [choice for choice in choices if leaf.shape[choice] % size == 0]
-            return PartitionSpec(*[None] * even[0], axis) if even else PartitionSpec()
+            if not even:
+                return PartitionSpec()
+            unsplit_axes = [None] * even[0]
+            return PartitionSpec(*unsplit_axes, axis)
 
         return jax.tree.map_with_path(spec, self)
 
     def embed_tokens(self, ids: Array) -> Array:
-        """[..., width] in float32: what `transformers`' `get_input_embeddings()` gives for ids."""
+        """Embeds ids [...] as [..., width], as `get_input_embeddings()` of `transformers` does."""
         rows = rows_of(self.embedding, ids)
         return rows * self.architecture.width**0.5 if self.architecture.scaled_embedding else rows
 
     def initial_state(self, positions: int) -> State:
-        sizes, prefix = self.architecture, self.site.prefix
+        sizes = self.architecture
+        prefix = self.site.prefix
         shape = sizes.depth, sizes.key_heads, prefix + positions, sizes.head_size
         empty = jnp.zeros(shape, self._activation_dtype)
         return State(jnp.int32(prefix), Cache(empty, empty))
@@ -139,12 +174,13 @@ class Transformer(struct.PyTreeNode):
         return state, self.final_norm(self.architecture, hidden[0])
 
     def prefill(self, state: State, inputs: Array, offset: Offset) -> State:
-        """The state after a `step` for each of `inputs` [T], in one pass."""
+        """Computes in one pass the state that a `step` for each of `inputs` [T] would give."""
         return self._advance(state, inputs, offset, untouched)[0]
 
     def states_at_offset(self, inputs: Array) -> Array:
-        """[T, S]: the plain model's residual stream before each block of the site."""
-        positions, streams = jnp.arange(len(inputs)), []
+        """Returns the plain model's residual streams [T, S] before the site's blocks, joined."""
+        positions = jnp.arange(len(inputs))
+        streams = []
         hidden = self._embed(inputs, positions)
         for done, block in itertools.pairwise((0, *self.site.blocks)):
             hidden = self._run(range(done, block), positions, (hidden, None), None)[0]
@@ -157,7 +193,8 @@ class Transformer(struct.PyTreeNode):
     def features(self, precomputed: Array, offset: Offset) -> Array:
         if self.site.prefix:
             precomputed = jnp.concatenate([self._prefix(offset), precomputed])
-        offsets, positions = self._offsets(precomputed, offset), jnp.arange(len(precomputed))
+        offsets = self._offsets(precomputed, offset)
+        positions = jnp.arange(len(precomputed))
         return self.packed_features(precomputed, offsets, positions)[self.site.prefix :]
 
     def packed_precompute(self, inputs: Array, positions: Array) -> Array:
@@ -172,15 +209,18 @@ class Transformer(struct.PyTreeNode):
 
     @property
     def _activation_dtype(self) -> Any:
-        return self.final_norm.scale.dtype  # which is never held in bfloat16
+        return self.final_norm.scale.dtype  # a norm is never held in bfloat16
 
     def _advance(
         self, state: State, inputs: Array, offset: Offset, tap: Tap
     ) -> tuple[State, Array]:
+        """Reads `inputs` [T] into the cache. Returns the state and the last stream [T, width]."""
         position, cache = state
-        blocks, here = range(self.architecture.depth), position + jnp.arange(len(inputs))
+        blocks = range(self.architecture.depth)
+        here = position + jnp.arange(len(inputs))
         if self.site.prefix:
-            # Reading the prefix again would change nothing, so rows need not agree on when.
+            # The prefix enters the cache just before the first token. Reading it again changes
+            # nothing, so under `vmap` all rows read it whenever any row needs to.
             first = jnp.arange(self.site.prefix)
             cache = jax.lax.cond(
                 any_row(position == self.site.prefix),
@@ -188,7 +228,8 @@ class Transformer(struct.PyTreeNode):
                 lambda cache: cache,
                 cache,
             )
-        # An offset that ignores the stream is known before any block, so one loop will do.
+        # An offset that depends on the stream is known only once the blocks below the site have
+        # run. A constant offset is known at once, so a single loop can run all the blocks.
         known = 0 if isinstance(offset, ConstantOffset) else self.site.lowest_block
         hidden = self._embed(inputs, here)
         hidden, cache = self._run(blocks[:known], here, (hidden, cache), None, tap)
@@ -203,7 +244,11 @@ class Transformer(struct.PyTreeNode):
         return hidden + rows_of(self.position_embedding, positions)
 
     def _prefix(self, offset: Offset) -> Array:
-        """[prefix, width]. No state comes before it, so attention gives the plain mean."""
+        """Returns the embeddings [prefix, width] that come before the start token.
+
+        No state comes before them, so the offset is evaluated at a state of zeros. An `Attention`
+        injection then gives the plain mean of its slices.
+        """
         starts = self._embed(
             jnp.full(self.site.prefix, self.start_id), jnp.arange(self.site.prefix)
         )
@@ -217,7 +262,18 @@ class Transformer(struct.PyTreeNode):
         shifts: Array | None,
         tap: Tap = untouched,
     ) -> Stream:
-        """Takes the stream through `blocks`, adding `shifts` before those of the site."""
+        """Runs the residual stream through some of the blocks.
+
+        Args:
+            blocks: The indices of the blocks to run.
+            positions: The position [T] of each row of the stream.
+            stream: The residual stream [T, width], and any key-value cache.
+            shifts: What to add before each block of the site [T or 1, slices, width], or None.
+            tap: A function that sees, and may change, each block's units.
+
+        Returns:
+            The stream and the cache after the last of these blocks.
+        """
 
         def advance(stream: Stream, index: Int, tap: Tap = untouched) -> Stream:
             hidden, cache = stream
@@ -227,27 +283,32 @@ class Transformer(struct.PyTreeNode):
             return self.blocks.run(self.architecture, index, positions, (hidden, cache), tap)
 
         if tap is not untouched or not blocks:
-            # A tap is Python that goes by each block's name, so it cannot run in a compiled loop.
+            # A tap is given each block's number in Python, so it cannot run in a compiled loop.
             for index in blocks:
                 stream = advance(stream, index, numbered(tap, index))
             return stream
-        # Keeping only products stops autodiff from saving a copy of each block's weights.
+        # Saving only the results of products stops autodiff from saving a copy of each block's
+        # weights.
         policy = jax.checkpoint_policies.dots_saveable
         body = jax.checkpoint(advance, prevent_cse=False, policy=policy)
-        # Over indices, because a slice of the stacked weights would be a copy.
+        # The scan runs over indices, because a slice of the stacked weights would be a copy.
         indices = jnp.arange(blocks.start, blocks.stop)
         return jax.lax.scan(lambda stream, index: (body(stream, index), None), stream, indices)[0]
 
     def _offsets(self, hidden: Array, offset: Offset) -> Array:
-        """[T or 1, S], given the stream below all the site's blocks."""
+        """Evaluates the offset [T or 1, S], given the stream [T, width] just below the site."""
         if isinstance(offset, ConstantOffset):
             return offset.value[None]
-        # At its own length, which reaches thousands, the stream would saturate any softmax.
+        # The stream's norm can reach thousands, which would saturate the injection's softmax. So
+        # the injection sees the stream scaled to a norm of 1.
         state = jnp.tile(hidden, self.site.slices)
         return jax.vmap(offset)(state / (jnp.linalg.norm(state, axis=1)[:, None] + 1e-12))
 
     def _shifts(self, offsets: Array, positions: Array) -> Array | None:
-        """[T or 1, slices, width]: what the site adds to the stream."""
+        """Cuts offsets [T or 1, S] into what each block of the site adds [T or 1, slices, width].
+
+        A prefix site has no blocks, and gives None.
+        """
         if not self.site.blocks:
             return None
         if self.site.first_only:

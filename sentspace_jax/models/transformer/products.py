@@ -1,7 +1,9 @@
-"""A decoding step's product with one block of a stack of weights, in the way that suits the batch.
+"""Indexes stacked weights, and multiplies by one block of them in the way that suits the batch.
 
-For one sentence a CPU reads the block in place. For several it first copies the block out of the
-stack, which takes longer than the product, unless a piece at a time stays in the core's cache.
+A decoding step multiplies one row by one block of a stack [depth, outputs, inputs]. For a single
+sentence, a CPU reads that block in place. For a batch, it first copies the block out of the stack,
+which takes longer than the product. So a batch on a CPU works through the block in pieces that are
+small enough to stay in the core's cache.
 """
 
 import functools
@@ -15,15 +17,18 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array
 
-_PIECE = 2**18  # weights, which is a megabyte
-_NARROWEST_PIECE = 16  # outputs
+# The most weights in a piece. They take a megabyte in float32, which a core's cache can hold.
+_PIECE = 2**18
+# A matrix is left whole if its pieces would have fewer outputs than this.
+_NARROWEST_PIECE = 16
 
-# The rules below are traced after their caller's block has ended, and with it its precision.
+# JAX traces the custom rules below after the caller's `default_matmul_precision` block has ended,
+# so they must name their precision themselves.
 _times = functools.partial(jnp.matmul, precision="highest")
 
 
 def block_of(stack: Array, index: Array | int, axis: int = 0) -> Array:
-    """`stack[index]`, without the code for negative indices, and in float32 if it was bfloat16."""
+    """Returns the slice of `stack` at an index that is not negative, widening any bfloat16."""
     take = functools.partial(
         jax.lax.dynamic_index_in_dim, axis=axis, keepdims=False, allow_negative_indices=False
     )
@@ -31,33 +36,39 @@ def block_of(stack: Array, index: Array | int, axis: int = 0) -> Array:
 
 
 def rows_of(table: Array, ids: Array) -> Array:
-    """`table[ids]`, in float32 if it was bfloat16."""
+    """Returns `table[ids]`, widening any bfloat16 to float32."""
     return _widened(operator.getitem, jnp.asarray(table), jnp.asarray(ids))
 
 
 def _widened(take: Callable[[Array, Any], Array], stack: Array, index: Array | int) -> Array:
+    """Returns `take(stack, index)`, and converts only that part from bfloat16 to float32."""
     if stack.dtype != jnp.bfloat16:
         return take(stack, index)
-    # A CPU's compiler widens before it indexes, and would do so once, outside any loop, for the
-    # whole stack. Tied to the index, the stack no longer seems the same in each round.
+    # A CPU's compiler would convert the whole stack to float32 before indexing it, and would keep
+    # that copy outside any loop. The barrier ties the stack to the index, so that the compiler no
+    # longer sees a value that is the same in every iteration.
     return take(*jax.lax.optimization_barrier((stack, index))).astype(jnp.float32)
 
 
 def _whole(stack: Array, index: Array, row: Array) -> Array:
+    """Computes `one_row` as a single product."""
     return _times(row, block_of(stack, index).T)
 
 
 def _in_pieces(stack: Array, index: Array, row: Array) -> Array:
+    """Computes `one_row` for a few of the outputs at a time."""
     _, outputs, inputs = stack.shape
     size = math.gcd(outputs, 2 ** max(0, int(math.log2(_PIECE / inputs))))
 
     def product(blocks: Array, index: Array) -> Array:
-        return _times(block_of(blocks, index), row.T)  # on the right it would be repacked
+        # The weights go on the left, because a CPU repacks a product's right side at each call.
+        return _times(block_of(blocks, index), row.T)
 
     # Pieces would cut across the shards of several devices.
     if not _NARROWEST_PIECE <= size < outputs or jax.device_count() > 1:
         return product(stack, index).T
-    pieces, count = stack.reshape(-1, size, inputs), outputs // size
+    pieces = stack.reshape(-1, size, inputs)
+    count = outputs // size
     indices = index * count + jnp.arange(count)
     return jax.lax.map(functools.partial(product, pieces), indices).reshape(1, outputs)
 
@@ -67,6 +78,7 @@ _by_batch_size = jax.custom_batching.custom_vmap(_whole)
 
 @_by_batch_size.def_vmap
 def _for_batch(rows: int, batched: list[bool], *given: Array) -> tuple[Array, bool]:
+    """Chooses how to compute `one_row` under `vmap`, by the batch's size and the platform."""
     product = functools.partial(jax.lax.platform_dependent, cpu=_in_pieces, default=_whole)
     axes = [0 if has_rows else None for has_rows in batched]
     return jax.vmap(_whole if rows == 1 else product, axes)(*given), True
@@ -74,10 +86,11 @@ def _for_batch(rows: int, batched: list[bool], *given: Array) -> tuple[Array, bo
 
 @jax.custom_jvp  # because `custom_vmap` has no gradient
 def one_row(stack: Array, index: Array, row: Array) -> Array:
-    """`row @ stack[index].T`, for a row [1, inputs] and a stack [depth, outputs, inputs]."""
+    """Computes `row @ stack[index].T` for row [1, inputs] and stack [depth, outputs, inputs]."""
     return _by_batch_size(stack, index, row)
 
 
+# One rule for each argument: the stack, the index (which has no derivative) and the row.
 one_row.defjvps(
     lambda change, _, stack, index, row: _whole(change, index, row),
     None,

@@ -12,12 +12,17 @@ from sentspace_jax.base import Array, Readout
 from sentspace_jax.models.transformer.activations import soft_cap
 from sentspace_jax.models.transformer.products import block_of, rows_of
 
+# A large matrix in bfloat16 is converted to float32 in up to this many parts.
 _PARTS = 8
-_MOST_AT_ONCE = 2**22  # weights in bfloat16 that are widened whole, as a shortlist's are
+# A matrix with no more weights than this, such as a shortlist's, is converted whole.
+_MOST_AT_ONCE = 2**22
 
 
 class TransformerReadout(struct.PyTreeNode):
-    """A `base.Readout` followed by `soft_cap`. Its leaves' rows are tokens, as there."""
+    """A stand-in for `base.Readout` that allows weights in bfloat16 and a `soft_cap` on logits.
+
+    As in `base.Readout`, the leading axis of every leaf is the vocabulary.
+    """
 
     weight: Array  # [V, F]
     bias: Array  # [V]
@@ -34,7 +39,11 @@ class TransformerReadout(struct.PyTreeNode):
         return soft_cap(products.sum(axis=1) + self.bias[targets], self.cap)
 
     def _logits(self, product: Callable[[Readout, Array], Array], features: Array) -> Array:
-        """A large weight in bfloat16 is widened a part at a time, and never kept in float32."""
+        """Computes capped logits [..., V] with `product`, which is a method of `base.Readout`.
+
+        A large matrix in bfloat16 is converted a part at a time, so that it never exists whole in
+        float32.
+        """
         in_parts = self.weight.dtype == jnp.bfloat16 and self.weight.size > _MOST_AT_ONCE
         count = math.gcd(len(self.bias), _PARTS) if in_parts else 1
         if count == 1:
@@ -43,12 +52,12 @@ class TransformerReadout(struct.PyTreeNode):
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def part(index: Array) -> Array:
-            # Every `count`-th row, so that each device that shards the rows has its share.
+            # A part is every `count`-th row, so that devices which split the rows all have work.
             stacks = (
                 self.weight.reshape(-1, count, features.shape[-1]),
                 self.bias.reshape(-1, count),
             )
-            return product(Readout(*(block_of(one, index, axis=1) for one in stacks)), features)
+            return product(Readout(*(block_of(stack, index, axis=1) for stack in stacks)), features)
 
         logits = jnp.moveaxis(jax.lax.map(part, jnp.arange(count)), 0, -1)
         return soft_cap(logits.reshape(*features.shape[:-1], -1), self.cap)

@@ -1,4 +1,4 @@
-"""From a config.json to an `Architecture`. Whatever is wrong or not implemented is named."""
+"""Turns a config.json into an `Architecture`."""
 
 from typing import Any
 
@@ -9,11 +9,16 @@ from sentspace_jax.models.transformer.families import Family
 from sentspace_jax.models.transformer.layers import FULL, SLIDING
 from sentspace_jax.models.transformer.rotary import ORIGINAL, read_rotary, scaling_of
 
+# These settings of a family are not fields of `Architecture`. They go into its `layer_types`.
 _ROTARY_SETTINGS = "rotary_base", "sliding_base", "rotary_share"
 
 
 def read_architecture(config: Config, family: Family) -> Architecture:
-    """The model that `transformers` would build from this config."""
+    """Returns the architecture that `transformers` would build from a config.
+
+    Raises:
+        InputError: If a setting is wrong or is not implemented. The message names it.
+    """
     config = config._replace(values={**family.defaults, **config.values})
     for key, only in {"quantization_config": None, **family.required}.items():
         config.require(key, only)
@@ -23,7 +28,8 @@ def read_architecture(config: Config, family: Family) -> Architecture:
         field: config.get(*setting) if isinstance(setting, Key) else setting
         for field, setting in family.settings.items()
     }
-    width, heads = found["width"], found["heads"]
+    width = found["width"]
+    heads = found["heads"]
     derived = {"mlp_width": 4 * width, "key_heads": heads, "head_size": width // heads}
     derived["attention_out_bias"] = found.get("attention_bias", True)
     found |= {field: value for field, value in derived.items() if found.get(field) is None}
@@ -42,12 +48,14 @@ def read_architecture(config: Config, family: Family) -> Architecture:
 
 
 def _positional_settings(config: Config, family: Family, found: dict[str, Any]) -> dict[str, Any]:
-    """The fields `positions`, `layer_types` and `layer_pattern`."""
-    depth, positions = found["depth"], found["positions"]
+    """Returns the fields `positions`, `layer_types` and `layer_pattern` of a rotary model."""
+    depth = found["depth"]
+    positions = found["positions"]
     ropes = {name: _rope_parameters(config, family, found, name) for name in (FULL, SLIDING)}
     kinds = {name: read_rotary(rope, found["head_size"], positions) for name, rope in ropes.items()}
     for rope in ropes.values():
-        if scaling_of(rope) == "longrope":  # see `read_rotary`
+        # LongRoPE is implemented only within the original context, as `read_rotary` explains.
+        if scaling_of(rope) == "longrope":
             positions = min(positions, rope.get(ORIGINAL, Size, positions))
 
     def layer_type(window: int | None, rotates: bool) -> LayerType:
@@ -63,10 +71,22 @@ def _positional_settings(config: Config, family: Family, found: dict[str, Any]) 
 
 
 def _rope_parameters(config: Config, family: Family, found: dict[str, Any], name: str) -> Config:
-    """For one type of block, with all that older configs keep in `rope_scaling` or at the top."""
-    scaling, rope = config.section("rope_scaling"), config.section("rope_parameters")
+    """Gathers the rotary settings for one type of block into a single object.
+
+    Newer configs keep them in `rope_parameters`. Older configs spread them over `rope_scaling` and
+    the top level.
+
+    Args:
+        config: The whole config.
+        family: The model's family.
+        found: The values that have been read for the family's `settings`.
+        name: The type of block, `FULL` or `SLIDING`.
+    """
+    scaling = config.section("rope_scaling")
+    rope = config.section("rope_parameters")
     base = found["rotary_base"]
-    if "sliding_base" in found:  # each type has its own, and `rope_scaling` is for full attention
+    if "sliding_base" in found:
+        # Each type of block has its own section, and `rope_scaling` is only for full attention.
         rope = rope.section(name)
         if name == SLIDING:
             base = found["sliding_base"]
@@ -83,7 +103,8 @@ def _rope_parameters(config: Config, family: Family, found: dict[str, Any], name
     values |= {key: value for key, value in rope.values.items() if value is not None}
     kind = values.get("rope_type", values.get("type"))
     if isinstance(kind, str):
-        values["rope_type"] = kind = family.former_scalings.get(kind, kind)
+        kind = family.former_scalings.get(kind, kind)
+        values["rope_type"] = kind
     if kind in ("yarn", "longrope") and config.get(ORIGINAL):
         values[ORIGINAL] = config.get(ORIGINAL, Size)
     return rope._replace(values=values)

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-_FEWEST_SAMPLES = 1024  # of a matrix that has so many values
+# At least this many values are sampled from a tensor, unless it has fewer.
+_FEWEST_SAMPLES = 1024
 _ROUNDINGS: dict[str, tuple[Any, Any]] = {
     "bfloat16_first": (ml_dtypes.bfloat16, np.float16),
     "float16_first": (np.float16, ml_dtypes.bfloat16),
@@ -64,5 +65,5 @@ def hash_samples(samples: Iterable[Sample]) -> dict[str, str]:
 
 
 def same_weights(signature: Mapping[str, Any], hashes: Mapping[str, str]) -> bool:
-    """Whether the `hashes` of `hash_samples` are those of the signature's weights, in any dtype."""
+    """Tells whether the result of `hash_samples` matches a signature, in whichever dtype."""
     return any(signature.get(key) == value for key, value in hashes.items())

@@ -1,8 +1,12 @@
-"""Where in a transformer the offset z' is added. It is cut into slices z'_i of the model's width.
+"""The sites of a transformer, which are the places where it can take the offset z'.
 
-block:b+...   x[t] += z'_i on the residual stream before the i-th named block, at every t
-first:b+...   the same at t = 0 alone (both as in Subramani, Suresh and Peters 2022)
-prefix:n      the n embeddings start + z'_i come first (prompt tuning, Lester et al. 2021)
+The offset is cut into slices z'_i, each as wide as the residual stream. There are three kinds:
+
+- `block:3+6` adds z'_i to the residual stream before the i-th named block, at every position.
+- `first:3+6` does the same at the first position only. Both kinds follow Subramani, Suresh and
+  Peters (2022).
+- `prefix:2` puts new positions before the start token. The i-th is the start token's embedding plus
+  z'_i. This is prompt tuning (Lester et al. 2021).
 """
 
 import dataclasses
@@ -16,40 +20,59 @@ _PREFIX = re.compile(r"prefix(?::(\d{1,6}))?")
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """Some blocks, or a prefix."""
+    """The place where a transformer takes the offset: either some blocks, or a prefix.
 
-    blocks: tuple[int, ...] = ()  # ascending
-    first_only: bool = False  # at the first position, rather than at all
-    prefix: int = 0  # embeddings before the start token
+    Attributes:
+        blocks: The blocks before which a slice is added, in ascending order. A prefix has none.
+        first_only: Whether the slices are added only at the first position.
+        prefix: The number of positions before the start token, or 0 for a site of blocks.
+    """
+
+    blocks: tuple[int, ...] = ()
+    first_only: bool = False
+    prefix: int = 0
 
     @property
     def slices(self) -> int:
-        """How many the offset has."""
+        """The number of slices in the offset."""
         return self.prefix or len(self.blocks)
 
     @property
     def lowest_block(self) -> int:
-        """No offset changes the blocks below this one."""
+        """The first block that the offset affects."""
         return min(self.blocks, default=0)
 
     def __str__(self) -> str:
-        """The one spelling that files hold."""
+        """Returns the standard spelling of the site, which is what files store."""
         if self.prefix:
             return f"prefix:{self.prefix}"
-        return f"{'first' if self.first_only else 'block'}:{'+'.join(map(str, self.blocks))}"
+        kind = "first" if self.first_only else "block"
+        return f"{kind}:{'+'.join(map(str, self.blocks))}"
 
 
 def parse_site(text: str | int | None, *, depth: int, positions: int) -> Site:
-    """Reads a site for a model of `depth` blocks. A bare `block` or `first` is the middle one."""
+    """Reads a site as a user writes it.
+
+    Args:
+        text: A site such as "block:6", "block:9-11", "first:3+6" or "prefix:2". A bare number is a
+            block. A bare "block" or "first" means the middle block, and None means "block".
+        depth: The number of blocks in the model.
+        positions: The length of the model's context, which bounds a prefix.
+
+    Raises:
+        InputError: If the text is not a site, or the model does not have that site.
+    """
     text = "block" if text is None else str(text)
     if text in ("block", "first"):
-        return Site((depth // 2,), text == "first")
-    if found := _PREFIX.fullmatch(text):
+        return Site((depth // 2,), first_only=text == "first")
+    found = _PREFIX.fullmatch(text)
+    if found:
         count = int(found[1] or 1)
         if not 1 <= count <= positions - 2:
             raise InputError(f"site {text}: this model takes a prefix of 1 to {positions - 2}")
         return Site(prefix=count)
-    if not (found := _BLOCKS.fullmatch(text)):
+    found = _BLOCKS.fullmatch(text)
+    if not found:
         raise InputError(
             f"a site is like block:6, block:9-11, block:3+6, first:6 or prefix:2, not {text!r}"
         )
@@ -59,4 +82,4 @@ def parse_site(text: str | int | None, *, depth: int, positions: int) -> Site:
         if not int(low) <= int(high or low) < depth:
             raise InputError(f"site {text}: this model's blocks go from 0 to {depth - 1}")
         blocks.update(range(int(low), int(high or low) + 1))
-    return Site(tuple(sorted(blocks)), found[1] == "first")
+    return Site(tuple(sorted(blocks)), first_only=found[1] == "first")

@@ -1,4 +1,4 @@
-"""Which tokens start and end a sentence."""
+"""Reads a transformer's tokenizer, and decides which tokens start and end a sentence."""
 
 import contextlib
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
 TOKENIZER = "tokenizer.json"
 _TOKENIZER_CONFIGS = "tokenizer_config.json", "special_tokens_map.json"
-# What tokenizers call them, where no file says.
+# The usual spellings of the start and end tokens, which are tried if no file names them.
 _USUAL = {
     "bos_token": ("<s>", "<bos>", "<|begin_of_text|>"),
     "eos_token": ("<|endoftext|>", "</s>", "<eos>", "<|end_of_text|>"),
@@ -23,10 +23,14 @@ _USUAL = {
 def read_tokenizer(
     source: Source, config: Config, family: Family, vocab_size: int
 ) -> PretrainedTokenizer:
-    """Reads the tokenizer, with the ids that the configs name, or else those of its own files.
+    """Reads a model's tokenizer, with its start and end tokens.
 
-    An id outside the vocabulary is passed over: it is mostly the default of the config's class,
-    left there by a model with a tokenizer of its own.
+    The ids come from config.json and generation_config.json, or failing those, from the tokenizer's
+    own files. An id outside the vocabulary is ignored. It is usually the default of the config's
+    class, left behind in a model that has a tokenizer of its own.
+
+    Raises:
+        InputError: If no end token can be found.
     """
     is_cached = (source.folder / GENERATION_CONFIG).is_file()
     if source.fingerprint and source.is_settled and not is_cached:
@@ -44,10 +48,19 @@ def match_tokenizer(
     family: Family,
     vocab_size: int,
 ) -> PretrainedTokenizer:
-    """Returns the tokenizer with the end ids that stored vectors were fitted with.
+    """Returns the tokenizer with the end tokens that stored vectors were fitted with.
 
-    They may have been fitted where the hub's cache lacked generation_config.json, or had it when
-    this one does not. If neither gives the source's fingerprint, `tokenizer` is returned as it is.
+    generation_config.json can add end tokens, and so change the fingerprint. The vectors may have
+    been fitted on a machine whose cache of the hub lacked that file, or had it when this one does
+    not. So the tokenizer is tried both with the file and without it.
+
+    Args:
+        tokenizer: The result of `read_tokenizer`. It is returned if no other matches better.
+        fingerprint_with: Computes the model's fingerprint with a given tokenizer.
+        source: The model's files, with the fingerprint that the vectors record.
+        config: The model's config.json.
+        family: The model's family.
+        vocab_size: The number of tokens that the network has.
     """
     if not (source.revision and source.fingerprint):
         return tokenizer
@@ -64,37 +77,46 @@ def match_tokenizer(
 def _read(
     source: Source, generation_config: Path | None, config: Config, family: Family, vocab_size: int
 ) -> PretrainedTokenizer:
+    """Reads the tokenizer, with the ids that `config` and any `generation_config` name."""
     configs = [config]
     if generation_config is not None:
         configs.append(Config(read_json(generation_config), f"{source.name}: {GENERATION_CONFIG}"))
 
     def named(key: str) -> list[int]:
-        ids = [token for one in configs for token in _ids(one, key)]
-        return ids if key in config.values else ids or _ids(Config(family.defaults, ""), key)
+        ids = [token for holder in configs for token in _ids(holder, key)]
+        if ids or key in config.values:  # an explicit null turns the family's default off
+            return ids
+        return _ids(Config(family.defaults, ""), key)
 
     def usable(ids: list[int], role: str) -> list[int]:
         ids = [token for token in ids if 0 <= token < vocab_size]
-        return ids or [one for one in _own_ids(source, role) if one < vocab_size][:1]
+        return ids or [token for token in _own_ids(source, role) if token < vocab_size][:1]
 
-    starts, ends = named("bos_token_id"), usable(named("eos_token_id"), "eos_token")
+    starts = named("bos_token_id")
+    ends = usable(named("eos_token_id"), "eos_token")
     if not ends:
         raise InputError(
             f"{source.name} has no eos_token_id below {vocab_size:,}, and its tokenizer names no "
             "end token, so its sentences could not end"
         )
-    start_id = ((starts and usable(starts, "bos_token")) or ends)[0]
+    if starts:
+        starts = usable(starts, "bos_token")
+    # A model without a start token begins a text with its end token, as after an earlier text.
+    start_id = starts[0] if starts else ends[0]
     end_ids = tuple(dict.fromkeys(ends))
     return PretrainedTokenizer(source.file(TOKENIZER), start_id=start_id, end_ids=end_ids)
 
 
 def _ids(config: Config, key: str) -> list[int]:
+    """Reads a setting that may be one id, a list of ids or absent, as a list."""
     value = config.get(key, int | list[int], [])
     return value if isinstance(value, list) else [value]
 
 
 def _own_ids(source: Source, role: str) -> list[int]:
-    """The tokenizer's candidates for its "bos_token" or "eos_token", the best first."""
-    tokenizer, names = PretrainedTokenizer(source.file(TOKENIZER), start_id=0, end_ids=()), []
+    """Lists the tokenizer's own candidates for "bos_token" or "eos_token", the best first."""
+    tokenizer = PretrainedTokenizer(source.file(TOKENIZER), start_id=0, end_ids=())
+    names = []
     for path in filter(None, map(source.optional, _TOKENIZER_CONFIGS)):
         token = read_json(path).get(role)
         names.append(str(token.get("content") if isinstance(token, dict) else token or ""))

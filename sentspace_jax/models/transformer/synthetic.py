@@ -24,17 +24,18 @@ GPT2 = Architecture(
 
 
 def random_transformer(architecture: Architecture, seed: int = 0) -> Transformer:
-    """A network at the default site, with GPT-2's initial variances."""
+    """Makes an untrained network at the default site, with the variances that GPT-2 starts from."""
     generator = np.random.default_rng(seed)
 
     def initial(path: tuple[Any, ...], leaf: Any) -> jax.Array:
         names = [key.name for key in path]
         if names[-1] in ("scale", "bias"):
-            return jax.device_put(np.full(leaf.shape, names[-1] == "scale", np.float32))
+            value = 1 if names[-1] == "scale" else 0
+            return jax.device_put(np.full(leaf.shape, value, np.float32))
         deviation = 0.02
         if "attention_out" in names or "mlp_out" in names:
             deviation /= (2 * architecture.depth) ** 0.5
-        # Uniform numbers are several times as quick to draw as normal ones.
+        # Uniform numbers are quicker to draw than normal ones. Their variance is 1/12.
         values = generator.random(leaf.shape, np.float32)
         values -= 0.5
         values *= 12**0.5 * deviation

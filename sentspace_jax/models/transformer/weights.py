@@ -1,7 +1,8 @@
-"""The shapes and shardings of a transformer's weights, and filling them without a second copy."""
+"""Describes the shapes and shardings of a transformer's weights, and fills them with values."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -17,16 +18,22 @@ from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.process import resources
 from sentspace_jax.process.threads import ThreadPool, result_of
 
-_ALIGNMENT, _MOST_READERS = 64, 8
+# XLA on a CPU takes over a NumPy array without copying it only if it is aligned to this many bytes.
+_ALIGNMENT = 64
+# The most threads that read weights at once.
+_MOST_READERS = 8
 
 Reader = Callable[[str, str, tuple[int, ...], int | None], np.ndarray]
-"""(layer, leaf, shape, block) -> the values, as in ("mlp_in", "kernel", (3072, 768), 5)."""
+"""Reads a weight, given its layer, leaf, shape and block: ("mlp_in", "kernel", (3072, 768), 5)."""
 
 
 def abstract_transformer(sizes: Architecture) -> Transformer:
-    """A network at the default site whose leaves are `jax.ShapeDtypeStruct`s."""
-    depth, width, inner = sizes.depth, sizes.width, sizes.mlp_width
-    queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
+    """Makes a network at the default site whose leaves are only `jax.ShapeDtypeStruct`s."""
+    depth = sizes.depth
+    width = sizes.width
+    inner = sizes.mlp_width
+    queries = sizes.heads * sizes.head_size
+    keys = sizes.key_heads * sizes.head_size
 
     def leaf(*shape: int) -> Any:
         return jax.ShapeDtypeStruct(shape, np.float32)
@@ -66,7 +73,11 @@ def abstract_transformer(sizes: Architecture) -> Transformer:
 
 
 def sharded_shapes(network: PyTree, mesh: Mesh) -> PyTree:
-    """The network's `jax.ShapeDtypeStruct`s, with the shardings that its `partition_specs` give."""
+    """Returns a network's `jax.ShapeDtypeStruct`s, sharded over `mesh` by its `partition_specs`.
+
+    Raises:
+        InputError: If `mesh` is not a mesh with one axis.
+    """
     if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
         raise InputError(f"shard_over must be a jax.sharding.Mesh with one axis, not {mesh!r:.80}")
     # `jax.make_mesh` gives explicit axes, but the compiler is to choose how activations are split.
@@ -79,7 +90,7 @@ def sharded_shapes(network: PyTree, mesh: Mesh) -> PyTree:
 
 
 def shapes_in(dtype: str, network: Transformer) -> Transformer:
-    """The network's `jax.ShapeDtypeStruct`s, with its embeddings and kernels of that type."""
+    """Returns a network's `jax.ShapeDtypeStruct`s, with its embeddings and kernels in `dtype`."""
 
     def shaped(path: tuple[Any, ...], leaf: Any) -> Any:
         kind = leaf.dtype if path[-1].name in ("scale", "bias") else jnp.dtype(dtype)
@@ -89,7 +100,11 @@ def shapes_in(dtype: str, network: Transformer) -> Transformer:
 
 
 def held_in(dtype: str, network: Transformer, name: str) -> Transformer:
-    """The same weights in another type, unless that would change any."""
+    """Converts a network's embeddings and kernels to `dtype`.
+
+    Raises:
+        InputError: If that would round any weight. The message calls the model `name`.
+    """
 
     def convert(leaf: Array, shape: Any) -> Array:
         converted = leaf.astype(shape.dtype)
@@ -101,57 +116,88 @@ def held_in(dtype: str, network: Transformer, name: str) -> Transformer:
 
 
 def _check_exact(narrow: Any, values: Any, name: str) -> None:
-    """Rounded weights would be another model, whose vectors are not this one's."""
+    """Refuses rounded weights, which would be another model with other vectors."""
     if (narrow.astype(np.float32) != values).any():
         raise InputError(f"weight_dtype=bfloat16 would round the weights of {name}; leave it out")
 
 
 def fill(abstract: Transformer, read: Reader, name: str) -> Transformer:
-    """Reads the weights on all cores. Each device gets only its part, a block at a time."""
-    on_cpu = jax.default_backend() == "cpu"
+    """Reads the weights of a network on several threads, without holding a second copy of them all.
 
-    def begin(path: tuple[Any, ...], leaf: Any) -> Callable[[], Array]:
-        layer, field = path[-2 if len(path) > 1 else 0].name, path[-1].name
-        blocks = range(leaf.shape[0]) if path[0].name == "blocks" else [None]
+    Args:
+        abstract: The shape, the type and any sharding of each weight. A device is sent only its own
+            part of a sharded weight.
+        read: The function that gives the values of one weight in one block.
+        name: The model's name, for error messages.
 
-        def values(block: int | None) -> np.ndarray:
-            found = read(layer, field, leaf.shape[block is not None :], block)
-            if leaf.dtype == jnp.bfloat16 and found.dtype != leaf.dtype:
-                _check_exact(found.astype(leaf.dtype), found, name)
-            return found
-
-        def send(block: int | None) -> Array:
-            # A copy, or a CPU might keep the file's own pages. A stack of one shards as all do.
-            part = np.array(values(block), leaf.dtype, ndmin=leaf.ndim)
-            if leaf.sharding is None:
-                return jax.device_put(part)
-            return jax.make_array_from_callback(part.shape, leaf.sharding, part.__getitem__)
-
-        def stacked() -> Array:
-            parts = [*map(result_of, [pool.submit(send, block) for block in blocks])]
-            return jax.device_put(jnp.concatenate(parts), leaf.sharding)
-
-        if leaf.sharding or not on_cpu:
-            return stacked  # later, since a leaf is briefly held twice
-        whole = _aligned(leaf.shape, leaf.dtype)
-        calls = [
-            pool.submit(lambda at: np.copyto(whole[at], values(at), "unsafe"), one)
-            for one in blocks
-        ]
-
-        def in_place() -> Array:
-            for call in calls:
-                result_of(call)
-            return jax.device_put(whole, may_alias=True)
-
-        return in_place
-
+    Returns:
+        The network, with its weights on the devices.
+    """
     with ThreadPool(min(_MOST_READERS, resources.usable_cores())) as pool:
-        return jax.tree.map(lambda finish: finish(), jax.tree.map_with_path(begin, abstract))
+        start = functools.partial(_start_reading, read=read, name=name, pool=pool)
+        finishers = jax.tree.map_with_path(start, abstract)
+        return jax.tree.map(lambda finish: finish(), finishers)
+
+
+def _start_reading(
+    path: tuple[Any, ...], leaf: Any, *, read: Reader, name: str, pool: ThreadPool
+) -> Callable[[], Array]:
+    """Prepares to read one leaf of a network, and returns a function that waits for its array."""
+    field = path[-1].name
+    layer = path[-2].name if len(path) > 1 else field
+    is_stacked = path[0].name == "blocks"
+    blocks = range(leaf.shape[0]) if is_stacked else [None]
+    shape = leaf.shape[1:] if is_stacked else leaf.shape
+
+    def values(block: int | None) -> np.ndarray:
+        found = read(layer, field, shape, block)
+        if leaf.dtype == jnp.bfloat16 and found.dtype != leaf.dtype:
+            _check_exact(found.astype(leaf.dtype), found, name)
+        return found
+
+    if leaf.sharding or jax.default_backend() != "cpu":
+        # Such a leaf is briefly held twice, so it is read only when its turn comes.
+        return functools.partial(_stack_on_devices, leaf, blocks, values, pool)
+
+    # A CPU's blocks are copied straight into the array that the device will take over.
+    whole = _aligned(leaf.shape, leaf.dtype)
+
+    def copy(block: int | None) -> None:
+        np.copyto(whole[block], values(block), "unsafe")  # `whole[None]` views the whole array
+
+    calls = [pool.submit(copy, block) for block in blocks]
+
+    def finish() -> Array:
+        for call in calls:
+            result_of(call)
+        return jax.device_put(whole, may_alias=True)
+
+    return finish
+
+
+def _stack_on_devices(
+    leaf: Any,
+    blocks: Iterable[int | None],
+    values: Callable[[int | None], np.ndarray],
+    pool: ThreadPool,
+) -> Array:
+    """Sends a leaf to its devices a block at a time, and joins the blocks there."""
+
+    def send(block: int | None) -> Array:
+        # The values are copied, or a CPU device might keep the file's own pages. A block keeps a
+        # leading axis of size 1, so that the sharding of the whole stack applies to it.
+        part = np.array(values(block), leaf.dtype, ndmin=leaf.ndim)
+        if leaf.sharding is None:
+            return jax.device_put(part)
+        return jax.make_array_from_callback(part.shape, leaf.sharding, part.__getitem__)
+
+    calls = [pool.submit(send, block) for block in blocks]
+    parts = [result_of(call) for call in calls]
+    return jax.device_put(jnp.concatenate(parts), leaf.sharding)
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that a CPU device takes over without a copy."""
+    """Allocates an empty array that a CPU device can take over without a copy."""
     spare = np.empty(dtype.itemsize * math.prod(shape) + _ALIGNMENT, np.uint8)
     first = -spare.ctypes.data % _ALIGNMENT
     return spare[first : first - _ALIGNMENT].view(dtype).reshape(shape)
