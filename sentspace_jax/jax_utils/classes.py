@@ -32,7 +32,7 @@ def node_classes(tree: PyTree) -> tuple[type, ...]:
 
 def are_own(classes: Iterable[type]) -> bool:
     """Tells whether all the classes are Python's or this library's, and so none is a user's."""
-    return all(one.__module__.partition(".")[0] in ("builtins", PACKAGE) for one in classes)
+    return all(kind.__module__.partition(".")[0] in ("builtins", PACKAGE) for kind in classes)
 
 
 class JitByClass:
@@ -70,10 +70,10 @@ class JitByClass:
 
 
 def jit_by_class(function: Callable[..., PyTree], **options: Any) -> JitByClass:
-    """Like `jax.jit`, but never runs one class's code on another class with the same fields.
+    """Compiles like `jax.jit`, but never runs one class's code on another with the same fields.
 
     Args:
-      function: the function to compile.
-      **options: passed on to `jax.jit`.
+        function: The function to compile.
+        **options: The keyword arguments of `jax.jit`.
     """
     return JitByClass(function, options)

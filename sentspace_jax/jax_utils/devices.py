@@ -1,4 +1,4 @@
-"""Spreading work over devices: they split either the rows of a batch, or the weights."""
+"""Spreads work over devices, which split either the rows of a batch or the model's weights."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -12,44 +12,49 @@ from sentspace_jax.base import Array, Model, PyTree
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.process import resources
 
-ROWS, WEIGHTS = "rows", "weights"
+# The names of a mesh's one axis, which say what its devices split.
+ROWS = "rows"
+WEIGHTS = "weights"
 
+# The bytes assumed for an accelerator that does not report its memory.
 _ASSUMED_MEMORY = 8 << 30
-# By an array's id, for as long as it lives: its copies, which all spaces and jobs then share.
+# The copies that `resident` has made of each array, by the array's id. An entry lasts as long as
+# its array, so all spaces and jobs share the same copies.
 _copies: dict[int, dict[NamedSharding, Array]] = {}
 
 
 def row_mesh(devices: Sequence[Any]) -> Mesh:
-    """A mesh along which batches are split."""
+    """Makes a mesh whose devices split the rows of a batch."""
     return Mesh(np.array(devices), (ROWS,))
 
 
 def weight_mesh(devices: Sequence[Any]) -> Mesh:
-    """A mesh along which weights are split."""
+    """Makes a mesh whose devices split the model's weights."""
     return Mesh(np.array(devices), (WEIGHTS,))
 
 
 def round_up_rows(rows: int, mesh: Mesh) -> int:
-    """The least batch size from `rows` up that the devices share equally."""
+    """Rounds a number of rows up, so that the devices of `mesh` can share them equally."""
     return -(-rows // mesh.size) * mesh.size
 
 
 def row_sharding(mesh: Mesh) -> NamedSharding:
-    """Where a batch lies."""
+    """Returns the sharding of a batch: split over a row mesh, or copied over a weight mesh."""
     return NamedSharding(mesh, PartitionSpec(ROWS) if ROWS in mesh.shape else PartitionSpec())
 
 
 def split_rows(batch: PyTree, mesh: Mesh) -> PyTree:
-    """Gives each device its share of the leading axis. Every host passes the whole batch."""
+    """Places a batch on the devices with `row_sharding`. Every host must pass the whole batch."""
     return _place(batch, row_sharding(mesh))
 
 
 def replicate(tree: PyTree, mesh: Mesh) -> PyTree:
-    """Gives each device a copy."""
+    """Gives each device of `mesh` a copy of every leaf."""
     return _place(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 def _place(tree: PyTree, sharding: NamedSharding) -> PyTree:
+    """Places a tree on devices, of which some may belong to other hosts."""
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)
     return jax.tree.map(
@@ -61,12 +66,17 @@ def _place(tree: PyTree, sharding: NamedSharding) -> PyTree:
 
 
 def resident(frozen: PyTree, mesh: Mesh) -> PyTree:
-    """Weights as programs on `mesh` read them. However often it is asked, each is copied once."""
+    """Places arrays that never change, such as weights, where programs on `mesh` can read them.
+
+    A JAX array is copied to a mesh at most once, however often this is called. Weights that are
+    already split over the devices of a weight mesh are left as they are.
+    """
     sharding = NamedSharding(mesh, PartitionSpec())
 
     def on_mesh(leaf: Any) -> Array:
         if not isinstance(leaf, jax.Array):
             return jax.device_put(leaf, sharding)
+        # On one device, or where weights are split, any layout over the mesh's devices will do.
         may_differ = mesh.size == 1 or WEIGHTS in mesh.shape
         if leaf.sharding == sharding or (may_differ and leaf.devices() == sharding.device_set):
             return leaf
@@ -81,13 +91,22 @@ def resident(frozen: PyTree, mesh: Mesh) -> PyTree:
 
 
 def is_sharded(network: Model) -> bool:
-    """Whether any of its weights is split over devices."""
+    """Tells whether any of a network's weights is split over devices."""
     leaves = jax.tree.leaves(network)
     return not all(getattr(leaf, "is_fully_replicated", True) for leaf in leaves)
 
 
 def per_device(function: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyTree]:
-    """Lets each device run `function(shared, *rows)` on its own rows, never waiting for another."""
+    """Wraps a function so that each device runs it on its own rows, without waiting for the others.
+
+    Args:
+        function: A function `(shared, *rows)`. Every device sees all of `shared`, and only its own
+            part of the leading axis of each other argument.
+        mesh: The devices. If they do not split rows, `function` is returned as it is.
+
+    Returns:
+        A function with the same arguments, which joins the devices' results along the leading axis.
+    """
     if mesh.shape.get(ROWS, 1) == 1:
         return function
     rows = PartitionSpec(ROWS)
@@ -102,26 +121,37 @@ def per_device(function: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyT
 
 
 def memory_of(devices: Sequence[Any]) -> int:
-    """The bytes that each may use."""
+    """Returns the bytes that each device may use in all. CPU devices share the process's limit."""
     if devices[0].platform == "cpu":
         return resources.memory_limit() // len(devices)
     return (devices[0].memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
 
 
 def free_memory(devices: Sequence[Any]) -> float:
-    """The bytes that each could take now for a model. An accelerator may not say."""
+    """Returns the bytes that each device could give to a model's weights.
+
+    On a CPU this is a share of the memory that is free now. On an accelerator it is the device's
+    whole limit, or infinity if the device does not report one.
+    """
     if devices[0].platform == "cpu":
         return resources.available_memory() // len(devices)
     return (devices[0].memory_stats() or {}).get("bytes_limit", np.inf)
 
 
 def chosen_devices(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The `devices` among the settings: a list, or how many of the local ones. By default, all."""
+    """Returns the devices that the settings of a plan choose.
+
+    The setting `devices` is either a list of devices or a number of local devices. Without it, all
+    local devices are chosen.
+
+    Raises:
+        InputError: If the setting is neither, or asks for more devices than there are.
+    """
     local = jax.local_devices()
     given = settings.get("devices", local)
     if not isinstance(given, Sequence):
         check_integer("devices", given, 1, len(local))
         return tuple(local[:given])
-    if not given or not all(isinstance(one, jax.Device) for one in given):
+    if not given or not all(isinstance(device, jax.Device) for device in given):
         raise InputError(f"devices must be a number or a list of JAX devices, not {given!r:.60}")
     return tuple(given)

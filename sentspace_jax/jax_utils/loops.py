@@ -1,4 +1,8 @@
-"""Loops that stop at a sentence's length, or under `vmap` at the longest. They have no gradient."""
+"""Loops over positions that skip a sentence's padding.
+
+Their length is known only at run time, so reverse-mode autodiff cannot pass through them. A *tile*
+is a fixed number of positions that are processed together.
+"""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +13,8 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, PyTree
 from sentspace_jax.jax_utils.trees import max_over_rows, take
 
-# A product pays a fixed cost to pack its weights, so one call takes up to this many tiles.
+# Each matrix product pays a fixed cost to pack its weights. So `map_wanted` passes up to this many
+# tiles to one call of its function.
 _MOST_TILES = 8
 
 
@@ -20,8 +25,20 @@ def scan_up_to(
     count: Array,
     reverse: bool = False,
 ) -> tuple[PyTree, PyTree]:
-    """`lax.scan` over the first `count` inputs. The other outputs are zero."""
-    function, count = jax.jit(function), max_over_rows(count)  # so that it is traced once
+    """Runs `lax.scan` over only the first `count` inputs.
+
+    Args:
+        function: The body, from a carry and one input to the next carry and one output.
+        carry: The first carry.
+        inputs: A tree whose leaves are [T, ...].
+        count: The number of steps. Under `vmap`, every row takes as many as the greatest count.
+        reverse: Whether to go from input `count` - 1 down to input 0.
+
+    Returns:
+        The last carry, and the outputs [T, ...], which are zero where no step was taken.
+    """
+    function = jax.jit(function)  # so that `eval_shape` and the loop share one trace
+    count = max_over_rows(count)
     size = len(jax.tree.leaves(inputs)[0])
     shapes = jax.eval_shape(function, carry, take(inputs, 0))[1]
 
@@ -35,33 +52,58 @@ def scan_up_to(
         put = jax.lax.dynamic_update_index_in_dim
         return carry, jax.tree.map(lambda old, new: put(old, new, **options), state[1], found)
 
-    zeros = jax.tree.map(lambda one: jnp.zeros((size, *one.shape), one.dtype), shapes)
+    zeros = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
     return jax.lax.fori_loop(0, count, advance, (carry, zeros))
 
 
 def map_tiles(function: Callable[..., PyTree], arrays: PyTree, length: Array, tile: int) -> PyTree:
-    """`function(*arrays)` for each `tile` of positions, stacked. Tiles of padding give zeros."""
+    """Applies `function(*arrays)` to one tile of positions at a time, up to a sentence's length.
+
+    Args:
+        function: A function of arrays [tile, ...].
+        arrays: A tuple of its arguments, whose leaves are [T, ...].
+        length: The number of positions in use. Under `vmap`, the greatest length counts.
+        tile: The number of positions in a tile.
+
+    Returns:
+        The results of all tiles, stacked along a new leading axis. A skipped tile gives zeros.
+    """
 
     def cut(array: Array) -> Array:
         padding = [(0, -len(array) % tile)] + [(0, 0)] * (array.ndim - 1)
         return jnp.pad(array, padding).reshape(-1, tile, *array.shape[1:])
 
-    tiles, count = jax.tree.map(cut, arrays), -(-length // tile)
+    tiles = jax.tree.map(cut, arrays)
+    count = -(-length // tile)
     return scan_up_to(lambda _, given: (None, function(*given)), None, tiles, count)[1]
 
 
 def map_wanted(
     function: Callable[..., PyTree], shared: PyTree, arrays: PyTree, wanted: Array, tile: int
 ) -> PyTree:
-    """`function(shared, *arrays)` at the `wanted` positions [T], and zeros elsewhere.
+    """Computes `function(shared, *arrays)` only at the wanted positions.
 
-    Under `vmap` the positions of all rows fill the same tiles, so short and idle rows cost nothing.
-    `function` must treat each position by itself, and must not close over traced values.
+    Under `vmap` the wanted positions of all rows are gathered into the same tiles, so padding and
+    idle rows cost almost nothing.
+
+    Args:
+        function: A function that treats each position by itself. It must not close over traced
+            values.
+        shared: Its first argument, which must be the same for all rows of a `vmap`.
+        arrays: A tuple of its other arguments, whose leaves are [T, ...].
+        wanted: Booleans [T] that mark the positions to compute.
+        tile: The number of positions in a tile.
+
+    Returns:
+        The results [T, ...], which are zero at the positions that were not wanted.
     """
 
     def by_tiles(shared: PyTree, arrays: PyTree, wanted: Array) -> PyTree:
-        most, count = tile * min(_MOST_TILES, -(-len(wanted) // tile)), wanted.sum()
-        places = jnp.nonzero(wanted, size=len(wanted) + -len(wanted) % most, fill_value=len(wanted))
+        most = tile * min(_MOST_TILES, -(-len(wanted) // tile))
+        count = wanted.sum()
+        # The wanted positions come first. The filler is out of range, so its results are dropped.
+        padded_size = len(wanted) + -len(wanted) % most
+        (places,) = jnp.nonzero(wanted, size=padded_size, fill_value=len(wanted))
 
         def fill(size: int, chosen: Array, results: PyTree) -> PyTree:
             found = function(shared, *take(arrays, chosen[:size]))
@@ -70,8 +112,10 @@ def map_wanted(
             )
 
         def advance(index: Array, results: PyTree) -> PyTree:
+            # The last call takes only as many tiles as the remaining positions fill.
             by_size = [functools.partial(fill, size) for size in range(tile, most + 1, tile)]
-            chosen, left = places[0].reshape(-1, most)[index], count - index * most
+            chosen = places.reshape(-1, most)[index]
+            left = count - index * most
             return jax.lax.switch((left - 1) // tile, by_size, chosen, results)
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, shared, *arrays))
@@ -95,5 +139,5 @@ def map_wanted(
 
 
 def untile(tiled: PyTree, positions: int) -> PyTree:
-    """[tiles, tile, ...] -> [positions, ...]."""
+    """Joins the results [tiles, tile, ...] of `map_tiles` into arrays [positions, ...]."""
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:positions], tiled)

@@ -1,4 +1,4 @@
-"""Indexing pytrees and branching on them, also under `vmap`, which would run every side."""
+"""Helpers that index pytrees, and that branch under `vmap` without always running both sides."""
 
 import functools
 from collections.abc import Callable
@@ -12,12 +12,13 @@ from sentspace_jax.base import Array, PyTree
 Tree = TypeVar("Tree")
 _Result = TypeVar("_Result")
 
-# A batch is served in at most this many parts, however many rows it has.
+# Under `vmap`, `only_if` divides a batch into at most this many parts. With more parts it would
+# compute fewer needless rows, but in smaller and less efficient calls.
 _PARTS = 8
 
 
 def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
-    """`jnp.where` on every leaf."""
+    """Applies `jnp.where(condition, ...)` to each pair of leaves of two trees."""
     return jax.tree.map(lambda *leaves: jnp.where(condition, *leaves), if_true, if_false)
 
 
@@ -28,7 +29,11 @@ def take(tree: Tree, rows: object) -> Tree:
 
 @jax.custom_batching.custom_vmap
 def max_over_rows(value: Array) -> Array:
-    """The greatest count or flag in any row of every enclosing `vmap`, given to all rows."""
+    """Returns the greatest count or flag among all the rows of every enclosing `vmap`.
+
+    The result is the same for all rows, so a loop or a branch on it stays a real loop or branch.
+    Outside `vmap` it is `value` itself. The value must not be negative.
+    """
     return value
 
 
@@ -38,17 +43,23 @@ def _max_over_rows(rows: int, batched: list[bool], values: Array) -> tuple[Array
 
 
 def any_row(flag: Array) -> Array:
-    """Whether `flag` is true in any row of every enclosing `vmap`."""
+    """Tells whether `flag` is true in any row of the enclosing `vmap`s."""
     return max_over_rows(flag)
 
 
 def only_if(
     needed: Array, function: Callable[..., _Result], *operands: PyTree, otherwise: _Result
 ) -> _Result:
-    """`function(*operands) if needed else otherwise`, at a cost that follows the rows in need.
+    """Computes `function(*operands) if needed else otherwise`, and skips most needless work.
 
-    Under `vmap` those rows are gathered into dense parts of the batch, and `function` runs on as
-    many parts as they fill. It must not close over traced values.
+    Under `vmap`, `lax.cond` would run `function` for every row. Here the rows in need are gathered
+    into a few dense parts of the batch, and `function` runs only on those parts.
+
+    Args:
+        needed: A scalar boolean.
+        function: The function to run. It must not close over traced values.
+        *operands: Its arguments.
+        otherwise: The result if it is not needed, with the same structure and shapes as its own.
     """
 
     @jax.custom_batching.custom_vmap
@@ -66,6 +77,8 @@ def only_if(
             (needed, otherwise),
             (batched[0], batched[2]),
         )
+        # Each row of `order` lists the batch rows of one part, with those in need first. Spare
+        # places get an index out of range, so that their results are dropped.
         size = -(-rows // _PARTS)
         padded = jnp.pad(needed, (0, -rows % size)).astype(jnp.float32)
         chosen, order = jax.lax.top_k(padded, len(padded))
@@ -83,7 +96,8 @@ def only_if(
                 lambda old, new: old.at[order[part]].set(new, mode="drop"), results, found
             )
 
-        if rows == 1:  # XLA would lift this body out of a loop, and so run it in any case
+        if rows == 1:
+            # XLA would lift this body out of a loop, and so run it even when it is not needed.
             serve = functools.partial(on_part, jnp.int32(0))
             results = jax.lax.cond(any_row(needed[0]), serve, lambda results: results, otherwise)
         else:

@@ -1,4 +1,4 @@
-"""Keeping compiled programs between runs. The command turns this on; importing never does."""
+"""Turns on the cache of compiled programs. The command does so, but importing never does."""
 
 import functools
 import logging
@@ -15,8 +15,10 @@ from sentspace_jax.process.activity import watch_compiling
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_LIMIT = 1 << 30  # bytes
-# Within a folder that the user has named. Other programs' entries beside it are not ours to prune.
+# The most bytes that the cache takes, unless the user has set JAX's limit.
+DEFAULT_LIMIT = 1 << 30
+# If the user has named a folder, the cache goes in this subfolder of it. Other programs may keep
+# entries in the named folder, and those must not be pruned.
 _SUBFOLDER = "sentspace"
 
 _cache: CacheFolder | None = None
@@ -25,10 +27,20 @@ _cache: CacheFolder | None = None
 def enable_compilation_cache() -> None:
     """Keeps compiled programs and preconditioners on disk, so that later runs start sooner.
 
-    They go in the user's cache folder, or in a folder `sentspace` within JAX's
-    `jax_compilation_cache_dir` if that is set. The least recently used entries are removed to stay
-    within 1 GiB, or within `jax_compilation_cache_max_size`. A folder that another user owns or can
-    write in is not used, by JAX either, because its entries are code that gets run.
+    Call it once, before the first fit. The `sentspace` command calls it by itself. It changes JAX's
+    cache settings for the whole process, which is why importing the library does not.
+
+    The cache is the folder `sentspace_jax` in the user's cache folder. When it outgrows 1 GiB, the
+    least recently used entries are removed. These settings of JAX change that:
+
+    - `jax_compilation_cache_dir` moves the cache to the subfolder `sentspace` of the folder that it
+      names. If it names a remote bucket, only JAX's own cache is used.
+    - `jax_compilation_cache_max_size` replaces the limit on the size.
+    - `jax_enable_compilation_cache=False` keeps the cache off.
+
+    The entries are code that gets run. So a folder that another user owns or can write in is not
+    used, not even by JAX, and a warning is logged. If the folder cannot be made, the cache stays
+    off.
     """
     global _cache
     watch_compiling()
@@ -46,7 +58,7 @@ def enable_compilation_cache() -> None:
         logger.warning("the cache is not used, so runs start more slowly: %s", error)
     except (OSError, RuntimeError):
         pass  # without a writable home, runs only start more slowly
-    jax.config.update("jax_compilation_cache_dir", _cache and str(_cache.path))
+    jax.config.update("jax_compilation_cache_dir", None if _cache is None else str(_cache.path))
     # JAX's own pruning would not count our entries, and reads a file for each entry at each write.
     jax.config.update("jax_compilation_cache_max_size", -1)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -63,19 +75,24 @@ def active_cache() -> CacheFolder | None:
 
 
 def _choose_folder(named: str | None) -> Path:
+    """Returns the cache's folder, given any folder that the user has named in JAX's settings."""
     if not named:
         # Without a home, older platformdirs leaves the ~ in, and expanding it raises.
         return platformdirs.user_cache_path("sentspace_jax").expanduser()
     folder = Path(named.removeprefix("file://")).expanduser()
     check_private(folder)
-    for earlier in folder.glob("[0-9a-f]" * 64 + "-program"):  # version 0.1 wrote them here
+    for earlier in folder.glob("[0-9a-f]" * 64 + "-program"):  # left by version 0.1
         earlier.unlink(missing_ok=True)
     return folder / _SUBFOLDER
 
 
 @functools.cache
 def _seal_what_jax_writes() -> None:
-    """Listens to JAX, which reports a miss, writes the entry, and reports the compilation's end."""
+    """Registers listeners that seal each entry of JAX's as soon as it is complete.
+
+    `folder.py` explains seals. JAX reports a cache miss, writes the entry, and then reports the end
+    of the compilation on the same thread.
+    """
     thread = threading.local()
 
     def note_miss(event: str, **_: object) -> None:

@@ -16,16 +16,18 @@ import time
 import zlib
 from pathlib import Path
 
-_SEALED_AT = 946_684_800  # 1 January 2000
+# The modification time that marks an entry as sealed: 1 January 2000.
+_SEALED_AT = 946_684_800
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
-# No file of another name is ever removed, in case the folder is a link to one that has other uses.
+# The names of entries. No other file is ever removed, in case the folder also has other uses.
 _ENTRY = re.compile(
     r".+-[0-9a-f]{64}-(cache|atime)"  # JAX's
     r"|[0-9a-f]{24,64}(-program|-shapes|-preconditioner|\.safetensors)"
 )
 # XLA keeps a GPU's tuned kernels here, and writes each of them atomically.
 _XLA_FOLDER = "xla_gpu_per_fusion_autotune_cache_dir"
-# Every start lists the entries, so their number is bounded too: a small one counts as larger.
+# Every run lists the entries when it starts, so their number is bounded too. To that end, each
+# entry counts as at least the limit on the size divided by this number.
 _MOST_ENTRIES = 4096
 # Pruning goes down to this share of the limit, so that the next entry does not call for it again.
 _PRUNED_SHARE = 0.9
@@ -36,19 +38,22 @@ class NotPrivateError(OSError):
 
 
 class CacheFolder:
-    """A folder of cache entries, which are JAX's and our own.
+    """A folder of cache entries, some written by JAX and some by this library.
+
+    Opening it removes the entries that are not sealed, and prunes it to its limit.
 
     Args:
-      path: the folder. It is made if it is missing.
-      limit: the most bytes that its entries may take.
+        path: The folder. It is made if it is missing.
+        limit: The most bytes that its entries may take.
 
     Raises:
-      NotPrivateError: if another user could change what the folder holds.
-      OSError: if the folder cannot be made or tidied.
+        NotPrivateError: If another user could change what the folder holds.
+        OSError: If the folder cannot be made or tidied.
     """
 
     def __init__(self, path: Path, limit: int) -> None:
-        self.path, self._limit = _make_private_folder(path), limit
+        self.path = _make_private_folder(path)
+        self._limit = limit
         self._sizes: dict[Path, int] = {}
         self._lock = threading.Lock()
         if not _is_private_folder(self.path / _XLA_FOLDER):
@@ -84,6 +89,7 @@ class CacheFolder:
                     self._seal(self.path / name)
 
     def _seal(self, entry: Path) -> None:
+        """Marks an entry as complete, counts its size, and prunes the folder if it is too large."""
         with contextlib.suppress(FileNotFoundError):  # it has been pruned meanwhile
             entry.chmod(0o600)
             _mark_as_used(entry)
@@ -92,7 +98,7 @@ class CacheFolder:
             self._prune()
 
     def _prune(self) -> None:
-        """Measures the folder. If it is over its limit, the least recently used entries go."""
+        """Measures the folder, and removes the least recently used entries if it is too large."""
         found = {}
         for entry in [*self._entries(), *(self.path / _XLA_FOLDER).glob("*.textproto")]:
             with contextlib.suppress(FileNotFoundError):
@@ -122,17 +128,20 @@ def check_private(folder: Path) -> None:
     """Refuses a folder that another user owns, can write in, or could replace.
 
     Whoever can write in a parent can put another folder in its place, so the parents are checked
-    too, both as they are named and after links are followed. Those may be root's. They may also be
-    sticky, as /tmp is, since then only an entry's owner can rename it.
+    too, both as they are named and after links are followed. A parent may belong to root. It may
+    also be writable by all if it is sticky, as /tmp is, since only an entry's owner can then rename
+    the entry.
 
     Raises:
-      NotPrivateError: with the path at fault, and why.
+        NotPrivateError: If the folder is not private. The message names the path at fault.
     """
-    named, real = folder.absolute(), folder.resolve()
+    named = folder.absolute()
+    real = folder.resolve()
     for path in dict.fromkeys([real, *real.parents, named, *named.parents]):
         if not os.path.lexists(path):
             continue
-        status, is_parent = path.lstat(), path not in (named, real)
+        status = path.lstat()
+        is_parent = path not in (named, real)
         if not _is_mine(status) and not (is_parent and status.st_uid == 0):
             raise NotPrivateError(f"another user owns {path}")
         is_exempt = stat.S_ISLNK(status.st_mode) or (is_parent and status.st_mode & stat.S_ISVTX)

@@ -1,4 +1,4 @@
-"""Preconditioners that need no measuring: the bundled model's, and those of earlier runs."""
+"""Finds a space's preconditioner among the bundled and the cached ones, before measuring it."""
 
 import contextlib
 from pathlib import Path
@@ -17,15 +17,22 @@ from sentspace_jax.storage.records import digest
 from sentspace_jax.storage.tensors import fingerprint, read_tensors, write_tensors
 
 BUNDLED = Path(__file__).parents[2] / "assets" / "preconditioners"
-# Raise it with any change to `estimate_preconditioner`, and write the bundled one again.
+# The version of the method, which is part of every stored preconditioner's name. After any change
+# to `estimate_preconditioner`, raise it and write the bundled preconditioner again.
 _METHOD = 1
 
 
 def find_preconditioner(
     model: LanguageModel, injection: Injection, provenance: Provenance
 ) -> Preconditioner:
-    """Returns a space's preconditioner: the bundled one, a cached one, or else a new one."""
-    # A user's own network may change under the same fingerprint.
+    """Returns a space's preconditioner: a bundled one, a cached one, or else one measured now.
+
+    Args:
+        model: The space's model.
+        injection: The space's injection.
+        provenance: The space's identity, under which its preconditioner is stored.
+    """
+    # The code of a user's network may change while its fingerprint does not, so nothing is kept.
     network = model.network
     if not are_own([type(network), *node_classes((network, injection))]):
         return estimate_preconditioner(model, injection)

@@ -1,13 +1,11 @@
 """Jitted functions that a later process can run without tracing them again.
 
-JAX's persistent cache finds a compiled program by its traced text, so every process must still
-trace. The library's own programs are therefore also kept as StableHLO, by `jax.export`, under a
-digest of all that decides that text.
+JAX's persistent cache finds a compiled program by its traced text. It saves the compiling, but
+every process must still trace, which is a large part of a short run. So the library's own programs
+are also kept as StableHLO, by `jax.export`, under a digest of everything that decides their text.
 
-That is worth its code only while it shortens a warm first result by a fifth. On two cores of an AMD
-EPYC with JAX 0.10.2, it shortens a warm `sentspace recover --text` by 34% on the bundled model and
-by 24% on GPT-2, beside JAX's cache alone. Pickled executables would save only another 15% and 6%,
-so there are none.
+A program is not kept if it involves a user's class or function, since that code could change
+without changing the digest.
 """
 
 import contextlib
@@ -32,9 +30,11 @@ from sentspace_jax.engine.cache.shapes import shapes_from_json, shapes_of, shape
 from sentspace_jax.jax_utils.classes import PACKAGE, JitByClass, are_own, jit_by_class, node_classes
 from sentspace_jax.jax_utils.compiling import compiler_options
 
-# The source is read at once, since its files may be edited or upgraded under a running process.
+# A kept program is valid only for the source that traced it. The source is hashed on import, since
+# its files may be edited or upgraded while the process runs.
 _SOURCE_FILES = sorted(Path(__file__).parents[2].rglob("*.py"))
 _SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCE_FILES)).hexdigest()
+# The libraries whose versions, and the settings of JAX whose values, can change a traced program.
 _TRACED_WITH = "jax", "jaxlib", "flax", "optax", "numpy"
 _SETTINGS = "enable_x64", "default_matmul_precision", "default_prng_impl", "threefry_partitionable"
 # Tracing holds the GIL. If programs take turns, the first can compile while the next is traced.
@@ -42,21 +42,25 @@ _TRACING = threading.Lock()
 
 
 class Program:
-    """A jitted function, whose traced text the cache keeps if it is all the library's own.
+    """A jitted function whose traced text is kept in the cache, where that is possible.
 
     Args:
-      function: what to compile. It takes only positional arguments.
-      name: from `describe_call`. With the arguments' shapes, it must decide what `function` does.
-      mesh: the devices that it runs on.
-      effort: how hard a CPU's compiler works, from `NO_EFFORT` to `FULL_EFFORT`.
-      **options: passed on to `jax.jit`.
+        function: The function to compile. It takes only positional arguments.
+        name: A name from `describe_call`. Together with the arguments' shapes, it must determine
+            what `function` does.
+        mesh: The devices that the function runs on.
+        effort: How hard a CPU's compiler works, from `NO_EFFORT` to `FULL_EFFORT`.
+        **options: The keyword arguments of `jax.jit`.
     """
 
     def __init__(
         self, function: Callable[..., PyTree], name: str, mesh: Mesh, effort: int, **options: Any
     ) -> None:
-        self._function, self._name, self._devices = function, name, list(mesh.devices.flat)
-        self._effort, self._options = effort, options
+        self._function = function
+        self._name = name
+        self._devices = list(mesh.devices.flat)
+        self._effort = effort
+        self._options = options
         self._loaded: dict[str, Any] = {}
         self._loading = threading.Lock()
 
@@ -69,7 +73,14 @@ class Program:
         return jit_by_class(self._function, **self._jit_options())
 
     def load(self, *arguments: PyTree) -> Any:
-        """Returns the executable for arguments like these, or None if it cannot be kept."""
+        """Gets the program ready for arguments like these, without running it.
+
+        Args:
+            *arguments: The function's arguments, or only their shapes.
+
+        Returns:
+            The compiled executable, or None if this program cannot be kept in the cache.
+        """
         device = self._devices[0]
         # An export is for the default platform, and for a fixed number of devices.
         is_simple = len(self._devices) == 1 and device.platform == jax.default_backend()
@@ -89,7 +100,9 @@ class Program:
         return {"compiler_options": chosen, **self._options}
 
     def _compile(self, entry: str, arguments: tuple[PyTree, ...]) -> Any:
-        # A new export is compiled from its bytes too, so that JAX's cache knows it the next time.
+        """Compiles the export that the cache holds as `entry`, which is first made if missing."""
+        # Even a new export is compiled from its serialised bytes. The next run then compiles
+        # exactly the same text, and finds the result in JAX's cache.
         content = _read_or_make(entry, lambda: _export(self._function, arguments))
         if content is None:
             return None
@@ -100,7 +113,8 @@ class Program:
         def program(*arguments: PyTree) -> PyTree:
             return jax.tree.unflatten(structure, exported.call(*jax.tree.leaves(arguments)))
 
-        # The name is part of JAX's key. Unlike machines may share a home, but not machine code.
+        # Machines with different processors may share a home folder, but must not share machine
+        # code. The function's name is part of the key in JAX's cache, so it keeps them apart.
         program.__name__ = f"program_for_{_processor()}"
         jitted = jax.jit(program, **self._jit_options())
         with _TRACING:
@@ -109,12 +123,12 @@ class Program:
 
 
 def result_shapes(function: Callable[..., PyTree], *arguments: PyTree, **static: Any) -> PyTree:
-    """Returns the shapes of a function's result, from the cache if they are there.
+    """Returns the shapes of a function's result, as `jax.eval_shape` does, but through the cache.
 
     Args:
-      function: one of the library's top-level functions.
-      *arguments: its arrays, or their shapes.
-      **static: its static arguments.
+        function: One of the library's top-level functions.
+        *arguments: Its array arguments, or only their shapes.
+        **static: Its static arguments.
     """
 
     def trace() -> PyTree:
@@ -138,7 +152,7 @@ def _with_static(function: Callable[..., PyTree], *names: str) -> JitByClass:
 
 
 def _export(function: Callable[..., PyTree], arguments: tuple[PyTree, ...]) -> bytes:
-    """Traces a function into a line with its result's shapes, followed by its StableHLO.
+    """Traces a function into a cache entry: a line of its result's shapes, and then its StableHLO.
 
     The export takes and returns flat lists, since `jax.export` knows none of our classes.
     """
@@ -156,13 +170,17 @@ def _export(function: Callable[..., PyTree], arguments: tuple[PyTree, ...]) -> b
 
 
 def _without_device(leaf: Any) -> Any:
+    """Replaces an array with its shape and type, so that an export is not tied to one device."""
     if not isinstance(leaf, jax.Array | jax.ShapeDtypeStruct):
         return leaf
     return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=getattr(leaf, "weak_type", False))
 
 
 def _read_or_make(entry: str, make: Callable[[], bytes]) -> bytes | None:
-    """Returns an entry of the cache, which is made if it is missing, or None if it cannot be."""
+    """Returns an entry of the cache, and calls `make` to write it if it is missing.
+
+    The result is None if the cache is off, or if the entry cannot be made.
+    """
     cache = active_cache()
     if cache is None:
         return None
@@ -178,14 +196,14 @@ def _read_or_make(entry: str, make: Callable[[], bytes]) -> bytes | None:
 
 
 def _digest(name: str, arguments: tuple[PyTree, ...]) -> str | None:
-    """Digests all that decides a call's traced text. None means that the call is not to be kept."""
+    """Digests all that decides a call's traced text, or returns None if it must not be kept."""
     # A user's code may have changed since the last run, with nothing here to show it.
     is_own = name.startswith(f"{PACKAGE}.") and are_own(node_classes(arguments))
     if not is_own or active_cache() is None:
         return None
     leaves, structure = jax.tree.flatten(arguments)
     call = f"{name} of {structure}"
-    if " at 0x" in call:  # a function or an object in a static field
+    if " at 0x" in call:  # a static field holds an object that is known only by its address
         return None
     types = [
         (np.shape(leaf), getattr(leaf, "dtype", type(leaf)), getattr(leaf, "weak_type", False))
@@ -201,6 +219,7 @@ def _setting(name: str) -> Any:
 
 @functools.cache
 def _installation() -> tuple[str, ...]:
+    """Identifies this library's source, and the versions of the libraries that trace it."""
     return _SOURCE, *(importlib.import_module(name).__version__ for name in _TRACED_WITH)
 
 

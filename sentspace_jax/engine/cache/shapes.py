@@ -1,4 +1,4 @@
-"""A pytree of shapes as JSON, so that the cache can hold what a program returns."""
+"""Converts a pytree of shapes to and from JSON, so that the cache can hold a result's structure."""
 
 import dataclasses
 import importlib
@@ -21,7 +21,7 @@ def shapes_to_json(shapes: PyTree) -> bytes:
     """Writes a pytree of `jax.ShapeDtypeStruct`s as one line of JSON.
 
     Raises:
-      ValueError: if `shapes_from_json` could not build the tree again, as with a user's class.
+        ValueError: If `shapes_from_json` could not build the tree again, as with a user's class.
     """
     return json.dumps(_describe(shapes)).encode()
 
@@ -32,6 +32,7 @@ def shapes_from_json(content: bytes) -> PyTree:
 
 
 def _describe(node: Any) -> Any:
+    """Turns a node into JSON values. The only classes that it accepts are this library's own."""
     kind = type(node)
     if node is None or kind in (bool, int, float, str):  # a static field, or an empty subtree
         return node
@@ -56,6 +57,7 @@ def _describe_each(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _build(described: Any) -> Any:
+    """Turns the JSON values from `_describe` back into a node."""
     match described:
         case {"shape": shape, "dtype": dtype}:
             return jax.ShapeDtypeStruct(tuple(shape), jnp.dtype(dtype))
