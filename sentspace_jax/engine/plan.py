@@ -100,9 +100,9 @@ class Plan:
 
     Fits are batched continuously. A table on the device has a *slot* for each fit under way, and
     batches are gathered from those slots. A *visit* is one turn of the host at a table, in which it
-    adds sentences and runs the search for a while, or has finished fits decoded. A *stream* is a
-    table with a host thread that drives it. A *bucket* is a standard length to which sentences are
-    padded. An *evaluation* is one forward and backward pass.
+    either adds sentences and runs the search for a while, or decodes the fits that have stopped. A
+    *stream* is a table with a host thread that drives it. A *bucket* is a standard length to which
+    sentences are padded. An *evaluation* is one forward and backward pass.
 
     Attributes:
         platform: The platform whose defaults apply: "cpu", "gpu" or "tpu". It does not choose the
@@ -379,7 +379,7 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
     if shard_weights:
         defaults["streams"] = 1
     decided = {"platform": platform, "devices": used, "shard_weights": shard_weights}
-    settings = defaults | overrides | decided
+    settings: dict[str, Any] = defaults | overrides | decided
     return Plan(**settings, footprint=measure_footprint(network, dim))
 
 

@@ -99,5 +99,6 @@ def _ramp(rope: Config, rotated: int, original: int) -> tuple[float, float]:
 def _yarn_amplitude(rope: Config, factor: float) -> float:
     """Returns YaRN's amplitude for a config that does not give an `attention_factor`."""
     growth = 0.1 * math.log(max(1, factor))
-    above, below = (rope.get(key, float, 0) for key in ("mscale", "mscale_all_dim"))
+    above = rope.get("mscale", float, 0)
+    below = rope.get("mscale_all_dim", float, 0)
     return (1 + above * growth) / (1 + below * growth) if above and below else 1 + growth
