@@ -1,4 +1,15 @@
-"""What can be learned with a sentence space: sweeps, capacity, editing, units and minimal pairs."""
+"""Studies that are built on a sentence space, with one module or subpackage for each.
+
+- `sweep` and `recoverability` measure how many sentences are recovered over a grid of settings.
+- `capacity` measures how long a text one vector can hold.
+- `editing` interpolates between vectors, moves them along a direction and finds their neighbours.
+- `steering` reads steering vectors from a model's activations, as a baseline for fitted vectors.
+- `neurons` finds the units that track a property of the tokens, and shows them in HTML pages.
+- `agreement` tests whether a model prefers the grammatical sentence of a minimal pair.
+- `paraphrases` tests whether an encoder places paraphrases close together.
+
+Each is imported on first use, because some need optional packages.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,9 @@
-"""Contrastive evaluation: does a model prefer the grammatical sentence of a minimal pair?"""
+"""Evaluation on minimal pairs: does a model prefer the grammatical sentence of each pair?
+
+A minimal pair is two sentences that differ in one respect, such as "the keys are here" and "the
+keys is here". `read_pairs` reads them from a file, `judge_pairs` scores both sentences of each, and
+`accuracy` counts how often the grammatical sentence is the likelier.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +28,15 @@ __all__ = [
 
 
 class Judgement(NamedTuple):
-    """One pair's log-probabilities. The end token is left out, so a pair may be two prefixes."""
+    """The log-probabilities that a model gives to the two sentences of a minimal pair.
+
+    The end token is not scored, so a pair may also consist of two unfinished sentences.
+
+    Attributes:
+        pair: The pair that was scored.
+        good_log_prob: The natural logarithm of the probability of the grammatical sentence.
+        bad_log_prob: The natural logarithm of the probability of the ungrammatical sentence.
+    """
 
     pair: MinimalPair
     good_log_prob: float
@@ -31,12 +44,19 @@ class Judgement(NamedTuple):
 
     @property
     def correct(self) -> bool:
-        """A tie is wrong."""
+        """Whether the model prefers the grammatical sentence. A tie counts as wrong."""
         return self.good_log_prob > self.bad_log_prob
 
 
 class Accuracy(NamedTuple):
-    """From 0 to 100, with Wilson's 95% interval."""
+    """How often a model prefers the grammatical sentence of a minimal pair.
+
+    Attributes:
+        pairs: The number of pairs.
+        accuracy: The percentage of the pairs that were judged correctly, from 0 to 100.
+        low: The lower end of Wilson's 95% interval for that percentage.
+        high: The upper end of that interval.
+    """
 
     pairs: int
     accuracy: float
@@ -47,7 +67,19 @@ class Accuracy(NamedTuple):
 def judge_pairs(
     space: SentenceSpace, pairs: Sequence[MinimalPair], *, progress: bool = False
 ) -> list[Judgement]:
-    """Scores both sentences of each pair under the plain model."""
+    """Scores both sentences of each minimal pair under the model, without any vector.
+
+    Args:
+        space: The space whose model is evaluated.
+        pairs: The minimal pairs, as `read_pairs` returns them.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        One judgement for each pair, in the same order.
+
+    Raises:
+        InputError: If a sentence is not a text, or is too long for the model.
+    """
     originals = [
         as_text(getattr(pair, side), f"pairs[{row}].{side}")
         for row, pair in enumerate(pairs)
@@ -55,29 +87,48 @@ def judge_pairs(
     ]
     sentences = tokenize(space.model, originals)
     check_lengths(space.without_prefix().model, sentences)
-    # Scored once, texts that preprocessing makes equal tie exactly.
-    distinct = {one.text: originals[one.row] for one in sentences}
+    # Each distinct text is scored once, so two texts that preprocessing makes equal tie exactly.
+    distinct = {sentence.text: originals[sentence.row] for sentence in sentences}
     scores = space.score(distinct.values(), progress=progress)
     found = dict(zip(distinct, (scores.log_prob - scores.end_log_prob).tolist(), strict=True))
-    both = np.reshape([found[one.text] for one in sentences], (-1, 2)).tolist()
+    both = np.reshape([found[sentence.text] for sentence in sentences], (-1, 2)).tolist()
     return [Judgement(pair, *log_probs) for pair, log_probs in zip(pairs, both, strict=True)]
 
 
 def accuracy(judgements: Sequence[Judgement]) -> Accuracy:
-    """For a share p of n pairs, the interval of Wilson 1927, with z = 1.96, is
+    """Computes the percentage of minimal pairs that were judged correctly, with its interval.
 
-    (p + z^2 / 2n +- z sqrt(p (1 - p) / n + z^2 / 4n^2)) / (1 + z^2 / n)
+    If a share p of n pairs is correct, the 95% interval of Wilson 1927, with z = 1.96, is
+
+        (p + z^2 / 2n +- z sqrt(p (1 - p) / n + z^2 / 4n^2)) / (1 + z^2 / n)
+
+    Args:
+        judgements: The result of `judge_pairs`.
+
+    Returns:
+        The number of pairs, the percentage and its interval.
+
+    Raises:
+        InputError: If there are no judgements.
     """
     if not judgements:
         raise InputError("accuracy needs at least one pair")
-    test = scipy.stats.binomtest(sum(one.correct for one in judgements), len(judgements))
+    correct = sum(judgement.correct for judgement in judgements)
+    test = scipy.stats.binomtest(correct, len(judgements))
     shares = test.statistic, *test.proportion_ci(method="wilson")
     return Accuracy(len(judgements), *(100 * float(share) for share in shares))
 
 
 def accuracy_by_set(judgements: Sequence[Judgement]) -> dict[str, Accuracy]:
-    """For each `group`, in the order of their first pairs."""
+    """Computes the accuracy separately for each set of minimal pairs.
+
+    Args:
+        judgements: The result of `judge_pairs`. A pair's `group` names the set that it belongs to.
+
+    Returns:
+        The accuracy of each set by its name, in the order in which the sets first appear.
+    """
     groups: dict[str, list[Judgement]] = {}
-    for one in judgements:
-        groups.setdefault(one.pair.group, []).append(one)
+    for judgement in judgements:
+        groups.setdefault(judgement.pair.group, []).append(judgement)
     return {group: accuracy(members) for group, members in groups.items()}

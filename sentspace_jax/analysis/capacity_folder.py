@@ -1,4 +1,9 @@
-"""A capacity run's folder: a file for each finished search, and the rows of them all."""
+"""The output folder of a capacity run, and how a later run resumes from it.
+
+A capacity run searches, for each model, method and text, for the longest beginning of the text that
+one vector holds. Each finished search is saved in a JSON file of its own, which is named by a
+digest of the search's settings. `rows.jsonl` lists the measures of all the searches.
+"""
 
 import json
 import re
@@ -19,22 +24,33 @@ _SEARCH_FILE = re.compile(r"[0-9a-f]{24}\.json")
 
 
 class Search(NamedTuple):
-    """All that decides the search for the longest start of one text that a vector holds."""
+    """The settings that decide the search for the longest beginning of a text that a vector holds.
 
-    model_id: str  # the model's fingerprint and site
+    Attributes:
+        model_id: The model's fingerprint and site.
+        injection: The description of how z becomes an offset.
+        recipe: The recipe of the fits.
+        is_tuned: Whether the recipe is `fast`, whose settings a later release may tune differently.
+        stride: The most tokens that the method adds to a vector at a time, or 0 if it starts anew
+            at each length.
+        text: The text, as a string or as token ids.
+        options: The budget, the length cap and the seed.
+    """
+
+    model_id: str
     injection: dict[str, Any]
     recipe: RecipeRecord
-    is_tuned: bool  # the recipe is `fast`, which a release may retune
+    is_tuned: bool
     stride: int
     text: Text
-    options: dict[str, Any]  # the budget, the length cap and the seed
+    options: dict[str, Any]
 
     def file_name(self) -> str:
-        """The name of its file, which stays the same when `fast` is retuned."""
+        """Returns the name of the search's file, which stays the same when `fast` is retuned."""
         return self._name_under("fast" if self.is_tuned else self.recipe.id)
 
     def file_names(self) -> Iterator[str]:
-        """Every name that a release has given to its file, today's first."""
+        """Yields every name that a release has given to the search's file, the newest first."""
         yield self.file_name()
         old_recipes = _fast_of_0_1_0() if self.is_tuned else [_flat_as_in_0_1_0(self.recipe)]
         yield from map(self._name_under, old_recipes)
@@ -44,7 +60,7 @@ class Search(NamedTuple):
         return f"{digest(key)}.json"
 
     def saved(self, folder: JobFolder) -> dict[str, Any] | None:
-        """The content of its file, or None unless the folder holds one that is whole."""
+        """Returns the content of the search's file, or None if that file is missing or damaged."""
         for name in self.file_names():
             content = folder.saved(name, lambda path: read_record(path, _FORMAT_VERSION))
             if content and isinstance(content.get("measures"), dict):
@@ -58,7 +74,15 @@ class Search(NamedTuple):
         return recipe | result
 
     def retuning(self, saved: dict[str, Any]) -> str:
-        """How its recipe differs from that of a file which this same release saved."""
+        """Describes how the recipe differs from that of a file which this same release saved.
+
+        Args:
+            saved: The content of the search's file.
+
+        Returns:
+            The differences in words. The string is empty if there are none, or if another release
+            saved the file.
+        """
         if saved.get("release") != VERSION:
             return ""  # an earlier release's result is kept, and its row says which recipe it had
         return read_recipe(saved["recipe"], self.file_name()).changes(self.recipe)
@@ -67,12 +91,16 @@ class Search(NamedTuple):
 def compare_with_folder(
     folder: Path, searches: Sequence[Search], saved: Sequence[dict[str, Any] | None]
 ) -> tuple[bool, str]:
-    """Whether the folder holds this run, or a part of it, and if it holds another, how it differs.
+    """Compares a run with the work that its output folder already holds.
 
     Args:
-      folder: the output, which need not exist.
-      searches: those of this run.
-      saved: for each, what `Search.saved` found.
+        folder: The output folder, which need not exist.
+        searches: The searches of this run.
+        saved: What `Search.saved` returned for each search.
+
+    Returns:
+        Whether the folder holds this run or a part of it, and, if it holds another run, how that
+        run differs.
     """
     for search, content in zip(searches, saved, strict=True):
         if content and search.retuning(content):
@@ -87,7 +115,11 @@ def compare_with_folder(
     # Every row that is there must be written again. A damaged file's row is measured again.
     kept = [content["measures"] for content in saved if content]
     damaged = len(files & own) - len(kept)
-    lost = [row for row in _rows(folder) if not any(one.items() <= row.items() for one in kept)]
+    lost = [
+        row
+        for row in _rows(folder)
+        if not any(measures.items() <= row.items() for measures in kept)
+    ]
     if len(lost) > max(0, damaged):
         return False, f"{len(lost)} of its rows are not among this run's"
     return True, ""
@@ -103,7 +135,7 @@ def _rows(folder: Path) -> list[dict[str, Any]]:
 
 
 def _flat_as_in_0_1_0(recipe: RecipeRecord) -> dict[str, Any]:
-    """A published recipe, with the keys in the order from which release 0.1.0 made a name."""
+    """Flattens a published recipe into the keys, in order, by which release 0.1.0 named a file."""
     flat: dict[str, Any] = {}
     for role in ("objective", "solver"):
         flat[role] = getattr(recipe, role)
@@ -117,9 +149,10 @@ def _flat_as_in_0_1_0(recipe: RecipeRecord) -> dict[str, Any]:
 
 
 def _fast_of_0_1_0() -> Iterator[dict[str, Any]]:
-    """The descriptions of `fast` from which 0.1.0 made a file's name, as its files hold none.
+    """Yields the descriptions of `fast` by which release 0.1.0 named its files.
 
-    Two builds had that number. Each tuned `fast` for an LSTM, for a block and for a prefix.
+    They are listed here because that release's files do not record their recipe. Two builds had the
+    number 0.1.0, and each tuned `fast` for an LSTM, for a block and for a prefix.
     """
     solver_keys = "share", "longest_step", "momentum", "forgetting", "boldness", "annealing"
     surrogate = {"logit_scale": 3.5, "softening": 4.0, "normalization": 1.5}

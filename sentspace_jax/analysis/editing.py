@@ -1,4 +1,10 @@
-"""Moving through the sentence space: interpolation, steering and nearest neighbours."""
+"""Editing sentences by moving their vectors: interpolation, directions and nearest neighbours.
+
+`interpolate` decodes the points between the vectors of two texts. `direction` and
+`paired_direction` find a direction that stands for a change, such as from negative to positive
+reviews, and `steer` decodes vectors that were moved along it. A `Template` makes decoding keep most
+of a sentence's words, and `Markers` chooses the words that may change.
+"""
 
 import dataclasses
 import math
@@ -33,22 +39,34 @@ __all__ = [
     "steer",
 ]
 
-_COSINES_AT_ONCE = 1 << 24
+_COSINES_AT_ONCE = 1 << 24  # bounds the memory that `nearest_neighbours` takes
 
 
 class Interpolation(NamedTuple):
-    """The texts along a straight line between two vectors."""
+    """The texts that are decoded along the straight line between two vectors.
 
-    shares: np.ndarray  # [points]: of the way, from 0 to 1
+    Attributes:
+        shares: How far along the line each point lies, from 0 to 1, of shape [points].
+        texts: The text that is decoded at each point.
+        ends: The vectors that were fitted to the two given texts. If they were recovered, the first
+            and the last of `texts` are those texts.
+    """
+
+    shares: np.ndarray
     texts: list[str]
-    ends: Vectors  # where they are `recovered`, the first and last text are the ones given
+    ends: Vectors
 
 
 class Neighbours(NamedTuple):
-    """For each query, its nearest rows of a pool, nearest first."""
+    """The rows of a pool of vectors that are nearest to each query, the nearest first.
 
-    rows: np.ndarray  # [queries, top]
-    similarity: np.ndarray  # [queries, top]: cosines
+    Attributes:
+        rows: The indices of the neighbours in the pool, of shape [queries, top].
+        similarity: The cosine between each query and each of its neighbours, of the same shape.
+    """
+
+    rows: np.ndarray
+    similarity: np.ndarray
 
 
 def interpolate(
@@ -60,12 +78,29 @@ def interpolate(
     infill: bool = False,
     **options: Any,
 ) -> Interpolation:
-    """Fits both texts, with the options of `encode`, and decodes (1 - s) z_first + s z_last.
+    """Fits a vector to each of two texts, and decodes evenly spaced points between the vectors.
 
-    With `infill`, the points between keep the words that the texts share, and say only the rest.
+    The point at a share s of the way is (1 - s) z_first + s z_last.
+
+    Args:
+        space: The space in which the texts are fitted.
+        first: The text at the start of the line.
+        last: The text at the end of the line.
+        points: The number of points to decode, including the two ends.
+        infill: Whether the points between the ends must keep the words that the two texts share.
+            The vector then decides only the other words.
+        **options: Options of `SentenceSpace.encode`, for the two fits.
+
+    Returns:
+        The share and the text of each point, and the two fitted vectors.
+
+    Raises:
+        InputError: If a text cannot be fitted, if the options ask for a shared vector or for two
+            different prompts, or if `infill` is combined with a prompt or `end=False`.
     """
     check_integer("points", points, 2, MAX_POINTS)
-    ends, shares = space.encode([first, last], split=False, **options), np.linspace(0, 1, points)
+    ends = space.encode([first, last], split=False, **options)
+    shares = np.linspace(0, 1, points)
     if ends.shared or (ends.prompts and ends.prompts[0] != ends.prompts[1]):
         raise InputError("interpolate needs a vector for each end, and at most one prompt")
     ends.check_fitted("the ends")
@@ -74,20 +109,33 @@ def interpolate(
         texts = space.decode(dataclasses.replace(ends[[0] * points], z=z))
         return Interpolation(shares, texts, ends)
     ends.check_plain("for infill, the ends")
-    ids = (one.ids.tolist() for one in space.fitted_sentences([first, last], ends))
+    ids = (sentence.ids.tolist() for sentence in space.fitted_sentences([first, last], ends))
     templates = [common_template(space.model.tokenizer, *ids)] * (points - 2)
     between = fill(space, z[1:-1].astype(np.float32), templates, beam=ends.beam)
     start, stop = space.decode(ends)
-    return Interpolation(shares, [start, *(one.text for one in between), stop], ends)
+    return Interpolation(shares, [start, *(decoded.text for decoded in between), stop], ends)
 
 
 def direction(
     space: SentenceSpace, source: Vectors | ArrayLike, target: Vectors | ArrayLike
 ) -> np.ndarray:
-    """mean(target) - mean(source) [dim]. `Vectors` that miss their text are left out.
+    """Computes the direction from one group of vectors to another: mean(target) - mean(source).
 
-    It is the offset vector of Subramani, Suresh and Peters 2022, "Extracting Latent Steering
-    Vectors from Pretrained Language Models".
+    This is the offset vector of Subramani, Suresh and Peters 2022, "Extracting Latent Steering
+    Vectors from Pretrained Language Models". A group that is given as `Vectors` is decoded first,
+    and the rows that do not give their text back are left out. Shared vectors and plain arrays are
+    used as they are.
+
+    Args:
+        space: The space that the vectors belong to.
+        source: The group to move away from, as `Vectors` or as an array of shape [N, dim].
+        target: The group to move towards, as `Vectors` or as an array of shape [M, dim].
+
+    Returns:
+        The direction, a float32 array of shape [dim].
+
+    Raises:
+        InputError: If a group has no recovered vector, holds a split text or is of another space.
     """
 
     def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
@@ -110,9 +158,26 @@ def paired_direction(
     seed: int = 0,
     progress: bool = False,
 ) -> np.ndarray:
-    """The d [dim] under which z + d best says each pair's rewrite, where z says its sentence.
+    """Fits a direction d so that z + d says a sentence's rewrite, where z says the sentence.
 
-    `vectors` are those of the pairs' first texts. Any that was not recovered is left out.
+    One direction serves all the pairs. It maximises the log-probability of the rewrites, with the
+    most weight on the tokens that a rewrite adds to its sentence.
+
+    Args:
+        space: The space that the vectors belong to.
+        pairs: Each sentence with its rewrite, as strings or token ids. `Markers.pairs` makes such
+            pairs from two groups of sentences.
+        vectors: What `encode` returned for the first text of each pair. A pair whose vector was not
+            recovered is left out.
+        seed: The seed of the order in which the pairs are used.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The direction, a float32 array of shape [dim].
+
+    Raises:
+        InputError: If the vectors were fitted to other texts or after prompts, or if none of them
+            was recovered.
     """
     check_seed("seed", seed)
     if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
@@ -123,7 +188,8 @@ def paired_direction(
     vectors.check_plain("the vectors")
     sentences = space.fitted_sentences([sentence for sentence, _ in pairs], vectors)
     rewrites = space.tokenize([rewrite for _, rewrite in pairs])
-    if not len(rows := np.flatnonzero(vectors.recovered)):
+    rows = np.flatnonzero(vectors.recovered)
+    if not len(rows):
         raise InputError("no pair has a recovered vector")
     check_lengths(space.model, [rewrites[row] for row in rows])
     ids = ([side[row].ids for row in rows] for side in (sentences, rewrites))
@@ -132,7 +198,7 @@ def paired_direction(
 
 
 def check_strength(strength: float) -> None:
-    """Refuses anything but a finite number."""
+    """Refuses a strength that is not a finite number."""
     if not (isinstance(strength, numbers.Real) and math.isfinite(strength)):
         raise InputError(f"strength must be a finite number, not {strength!r}")
 
@@ -146,10 +212,25 @@ def steer(
     templates: Sequence[Template] | None = None,
     progress: bool = False,
 ) -> list[str]:
-    """Decodes z + strength * direction for each vector z, under its own prompt, width and cap.
+    """Moves each vector z along a direction, and decodes z + strength * direction.
 
-    With `templates`, one for each vector as from `Markers`, it says only what goes in their gaps.
-    A row whose text was never fitted gives the empty text.
+    `Vectors` are decoded with the prompts, the beam width and the length cap of their fit.
+
+    Args:
+        space: The space that the vectors belong to.
+        vectors: The vectors to move, as `Vectors` or as an array of shape [N, dim].
+        direction: One direction of shape [dim], or one for each vector, of shape [N, dim].
+        strength: The multiple of the direction that is added.
+        templates: One template for each vector, as `Markers.templates` returns them. Decoding then
+            keeps each template's tokens, and the moved vector only fills its gaps.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The N decoded texts. A row for which no vector was fitted gives the empty string.
+
+    Raises:
+        InputError: If the shapes do not match, a moved vector is not finite, or a template does not
+            suit the model.
     """
     check_strength(strength)
     _check_unsplit("vectors", vectors)
@@ -161,38 +242,60 @@ def steer(
     if templates is not None:
         if isinstance(vectors, Vectors):
             vectors.check_plain("for templates, the vectors")
-        moved, beam = space.as_array("the moved vectors", moved), getattr(vectors, "beam", 1)
+        moved = space.as_array("the moved vectors", moved)
+        beam = getattr(vectors, "beam", 1)
         found = fill(space, moved, templates, beam=beam, progress=progress)
     else:
         if isinstance(vectors, Vectors):
             moved = dataclasses.replace(vectors, z=moved)
         found = space.search(moved, progress=progress)
     missing = never_fitted(vectors, len(found), own_prompts=True)
-    return ["" if is_missing else one.text for one, is_missing in zip(found, missing, strict=True)]
+    return [
+        "" if is_missing else decoded.text
+        for decoded, is_missing in zip(found, missing, strict=True)
+    ]
 
 
 def nearest_neighbours(
     queries: Vectors | ArrayLike, pool: Vectors | ArrayLike, *, top: int = 5
 ) -> Neighbours:
-    """By the cosine of vectors less the pool's mean.
+    """Finds the vectors of a pool that are most similar to each query.
 
-    A row of the pool that was never fitted is left out, and such a query is refused.
+    The similarity is the cosine between two vectors, after the pool's mean has been subtracted from
+    both. If the pool has only one or two vectors, nothing is subtracted.
+
+    Args:
+        queries: The vectors to find neighbours for, as `Vectors` or as an array of shape [N, dim].
+        pool: The vectors to search, as `Vectors` or as an array of shape [M, dim]. Rows for which
+            no vector was fitted are left out.
+        top: The number of neighbours for each query. A smaller pool gives fewer.
+
+    Returns:
+        The neighbours' rows in the pool and their cosines, each of shape [N, top].
+
+    Raises:
+        InputError: If no vector was fitted for a query, or the queries and the pool are of
+            different spaces.
     """
     check_integer("top", top, 1)
     if isinstance(queries, Vectors):
         queries.check_fitted("the queries")
     if isinstance(queries, Vectors) and isinstance(pool, Vectors):
         queries.provenance.check(pool.provenance, "the queries were fitted")
-    asked, held = _rows("queries", queries), _rows("pool", pool)
+    asked = _rows("queries", queries)
+    held = _rows("pool", pool)
     if asked.shape[1] != held.shape[1]:
         raise InputError(f"the queries have dim {asked.shape[1]}, and the pool {held.shape[1]}")
     kept = np.flatnonzero(~pool.blank) if isinstance(pool, Vectors) else np.arange(len(held))
-    if not len(held := held[kept]):
+    held = held[kept]
+    if not len(held):
         raise InputError("no vector of the pool was fitted")
-    # With fewer, the mean would be the row itself, or leave only two opposite directions.
+    # Centring would turn a pool of one row into zero, and two rows into opposite directions.
     centre = held.mean(axis=0) if len(held) > 2 else 0.0
-    asked, held = unit_rows(asked - centre), unit_rows(held - centre)
-    parts, stride = [], max(1, _COSINES_AT_ONCE // len(held))
+    asked = unit_rows(asked - centre)
+    held = unit_rows(held - centre)
+    parts = []
+    stride = max(1, _COSINES_AT_ONCE // len(held))
     for first in range(0, len(asked), stride):
         cosines = asked[first : first + stride] @ held.T
         rows = np.argsort(-cosines, axis=1, kind="stable")[:, :top]
@@ -201,7 +304,7 @@ def nearest_neighbours(
 
 
 def unit_rows(z: np.ndarray) -> np.ndarray:
-    """Each row at length 1, unless it is zero."""
+    """Scales each row of z to length 1. A row of zeros stays as it is."""
     lengths = np.linalg.norm(z, axis=-1, keepdims=True)
     return z / np.where(lengths > 0, lengths, 1)
 
@@ -212,6 +315,7 @@ def _check_unsplit(name: str, vectors: object) -> None:
 
 
 def _rows(name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
+    """Returns the vectors as a finite array [N, dim]. A refusal calls them `name`."""
     _check_unsplit(name, vectors)
     try:
         z = np.atleast_2d(as_floats(getattr(vectors, "z", vectors)))

@@ -1,7 +1,8 @@
-"""The words that set one group of sentences apart from another, and pairs made by swapping them.
+"""Finds the words that set one group of sentences apart from another, and swaps them in pairs.
 
-They are the attribute markers of Li, Jia, He and Liang 2018, "Delete, Retrieve, Generate", for
-single words. With c a group's sentences that hold a word, and n the sum of c over its words:
+Such words are the attribute markers of Li, Jia, He and Liang 2018, "Delete, Retrieve, Generate",
+restricted here to single words. Let c be the number of a group's sentences that contain a word, and
+n the sum of c over all of that group's words. The word's salience is
 
     salience = ((c_source + 1/2) / n_source) / ((c_target + 1/2) / n_target)
 """
@@ -17,54 +18,108 @@ from sentspace_jax.text.sentences import Texts, as_texts, tokenize
 
 __all__ = ["Markers"]
 
-# A gap costs little, as z can say the same word again. A pair teaches, so it takes surer markers.
-_GAP_SALIENCE, _PAIR_SALIENCE, _PAIR_COUNT = 2.5, 7.0, 5
-_PAIR_WORDS = range(5, 14)  # pairs of other lengths come last: they teach less, or cost more
+# A needless gap does little harm, because the vector can say the same word again. A wrong pair
+# misleads the fit of a direction, so pairs use only clear markers: words that are more salient,
+# and that occur in at least `_PAIR_COUNT` sentences of their group.
+_GAP_SALIENCE = 2.5
+_PAIR_SALIENCE = 7.0
+_PAIR_COUNT = 5
+# Sentences of these lengths come first: shorter ones teach less, and longer ones cost more.
+_PAIR_WORDS = range(5, 14)
 _PAIRS_A_MARKER = 6
 
-_Context = tuple[str | None, str | None]
+_Context = tuple[str | None, str | None]  # the words before and after a marker
 
 
 class Markers:
-    """Counts the words of a `source` group and a `target` group of texts."""
+    """The words that set a source group of texts apart from a target group.
+
+    A marker is a word that is much more common in one group than in the other, as "awful" is in
+    negative reviews. `templates` opens a gap at each marker of the source group, for `steer` to
+    fill. `pairs` swaps markers to make the examples that `paired_direction` learns from.
+
+    Args:
+        space: The space whose tokenizer and preprocessing read the texts.
+        source: Texts of the kind to move away from.
+        target: Texts of the kind to move towards.
+
+    Raises:
+        InputError: If either group has no words.
+    """
 
     def __init__(self, space: SentenceSpace, source: Texts, target: Texts) -> None:
         self._model = space.model
-        self._source, self._target = self.words(source), self.words(target)
+        self._source = self.words(source)
+        self._target = self.words(target)
         self._counts = [
-            collections.Counter(name for words in group for name in {one.name for one in words})
+            collections.Counter(name for words in group for name in {word.name for word in words})
             for group in (self._source, self._target)
         ]
-        self._totals = [one.total() for one in self._counts]
+        self._totals = [counts.total() for counts in self._counts]
         if not all(self._totals):
             raise InputError("markers need at least one source text and one target text")
 
     def words(self, texts: Texts) -> list[list[Word]]:
-        """Each text's, as the model reads it."""
+        """Splits each text into words and punctuation marks, after the model's preprocessing.
+
+        Args:
+            texts: The texts to split.
+
+        Returns:
+            A list of words for each text. A word has a case-folded `name` and its token `ids`.
+        """
         sentences = tokenize(self._model, as_texts(texts))
-        return [split_words(self._model.tokenizer, one.ids.tolist()) for one in sentences]
+        return [split_words(self._model.tokenizer, sentence.ids.tolist()) for sentence in sentences]
 
     def salience(self, word: str) -> float:
-        """How many times as common it is in the source group as in the target group."""
+        """Computes how many times as common a word is in the source group as in the target group.
+
+        Args:
+            word: The word. Its case is ignored.
+
+        Returns:
+            The ratio of its frequencies, with 1/2 added to each count. The ratio is above 1 for a
+            word that is typical of the source group.
+        """
         source, target = (counts[word.casefold()] + 0.5 for counts in self._counts)
         return source / target * self._totals[1] / self._totals[0]
 
     def gaps(self, words: Sequence[Word], salience: float = _GAP_SALIENCE) -> list[bool]:
-        """Which words may change: those above that salience, or else the most salient.
+        """Chooses the words of one text that may change.
 
-        A word that the source group lacks is no marker, however much larger the other is.
+        They are the words that occur in the source group and have at least the given salience. If
+        the text has no such word, its most salient word is chosen, with any that tie with it.
+        Punctuation is never chosen.
+
+        Args:
+            words: The words of the text, as `words` returns them.
+            salience: The least salience of a marker.
+
+        Returns:
+            For each word, whether it may change.
         """
-        each = [self.salience(one.name) if _is_word(one.name) else 0.0 for one in words]
+        saliences = [self.salience(word.name) if _is_word(word.name) else 0.0 for word in words]
+        # If the target group is much the larger, smoothing makes even an unseen word salient.
         gaps = [
-            one.name in self._counts[0] and value >= salience and value > 0
-            for one, value in zip(words, each, strict=True)
+            word.name in self._counts[0] and value >= salience and value > 0
+            for word, value in zip(words, saliences, strict=True)
         ]
-        return gaps if any(gaps) else [value == max(each) and value > 0 for value in each]
+        if any(gaps):
+            return gaps
+        return [value == max(saliences) and value > 0 for value in saliences]
 
     def templates(self, texts: Texts, *, salience: float = _GAP_SALIENCE) -> list[Template]:
-        """Each text, with a gap for each marker of the source group. Punctuation stays.
+        """Makes a template of each text, with a gap in place of each word that `gaps` chooses.
 
-        A gap has room for the marker's tokens, or for those of a typical one of the target group.
+        A gap has room for as many tokens as the word had, or for as many as a typical marker of the
+        target group has, if that is more.
+
+        Args:
+            texts: The texts to edit.
+            salience: The least salience of a marker. A lower value opens more gaps.
+
+        Returns:
+            One template for each text, to pass to `steer`.
         """
         check_not_negative("salience", salience)
         lengths = [
@@ -73,16 +128,27 @@ class Markers:
         typical = statistics.median_low(lengths or [1])
         return [
             Template.of(
-                max(len(one.ids), typical) if is_gap else one.ids
-                for one, is_gap in _widened(words, self.gaps(words, salience))
+                max(len(word.ids), typical) if is_gap else word.ids
+                for word, is_gap in _widened(words, self.gaps(words, salience))
             )
             for words in self.words(texts)
         ]
 
     def pairs(self, count: int = 72) -> list[tuple[list[int], list[int]]]:
-        """The ids of up to `count` source sentences, each with a rewrite in the other's manner.
+        """Pairs source sentences with rewrites in which their markers are swapped.
 
-        Each clear marker gives way to the target group's commonest between the same two words.
+        Each clear marker of a sentence is replaced by the marker that the target group most often
+        has between the same two words. A marker is clear if at least 5 sentences of its group
+        contain it, and it is at least 7 times as common there as in the other group.
+
+        Args:
+            count: The largest number of pairs to return.
+
+        Returns:
+            The token ids of each sentence and of its rewrite, to pass to `paired_direction`.
+
+        Raises:
+            InputError: If the groups are too small or too alike to make any pair.
         """
         check_integer("count", count, 1)
         seen = collections.defaultdict[_Context, collections.Counter[Word]](collections.Counter)
@@ -95,10 +161,11 @@ class Markers:
             marked = dict(self._clear_markers(words, side=0))
             if not marked or not all(context in seen for context in marked.values()):
                 continue
-            text, first = self._text(words), words[min(marked)].name
+            text = self._text(words)
+            first = words[min(marked)].name
             if text not in pairs and uses[first] < _PAIRS_A_MARKER:
                 swaps = {at: seen[context].most_common(1)[0][0] for at, context in marked.items()}
-                pairs[text] = self._text([swaps.get(at, one) for at, one in enumerate(words)])
+                pairs[text] = self._text([swaps.get(at, word) for at, word in enumerate(words)])
                 uses[first] += 1
         if not pairs:
             raise InputError(
@@ -110,21 +177,30 @@ class Markers:
         return [(encode(text), encode(rewrite)) for text, rewrite in [*pairs.items()][:count]]
 
     def _clear_markers(self, words: Sequence[Word], side: int) -> Iterator[tuple[int, _Context]]:
-        names = [None, *(one.name for one in words), None]
+        """Yields the index and context of each clear marker. Side 0 is the source group."""
+        names = [None, *(word.name for word in words), None]
+        exponent = 1 if side == 0 else -1  # the target's markers have a low salience
         for at, (name, _) in enumerate(words):
             is_common = _is_word(name) and self._counts[side][name] >= _PAIR_COUNT
-            if is_common and self.salience(name) ** (1 - 2 * side) >= _PAIR_SALIENCE:
+            if is_common and self.salience(name) ** exponent >= _PAIR_SALIENCE:
                 yield at, (names[at], names[at + 2])
 
     def _text(self, words: Sequence[Word]) -> str:
-        return self._model.tokenizer.decode([token for one in words for token in one.ids])
+        return self._model.tokenizer.decode([token for word in words for token in word.ids])
 
 
 def _widened(words: Sequence[Word], gaps: Sequence[bool]) -> Iterator[tuple[Word, bool]]:
-    """A gap closes at the next kept token, so it takes in a word whose first token it holds."""
+    """Yields each word with whether it lies in a gap, after widening the gaps where necessary.
+
+    Decoding closes a gap as soon as it says the next kept token. If the gap's own words contain
+    that token, they could not be said again, so the next word becomes part of the gap.
+    """
     inside: set[int] = set()
     for word, is_gap in zip(words, gaps, strict=True):
-        inside = inside | {*word.ids} if is_gap or word.ids[0] in inside else set()
+        if is_gap or word.ids[0] in inside:
+            inside.update(word.ids)
+        else:
+            inside.clear()
         yield word, bool(inside)
 
 

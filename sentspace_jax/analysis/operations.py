@@ -1,4 +1,7 @@
-"""Counting the arithmetic of fitting: products with weights."""
+"""Counts the floating-point operations of a fit, to compare methods and to rate a machine.
+
+Only products with the model's weights are counted. Padding and decoding are left out.
+"""
 
 from sentspace_jax.base import Model
 from sentspace_jax.errors import InputError
@@ -9,12 +12,20 @@ from sentspace_jax.models.capabilities import capabilities_of
 def operations_per_position(
     network: Model, recipe: Recipe, exact_share: float | None = None
 ) -> float:
-    """In one evaluation, without padding or decoding: 4 (W + R d) + 2 s V d.
+    """Counts the operations that one position of a text takes in one evaluation.
 
-    A weight takes a multiplication and an addition forward, and as many backward, as only z needs
-    a gradient. W weights lie after the offset, and R of the readout's [V, d] rows are read. With a
-    shortlist, a share s of evaluations also read all V, forward only: `exact_share`, or by default
-    one in each round.
+    Each weight takes a multiplication and an addition in the forward pass. It takes only as many in
+    the backward pass, because the weights need no gradient. So the count is
+
+        4 (W + R d) + 2 s V d
+
+    where W weights lie after the offset, and R rows of the readout [V, d] are read. With a
+    shortlist, a share s of the evaluations also read all V rows, in the forward pass only.
+
+    Args:
+        network: The model's network.
+        recipe: The recipe of the fit, which gives the size of the shortlist.
+        exact_share: The share s. By default it is one evaluation in each round.
     """
     vocab_size, width = network.readout.weight.shape
     rows = min(recipe.shortlist or vocab_size, vocab_size)
@@ -24,7 +35,10 @@ def operations_per_position(
 
 
 def operations_for_prefix(network: Model) -> float:
-    """In one evaluation: 4 W for each position of a prefix, as none of them is read out."""
+    """Counts the operations that a model's prefix takes in one evaluation.
+
+    Each position of the prefix takes 4 W, as in `operations_per_position`, but is not read out.
+    """
     return 4 * capabilities_of(network).prefix_length * _weights_after_offset(network)
 
 

@@ -1,4 +1,7 @@
-"""Whether paraphrases lie close in an encoder's states: a share, and a plot."""
+"""Tests whether an encoder gives similar states to sentences that mean the same.
+
+The states come from `EncoderDecoder.states`, and a group is a set of paraphrases.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -20,7 +23,18 @@ _MOST_LABELS = 40
 
 
 def nearest_in_group(states: np.ndarray, groups: Sequence[int]) -> np.ndarray:
-    """bool [N]: whether each row's nearest other row is in its own group."""
+    """Tests whether the nearest neighbour of each state belongs to the same group.
+
+    Similarity is measured as in `editing.nearest_neighbours`. A state is not its own neighbour.
+
+    Args:
+        states: One state or vector for each sentence, of shape [N, size].
+        groups: The number of each sentence's group.
+
+    Returns:
+        A boolean array of shape [N]. Its mean is the share of sentences that lie nearest to a
+        paraphrase of theirs.
+    """
     if len(states) < 2:
         return np.zeros(len(states), bool)
     first, second = nearest_neighbours(states, states, top=2).rows.T
@@ -29,17 +43,33 @@ def nearest_in_group(states: np.ndarray, groups: Sequence[int]) -> np.ndarray:
 
 
 def plot_states(states: np.ndarray, texts: Texts, groups: Sequence[int] | None = None) -> "Figure":
-    """The first two principal components, with a colour for each group. It labels 40 texts."""
+    """Plots states on their first two principal components, and labels the first 40 texts.
+
+    Args:
+        states: One state or vector for each text, of shape [N, size].
+        texts: The N texts, which serve as labels.
+        groups: The number of each text's group, which chooses its colour. By default all the points
+            have one colour.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        InputError: If there are fewer than two states, or the three arguments differ in length.
+    """
     from sentspace_jax.analysis.plotting import as_label, lighten, new_figure
 
-    states, labels = as_floats(states), [*map(str, as_texts(texts))]
+    states = as_floats(states)
+    labels = [str(text) for text in as_texts(texts)]
     groups = [0] * len(labels) if groups is None else groups
     if not len(states) == len(labels) == len(groups) or len(states) < 2:
         raise InputError("a plot needs two or more states, with a text and a group for each")
     left, sizes, _ = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)
-    points, shares = left[:, :2] * sizes[:2], sizes**2 / (np.sum(sizes**2) or 1)
+    points = left[:, :2] * sizes[:2]
+    shares = sizes**2 / (np.sum(sizes**2) or 1)
     figure = new_figure(3, 2.6)
-    panel, colours = figure.subplots(), [f"C{group}" for group in groups]
+    panel = figure.subplots()
+    colours = [f"C{group}" for group in groups]
     panel.scatter(points[:, 0], points[:, 1], c=colours, s=18)
     # Labels stand in a column at each side, in their points' order, so that none overlap.
     labelled = np.argsort(points[:_MOST_LABELS, 0])

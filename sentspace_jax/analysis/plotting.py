@@ -1,4 +1,7 @@
-"""What every figure shares. It draws without pyplot, so it needs no screen and keeps no state."""
+"""Helpers that the project's matplotlib figures share.
+
+They draw without pyplot, so they need no screen and keep no global state.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -34,23 +37,23 @@ _LABELS = {
 
 
 def new_figure(columns: float, rows: float) -> Figure:
-    """A figure sized for this many panels and a legend."""
+    """Makes an empty figure with room for so many columns and rows of panels, and for a legend."""
     return Figure(figsize=(3.1 * columns + 2, 2.1 * rows + 1), layout="constrained")
 
 
 def as_label(value: object) -> str:
-    """Names come from users, and matplotlib would read dollar signs as mathematics."""
+    """Escapes a user's text for a figure, where matplotlib would read "$" as mathematics."""
     return "\n".join(map(printable, str(value).split("\n"))).replace("$", r"\$")
 
 
 def lighten(panel: Axes) -> None:
-    """A faint grid, and no frame above or to the right."""
+    """Gives a panel a faint grid, and removes the top and right sides of its frame."""
     panel.grid(alpha=0.25)
     panel.spines[["top", "right"]].set_visible(False)
 
 
 def figure_format(path: PathLike) -> str:
-    """Refuses a name whose suffix is no format."""
+    """Returns the image format that a file's suffix names. Refuses any other suffix."""
     suffix = Path(path).suffix.lower()
     if suffix not in FIGURE_SUFFIXES:
         raise InputError(f"a figure's name must end in {', '.join(FIGURE_SUFFIXES)}, not {path}")
@@ -58,7 +61,7 @@ def figure_format(path: PathLike) -> str:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    """Writes it atomically."""
+    """Writes a figure atomically, in the format that the path's suffix names."""
     kind = figure_format(path)
     metadata = {"Software": None} if kind == "png" else None
     with atomic_write(expand_home(path)) as file:
@@ -68,16 +71,17 @@ def save_figure(figure: Figure, path: PathLike) -> None:
 def line_panels(
     table: pd.DataFrame, *, x: str, lines: str, columns: str, measures: Sequence[str] = MEASURES
 ) -> Figure:
-    """A panel for each measure and each value of `columns`, with bands for their intervals.
+    """Draws a grid of line plots of a sweep's summary, with bands for the intervals.
 
     Args:
-      table: from `summarize`.
-      x: the column along the horizontal axis.
-      lines: the column whose values each get a line.
-      columns: the column whose values each get a column of panels.
-      measures: the rows of panels.
+        table: The result of `recoverability.summarize`.
+        x: The table's column to put along the horizontal axis.
+        lines: The column whose values each get a line.
+        columns: The column whose values each get a column of panels.
+        measures: The measures to draw, each in its own row of panels.
     """
-    titles, names = table[columns].unique(), list(table[lines].unique())
+    titles = table[columns].unique()
+    names = list(table[lines].unique())
     names = sorted(names) if lines == "dim" else names
     figure = new_figure(len(titles), len(measures))
     panels = figure.subplots(len(measures), len(titles), sharex=True, sharey=True, squeeze=False)
@@ -85,7 +89,8 @@ def line_panels(
     alpha = min(0.12, 0.6 / len(names))  # bands that coincide would otherwise turn solid
     handles: dict[Any, Any] = {}
     for (row, column), panel in np.ndenumerate(panels):
-        part, measure = table[table[columns] == titles[column]], measures[row]
+        part = table[table[columns] == titles[column]]
+        measure = measures[row]
         for name, points in part.sort_values(x).groupby(lines):
             colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
             [handles[name]] = panel.plot(points[x], points[measure], ".-", color=colour)
@@ -97,8 +102,11 @@ def line_panels(
             panel.xaxis.set_major_formatter("{x:.0f}")
         elif x == "beam":
             panel.set_xticks(table[x].unique())
-    legend = [handles[name] for name in names], list(map(as_label, names))
-    figure.legend(*legend, title=lines, loc="outside right center", frameon=False)
+    legend_lines = [handles[name] for name in names]
+    legend_labels = [as_label(name) for name in names]
+    figure.legend(
+        legend_lines, legend_labels, title=lines, loc="outside right center", frameon=False
+    )
     return figure
 
 
@@ -109,7 +117,7 @@ def _wrapped(title: object) -> str:
 def _band(points: pd.DataFrame, measure: str) -> tuple[pd.Series, pd.Series]:
     if f"{measure}_low" in points:
         return points[f"{measure}_low"], points[f"{measure}_high"]
-    spread = points[f"{measure}_sd"].fillna(0)  # all that the first release's tables have
+    spread = points[f"{measure}_sd"].fillna(0)  # tables of the first release have no intervals
     return points[measure] - spread, points[measure] + spread
 
 

@@ -1,4 +1,7 @@
-"""Steering vectors that are read from a model's activations, to compare fitted ones with."""
+"""Steering vectors that are read from a model's activations instead of being fitted.
+
+They are the usual way to steer a model, and so the baseline for a fitted shared vector.
+"""
 
 from typing import Any
 
@@ -22,7 +25,24 @@ __all__ = ["mean_activations", "mean_difference"]
 def mean_activations(
     space: SentenceSpace, texts: Texts, *, prompts: Prompts | None = None, chat: bool = False
 ) -> np.ndarray:
-    """[N, dim]: the plain model's state that z would be added to, averaged over each text."""
+    """Averages the model's hidden state over the tokens of each text, without any vector.
+
+    The state is read where z would be added, so the result can be used as a z.
+
+    Args:
+        space: A space at the model's own dim. Its model must be an LSTM, or a transformer whose
+            site consists of blocks after the first.
+        texts: The N texts.
+        prompts: One prompt for all the texts, or one for each. The model reads the prompt first,
+            but the prompt's activations are not averaged.
+        chat: Whether each prompt is a user's turn, which the model's chat template formats.
+
+    Returns:
+        A float32 array of shape [N, dim].
+
+    Raises:
+        InputError: If the space is of another kind, or a text is empty or too long.
+    """
     network = space.model.network
     if space.dim != network.offset_dim or not capabilities_of(network).groups_at_offset:
         raise InputError(
@@ -31,12 +51,14 @@ def mean_activations(
         )
     sentences = space.tokenize(texts)
     check_lengths(space.model, sentences)
-    if empty := [one.row for one in sentences if not len(one.ids)]:
+    empty = [sentence.row for sentence in sentences if not len(sentence.ids)]
+    if empty:
         raise InputError(f"texts[{empty[0]}] is empty, so it has no activations")
     framing = frame_texts(space.model, sentences, prompts, chat, True, DEFAULT_MAX_SCORED_TOKENS)
     means = np.zeros((len(sentences), space.dim), np.float32)
-    for one, states in map_sentences(_states, space, sentences, means.copy(), framing):
-        means[one.row] = states[1:].mean(axis=0)  # the first is of the input before the text
+    for sentence, states in map_sentences(_states, space, sentences, means.copy(), framing):
+        # The first state belongs to the token before the text.
+        means[sentence.row] = states[1:].mean(axis=0)
     return means
 
 
@@ -48,21 +70,37 @@ def mean_difference(
     prompts: Prompts | None = None,
     chat: bool = False,
 ) -> np.ndarray:
-    """mean(activations of target) - mean(activations of source) [dim], after the same prompts.
+    """Computes a steering vector as the difference between two groups' mean activations.
 
-    It is contrastive activation addition (Panickssery et al. 2024), with each text's activations
-    averaged over its tokens. Multiply it by a strength, and use it wherever a z is taken.
+    This is contrastive activation addition (Panickssery et al. 2024), with each text's activations
+    averaged over its tokens. Multiply the result by a strength, and use it wherever a z is taken.
+
+    Args:
+        space: A space that `mean_activations` accepts.
+        source: Texts of the kind to steer away from.
+        target: Texts of the kind to steer towards.
+        prompts: The prompts that precede the texts of both groups: one for all, or one for each
+            text of a group.
+        chat: Whether each prompt is a user's turn, which the model's chat template formats.
+
+    Returns:
+        The target group's mean minus the source group's mean, of shape [dim].
+
+    Raises:
+        InputError: If a group has no text, or `mean_activations` refuses the space or a text.
     """
     if prompts is not None and not isinstance(prompts, str):
         prompts = prompts if hasattr(prompts, "__len__") else list(prompts)  # it is read twice
-    means = [mean_activations(space, one, prompts=prompts, chat=chat) for one in (source, target)]
-    if not all(map(len, means)):
+    source_means = mean_activations(space, source, prompts=prompts, chat=chat)
+    target_means = mean_activations(space, target, prompts=prompts, chat=chat)
+    if not len(source_means) or not len(target_means):
         raise InputError("a mean difference needs at least one source text and one target text")
-    return means[1].mean(axis=0) - means[0].mean(axis=0)
+    return target_means.mean(axis=0) - source_means.mean(axis=0)
 
 
 @full_precision
 def _states(network: Any, injection: Injection, z: Array, tokens: Tokens) -> Array:
+    """Returns the hidden states [T, dim] of one text, at the place where the offset is added."""
     if capabilities_of(network).has_states_at_offset:
         return network.states_at_offset(tokens.inputs)
     recorded = record_units(network, injection(z), tokens.inputs)

@@ -1,4 +1,4 @@
-"""Aggregate tables, on disk and printed."""
+"""Writes a DataFrame of aggregate results as a CSV file, or formats it for the terminal."""
 
 from sentspace_jax.errors import needs_extra
 from sentspace_jax.storage.files import PathLike
@@ -8,17 +8,18 @@ from sentspace_jax.text.display import printable
 with needs_extra("study"):
     import pandas as pd
 
+# Columns whose names end like this are saved but not printed.
 _DETAILS = "_sd", "_low", "_high", "after_error", "fitted_by", "own_dim", "training_percent", "runs"
 
 
 def write_frame(path: PathLike, table: pd.DataFrame) -> None:
-    """As CSV, with six digits to a number."""
+    """Writes a table as CSV, with six significant digits and empty cells for missing values."""
     rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
     write_table(path, table.columns, rows, float_format=".6g")
 
 
 def format_table(table: pd.DataFrame) -> str:
-    """The columns that people read first, as aligned text."""
+    """Formats the main columns of a table as aligned text."""
     shown = table[[column for column in table.columns if not column.endswith(_DETAILS)]]
     if "threshold" in shown:
         dims = shown[["dim", "low", "high"]].astype(object).fillna("not reached")

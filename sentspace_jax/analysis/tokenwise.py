@@ -1,4 +1,4 @@
-"""Each token of a known sentence: how a model rates it, and the text that it spells."""
+"""Token-by-token views of a known text: how the model rates each token, and what each spells."""
 
 import itertools
 import math
@@ -20,15 +20,21 @@ from sentspace_jax.text.sentences import Sentence
 
 
 class Tokenwise(NamedTuple):
-    """Arrays over a sentence's tokens and its end token."""
+    """How a model rates each token of a text. The last entry of each array is the end token's.
+
+    Attributes:
+        log_prob: The natural logarithm of each token's probability.
+        margin: Each token's lead, which is its logit minus the best other logit.
+        rival: The id of the token that has that best other logit.
+    """
 
     log_prob: PyTree
-    margin: PyTree  # the token's logit less the best other
-    rival: PyTree  # the id of that other
+    margin: PyTree
+    rival: PyTree
 
     @property
     def bits(self) -> PyTree:
-        """The surprisal, -log2 p(x_t | x_<t)."""
+        """The surprisal of each token in bits, -log2 p(x_t | x_<t)."""
         return -self.log_prob / math.log(2)
 
 
@@ -38,11 +44,16 @@ def read_tokenwise(
     vectors: Vectors | None = None,
     framing: Framing = PLAIN,
 ) -> dict[int, Tokenwise]:
-    """For each sentence's `row`: under that row of `vectors`, or under the plain model."""
+    """Rates every token of each text, under its row of `vectors` or else without any vector.
+
+    Returns:
+        The ratings of each text, by the text's row.
+    """
     space = space.without_prefix() if vectors is None else space
-    count = 1 + max((one.row for one in sentences), default=0)
+    count = 1 + max((sentence.row for sentence in sentences), default=0)
     z = space.rows_for(vectors, count if vectors is None else len(vectors.status))
-    return {one.row: rated for one, rated in map_sentences(_rate, space, sentences, z, framing)}
+    ratings = map_sentences(_rate, space, sentences, z, framing)
+    return {sentence.row: rated for sentence, rated in ratings}
 
 
 def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tokenwise:
@@ -54,7 +65,10 @@ def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tok
 
 
 def token_pieces(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
-    """Joined, they are the text. A character of several byte tokens goes to the last of them."""
+    """Returns the part of the decoded text that each token spells. The parts join to the text.
+
+    A character that takes several byte tokens is given to the last of them.
+    """
     text = tokenizer.decode(ids)
     shared = (shared_length(tokenizer.decode(ids[:count]), text) for count in range(len(ids) + 1))
     return [text[start:end] for start, end in itertools.pairwise(itertools.accumulate(shared, max))]

@@ -1,4 +1,7 @@
-"""A prompt-tuning adapter, as `peft.PeftModel.from_pretrained` reads it."""
+"""Writes a vector that was fitted at a prefix as a prompt-tuning adapter for PEFT.
+
+The adapter is a folder of two files, which `peft.PeftModel.from_pretrained` reads.
+"""
 
 import contextlib
 import json
@@ -18,7 +21,8 @@ from sentspace_jax.storage.model_paths import public_name
 from sentspace_jax.storage.outputs import EXPORT_MARK, check_folder_output, is_export
 from sentspace_jax.storage.tensors import write_tensors
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 
 def check_site(site: Site) -> None:
@@ -31,12 +35,12 @@ def check_site(site: Site) -> None:
 
 
 def check_output(output: PathLike, overwrite: bool, source: Path | None) -> Path:
-    """Applies the rule for outputs to an adapter's folder, and returns the folder's path.
+    """Checks that an adapter may be written in a folder, and returns the folder's path.
 
     Args:
-      output: the name that the user gave.
-      overwrite: whether the folder may hold other files, or an earlier export.
-      source: the vector file that is exported, if there is one.
+        output: The name that the user gave.
+        overwrite: Whether the folder may hold other files, or an earlier export.
+        source: The vector file that is exported, if there is one.
     """
     files = ADAPTER_CONFIG, ADAPTER_WEIGHTS
     # What no flag allows is refused first, so that no message advises --overwrite in vain.
@@ -54,11 +58,20 @@ def check_output(output: PathLike, overwrite: bool, source: Path | None) -> Path
 def write_adapter(
     folder: Path, offset: np.ndarray, model: LanguageModel, metadata: Mapping[str, str]
 ) -> None:
-    """Writes one offset [S] as the adapter's two files, and leaves any others alone."""
+    """Writes the adapter's two files, and leaves any other files in the folder alone.
+
+    Args:
+        folder: The adapter's folder, which is made if it does not exist.
+        offset: The offset, of shape [prefix length * width]. Each of the adapter's embeddings is
+            the start token's embedding plus one slice of the offset.
+        model: The transformer that the vector was fitted on.
+        metadata: What to record in the header of the weights' file.
+    """
     network = model.network
     if not isinstance(network, Transformer):
         raise InputError(f"{model.name} is no Hugging Face model; use --format safetensors")
-    sizes, count = network.architecture, network.site.prefix
+    sizes = network.architecture
+    count = network.site.prefix
     starts = np.asarray(network.embed_tokens(jnp.full(count, model.tokenizer.start_id)))
     tensors = {"prompt_embeddings": starts + offset.reshape(starts.shape)}
     config = {

@@ -1,7 +1,8 @@
-"""A GGUF control vector, as llama.cpp and repeng read it.
+"""Writes a vector that was fitted at a transformer's blocks as a GGUF control vector.
 
-They add `direction.N` to the output of block N, which is the input of block N + 1. llama.cpp has
-no `direction.0`, so blocks 0 and 1 are out of its reach.
+llama.cpp and repeng read such files. They add the tensor `direction.N` to the output of block N,
+which is the input of block N + 1. llama.cpp has no `direction.0`, so it cannot add a vector before
+blocks 0 and 1.
 """
 
 import tempfile
@@ -31,10 +32,18 @@ def check_site(site: Site) -> None:
 def write_control_vector(
     path: Path, offset: np.ndarray, site: Site, model_type: str, metadata: Mapping[str, str]
 ) -> None:
-    """Writes one offset [S] atomically."""
+    """Writes one offset as a control vector, atomically.
+
+    Args:
+        path: The GGUF file.
+        offset: The offset, of shape [blocks * width], with one slice for each of the site's blocks.
+        site: The site at which the vector was fitted.
+        model_type: The `model_type` in the model's config.json.
+        metadata: What to record in the file, under keys that begin with "sentspace.".
+    """
     with needs_extra("gguf", "writing GGUF"):
         import gguf
-    # The writer takes a path, and no open file.
+    # gguf's writer takes a path and not an open file, so it writes a draft that is then copied.
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "vector.gguf"
         writer = gguf.GGUFWriter(draft, _ARCHITECTURE)

@@ -1,4 +1,4 @@
-"""`export_vectors`: every check, any refit, and then one format's writer."""
+"""The steps of an export: check the request, refit the vectors if needed, and write one format."""
 
 import functools
 import logging
@@ -39,22 +39,32 @@ def export_vectors(
     as_is: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Writes the offsets z' of fitted vectors for another tool: see docs/reference/export.md.
+    """Writes fitted vectors in a format that another tool can add to the same model.
 
-    A recovered vector must say its text in that tool too. If its margin is too small for the
-    tool's rounding, a copy of it is refitted first, and if that fails, nothing is written.
+    What is written is each vector's offset, which is what z becomes inside the network. A recovered
+    vector must say its text in the other tool too. If its margin is too small to survive that
+    tool's rounding, a copy of it is refitted first. Instructions for using the file are logged.
+    docs/reference/export.md describes the formats.
 
     Args:
-      vectors: what `encode` returned, or `Vectors.load` read. They are not changed.
-      output: a .gguf or .safetensors file, or for "peft" a folder.
-      format: "gguf", "peft" or "safetensors".
-      row: counted from 0. Only "safetensors" holds several, and by default all.
-      model: the model, if its folder has moved or it is loaded already. Otherwise its weights are
-        read only for "peft", for projected vectors and for a refit.
-      margin: the lead, in logits, that each token must have. By default it is what quantised
-        weights need for "gguf", and otherwise what the checkpoint's own precision needs.
-      as_is: whether to write z unchanged, with no promise that the other tool says its text.
-      overwrite: whether an existing output may be replaced. An input or a model never is.
+        vectors: What `encode` returned or `Vectors.load` read. They are not changed.
+        output: A .gguf or .safetensors file, or a folder for "peft".
+        format: "gguf" for a control vector of llama.cpp, "peft" for a prompt-tuning adapter, or
+            "safetensors" for a tensor `offsets` with one row for each vector.
+        row: The row to export, counted from 0. By default all are exported, but only "safetensors"
+            can hold more than one.
+        model: The model, if its folder has moved or it is already loaded. Otherwise the model that
+            the vectors name is loaded, and only if the export needs it.
+        margin: The lead in logits that each token must have over the best other token. By default
+            it is what quantised weights need for "gguf", and otherwise what the checkpoint's own
+            precision needs.
+        as_is: Whether to skip the refit, with no promise that the other tool says the text.
+        overwrite: Whether an existing output may be replaced. An input or a model is never
+            replaced.
+
+    Raises:
+        InputError: If the format cannot hold these vectors, the output may not be written, or a
+            refit does not reach the margin. Nothing is written then.
     """
     check_choice("format", format, ("gguf", "peft", "safetensors"))
     vectors = choose_rows(vectors, row)
@@ -72,11 +82,14 @@ def export_vectors(
 
     space = functools.cache(lambda: load_for(vectors, model))
     if model is not None:
-        space()  # a model that is named is held to the fingerprint, even if nothing needs it
-    config = {} if site is None else _read_config(vectors, None if model is None else space())
+        space()  # loading checks a named model's fingerprint, even if nothing else needs the model
+    config = {}
+    if site is not None:
+        config = _read_config(vectors, None if model is None else space())
     if not as_is:
         vectors = _with_enough_margin(vectors, format, margin, space)
-    offsets, metadata = vectors.z, describe(vectors)
+    offsets = vectors.z
+    metadata = describe(vectors)
     if vectors.injection.get("kind") != "identity":
         offsets = project(space().as_array("vectors", vectors), space().injection)
 
@@ -119,7 +132,7 @@ def _check_margin(vectors: Vectors, margin: float, as_is: bool) -> None:
 
 
 def _check_whole_texts(vectors: Vectors) -> None:
-    """Refuses rows that would pass for a text in another tool, and hold none or a part of one."""
+    """Refuses rows that do not hold a whole text: unfitted rows, and parts of a split text."""
     if vectors.shared:
         return
     unfitted = np.flatnonzero(vectors.blank & (vectors.status != Status.EMPTY))
@@ -162,7 +175,7 @@ def _with_enough_margin(
 
 def _needed_margin(vectors: Vectors, format: str, space: Callable[[], SentenceSpace]) -> float:
     """Returns the margin for the precision in which this format's tools usually run the model."""
-    # An older file does not say how its model is stored, and where it matters the model is asked.
+    # An older file does not record its model's precision, so the model is loaded if that matters.
     could_be_narrow = refitting.is_narrow(vectors, refitting.ROUNDED_WEIGHTS_MARGIN).any()
     if site_of(vectors) is None or not could_be_narrow:
         return refitting.FLOAT32_MARGIN
@@ -174,7 +187,7 @@ def _needed_margin(vectors: Vectors, format: str, space: Callable[[], SentenceSp
 
 
 def _checked_site(vectors: Vectors, format: str) -> Site:
-    """Returns the vectors' site, if the format can hold them: it takes one row, at some sites."""
+    """Returns the vectors' site. Refuses several rows, or a site that the format cannot express."""
     site = site_of(vectors)
     if site is None:
         raise InputError(

@@ -1,4 +1,7 @@
-"""From fitted vectors z to the offsets z' that other tools add."""
+"""Helpers that exports and `torch.steered` share: choosing rows, and making offsets of them.
+
+An offset is what a vector z becomes inside the network, and so is what another tool must add.
+"""
 
 import json
 
@@ -16,7 +19,7 @@ _LARGEST = 1 << 16  # more blocks or embeddings than any site has
 
 
 def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
-    """Returns one row of the vectors, or all if `row` is None. Refuses a choice of no vector."""
+    """Returns one row of the vectors, or all if `row` is None. Refuses rows that hold no vector."""
     if not isinstance(vectors, Vectors):
         raise InputError(
             f"this takes Vectors, as from encode, Vectors.load or wrap, not {vectors!r:.60}"
@@ -33,18 +36,19 @@ def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
 
 
 def failed_rows(vectors: Vectors) -> np.ndarray:
-    """Returns the rows whose texts were not recovered. For a shared vector, these count texts."""
+    """Returns the indices of the texts that were not recovered, apart from empty texts."""
     return np.flatnonzero(~vectors.recovered & (vectors.status != Status.EMPTY))
 
 
 def is_style(vectors: Vectors) -> bool:
-    """Whether this is a shared vector that makes its texts likelier, and need not say them."""
+    """Tests for a shared vector that was fitted to make its texts likelier, not to say them."""
     return vectors.shared and vectors.fitting.get("objective") == "Likelihood"
 
 
 def failure_notice(vectors: Vectors) -> str | None:
-    """Repeats the verdict of a fit that failed, which holds in any other tool too."""
-    count, total = len(failed_rows(vectors)), len(vectors.status)
+    """Returns a warning that some texts were not recovered, or None if there is no need of one."""
+    count = len(failed_rows(vectors))
+    total = len(vectors.status)
     if not count or is_style(vectors):
         return None
     if total == 1:
@@ -60,7 +64,7 @@ def site_of(vectors: Vectors) -> Site | None:
 
 def project(z: np.ndarray, injection: Injection) -> np.ndarray:
     """Returns the offsets [N, S] that a projection makes of z. Other injections leave z as is."""
-    # In NumPy, since accelerators round their products.
+    # The product is taken in NumPy, because accelerators round matrix products by default.
     return z @ np.asarray(injection.matrix).T if isinstance(injection, Projection) else z
 
 

@@ -1,8 +1,11 @@
-"""Refitting recovered vectors to a wider margin, for a runtime that rounds more than we do.
+"""Refits recovered vectors to a wider margin, for a runtime that rounds more than this library.
+
+A token's lead is its logit minus the best other logit, and a text's margin is its least lead.
+Rounding can overturn a small margin, and the other runtime then says another text.
 
 A vector file holds no text. Decoding a recovered vector gives its text, the stored checksum
-confirms it, and the fit then goes on from that vector. A positive margin is what makes greedy
-decoding give the text, so this also mends a fit that only a wider beam decodes.
+confirms it, and the fit then continues from that vector. A positive margin is what makes greedy
+decoding give the text, so a refit also mends a vector that only a wider beam decodes.
 """
 
 import dataclasses
@@ -37,15 +40,21 @@ FLOAT32_MARGIN = 0.01
 ROUNDED_WEIGHTS_MARGIN = 2.0
 """The lead for a float32 checkpoint that is rounded. GPT-2's logits are 0.5 apart in bfloat16."""
 
-_USUAL_MARGIN = 0.1  # that of a fit in float32, and the least that a refit aims for
+_USUAL_MARGIN = 0.1  # the margin of a fit in float32, and the least that a refit aims for
 
 
 class Refit(NamedTuple):
-    """The result of `refit`."""
+    """The result of `refit`.
 
-    vectors: Vectors  # a copy with new `z` and `margin`
-    texts: dict[int, list[int]]  # for each row that was refitted, its text's ids
-    short: list[int]  # those of these rows that still lack the margin
+    Attributes:
+        vectors: A copy of the vectors, with new `z` and `margin`.
+        texts: The token ids of the text of each row that was refitted, by row.
+        short: The refitted rows that still lack the margin.
+    """
+
+    vectors: Vectors
+    texts: dict[int, list[int]]
+    short: list[int]
 
 
 def rounding_margin(signature: Mapping[str, Any]) -> float:
@@ -54,9 +63,10 @@ def rounding_margin(signature: Mapping[str, Any]) -> float:
 
 
 def claims_text(vectors: Vectors) -> np.ndarray:
-    """Returns bool [N]: the texts that the vectors were fitted to say exactly, and do say.
+    """Returns, as bool [N], whether each text was fitted to be said exactly and was recovered.
 
-    An array that was only measured by `wrap` is the user's own, so it makes no such claim.
+    Only such a vector promises its text in another tool. An array that `wrap` merely measured is
+    the user's own, so it makes no such promise.
     """
     # Vectors that were joined from several fits may lack `steps`.
     was_fitted = (vectors.evaluations > 1) | (vectors.fitting.get("steps", 0) > 0)
@@ -64,23 +74,26 @@ def claims_text(vectors: Vectors) -> np.ndarray:
 
 
 def is_narrow(vectors: Vectors, margin: float) -> np.ndarray:
-    """Returns bool [N]: the claimed texts that are not known to have this margin."""
-    # A fit to a wide margin gives the first tokens a still wider one, as they need. The stored
-    # margin does not show that, so one that is wide by chance is put to the test by a refit.
+    """Returns, as bool [N], whether `claims_text` holds for a text that may lack this margin."""
+    # A fit to a wide margin gives the first tokens a still wider lead, which they need. The stored
+    # margin does not show that lead, so a margin that is wide only by chance is refitted too.
     if margin > _USUAL_MARGIN and vectors.fitting.get("safe_margin", 0) < margin:
         return claims_text(vectors)
     return claims_text(vectors) & ~(vectors.margin >= margin)
 
 
 def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
-    """Fits the narrow rows on from their z, until each token of their texts leads by `margin`.
+    """Continues the fits of the vectors that may lack a margin, until they have it.
 
     Args:
-      space: the space that the vectors were fitted in.
-      vectors: they are not changed. A cap on their norm stays in force.
-      margin: the lead, in logits.
+        space: The space in which the vectors were fitted.
+        vectors: The vectors, which are not changed. A cap on their norm stays in force.
+        margin: The lead in logits that every token of their texts must have.
+
+    Returns:
+        The refitted copy, the texts of the refitted rows, and the rows that fell short.
     """
-    # A single vector is refitted to all its texts, and so is returned with them, narrow or not.
+    # A single vector is always refitted to all of its texts, so the caller gets them all back.
     rows = np.flatnonzero(claims_text(vectors) if len(vectors) == 1 else is_narrow(vectors, margin))
     aim = max(margin, _USUAL_MARGIN)
     which = "the vector" if len(vectors) == 1 else f"{len(rows):,} of {len(vectors):,} vectors"
@@ -92,16 +105,19 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
     sentences = join_to_prompts(space.model, texts, tokenize(space.model, texts), engine.framing)
     pieces = as_pieces(texts, sentences)
 
-    z, margins = vectors.z.copy(), vectors.margin.copy()
+    z = vectors.z.copy()
+    margins = vectors.margin.copy()
     # A refit that runs out of steps may end worse than it began, and is then dropped.
     if vectors.shared:
         fitted = SharedJob(engine, init=z.copy()).encode_alone(pieces)
         if fitted.recovered.all() and not fitted.margin.min() < margins[rows].min():
-            z, margins[rows] = fitted.z, fitted.margin
+            z = fitted.z
+            margins[rows] = fitted.margin
     else:
         fitted = Job(engine, init=z[rows]).encode_alone(pieces)
         better = fitted.recovered & ~(fitted.margin < np.minimum(margins[rows], margin))
-        z[rows[better]], margins[rows[better]] = fitted.z[better], fitted.margin[better]
+        z[rows[better]] = fitted.z[better]
+        margins[rows[better]] = fitted.margin[better]
     return Refit(
         vectors=dataclasses.replace(vectors, z=z, margin=margins),
         texts=dict(zip(rows.tolist(), texts, strict=True)),
@@ -110,11 +126,12 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
 
 
 def _claimed_ids(space: SentenceSpace, vectors: Vectors, rows: np.ndarray) -> list[list[int]]:
-    """Decodes these rows, and returns the ids of their texts. Refuses any other text."""
+    """Decodes these rows and returns their texts' ids. Refuses a text that fails its checksum."""
     if not vectors.shared:
         # The checksum is of a whole text, so all the pieces of a split one are decoded.
         wanted = np.flatnonzero(np.isin(vectors.text_index, vectors.text_index[rows]))
-        vectors, rows = vectors[wanted], np.searchsorted(wanted, rows)
+        vectors = vectors[wanted]
+        rows = np.searchsorted(wanted, rows)
     tokenizer = space.model.tokenizer
     found = space.search(vectors)
     for span, text in zip(vectors.spans(), join_pieces(vectors, found, tokenizer), strict=True):
@@ -128,7 +145,11 @@ def _claimed_ids(space: SentenceSpace, vectors: Vectors, rows: np.ndarray) -> li
 
 
 def _without_sequel(vectors: Vectors, row: int, found: Decoded, tokenizer: Tokenizer) -> list[int]:
-    """Returns the ids of a row's text. Without an end token, the decoding goes on after them."""
+    """Returns the ids of a row's own text, without whatever was decoded after it.
+
+    A vector that was fitted without an end token goes on talking. Its text is then the shortest
+    beginning of the decoding that matches the stored checksum.
+    """
     if vectors.end:
         return found.ids
     tokenizer = tokenizer_after(vectors.framing, row, tokenizer)

@@ -1,4 +1,4 @@
-"""What `export` prints: how to run the file that it wrote, so that the text comes back."""
+"""Writes the instructions that an export prints: how to run the file so that it says its text."""
 
 import json
 import shlex
@@ -16,20 +16,26 @@ _PORT = 18531
 
 
 class Usage(NamedTuple):
-    """Instructions for one export."""
+    """The instructions for one export.
+
+    Attributes:
+        summary: One sentence about the file.
+        code: Lines to paste into a shell or into Python. They have no extra indentation, which
+            Python would refuse.
+    """
 
     summary: str
-    code: Sequence[str] = ()  # lines to paste, which are not indented so that Python takes them
+    code: Sequence[str] = ()
 
 
 def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[str, Any]) -> Usage:
     """Returns the shell commands that make llama.cpp say a control vector's text.
 
     Args:
-      path: the control vector.
-      vectors: the row that it holds.
-      start_id: the model's start token.
-      config: the model's config.json.
+        path: The control vector's file.
+        vectors: The one row that the file holds.
+        start_id: The id of the model's start token.
+        config: The content of the model's config.json.
     """
     weights = f"{Path(vectors.model).name}.gguf"
     server = ["llama-server", "--model", weights, "--control-vector", str(path)]
@@ -65,10 +71,10 @@ def for_peft(
     """Returns a Python program that makes PEFT say an adapter's text.
 
     Args:
-      folder: the adapter.
-      vectors: the row that it holds.
-      model: the model that it was fitted on.
-      config: that model's config.json.
+        folder: The adapter's folder.
+        vectors: The one row that the adapter holds.
+        model: The model that the vector was fitted on.
+        config: The content of that model's config.json.
     """
     source = repr(model.name) + (f", revision={model.revision!r}" if model.revision else "")
     # Gemma 2 caps its attention scores, which the default implementation leaves out.
@@ -105,8 +111,11 @@ def for_safetensors(vectors: Vectors, shape: Sequence[int]) -> Usage:
         )
     else:
         start_id = vectors.fitting.get("start_id")
-        decoding = "the model's start token" + ("" if start_id is None else f" (id {start_id})")
-        decoding += " and the prompt" if vectors.prompts else ""
+        decoding = "the model's start token"
+        if start_id is not None:
+            decoding += f" (id {start_id})"
+        if vectors.prompts:
+            decoding += " and the prompt"
     return Usage(
         f"its tensor offsets {list(shape)} is added at {site}; decode greedily after {decoding}"
     )
@@ -115,14 +124,15 @@ def for_safetensors(vectors: Vectors, shape: Sequence[int]) -> Usage:
 def _first_prompt(vectors: Vectors, start_id: int) -> list[int]:
     """Returns every input that came before the first text when it was fitted."""
     prompts = vectors.framing.prompts
-    return [int(one) for one in prompts[0].ids] if prompts else [int(start_id)]
+    return [int(token) for token in prompts[0].ids] if prompts else [int(start_id)]
 
 
 def _short_context(config: Mapping[str, Any]) -> int | None:
-    """Returns the longest context in which llama.cpp turns positions as we do, if there is one.
+    """Returns the longest context in which llama.cpp rotates positions as the fit did.
 
-    A model with LongRoPE, such as Phi-3.5, has two sets of rotary factors. We use the short ones,
-    as `transformers` does for a short text. llama.cpp chooses by the size of its whole context.
+    A model with LongRoPE, such as Phi-3.5, has two sets of rotary factors. A fit uses the short
+    set, as `transformers` does for a short text, but llama.cpp chooses by the size of its whole
+    context. Other models need no limit, and the result is then None.
     """
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if "long_factor" not in rope:

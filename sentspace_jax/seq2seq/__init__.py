@@ -1,4 +1,9 @@
-"""Encoder-decoders: an encoder emits z, for a decoder trained with it or for a frozen model."""
+"""Encoder-decoders, in which a trained encoder computes a text's vector z in one pass.
+
+The decoder is either an LSTM that is trained with the encoder, or a frozen language model. `train`
+writes a folder, `make_settings` makes its settings, and `load` reads that folder as an
+`EncoderDecoder`.
+"""
 
 from sentspace_jax.seq2seq.folder import load
 from sentspace_jax.seq2seq.model import Bleu, EncoderDecoder

@@ -1,8 +1,8 @@
-"""Writing an encoder's folder, so that it loads whenever the process is killed.
+"""Writes an encoder's folder in such a way that it still loads if the process is killed.
 
 An encoder's files hold checksums of each other, so they must all change at once. They are first
-written to a staging folder, which one rename declares whole. While that folder exists, loading
-reads from it, and its files are copied into place.
+written to a staging folder, and one rename then marks that folder as complete. While the renamed
+folder exists, loading reads from it, and its files are copied into place.
 """
 
 import dataclasses
@@ -45,11 +45,12 @@ _UNFINISHED = f"{STAGED_EXPORT}.partial"
 
 @dataclasses.dataclass(frozen=True)
 class EncoderExport:
-    """The `ExportFormat` of an encoder's folder.
+    """The `ExportFormat` through which the trainer writes and checks an encoder's folder.
 
     Attributes:
-      frozen: the space that the encoder is trained for, or None if it has its own decoder.
-      parallel: whether the sources are a text of their own, and so have their own tokenizer.
+        frozen: The space that the encoder is trained for, or None if it has its own decoder.
+        parallel: Whether the sources come from a file of their own, and so have their own
+            tokenizer.
     """
 
     frozen: SentenceSpace | None
@@ -57,8 +58,10 @@ class EncoderExport:
 
     @property
     def files(self) -> Sequence[str]:
-        decoder = [] if self.frozen else [f"{DECODER}/{name}" for name in MODEL_FILES]
-        return [*decoder, *([TOKENIZER] if self.parallel else []), WEIGHTS, CONFIG]
+        files = [] if self.frozen else [f"{DECODER}/{name}" for name in MODEL_FILES]
+        if self.parallel:
+            files.append(TOKENIZER)
+        return [*files, WEIGHTS, CONFIG]
 
     @property
     def options(self) -> Mapping[str, Any]:
@@ -92,14 +95,16 @@ class EncoderExport:
         preprocessing: Preprocessing,
         notes: Notes,
     ) -> None:
-        """Exports an encoder, over any earlier export of the same run.
+        """Exports an encoder, and replaces any earlier export of the same run.
 
         Args:
-          folder: the run's output.
-          trained: an encoder that emits plain z, and its decoder unless that is frozen.
-          tokenizers: for "source" if the text is parallel, and for "target" unless frozen.
-          preprocessing: what comes before those tokenizers.
-          notes: the record of the run.
+            folder: The run's output folder.
+            trained: An encoder that emits z itself and not its preconditioned coordinates, with its
+                decoder unless that is frozen.
+            tokenizers: The tokenizer of the "source" if the text is parallel, and of the "target"
+                unless the decoder is frozen.
+            preprocessing: What is done to a text before those tokenizers read it.
+            notes: The record of the run.
         """
         self._publish(folder)
         staging = folder / _UNFINISHED
@@ -141,7 +146,8 @@ class EncoderExport:
 
     def _publish(self, folder: Path) -> None:
         """Copies a staged export into place, if there is one, and clears the staging away."""
-        staged, unfinished = folder / STAGED_EXPORT, folder / _UNFINISHED
+        staged = folder / STAGED_EXPORT
+        unfinished = folder / _UNFINISHED
         shutil.rmtree(unfinished, ignore_errors=True)
         if not staged.is_dir():
             return

@@ -1,4 +1,8 @@
-"""An encoder-decoder's folder: the encoder, and its decoder or the record of a frozen one."""
+"""Reads an encoder-decoder's folder.
+
+The folder holds the encoder, and either its own decoder or a record of which frozen model it was
+trained for.
+"""
 
 import dataclasses
 import hashlib
@@ -42,11 +46,19 @@ class StoredEncoder(NamedTuple):
 
 
 def load(folder: PathLike, model: PathLike | LanguageModel | None = None) -> EncoderDecoder:
-    """Loads the encoder that `seq2seq.train` wrote, with its decoder.
+    """Loads an encoder that `seq2seq.train` wrote, together with its decoder.
 
     Args:
-      folder: the output of `seq2seq.train`.
-      model: the frozen decoder, if its folder has moved or it is a model of your own.
+        folder: The output folder of `seq2seq.train`.
+        model: The frozen decoder, if its folder has moved or it is a model of your own. By default
+            the model that the encoder's folder names is loaded.
+
+    Returns:
+        The encoder-decoder.
+
+    Raises:
+        InputError: If the folder is damaged, or the decoder is not the one that the encoder was
+            trained with.
     """
     folder = expand_home(folder)
     stored = read_encoder(folder)
@@ -80,9 +92,10 @@ def read_encoder(folder: Path) -> StoredEncoder:
 
 
 def own_decoder(folder: Path) -> SentenceSpace:
-    """The space of the decoder that was trained with the encoder in this folder."""
+    """Loads the decoder that was trained with this folder's encoder, as a sentence space."""
     plain = read_model(encoder_files(folder) / DECODER, str((folder / DECODER).resolve()))
     network = InitialStateDecoder(lstm_parts(plain).network)
-    # The same weights take z differently as a plain model folder. Files hold this hash.
+    # Loaded as a plain model, the same weights would add z at every step, so the fingerprints must
+    # differ. Stored files hold this hash.
     digest = hashlib.sha256(f"started {plain.fingerprint}".encode()).hexdigest()
     return SentenceSpace(dataclasses.replace(plain, network=network, fingerprint=digest))

@@ -1,4 +1,4 @@
-"""A trained encoder with its decoder: states, vectors, translations and BLEU."""
+"""A trained encoder with its decoder, which encodes, translates and scores texts."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -29,20 +29,38 @@ from sentspace_jax.text.sentences import (
 
 
 class Bleu(NamedTuple):
-    """sacrebleu's corpus BLEU, under the tokenizer that the signature names."""
+    """The corpus BLEU of an encoder-decoder's translations, as sacrebleu computes it.
+
+    Attributes:
+        bleu: The score, from 0 to 100.
+        shuffled: A control: the score when each reference is compared with the translation of
+            another source. A model that ignores its source gets about the same `bleu`.
+        signature: sacrebleu's record of its settings, including its tokenizer.
+        translations: The translation of each source.
+    """
 
     bleu: float
-    shuffled: float  # the control: each reference against another source's translation
+    shuffled: float
     signature: str
     translations: list[str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class EncoderDecoder:
-    """`seq2seq.load` makes one. Called with texts it gives their z, so it serves as an `init`."""
+    """A trained encoder, which maps texts to vectors, and the decoder that says those vectors.
 
-    space: SentenceSpace  # the decoder
-    reader: Reader  # of sources
+    `seq2seq.load` makes one. Calling it with texts returns their vectors, so it can be passed to
+    `SentenceSpace.encode` as `init`.
+
+    Attributes:
+        space: The decoder, as a sentence space.
+        reader: The tokenizer and the preprocessing of the source texts.
+        layout: The encoder's Flax module, which holds its sizes.
+        weights: The encoder's parameters.
+    """
+
+    space: SentenceSpace
+    reader: Reader
     layout: SentenceEncoder
     weights: PyTree
 
@@ -51,15 +69,30 @@ class EncoderDecoder:
 
     @property
     def provenance(self) -> Provenance:
-        """The space that its vectors belong to."""
+        """The identity of the space to which the encoder's vectors belong."""
         return self.space.provenance
 
     def __call__(self, texts: Texts) -> np.ndarray:
-        """z [N, dim], in one pass."""
+        """Computes the vector z of each text, in one pass of the encoder and without a fit.
+
+        Args:
+            texts: The N source texts.
+
+        Returns:
+            A float32 array of shape [N, dim].
+        """
         return self._encode(texts)[1]
 
     def states(self, texts: Texts) -> np.ndarray:
-        """[N, 4 x units]: the encoder's last cell and hidden state in each direction."""
+        """Computes the encoder's final state for each text, from which z is a linear map.
+
+        Args:
+            texts: The N source texts.
+
+        Returns:
+            A float32 array of shape [N, 4 * units]. It holds the top layer's last cell state and
+            hidden state in each of the two directions, each after layer normalisation.
+        """
         return self._encode(texts)[0]
 
     def translate(
@@ -71,7 +104,20 @@ class EncoderDecoder:
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[str]:
-        """What the decoder says under each text's z. `length_penalty` is that of `generate`."""
+        """Encodes each text, and decodes its vector by beam search.
+
+        Args:
+            texts: The source texts.
+            beam: The width of the search.
+            length_penalty: An exponent from 0 to 5. Hypotheses are ranked by their log-probability
+                divided by their length to this power, so a larger value favours longer texts.
+            max_tokens: The largest number of tokens in a translation, or None for the default of
+                `SentenceSpace.decode`.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The translation of each text.
+        """
         check_length_penalty(length_penalty)
         options: dict[str, Any] = {"beam": beam, "max_tokens": max_tokens, "progress": progress}
         if not length_penalty:
@@ -79,7 +125,7 @@ class EncoderDecoder:
         found = self.space.generate(
             None, self(texts), length_penalty=length_penalty, clean=False, **options
         )
-        return [one.text for one in found]
+        return [generated.text for generated in found]
 
     def score(
         self,
@@ -93,16 +139,34 @@ class EncoderDecoder:
         tokenize: str | None = None,
         progress: bool = False,
     ) -> Bleu:
-        """Translates and scores. References get the decoder's preprocessing, as targets did.
+        """Translates the sources, and scores the translations against references by BLEU.
 
-        `tokenize` is sacrebleu's; by default it suits the references' script.
+        The references get the decoder's preprocessing, as the targets did in training.
+
+        Args:
+            sources: The source texts.
+            references: One reference translation for each source.
+            beam: The width of the search, as in `translate`.
+            length_penalty: The preference for longer translations, as in `translate`.
+            max_tokens: The largest number of tokens in a translation, as in `translate`.
+            seed: The seed of the shuffled control.
+            tokenize: The name of one of sacrebleu's tokenizers. By default it is chosen to suit the
+                script of the references.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The score, its control, sacrebleu's signature and the translations.
+
+        Raises:
+            InputError: If there are no sources, or not as many references as sources.
         """
         check_seed("seed", seed)
-        sources, references = as_texts(sources), as_texts(references)
+        sources = as_texts(sources)
+        references = as_texts(references)
         if len(sources) != len(references) or not sources:
             raise InputError(f"got {len(sources):,} sources for {len(references):,} references")
-        wanted = [one.text for one in tokenize_texts(self.space.model, references)]
-        preprocess, metric = self.space.model.preprocess, bleu_for(wanted, tokenize)
+        wanted = [sentence.text for sentence in tokenize_texts(self.space.model, references)]
+        metric = bleu_for(wanted, tokenize)
         found = self.translate(
             sources,
             beam=beam,
@@ -110,18 +174,26 @@ class EncoderDecoder:
             max_tokens=max_tokens,
             progress=progress,
         )
-        # Neighbours in a random cycle, so that no reference meets its own source.
+        # The control pairs neighbours in a random cycle, so no reference meets its own source.
         cycle = np.random.RandomState(seed).permutation(len(found))
-        others = [found[row] for row in np.roll(cycle, 1)], [[wanted[row] for row in cycle]]
-        scores = metric.corpus_score(found, [wanted]).score, metric.corpus_score(*others).score
+        other_translations = [found[row] for row in np.roll(cycle, 1)]
+        cycled_references = [wanted[row] for row in cycle]
+        bleu = metric.corpus_score(found, [wanted]).score
+        shuffled = metric.corpus_score(other_translations, [cycled_references]).score
         signature = str(metric.get_signature())
+        preprocess = self.space.model.preprocess
         if isinstance(preprocess, Preprocessing):
-            signature = signature.replace("case:mixed", "case:lc", preprocess.lowercase)
-            signature += "|references:moses" * preprocess.moses
-        return Bleu(*scores, signature, found)
+            if preprocess.lowercase:
+                signature = signature.replace("case:mixed", "case:lc", 1)
+            if preprocess.moses:
+                signature += "|references:moses"
+        return Bleu(bleu, shuffled, signature, found)
 
     def _encode(self, texts: Texts) -> tuple[np.ndarray, np.ndarray]:
-        reader, layout, plan = self.reader, self.layout, self.space.plan
+        """Returns the states [N, 4 * units] and the vectors [N, dim] of the texts."""
+        reader = self.reader
+        layout = self.layout
+        plan = self.space.plan
         sentences = read_ids(reader, layout.vocab_size, as_texts(texts))
         check_lengths(self.space.model, sentences, MAX_TOKENS)
         states = np.zeros((len(sentences), 4 * layout.units), np.float32)
@@ -131,7 +203,7 @@ class EncoderDecoder:
             ids = [sentences[row].ids for row in rows]
             return (pad_for(reader.tokenizer, ids, plan.bucket(len(ids[0]) + 1)),)
 
-        groups = by_length((len(one.ids) + 1 for one in sentences), plan)
+        groups = by_length((len(sentence.ids) + 1 for sentence in sentences), plan)
         found = map_batches(_apply, (self.weights,), groups, lay_out, plan, layout=layout)
         for row, both in found:
             states[row], z[row] = both

@@ -1,4 +1,4 @@
-"""The encoder, a decoder that starts from its vector, and the loss that trains them."""
+"""The networks of an encoder-decoder, and the loss that trains them."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,14 @@ from sentspace_jax.training.update import summed_loss
 
 
 class SentenceEncoder(nn.Module):
-    """An LSTM in each direction. Their last states, normalised, are mapped linearly to z."""
+    """A bidirectional LSTM whose last states are normalised and then mapped linearly to z.
+
+    Attributes:
+        vocab_size: The size of the source vocabulary.
+        units: The size of the embeddings, and of each LSTM's state.
+        layers: The number of bidirectional layers.
+        dim: The size of z.
+    """
 
     vocab_size: int
     units: int
@@ -32,7 +39,7 @@ class SentenceEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Tokens, dropout: float = 0.0) -> tuple[Array, Array]:
-        """One sentence's state [4 x units] and its z [Z]."""
+        """Returns one sentence's final state [4 * units] and its vector z [dim]."""
         drop = nn.Dropout(dropout, deterministic=False)
         embed = nn.Embed(self.vocab_size, self.units, embedding_init=nn.initializers.normal(0.5))
         hidden = embed(tokens.targets)[None]
@@ -47,13 +54,17 @@ class SentenceEncoder(nn.Module):
         return state, output(drop(state))
 
     def new_weights(self, key: Array) -> PyTree:
-        """Untrained weights."""
+        """Returns randomly initialised parameters."""
         ids = jnp.zeros(1, jnp.int32)
         return jax.jit(self.init)(key, Tokens(ids, ids, jnp.int32(1)))["params"]
 
 
 class InitialStateDecoder(StepwiseModel):
-    """A `base.Model` whose offset is an LSTM's initial state (Sutskever et al., 2014)."""
+    """A `base.Model` that takes its offset as an LSTM's initial state (Sutskever et al., 2014).
+
+    The plain LSTM adds the offset at every step. This wrapper adds it only at the first, so its
+    state also carries a factor that is 1 at the first step and 0 afterwards.
+    """
 
     lstm: LSTM
 
@@ -87,7 +98,10 @@ class Trained(struct.PyTreeNode):
 
 
 class Frozen(NamedTuple):
-    """A space to train into. The encoder learns its preconditioned coordinates."""
+    """The frozen space for which an encoder is trained.
+
+    During training, the encoder emits z in the coordinates of the space's preconditioner.
+    """
 
     network: Model
     injection: Injection
@@ -97,7 +111,16 @@ class Frozen(NamedTuple):
 def translation_loss(
     trained: Trained, frozen: Frozen | None, batch: Batch, keys: Array | None, dropout: float
 ) -> Array:
-    """An `update.Loss`: the sum over pairs of -log p(target | z), with z = encoder(source)."""
+    """Sums -log p(target | z) over a batch of pairs, where z = encoder(source).
+
+    Args:
+        trained: The encoder, and the decoder unless that is frozen.
+        frozen: The frozen decoder, or None.
+        batch: The sources and the targets.
+        keys: One random key for each pair's dropout, or None without dropout.
+        dropout: The rate of dropout.
+    """
+    decoder: PyTree = trained.decoder if frozen is None else frozen.network
 
     def features(source: PyTree, inputs: Array, key: Array | None) -> Array:
         keys = [None, None] if key is None else jax.random.split(key)
@@ -108,6 +131,5 @@ def translation_loss(
         offset = frozen.injection(frozen.preconditioner(z))
         return decoder.features(decoder.precompute(inputs), offset)
 
-    decoder: PyTree = trained.decoder if frozen is None else frozen.network
     found = jax.vmap(features)(batch.source, batch.tokens.inputs, keys)
     return summed_loss(decoder.readout, found, batch.tokens)

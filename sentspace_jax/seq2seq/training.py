@@ -1,4 +1,4 @@
-"""Training an encoder, with a decoder or for a frozen model: text files in, a folder out."""
+"""Trains an encoder from text files, either together with a decoder or for a frozen model."""
 
 import functools
 import itertools
@@ -50,26 +50,33 @@ def train(
     overwrite: bool = False,
     progress: bool = False,
 ) -> TrainingResult:
-    """Trains an encoder and writes its folder. The same call again resumes, or finds it finished.
+    """Trains an encoder, and writes a folder that `seq2seq.load` reads.
+
+    Calling it again with the same arguments resumes the run, or finds that it has finished.
 
     Args:
-      files: the sources and the targets, line by line; or one file, whose sentences are their
-        own targets.
-      output: the folder. Its `training` subfolder holds the checkpoints, but no text.
-      settings: from `make_settings`.
-      frozen: the space whose z the encoder emits. Without it a decoder is trained too, and z is
-        that decoder's initial state.
-      dev: as many files again, for dev perplexity; by default some pairs are held out.
-      stop_at: a step at which to save, export and return, leaving the schedule as it is.
-      overwrite: whether `output` may hold other files, or the checkpoints of another run, which
-        are then replaced. An input, a model or an encoder is never replaced.
-      progress: whether to show a progress bar.
+        files: A file of sources and a file of targets, which correspond line by line. With a single
+            file, each sentence is its own target.
+        output: The folder to write. Its `training` subfolder holds the checkpoints, but no text.
+        settings: The sizes and the schedule, from `make_settings`.
+        frozen: The space whose vectors the encoder learns to emit. Without it, a decoder is trained
+            too, and z is that decoder's initial state.
+        dev: The files on which perplexity is measured, as many as in `files`. By default some of
+            the training pairs are held out.
+        stop_at: A step at which to save, export and return. It does not change the schedule.
+        overwrite: Whether `output` may hold other files, or the checkpoints of another run, which
+            are then replaced. An input, a model or an encoder is never replaced.
+        progress: Whether to show a progress bar.
 
     Returns:
-      Where the run stands.
+        The state of the run, including its `step`, `total_steps` and `dev_perplexity`.
+
+    Raises:
+        InputError: If the files or the settings cannot be used, or the output may not be written.
     """
     settings = settings or seq2seq_settings()
-    files, dev = as_paths(files), None if dev is None else as_paths(dev)
+    files = as_paths(files)
+    dev = None if dev is None else as_paths(dev)
     if len(files) not in (1, 2):
         raise InputError(f"give a source file and a target file, or one file, not {len(files)}")
     if dev is not None and len(dev) != len(files):
@@ -83,7 +90,8 @@ def train(
     if jax.process_count() > 1:
         raise InputError("an encoder-decoder trains on the devices of one host")
 
-    pairs, dev_pairs = _read_pairs(files), _read_pairs(dev) if dev else []
+    pairs = _read_pairs(files)
+    dev_pairs = _read_pairs(dev) if dev else []
     count = data.subset_size(settings.sentences, len(pairs), "pair")
     if count == settings.sentences:
         pairs = reservoir_sample(pairs, count, seed=0)[0]
@@ -117,12 +125,14 @@ def _make_task(
     export: EncoderExport,
     kept: KeptFiles,
 ) -> Task:
-    preprocessing, max_tokens = Preprocessing(lowercase=settings.lowercase), settings.max_tokens
+    """Prepares the tokenizers, token ids, initial weights and writer for the training loop."""
+    preprocessing = Preprocessing(lowercase=settings.lowercase)
+    max_tokens = settings.max_tokens
     frozen = export.frozen
     tokenizers: dict[str, SentencePieceTokenizer] = {}
 
     def own_reader(side: str, column: int) -> tuple[Reader, int]:
-        """A reader with a tokenizer that is learned from that side, and its vocabulary's size."""
+        """Learns a tokenizer from one side's texts, and returns its reader and vocabulary size."""
 
         def learn() -> SentencePieceTokenizer:
             texts = (preprocessing(pair[column]) for pair in pairs)
@@ -133,22 +143,27 @@ def _make_task(
         return Reader(tokenizers[side], preprocessing), tokenizers[side].vocab_size
 
     if frozen:
-        network, dim = frozen.model.network, frozen.dim
+        network = frozen.model.network
+        dim = frozen.dim
         target = Reader(frozen.model.tokenizer, frozen.model.preprocess)
-        target_size, positions = len(network.readout.bias), network.max_positions
+        target_size = len(network.readout.bias)
+        positions = network.max_positions
         max_tokens = longest_sentence(frozen.model, max_tokens)
     else:
         target, target_size = own_reader("target", 1)
-        dim, positions = 2 * settings.units * settings.layers, None
+        dim = 2 * settings.units * settings.layers
+        positions = None
     source, source_size = own_reader("source", 0) if export.parallel else (target, target_size)
     train = _corpus(pairs, source, target, max_tokens, "train pair")
     dev = _corpus(dev_pairs, source, target, max_tokens, "dev pair")
 
     layout = SentenceEncoder(source_size, settings.units, settings.layers, dim)
     encoder = layout.new_weights(jax.random.fold_in(jax.random.key(settings.seed), 1))
-    decoder, fixed = None, None
+    decoder = None
+    fixed = None
     if frozen:
-        # The checkpoints are in its coordinates, and other hardware may measure another.
+        # The checkpoints are in the preconditioner's coordinates, so it is saved with them: other
+        # hardware might measure a different one.
         preconditioner = kept.get(
             _PRECONDITIONER, _PRECONDITIONER_FORMAT, lambda: frozen.preconditioner
         )
@@ -169,13 +184,15 @@ def _make_task(
 def _corpus(
     pairs: Pairs, source: Reader, target: Reader, max_tokens: int, unit: str
 ) -> data.Corpus:
+    """Tokenizes the pairs, and drops those with more than `max_tokens` on either side."""
+
     def ids(reader: Reader, text: str) -> list[int]:
         return reader.tokenizer.encode(reader.preprocess(text))
 
     def flatten(rows: Sequence[list[int]]) -> tuple[np.ndarray, np.ndarray]:
         return np.fromiter(itertools.chain(*rows), np.int32), np.cumsum([0, *map(len, rows)])
 
-    both = ((ids(source, one), ids(target, other)) for one, other in pairs)
+    both = ((ids(source, first), ids(target, second)) for first, second in pairs)
     kept = data.drop_long(both, lambda pair: max(map(len, pair)), max_tokens, unit)
     sources, targets = map(flatten, zip(*kept, strict=True))
     return data.Corpus(target.tokenizer, *targets, data.Corpus(source.tokenizer, *sources))

@@ -1,4 +1,9 @@
-"""PyTorch hooks that do in a `transformers` model what `models/transformer/sites.py` describes."""
+"""PyTorch hooks that add a vector's offset to a `transformers` model at the site of its fit.
+
+`Shifts` serves the sites at blocks, and `Prefix` serves a prefix. `models/transformer/sites.py`
+defines the sites. In shapes, B is the batch size, T the number of positions and S the size of the
+offset. K is the number of slices that attention mixes, or 1 if z is no larger than the offset.
+"""
 
 import contextlib
 import functools
@@ -37,10 +42,10 @@ def find_parts(model: Any) -> tuple[Any, Any, nn.ModuleList]:
 
 @contextlib.contextmanager
 def attached(hooks: "Shifts | Prefix") -> Iterator[None]:
-    """Within the block the hooks are registered, and every forward pass runs them.
+    """Registers the hooks for the length of the block, so that every forward pass runs them.
 
-    Code that `torch.compile` made earlier does not notice a new hook. So compiled code is set
-    aside meanwhile, and is as it was afterwards.
+    Code that `torch.compile` made earlier does not notice a new hook. Compiled code is therefore
+    bypassed within the block, and works as before after it.
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -50,14 +55,14 @@ def attached(hooks: "Shifts | Prefix") -> Iterator[None]:
 
 
 def computes_in_half(model: Any) -> bool:
-    """Whether the model computes in bfloat16 or float16, by its weights or under autocast."""
+    """Tests whether the model computes in bfloat16 or float16, by its weights or under autocast."""
     if any(torch.is_autocast_enabled(device) for device in ("cpu", "cuda")):
         return True
     return any(parameter.dtype.itemsize < 4 for parameter in model.parameters())
 
 
 def says(model: Any, prompt: Sequence[int], text: Sequence[int], end_ids: Sequence[int]) -> bool:
-    """Whether `generate` gives the text after the prompt, and then one of any `end_ids`."""
+    """Tests whether `generate` gives the text after the prompt, and then an end token if any."""
     device = model.device if model.device.type != "meta" else "cpu"
     ids = torch.tensor([prompt], device=device)
     [output] = model.generate(
@@ -70,18 +75,20 @@ def says(model: Any, prompt: Sequence[int], text: Sequence[int], end_ids: Sequen
 
 
 class Shifts:
-    """Adds a slice of the offset to the input of each of a site's blocks."""
+    """Hooks that add a slice of the offset to the input of each of a site's blocks."""
 
     def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, site: Site):
-        self._decoder, self._blocks, self._site = decoder, blocks, site
-        # An offloaded model has no one device, so this moves to where the first block runs.
+        self._decoder = decoder
+        self._blocks = blocks
+        self._site = site
+        # An offloaded model has no single device, so this moves to where the first block runs.
         self._slices = torch.tensor(slices)  # [K, S]
-        # Of the forward pass that is under way.
+        # These two describe the forward pass that is under way.
         self._offsets = self._slices[0]  # [S], or [B, T, S] under attention
         self._is_first: Tensor | None = None  # [B or 1, T]
 
     def register(self) -> Iterator[RemovableHandle]:
-        """Adds the hooks, one for each handle."""
+        """Registers the hooks one by one, and yields the handle that removes each."""
         if self._site.first_only:
             yield self._decoder.register_forward_pre_hook(self._find_first, with_kwargs=True)
         for index, block in enumerate(self._site.blocks):
@@ -92,11 +99,13 @@ class Shifts:
         self._is_first = _positions(_by_name(decoder, args, kwargs)) == 0
 
     def _shift(self, index: int, _: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        """Adds the offset's slice to the input of the site's block number `index`."""
         hidden = _hidden(args, kwargs)
         if index == 0:
             self._slices = self._slices.to(hidden.device)
             self._offsets = self._slices[0]
         if index == 0 and len(self._slices) > 1:
+            # Under attention, the state at the site's first block weighs the slices of z.
             state = hidden.float().tile(self._site.slices)
             state = nn.functional.normalize(state, dim=-1)
             self._offsets = (state @ self._slices.T).softmax(-1) @ self._slices
@@ -107,34 +116,39 @@ class Shifts:
 
 
 class Prefix:
-    """Puts start tokens before each row's first token, and takes their outputs away again.
+    """Hooks that put a prefix of start tokens before each row, and remove its outputs again.
 
-    The caller's ids, mask and logits keep their shapes. Only the cache is longer. The offset is
-    added at the first block, since a decoder may scale the embeddings that it is given.
+    The caller's ids, mask and logits keep their shapes, and only the cache is longer. The offset is
+    added at the first block, because a decoder may scale the embeddings that it is given.
     """
 
     def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, start_id: int):
-        self._decoder, self._embed, self._block = decoder, decoder.get_input_embeddings(), blocks[0]
+        self._decoder = decoder
+        self._embed = decoder.get_input_embeddings()
+        self._block = blocks[0]
         self._start_id = start_id
         # No state comes before a prefix, so attention gives the plain mean.
         offset = torch.tensor(slices.mean(axis=0))
         self._offsets = offset.reshape(-1, decoder.config.hidden_size)  # [prefix, width]
-        # Of the forward pass that is under way.
-        self._length = 0  # of the caller's input
+        # These two describe the forward pass that is under way.
+        self._length = 0  # the number of positions in the caller's input
         self._shift: Tensor | None = None  # [B, T, width]; None once the prefix is in the cache
 
     def register(self) -> Iterator[RemovableHandle]:
-        """Adds the hooks, one for each handle."""
+        """Registers the hooks one by one, and yields the handle that removes each."""
         yield self._decoder.register_forward_pre_hook(self._insert, with_kwargs=True)
         yield self._block.register_forward_pre_hook(self._add_offset, with_kwargs=True)
         yield self._decoder.register_forward_hook(self._remove)
 
     def _insert(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-        given, count = _by_name(decoder, args, kwargs), len(self._offsets)
+        """Adds the prefix to the decoder's mask and positions, and to its inputs unless cached."""
+        given = _by_name(decoder, args, kwargs)
+        count = len(self._offsets)
         inputs = given.get("inputs_embeds")
         if inputs is None:
             inputs = self._embed(given["input_ids"])
-        (rows, self._length, _), cached = inputs.shape, _cached(given)
+        rows, self._length, _ = inputs.shape
+        cached = _cached(given)
         total = (cached or count) + self._length
         mask = given.get("attention_mask")
         if mask is None:
@@ -145,7 +159,7 @@ class Prefix:
                 "a prefix needs a plain attention mask and a dynamic cache that generate starts "
                 "itself; otherwise export it with --format peft"
             )
-        # After any left padding, so that a sliding window sees it as it would without.
+        # The prefix goes after any left padding, or a sliding window would lose sight of it early.
         mask = mask.to(inputs.device)
         padding = (mask.cumsum(1) == 0).sum(1, keepdim=True)
         places = torch.arange(total, device=mask.device) - padding
@@ -154,7 +168,7 @@ class Prefix:
         self._shift = None
         if not cached:
             inputs = nn.functional.pad(inputs, (0, 0, count, 0))
-            # The embedding is called, and its weight never read, since that may be offloaded.
+            # The embedding layer is called instead of indexed, because its weight may be offloaded.
             start = self._embed(torch.tensor([self._start_id], device=inputs.device))
             inputs = inputs.index_put((in_prefix,), start.to(inputs))
             offsets = self._offsets.to(inputs.device).repeat(rows, 1)
@@ -168,6 +182,7 @@ class Prefix:
         return (args, kwargs) if self._shift is None else _shifted(args, kwargs, self._shift)
 
     def _remove(self, _: nn.Module, args: Args, output: Any) -> Any:
+        """Drops the prefix's positions from the decoder's output."""
         if isinstance(output, tuple):
             return (output[0][:, -self._length :], *output[1:])
         output.last_hidden_state = output.last_hidden_state[:, -self._length :]
@@ -179,7 +194,7 @@ def _hidden(args: Args, kwargs: Kwargs) -> Tensor:
 
 
 def _shifted(args: Args, kwargs: Kwargs, shift: Tensor) -> tuple[Args, Kwargs]:
-    """A block's arguments, with `shift` added to its input. Only the sum is rounded to its type."""
+    """Adds `shift` to the input in a block's arguments. Only the sum is rounded to its dtype."""
     hidden = _hidden(args, kwargs)
     hidden = (hidden + shift.to(hidden.device)).to(hidden.dtype)
     if args:
@@ -188,24 +203,29 @@ def _shifted(args: Args, kwargs: Kwargs, shift: Tensor) -> tuple[Args, Kwargs]:
 
 
 def _by_name(decoder: nn.Module, args: Args, kwargs: Kwargs) -> Kwargs:
+    """Returns all the arguments of a call to the decoder as keyword arguments."""
     return dict(zip(inspect.signature(decoder.forward).parameters, args, strict=False)) | kwargs
 
 
 def _cache(given: Kwargs) -> Any:
-    """Older versions of transformers call it past_key_values."""
+    """Returns the cache among a decoder's arguments, under either of the names that it may have."""
     return given.get("past_key_values") if given.get("cache") is None else given["cache"]
 
 
 def _cached(given: Kwargs) -> int:
-    return 0 if (cache := _cache(given)) is None else int(cache.get_seq_length())
+    """Returns the number of positions that the cache already holds."""
+    cache = _cache(given)
+    return 0 if cache is None else int(cache.get_seq_length())
 
 
 def _positions(given: Kwargs) -> Tensor:
-    """[B or 1, T]: each input's place in its text, which padding is no part of."""
-    if (positions := given.get("position_ids")) is not None:
+    """Returns each input's position in its text, not counting padding, of shape [B or 1, T]."""
+    positions = given.get("position_ids")
+    if positions is not None:
         return positions
     inputs = given["inputs_embeds"] if given.get("input_ids") is None else given["input_ids"]
-    mask, length = given.get("attention_mask"), inputs.shape[1]
+    mask = given.get("attention_mask")
+    length = inputs.shape[1]
     if isinstance(mask, Tensor) and mask.ndim == 2:
         return mask.long().cumsum(1)[:, -length:] - 1
     return _cached(given) + torch.arange(length)[None]

@@ -1,6 +1,7 @@
-"""Settings of a `transformers` model that would make it compute or decode unlike the vector's fit.
+"""Makes a `transformers` model compute and decode as the vector's fit did.
 
-Each context manager here changes one for the length of a `steered` block, and then puts it back.
+Each context manager here changes some of the model's settings for the length of a `steered` block,
+and then restores them.
 """
 
 import contextlib
@@ -36,12 +37,13 @@ def named_ids(model: Any, key: str) -> list[int]:
     """
     configs = model.config, getattr(model, "generation_config", None)
     values = [getattr(config, key, None) for config in configs]
-    return [int(one) for value in values if value is not None for one in np.ravel(value)]
+    return [int(token) for value in values if value is not None for token in np.ravel(value)]
 
 
 def end_ids(model: Any, vector: Vectors) -> list[int]:
     """Returns the ids that end a text under this vector: the model's, and a chat's end of turn."""
-    ids = [one for one in named_ids(model, "eos_token_id") if 0 <= one < model.config.vocab_size]
+    named = named_ids(model, "eos_token_id")
+    ids = [token for token in named if 0 <= token < model.config.vocab_size]
     if vector.framing.end_of_turn is not None:
         ids.append(vector.framing.end_of_turn)
     return list(dict.fromkeys(ids))
@@ -49,18 +51,18 @@ def end_ids(model: Any, vector: Vectors) -> list[int]:
 
 @contextlib.contextmanager
 def decoding_as_fitted(model: Any, vector: Vectors, is_exact: bool) -> Iterator[None]:
-    """Sets the defaults of `generate`. The caller's own arguments to it still come first.
+    """Sets the defaults of `generate`. Arguments that the caller passes to it still override them.
 
     Args:
-      model: the causal language model.
-      vector: whatever ended a text in its fit does so here too.
-      is_exact: whether the vector is to say exact texts, which takes plain greedy decoding. Many
-        checkpoints ask for sampling or for a repetition penalty.
+        model: The causal language model.
+        vector: The vector. The tokens that ended a text in its fit end a text here too.
+        is_exact: Whether the vector is to say exact texts, which takes plain greedy decoding. Many
+            checkpoints ask for sampling or for a repetition penalty.
     """
     config = getattr(model, "generation_config", None)
     changes: dict[str, Any] = {}
     if is_exact:
-        # Even a setting that the checkpoint leaves open, since a `pipeline` would then sample.
+        # Settings that the checkpoint leaves open are set too, or a `pipeline` would sample.
         changes = {key: value for key, value in _GREEDY.items() if hasattr(config, key)}
     if config is not None and (is_exact or vector.chat):
         changes["eos_token_id"] = end_ids(model, vector) or None
@@ -105,7 +107,8 @@ def growing_cache(model: Any) -> Iterator[None]:
     if not hasattr(model, "generate"):
         yield
         return
-    generate, was_replaced = model.generate, "generate" in vars(model)
+    generate = model.generate
+    was_replaced = "generate" in vars(model)
 
     @functools.wraps(generate)
     def generate_dynamically(*args: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`steered`: checking that a vector suits a `transformers` model, and hooking it in."""
+"""`steered`, which checks that a vector suits a `transformers` model and then hooks it in."""
 
 import contextlib
 import hashlib
@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 
 _Model = TypeVar("_Model")
 _WAYS_OUT = 'load the model with dtype="float32", or give as_is=True to use the vector unchanged'
-_DOUBLINGS = 3  # of the margin, for a model that rounds more than those that were measured
+# How often a refit may double the margin, for a model that rounds more than those measured.
+_DOUBLINGS = 3
 _REFITS: dict[str, refitting.Refit] = {}  # so that a block in a loop refits its vector once
 
 
@@ -29,24 +30,30 @@ _REFITS: dict[str, refitting.Refit] = {}  # so that a block in a loop refits its
 def steered(
     model: _Model, vector: Vectors, *, check_weights: bool = True, as_is: bool = False
 ) -> Iterator[_Model]:
-    """Within the block, every forward pass of the model is under the vector, as in its fit.
+    """Adds a fitted vector to every forward pass of a `transformers` model within the block.
+
+    For example:
 
         with steered(model, vectors[0]):
             model.generate(torch.tensor([[vectors.fitting["start_id"]]]), max_new_tokens=64)
 
-    A recovered vector says its text in this model too, and `generate` is greedy by default. If the
-    margin is too small for the model's precision, a copy of the vector is refitted first.
+    A recovered vector says its text in this model too, and `generate` is then greedy by default. If
+    the vector's margin is too small for the model's precision, a copy of it is refitted first. The
+    model is restored when the block ends.
 
     Args:
-      model: a causal language model of `transformers`, in any precision and on any devices. It may
-        be compiled, but runs uncompiled within the block.
-      vector: one row of `Vectors`, from any site and of any size.
-      check_weights: whether to refuse other weights than those of the fit. If other weights are
-        let through, the vector is used as it is, and need not say its text.
-      as_is: whether to use the vector unchanged, even if its margin is too small.
+        model: A causal language model of `transformers`, in any precision and on any devices. It
+            may be compiled, but it runs uncompiled within the block.
+        vector: One row of `Vectors`, from any site and of any size.
+        check_weights: Whether to refuse a model whose weights are not those of the fit. If other
+            weights are let through, the vector is used as it is, and need not say its text.
+        as_is: Whether to use the vector unchanged, even if its margin is too small.
+
+    Yields:
+        The same model.
 
     Raises:
-      InputError: a `ValueError`, if the vector does not suit the model or cannot say its text.
+        InputError: If the vector does not suit the model, or cannot say its text in it.
     """
     vector = choose_rows(vector, None)
     if len(vector) > 1:
@@ -59,7 +66,7 @@ def steered(
     with needs_extra("torch", "steered"):
         from sentspace_jax.torch import hooks
     inner, decoder, blocks = hooks.find_parts(model)
-    _slices(vector, site, decoder.config.hidden_size, len(blocks))  # which refuses another shape
+    _slices(vector, site, decoder.config.hidden_size, len(blocks))  # refuses the wrong shape early
     if check_weights:
         signature = weights.checked_signature(model, vector)
     else:
@@ -81,7 +88,7 @@ def steered(
 
 @contextlib.contextmanager
 def _applied(model: Any, vector: Vectors, site: Site) -> Iterator[None]:
-    """Within the block, the vector is hooked into the model, which has the fit's settings."""
+    """Hooks the vector into the model, and gives the model the fit's settings, within the block."""
     from sentspace_jax.torch import hooks
 
     _, decoder, blocks = hooks.find_parts(model)
@@ -123,7 +130,7 @@ def _widened(model: Any, vector: Vectors, site: Site, margin: float) -> Vectors:
 
 
 def _refitted(model: Any, vector: Vectors, margin: float) -> refitting.Refit:
-    """Refits the vector on our own copy of its model, which is loaded for that alone."""
+    """Refits the vector on the JAX version of its model, which is loaded for that purpose alone."""
     facts = margin, vector.provenance, vector.framing, vector.beam, vector.text_checksum.tolist()
     key = hashlib.sha256(repr(facts).encode() + vector.z.tobytes()).hexdigest()
     if key not in _REFITS:
@@ -146,8 +153,12 @@ def _prompt(model: Any, vector: Vectors, row: int) -> list[int]:
 
 
 def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
-    """Returns [K, S]: the offset, or the K slices that attention mixes. Refuses other shapes."""
-    size, dim = site.slices * width, vector.z.shape[1]
+    """Returns the offset [1, S], or the slices [K, S] that attention mixes into an offset.
+
+    It refuses a vector that does not suit a model with `depth` blocks of this `width`.
+    """
+    size = site.slices * width
+    dim = vector.z.shape[1]
     if max(site.blocks, default=0) < depth and (dim < size or dim % size == 0):
         seed = vector.injection.get("projection_seed", 0)
         injection = make_injection(size, dim, seed)

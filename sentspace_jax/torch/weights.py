@@ -1,4 +1,8 @@
-"""Telling whether a `transformers` model has the weights that a vector was fitted on."""
+"""Tests whether a `transformers` model has the weights that a vector was fitted on.
+
+The test compares signatures. A signature holds hashes of a few sampled values of each parameter, so
+the test is quick even for a large model.
+"""
 
 import contextlib
 import functools
@@ -21,7 +25,7 @@ _WAY_OUT = "to apply it all the same, give check_weights=False"
 
 
 def checked_signature(model: Any, vector: Vectors) -> dict[str, Any]:
-    """Returns the signature of the weights of the vector's fit. Refuses a model with others."""
+    """Returns the signature of the fit's weights, and refuses a model that has other weights."""
     signature = vector.weights_signature
     if signature is None:  # an older file
         try:
@@ -40,7 +44,7 @@ def checked_signature(model: Any, vector: Vectors) -> dict[str, Any]:
 
 
 def has_weights(model: Any, signature: Mapping[str, Any]) -> bool:
-    """Whether the model's parameters are those of a `LanguageModel.weights_signature`."""
+    """Tests whether the model's parameters match a `LanguageModel.weights_signature`."""
     if getattr(model, "is_quantized", False):
         return False
     is_offloaded = any(parameter.is_meta for parameter in model.parameters())
@@ -48,9 +52,9 @@ def has_weights(model: Any, signature: Mapping[str, Any]) -> bool:
 
 
 def find_fitted_model(vector: Vectors, model: Any) -> Source:
-    """Finds the files of the model that the vector names, or else the folder of the one in hand.
+    """Finds the files of the model that the vector names, or else the folder of the given model.
 
-    The caller must hold them to the vector's fingerprint.
+    The caller must still check those files against the vector's fingerprint.
     """
     name = "@".join(filter(None, [vector.model, vector.revision]))
     try:
@@ -64,7 +68,7 @@ def find_fitted_model(vector: Vectors, model: Any) -> Source:
 
 @functools.cache
 def _signature_of(source: Source, fingerprint: str) -> dict[str, Any]:
-    """Reads a whole checkpoint, to be sure that it has this fingerprint, for its signature."""
+    """Reads a whole checkpoint, checks its fingerprint, and returns its signature."""
     found, signature = identify_transformer(source)
     if found != fingerprint:
         raise InputError(f"{source.name} is not the model that it was fitted on, or has changed")
@@ -88,15 +92,15 @@ def _samples(module: Any, name: str, is_offloaded: bool) -> Iterator[Sample]:
 
 
 def _loaded(module: Any) -> contextlib.AbstractContextManager[None]:
-    """Brings back the module's parameters that a `device_map` has offloaded, for a moment."""
-    # A model is only ever offloaded by this package, so it is installed.
+    """Returns a context in which the parameters that a `device_map` has offloaded are loaded."""
+    # Only accelerate offloads models, so it is installed whenever this line is reached.
     from accelerate import utils  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
     return utils.align_module_device(module)
 
 
 def _is_idle_adapter(module: Any) -> bool:
-    """Whether this is a layer of PEFT that changes nothing: switched off, or an untrained LoRA."""
+    """Tests for a PEFT layer that changes nothing, because it is off or is an untrained LoRA."""
     children = dict(module.named_children())
     if "base_layer" not in children:
         return False
@@ -106,4 +110,4 @@ def _is_idle_adapter(module: Any) -> bool:
         return False
     # LoRA adds the product B A to a matrix, and starts with B = 0.
     factors = list(children["lora_B"].parameters()) if "lora_B" in children else []
-    return bool(factors) and not any(one.is_meta or one.any() for one in factors)
+    return bool(factors) and not any(factor.is_meta or factor.any() for factor in factors)

@@ -1,4 +1,4 @@
-"""`sentspace benchmark`: whether this machine gives right answers, and how fast."""
+"""The work of `sentspace benchmark`, which tests whether a machine fits correctly, and how fast."""
 
 from sentspace_jax.analysis.machine.benchmark import format_report, run_benchmark
 

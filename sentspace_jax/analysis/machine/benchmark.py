@@ -1,4 +1,4 @@
-"""Checking each workload against the CPU, timing it, and reporting on the machine."""
+"""Runs the benchmark's workloads, checks their results against the CPU, and reports the times."""
 
 import dataclasses
 import importlib.metadata
@@ -30,8 +30,10 @@ from sentspace_jax.storage.vectors import Vectors
 logger = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "jaxopt", "numpy")
-_MOST_DECODED, _MOST_SCORED = 512, 2
-# Of a log-probability. Float32 sums in another order stay far below it.
+# The check on the CPU decodes or scores at most this many vectors.
+_MOST_DECODED = 512
+_MOST_SCORED = 2
+# The relative error allowed in a log-probability. Summing float32 in another order gives far less.
 _TOLERANCE = 1e-4
 
 
@@ -46,7 +48,21 @@ def run_benchmark(
     show_plan: bool,
     progress: bool,
 ) -> dict[str, Any]:
-    """The versions, the hardware, and a row for each model. `output` is written after each."""
+    """Checks and times the fitting of each model's workload on this machine.
+
+    Args:
+        names: The models to run, from `workloads.NAMES`, or None for all of them.
+        plan: Settings of the plan to override.
+        texts: The texts for the bundled model. If there are none, sentences are made up.
+        count: The number of sentences, or None for enough to fill the plan's batches.
+        output: A JSON file that is written again after each model, or None.
+        overwrite: Whether that file may replace an existing file.
+        show_plan: Whether to print each model's plan.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The libraries' `versions`, the `hardware`, and `rows` with the figures of each model.
+    """
     names = NAMES if names is None else names
     for name in names:
         check_choice("--models", name, NAMES)
@@ -94,7 +110,7 @@ def _hardware() -> dict[str, Any]:
 def _run(
     name: str, space: SentenceSpace, texts: Sequence[str], recipe: Recipe, progress: bool
 ) -> dict[str, Any]:
-    """Fits it once, which compiles it, checks those vectors, and then times the same job."""
+    """Runs one workload twice: first to compile it and check its vectors, and then to time it."""
     logger.info(f"{name}: compiling, and checking against the CPU")
     # Without early stopping, the programs are the same whatever the number of evaluations.
     first = recipe if recipe.early_stop else dataclasses.replace(recipe, evaluations=2)
@@ -105,9 +121,12 @@ def _run(
     rate = matrix_product_rate(space.plan.precision, space.plan.devices)
     with measure() as warm:
         vectors = space.encode(texts, recipe=recipe, progress=progress)
-    positions = np.array([len(one.ids) + 1 for one in space.tokenize(texts)], float)
-    each = operations_per_position(space.model.network, recipe)
-    peaks = [(one.memory_stats() or {}).get("peak_bytes_in_use", 0) for one in space.plan.devices]
+    positions = np.array([len(sentence.ids) + 1 for sentence in space.tokenize(texts)], float)
+    per_position = operations_per_position(space.model.network, recipe)
+    operations = float(positions @ vectors.evaluations) * per_position
+    peaks = [
+        (device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in space.plan.devices
+    ]
     return {
         "model": name,
         "correct": correct,
@@ -123,7 +142,7 @@ def _run(
         "peak_host_bytes": max(cold.peak_bytes, warm.peak_bytes),
         "peak_device_bytes": max(peaks) or None,
         "matrix_product_rate": rate,
-        "share_of_rate": float(positions @ vectors.evaluations) * each / warm.seconds / rate,
+        "share_of_rate": operations / warm.seconds / rate,
         "plan": space.plan.describe(),
     }
 
@@ -131,13 +150,25 @@ def _run(
 def check_on_cpu(
     space: SentenceSpace, texts: Sequence[str], vectors: Vectors, *, decode: bool
 ) -> tuple[bool, str]:
-    """Whether the vectors `decode` there too, or else score the same; and the evidence in words."""
+    """Checks on the CPU the vectors that were fitted on this machine's devices.
+
+    Args:
+        space: The space in which the vectors were fitted.
+        texts: The texts that they were fitted to.
+        vectors: The fitted vectors.
+        decode: If true, the recovered vectors must decode to their texts on the CPU too. If false,
+            the texts must get the same log-probabilities there.
+
+    Returns:
+        Whether the check passed, and the evidence in words.
+    """
     cpu = jax.local_devices(backend="cpu")[0]
     model = dataclasses.replace(space.model, network=jax.device_put(space.model.network, cpu))
     on_cpu = SentenceSpace(model, plan={"devices": [cpu]})
     if not decode:
         given = texts[:_MOST_SCORED], vectors[:_MOST_SCORED]
-        here, there = (one.score(*given).log_prob for one in (space, on_cpu))
+        here = space.score(*given).log_prob
+        there = on_cpu.score(*given).log_prob
         error = float(np.max(np.abs(here - there) / np.maximum(1, np.abs(there))))
         return error <= _TOLERANCE, f"log-probabilities differ from the CPU's by {error:.1e}"
     claimed = np.flatnonzero(vectors.recovered)[:_MOST_DECODED]
@@ -148,11 +179,14 @@ def check_on_cpu(
 
 
 def format_report(content: dict[str, Any]) -> str:
-    """The machine, each model's check, and a table with a column for each model."""
-    hardware, rows = content["hardware"], content["rows"]
+    """Formats the result of `run_benchmark`: the machine, each check, and a table of figures."""
+    hardware = content["hardware"]
+    rows = content["rows"]
     devices = f"{hardware['devices']} x {hardware['device']}"
     host = f"{hardware['cores']} cores of {hardware['processor']}"
-    checks = [f"{'ok' if r['correct'] else 'FAILED'}: {r['model']}: {r['check']}" for r in rows]
+    checks = [
+        f"{'ok' if row['correct'] else 'FAILED'}: {row['model']}: {row['check']}" for row in rows
+    ]
     columns = [_cells(row) for row in rows]
     lines = [[label, *(column[label] for column in columns)] for label in columns[0]]
     table = tabulate(

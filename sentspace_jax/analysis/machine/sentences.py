@@ -1,4 +1,4 @@
-"""English sentences made from parts, so that a benchmark needs no data."""
+"""Makes up English sentences from lists of phrases, so that the benchmark needs no data."""
 
 import random
 
@@ -55,7 +55,10 @@ _LINKS = (", and ", ", but ", " because ", ", although ", " while ", "; meanwhil
 
 
 def made_up_sentences(count: int, seed: int = 0) -> list[str]:
-    """Of one, two and three clauses in turn. A larger `count` begins with the same ones."""
+    """Returns `count` random sentences, which have one, two and three clauses in turn.
+
+    With the same seed, a larger count begins with the same sentences.
+    """
     draw = random.Random(seed).choice
 
     def clause() -> str:

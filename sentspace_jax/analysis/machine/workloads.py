@@ -1,4 +1,4 @@
-"""What the benchmark fits: the bundled model, and two larger shapes with random weights."""
+"""The benchmark's workloads: the bundled model, and two larger networks with random weights."""
 
 import dataclasses
 import math
@@ -18,9 +18,12 @@ from sentspace_jax.models.lstm import init_lstm
 from sentspace_jax.models.transformer.synthetic import GPT2, random_transformer
 from sentspace_jax.space import SentenceSpace, load
 
-# With the end token, 32 positions. Random weights recover nothing, so the work is fixed instead.
-_TOKENS, _EVALUATIONS = 31, 20
-_FEWEST_SENTENCES, _BATCHES_A_STREAM = 192, 2
+# Random weights recover nothing, so their work is fixed instead: texts of 32 positions, including
+# the end token, and a set number of evaluations.
+_TOKENS = 31
+_EVALUATIONS = 20
+_FEWEST_SENTENCES = 192
+_BATCHES_A_STREAM = 2
 
 RANDOM_NETWORKS: dict[str, Callable[[], Model]] = {
     "large-lstm": lambda: init_lstm(jax.random.key(0), vocab_size=20_000, units=1024, layers=2),
@@ -32,7 +35,8 @@ NAMES = (DEFAULT_MODEL, *RANDOM_NETWORKS)
 class _Numerals:
     """A tokenizer whose texts are the ids themselves."""
 
-    start_id, end_ids = 0, (0,)
+    start_id = 0
+    end_ids = (0,)
 
     def encode(self, text: str) -> list[int]:
         return list(map(int, text.split()))
@@ -44,7 +48,16 @@ class _Numerals:
 def make_workload(
     name: str, plan: Mapping[str, Any], texts: Sequence[str] = (), count: int | None = None
 ) -> tuple[SentenceSpace, Sequence[str], Recipe]:
-    """The bundled model takes the `texts`, if there are any. By default, `count` fills the plan."""
+    """Builds the space, the texts and the recipe of one workload.
+
+    Args:
+        name: One of `NAMES`.
+        plan: Settings of the plan to override.
+        texts: The texts for the bundled model. If there are none, sentences are made up. The other
+            networks always get random tokens.
+        count: The number of texts. By default it is all of `texts`, or else enough to fill the
+            plan's batches.
+    """
     unsharded = {key: value for key, value in plan.items() if key != "shard_weights"}
     if name == DEFAULT_MODEL:
         space = load(name, plan=unsharded)
@@ -61,5 +74,6 @@ def make_workload(
 
 
 def _enough_to_fill(space: SentenceSpace) -> int:
+    """Returns the number of texts that fills two batches of each of the plan's streams."""
     plan = space.plan
     return _BATCHES_A_STREAM * plan.streams * plan.row_shards * plan.fit_rows(_TOKENS + 1, math.inf)

@@ -1,4 +1,7 @@
-"""Self-contained HTML in which any text stays text. It has no script, and loads nothing."""
+"""HTML pages that colour each token by a unit's activation, or by how firmly a vector holds it.
+
+A page is self-contained: it has no script and loads nothing. All of the user's text is escaped.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -39,12 +42,13 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_GENERATOR = b'<meta name="generator" content="sentspace">'  # near the start of page.html
-_MOST_CONTESTS = 5  # listed for one text
+# This tag stands near the start of page.html, and marks a file as a page that we wrote.
+_GENERATOR = b'<meta name="generator" content="sentspace">'
+_MOST_CONTESTS = 5  # the number of tokens of one text that are listed with their rivals
 
 
 class Markup(markupsafe.Markup):
-    """HTML from a template. Any other string is text."""
+    """HTML that one of our templates rendered. A page escapes every other string."""
 
 
 def _render(template: str, **context: Any) -> Markup:
@@ -53,7 +57,12 @@ def _render(template: str, **context: Any) -> Markup:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Page:
-    """A page to save, which a notebook also shows inline."""
+    """An HTML page, which can be saved as a file and which a notebook shows inline.
+
+    Attributes:
+        title: The title of the page.
+        parts: The rendered sections of its body.
+    """
 
     title: str
     parts: Sequence[Markup]
@@ -66,11 +75,20 @@ class Page:
 
     @property
     def html(self) -> str:
-        """The whole document."""
+        """The page as a complete HTML document."""
         return str(_render("page.html", page=self, inline=False))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes the document atomically. It replaces any file but such a page only on request."""
+        """Writes the page to a file atomically.
+
+        Args:
+            path: The name of the HTML file.
+            overwrite: Whether any existing file may be replaced. A page that this library wrote is
+                replaced even without it.
+
+        Raises:
+            InputError: If the name has the wrong suffix, or the file may not be replaced.
+        """
         path = check_file_output(path, PAGE_SUFFIXES, overwrite=True)
         is_own = path.is_file() and _GENERATOR in path.read_bytes()[:1000]
         check_file_output(path, PAGE_SUFFIXES, overwrite=overwrite or is_own)
@@ -86,22 +104,34 @@ def unit_page(
     *,
     tracked: str | Sequence[ArrayLike] | None = None,
 ) -> Page:
-    """Each text under each unit: in the plain model and, given `vectors`, under its own z.
+    """Makes a page on which the tokens of each text are coloured by each unit's activation.
 
-    Above them stands the property `tracked`, as `find_units` takes it. By default it is the named
-    one that the units were found for.
+    Args:
+        space: The space whose model is inspected.
+        texts: The N texts to show.
+        units: One unit or several, each as `activations` takes it or as `find_units` returned it.
+        vectors: One vector for each text, of shape [N, dim], or one for all. If they are given,
+            each text is shown both without and with its vector.
+        tracked: A property to show above the units, as `find_units` takes it. By default it is the
+            named property for which the units were found, if there is one.
+
+    Returns:
+        The page.
     """
-    texts, model = as_texts(texts), space.model
+    texts = as_texts(texts)
+    model = space.model
     given: list[Any] = (
         [units] if isinstance(units, UnitName | UnitScore | np.integer) else list(units)
     )
-    scores = [one if isinstance(one, UnitScore) else None for one in given]
-    names = [find_unit(model.network, getattr(one, "unit", one)) for one in given]
+    scores = [unit if isinstance(unit, UnitScore) else None for unit in given]
+    names = [find_unit(model.network, getattr(unit, "unit", unit)) for unit in given]
     readings = {"without z": activations(space, texts, names)}
     if vectors is not None:
         readings["with z"] = activations(space, texts, names, vectors)
-    sentences, title, shown = tokenize(model, texts), f"Units of {public_name(model.name)}", None
-    sought = {one.tracked for one in scores if one}
+    sentences = tokenize(model, texts)
+    title = f"Units of {public_name(model.name)}"
+    shown = None
+    sought = {score.tracked for score in scores if score}
     if tracked is None and len(sought) == 1 and sought <= PROPERTIES.keys():
         [tracked] = sought
     if tracked is not None:
@@ -110,13 +140,13 @@ def unit_page(
         shown = _Property(name, MEANINGS.get(name, name), values, scales.property_scale(values))
         title += f", beside {name}"
     unit_scales = [
-        scales.unit_scale(text[:, column] for one in readings.values() for text in one)
+        scales.unit_scale(text[:, column] for reading in readings.values() for text in reading)
         for column in range(len(names))
     ]
     body = _render(
         "units.html",
         units=zip(names, scores, unit_scales, strict=True),
-        texts=[token_pieces(model.tokenizer, one.ids.tolist()) for one in sentences],
+        texts=[token_pieces(model.tokenizer, sentence.ids.tolist()) for sentence in sentences],
         readings=readings,
         tracked=shown,
         statuses=vectors.status.tolist() if isinstance(vectors, Vectors) else None,
@@ -125,35 +155,58 @@ def unit_page(
 
 
 class _Property(NamedTuple):
+    """A property of the tokens, as a page shows it above the units."""
+
     name: str
     meaning: str
-    values: list[np.ndarray]  # for each text [tokens]
+    values: list[np.ndarray]  # one array of shape [tokens] for each text
     scale: scales.Scale
 
 
 def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
-    """Each token's margin and surprisal, where each failed text went wrong, and to which token."""
-    sentences, tokenizer = space.fitted_sentences(texts, vectors), space.model.tokenizer
+    """Makes a page that shows how firmly each vector holds its text, token by token.
+
+    The page shows each token's lead, which is its logit minus the best other logit, and its
+    surprisal. For a text that is not recovered, it also shows where decoding went wrong and which
+    token won there.
+
+    Args:
+        space: The space that the vectors belong to.
+        texts: The texts that the vectors were fitted to.
+        vectors: What `encode` returned for those texts.
+
+    Returns:
+        The page.
+
+    Raises:
+        InputError: If the vectors were fitted to other texts, or a text was split over several.
+    """
+    sentences = space.fitted_sentences(texts, vectors)
+    tokenizer = space.model.tokenizer
     vectors.check_unsplit("vectors")
-    fitted = [one for one in sentences if vectors.evaluations[one.row]]
-    steered, plain = (read_tokenwise(space, fitted, z, vectors.framing) for z in (vectors, None))
+    fitted = [sentence for sentence in sentences if vectors.evaluations[sentence.row]]
+    steered = read_tokenwise(space, fitted, vectors, vectors.framing)
+    plain = read_tokenwise(space, fitted, None, vectors.framing)
+    decodings = space.search(vectors)
     entries = []
-    for one, span, found in zip(sentences, vectors.spans(), space.search(vectors), strict=True):
-        ids, status = one.ids.tolist(), judge(vectors, span, found, tokenizer, one.text)
-        entry = {"sentence": one, "status": status, "evaluations": vectors.evaluations[one.row]}
+    for sentence, span, found in zip(sentences, vectors.spans(), decodings, strict=True):
+        row = sentence.row
+        ids = sentence.ids.tolist()
+        status = judge(vectors, span, found, tokenizer, sentence.text)
+        entry = {"sentence": sentence, "status": status, "evaluations": vectors.evaluations[row]}
         if vectors.framing.prompts is not None:
-            entry["prompt"] = tokenizer.decode(
-                vectors.framing.prompts[one.row].ids[not vectors.chat :]
-            )
-        if one.row in steered:
+            first = 0 if vectors.chat else 1  # outside a chat, the start token comes first
+            entry["prompt"] = tokenizer.decode(vectors.framing.prompts[row].ids[first:])
+        if row in steered:
             entry["pieces"] = token_pieces(tokenizer, ids)
-            entry["steered"], entry["plain"] = steered[one.row], plain[one.row]
+            entry["steered"] = steered[row]
+            entry["plain"] = plain[row]
             if status != Status.RECOVERED:
                 entry["wrong"] = shared_length(ids, found.ids)
                 entry["decoded"] = token_pieces(tokenizer, found.ids)
-            places = _telling_places(steered[one.row].margin, entry.get("wrong"))
+            places = _telling_places(steered[row].margin, entry.get("wrong"))
             listed = places[:_MOST_CONTESTS]
-            entry["contests"] = [_contest(tokenizer, ids, steered[one.row], at) for at in listed]
+            entry["contests"] = [_contest(tokenizer, ids, steered[row], at) for at in listed]
             entry["unlisted"] = len(places) - len(listed)
         entries.append(entry)
     title = f"Recovery by {public_name(space.model.name)}, dim {space.dim}, beam {vectors.beam}"
@@ -162,14 +215,18 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
 
 
 def _telling_places(margins: np.ndarray, wrong: int | None) -> list[int]:
-    """The first error, and then every token that is beaten. Without either, the closest call."""
+    """Chooses the positions of a text whose tokens are listed with their rivals.
+
+    They are the position `wrong` of the first error in decoding, and then every position at which
+    another token has a higher logit. If there are none, the position of the least lead is chosen.
+    """
     first = [wrong] if wrong is not None and wrong < len(margins) else []
     beaten = [place for place in np.flatnonzero(margins < 0).tolist() if place != wrong]
     return first + beaten or np.argsort(margins)[:1].tolist()
 
 
 def _contest(tokenizer: Tokenizer, ids: list[int], rated: Tokenwise, place: int) -> dict[str, Any]:
-    """The target at one place, and its best rival."""
+    """Describes the text's token at one position and its best rival, for the page's template."""
     before = tokenizer.decode(ids[:place])
 
     def described(token: int) -> dict[str, str]:
@@ -181,6 +238,7 @@ def _contest(tokenizer: Tokenizer, ids: list[int], rated: Tokenwise, place: int)
             return {"piece": "", "kind": f"part of a character (id {token})"}
         return {"piece": piece, "kind": f"a token without text (id {token})"}
 
-    target, rival = [*ids, tokenizer.end_ids[0]][place], int(rated.rival[place])
+    target = [*ids, tokenizer.end_ids[0]][place]
+    rival = int(rated.rival[place])
     tokens = {"target": described(target), "rival": described(rival)}
     return tokens | {"place": place, "margin": rated.margin[place]}

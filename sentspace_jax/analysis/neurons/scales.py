@@ -1,21 +1,33 @@
-"""The pages' colour scales."""
+"""The colour scales with which the HTML pages shade tokens."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-_ORANGE, _BLUE, _PURPLE, _GREEN = "230,97,1", "33,102,222", "140,90,200", "27,158,119"
+# Each colour is its red, green and blue, as CSS takes them.
+_ORANGE = "230,97,1"
+_BLUE = "33,102,222"
+_PURPLE = "140,90,200"
+_GREEN = "27,158,119"
 
 
 class Scale(NamedTuple):
-    """White at `zero`, and darkest from `reach` away on."""
+    """A map from numbers to colours, which is white at `zero` and darkens away from it.
+
+    Attributes:
+        reach: The distance from `zero` at which the colour is darkest.
+        above: The colour of values above `zero`.
+        below: The colour of values below `zero`, or None if there are no such values.
+        zero: The value that is white.
+        steps: The number of steps from the legend's first colour to its last.
+    """
 
     reach: float
-    above: str = _ORANGE  # as red, green and blue
-    below: str | None = _BLUE  # None where no value lies below
+    above: str = _ORANGE
+    below: str | None = _BLUE
     zero: float = 0.0
-    steps: int = 4  # between the legend's first colour and its last
+    steps: int = 4
 
     @property
     def ticks(self) -> np.ndarray:
@@ -28,15 +40,17 @@ SURPRISALS = Scale(20, above=_PURPLE, below=None)
 
 
 def unit_scale(rows: Iterable[np.ndarray]) -> Scale:
-    """One serves all of a unit's rows, so that their colours compare."""
+    """Makes one scale for a unit's activations in all the texts, so that their colours compare."""
     sizes = np.abs(np.concatenate([[], *rows]))
-    # Cells are unbounded, and one spike would bleach everything else.
-    reach = (np.quantile(sizes, 0.98) or sizes.max()) if sizes.any() else 1.0
+    if not sizes.any():
+        return Scale(1.0)
+    # An LSTM's cells are unbounded, and scaling to one spike would make every other token pale.
+    reach = np.quantile(sizes, 0.98) or sizes.max()
     return Scale(float(f"{reach:.2g}"))
 
 
 def property_scale(rows: Iterable[np.ndarray]) -> Scale:
-    """From its least value to its greatest."""
+    """Makes a scale that runs from a property's least value in the texts to its greatest."""
     values = np.unique(np.concatenate([[], *rows]))
     low, high = (values[0], values[-1]) if len(values) else (0, 0)
     return Scale(high - low or 1, _GREEN, None, zero=low, steps=4 if len(values) > 2 else 1)

@@ -1,4 +1,4 @@
-"""Units' activations over texts, and the units that best track a property of the tokens."""
+"""Records the activations of a model's units, and finds the units that track a property."""
 
 import itertools
 import re
@@ -20,19 +20,28 @@ from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.sentences import Sentence, Texts, as_texts, check_lengths, tokenize
 
-LABELS = "the labels"
+LABELS = "the labels"  # the name of a property that the user gave as numbers
 
 
 class _Correlations(NamedTuple):
     unit: Unit
-    correlation: float  # on the half of the texts that chose the unit
-    held_out: float  # on the others; NaN where the property does not vary there
+    correlation: float
+    held_out: float
 
 
 class UnitScore(_Correlations):
-    """Pearson correlations, over tokens, between a unit and a property."""
+    """How well one unit tracks a property, as Pearson correlations over tokens.
 
-    # A name in `PROPERTIES`, or `LABELS`. It is no field, since callers unpack the three.
+    It unpacks as the tuple `(unit, correlation, held_out)`.
+
+    Attributes:
+        unit: The unit, which prints as GROUP:NUMBER.
+        correlation: The correlation on the half of the texts that was used to choose the unit.
+        held_out: The correlation on the other half. It is NaN if the property does not vary there.
+        tracked: The name of the property in `PROPERTIES`, or "the labels" if labels were given.
+    """
+
+    # This is not a field of the tuple, because callers unpack the other three.
     tracked: str | None = None
 
 
@@ -42,7 +51,22 @@ def activations(
     units: Sequence[UnitName],
     vectors: Vectors | ArrayLike | None = None,
 ) -> list[np.ndarray]:
-    """For each text [tokens, units]: the values just after each token is read."""
+    """Records the values of some units just after the model has read each token of each text.
+
+    Args:
+        space: The space whose model is inspected.
+        texts: The N texts.
+        units: The units, each as a name such as "c2:17", as a number that counts through all the
+            model's groups of units, or as the `unit` of a `UnitScore`.
+        vectors: One vector for each text, of shape [N, dim], or one for all. By default the model
+            runs without a vector.
+
+    Returns:
+        For each text, an array of shape [tokens, units].
+
+    Raises:
+        InputError: If the model has no such unit, or a text is too long for it.
+    """
     space = space.without_prefix() if vectors is None else space
     chosen = tuple(find_unit(space.model.network, name) for name in units)
     if not chosen:
@@ -64,18 +88,27 @@ def find_units(
     top: int = 5,
     progress: bool = False,
 ) -> list[UnitScore]:
-    """The plain model's units that correlate most with a property, in either direction.
+    """Finds the units whose activations correlate most with a property of the tokens.
 
-    With means E over tokens, a unit's activation a and the property y have Pearson's
+    The model runs without a vector. With E the mean over tokens, the Pearson correlation between a
+    unit's activation a and the property y is
 
         r = (E[a y] - E[a] E[y]) / sqrt((E[a^2] - E[a]^2) (E[y^2] - E[y]^2))
 
     Args:
-      space: its model is searched.
-      texts: half of them choose the units, and the other half tests them.
-      tracked: a name in `PROPERTIES`, or labels: for each text one number, or one for each word.
-      top: how many units to return.
-      progress: whether to show a progress bar.
+        space: The space whose model is searched.
+        texts: The texts. Half of them are used to choose the units, and the other half to test
+            them.
+        tracked: The property. It is either a name in `PROPERTIES` or a list with the labels of each
+            text: one number for the whole text, or one number for each of its words.
+        top: The number of units to return.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The scores of the units with the largest |r|, the best first.
+
+    Raises:
+        InputError: If the labels do not match the texts, or the property never varies.
     """
     check_integer("top", top, 1)
     space = space.without_prefix()
@@ -97,41 +130,54 @@ def find_units(
 def varied_first(
     space: SentenceSpace, texts: Texts, tracked: str | Sequence[ArrayLike]
 ) -> list[int]:
-    """The texts' rows, with those last in which the property is constant, as they show little."""
+    """Orders the texts' indices so that texts in which the property is constant come last.
+
+    Such texts show little on a page. The arguments are those of `find_units`.
+    """
     values = property_values(space, tokenize(space.model, as_texts(texts)), tracked)
     return sorted(range(len(values)), key=lambda row: len(np.unique(values[row])) < 2)
 
 
 def _half(row: int) -> int:
-    """1 for one of every two neighbours, in a pattern with no period that a file could share."""
+    """Assigns a text to half 0 or half 1, by the Thue-Morse sequence.
+
+    That sequence has no period, so it cannot fall in step with a pattern in the user's file.
+    """
     return row.bit_count() % 2
 
 
 def _correlations(
     space: SentenceSpace, sentences: list[Sentence], targets: list[np.ndarray], progress: bool
 ) -> np.ndarray:
-    """[halves, units], from running sums, so that no activation is kept."""
+    """Returns each unit's correlation with the property in each half, of shape [2, units].
+
+    It keeps running sums, so that the activations of all the texts are never in memory at once.
+    """
     columns = sum(unit_groups(space.model.network).values()) + 1  # the property is the last
-    counts, sums = np.zeros((2, 1)), np.zeros((3, 2, columns))
-    origins: dict[int, np.ndarray] = {}  # from its first value, a constant sums to exactly zero
+    counts = np.zeros((2, 1))
+    sums = np.zeros((3, 2, columns))  # of the values, their squares and their products with y
+    # Each half's first row is subtracted, so that a constant column sums to exactly zero.
+    origins: dict[int, np.ndarray] = {}
     z = space.rows_for(None, len(sentences))
-    for one, values in map_sentences(_record, space, sentences, z, progress=progress):
-        if not len(one.ids):
+    for sentence, values in map_sentences(_record, space, sentences, z, progress=progress):
+        if not len(sentence.ids):
             continue
-        half, table = _half(one.row), np.column_stack([values[1:], targets[one.row]])
+        half = _half(sentence.row)
+        table = np.column_stack([values[1:], targets[sentence.row]])
         table = table - origins.setdefault(half, table[0])
         counts[half] += len(table)
         sums[:, half] += table.sum(axis=0), (table**2).sum(axis=0), table[:, -1] @ table
     with np.errstate(invalid="ignore", divide="ignore"):
         means, squares, products = sums / counts
-        variances, covariances = squares - means**2, products - means * means[:, -1:]
+        variances = squares - means**2
+        covariances = products - means * means[:, -1:]
         return (covariances / np.sqrt(variances * variances[:, -1:]))[:, :-1]
 
 
 def _record(
     network: Model, injection: Injection, z: Array, tokens: Tokens, units: Sequence[Unit] = ()
 ) -> Array:
-    """[T, units]: these units, or else all."""
+    """Returns one text's activations [T, units] of the given units, or of all if none is given."""
     recorded = record_units(network, injection(z), tokens.inputs)
     if units:
         return jnp.stack([recorded[group][:, number] for group, number in units], axis=1)
@@ -141,8 +187,8 @@ def _record(
 def property_values(
     space: SentenceSpace, sentences: Sequence[Sentence], tracked: str | Sequence[ArrayLike]
 ) -> list[np.ndarray]:
-    """For each sentence, the property at each token."""
-    pieces = (token_pieces(space.model.tokenizer, one.ids.tolist()) for one in sentences)
+    """Returns the value of a property at each token, as one array [tokens] for each text."""
+    pieces = (token_pieces(space.model.tokenizer, sentence.ids.tolist()) for sentence in sentences)
     if isinstance(tracked, str):
         check_choice("the property", tracked, PROPERTIES)
         return list(map(PROPERTIES[tracked], pieces))
@@ -152,8 +198,17 @@ def property_values(
 
 
 def _inside(pieces: Sequence[str], opening: str, closing: str, either: str = "") -> np.ndarray:
-    """1 where something is open once the token has been read."""
-    depth, toggled, inside = 0, False, []
+    """Returns 1 for each token after which a bracket or a quotation is open, and 0 for the others.
+
+    Args:
+        pieces: The text that each token spells.
+        opening: The characters that open one level.
+        closing: The characters that close one level.
+        either: The characters that open and close in turn, such as the straight quotation mark.
+    """
+    depth = 0
+    toggled = False
+    inside = []
     for piece in pieces:
         for character in piece:
             depth = max(0, depth + (character in opening) - (character in closing))
@@ -167,6 +222,13 @@ PROPERTIES: dict[str, Callable[[Sequence[str]], np.ndarray]] = {
     "brackets": lambda pieces: _inside(pieces, "([{", ")]}"),
     "position": lambda pieces: np.arange(len(pieces), dtype=float),
 }
+"""The properties of tokens that `find_units` knows by name.
+
+"quotes" and "brackets" are 1 inside quotation marks or brackets and 0 outside, and "position"
+counts a text's tokens from 0. Each is a function from the strings that a text's tokens spell to an
+array of shape [tokens].
+"""
+
 MEANINGS = {
     "quotes": "being inside quotation marks (1) or outside (0)",
     "brackets": "being inside brackets (1) or outside (0)",
@@ -176,7 +238,13 @@ MEANINGS = {
 
 
 def token_labels(pieces: Sequence[str], labels: ArrayLike, row: int) -> np.ndarray:
-    """Spreads one number for the text, or one for each of its words, over its tokens."""
+    """Gives each token of a text its label, from one number for the text or one for each word.
+
+    Args:
+        pieces: The text that each token spells.
+        labels: The numbers that the user gave for this text.
+        row: The index of the text, for the message of a refusal.
+    """
     try:
         numbers = np.asarray(labels, float).ravel()
     except (TypeError, ValueError) as error:
@@ -193,8 +261,19 @@ def token_labels(pieces: Sequence[str], labels: ArrayLike, row: int) -> np.ndarr
 
 
 def read_labels(source: PathLike) -> list[list[float]]:
-    """The numbers on each line that is not blank."""
-    file, labels = TextFile.of(source), []
+    """Reads a file of labels for `find_units`, which has a line of numbers for each text.
+
+    Args:
+        source: The path of the file. Spaces separate its numbers, and blank lines are skipped.
+
+    Returns:
+        The numbers on each line.
+
+    Raises:
+        InputError: If the file cannot be read, or a line holds anything but numbers.
+    """
+    file = TextFile.of(source)
+    labels = []
     for line in iter_sentences(TextFile(file.path, format="text", encoding=file.encoding)):
         try:
             labels.append([float(word) for word in line.text.split()])

@@ -1,4 +1,8 @@
-"""A sweep's folder: its record and its rows, and which of the work in it a new run can keep."""
+"""A sweep's output folder, and which of the work in it a new run can keep.
+
+The folder holds the settings in sweep.json, the finished fits in chunks/, and, once all the fits
+are done, one row for each run in rows.jsonl.
+"""
 
 import collections
 import contextlib
@@ -24,13 +28,14 @@ from sentspace_jax.storage.records import (
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.storage.version import VERSION
 
-RECORD, ROWS, CHUNKS = "sweep.json", "rows.jsonl", "chunks"
-SUMMARY, LENGTHS, DIMENSIONS, FIGURE = REPORT = (
-    "summary.csv",
-    "lengths.csv",
-    "effective_dimension.csv",
-    "recoverability.png",
-)
+RECORD = "sweep.json"
+ROWS = "rows.jsonl"
+CHUNKS = "chunks"
+SUMMARY = "summary.csv"
+LENGTHS = "lengths.csv"
+DIMENSIONS = "effective_dimension.csv"
+FIGURE = "recoverability.png"
+REPORT = SUMMARY, LENGTHS, DIMENSIONS, FIGURE
 _FORMAT_VERSION = 2
 
 
@@ -38,12 +43,12 @@ class SweepRecord(msgspec.Struct):
     """The content of sweep.json. A file of format 1 has only the `grid`.
 
     Attributes:
-      grid: the settings, as `describe_grid` gives them.
-      release: the version of the library that last worked on the sweep.
-      recipes: every resolved recipe that the sweep has used, by its id.
-      fittings: for each `Chunk.fitting`, the ids of its recipes. The last is that of `release`.
-      overwriting: whether any rows and report in the folder are another sweep's, which stay until
-        this one has finished.
+        grid: The settings, as `describe_grid` gives them.
+        release: The version of the library that last worked on the sweep.
+        recipes: Every resolved recipe that the sweep has used, by its id.
+        fittings: For each `Chunk.fitting`, the ids of its recipes. The last is that of `release`.
+        overwriting: Whether any rows and report in the folder belong to another sweep. They stay
+            until this sweep has finished.
     """
 
     grid: dict[str, Any]
@@ -53,12 +58,13 @@ class SweepRecord(msgspec.Struct):
     overwriting: bool = False
 
     def recipes_of(self, fitting: str) -> list[RecipeRecord]:
-        """The recipes of one `Chunk.fitting`, the oldest first."""
-        return [self.recipes[one] for one in self.fittings.get(fitting, []) if one in self.recipes]
+        """Returns the recipes of one `Chunk.fitting`, the oldest first."""
+        recipe_ids = self.fittings.get(fitting, [])
+        return [self.recipes[recipe_id] for recipe_id in recipe_ids if recipe_id in self.recipes]
 
     def add(self, fitting: str, recipe: RecipeRecord) -> None:
         """Records a recipe as the newest of that `Chunk.fitting`."""
-        others = [one for one in self.fittings.get(fitting, []) if one != recipe.id]
+        others = [other for other in self.fittings.get(fitting, []) if other != recipe.id]
         self.fittings[fitting] = [*others, recipe.id]
         self.recipes[recipe.id] = recipe
 
@@ -68,27 +74,44 @@ class SweepRecord(msgspec.Struct):
 
 
 class Takeover(NamedTuple):
-    """How a run stands to the work that its folder already holds."""
+    """What a run finds in its output folder, and what it keeps of that.
 
-    is_same_job: bool  # the folder holds this sweep, or a part of its grid
-    differences: str  # if it holds another sweep, how that differs
-    record: SweepRecord  # what the run is to record
-    rows: dict[Run, Row]  # the finished rows that it keeps
-    chunks: list[Chunk]  # its chunks, of which some may be an earlier release's
+    Attributes:
+        is_same_job: Whether the folder holds this sweep, or a part of its grid.
+        differences: If the folder holds another sweep, how that sweep differs, in words.
+        record: What the run is to write in sweep.json.
+        rows: The finished rows that the run keeps.
+        chunks: The run's chunks. Those that an earlier release fitted carry that release's recipe
+            and key.
+    """
+
+    is_same_job: bool
+    differences: str
+    record: SweepRecord
+    rows: dict[Run, Row]
+    chunks: list[Chunk]
 
 
 def take_over(folder: Path, store: Path, grid: GridDescription, chunks: list[Chunk]) -> Takeover:
-    """Reads the folder and the store of chunks, and changes neither.
+    """Compares a run with the work that is already on disk, and changes no file.
 
     A sweep that only adds settings to the folder's grid is the same job. It keeps every finished
-    row and chunk, also where an earlier release fitted them by a recipe that was tuned otherwise.
+    row and chunk, even those that an earlier release fitted by a recipe that was tuned differently.
+
+    Args:
+        folder: The sweep's output folder, which need not exist.
+        store: The folder of finished chunks.
+        grid: The description of the run's grid.
+        chunks: All the chunks of that grid.
     """
     by_fitting: dict[str, list[Chunk]] = collections.defaultdict(list)
     for chunk in chunks:
         by_fitting[chunk.fitting].append(chunk)
     old_chunks = migration.OldChunks(store, chunks)
     record = SweepRecord(grid.settings, VERSION, overwriting=True)
-    is_same_job, differences, rows = False, "", {}
+    is_same_job = False
+    differences = ""
+    rows: dict[Run, Row] = {}
     before = _read_sweep_record(folder)
     if before is not None:
         names = {}
@@ -96,14 +119,18 @@ def take_over(folder: Path, store: Path, grid: GridDescription, chunks: list[Chu
             names = migration.new_names(before.grid, grid.settings)
             before = _migrated(before, names, by_fitting, old_chunks)
         changes = [*grid.losses(before.grid), *_retuning(before, by_fitting)]
-        is_same_job, differences = not changes, "; ".join(dict.fromkeys(changes))
+        is_same_job = not changes
+        differences = "; ".join(dict.fromkeys(changes))
         if is_same_job:
-            record.recipes, record.fittings = before.recipes, before.fittings
+            record.recipes = before.recipes
+            record.fittings = before.fittings
             record.overwriting = before.overwriting
             rows = {} if before.overwriting else _finished_rows(folder, names)
     for fitting, (first, *_) in by_fitting.items():
         record.add(fitting, first.record)
-    stored = [_as_stored(one, record.recipes_of(one.fitting), store, old_chunks) for one in chunks]
+    stored = [
+        _as_stored(chunk, record.recipes_of(chunk.fitting), store, old_chunks) for chunk in chunks
+    ]
     return Takeover(is_same_job, differences, record, rows, stored)
 
 
@@ -113,7 +140,7 @@ def _migrated(
     by_fitting: Mapping[str, Sequence[Chunk]],
     old_chunks: migration.OldChunks,
 ) -> SweepRecord:
-    """A record of format 1, with the recipes that its chunks show."""
+    """Completes a record of format 1 with the recipes that its chunks' files show."""
     record = SweepRecord(migration.migrated_grid(before.grid, names))
     texts = {
         key.removeprefix("recipe "): text
@@ -128,7 +155,7 @@ def _migrated(
 
 
 def _retuning(before: SweepRecord, by_fitting: Mapping[str, Sequence[Chunk]]) -> Iterator[str]:
-    """Names the recipes whose words now stand for other settings, unless an upgrade did that."""
+    """Describes each recipe whose text now resolves to other settings, unless by an upgrade."""
     for fitting, (first, *_) in by_fitting.items():
         for last in before.recipes_of(fitting)[-1:]:
             compare = last.changes if before.release == VERSION else last.chosen_changes
@@ -140,11 +167,11 @@ def _retuning(before: SweepRecord, by_fitting: Mapping[str, Sequence[Chunk]]) ->
 def _as_stored(
     chunk: Chunk, recipes: Sequence[RecipeRecord], store: Path, old_chunks: migration.OldChunks
 ) -> Chunk:
-    """The chunk under the newest of these recipes by which the store holds it, if there is one."""
+    """Gives a chunk the newest of these recipes under which the store holds it, if there is one."""
     for recipe in reversed(recipes):
         key = chunk.key_under(recipe.id)
         found = key if (store / f"{key}.npz").exists() else old_chunks.key(chunk, recipe)
-        # A damaged file is fitted again by today's recipe, which must not get another one's name.
+        # A damaged file is fitted again by the current recipe, so it must not keep an older key.
         if found is not None and (recipe == chunk.record or _is_whole(store / f"{found}.npz")):
             return chunk._replace(record=recipe, key=found)
     return chunk
@@ -159,7 +186,7 @@ def _is_whole(vector_file: Path) -> bool:
 
 
 def _finished_rows(folder: Path, names: Mapping[str, str]) -> dict[Run, Row]:
-    """The folder's rows by their runs. If their file is damaged, the chunks give them again."""
+    """Reads the folder's rows by their runs. A damaged file gives none: the chunks restore them."""
     with contextlib.suppress(InputError, KeyError):
         rows = read_rows(folder)
         for row in rows:
@@ -170,7 +197,7 @@ def _finished_rows(folder: Path, names: Mapping[str, str]) -> dict[Run, Row]:
 
 
 def _read_sweep_record(folder: Path) -> SweepRecord | None:
-    """The folder's record, or None if it has no sweep.json that a sweep can have written."""
+    """Reads the folder's sweep.json, or returns None if it is missing or is no sweep's record."""
     try:
         content = read_record(folder / RECORD, _FORMAT_VERSION)
         return validated(content, SweepRecord, folder / RECORD)
@@ -181,7 +208,18 @@ def _read_sweep_record(folder: Path) -> SweepRecord | None:
 
 
 def read_rows(output: PathLike) -> list[Row]:
-    """The rows of a finished sweep's folder."""
+    """Reads the rows of a finished sweep.
+
+    Args:
+        output: The folder that `run_sweep` wrote.
+
+    Returns:
+        One dictionary for each run, as `run_sweep` returned them.
+
+    Raises:
+        InputError: If the folder holds no finished sweep, or its files are damaged or of a newer
+            format.
+    """
     path = expand_home(output) / ROWS
     if not path.is_file():
         raise InputError(f"{output} holds no finished sweep: it has no {ROWS}")

@@ -1,4 +1,4 @@
-"""What a sweep runs: samples of sentences, and the settings to fit them under."""
+"""The description of a sweep: samples of sentences, and the settings to fit them under."""
 
 import dataclasses
 import logging
@@ -28,14 +28,14 @@ _OVERSAMPLING = 20
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A random sample of a file's sentences.
+    """A random sample of a file's sentences, or a control that is made from such a sample.
 
     Attributes:
-      path: a file of sentences, in any format that is read.
-      count: how many sentences, among those within the sweep's length cap.
-      kind: "text"; "shuffled", the same sentences with their words in random order; or "random",
-        as many tokens as each has, drawn uniformly from the vocabulary.
-      seed: decides the sample and the controls.
+        path: A file of sentences, in any format that the library reads. It cannot be a pipe.
+        count: The number of sentences, which are drawn from those within the sweep's length cap.
+        kind: "text" takes the sentences as they are. "shuffled" puts the words of each in random
+            order. "random" replaces each by as many tokens, drawn uniformly from the vocabulary.
+        seed: The seed of the sample and of the controls.
     """
 
     path: PathLike
@@ -47,15 +47,29 @@ class Dataset:
         check_integer("count", self.count, 1)
         check_choice("kind", self.kind, ("text", "shuffled", "random"))
         check_seed("seed", self.seed)
-        if (file := TextFile.of(self.path)).is_standard_input or Path(file).is_fifo():
+        file = TextFile.of(self.path)
+        if file.is_standard_input or Path(file).is_fifo():
             raise InputError("a sweep reads its text for each model, so it needs files, not pipes")
 
     def sentences(self, model: LanguageModel, max_tokens: int) -> list[Sentence]:
-        """The sample, as this model tokenizes it. A larger `count` only adds to its end."""
+        """Draws the sample and tokenizes it for one model.
+
+        Args:
+            model: The model whose tokenizer and preprocessing are used.
+            max_tokens: The length cap. Longer sentences are passed over.
+
+        Returns:
+            Up to `count` tokenized sentences. A larger `count` only adds to the end of the list.
+
+        Raises:
+            InputError: If no sentence that was drawn is within the cap.
+        """
         texts = (line.text for line in iter_sentences(self.path, held=False))
         drawn = reservoir_sample(texts, _OVERSAMPLING * self.count, self.seed)[0]
-        short = [one for one in tokenize(model, drawn) if 0 < len(one.ids) <= max_tokens]
-        chosen = [one._replace(row=row) for row, one in enumerate(short[: self.count])]
+        short = [
+            sentence for sentence in tokenize(model, drawn) if 0 < len(sentence.ids) <= max_tokens
+        ]
+        chosen = [sentence._replace(row=row) for row, sentence in enumerate(short[: self.count])]
         if not chosen:
             raise InputError(f"no sentence drawn from {self.path} has {max_tokens} tokens or fewer")
         if len(chosen) < self.count:
@@ -67,6 +81,7 @@ class Dataset:
 
 
 def _shuffled(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:
+    """Yields each sentence with its words in random order."""
     for row, original, _ in sentences:
         words = original.split(" ")
         random.Random(f"{seed} {original}").shuffle(words)
@@ -75,8 +90,9 @@ def _shuffled(model: LanguageModel, sentences: list[Sentence], seed: int) -> Ite
 
 
 def _random(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:
+    """Yields, for each sentence, a text of as many tokens that are drawn uniformly."""
     tokenizer = model.tokenizer
-    if hasattr(tokenizer, "learned_ids"):  # without byte pieces: a run of random bytes is no text
+    if hasattr(tokenizer, "learned_ids"):  # these leave out bytes, as random bytes are not text
         vocabulary = np.array(tokenizer.learned_ids())
     else:
         specials = [tokenizer.start_id, *tokenizer.end_ids]
@@ -88,21 +104,24 @@ def _random(model: LanguageModel, sentences: list[Sentence], seed: int) -> Itera
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Grid:
-    """Every combination of these is one run for each sentence.
+    """The settings of a sweep. Each sentence is run once under every combination of them.
 
     Attributes:
-      models: each name's model, as `load` takes it. For a site, give `load(..., site=).model`.
-      datasets: each name's sentences.
-      dims: the sizes of z; None is the model's own. A mapping gives each model its own list.
-      recipes: each name's recipe, as `parse_recipe` reads it. One that stops early is fitted for
-        each width in turn, or only for one that it names. Any other is fitted once and decoded at
-        every width.
-      beams: the widths.
-      inits: random starts for each sentence.
-      projections: random matrices, for each dim below the model's.
-      seed: of the first start and the first projection; the others count up from it.
-      max_tokens: the length cap, for choosing sentences and for decoding.
-      chunk_size: the most fits that run, and are saved, together.
+        models: The models by name, each as `load` takes it. To choose a transformer's site, give
+            `load(..., site=...).model`.
+        datasets: The samples of sentences, by name.
+        dims: The sizes of z, where None stands for the model's own size. A mapping from the models'
+            names gives each model its own list.
+        recipes: The recipes by name, each as a text such as "fast" or "fast:shortlist=100". A
+            recipe that stops as soon as its text is recovered is fitted once for each beam width,
+            or only for the width that it names. Any other recipe is fitted once and decoded at
+            every width.
+        beams: The beam widths for decoding.
+        inits: The number of random starting vectors for each sentence.
+        projections: The number of random projection matrices for each dim below the model's own.
+        seed: The seed of the first start and of the first projection. The others count up from it.
+        max_tokens: The length cap, both for choosing sentences and for decoding.
+        chunk_size: The largest number of fits that run, and are saved, together.
     """
 
     models: Mapping[str, PathLike | LanguageModel]
@@ -132,40 +151,60 @@ class Grid:
         list(self.fittings())  # refuses a bad recipe
 
     def dims_of(self, model: str) -> Sequence[int | None]:
-        """The dims of one model."""
+        """Returns the sizes of z that the grid tries for one model.
+
+        Args:
+            model: The model's name in `models`.
+        """
         return self.dims.get(model, ()) if isinstance(self.dims, Mapping) else self.dims
 
     def fittings(
         self, model: LanguageModel | None = None
     ) -> Iterator[tuple[str, Recipe, tuple[int, ...]]]:
-        """Each recipe's name, a way to fit by it, and the widths that decode that fit."""
+        """Lists the fits that the grid's recipes and beam widths call for.
+
+        Args:
+            model: The model for which the recipes are resolved, since `fast` is tuned for each
+                kind.
+
+        Yields:
+            A recipe's name, the `Recipe` to fit by, and the widths at which that fit is decoded.
+        """
         for name, text in self.recipes.items():
             recipe = parse_recipe(text, model=model)
             if recipe.early_stop:
-                for beam in dict.fromkeys(parse_recipe(text, beam=one).beam for one in self.beams):
+                # A text that names its own width overrides each of the grid's.
+                widths = (parse_recipe(text, beam=width).beam for width in self.beams)
+                for beam in dict.fromkeys(widths):
                     yield name, parse_recipe(text, beam=beam, model=model), (beam,)
             else:
                 yield name, recipe, tuple(self.beams)
 
 
 class GridDescription(NamedTuple):
-    """A grid as sweep.json holds it, with what is needed to compare it with an earlier one."""
+    """A grid as sweep.json holds it, with what is needed to compare it with an earlier grid.
 
-    settings: dict[str, Any]  # flat JSON values
-    own_dims: dict[str, int]  # of each model
-    sentences: Mapping[str, Mapping[str, list[Sentence]]]  # by model and data set
+    Attributes:
+        settings: The flat JSON values that are stored.
+        own_dims: Each model's own size of z, by the model's name.
+        sentences: The sentences that were drawn, by the names of the model and the data set.
+    """
+
+    settings: dict[str, Any]
+    own_dims: dict[str, int]
+    sentences: Mapping[str, Mapping[str, list[Sentence]]]
 
     def losses(self, before: Mapping[str, Any]) -> Iterator[str]:
         """Names each of the earlier settings `before` that this grid drops or changes."""
         for key, then in before.items():
             if key not in self.settings:
-                if not key.startswith("dims of "):  # the model itself is named
+                if not key.startswith("dims of "):  # a missing model is reported by its own key
                     yield f"{key} is left out"
             elif not self._covers(key, then):
                 yield f"{key} was {then} and is now {self.settings[key]}"
 
     def _covers(self, key: str, then: Any) -> bool:
-        """Whether this grid has every run that the value `then` of that setting had."""
+        """Tests whether this grid has every run that a setting's earlier value, `then`, gave."""
         now = self.settings[key]
         if then == now or key == "chunk_size":
             return True
@@ -207,9 +246,10 @@ def describe_grid(
 
 
 def _describe_sample(sample: Sequence[Sentence]) -> str:
-    return f"{len(sample)} sentences, sha256:{digest([one.text for one in sample], 12)}"
+    texts = [sentence.text for sentence in sample]
+    return f"{len(sample)} sentences, sha256:{digest(texts, 12)}"
 
 
 def identify(model: LanguageModel, digits: int | None = None) -> str:
-    """The fingerprint, or its first digits, and any site."""
+    """Returns the model's fingerprint, or its first `digits`, followed by any site."""
     return model.fingerprint[:digits] + (f" at {model.site}" if model.site else "")

@@ -1,4 +1,4 @@
-"""Finding the finished work of a sweep that release 0.1.0 began.
+"""Finds the finished work of a sweep that release 0.1.0 began, so that the sweep can resume.
 
 That release named a chunk by a digest of its recipe's flat description, and its sweep.json held
 only the words that the user had typed, such as "fast". Each chunk's vector file holds the
@@ -19,13 +19,13 @@ from sentspace_jax.storage.records import parse_json
 
 
 class OldChunks:
-    """The chunks of release 0.1.0 in a store, by their recipes."""
+    """An index, by recipe, of the chunks that release 0.1.0 left in a folder."""
 
     def __init__(self, store: Path, current: Iterable[Chunk]) -> None:
         """Reads the recipe of each file in the folder `store` that is not one of `current`."""
         self._store = store
         self._recipes: dict[str, tuple[RecipeRecord, dict[str, Any]]] = {}
-        for path in sorted({*store.glob("*.npz")} - {store / one.file() for one in current}):
+        for path in sorted({*store.glob("*.npz")} - {store / chunk.file() for chunk in current}):
             with contextlib.suppress(InputError, KeyError):  # a damaged chunk is fitted again
                 metadata = parse_json(str(read_archive(path, ["metadata"])["metadata"]), path)
                 fitting = metadata["fitting"]
@@ -35,20 +35,21 @@ class OldChunks:
                     self._recipes[record.id] = record, flat
 
     def key(self, chunk: Chunk, recipe: RecipeRecord) -> str | None:
-        """The key under which the store holds the chunk's trials, fitted by that recipe."""
+        """Returns the key of the old file that holds this chunk under this recipe, if any does."""
         if recipe.id not in self._recipes:
             return None
         key = chunk.key_under(self._recipes[recipe.id][1])
         return key if (self._store / f"{key}.npz").exists() else None
 
     def recipe_of(self, chunks: Sequence[Chunk], texts: Mapping[str, str]) -> RecipeRecord | None:
-        """The recipe by which 0.1.0 fitted these chunks, or None if the store does not show it.
+        """Returns the recipe by which 0.1.0 fitted these chunks, or None if no file shows it.
 
         Args:
-          chunks: those that share one `Chunk.fitting`.
-          texts: the recipes of the old sweep by name, as they were typed.
+            chunks: Chunks that have the same `Chunk.fitting`.
+            texts: The recipes of the old sweep by name, as the user typed them.
         """
-        today, text = chunks[0].record, texts.get(chunks[0].recipe_name)
+        today = chunks[0].record
+        text = texts.get(chunks[0].recipe_name)
         if text is None:
             return None
         found = [
@@ -68,7 +69,7 @@ class OldChunks:
 
 
 def _options(text: str) -> dict[str, float]:
-    """The numeric fields that a recipe's text sets, as in "fast:shortlist=100"."""
+    """Returns the numeric fields that a recipe's text sets, as in "fast:shortlist=100"."""
     pairs = re.findall(r":(\w+)=(-?[\d.]+(?:[eE][-+]?\d+)?|true|false)", text)
     numbers = {"true": "1", "false": "0"}
     fields = RecipeRecord.__struct_fields__
@@ -80,22 +81,22 @@ def _has_options(recipe: RecipeRecord, options: Mapping[str, float]) -> bool:
 
 
 def new_names(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
-    """Today's name for each model or data set that the old grid knew by an absolute path.
+    """Maps each absolute path that named a model or data set in an old grid to its current name.
 
-    Both grids are as `describe_grid` gives them.
+    Both grids, `before` and `now`, are the settings that `describe_grid` gives.
     """
     names = {}
     for key, identity in before.items():
         kind, _, name = key.partition(" ")
         if kind in ("model", "dataset") and key not in now and Path(name).is_absolute():
-            same = [one for one in now if one.startswith(f"{kind} ") and now[one] == identity]
+            same = [new for new in now if new.startswith(f"{kind} ") and now[new] == identity]
             if same:
                 names[name] = same[0].removeprefix(f"{kind} ")
     return names
 
 
 def migrated_grid(before: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    """An old grid's description under the `new_names`, and with today's names of options."""
+    """Rewrites an old grid's settings with the `names` from `new_names`, and current options."""
     grid = {}
     for key, value in before.items():
         if key.startswith("recipe "):

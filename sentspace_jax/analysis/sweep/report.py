@@ -1,4 +1,4 @@
-"""What a finished sweep leaves for people: summaries, the paper's Figure 2, and a few lines."""
+"""Writes the report of a finished sweep: its tables, the paper's Figure 2 and a short text."""
 
 import math
 from collections.abc import Sequence
@@ -29,9 +29,19 @@ _INTERVALS = f"In brackets are 95% intervals over the sentences. {SUMMARY} has t
 
 
 def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> str:
-    """Writes the tables and the figure. Returns the summary and effective dimensions as text."""
+    """Writes a sweep's summary tables and its figure.
+
+    Args:
+        rows: The sweep's rows.
+        output: The folder to write in.
+        thresholds: The levels of exact match for which an effective dimension is reported.
+
+    Returns:
+        The summary and the effective dimensions, as text to print.
+    """
     table = pd.DataFrame(rows)
-    summary, lengths = summarize(table), summarize_by_length(table)
+    summary = summarize(table)
+    lengths = summarize_by_length(table)
     write_frame(Path(output, SUMMARY), summary)
     write_frame(Path(output, LENGTHS), lengths)
     dimensions = effective_dimensions(table, [None, *thresholds])
@@ -47,25 +57,31 @@ def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> s
             lines.append(f"{printable(name)}: {_NOTHING_RECOVERED}")
             continue
         lines.append(f"effective dimension of {printable(name)}: {_best_dim(curve)}")
-        lines += [f"  above {one:g}: {effective_dimension(curve, one)}" for one in thresholds]
+        for threshold in thresholds:
+            lines.append(f"  above {threshold:g}: {effective_dimension(curve, threshold)}")
     return "\n".join([*lines, _INTERVALS])
 
 
 def _best_dim(curve: pd.DataFrame) -> str:
-    """Eq. 8 in words. At an end of the grid its interval says nothing of what lies beyond."""
-    peak, best = summarize(curve)["exact_match"].max(), effective_dimension(curve)
-    beyond = [
-        *(["smaller"] if best.low == curve["dim"].min() else []),
-        *(["larger"] if best.high == curve["dim"].max() and peak < 100 else []),
-    ]
+    """Describes the dim at which exact match peaks, which is the paper's Eq. 8.
+
+    If the interval reaches an end of the grid, the text warns that the peak may lie beyond it.
+    """
+    peak = summarize(curve)["exact_match"].max()
+    best = effective_dimension(curve)
+    beyond = []
+    if best.low == curve["dim"].min():
+        beyond.append("smaller")
+    if best.high == curve["dim"].max() and peak < 100:
+        beyond.append("larger")
     advice = f"; it may be {' or '.join(beyond)} than any dim tried" if beyond else ""
     return f"{best}, where exact match peaks at {peak:.1f}{advice}"
 
 
 def summarize_by_length(rows: Rows) -> pd.DataFrame:
-    """`summarize`, in bins of like length that hold about equally many sentences.
+    """Summarises the rows in bins of sentence length that hold about equally many sentences.
 
-    Bins of one width would leave the long sentences one or two to a point.
+    Bins of equal width would leave only one or two of the long sentences to a point.
     """
 
     def bins(tokens: pd.Series, sentences: int) -> pd.Series:
@@ -74,15 +90,16 @@ def summarize_by_length(rows: Rows) -> pd.DataFrame:
         return tokens.groupby(places).transform("max")
 
     table = pd.DataFrame(rows)
-    samples = (one for _, one in table.groupby(["model", "dataset"]))
-    length = pd.concat(bins(one["tokens"], one["sentence"].nunique()) for one in samples)
+    samples = (sample for _, sample in table.groupby(["model", "dataset"]))
+    length = pd.concat(bins(sample["tokens"], sample["sentence"].nunique()) for sample in samples)
     return summarize(table.assign(length=length), [*SETTINGS, "length"])
 
 
 def recoverability_figure(lengths: pd.DataFrame) -> plotting.Figure:
-    """The paper's Figure 2: a row for each measure, a column for each model, a line for each dim.
+    """Draws the paper's Figure 2, of recovery against length, from `summarize_by_length`'s table.
 
-    Data sets, recipes and widths get columns of their own too.
+    The figure has a row of panels for each measure and a line for each dim. It has a column for
+    each combination of model, data set, recipe and beam width.
     """
     figure = plotting.line_panels(
         lengths.assign(curve=_curve_names(lengths, "\n")),
@@ -98,7 +115,7 @@ def recoverability_figure(lengths: pd.DataFrame) -> plotting.Figure:
 
 
 def _curve_names(table: pd.DataFrame, separator: str) -> pd.Series:
-    """The model, and whichever other settings tell its curves apart."""
+    """Names each row's curve by its model and by the other settings that vary in the table."""
     keys = ["model", *(key for key in CURVE[1:] if table[key].nunique() > 1)]
     return table[keys].apply(lambda row: separator.join(map(_label, keys, row)), axis=1)
 

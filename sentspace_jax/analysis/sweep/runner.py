@@ -1,4 +1,4 @@
-"""Running a grid in chunks, which are saved as they finish and shared among hosts."""
+"""Runs a sweep chunk by chunk. Each chunk is saved as it finishes, and hosts share the chunks."""
 
 import contextlib
 import functools
@@ -59,19 +59,30 @@ def run_sweep(
     overwrite: bool = False,
     progress: bool = False,
 ) -> list[Row]:
-    """Runs what is not done yet, writes `rows.jsonl` in the folder `output`, and returns the rows.
+    """Fits and decodes every sentence under every setting of a grid, and saves the measures.
 
-    The same call after a kill resumes, and ends with the same rows. A grid that only adds
-    settings keeps the finished rows and computes the new ones. Any other is refused.
+    If the process is killed, the same call resumes the sweep and ends with the same rows. A grid
+    that only adds settings to the folder's sweep keeps the finished rows and computes the new ones.
 
     Args:
-      grid: what to run.
-      output: a folder. With several hosts it must be on a shared file system.
-      store: the folder of finished chunks, by default `output/chunks`. Sweeps that share one
-        reuse each other's fits.
-      plan: settings of each space's `Plan` to override. They may change when a sweep resumes.
-      overwrite: whether the sweep may replace another one, or write in a folder with other files.
-      progress: whether to show a progress bar.
+        grid: The settings and the sentences to run.
+        output: The folder in which `rows.jsonl` is written. With several hosts, it must be on a
+            shared file system.
+        store: The folder of finished chunks of fits, by default `output/chunks`. Sweeps that have
+            the same store reuse each other's fits.
+        plan: Settings of each space's `Plan` to override. They may change when a sweep resumes.
+        overwrite: Whether the sweep may replace another sweep, or write in a folder with other
+            files.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        One dictionary for each run. The keys `model`, `dim`, `dataset`, `recipe`, `beam`,
+        `sentence`, `init` and `projection` identify the run. Its measures include `recovered`,
+        `exact_match`, `prefix_match` and `bleu`.
+
+    Raises:
+        InputError: If a model or a data set cannot be used, or if the folder holds other work and
+            `overwrite` is false.
     """
     # Everything is loaded and checked first, so that a fault in the last model costs no work.
     check_settings({} if plan is None else plan)
@@ -121,9 +132,9 @@ def run_sweep(
         check_writable(finished.path / "chunk")
         # Consecutive chunks mostly share a space, and so its preconditioner.
         space_of = functools.lru_cache(maxsize=1)(functools.partial(SentenceSpace, plan=plan))
-        own, shown = takeover.chunks[hosts.own_share()], progress and leader
-        for chunk, advance in _unfinished(own, takeover.rows, finished, shown):
-            if store is None:  # in a shared store they may be another sweep's
+        own = takeover.chunks[hosts.own_share()]
+        for chunk, advance in _unfinished(own, takeover.rows, finished, progress and leader):
+            if store is None:  # in a shared store, temporary files may be another sweep's
                 names = map(chunk.file, [None, *chunk.beams])
                 remove_temporaries(*map(finished.path.joinpath, names))
             seed = chunk.projection or 0
@@ -143,7 +154,7 @@ def _draw_sentences(grid: Grid, model: LanguageModel) -> dict[str, list[Sentence
 
 
 def _finish(folder: Path, rows: Sequence[Row], record: SweepRecord) -> None:
-    """Writes the rows. Another sweep's report goes, or it would pass for theirs."""
+    """Writes the rows, and removes any report of a replaced sweep, which would pass for theirs."""
     write_rows(folder / ROWS, rows)
     if record.overwriting:
         for name in REPORT:
@@ -155,7 +166,10 @@ def _finish(folder: Path, rows: Sequence[Row], record: SweepRecord) -> None:
 def _unfinished(
     chunks: Sequence[Chunk], kept: Mapping[Run, Row], store: JobFolder, progress: bool
 ) -> Iterator[tuple[Chunk, Advance]]:
-    """Under a progress bar, the chunks with widths still to be measured, with only those widths."""
+    """Yields the chunks that still have work, each with a function that moves the progress bar.
+
+    A chunk that is yielded lists only the beam widths that have not been measured yet.
+    """
 
     def is_done(chunk: Chunk, beam: int) -> bool:
         return kept.keys() >= set(chunk.runs(beam)) or bool(chunk.saved_measures(store, beam))
@@ -165,17 +179,22 @@ def _unfinished(
         beams = [beam for beam in chunk.beams if not is_done(chunk, beam)]
         if beams:
             pending.append(chunk._replace(beams=beams))
-    total, left = (sum(len(chunk.trials) for chunk in part) for part in (chunks, pending))
+    total = sum(len(chunk.trials) for chunk in chunks)
+    left = sum(len(chunk.trials) for chunk in pending)
     with progress_bar("sweep", unit="fits", shown=progress, total=total, done=total - left) as bar:
         for chunk in pending:
             bar.set_postfix_str(f"dim {chunk.dim}", refresh=False)
             yield chunk, bar.update
             left -= len(chunk.trials)
-            bar.update(total - left - bar.n)  # for fits that were saved, or had no need of a search
+            # Fits that were already saved, or needed no search, have not moved the bar.
+            bar.update(total - left - bar.n)
 
 
 def _run_chunk(chunk: Chunk, space: SentenceSpace, store: JobFolder, advance: Advance) -> None:
-    """A chunk is fitted whole, so a second try repeats the first."""
+    """Fits a chunk unless its vectors are saved, and saves its measures at each beam width.
+
+    An interrupted chunk is fitted again from its start, so it gives the same vectors.
+    """
     fit = functools.partial(_fit, chunk, space, advance)
     vectors = store.part(chunk.file(), fit, Vectors.load, lambda path, found: found.write(path))
     for beam in chunk.beams:
@@ -194,6 +213,7 @@ def _fit(chunk: Chunk, space: SentenceSpace, advance: Advance) -> Vectors:
 
 
 def _measure(sentence: Sentence, decoded: Decoded) -> Row:
+    """Compares a decoded text with its reference, and returns the row's measures of recovery."""
     match = metrics.match(sentence.ids, decoded.ids)
     count = len(sentence.ids)
     agreeing, prefix = (round(share * count / 100) for share in match[:2])
@@ -207,7 +227,9 @@ def _measure(sentence: Sentence, decoded: Decoded) -> Row:
 
 
 def _fit_measures(vectors: Vectors, row: int) -> Row:
-    margin, loss = float(vectors.margin[row]), float(vectors.loss[row])
+    """Returns what a row records of its fit. JSON has no infinity or NaN, so they become None."""
+    margin = float(vectors.margin[row])
+    loss = float(vectors.loss[row])
     return {
         "fit_beam": vectors.beam,
         "fit_status": str(vectors.status[row]),
@@ -218,7 +240,7 @@ def _fit_measures(vectors: Vectors, row: int) -> Row:
 
 
 def _rows(chunk: Chunk, kept: Mapping[Run, Row], store: JobFolder) -> Iterator[Row]:
-    """The chunk's rows. One that was finished before stays as it was."""
+    """Yields a chunk's rows. A row that an earlier run finished stays as it was."""
     for beam in chunk.beams:
         runs = chunk.runs(beam)
         if kept.keys() >= set(runs):
@@ -234,6 +256,6 @@ def _rows(chunk: Chunk, kept: Mapping[Run, Row], store: JobFolder) -> Iterator[R
 
 
 def _place(grid: Grid, row: Row) -> list[int]:
-    """Sorts names as the grid lists them, and numbers by size."""
+    """Returns a row's sort key, which orders names as the grid lists them and numbers by size."""
     names = {"model": [*grid.models], "dataset": [*grid.datasets], "recipe": [*grid.recipes]}
     return [names[key].index(row[key]) if key in names else row[key] or 0 for key in RUN_COLUMNS]
