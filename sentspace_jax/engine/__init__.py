@@ -48,6 +48,7 @@ Many fits at once, in the order in which to read them:
     scheduler.py   The host's loop, which chooses each visit. It computes nothing itself.
     handle.py      The host's handle on one table, which compiles and calls the three programs.
     slots.py       The table and the three programs, as they run on the device.
+    packing.py     Sentences laid end to end in lanes, for a model that allows packing.
 
 Work that runs in fixed batches, and needs no table:
 
