@@ -67,9 +67,10 @@ def join(
 
 
 def _initialize(*place: Any, **options: Any) -> None:
+    options["local_device_ids"] = own_gpus()
     # JAX may wait here for minutes in native code, and it installs a handler that swallows SIGTERM.
     with signals.fatal():
-        jax.distributed.initialize(*place, local_device_ids=own_gpus(), **options)
+        jax.distributed.initialize(*place, **options)
 
 
 def own_share() -> slice:
@@ -189,9 +190,11 @@ def _call_interruptibly(function: Callable[[], None]) -> None:
 
     def call() -> None:
         try:
-            outcome.set_result(function())
+            function()
         except Exception as error:
             outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
 
     # An executor would not do: Python waits for an executor's threads before it exits.
     threading.Thread(target=call, daemon=True).start()

@@ -16,7 +16,7 @@ slow = pytest.mark.slow
 TRAIN = "sentspace train corpus.txt --units 16 --vocab-size 340 --byte-noise 0 --batch-size 64"
 TRAIN += " --layers 1 --output trained --steps 1000000 --eval-every 1000000"
 ENCODE = "sentspace encode corpus.txt --output v.npz"
-SWEEP = "sentspace sweep corpus.txt --output sweep"
+SWEEP = "sentspace sweep corpus.txt --dims 256 --output sweep"
 
 # Every host runs this first. It shortens the waits that follow a failure.
 PRELUDE = """

@@ -145,6 +145,7 @@ def run_sweep(
         rows.sort(key=functools.partial(_place, grid))
         if leader:
             _finish(folder, rows, takeover.record)
+        hosts.wait_for_all()  # so that no host returns unless the rows have been written
     return rows
 
 
