@@ -1,1 +1,4 @@
-"""The `sentspace` command: parsing and printing only. `command.py` shows how to add a command."""
+"""The `sentspace` command, which parses flags, calls the library and prints the results.
+
+`command.py` shows how to add a command.
+"""

@@ -3,17 +3,36 @@
 import argparse
 import gc
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
 from sentspace_jax import __version__
 from sentspace_jax.cli.command import Command
 from sentspace_jax.cli.commands import analysis, export, info, seq2seq, space, sweep, training
+from sentspace_jax.cli.help import Formatter, examples_section, section
 from sentspace_jax.cli.process import among_hosts, command_streams, run_reporting_errors
 from sentspace_jax.errors import InputError
 
-_OBJECTS_A_COLLECTION = 200_000
+_PURPOSE = """\
+Turns a sentence into one vector that makes a frozen language model say it again. With such vectors
+you can store and recover text, steer a model, and measure how much text one vector can hold.
+
+Start with "sentspace recover". It makes the round trip with a small bundled model, so it needs no
+download. "sentspace COMMAND --help" explains a command and gives examples."""
+_EXAMPLES = (
+    "sentspace recover",
+    space.ENCODE_EXAMPLE,
+    "sentspace decode owl.npz",
+)
+# The commands of these modules are listed under each heading.
+_SECTIONS = {
+    "commands for sentences and their vectors": (space, export, info),
+    "commands for experiments": (analysis, sweep),
+    "commands for training": (training,),
+}
+
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class _StoreOnce(argparse.Action):
@@ -34,34 +53,75 @@ class _StoreOnce(argparse.Action):
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises `InputError` for bad usage, so that it is reported as any bad input."""
+
     def __init__(self, **options: Any) -> None:
         # Abbreviations would stop working whenever a later release adds a flag.
-        super().__init__(**options, allow_abbrev=False)
+        super().__init__(**options, allow_abbrev=False, formatter_class=Formatter, add_help=False)
         self.register("action", None, _StoreOnce)
+        self.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """The parser for every command."""
-    purpose = "Turn a sentence into one vector that makes a frozen language model say it."
-    parser = _Parser(prog="sentspace", description=purpose)
-    parser.add_argument("--version", action="version", version=f"sentspace {__version__}")
-    commands = _add_commands(parser, space, export, info, analysis, sweep, training)
-    inner = commands.add_parser("seq2seq", help=seq2seq.__doc__, description=seq2seq.__doc__)
-    _add_commands(inner, seq2seq)
+    """Builds the parser of `sentspace` and all its commands."""
+    parser = _Parser(prog="sentspace")
+    parser.add_argument(
+        "--version", action="version", version=f"sentspace {__version__}", help=argparse.SUPPRESS
+    )
+    parser.usage = "%(prog)s COMMAND [flags]\n       %(prog)s --help | --version"
+    choices = _add_subparsers(parser)
+    sections = {title: _add_commands(choices, *modules) for title, modules in _SECTIONS.items()}
+    sections["commands for training"]["seq2seq"] = seq2seq.__doc__ or ""
+    parser.description = _overview(_PURPOSE, _EXAMPLES, sections)
+
+    inner = choices.add_parser("seq2seq", usage="%(prog)s COMMAND [flags]")
+    sections = {"commands": _add_commands(_add_subparsers(inner), seq2seq)}
+    inner.description = _overview(seq2seq.__doc__ or "", seq2seq.translate.examples, sections)
     return parser
 
 
-def _add_commands(parser: _Parser, *modules: ModuleType) -> "argparse._SubParsersAction[_Parser]":
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+def _add_subparsers(parser: _Parser) -> "argparse._SubParsersAction[_Parser]":
+    """Lets a parser take a command. `_overview` lists the commands, so argparse does not."""
+    return parser.add_subparsers(
+        prog=parser.prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
+
+
+def _add_commands(
+    choices: "argparse._SubParsersAction[_Parser]", *modules: ModuleType
+) -> dict[str, str]:
+    """Adds each command that the modules declare, and returns their descriptions by name."""
+    descriptions = {}
     for module in modules:
         for name, command in vars(module).items():
             if isinstance(command, Command):
-                purpose = command.run.__doc__
-                command.add_to(commands.add_parser(name, help=purpose, description=purpose))
-    return commands
+                command.add_to(choices.add_parser(name))
+                descriptions[name] = command.description
+    return descriptions
+
+
+def _overview(
+    purpose: str, examples: Sequence[str], sections: Mapping[str, Mapping[str, str]]
+) -> str:
+    """Writes the help of a parser that takes a command.
+
+    Args:
+        purpose: The opening paragraphs.
+        examples: The command lines to show.
+        sections: For each heading, the descriptions of its commands by name.
+    """
+    width = max(len(name) for descriptions in sections.values() for name in descriptions)
+    paragraphs = [purpose.strip(), examples_section(examples)]
+    for title, descriptions in sections.items():
+        lines = []
+        for name, description in descriptions.items():
+            summary, _, _ = description.partition("\n")
+            lines.append(f"{name:{width}}  {summary}")
+        paragraphs.append(section(title, lines))
+    return "\n\n".join(paragraphs)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -77,12 +137,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_process() -> int:
-    """`main`, in a process of its own.
+    """Runs `main` in a process that does nothing else, and returns the exit status.
 
-    Importing and tracing make many objects and little garbage. Searching them for it, as Python
-    does all along and again at exit, would take a fifth of a short command's time.
+    Importing and tracing make many objects and little garbage. Python's collector would search
+    those objects all along and again at exit, which takes a fifth of a short command's time. So the
+    collector runs less often here, and the objects are frozen before the exit.
     """
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         return main()
     finally:

@@ -1,4 +1,4 @@
-"""The flags that several commands share, and their way into the library."""
+"""The flags that several commands share, and the functions that hand them to the library."""
 
 import json
 import sys
@@ -11,104 +11,201 @@ import sentspace_jax as ss
 from sentspace_jax.cli.command import values
 from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
 from sentspace_jax.errors import InputError
+from sentspace_jax.fit.recipe import OPTIONS
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.storage.outputs import ROW_SUFFIXES
 from sentspace_jax.text.reading import Line, iter_sentences
 from sentspace_jax.text.reading.source import FORMATS
 
 
-def reading(formats: Sequence[str] = FORMATS, *, column: bool = True) -> Group:
-    """How to read each `TextInput`."""
-    columns = [
-        Flag("--column NAME", "of a table or JSON, as in translation.en; or a number from 1"),
-        Flag("--side NAME", "of a WMT file, as in src, ref, en or ref:B"),
+def reading(*more: Flag, formats: Sequence[str] = FORMATS, column: bool = True) -> Group:
+    """Returns the flags that say how each `TextInput` is read.
+
+    Args:
+        *more: A command's own flags of this kind.
+        formats: The choices for --format.
+        column: Whether to include --column and --side, which choose the one text of a record.
+    """
+    choosing = [
+        Flag(
+            "--column NAME",
+            "The column of a table, or the key of JSON, that holds the text. It may be a number "
+            "from 1, or a nested key such as translation.en.",
+        ),
+        Flag("--side NAME", "The side of a WMT file to read, such as src, ref, en or ref:B."),
     ]
     return Group(
-        "reading",
-        *(columns if column else []),
-        Flag("--format", "text is one sentence a line", choices=formats, default="auto"),
-        Flag("--encoding NAME", "as in windows-1251 or shift-jis"),
-        Flag("--delimiter C", "between a table's cells: a character, or tab"),
-        toggle("--quoting", "whether quotation marks around a cell belong to the table"),
-        toggle("--header", "whether a table's first row names its columns"),
-        Flag("--sheet NAME", "of a workbook"),
-        note="By default all this is detected.",
+        "file formats",
+        *(choosing if column else []),
+        *more,
+        Flag(
+            "--format NAME",
+            f"The files' format: {', '.join(formats)}.",
+            choices=formats,
+            default="auto",
+        ),
+        Flag("--encoding NAME", "The character encoding, such as windows-1251 or shift-jis."),
+        Flag("--delimiter C", "The character between a table's cells, or the word tab."),
+        toggle("--quoting", "Whether quotation marks around a cell are syntax, and not text."),
+        toggle("--header", "Whether a table's first row names its columns."),
+        Flag("--sheet NAME", "The sheet of an Excel workbook to read."),
+        note="These are detected. If a file could be read in two ways, the error names the flag "
+        "that decides.",
+        secondary=True,
     )
 
 
 def rows(subject: str = "sentence") -> Output:
-    """The --output of `printing.save_rows`."""
-    purpose = f"also write one row for each {subject}; or R.json, R.csv, R.tsv"
-    return Output("--output R.jsonl", purpose, ROW_SUFFIXES)
+    """Returns the --output flag that `printing.save_rows` reads, with a row for each `subject`."""
+    purpose = f"Also write a row for each {subject} to this .jsonl, .json, .csv or .tsv file."
+    return Output("--output FILE", purpose, ROW_SUFFIXES)
 
 
-def max_tokens(default: str = f"{DEFAULT_MAX_TOKENS}, or what the model allows") -> Flag:
-    """The length cap, whose default is left to the library."""
-    return Flag("--max-tokens N", f"length cap (default: {default})", type=int)
+def max_tokens(
+    purpose: str, default: str = f"{DEFAULT_MAX_TOKENS}, or fewer if the model has no room for them"
+) -> Flag:
+    """Returns the --max-tokens flag. Its `default` is only shown, as the library chooses it."""
+    return Flag("--max-tokens N", purpose, shown_default=default, type=int)
 
 
-def model_and_vectors(purpose: str) -> tuple[Flag, Flag, Group]:
-    """What `load_space_and_vectors` reads."""
-    model = Input("--model", "a folder or a Hugging Face id (default: the vectors', or wiki-small)")
-    return model, Input("--vectors V.npz", purpose), PLAN
+def model_and_vectors(purpose: str) -> tuple[Flag, Flag]:
+    """Returns --model and --vectors, for `load_space_and_vectors`. `purpose` explains --vectors."""
+    model = Input("--model", _MODEL_HELP, shown_default=f"that of --vectors, or {DEFAULT_MODEL}")
+    return model, Input("--vectors V.npz", purpose)
+
+
+def _recipe_flags() -> list[Flag]:
+    """Makes a flag for each option of a recipe that declares one."""
+    flags = []
+    for option in OPTIONS.values():
+        if option.flag is None:
+            continue
+        if option.values.type is bool:
+            flags.append(toggle(option.flag, option.meaning))
+        else:
+            flags.append(Flag(option.flag, option.meaning, type=option.values.type))
+    return flags
 
 
 TEXTS: tuple[Flag | Group, ...] = (
-    TextInput("input INPUT", "text, a table, JSON or a corpus; - for stdin", nargs="?"),
-    many("--text S", "a sentence; may be repeated", default=[]),
+    TextInput(
+        "input INPUT",
+        "A file with a sentence on each line, or a table, JSON or a corpus. Give - for standard "
+        "input.",
+        nargs="?",
+    ),
+    many("--text S", "A sentence, instead of INPUT or after it. May be repeated.", default=[]),
     reading(),
 )
-MODEL = Input("--model", "a folder or a Hugging Face id (default: wiki-small)")
+VECTOR_FILE = Input("vectors V.npz", 'A vector file, which "sentspace encode" writes.')
+
+_MODEL_HELP = "The language model: a folder, or a Hugging Face id such as openai-community/gpt2."
+MODEL = Input("--model", _MODEL_HELP, shown_default=f"{DEFAULT_MODEL}, a small bundled LSTM")
+MOVED_MODEL = Input("--model", "Where the vectors' model is now, if its folder has moved.")
 SPACE = (
-    Flag("--site", "in a transformer: block:6, block:9-11, first:6 or prefix:2 (default: middle)"),
-    Flag("--dim N", "size of a vector (default: the model's own)", type=int),
-    Flag("--projection-seed N", "for a smaller dim", default=0),
+    Flag(
+        "--site",
+        "Where a transformer takes the vector. block:6 adds it before that block at every "
+        "position, and block:9-11 before each of those blocks. first:6 adds it at the first "
+        "position only, and prefix:2 makes it two extra input embeddings.",
+        shown_default="the middle block",
+    ),
+    Flag(
+        "--dim N",
+        "The number of values in a vector.",
+        shown_default="the size of the state that it is added to",
+        type=int,
+    ),
+    Flag(
+        "--projection-seed N",
+        "The seed of the random matrix that expands a vector with a smaller --dim.",
+        default=0,
+    ),
 )
-PLAN = Group(
-    "execution plan",
-    Flag("--batch-size N", "sentences in a batch (default: by device)", type=int),
-    many("--plan NAME=VALUE", "override its settings, as in shard_weights=true,memory=8e9"),
-    switch("--show-plan", "print the plan on standard error"),
+
+BATCH_SIZE = Flag(
+    "--batch-size N", "The number of sentences in a batch.", shown_default="by device", type=int
 )
-PRECISION = Flag("--precision", "of the search: highest, tensorfloat32 or bfloat16")
-FITTING_PLAN = Group(PLAN.title, *PLAN, PRECISION)
+PLAN_SETTINGS = many(
+    "--plan NAME=VALUE", "Change the plan's settings, as in shard_weights=true,memory=8e9."
+)
+SHOW_PLAN = switch("--show-plan", "Print the plan's settings on standard error.")
+PRECISION = Flag(
+    "--precision NAME",
+    "The precision of matrix products while fitting: highest, tensorfloat32 or bfloat16.",
+    shown_default="by device",
+)
+
+
+def plan_group(*flags: Flag) -> Group:
+    """Returns these flags under the heading of the execution plan."""
+    note = (
+        "The plan says how the work is laid out on this machine. It changes speed, memory and "
+        "rounding."
+    )
+    return Group("execution plan", *flags, note=note, secondary=True)
+
+
+PLAN = plan_group(BATCH_SIZE, PLAN_SETTINGS, SHOW_PLAN)
+FITTING_PLAN = plan_group(*PLAN, PRECISION)
+
 RECIPE = Group(
     "fitting",
-    Flag("--recipe", "fast or paper", default="fast"),
-    Flag("--objective", "margin, likelihood, or yours as module.Name"),
-    Flag("--solver", "polyak, adam, cg, or yours as module.Name"),
-    Flag("--beam N", "beam width to fit for (fast: 1, paper: 5)", type=int),
-    Flag("--steps N", "cap on solver iterations for a sentence", type=int),
-    toggle("--early-stop", "stop each sentence once it is recovered (fast: yes, paper: no)"),
-    Flag("--seed N", "seed of the start", default=0),
-    Input("--init PATH", "start from an encoder's folder, a .npz or a .npy file"),
-    Flag("--norm-penalty X", "weight of a penalty on a vector's length", type=float),
-    Flag("--noise X", "noise on a vector while it is fitted, in logits", type=float),
-    Flag("--corruption P", "share of input tokens replaced while fitting, as in 0.3", type=float),
-    Flag("--margin M", "lead that every token needs, in logits (default: by model)", type=float),
-    Flag("--max-norm X", "cap on a vector's length", type=float),
-    note="Defaults come from the recipe.",
+    Flag(
+        "--recipe NAME",
+        "The preset. fast is tuned for speed, and stops early at beam width 1. paper is the "
+        "paper's method, which runs to convergence and decodes at width 5.",
+        default="fast",
+    ),
+    Flag("--seed N", "The seed of the random vector that each fit starts from.", default=0),
+    Input("--init PATH", "Start from a vector file, a .npy array or an encoder's folder instead."),
+    *_recipe_flags(),
+    note="A fit is the search for one vector, and a recipe is a preset for that search. The flags "
+    "from --objective on each change one setting of the recipe. A token's lead is its logit "
+    "minus the best other logit.",
 )
-STRICT = switch("--strict", "exit with status 1 unless all are recovered")
-FITTING = Group("model", MODEL, *SPACE), RECIPE, max_tokens(), STRICT, FITTING_PLAN
+STRICT = switch("--strict", "Exit with status 1 unless every text is recovered.")
+FITTING = (
+    max_tokens("The most tokens that a text may have."),
+    STRICT,
+    Group("model", MODEL, *SPACE),
+    RECIPE,
+    FITTING_PLAN,
+)
 HOSTS = Group(
     "several hosts",
-    switch("--distributed", "find the other hosts from Slurm or a TPU pod"),
-    Flag("--coordinator HOST:PORT", "or name the address of host 0"),
-    Flag("--host-count N", "with --coordinator: how many hosts", type=int),
-    Flag("--host-index I", "with --coordinator: this host, from 0", type=int),
-    note="Run the same command on each.",
+    switch("--distributed", "Find the other hosts through Slurm or a TPU pod."),
+    Flag("--coordinator HOST:PORT", "The address of host 0, instead of --distributed."),
+    Flag("--host-count N", "With --coordinator, the number of hosts.", type=int),
+    Flag("--host-index I", "With --coordinator, this host's number, from 0.", type=int),
+    note="To share the work among several machines, run the same command on each.",
+    secondary=True,
 )
 
 
 def read_input(args: Namespace, more: Sequence[str] = (), blanks: str = "count") -> list[Line]:
-    """INPUT's sentences and then `more`, which have line number 0."""
+    """Reads the sentences of INPUT, if it was given.
+
+    Args:
+        args: The parsed flags.
+        more: Sentences to append. They get line number 0, since they come from no file.
+        blanks: What to do with blank lines, as for `iter_sentences`.
+    """
     lines = [] if args.input is None else iter_sentences(args.input, blanks=blanks)
     return [*lines, *(Line(0, text) for text in more)]
 
 
 def read_texts(args: Namespace, default: Sequence[str] = (), blanks: str = "count") -> list[Line]:
-    """Reads `TEXTS`: INPUT's sentences and then each --text; without either, the default."""
+    """Reads the flags in `TEXTS`: the sentences of INPUT, and then each --text.
+
+    Args:
+        args: The parsed flags.
+        default: The sentences to use if the flags give none.
+        blanks: What to do with blank lines, as for `iter_sentences`.
+
+    Raises:
+        InputError: There are no sentences, and no default.
+    """
     lines = read_input(args, args.text, blanks) or [Line(0, text) for text in default]
     if not lines:
         raise InputError("no sentences: give a file, - for standard input, or --text")
@@ -116,14 +213,14 @@ def read_texts(args: Namespace, default: Sequence[str] = (), blanks: str = "coun
 
 
 def read_plan(args: Namespace) -> dict[str, Any]:
-    """The settings of the execution plan that the flags override."""
+    """Returns the settings of the execution plan that the flags override."""
     flags = values(args, ["batch_size", "precision"]).items()
     own_flags = [f"{name}={value}" for name, value in flags if value is not None]
     return parse_plan([*(args.plan or []), *own_flags])
 
 
 def parse_plan(entries: Sequence[str]) -> dict[str, Any]:
-    """From entries such as "shard_weights=true,memory=8e9"."""
+    """Reads the plan's settings from entries such as "shard_weights=true,memory=8e9"."""
     settings = {}
     for part in ",".join(entries).split(","):
         name, equals, text = (word.strip() for word in part.partition("="))
@@ -138,6 +235,7 @@ def parse_plan(entries: Sequence[str]) -> dict[str, Any]:
 
 
 def _plain_value(text: str) -> Any:
+    """Reads text as a number, a truth value or None if it spells one, and else keeps it."""
     try:
         value = json.loads(text.lower().replace("none", "null"))
     except ValueError:
@@ -146,12 +244,12 @@ def _plain_value(text: str) -> Any:
 
 
 def shapes_the_space(args: Namespace) -> bool:
-    """Whether any flag of `SPACE` was given."""
+    """Tells whether any flag of `SPACE` differs from its default."""
     return (args.site, args.dim, args.projection_seed) != (None, None, 0)
 
 
 def load_space(args: Namespace, vectors: "ss.Vectors | None" = None) -> "ss.SentenceSpace":
-    """The space of `vectors`, or else the one that the flags name, under the flags' plan."""
+    """Loads the space that `vectors` were fitted in, or else the space that the flags name."""
     plan = read_plan(args)
     ss.enable_compilation_cache()
     if vectors is None:
@@ -165,19 +263,20 @@ def load_space(args: Namespace, vectors: "ss.Vectors | None" = None) -> "ss.Sent
 
 
 def load_space_and_vectors(args: Namespace) -> "tuple[ss.SentenceSpace, ss.Vectors | None]":
-    """Any --vectors and their own space, or without them the model's."""
+    """Loads any --vectors and their space. Without that flag, it loads the space of --model."""
     vectors = None if args.vectors is None else ss.Vectors.load(args.vectors)
     return load_space(args, vectors), vectors
 
 
 def encode_options(args: Namespace, space: "ss.SentenceSpace") -> dict[str, Any]:
-    """Reads `FITTING`, as the options of `SentenceSpace.encode`."""
+    """Reads the flags in `FITTING` as keyword arguments for `SentenceSpace.encode`."""
     init = None if args.init is None else _read_start(Path(args.init), space)
     others = {"init": init, "max_tokens": args.max_tokens, "progress": args.progress}
     return values(args, RECIPE) | others
 
 
 def _read_start(path: Path, space: "ss.SentenceSpace") -> Any:
+    """Loads what --init names: an encoder, a vector file or an array."""
     from sentspace_jax.storage.arrays import is_archive, read_array
 
     if path.is_dir():

@@ -1,6 +1,7 @@
-"""Results on standard output and in --output, and closing counts on standard error.
+"""Prints results on standard output, writes them to --output, and counts them on standard error.
 
-No text can break a line or a table, or act on a terminal.
+Texts come from users and models, so they are quoted or escaped wherever they could break a line or
+a table, or send control codes to a terminal.
 """
 
 import collections
@@ -28,18 +29,23 @@ logger = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 _LINES_NAMED = 5
-_MOST_ALIGNED = 1000  # words and spaces
+_MOST_ALIGNED = 1000  # The most words and spaces that difflib is asked to align.
 
 
 def as_rows(**columns: Iterable[object]) -> list[Row]:
-    """Rows from named columns of equal length."""
+    """Makes rows from named columns of equal length."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def save_rows(args: Namespace, rows: Iterable[Row], columns: Sequence[str] = ()) -> None:
-    """Writes them to --output, if it was given. Call it first: a closed pipe ends the printing.
+    """Writes the rows to --output, if that flag was given.
 
-    A command that may have no rows gives their `columns`, for the header of a table.
+    Call this before printing anything, because printing to a closed pipe ends the command.
+
+    Args:
+        args: The parsed flags.
+        rows: The results.
+        columns: The header of a table, for a command that may have no rows.
     """
     if args.output:
         write_results(still_free(args, args.output), rows, columns)
@@ -57,9 +63,10 @@ def print_texts(texts: Sequence[str]) -> None:
 
 
 def as_line(text: str) -> str:
-    """The text itself or, if it holds a line break, a JSON string of it.
+    """Returns the text itself, or the text as a JSON string if it holds a line break.
 
-    So that this can be undone, a text that would pass for such a string is quoted as well.
+    A text that would be mistaken for such a JSON string is quoted too, so that a reader can always
+    undo the quoting.
     """
     content = text
     while "\n" not in content and "\r" not in content:
@@ -73,7 +80,12 @@ def as_line(text: str) -> str:
 
 
 def print_table(rows: Iterable[Row], **formats: str) -> None:
-    """Prints the columns that `formats` names, as TSV with one line for each row."""
+    """Prints a tab-separated table, with a header and one line for each row.
+
+    Args:
+        rows: The results.
+        **formats: The columns to print, each with its format specification, such as ".3f".
+    """
     print(*formats, sep="\t")
     for row in rows:
         cells = (
@@ -85,20 +97,25 @@ def print_table(rows: Iterable[Row], **formats: str) -> None:
 
 
 def report_count(recovered: Sequence[bool], strict: bool) -> int:
-    """Says how many were recovered. Returns the exit status."""
-    count, total = sum(recovered), len(recovered)
+    """Says how many texts were recovered, and returns the exit status that --strict asks for."""
+    count = sum(recovered)
+    total = len(recovered)
     print(f"recovered {count} of {total}; {total - count} not recovered", file=sys.stderr)
     return int(strict and count < total)
 
 
 def report_never_fitted(vectors: "Vectors", flag: str = "") -> int:
-    """Names the texts that have no vector, and so were left out. Returns the exit status.
+    """Names the texts that have no vector, and so were left out.
 
     Args:
-      vectors: those of the texts.
-      flag: the flag that gave the texts, unless they are the command's INPUT.
+        vectors: The vectors of the texts.
+        flag: The flag that gave the texts, unless they are the command's INPUT.
+
+    Returns:
+        The exit status, which is 1 if any text has no vector.
     """
-    missing, places = vectors.never_fitted, collections.defaultdict(list)
+    missing = vectors.never_fitted
+    places = collections.defaultdict(list)
     for number, span in enumerate(vectors.spans(), 1):
         if missing[span].any():
             line = vectors.line[span.start]
@@ -117,14 +134,28 @@ def report_never_fitted(vectors: "Vectors", flag: str = "") -> int:
 def report_statuses(
     lines: Sequence[Line], statuses: Sequence[str], args: Namespace, unnumbered: str = "--text"
 ) -> int:
-    """`report_count`, and then why the rest were not recovered, and on which lines."""
+    """Says how many texts were recovered, and why and on which lines the others were not.
+
+    Args:
+        lines: The texts.
+        statuses: How the fit of each text ended.
+        args: The parsed flags.
+        unnumbered: What to call a text that came from no file.
+
+    Returns:
+        The exit status.
+    """
     exit_status = report_count([status == Status.RECOVERED for status in statuses], args.strict)
     failures = collections.defaultdict(list)
     for line, status in zip(lines, statuses, strict=True):
         if status != Status.RECOVERED:
             failures[Status(status)].append(f"line {line.number}" if line.number else unnumbered)
-    others = "split", "prompt", "prompt_column", "shared"
-    could_split = "split" in args and args.end is not False and not any(map(vars(args).get, others))
+    ruling_out_split = ("split", "prompt", "prompt_column", "shared")
+    could_split = (
+        "split" in args
+        and args.end is not False
+        and not any(getattr(args, name, None) for name in ruling_out_split)
+    )
     for status, places in failures.items():
         named = ", ".join(places[:_LINES_NAMED]) + (", ..." if len(places) > _LINES_NAMED else "")
         advice = ", or give --split" if could_split and status.shorter_text_helps else ""
@@ -133,29 +164,45 @@ def report_statuses(
 
 
 def wants_colour() -> bool:
-    """Whether standard output is a terminal whose user has not set NO_COLOR."""
+    """Tells whether standard output is a terminal whose user has not set NO_COLOR."""
     return sys.stdout.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
 
 
 def highlight_differences(wanted: str, found: str, *, colour: bool) -> tuple[str, str]:
-    """Both texts, printable, with the words that differ in colour or as [-lost-] and {+new+}."""
-    lost, new = ("\x1b[4;31m%s\x1b[0m", "\x1b[4;32m%s\x1b[0m") if colour else ("[-%s-]", "{+%s+}")
+    """Marks the words in which two texts differ.
+
+    Args:
+        wanted: The original text.
+        found: The decoded text.
+        colour: Whether to mark words with a terminal's colours, and not as [-lost-] and {+new+}.
+
+    Returns:
+        Both texts, marked and safe to print.
+    """
+    lost = "\x1b[4;31m%s\x1b[0m" if colour else "[-%s-]"
+    new = "\x1b[4;32m%s\x1b[0m" if colour else "{+%s+}"
     before, after = (re.findall(r"\s+|\S+", printable(text)) for text in (wanted, found))
     left = right = ""
     for change, start, end, other_start, other_end in _changes(before, after):
-        old, replacement = "".join(before[start:end]), "".join(after[other_start:other_end])
+        old = "".join(before[start:end])
+        replacement = "".join(after[other_start:other_end])
         left += lost % old if old and change != "equal" else old
         right += new % replacement if replacement and change != "equal" else replacement
     return left, right
 
 
 def _changes(before: list[str], after: list[str]) -> Sequence[tuple[str, int, int, int, int]]:
-    """As difflib's opcodes. Its time grows too fast for a document, which gets one change."""
+    """Aligns two lists of words, and returns the opcodes that difflib defines.
+
+    difflib is too slow for a whole document. A long text therefore gets a single change, which
+    covers everything between the common start and the common end.
+    """
     if max(len(before), len(after)) <= _MOST_ALIGNED:
         return difflib.SequenceMatcher(str.isspace, before, after, autojunk=False).get_opcodes()
     start = shared_length(before, after)
     tail = shared_length(before[start:][::-1], after[start:][::-1])
-    end, other_end = len(before) - tail, len(after) - tail
+    end = len(before) - tail
+    other_end = len(after) - tail
     return [
         ("equal", 0, start, 0, start),
         ("replace", start, end, start, other_end),

@@ -79,7 +79,7 @@ def read_prompted(file: TextFile, prompt_column: str) -> tuple[list[Line], list[
 
 
 def _has_unread_prompt(record: Record) -> bool:
-    """Whether a record has a prompt, and that is not the very cell which is read."""
+    """Tells whether a record holds a prompt that differs from the text which is read."""
     text, prompt = record.cells[0], record.cells[-1]
     return bool(prompt) and prompt != text
 

@@ -1,4 +1,4 @@
-"""The flags for prompts, and reading them with their texts."""
+"""The flags for prompts, and the functions that read prompts and their texts from them."""
 
 import dataclasses
 from argparse import Namespace
@@ -11,26 +11,39 @@ from sentspace_jax.cli.flags import Flag, Group, many, switch, toggle
 from sentspace_jax.errors import InputError
 from sentspace_jax.text.reading import Line
 
-CHAT = toggle("--chat", "the prompts are a user's messages, for the model's chat template")
+_PROMPTS_NOTE = "A prompt is text that the model reads first, and does not have to say itself."
+CHAT = toggle(
+    "--chat", "Whether each prompt is a user's message, to go through the model's chat template."
+)
 PROMPTS = Group(
     "prompts",
-    many("--prompt S", "what comes before the text: one for all, or one for each", default=[]),
-    Flag("--prompt-column NAME", "or the column of INPUT that holds each text's"),
+    many("--prompt S", "A prompt. Give one for all texts, or one for each text.", default=[]),
+    Flag("--prompt-column NAME", "The column of INPUT that holds each text's prompt."),
     CHAT,
-    toggle("--end", "whether an end token must follow the text (default: yes)"),
+    toggle("--end", "Whether the end token must follow the text.", shown_default="yes"),
+    note=_PROMPTS_NOTE,
 )
-SHARED = switch("--shared", "fit one vector for all texts together")
+SHARED = switch("--shared", "Fit one vector for all texts together, each after its own prompt.")
 ONLY_PROMPTS = Group(
     "prompts",
-    many("--prompt S", "a prompt; may be repeated", default=[]),
-    Flag("--prompt-column NAME", "the column of the file that holds them; like --column"),
+    many("--prompt S", "A prompt. May be repeated.", default=[]),
+    Flag("--prompt-column NAME", "The column to read from the file of prompts."),
     CHAT,
-    note="By default, those that the vectors were fitted with.",
+    note=f"{_PROMPTS_NOTE} By default, vectors keep the prompts that they were fitted with.",
 )
 
 
 def read_pairs(args: Namespace, default: Sequence[str] = ()) -> tuple[list[Line], dict[str, Any]]:
-    """Reads `TEXTS` and `PROMPTS`: the texts, and the library's options for what was given."""
+    """Reads texts and their prompts, from the flags in `options.TEXTS` and `PROMPTS`.
+
+    Args:
+        args: The parsed flags.
+        default: The texts to use if the flags give neither texts nor prompts.
+
+    Returns:
+        The texts, and the library's keyword arguments `prompts`, `chat`, `end` and `shared`. Those
+        that are None, or that the command has no flag for, are left out.
+    """
     prompts = args.prompt or None
     if args.prompt_column is not None:
         if args.input is None or args.text or prompts:
@@ -40,7 +53,8 @@ def read_pairs(args: Namespace, default: Sequence[str] = ()) -> tuple[list[Line]
         lines = options.read_texts(args, () if prompts else default)
     else:
         lines = [*files.read_texts(args.input), *(Line(0, text) for text in args.text)]
-    if prompts and len(prompts) not in (1, len(lines)):  # before a model is downloaded
+    # The library checks this too, but only after the model has been downloaded.
+    if prompts and len(prompts) not in (1, len(lines)):
         raise InputError(
             f"{len(prompts)} prompts do not pair with {len(lines)} texts: "
             "give one --prompt for each, or one for all"
@@ -50,7 +64,12 @@ def read_pairs(args: Namespace, default: Sequence[str] = ()) -> tuple[list[Line]
 
 
 def read_prompts(args: Namespace, *, texts_first: bool = False) -> list[Line]:
-    """Reads `ONLY_PROMPTS`: those of the command's file, and then each --prompt."""
+    """Reads the flags in `ONLY_PROMPTS`: the prompts of the command's file, then each --prompt.
+
+    Args:
+        args: The parsed flags.
+        texts_first: Whether to prefer the file's column `text` to its column `prompt`.
+    """
     file = args.input
     if args.prompt_column is not None:
         if file is None:

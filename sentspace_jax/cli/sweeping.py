@@ -1,4 +1,4 @@
-"""A sweep from flags. `sentspace sweep` and the absl launchers spell the same ones."""
+"""Runs a sweep from flags, for both `sentspace sweep` and the launchers in `experiments/`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -19,7 +19,7 @@ THRESHOLDS = "50,80,99"
 
 
 def numbers(flag: str, kind: type[_Number], texts: Iterable[str]) -> list[_Number]:
-    """The values of a list flag."""
+    """Converts the entries of a list flag to `kind`. `flag` is its name, for the error message."""
     try:
         return [kind(text) for text in texts]
     except ValueError as error:
@@ -27,12 +27,13 @@ def numbers(flag: str, kind: type[_Number], texts: Iterable[str]) -> list[_Numbe
 
 
 def named(flag: str, entries: Iterable[str]) -> dict[str, str]:
-    """The values of a list flag of NAME=VALUE entries. A bare value is its own name."""
+    """Reads a list flag of NAME=VALUE entries into a dict. A bare value is its own name."""
     found = {}
     for entry in entries:
         name, equals, value = entry.partition("=")
         # A recipe's own options hold equals signs too, but only after a colon.
-        name, value = (name, value) if equals and ":" not in name else (entry, entry)
+        if not equals or ":" in name:
+            name = value = entry
         if name in found:
             raise InputError(f"--{flag} has {name} twice")
         found[name] = value
@@ -40,7 +41,7 @@ def named(flag: str, entries: Iterable[str]) -> dict[str, str]:
 
 
 def grid_options(flags: Any) -> dict[str, Any]:
-    """The fields of `Grid` other than models, data sets and dims."""
+    """Reads the fields of a `Grid` from the flags, except its models, data sets and dims."""
     plain = values(flags, ["inits", "projections", "seed", "max_tokens", "chunk_size"])
     beams = numbers("beams", int, flags.beams)
     return plain | {"recipes": named("recipes", flags.recipes), "beams": beams}
@@ -56,7 +57,8 @@ def _without_absolute_paths(named: Mapping[str, _Value]) -> dict[str, _Value]:
         path = Path(name)
         return "/".join(path.parts[1:][-count:]) if path.is_absolute() else name
 
-    for count in range(1, max(len(Path(name).parts) for name in ["a", *named]) + 1):
+    most_parts = max([1, *(len(Path(name).parts) for name in named)])
+    for count in range(1, most_parts + 1):
         short = {last_parts(name, count): value for name, value in named.items()}
         if len(short) == len(named):
             return short
@@ -66,15 +68,25 @@ def _without_absolute_paths(named: Mapping[str, _Value]) -> dict[str, _Value]:
 def sweep_and_report(
     flags: Any, models: Mapping[str, str], files: Mapping[str, TextFile], plan: dict[str, Any]
 ) -> None:
-    """Runs the grid, and then the first host writes and prints the report."""
+    """Runs a sweep. The first host then writes the report and prints it.
+
+    Args:
+        flags: The parsed flags, from argparse or absl.
+        models: The folder or id of each model, by the name that it has in the results.
+        files: The file of each data set, by the name that it has in the results.
+        plan: The settings of the execution plan to override.
+    """
     if not flags.output:
         raise InputError("--output needs the name of a folder")
-    models, files = _without_absolute_paths(models), _without_absolute_paths(files)
+    models = _without_absolute_paths(models)
+    files = _without_absolute_paths(files)
     dims: list[int | None] = [*numbers("dims", int, flags.dims)] or [None]
-    options, thresholds = grid_options(flags), numbers("thresholds", float, flags.thresholds)
+    options = grid_options(flags)
+    thresholds = numbers("thresholds", float, flags.thresholds)
     for kind in flags.controls:
         check_choice("--controls", kind, ("shuffled", "random"))
-    with needs_extra("study", "a sweep"):  # now, and not after hours of fitting
+    # A missing package is reported now, and not after hours of fitting.
+    with needs_extra("study", "a sweep"):
         from sentspace_jax.analysis.sweep import report
     from sentspace_jax.analysis.recoverability import check_threshold
     from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
@@ -82,7 +94,8 @@ def sweep_and_report(
     for threshold in thresholds:
         check_threshold(threshold)
     datasets = {name: Dataset(file, flags.count) for name, file in files.items()}
-    for name, first in list(datasets.items())[:1]:
+    if datasets:
+        name, first = next(iter(datasets.items()))
         datasets |= {f"{name} {kind}": replace(first, kind=kind) for kind in flags.controls}
     grid = Grid(models=models, datasets=datasets, dims=dims, **options)
     ss.enable_compilation_cache()

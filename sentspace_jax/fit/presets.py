@@ -175,7 +175,7 @@ def _implied_changes(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]
 
 def _at_margin(
     objective: Objective, recipe: Recipe, margin: float, network: Model | None
-) -> tuple[Objective, dict[str, float]]:
+) -> tuple[Objective, dict[str, Any]]:
     """Moves the leads that a fit asks for, from a recipe's `safe_margin` to `margin`.
 
     Returns:

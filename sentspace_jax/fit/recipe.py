@@ -52,13 +52,14 @@ class Recipe:
 
     # The search, and when it ends.
     objective: "Objective" = option(  # noqa: RUF009 (it makes a field)
-        "The loss to minimise. By name it is margin, likelihood, or your own as module.Name.",
+        "The loss to minimise. By name it is margin (a hinge on each token's lead), likelihood "
+        "(the paper's), or your own as module.Name.",
         parts_with("__call__"),
         flag="--objective NAME",
     )
     solver: "Solver" = option(  # noqa: RUF009 (it makes a field)
-        "The optimiser. By name it is polyak, adam, cg (conjugate gradient), or your own as "
-        "module.Name, which may be an optax optimiser.",
+        "The optimiser. By name it is polyak (momentum with Polyak's step size), adam, cg "
+        "(conjugate gradient), or your own as module.Name, which may be an optax optimiser.",
         parts_with("step"),
         flag="--solver NAME",
     )
@@ -233,7 +234,7 @@ class Recipe:
 # `margin` is the one option that is no field, because it sets several fields together.
 OPTIONS: dict[str, Option] = options_of(Recipe) | {
     "margin": Option(
-        "The lead, in logits, that every token must have over all others before a fit stops early. "
+        "The lead, in logits, that every token must have before a fit stops early. "
         "By default it is 0.1, or in the fast recipe 1 for a half-precision transformer.",
         NOT_NEGATIVE,
         flag="--margin M",

@@ -1,4 +1,4 @@
-"""Examining a model, moving through its sentence space, and checking the machine."""
+"""The commands that examine a model, move through its sentence space, and check the machine."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -15,30 +15,46 @@ from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 from sentspace_jax.text.reading.pairs import read_pairs
 from sentspace_jax.text.reading.source import TABLES
 
-_EITHER = "a text file or a vector file, as INPUT may be"
 _PAIR_COLUMNS = (
-    Flag("--good-column NAME", "of the grammatical sentences: a name, or a number from 1"),
-    Flag("--bad-column NAME", "of the ungrammatical ones"),
+    Flag("--good-column NAME", "The column of grammatical sentences: a name, or a number from 1."),
+    Flag("--bad-column NAME", "The column of ungrammatical sentences."),
 )
 
 
 @command(
     *options.TEXTS,
-    Output("--output P.html", "write a page that colours the text by each unit", PAGE_SUFFIXES),
-    *options.model_and_vectors("the texts' vectors, instead of fitting new ones"),
-    switch("--no-fit", "show only the plain model, without z"),
-    Flag("--show N", "texts on the page", default=20),
-    Flag("--top N", "units to find", default=5),
+    Output("--output P.html", "Write a page that colours the texts by each unit.", PAGE_SUFFIXES),
+    Flag("--top N", "The number of units to find.", default=5),
+    Flag("--show N", "The number of texts on the page.", default=20),
+    *options.model_and_vectors("Take the texts' vectors from this file instead of fitting them."),
+    switch("--no-fit", "Show only the plain model on the page, without the texts' vectors."),
     Group(
-        "units",
-        many("--unit UNIT", "a unit, as in c2:17; may be repeated"),
-        Flag("--property", "find units for quotes, brackets or position (default: position)"),
-        Input("--labels FILE", "or for these: on each line a number, or one a word"),
+        "which units",
+        Flag(
+            "--property NAME",
+            "Find units that track a token's position, or whether quotes or brackets are open: "
+            "position, quotes or brackets.",
+            shown_default="position",
+        ),
+        Input(
+            "--labels FILE",
+            "Find units that track your own labels. The file has a line for each text, with one "
+            "number, or with a number for each word.",
+        ),
+        many("--unit UNIT", "Show this unit, such as c2:17, on the page. May be repeated."),
+        note="Give at most one of these flags.",
         exclusive=True,
     ),
+    options.PLAN,
+    examples=["sentspace neurons examples/sentences.txt --top 2 --output units.html"],
 )
 def neurons(args: Namespace) -> None:
-    """Find the units that track a property, and colour text by their activations."""
+    """Finds the network's units that track a property of the text.
+
+    A unit is one activation inside the network. For example, c2:17 is cell 17 of an LSTM's second
+    layer. Units are ranked by their correlation with the property on half of the texts, and
+    held_out is the correlation on the other half.
+    """
     check_integer("--show", args.show, 1)
     if args.unit and not args.output:
         raise InputError("--unit shows a unit on a page, so it needs --output P.html")
@@ -55,13 +71,13 @@ def neurons(args: Namespace) -> None:
     if vectors is not None:
         vectors.check_unsplit(args.vectors)
         vectors.check_fitted(args.vectors)
-        space.fitted_sentences(texts, vectors)  # refuses vectors of other texts
+        space.fitted_sentences(texts, vectors)  # This refuses the vectors of other texts.
     if args.unit:
         units: list[Any] = [find_unit(space.model.network, name) for name in args.unit]
         order = list(range(len(texts)))
     else:
         units = find_units(space, texts, tracked, top=args.top, progress=args.progress)
-        table = [one._asdict() for one in units]
+        table = [unit._asdict() for unit in units]
         printing.print_table(table, unit="", correlation=".3f", held_out=".3f")
         order = varied_first(space, texts, tracked)
     if args.output:
@@ -77,15 +93,24 @@ def neurons(args: Namespace) -> None:
 
 
 @command(
-    TextInput("files FILE", "BLiMP's JSON Lines, or two columns: good, bad", nargs="+"),
-    *_PAIR_COLUMNS,
+    TextInput(
+        "files FILE",
+        "A table with the columns good and bad, or a JSON Lines file of the BLiMP benchmark.",
+        nargs="+",
+    ),
     options.rows("pair"),
     options.MODEL,
+    options.reading(*_PAIR_COLUMNS, formats=["auto", *TABLES], column=False),
     options.PLAN,
-    options.reading(["auto", *TABLES], column=False),
+    examples=["sentspace agreement examples/pairs.tsv"],
 )
 def agreement(args: Namespace) -> None:
-    """Measure how often a model prefers the grammatical sentence of a minimal pair."""
+    """Measures how often a model prefers the grammatical sentence.
+
+    Each pair holds a grammatical sentence and an ungrammatical one that differs slightly. The model
+    is right if it finds the first more probable. The accuracy is printed in percent, between the
+    low and high ends of its 95% confidence interval.
+    """
     pairs = [
         pair for file in args.files for pair in read_pairs(file, **values(args, _PAIR_COLUMNS))
     ]
@@ -94,15 +119,15 @@ def agreement(args: Namespace) -> None:
     judged = judge_pairs(options.load_space(args), pairs, progress=args.progress)
     rows = (
         {
-            "set": one.pair.group,
-            "line": one.pair.line,
-            "sentence_good": one.pair.good,
-            "sentence_bad": one.pair.bad,
-            "good_log_prob": one.good_log_prob,
-            "bad_log_prob": one.bad_log_prob,
-            "correct": one.correct,
+            "set": result.pair.group,
+            "line": result.pair.line,
+            "sentence_good": result.pair.good,
+            "sentence_bad": result.pair.bad,
+            "good_log_prob": result.good_log_prob,
+            "bad_log_prob": result.bad_log_prob,
+            "correct": result.correct,
         }
-        for one in judged
+        for result in judged
     )
     printing.save_rows(args, rows)
     sets = [*accuracy_by_set(judged).items(), ("all", accuracy(judged))]
@@ -111,15 +136,16 @@ def agreement(args: Namespace) -> None:
 
 
 @command(
-    Flag("first A", "the first sentence"),
-    Flag("last B", "the last sentence"),
-    Flag("--points N", "with both ends", default=9),
-    switch("--infill", "keep the words that A and B share, and decode only the rest"),
+    Flag("first A", "The first sentence."),
+    Flag("last B", "The last sentence."),
+    Flag("--points N", "The number of vectors to decode, both ends included.", default=9),
+    switch("--infill", "Keep the words that A and B share, and decode only the rest."),
     options.rows("point"),
     *options.FITTING,
+    examples=['sentspace interpolate "The owl saw a boat." "The fox saw a map." --points 5'],
 )
 def interpolate(args: Namespace) -> int:
-    """Decode the vectors on the line from one sentence to another."""
+    """Decodes points on the line between two sentences' vectors."""
     check_integer("--points", args.points, 2, MAX_POINTS)
     from sentspace_jax.analysis import editing
 
@@ -135,15 +161,28 @@ def interpolate(args: Namespace) -> int:
 
 @command(
     *options.TEXTS,
-    TextInput("--from FILE", f"move away from it: {_EITHER}", dest="source", required=True),
-    TextInput("--to FILE", "move towards it: likewise", dest="target", required=True),
-    Flag("--strength X", "times the move", default=1.0),
-    switch("--infill", "learn the move from pairs, and change only words typical of --from"),
+    TextInput("--from FILE", "The group to move away from.", dest="source", required=True),
+    TextInput("--to FILE", "The group to move towards.", dest="target", required=True),
+    Flag("--strength X", "Multiply the move by X.", default=1.0),
+    switch(
+        "--infill",
+        "Change only the words that are typical of --from, and keep the rest. The move is then "
+        "learned from pairs of sentences that differ in such a word.",
+    ),
     options.rows(),
     *options.FITTING,
+    examples=[
+        'sentspace steer --text "The soup was awful." --from examples/negative.txt '
+        "--to examples/positive.txt"
+    ],
 )
 def steer(args: Namespace) -> int:
-    """Move sentences from one group towards another, and decode them."""
+    """Moves sentences from one group towards another.
+
+    The move is the mean vector of --to minus the mean vector of --from. It is added to each
+    sentence's vector, and the sum is decoded. Each file may hold sentences, which are fitted first,
+    or be a vector file.
+    """
     given = _read_groups(args, args.source, args.target)
     from sentspace_jax.analysis import editing, groups
 
@@ -157,7 +196,8 @@ def steer(args: Namespace) -> int:
     settings = values(args, ["strength", "progress"])
     texts = editing.steer(space, moved.vectors, shift, templates=templates, **settings)
     if args.output:
-        before = moved.texts(space)  # which may take a search
+        # Texts that came as vectors must be decoded, so this is done only if they are saved.
+        before = moved.texts(space)
         rows = printing.as_rows(
             text=before, steered=texts, recovered=moved.recovered, line=moved.lines
         )
@@ -171,13 +211,19 @@ def steer(args: Namespace) -> int:
 
 @command(
     *options.TEXTS,
-    TextInput("--pool FILE", _EITHER, required=True),
-    Flag("--top N", "neighbours of each query", default=5),
+    TextInput("--pool FILE", "The sentences to search among.", required=True),
+    Flag("--top N", "The number of neighbours for each query.", default=5),
     options.rows("neighbour"),
     *options.FITTING,
+    examples=['sentspace neighbours --text "The meal was awful." --pool examples/negative.txt'],
 )
 def neighbours(args: Namespace) -> int:
-    """Find the sentences of a pool whose vectors lie nearest to each query's."""
+    """Finds the sentences whose vectors lie nearest to a query's.
+
+    The queries are INPUT and each --text. Nearness is the cosine between two vectors, once the
+    pool's mean is subtracted. Each file may hold sentences, which are fitted first, or be a vector
+    file.
+    """
     check_integer("--top", args.top, 1)
     given = _read_groups(args, args.pool)
     from sentspace_jax.analysis import editing, groups
@@ -213,7 +259,10 @@ def neighbours(args: Namespace) -> int:
 
 
 def _read_groups(args: Namespace, *files: TextFile) -> "list[list[Line] | ss.Vectors]":
-    """INPUT with --text, and then each file. A vector file is known by its content."""
+    """Reads groups of sentences or vectors: first INPUT with each --text, then each of `files`.
+
+    A vector file is told from a text file by its content, and not by its name.
+    """
     from sentspace_jax.storage.arrays import is_archive
 
     def read(file: TextFile) -> "list[Line] | ss.Vectors":
@@ -231,21 +280,30 @@ def _read_groups(args: Namespace, *files: TextFile) -> "list[list[Line] | ss.Vec
 
 
 def _load_space_of(given: "list[list[Line] | ss.Vectors]", args: Namespace) -> "ss.SentenceSpace":
-    """The space of the first vector file, unless there is none or the flags shape another."""
-    saved = next((one for one in given if isinstance(one, ss.Vectors)), None)
+    """Loads the space of the first vector file, unless there is none or the flags set another."""
+    saved = next((group for group in given if isinstance(group, ss.Vectors)), None)
     return options.load_space(args, None if options.shapes_the_space(args) else saved)
 
 
 @command(
-    TextInput("input INPUT", "your own sentences, for the bundled model", nargs="?"),
-    Output("--output B.json", "also write the figures, versions and hardware", [".json"]),
-    Flag("--models A,B", "of wiki-small, large-lstm and gpt2-shape (default: all)"),
-    Flag("--count N", "sentences for a model (default: a few batches)", type=int),
+    TextInput("input INPUT", "Sentences for wiki-small, instead of built-in ones.", nargs="?"),
+    Output("--output B.json", "Also write the figures, the versions and the hardware.", [".json"]),
+    Flag(
+        "--models A,B",
+        "The models to run, among wiki-small, large-lstm and gpt2-shape. The last two have random "
+        "weights.",
+        shown_default="all three",
+    ),
+    Flag("--count N", "The sentences for each model.", shown_default="a few batches", type=int),
     options.reading(),
     options.FITTING_PLAN,
+    examples=["sentspace benchmark --models wiki-small --count 16"],
 )
 def benchmark(args: Namespace) -> int:
-    """Check that this machine gives right answers, and time it. It needs no data or network."""
+    """Checks that this machine gives right answers, and times it.
+
+    It needs no data and no network. The exit status is 1 if a check fails.
+    """
     if args.count is not None:
         check_integer("--count", args.count, 1)
     texts = [line.text for line in options.read_input(args)]

@@ -1,39 +1,54 @@
-"""Taking vectors to other tools."""
+"""The command that writes vectors in the formats of other tools."""
 
 from argparse import Namespace
 
 import sentspace_jax as ss
+from sentspace_jax.cli import options
 from sentspace_jax.cli.command import command
-from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, switch
+from sentspace_jax.cli.commands.space import ENCODE_EXAMPLE
+from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, switch
 
 
 @command(
-    Input("vectors V.npz", "a file from sentspace encode"),
+    options.VECTOR_FILE,
     Flag(
-        "--format",
-        "gguf for llama.cpp, peft for a prefix, safetensors for anything else",
+        "--format NAME",
+        "gguf writes a control vector for llama.cpp, from a transformer's block site. peft writes "
+        "a prompt-tuning adapter, from a prefix site. safetensors writes a plain tensor, from any "
+        "site or an LSTM.",
         choices=("gguf", "peft", "safetensors"),
         required=True,
     ),
-    Flag("--output PATH", "a .gguf or .safetensors file, or for peft a folder", required=True),
+    Flag("--output PATH", "A .gguf or .safetensors file, or a folder for peft.", required=True),
+    Flag(
+        "--row N",
+        "The vector to export, counted from 0.",
+        shown_default="the file's only vector, or all of them for safetensors",
+        type=int,
+    ),
+    options.MOVED_MODEL,
     OVERWRITE,
-    Flag("--row N", "which vector, from 0 (default: the only one; safetensors: all)", type=int),
-    Input("--model", "where the model is, if it has moved"),
     Group(
         "refitting",
         Flag(
             "--margin M",
-            "the lead, in logits, that each token must have (default: what the format needs)",
+            "The lead, in logits, that every token must have.",
+            shown_default="what the format needs",
             type=float,
         ),
-        switch("--as-is", "export z unchanged, whether or not the other tool says its text"),
-        note="A recovered vector whose margin is too small for the other tool is refitted first. "
-        "The vector file is not changed.",
+        switch("--as-is", "Export the vector unchanged, even if the other tool says other text."),
+        note="Other tools round differently, so each token of a text must lead the next best by a "
+        "margin. A vector that gives its text with too little lead is fitted further first. The "
+        "vector file is not changed.",
         exclusive=True,
     ),
+    examples=[
+        ENCODE_EXAMPLE,
+        "sentspace export owl.npz --format safetensors --output owl.safetensors",
+    ],
 )
 def export(args: Namespace) -> None:
-    """Write saved vectors for llama.cpp, PEFT or another tool."""
+    """Writes saved vectors for llama.cpp, PEFT or another tool."""
     vectors = ss.Vectors.load(args.vectors)
     ss.export_vectors(
         vectors,

@@ -1,4 +1,4 @@
-"""Saying what a file or a folder holds, without JAX and without reading any weights."""
+"""The command that says what a file or a folder holds. It imports no JAX and reads no weights."""
 
 import collections
 import math
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import sentspace_jax as ss
 from sentspace_jax.cli.command import command
+from sentspace_jax.cli.commands.space import ENCODE_EXAMPLE
 from sentspace_jax.cli.flags import Input
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MODEL
@@ -22,14 +23,17 @@ if TYPE_CHECKING:
     from sentspace_jax.storage.provenance import Provenance
     from sentspace_jax.storage.tensors import Stored
 
-Facts = dict[str, object]  # those that are None are left out
+Facts = dict[str, object]  # Values by name. Those that are None are not printed.
 
 _WANTED = f"a vector file, a model folder, a prepared corpus or {DEFAULT_MODEL}"
 
 
-@command(Input("path PATH", _WANTED))
+@command(
+    Input("path PATH", f"What to describe: {_WANTED}."),
+    examples=[f"sentspace info {DEFAULT_MODEL}", ENCODE_EXAMPLE, "sentspace info owl.npz"],
+)
 def info(args: Namespace) -> None:
-    """Describe a vector file or a model folder."""
+    """Describes a vector file, a model folder or a prepared corpus."""
     facts = {name: value for name, value in _describe(args.path).items() if value is not None}
     width = max(map(len, facts))
     for name, value in facts.items():
@@ -38,6 +42,7 @@ def info(args: Namespace) -> None:
 
 
 def _describe(name: str) -> Facts:
+    """Finds out what kind of thing a path holds, and returns the facts about it."""
     from sentspace_jax.corpus.folder import RECORD
     from sentspace_jax.models.configs import CONFIG, kind_of
     from sentspace_jax.models.sources import find_source
@@ -60,7 +65,8 @@ def _describe(name: str) -> Facts:
 
 def _vectors(path: Path) -> Facts:
     vectors = ss.Vectors.load(path)
-    spans, prompts, fitting = vectors.spans(), vectors.framing.prompts, vectors.fitting
+    spans = vectors.spans()
+    prompts = vectors.framing.prompts
     statuses = collections.Counter(map(vectors.status_of, spans)).most_common()
     ended = ", ".join(f"{count:,} {status}" for status, count in statuses)
     return {
@@ -71,10 +77,10 @@ def _vectors(path: Path) -> Facts:
         **_space(vectors.provenance),
         "beam": vectors.beam,
         "max tokens": vectors.max_tokens,
-        "prompts": f"{len({one.ids for one in prompts}):,} distinct" if prompts else None,
+        "prompts": f"{len({prompt.ids for prompt in prompts}):,} distinct" if prompts else None,
         "chat": "yes" if vectors.chat else None,
         "end token": None if vectors.end else "no",
-        "fitted with": _listed(fitting, "objective", "solver", "steps", "seed"),
+        "fitted with": _listed(vectors.fitting, "objective", "solver", "steps", "seed"),
         # The file only records how each fit ended, and z may have been changed since.
         "when fitted": f"{ended} (as recorded; sentspace decode checks z)" if spans else None,
     }
@@ -85,7 +91,8 @@ def _lstm(source: "Source") -> Facts:
     from sentspace_jax.storage.tensors import check_shapes, list_tensors, open_tensors
 
     config, _ = configs.read_lstm_config(source.folder)
-    tensors = list_tensors(weights := source.folder / configs.WEIGHTS)
+    weights = source.folder / configs.WEIGHTS
+    tensors = list_tensors(weights)
     check_shapes(weights, tensors, configs.lstm_shapes(config))
     with open_tensors(weights) as file:
         recorded = (file.metadata() or {}).get(configs.FINGERPRINT)
@@ -109,7 +116,7 @@ def _transformer(source: "Source") -> Facts:
 
     config, family, sizes = read_config(source)
     tensors = list_weights(source, family).values()
-    read_json(source.file(TOKENIZER))  # refuses one that is absent or cut short
+    read_json(source.file(TOKENIZER))  # This refuses a tokenizer that is absent or cut short.
     return {
         "kind": f"transformer ({config.get('model_type')})",
         "blocks": sizes.depth,
@@ -126,7 +133,8 @@ def _encoder(source: "Source") -> Facts:
     from sentspace_jax.storage.tensors import list_tensors
     from sentspace_jax.text.tokenizer import SentencePieceTokenizer
 
-    folder, steps = source.folder, "the decoder's"
+    folder = source.folder
+    steps = "the decoder's"
     config, decoder = configs.read_encoder_config(folder)
     if config.preprocessing is not None:
         SentencePieceTokenizer.from_file(folder / configs.TOKENIZER)
@@ -174,13 +182,15 @@ def _space(space: "Provenance") -> Facts:
 
 
 def _weights(tensors: Iterable["Stored"]) -> str:
+    """Counts the weights of each dtype."""
     counts: collections.Counter[str] = collections.Counter()
-    for one in tensors:
-        counts[one.dtype] += math.prod(one.shape)
+    for tensor in tensors:
+        counts[tensor.dtype] += math.prod(tensor.shape)
     return ", ".join(f"{count:,} in {dtype}" for dtype, count in counts.most_common()) or "none"
 
 
 def _steps(config: object, source: Path) -> str:
+    """Names the steps of preprocessing that a config switches on."""
     steps = vars(Preprocessing.from_config(config, source))
     return ", ".join(name for name, is_on in steps.items() if is_on) or "none"
 
@@ -190,7 +200,10 @@ def _training(record: object) -> str | None:
 
 
 def _listed(record: Any, *names: str) -> str | None:
-    """Those entries of a record for people, which may hold anything."""
+    """Lists the named entries of a stored record, or returns None if it has none of them.
+
+    Such a record is only for people to read and is never validated, so it may hold anything.
+    """
     found = {name: record.get(name) for name in names} if isinstance(record, Mapping) else {}
     specs: dict[type, str] = {int: ",", float: ",.2f"}
     shown = (

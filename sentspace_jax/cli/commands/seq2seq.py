@@ -1,4 +1,9 @@
-"""Train and use an encoder-decoder, whose decoder is trained with it or frozen."""
+"""Trains and uses an encoder that maps a sentence to a vector.
+
+The encoder computes a vector in one pass, with no search. A decoder turns that vector into a
+translation, or into the same sentence. The decoder is either trained with the encoder or a frozen
+language model. The examples are too small to learn anything.
+"""
 
 import dataclasses
 import itertools
@@ -21,42 +26,62 @@ from sentspace_jax.training.settings import SEQ2SEQ, seq2seq_settings
 
 _SETTINGS = [*SEQ2SEQ, "steps", "sentences", "max_tokens", "clip_norm", "seed"]
 _FOLDER = (
-    Input("folder FOLDER", "what seq2seq train wrote"),
-    Input("--model", "the frozen model, if its folder has moved"),
+    Input("folder FOLDER", 'The folder that "sentspace seq2seq train" wrote.'),
+    Input("--model", "Where the frozen model is now, if its folder has moved."),
 )
-_SOURCE = TextInput("source SOURCE", "a sentence a line")
-_TARGET = (
-    Flag("--target-column NAME", "where it differs from --column"),
-    Flag("--target-side NAME", "of a WMT file (default: ref); --side is the sources'"),
+_SOURCE = TextInput("source SOURCE", "A file of source sentences.")
+_READING_PAIRS = options.reading(
+    Flag("--target-column NAME", "The column of the targets, if it differs from --column."),
+    Flag(
+        "--target-side NAME",
+        "The side of a WMT file that holds the targets. --side is that of the sources.",
+        shown_default="ref",
+    ),
 )
 _SEARCH = (
-    Flag("--beam N", "beam width", default=DEFAULT_TRANSLATION_BEAM),
+    Flag("--beam N", "The width of the beam search.", default=DEFAULT_TRANSLATION_BEAM),
     LENGTH_PENALTY,
-    options.max_tokens(),
+    options.max_tokens("The most tokens in a translation."),
 )
+# The examples of each command begin by training this encoder.
+_TRAIN_EXAMPLE = "sentspace seq2seq train examples/documents.txt --units 32 --steps 20 --output enc"
 
 
 @command(
     _SOURCE,
-    TextInput("target TARGET", "line by line (default: the sources)", nargs="?"),
-    Flag("--output FOLDER", "run again to resume", required=True),
-    OVERWRITE,
-    TextInput("--dev FILE", "dev sources and targets (default: held out)", nargs="+"),
-    *(setting_flag(name, SEQ2SEQ.get(name)) for name in _SETTINGS),
-    switch("--lowercase", "lowercase now and when translating"),
+    TextInput(
+        "target TARGET",
+        "A file with the target of each source, line by line.",
+        shown_default="each source is its own target",
+        nargs="?",
+    ),
+    Flag("--output FOLDER", "The folder to write the encoder to.", required=True),
+    TextInput(
+        "--dev FILE",
+        "The dev sources, followed by any file of their targets.",
+        shown_default="held-out pairs",
+        nargs="+",
+    ),
+    switch("--lowercase", "Lowercase the text, both now and when translating."),
     STOP_AT,
-    options.reading(),
-    *_TARGET,
+    OVERWRITE,
     Group(
         "frozen decoder",
-        Input("--model", "the encoder emits z for this frozen model"),
+        Input("--model", "Train the encoder to make vectors for this frozen language model."),
         *options.SPACE,
-        note="Without --model, a decoder is trained.",
+        note="Without --model, an LSTM decoder is trained together with the encoder.",
     ),
+    Group("size and training", *(setting_flag(name, SEQ2SEQ.get(name)) for name in _SETTINGS)),
+    _READING_PAIRS,
+    examples=[_TRAIN_EXAMPLE],
     resumes=True,
 )
 def train(args: Namespace) -> None:
-    """Train an encoder, with a decoder of its own or for a frozen model."""
+    """Trains an encoder, with its own decoder or for a frozen model.
+
+    If training is interrupted, run the same command again and it resumes. The example is too small
+    to learn anything.
+    """
     settings = seq2seq_settings(**values(args, ["lowercase", *_SETTINGS]))
     if args.model is None and options.shapes_the_space(args):
         raise InputError("--site, --dim and --projection-seed need a frozen --model")
@@ -74,11 +99,18 @@ def train(args: Namespace) -> None:
     print_result(args.output, result)
 
 
-@command(*_FOLDER, *options.TEXTS, options.rows(), *_SEARCH)
+@command(
+    *_FOLDER,
+    *options.TEXTS,
+    options.rows(),
+    *_SEARCH,
+    examples=[_TRAIN_EXAMPLE, 'sentspace seq2seq translate enc --text "The ferry left."'],
+)
 def translate(args: Namespace) -> None:
-    """Print each sentence's translation, line for line."""
+    """Prints the translation of each sentence, line for line."""
     lines = options.read_texts(args, blanks="keep")
-    sources, numbers = [line.text for line in lines], [line.number or None for line in lines]
+    sources = [line.text for line in lines]
+    numbers = [line.number or None for line in lines]
     search = values(args, [*_SEARCH, "progress"])
     said = iter(_load(args).translate([text for text in sources if text.strip()], **search))
     found = [next(said) if text.strip() else "" for text in sources]
@@ -89,18 +121,31 @@ def translate(args: Namespace) -> None:
 @command(
     *_FOLDER,
     _SOURCE,
-    TextInput("reference REFERENCE", "their translations, line by line"),
-    Flag("--seed N", "seed of the shuffle", default=0),
-    Flag("--tokenize", "sacrebleu's (default: by the references' script)", choices=TOKENIZERS),
+    TextInput("reference REFERENCE", "A file with the right translations, line by line."),
     options.rows(),
+    Flag("--seed N", "The seed of the shuffle.", default=0),
+    Flag(
+        "--tokenize NAME",
+        f"sacrebleu's tokenizer: {', '.join(TOKENIZERS)}.",
+        shown_default="the one that suits the references' script",
+        choices=TOKENIZERS,
+    ),
     *_SEARCH,
-    options.reading(),
-    *_TARGET,
+    _READING_PAIRS,
+    examples=[
+        _TRAIN_EXAMPLE,
+        "sentspace seq2seq score enc examples/sentences.txt examples/sentences.txt",
+    ],
 )
 def score(args: Namespace) -> None:
-    """Translate a file, and print its BLEU beside that of shuffled sources."""
+    """Translates a file, and prints the BLEU of the translations.
+
+    The column shuffled is the BLEU after the sources are shuffled. It shows what a model would get
+    by ignoring its source.
+    """
     pairs = read_parallel(*_sides(args, args.source, args.reference))
-    sources, references = ([pair[side].text for pair in pairs] for side in (0, 1))
+    sources = [source.text for source, _ in pairs]
+    references = [reference.text for _, reference in pairs]
     found = _load(args).score(
         sources, references, **values(args, [*_SEARCH, "seed", "tokenize", "progress"])
     )
@@ -115,13 +160,21 @@ def score(args: Namespace) -> None:
 
 @command(
     *_FOLDER,
-    TextInput("input INPUT", "a file of sentences, or - for stdin"),
+    TextInput("input INPUT", "A file of sentences. Give - for standard input."),
+    Output("--output S.npy", "Write the states, with a row for each sentence.", [".npy"]),
+    Output("--plot P.png", "Draw the states' first two principal components.", FIGURE_SUFFIXES),
     options.reading(),
-    Output("--output S.npy", "write the states, one row for each sentence", [".npy"]),
-    Output("--plot P.png", "draw their first two principal components", FIGURE_SUFFIXES),
+    examples=[
+        _TRAIN_EXAMPLE,
+        "sentspace seq2seq states enc examples/paraphrases.de.txt --plot states.png",
+    ],
 )
 def states(args: Namespace) -> None:
-    """Export and plot the encoder's last states. Blank lines part groups of paraphrases."""
+    """Saves or plots the encoder's last state for each sentence.
+
+    Blank lines in INPUT divide it into groups of paraphrases. The command then also counts the
+    sentences whose nearest neighbour is in their own group.
+    """
     if args.output is None and args.plot is None:
         raise InputError("give --output S.npy, --plot P.png or both")
     lines = list(iter_sentences(args.input))
@@ -134,7 +187,8 @@ def states(args: Namespace) -> None:
 
         plotting.figure_format(args.plot)
     gaps = (after.number > before.number + 1 for before, after in itertools.pairwise(lines))
-    texts, groups = [line.text for line in lines], list(itertools.accumulate(gaps, initial=0))
+    groups = list(itertools.accumulate(gaps, initial=0))
+    texts = [line.text for line in lines]
     found = _load(args).states(texts)
     if args.output:
         with atomic_write(still_free(args, args.output)) as file:
@@ -153,9 +207,14 @@ def _load(args: Namespace) -> "ss.seq2seq.EncoderDecoder":
 
 
 def _sides(args: Namespace, *given: TextFile | None) -> list[TextFile]:
-    """The sources and any targets. With --target-column or --target-side, one file holds both."""
+    """Returns the file of sources, and any file of targets with its own column or side.
+
+    With --target-column or --target-side, a single file holds both, and is returned twice.
+    """
     files = [file for file in given if file is not None]
-    if len(files) > 2 or (len(files), args.target_column, args.target_side) == (1, None, None):
+    has_no_targets = len(files) == 1 and args.target_column is None and args.target_side is None
+    # More than two files are passed on as they are, for the library to refuse.
+    if has_no_targets or len(files) > 2:
         return files
     column = files[-1].column if args.target_column is None else args.target_column
     return [files[0], dataclasses.replace(files[-1], column=column, side=args.target_side)]

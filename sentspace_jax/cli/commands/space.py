@@ -1,4 +1,4 @@
-"""What a `SentenceSpace` does: from sentences to vectors and back, scoring and generating."""
+"""The commands that turn sentences into vectors and back, and that score and generate text."""
 
 import dataclasses
 import logging
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing, prompting
 from sentspace_jax.cli.command import command, still_free, values
-from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many, switch, toggle
+from sentspace_jax.cli.flags import Flag, Group, Output, TextInput, many, switch, toggle
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
@@ -28,31 +28,57 @@ EXAMPLES = (
     "Fares rose 4.7% to €2.35, the ferry company said.",
     "Even a 猫 or a 🦉 comes back, byte for byte.",
 )
-_SPLIT = switch("--split", "cut a text that one vector cannot hold into several")
-_PAGE = Output("--page P.html", "also show each token's margin on a page", PAGE_SUFFIXES)
-_FITTING = prompting.PROMPTS, prompting.SHARED, _SPLIT, *options.FITTING, options.HOSTS
-_VECTORS = Output(
-    "--output V.npz",
-    "the vector file; run again to resume",
-    VECTOR_SUFFIXES,
-    resumes=True,
-    required=True,
-)
+# The examples of several commands begin by making this vector file.
+ENCODE_EXAMPLE = 'sentspace encode --text "The owl saw a boat." --output owl.npz'
+
+_SPLIT = switch("--split", "Cut a text that one vector cannot hold into pieces, a vector for each.")
+_FITTING = _SPLIT, prompting.SHARED, *options.FITTING, prompting.PROMPTS, options.HOSTS
 _VERDICT_KEYS = (
-    *("text", "tokens", "exact_match", "prefix_match", "bleu", "decoded", "recovered", "status"),
-    *("fit_status", "margin", "evaluations", "text_index", "line", "pieces"),
-    *("log_prob", "finished"),
+    "text",
+    "tokens",
+    "exact_match",
+    "prefix_match",
+    "bleu",
+    "decoded",
+    "recovered",
+    "status",
+    "fit_status",
+    "margin",
+    "evaluations",
+    "text_index",
+    "line",
+    "pieces",
+    "log_prob",
+    "finished",
 )
 _MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BLEU {0.bleu:.1f}"
 
 
-@command(*options.TEXTS, options.rows(), _PAGE, *_FITTING)
+@command(
+    *options.TEXTS,
+    options.rows(),
+    Output(
+        "--page P.html",
+        "Also write a page that shows by how much each token beats the next best, or loses.",
+        PAGE_SUFFIXES,
+    ),
+    *_FITTING,
+    examples=[
+        'sentspace recover --text "Seven purple otters audited the lighthouse."',
+        "sentspace recover examples/sentences.txt --output recovered.csv",
+    ],
+)
 def recover(args: Namespace) -> int:
-    """Encode sentences, decode them again and show how well they came back."""
+    """Encodes sentences, decodes them again and compares the two.
+
+    A sentence is recovered if its vector decodes to exactly that sentence. Without INPUT or --text,
+    four built-in sentences are used. The vectors are not kept: "sentspace encode" saves them.
+    """
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
     lines, framing = prompting.read_pairs(args, default=EXAMPLES)
-    space, texts = options.load_space(args), [line.text for line in lines]
+    texts = [line.text for line in lines]
+    space = options.load_space(args)
     vectors = space.encode(
         texts, split=args.split, **framing, **options.encode_options(args, space)
     )
@@ -72,7 +98,9 @@ def recover(args: Namespace) -> int:
         page.save(still_free(args, args.page), overwrite=args.overwrite)
     for result, prompt in zip(results, vectors.prompts or [None] * len(results), strict=True):
         _print_recovery(result, prompt)
-    matches = (ss.metrics.Match(one.exact_match, one.prefix_match, one.bleu) for one in results)
+    matches = (
+        ss.metrics.Match(result.exact_match, result.prefix_match, result.bleu) for result in results
+    )
     print("mean", _MATCH.format(ss.metrics.mean_match(matches)), flush=True)
     return printing.report_statuses(lines, [result.status for result in results], args)
 
@@ -80,13 +108,14 @@ def recover(args: Namespace) -> int:
 def _with_prompts(
     rows: Iterable[printing.Row], prompts: Sequence[object] | None
 ) -> Iterable[printing.Row]:
-    """A single prompt serves all rows."""
+    """Adds each row's prompt to it, if there are prompts. A single prompt serves all rows."""
     if prompts is None:
         return rows
-    return (row | {"prompt": prompts[at % len(prompts)]} for at, row in enumerate(rows))
+    return (row | {"prompt": prompts[index % len(prompts)]} for index, row in enumerate(rows))
 
 
 def _print_recovery(result: "ss.Recovery", prompt: object) -> None:
+    """Prints how one fit ended, and the text above its decoding with their differences marked."""
     facts = f"{result.tokens} tokens, {result.evaluations} evaluations"
     if result.pieces > 1:
         facts += f", {result.pieces} vectors"
@@ -102,9 +131,24 @@ def _print_recovery(result: "ss.Recovery", prompt: object) -> None:
     print(f"  text     {text}\n  decoded  {decoded}")
 
 
-@command(*options.TEXTS, _VECTORS, *_FITTING, resumes=True)
+@command(
+    *options.TEXTS,
+    Output(
+        "--output V.npz", "The vector file to write.", VECTOR_SUFFIXES, resumes=True, required=True
+    ),
+    *_FITTING,
+    examples=[
+        ENCODE_EXAMPLE,
+        "sentspace encode examples/notes.csv --column note --output notes.npz",
+    ],
+    resumes=True,
+)
 def encode(args: Namespace) -> int:
-    """Fit one vector for each sentence and save them."""
+    """Finds a vector for each sentence, and saves the vectors.
+
+    Each vector is fitted by gradient steps until the frozen model says its sentence, which is then
+    called recovered. If the command is interrupted, run it again and it resumes.
+    """
     lines, framing = prompting.read_pairs(args)
     space = options.load_space(args)
     vectors = space.encode(
@@ -124,20 +168,25 @@ def encode(args: Namespace) -> int:
 
 
 @command(
-    Input("vectors V.npz", "a file from sentspace encode"),
-    TextInput("--prompts FILE", "other prompts to decode under", dest="input"),
+    options.VECTOR_FILE,
     options.rows("text"),
+    TextInput("--prompts FILE", "A file of other prompts to decode after.", dest="input"),
+    options.MOVED_MODEL,
+    Flag("--beam N", "The width of the beam search.", shown_default="as fitted", type=int),
+    options.max_tokens("The most tokens to decode for a vector.", "as fitted"),
+    Flag("--dim N", "Refuse the file unless its vectors have this size.", type=int),
+    options.STRICT,
     prompting.ONLY_PROMPTS,
     options.reading(),
-    Input("--model", "where the model is, if it has moved"),
-    Flag("--dim N", "refuse vectors of any other size", type=int),
-    Flag("--beam N", "beam width (default: as fitted)", type=int),
-    options.max_tokens("as fitted"),
-    options.STRICT,
     options.PLAN,
+    examples=[ENCODE_EXAMPLE, "sentspace decode owl.npz"],
 )
 def decode(args: Namespace) -> int:
-    """Print the texts that saved vectors stand for."""
+    """Prints the text that each saved vector makes the model say.
+
+    The vector file names its model and how to decode. It also holds a checksum of each text, so the
+    command can count the texts that are recovered, which means that they came back exactly.
+    """
     vectors = ss.Vectors.load(args.vectors)
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
@@ -153,8 +202,8 @@ def decode(args: Namespace) -> int:
         rows = [_decoded_row(space, vectors, *pair) for pair in pairs]
     else:
         rows = [
-            {"decoded": one.text, "log_prob": one.log_prob, "finished": one.finished}
-            for one in found
+            {"decoded": decoded.text, "log_prob": decoded.log_prob, "finished": decoded.finished}
+            for decoded in found
         ]
     printing.save_rows(args, _with_prompts(rows, prompts or vectors.prompts), _VERDICT_KEYS)
     printing.print_texts([decoded.text for decoded in found])
@@ -171,7 +220,11 @@ def decode(args: Namespace) -> int:
 def _decoded_row(
     space: "ss.SentenceSpace", vectors: "ss.Vectors", span: slice, decoded: "Decoded"
 ) -> printing.Row:
-    """The file holds no text, so what depends on it is known only when the checksum agrees."""
+    """Makes the row of results for one text, whose vectors are the rows `span` of the file.
+
+    A vector file holds only a checksum of each text. So the original text and the measures of the
+    match are known only if the decoded text has that checksum.
+    """
     from sentspace_jax.decoding.verdict import judge
 
     status = judge(vectors, span, decoded, space.model.tokenizer)
@@ -198,17 +251,35 @@ def _decoded_row(
 @command(
     *options.TEXTS,
     options.rows(),
+    *options.model_and_vectors(
+        "Score each sentence under its own vector from this file, or all under the file's only one."
+    ),
+    Flag(
+        "--max-tokens N", "Refuse a sentence with more tokens.", default=DEFAULT_MAX_SCORED_TOKENS
+    ),
     prompting.PROMPTS,
-    *options.model_and_vectors("score each sentence under its vector, or all under one"),
-    Flag("--max-tokens N", "a longer sentence is refused", default=DEFAULT_MAX_SCORED_TOKENS),
+    options.PLAN,
+    examples=[
+        'sentspace score --text "The owl saw a boat."',
+        ENCODE_EXAMPLE,
+        'sentspace score --text "The owl saw a boat." --vectors owl.npz',
+    ],
 )
 def score(args: Namespace) -> None:
-    """Print the log-probability and perplexity of sentences."""
+    """Prints the log-probability and perplexity of sentences.
+
+    Log-probabilities are in nats, and include the end token. Without --vectors, they are those of
+    the plain model.
+    """
     lines, framing = prompting.read_pairs(args)
     texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
     scores = space.score(texts, vectors, **framing, **values(args, ["max_tokens", "progress"]))
-    originals = [one if isinstance(one, str) else scores.texts[at] for at, one in enumerate(texts)]
+    # A text that was given as token ids has no spelling but that of those ids.
+    originals = [
+        given if isinstance(given, str) else scored
+        for given, scored in zip(texts, scores.texts, strict=True)
+    ]
     rows = printing.as_rows(
         text=scores.texts,
         original=originals,
@@ -216,7 +287,7 @@ def score(args: Namespace) -> None:
         perplexity=scores.perplexity.tolist(),
         tokens=scores.tokens.tolist(),
         status=["scored"] * len(texts),
-        preprocessed=[text != one for text, one in zip(scores.texts, originals, strict=True)],
+        preprocessed=[text != given for text, given in zip(scores.texts, originals, strict=True)],
         line=[line.number or None for line in lines],
     )
     prompts = framing.get("prompts", None if vectors is None else vectors.prompts)
@@ -227,34 +298,52 @@ def score(args: Namespace) -> None:
 
 
 LENGTH_PENALTY = Flag(
-    "--length-penalty A", "a beam ranks by log-probability / length^A", default=0.0
+    "--length-penalty A",
+    "A beam search ranks texts by log-probability / length^A. At 0 it favours short texts.",
+    default=0.0,
 )
 _STRATEGY = Group(
-    "strategy",
-    Flag("--samples N", "texts for each prompt or vector", default=1),
-    Flag("--seed N", "seed of the draws", default=0),
-    Flag("--temperature T", "0 is greedy", default=1.0),
-    Flag("--top-k K", "draw from the K likeliest tokens", type=int),
-    Flag("--top-p P", "draw from the likeliest share P", default=1.0),
-    Flag("--beam N", "search with this width instead of sampling", type=int),
+    "sampling and search",
+    Flag("--samples N", "The number of texts for each prompt or vector.", default=1),
+    Flag("--seed N", "The seed of the random draws.", default=0),
+    Flag("--temperature T", "Divide the logits by T. At 0, decoding is greedy.", default=1.0),
+    Flag("--top-k K", "Draw only from the K likeliest tokens.", type=int),
+    Flag("--top-p P", "Draw only from the likeliest tokens that add up to P.", default=1.0),
+    Flag("--beam N", "Run a beam search of this width instead of sampling.", type=int),
     LENGTH_PENALTY,
-    toggle("--clean", "replace a text with stray characters (default: if trained with byte noise)"),
-    note="The default is ancestral sampling.",
+    toggle(
+        "--clean",
+        "Whether to generate a text again if it has stray characters, which a model learns from "
+        "the --byte-noise of its training.",
+        shown_default="yes for such a model",
+    ),
+    note="By default, each token is drawn from the model's whole distribution.",
 )
 
 
 @command(
-    TextInput("input INPUT", "a file of prompts, or - for stdin", nargs="?"),
-    prompting.ONLY_PROMPTS,
+    TextInput("input INPUT", "A file of prompts. Give - for standard input.", nargs="?"),
     options.rows("text"),
-    options.reading(),
-    *options.model_and_vectors("generate under each vector"),
-    options.max_tokens(f"{DEFAULT_MAX_TOKENS} after the prompt"),
-    many("--clamp UNIT=VALUE", "hold a unit at a value, as in c2:17=3; repeatable", default=[]),
+    *options.model_and_vectors("Generate under each vector of this file."),
+    options.max_tokens("The most tokens to generate after a prompt.", str(DEFAULT_MAX_TOKENS)),
+    many(
+        "--clamp UNIT=VALUE",
+        'Hold a unit of the network at a value, as in c2:17=3. "sentspace neurons" finds units. '
+        "May be repeated.",
+        default=[],
+    ),
+    prompting.ONLY_PROMPTS,
     _STRATEGY,
+    options.reading(),
+    options.PLAN,
+    examples=[
+        'sentspace generate --prompt "The city" --samples 3 --max-tokens 30',
+        ENCODE_EXAMPLE,
+        "sentspace generate --vectors owl.npz --samples 3 --max-tokens 30",
+    ],
 )
 def generate(args: Namespace) -> None:
-    """Generate text, from nothing, a prompt or saved vectors."""
+    """Generates text, freely, after prompts or under saved vectors."""
     clamp = dict(map(_parse_clamp, args.clamp))
     if len(clamp) < len(args.clamp):
         raise InputError("--clamp names a unit twice, and a unit takes one value")
@@ -262,7 +351,7 @@ def generate(args: Namespace) -> None:
     from sentspace_jax.engine.generation import Generated, make_strategy
 
     strategy = values(args, _STRATEGY)
-    make_strategy(**strategy)  # checks it before a model is downloaded
+    make_strategy(**strategy)  # This refuses bad flags before a model is downloaded.
     space, vectors = options.load_space_and_vectors(args)
     if vectors is not None and not prompts and args.temperature and not args.beam:
         logger.info("sampling under the vectors; sentspace decode gives their own texts")
@@ -272,11 +361,12 @@ def generate(args: Namespace) -> None:
     )
     lines = [prompt.number or None for prompt in prompts] or [None]
     # A single prompt serves every vector.
-    rows = (one._asdict() | {"line": lines[one.source % len(lines)]} for one in found)
+    rows = (sample._asdict() | {"line": lines[sample.source % len(lines)]} for sample in found)
     printing.save_rows(args, rows, [*Generated._fields, "line"])
-    printing.print_texts([one.text for one in found])
-    if cut := sum(not one.finished for one in found):
-        print(f"{cut} of {len(found)} texts reached the length cap", file=sys.stderr)
+    printing.print_texts([sample.text for sample in found])
+    unfinished = sum(not sample.finished for sample in found)
+    if unfinished:
+        print(f"{unfinished} of {len(found)} texts reached the length cap", file=sys.stderr)
 
 
 def _parse_clamp(text: str) -> tuple[str, float]:

@@ -1,4 +1,4 @@
-"""The paper's main experiment, for any model and text."""
+"""The command that runs the paper's main experiment, for any model and text."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -16,42 +16,73 @@ def _split(text: str) -> list[str]:
 
 
 def _listed(usage: str, help: str, default: str = "", **more: Any) -> Flag:
-    """A flag whose entries are parted by commas."""
-    help += f" (default: {default})" if default else ""
-    return Flag(usage, help, type=_split, default=_split(default), **more)
+    """Returns a flag whose value is a list, with commas between its entries."""
+    return Flag(
+        usage, help, shown_default=default or None, type=_split, default=_split(default), **more
+    )
 
 
 @command(
-    TextInput("files INPUT", "text, a table, JSON or a corpus; each is a data set", nargs="+"),
-    _listed("--dims A,B", "sizes of a vector, as in 128,256,512,1024", required=True),
-    Flag("--output FOLDER", "for summary.csv and recoverability.png", required=True),
+    TextInput("files INPUT", "Files of sentences, in any format. Each is a data set.", nargs="+"),
+    _listed("--dims A,B", "The vector sizes to try, such as 128,256,512,1024.", required=True),
+    Flag("--output FOLDER", "The folder for the results and the figure.", required=True),
+    _listed(
+        "--thresholds A,B",
+        "For each of these percentages, the report gives the effective dimension: the smallest "
+        "size at which more than that share of tokens comes back in place.",
+        sweeping.THRESHOLDS,
+    ),
+    Flag("--chunk-size N", "The most fits that run together and are saved together.", default=256),
     OVERWRITE,
     Group(
         "grid",
         Input(
             "--model",
-            "a folder or a Hugging Face id; may be repeated (default: wiki-small)",
+            "A language model: a folder or a Hugging Face id. May be repeated.",
+            shown_default=DEFAULT_MODEL,
             action="append",
         ),
-        _listed("--site A,B", "in a transformer, as in block:3,block:6", dest="sites"),
-        _listed("--recipes A,B", "each is [LABEL=]NAME[:OPTION=VALUE]..., as in paper", "fast"),
-        _listed("--beams A,B", "beam widths", "5"),
-        Flag("--count N", "sentences drawn from each INPUT", default=100),
-        _listed("--controls A,B", "shuffled or random: more data sets, made from the first"),
-        Flag("--inits N", "random starts for each sentence", default=1),
-        Flag("--projections N", "random matrices for each dim below the model's", default=1),
-        Flag("--seed N", "of the first start and the first projection", default=0),
-        Flag("--max-tokens N", "longer sentences are not drawn", default=100),
+        _listed(
+            "--site A,B",
+            "The places where a transformer takes the vector, such as block:3,block:6.",
+            dest="sites",
+        ),
+        _listed(
+            "--recipes A,B",
+            "The ways to fit. Each is fast or paper, with an optional label and changes, as in "
+            "cg=paper:evaluations=500.",
+            "fast",
+        ),
+        _listed("--beams A,B", "The beam widths to decode at.", "5"),
+        Flag("--count N", "The number of sentences to draw from each INPUT.", default=100),
+        _listed(
+            "--controls A,B",
+            "More data sets, made from the first INPUT. shuffled reorders each sentence's words, "
+            "and random draws as many tokens uniformly.",
+        ),
+        Flag("--inits N", "The number of random starts for each sentence.", default=1),
+        Flag(
+            "--projections N",
+            "The number of random matrices to try for each size below the model's own.",
+            default=1,
+        ),
+        Flag("--seed N", "The seed of the first start and of the first matrix.", default=0),
+        Flag("--max-tokens N", "Draw no sentence with more tokens.", default=100),
+        note="Every sentence is fitted under every combination of these settings.",
     ),
-    _listed("--thresholds A,B", "of exact match, for effective dimensions", sweeping.THRESHOLDS),
-    Flag("--chunk-size N", "the most fits that run, and are saved, together", default=256),
     options.reading(),
-    Group(options.PLAN.title, *options.PLAN[:2], options.PRECISION),
+    options.plan_group(options.BATCH_SIZE, options.PLAN_SETTINGS, options.PRECISION),
     options.HOSTS,
+    examples=["sentspace sweep examples/sentences.txt --count 4 --dims 256,1024 --output sweep"],
     resumes=True,
 )
 def sweep(args: Namespace) -> None:
-    """Measure recovery at several sizes of vector, and draw the paper's Figure 2."""
+    """Measures how well sentences come back at each vector size.
+
+    This is the main experiment of "Can Unconditional Language Models Recover Arbitrary Sentences?"
+    (Subramani, Bowman and Cho, 2019). It writes summary.csv, and recoverability.png after the
+    paper's Figure 2. If the command is interrupted, run it again and it resumes.
+    """
     if not args.dims:
         raise InputError("--dims needs at least one size, as in 128,256")
     paths = [str(file.path) for file in args.files]
@@ -60,5 +91,8 @@ def sweep(args: Namespace) -> None:
         if len(set(given)) < len(given):
             raise InputError(f"{what} names one twice")
     names = [Path(path).name for path in paths]
-    files = dict(zip(names if len(set(names)) == len(names) else paths, args.files, strict=True))
-    sweeping.sweep_and_report(args, {one: one for one in models}, files, options.read_plan(args))
+    if len(set(names)) < len(names):
+        names = paths
+    files = dict(zip(names, args.files, strict=True))
+    named_models = {model: model for model in models}
+    sweeping.sweep_and_report(args, named_models, files, options.read_plan(args))

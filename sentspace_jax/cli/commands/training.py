@@ -1,8 +1,8 @@
-"""From raw documents to a trained language model."""
+"""The commands that prepare a corpus from raw documents, and train a language model on it."""
 
 import dataclasses
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options
@@ -17,49 +17,69 @@ if TYPE_CHECKING:
     from sentspace_jax.training.trainer import TrainingResult
 
 _DEFAULTS = PreparationSettings()
-_DOCUMENTS = Group(
-    "documents",
-    Flag("--date-column NAME", "of a table or JSON Lines", default=_DEFAULTS.date_column),
-    switch("--skip-malformed", "warn of a bad document instead of stopping"),
-)
 _SENTENCES = Group(
-    "sentences",
+    "sentences and tokens",
     Flag(
-        "--splitter",
-        "auto: punkt if installed, else trained",
+        "--splitter NAME",
+        "How to find sentences. punkt is NLTK's English model, trained learns such a model from "
+        "the corpus, and none keeps paragraphs whole. auto is punkt if it is installed, and "
+        "otherwise trained.",
         choices=SPLITTERS,
         default=_DEFAULTS.splitter,
     ),
-    toggle("--moses", "tokenise as Moses (default: yes)", default=_DEFAULTS.moses),
-    toggle("--lowercase", "lowercase (default: yes)", default=_DEFAULTS.lowercase),
-    Flag("--merges N", "BPE merges", default=_DEFAULTS.merges),
-    Flag("--max-tokens N", "leave out longer ones", default=_DEFAULTS.max_tokens),
+    toggle(
+        "--moses",
+        "Whether to split punctuation from words, as the Moses tokenizer does.",
+        shown_default="yes",
+        default=_DEFAULTS.moses,
+    ),
+    toggle(
+        "--lowercase",
+        "Whether to lowercase the text.",
+        shown_default="yes",
+        default=_DEFAULTS.lowercase,
+    ),
+    Flag("--merges N", "The number of BPE merges to learn.", default=_DEFAULTS.merges),
+    Flag("--max-tokens N", "Leave out sentences with more tokens.", default=_DEFAULTS.max_tokens),
 )
 _PARTS = Group(
-    "parts",
-    Flag("--dev-share X", "of the documents", default=_DEFAULTS.dev_share),
-    Flag("--test-share X", "of the documents", default=_DEFAULTS.test_share),
-    Flag("--seed N", "decides which documents", default=_DEFAULTS.seed),
-    Flag("--dev-from DATE", "the first day of dev, as 2010-11 or 2010-11-01"),
-    Flag("--test-from DATE", "the first day of test"),
-    TextInput("--dev FILE", "the dev documents"),
-    TextInput("--test FILE", "the test documents"),
-    note="By document, by date, or by file.",
+    "train, dev and test parts",
+    Flag("--dev-share X", "The share of documents in dev.", default=_DEFAULTS.dev_share),
+    Flag("--test-share X", "The share of documents in test.", default=_DEFAULTS.test_share),
+    Flag("--seed N", "The seed that decides each document's part.", default=_DEFAULTS.seed),
+    Flag("--dev-from DATE", "The first day of dev, such as 2010-11 or 2010-11-01."),
+    Flag("--test-from DATE", "The first day of test."),
+    TextInput("--dev FILE", "A file of dev documents."),
+    TextInput("--test FILE", "A file of test documents."),
+    note="Documents are divided at random by default. Dates or separate files can divide them too.",
 )
 
 
 @command(
-    TextInput("files FILE", "documents, in any format that is read", nargs="+"),
-    Flag("--output FOLDER", "for `sentspace train`", required=True),
+    TextInput("files FILE", "Files of documents: plain text, tables, JSON or corpora.", nargs="+"),
+    Flag("--output FOLDER", "The folder to write the corpus to.", required=True),
+    Flag("--workers N", "The number of processes.", shown_default="one for each core", type=int),
+    switch("--skip-malformed", "Warn of a malformed document and go on, instead of stopping."),
     OVERWRITE,
-    Flag("--workers N", "processes (default: all cores)", type=int),
-    options.reading(),
-    _DOCUMENTS,
     _SENTENCES,
     _PARTS,
+    options.reading(
+        Flag(
+            "--date-column NAME",
+            "The column or key that holds a document's date.",
+            default=_DEFAULTS.date_column,
+        )
+    ),
+    examples=[
+        "sentspace prepare examples/documents.txt --merges 50 --dev-share 0.2 --output corpus"
+    ],
 )
 def prepare(args: Namespace) -> None:
-    """Turn raw documents into a corpus for training, by the paper's pipeline."""
+    """Turns raw documents into a corpus to train a model on.
+
+    As in the paper, the documents are split into sentences, tokenised and lowercased, and a BPE
+    vocabulary is learned. Give the resulting folder to "sentspace train".
+    """
     settings = PreparationSettings(**values(args, dataclasses.asdict(_DEFAULTS)))
     others = values(args, ["dev", "test", "workers", "overwrite", "progress"])
     record = ss.prepare(args.files, args.output, settings, **others).record
@@ -74,57 +94,110 @@ def prepare(args: Namespace) -> None:
         )
 
 
-# Each training setting's type, meaning and default.
+class _Setting(NamedTuple):
+    """What the flag of a training setting needs. The library supplies the default itself."""
+
+    type: type
+    meaning: str
+    shown_default: object
+
+
+_BY_PRESET = "by --preset"
+_BY_SCHEDULE = "by --schedule"
 _SETTINGS = {
-    "units": (int, "units in a layer", "the preset's"),
-    "layers": (int, "layers", 2),
-    "dropout": (float, "dropout after each layer", "the preset's"),
-    "vocab_size": (int, "most pieces in a tokenizer", 8000),
-    "max_tokens": (int, "leave out longer sentences", 100),
-    "byte_noise": (float, "share of sentences given rare characters", "the schedule's"),
-    "epochs": (int, "passes over the text", 1),
-    "steps": (int, "train for this many batches", "whole epochs"),
-    "sentences": (int, "train on a random subset of this many", "all"),
-    "batch_size": (int, "sentences in a batch", "the schedule's"),
-    "learning_rate": (float, "Adam's peak rate", "the schedule's"),
-    "weight_decay": (float, "decoupled weight decay", "the schedule's"),
-    "clip_norm": (float, "largest gradient norm", 1),
-    "eval_every": (int, "steps between dev perplexities and checkpoints", "the schedule's"),
-    "seed": (int, "seed of the weights, batch order and dropout", 0),
+    "units": _Setting(int, "The number of units in a layer.", _BY_PRESET),
+    "layers": _Setting(int, "The number of layers.", 2),
+    "dropout": _Setting(float, "The dropout rate after each layer.", _BY_PRESET),
+    "vocab_size": _Setting(int, "The most tokens in the vocabulary.", 8000),
+    "max_tokens": _Setting(int, "Leave out sentences with more tokens.", 100),
+    "byte_noise": _Setting(
+        float,
+        "The share of sentences that get a made-up word in rare characters, so that the model "
+        "stays able to say any text.",
+        _BY_SCHEDULE,
+    ),
+    "epochs": _Setting(int, "The number of passes over the text.", 1),
+    "steps": _Setting(int, "Train for this many batches.", "as many as --epochs takes"),
+    "sentences": _Setting(int, "Train on a random subset of this many sentences.", "all"),
+    "batch_size": _Setting(int, "The number of sentences in a batch.", _BY_SCHEDULE),
+    "learning_rate": _Setting(float, "Adam's peak learning rate.", _BY_SCHEDULE),
+    "weight_decay": _Setting(float, "The decoupled weight decay.", _BY_SCHEDULE),
+    "clip_norm": _Setting(float, "Clip the gradient's norm to this.", 1),
+    "eval_every": _Setting(
+        int, "Measure dev perplexity and save a checkpoint every N steps.", _BY_SCHEDULE
+    ),
+    "seed": _Setting(int, "The seed of the weights, the batch order and dropout.", 0),
 }
-STOP_AT = Flag("--stop-at STEP", "pause there and export", type=int)
+STOP_AT = Flag(
+    "--stop-at STEP",
+    "Pause at this step and write the model. Run again without this flag to go on.",
+    type=int,
+)
 
 
 def setting_flag(name: str, other_default: object = None) -> Flag:
-    """The flag of a training setting. Its default is only shown: the library supplies it."""
-    kind, meaning, default = _SETTINGS[name]
-    usage = f"--{name.replace('_', '-')} {'N' if kind is int else 'X'}"
-    return Flag(usage, f"{meaning} (default: {other_default or default})", type=kind)
+    """Returns the flag of a training setting.
+
+    Args:
+        name: A field of `TrainingSettings`.
+        other_default: The default to show, for a command whose default is not that of `train`.
+    """
+    setting = _SETTINGS[name]
+    placeholder = "N" if setting.type is int else "X"
+    return Flag(
+        f"--{name.replace('_', '-')} {placeholder}",
+        setting.meaning,
+        shown_default=other_default or setting.shown_default,
+        type=setting.type,
+    )
 
 
 @command(
-    TextInput("files FILE", "sentences, or a prepared folder", nargs="+"),
-    Flag("--output FOLDER", "the model folder; run again to resume", required=True),
-    OVERWRITE,
-    TextInput("--dev FILE", "dev text (default: held-out sentences)"),
-    Flag("--init MODEL", "go on from its weights and tokenizer"),
-    Flag("--preset", "2 x 256, 512 or 1,024 units", choices=PRESETS, default="small"),
+    TextInput("files FILE", 'Files of sentences, or a folder from "sentspace prepare".', nargs="+"),
+    Flag("--output FOLDER", "The folder to write the model to.", required=True),
+    TextInput(
+        "--dev FILE",
+        "The text to measure perplexity on.",
+        shown_default="a prepared folder's dev part, or else held-out sentences",
+    ),
     Flag(
-        "--schedule",
-        "fast: warm-up and decay; paper: 1e-4, halved when dev perplexity rises",
+        "--preset NAME",
+        "The model's size: small, medium or large, for two layers of 256, 512 or 1,024 units.",
+        choices=PRESETS,
+        default="small",
+    ),
+    Flag(
+        "--schedule NAME",
+        "The learning rate's schedule. fast warms up and then decays. paper starts at 0.0001, and "
+        "halves the rate whenever dev perplexity rises.",
         choices=SCHEDULES,
         default="fast",
     ),
-    *map(setting_flag, _SETTINGS),
-    switch("--lowercase", "lowercase now and when encoding"),
-    Flag("--dtype", "weights on disk (default: as before, or float32)", choices=DTYPES),
+    Flag("--init MODEL", "Start from this model's weights and tokenizer."),
+    switch("--lowercase", "Lowercase the text, both now and whenever the model is used."),
+    Flag(
+        "--dtype NAME",
+        "The type of the weights on disk: float32 or float16.",
+        shown_default="as this run last wrote them, or float32",
+        choices=DTYPES,
+    ),
     STOP_AT,
+    OVERWRITE,
+    Group("size and training", *map(setting_flag, _SETTINGS)),
     options.reading(),
     options.HOSTS,
+    examples=[
+        "sentspace train examples/documents.txt --units 32 --steps 20 --output tiny-lstm",
+        'sentspace score --model tiny-lstm --text "The ferry left."',
+    ],
     resumes=True,
 )
 def train(args: Namespace) -> None:
-    """Train an LSTM language model on text files."""
+    """Trains an LSTM language model on text files.
+
+    Other commands take the resulting folder as their --model. If training is interrupted, run the
+    same command again and it resumes. The example is too small to learn anything.
+    """
     changes = values(args, ["lowercase", *_SETTINGS])
     settings = TrainingSettings.create(args.preset, args.schedule, **changes)
     others = values(args, ["dev", "init", "dtype", "stop_at", "overwrite", "progress"])
@@ -135,6 +208,6 @@ def train(args: Namespace) -> None:
 
 
 def print_result(output: str, result: "TrainingResult") -> None:
-    """Where a run stands, in one line."""
+    """Prints one line with the step and the dev perplexity that a training run has reached."""
     steps = f"step {result.step:,} of {result.total_steps:,}"
     print(f"{printable(output)}: {steps}, dev perplexity {result.dev_perplexity:.2f}")
