@@ -58,7 +58,7 @@ class Train:
 
 class Sweep:
     output = "sweep"
-    command = "experiments/sweep.py --datasets=in.txt --models=model --recipes=fast:steps=12"
+    command = "experiments/paper/sweep.py --datasets=in.txt --models=model --recipes=fast:steps=12"
     command += " --beams=1 --count=40 --chunk_size=2 --max_tokens=30 --overwrite"
     older = "--count=2 --seed=1"
     full_disks = 2000, 8000  # in a chunk, and later in the rows
