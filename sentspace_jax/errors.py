@@ -1,4 +1,7 @@
-"""The one error that bad input raises, and the checks that many modules share."""
+"""The errors that the library raises for bad input, and the checks that many modules share.
+
+Each `check_` function takes the `name` by which its message refers to the value.
+"""
 
 import contextlib
 import math
@@ -7,11 +10,14 @@ from collections.abc import Collection, Iterator
 
 
 class InputError(ValueError):
-    """A file, text or setting cannot be used. The message is one line and names the cause."""
+    """The error raised when a file, a text or a setting cannot be used.
+
+    It is a `ValueError`. Its message is one line, which names the cause.
+    """
 
 
 class MissingExtraError(ModuleNotFoundError):
-    """An optional package is not installed. The message says how to install it."""
+    """The error raised when an optional package is missing. Its message says how to install it."""
 
 
 def check_integer(name: str, value: object, least: int, most: int | None = None) -> None:
@@ -43,7 +49,12 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 @contextlib.contextmanager
 def needs_extra(extra: str, purpose: str = "this") -> Iterator[None]:
-    """Wraps imports of optional packages, to say how a missing one is installed."""
+    """Wraps imports of optional packages, so that a missing package's error says how to get it.
+
+    Args:
+        extra: The name of the extra that installs the packages.
+        purpose: What needs them, as the subject of the message.
+    """
     try:
         yield
     except ModuleNotFoundError as error:
@@ -55,7 +66,10 @@ def needs_extra(extra: str, purpose: str = "this") -> Iterator[None]:
 
 @contextlib.contextmanager
 def refusing_damage(file: object) -> Iterator[None]:
-    """Wraps a library that reads a user's file. Each has errors of its own, and of many kinds."""
+    """Turns the errors of a library that reads a user's file into an `InputError` that names it.
+
+    Such libraries raise errors of many types for a damaged file, so nearly every type is caught.
+    """
     try:
         yield
     except (InputError, MissingExtraError, MemoryError):

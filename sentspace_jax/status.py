@@ -1,10 +1,28 @@
-"""What became of a sentence."""
+"""The statuses that say how the fit of a text ended, or why the text was not fitted."""
 
 import enum
 
 
 class Status(enum.StrEnum):
-    """Equal to its own lower-case name, which is what files hold. `message` is for people."""
+    """How the fit of one text ended, or why the text was not fitted.
+
+    A status is a string that equals its own name in lower case, so `Status.RECOVERED ==
+    "recovered"`. Vector files hold those strings.
+
+    Attributes:
+        RUNNING: The fit has not ended yet.
+        RECOVERED: Decoding the vector gives the text back.
+        STEP_LIMIT: The fit ran out of steps or evaluations before the text was recovered.
+        CONVERGED: The solver reached a minimum, but the vector there decodes to another text.
+        LINE_SEARCH_FAILED: The solver found no step that lowers the loss.
+        NOT_FINITE: The loss or its gradient became NaN or infinite.
+        EMPTY: The row stands for no text.
+        TOO_LONG: The text has more tokens than the length cap.
+        LOSSY_TOKENS: The model's tokenizer does not give the text back unchanged.
+        DECODED_DIFFERENTLY: The text was recovered when it was fitted, but the vector now decodes
+            to another text.
+        HOLDS_END_TOKEN: One of the text's own tokens is an end token, at which decoding would stop.
+    """
 
     RUNNING = enum.auto()
     RECOVERED = enum.auto()
@@ -20,22 +38,29 @@ class Status(enum.StrEnum):
 
     @property
     def code(self) -> int:
-        """Stands for the status in arrays, as in the result of `fit`. It is never saved."""
+        """The integer that stands for this status in arrays, as in the result of `fit`.
+
+        Codes are never saved in files.
+        """
         return _BY_CODE.index(self)
 
     @classmethod
     def from_code(cls, code: int) -> "Status":
-        """The inverse of `code`."""
+        """Returns the status that an integer code stands for.
+
+        Args:
+            code: A status's `code`, such as the `status` in the result of `fit`.
+        """
         return _BY_CODE[int(code)]
 
     @property
     def message(self) -> str:
-        """What happened, and what to try."""
+        """A phrase for people that says what happened and, after a failure, what to try."""
         return _MESSAGES[self]
 
     @property
     def shorter_text_helps(self) -> bool:
-        """Whether the text may be more than one vector holds."""
+        """Whether the text may be too much for one vector, so that splitting it could help."""
         return self in (
             Status.STEP_LIMIT,
             Status.CONVERGED,

@@ -1,4 +1,8 @@
-"""NumPy's files. They are read without believing the sizes that they claim."""
+"""Reads and writes NumPy's .npy and .npz files.
+
+A damaged header can claim a huge array, so no memory is allocated for a size that the file is too
+small to hold.
+"""
 
 import math
 import os
@@ -15,8 +19,10 @@ from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 
 _ARCHIVE_START = b"PK\x03\x04"
-# We store arrays as they are, but users may compress them.
-_SMALL_ARCHIVE, _MOST_COMPRESSION = 1 << 26, 100
+# Our archives are not compressed, but a user's may be. So an archive may unpack to this many
+# bytes, plus this multiple of its own size.
+_SMALL_ARCHIVE = 1 << 26
+_MOST_COMPRESSION = 100
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
@@ -24,13 +30,13 @@ _HEADER_READERS = {
 
 
 def as_floats(values: Any) -> np.ndarray:
-    """In float32. A table's column with an array in each cell gives a row for each."""
+    """Converts values to a float32 array. A table's column of arrays gives a row for each cell."""
     cells = np.asarray(values)
     return np.asarray(cells.tolist() if cells.dtype == object else cells, np.float32)
 
 
 def is_archive(path: Path) -> bool:
-    """Whether this is a file that begins as a vector file does."""
+    """Tests whether the path names a file that begins as a zip archive, as a vector file does."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -38,17 +44,20 @@ def is_archive(path: Path) -> bool:
 
 
 def read_array(path: PathLike) -> np.ndarray:
-    """Reads what `numpy.save` wrote. It is mapped, so a false header takes no memory."""
+    """Reads what `numpy.save` wrote. The file is memory-mapped, so a false header costs nothing."""
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except Exception as error:  # as for an archive
+    except Exception as error:  # NumPy raises many types for a damaged file
         raise InputError(f"{path} is not an array of numbers (.npy): {error}") from error
 
 
 def write_archive(path: PathLike, **arrays: ArrayLike) -> None:
-    """An atomic `numpy.savez`. Before NumPy 2.2, that leaves its archive open on a full disk."""
+    """Writes arrays to an .npz file atomically.
+
+    It does not call `numpy.savez`, which before NumPy 2.2 leaves its archive open on a full disk.
+    """
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -56,7 +65,7 @@ def write_archive(path: PathLike, **arrays: ArrayLike) -> None:
 
 
 def read_archive(path: PathLike, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Those of the named arrays that a vector file holds."""
+    """Reads the named arrays from an .npz file. Names that the file lacks are left out."""
     try:
         file = Path(path).open("rb")  # noqa: SIM115 (closed below, under another handler)
     except OSError as error:

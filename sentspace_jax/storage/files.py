@@ -1,4 +1,7 @@
-"""Writing files so that a failure never damages what was there."""
+"""Writes files in such a way that a failure never damages what was there before.
+
+A file is written under a temporary name beside its target, and is renamed once it is complete.
+"""
 
 import contextlib
 import glob
@@ -21,22 +24,26 @@ _TEMPORARY = ".sentspace-tmp"
 
 
 def as_paths(files: PathLike | Sequence[PathLike]) -> list[PathLike]:
-    """A list. A single path is one file, not a list of characters."""
+    """Returns a list of paths, given either one path or several."""
     return [files] if isinstance(files, str | os.PathLike) else list(files)
 
 
 def expand_home(path: PathLike) -> Path:
-    """A leading ~ that names no home stays, as in a shell. `Path.expanduser` raises for it."""
+    """Expands a leading ~ in a path.
+
+    If no such home folder exists, the ~ stays, as in a shell. `Path.expanduser` would raise an
+    error.
+    """
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def is_stream(path: Path) -> bool:
-    """Whether the path is a terminal, a pipe or the like, which cannot be replaced."""
+    """Tests whether the path is a terminal, a pipe or the like, which cannot be replaced."""
     return path.is_char_device() or path.is_fifo() or bool(_own_descriptor(path))
 
 
 def is_open_as(path: PathLike, descriptor: int) -> bool:
-    """Whether the path names the file behind one of this process's descriptors."""
+    """Tests whether the path names the file behind one of this process's descriptors."""
     try:
         return os.path.samestat(Path(path).stat(), os.fstat(descriptor))
     except OSError:
@@ -44,6 +51,7 @@ def is_open_as(path: PathLike, descriptor: int) -> bool:
 
 
 def _own_descriptor(path: Path) -> int | None:
+    """Returns 1 or 2 if the path is this process's standard output or error, and otherwise None."""
     return next((descriptor for descriptor in (1, 2) if is_open_as(path, descriptor)), None)
 
 
@@ -56,7 +64,10 @@ def _temporary_prefix(path: Path) -> str:
 
 
 def remove_temporaries(*paths: Path) -> None:
-    """Removes what killed runs left of writing these files, or in these folders, under a lock."""
+    """Removes the temporary files that killed runs left for these files, or in these folders.
+
+    The caller must hold a lock, or the files could belong to a run that is still writing them.
+    """
     for path in map(Path.resolve, paths):
         folder, prefix = (path, ".") if path.is_dir() else (path.parent, _temporary_prefix(path))
         for temporary in folder.glob(f"{glob.escape(prefix)}*{_TEMPORARY}"):
@@ -83,7 +94,11 @@ def check_writable(path: PathLike) -> None:
 
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Yields a file that replaces `path` only once it is whole and on disk."""
+    """Yields a binary file that replaces `path` only once it is complete and on disk.
+
+    If the block raises an error, `path` stays as it was. A stream, such as a pipe, is written
+    directly.
+    """
     if is_stream(Path(path)):
         # Renaming over /dev/stdout or a pipe would replace it rather than write to it.
         descriptor = _own_descriptor(Path(path))
@@ -102,7 +117,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
-        if error.filename and Path(error.filename) != temporary:  # another file's, in the block
+        if error.filename and Path(error.filename) != temporary:  # the block used another file
             raise
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
@@ -110,7 +125,10 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def write_rows(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Writes JSON Lines in ASCII, so that no reader finds a line break inside a row."""
+    """Writes rows as JSON Lines, atomically. A value that is NaN or infinite becomes null.
+
+    The file is ASCII, so that no reader finds a Unicode line break inside a row.
+    """
     with atomic_write(path) as file:
         for row in rows:
             cleaned = {

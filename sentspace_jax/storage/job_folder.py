@@ -1,6 +1,6 @@
-"""The one way to resume: a folder that knows its job, and keeps the parts that are finished.
+"""The folder of a resumable job, which records the job's identity and keeps its finished parts.
 
-Encoding, sweeps, capacity runs, the study, preparation and training all keep their work in one.
+Encoding, sweeps, capacity runs, the study, corpus preparation and training all resume this way.
 """
 
 import contextlib
@@ -22,12 +22,15 @@ LOCK = "lock"
 
 @dataclasses.dataclass(frozen=True)
 class JobFolder:
-    """A job's *identity* is all that decides its results, as flat JSON values.
+    """A folder in which one job keeps its work, so that the job can resume after being killed.
+
+    A job's identity is everything that decides its results, as flat JSON values. A later run
+    compares its own identity with the recorded one to tell whether the work is its own.
 
     Attributes:
-      path: the folder.
-      record_name: the file in it that holds the identity.
-      section: the key under which that file holds it; None for the top level.
+        path: The folder.
+        record_name: The name of the file in the folder that holds the identity.
+        section: The key under which that file holds the identity, or None for the top level.
     """
 
     path: Path
@@ -36,12 +39,18 @@ class JobFolder:
 
     @contextlib.contextmanager
     def locked(self, *, remove_if_emptied: bool = False) -> Iterator["JobFolder"]:
-        """Creates the folder and keeps other runs out of it. A killed run leaves no lock.
+        """Creates the folder, and keeps other runs out of it for the length of the block.
 
-        With `remove_if_emptied`, a block that removes the record also ends the lock's file, and the
-        folder if nothing else is in it.
+        The operating system releases the lock of a run that is killed.
+
+        Args:
+            remove_if_emptied: Whether to clean up if the block has removed the record. The lock's
+                file is then removed too, and so is the folder if nothing else is in it.
+
+        Raises:
+            InputError: If another run is using the folder, or the folder cannot be written.
         """
-        import filelock  # 0.1 s, which `--help` need not pay
+        import filelock  # imported here because it takes 0.1 s, which would slow down `--help`
 
         path = self.path / LOCK
         lock = filelock.FileLock(path, timeout=0)
@@ -62,7 +71,8 @@ class JobFolder:
         except OSError as error:
             raise InputError(f"cannot write in {self.path}: {error.strerror}") from error
         # A run that was just ending may have removed the file, whose lock then keeps nobody out.
-        if (now := _inode(path)) is None or before not in (None, now):
+        now = _inode(path)
+        if now is None or before not in (None, now):
             lock.release()
             raise InputError(f"another run is using {self.path}")
         try:
@@ -75,8 +85,13 @@ class JobFolder:
                 lock.release()
 
     def _remove(self, release: Callable[[], None]) -> None:
-        """Never takes away a lock file that another run has locked."""
-        steps = [self.path.rmdir]  # only once it is released: NFS keeps an open file, renamed
+        """Removes the lock's file, releases the lock, and removes the folder if it is empty.
+
+        It never removes a lock file that another run has locked.
+        """
+        # These steps wait for the release, as NFS keeps a removed file under another name while
+        # it is open.
+        steps = [self.path.rmdir]
         try:
             (self.path / LOCK).unlink(missing_ok=True)
         except OSError:  # Windows removes no open file, so there it is safe to do afterwards
@@ -88,8 +103,9 @@ class JobFolder:
                 step()
 
     def identity(self) -> dict[str, Any] | None:
-        """The one that was last recorded, if any."""
-        if not (path := self.path / self.record_name).exists():
+        """Returns the identity that was last recorded, or None if the folder has no record."""
+        path = self.path / self.record_name
+        if not path.exists():
             return None
         content = records.read_record(path)
         if self.section is None:
@@ -97,12 +113,12 @@ class JobFolder:
         return records.validated(content.get(self.section), dict, f"{path}: {self.section}")
 
     def record(self, identity: Mapping[str, Any], **more: Any) -> None:
-        """Says which job the folder now belongs to. With a `section`, `more` stands beside it."""
+        """Records the identity of the job that now owns the folder, with `more` keys beside it."""
         content = {self.section: identity} if self.section else identity
         records.write_record(self.path / self.record_name, {**content, **more})
 
     def saved(self, name: str, load: Callable[[Path], Any] = records.read_record) -> Any:
-        """The finished part of that name, or None if it is missing or damaged."""
+        """Loads the finished part in the file `name`. A missing or damaged file gives None."""
         try:
             return load(self.path / name) if (self.path / name).exists() else None
         except records.NewerFormatError:
@@ -118,13 +134,19 @@ class JobFolder:
         load: Callable[[Path], Any] = records.read_record,
         save: Callable[[Path, Any], None] = records.write_record,
     ) -> Any:
-        """The `saved` part, or else what `compute` returns, which is first saved.
+        """Returns a finished part of the job, after computing and saving it if necessary.
 
-        `save` must be atomic. A part that is named by the `records.digest` of what decides it can
-        be shared by jobs, and outlives changes to the rest of its own.
+        Args:
+            name: The name of the part's file. If it is the `records.digest` of what decides the
+                part, several jobs can share the part, and it outlives other changes to its job.
+            compute: Computes the part.
+            load: Reads the part from a path, and raises `InputError` if the file is damaged.
+            save: Writes the part to a path. It must do so atomically.
         """
-        if (found := self.saved(name, load)) is None:
-            save(self.path / name, found := compute())
+        found = self.saved(name, load)
+        if found is None:
+            found = compute()
+            save(self.path / name, found)
         return found
 
 

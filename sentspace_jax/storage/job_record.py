@@ -1,4 +1,8 @@
-"""The folder of an unfinished encoding, and the record that says which job it belongs to."""
+"""The folder of an unfinished encoding, and the record that says which job it belongs to.
+
+The folder holds the record in job.json and the work so far in rows.bin. It is removed once the
+vectors have been saved.
+"""
 
 import contextlib
 import logging
@@ -17,19 +21,21 @@ from sentspace_jax.storage.version import VERSION
 
 logger = logging.getLogger(__name__)
 
-_RECORD, _ROWS = "job.json", "rows.bin"
+_RECORD = "job.json"
+_ROWS = "rows.bin"
 _FORMAT_VERSION = 2
 
 
 class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """All that decides an encoding's results.
+    """Everything that decides the results of an encoding.
 
     Attributes:
-      release: the version of the library that last worked on the job.
-      settings: the digests of the input and the model, the injection, the seed and the like.
-      recipe: how that release fits.
-      earlier_recipes: those by which earlier releases fitted some of the finished rows.
-      is_margin_chosen: whether the recipe's margin is the user's, and not the release's default.
+        release: The version of the library that last worked on the job.
+        settings: The digests of the input and the model, the injection, the seed and the like.
+        recipe: The recipe by which that release fits.
+        earlier_recipes: The recipes by which earlier releases fitted some of the finished rows.
+        is_margin_chosen: Whether the user chose the recipe's margin, rather than leaving the
+            release's default.
     """
 
     release: str
@@ -39,32 +45,41 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
     is_margin_chosen: bool = False
 
     def changes(self, now: "JobRecord") -> str:
-        """How the job `now` differs from this one, in words. Empty if it may go on with it."""
+        """Describes how the job `now` differs from this job, or returns "" if it may resume it.
+
+        Between two releases, only the settings that the user chose count, because an upgrade may
+        retune the others.
+        """
         if self.release == now.release:
             in_recipe = self.recipe.changes(now.recipe)
         else:
             in_recipe = self.recipe.chosen_changes(now.recipe)
-            margins = ({"safe_margin": one.recipe.safe_margin} for one in (self, now))
+            margins = ({"safe_margin": job.recipe.safe_margin} for job in (self, now))
             if now.is_margin_chosen and not in_recipe:
                 in_recipe = describe_changes(*margins)
         return "; ".join(filter(None, [describe_changes(self.settings, now.settings), in_recipe]))
 
 
 class Work(NamedTuple):
-    """A job's place in its folder."""
+    """Where a running job saves its work, and the record under which it does so.
 
-    rows: Path  # the journal of finished rows, or a shared fit's snapshot
+    Attributes:
+        rows: The file for the journal of finished rows, or for a shared fit's snapshot.
+        record: The job's record, including the recipes of any earlier releases that worked on it.
+    """
+
+    rows: Path
     record: JobRecord
 
 
 @contextlib.contextmanager
 def resumable_work(path: Path, job: JobRecord, overwrite: bool) -> Iterator[Work]:
-    """Locks the folder `path` for a job, and removes it once the block has saved the results.
+    """Locks a folder for a job, and removes the folder once the block has saved the results.
 
     Args:
-      path: the folder, which is created if need be.
-      job: the job that is to run. If the folder holds its work, it goes on.
-      overwrite: whether the work of another job is discarded. Otherwise that is refused.
+        path: The folder, which is created if necessary.
+        job: The job that is to run. If the folder holds its work, the job resumes.
+        overwrite: Whether to discard the work of another job. Otherwise such a folder is refused.
     """
     rows = path / _ROWS
     with JobFolder(path, _RECORD).locked(remove_if_emptied=True):
@@ -82,13 +97,16 @@ def resumable_work(path: Path, job: JobRecord, overwrite: bool) -> Iterator[Work
 
 
 def unfinished_job(path: Path) -> JobRecord | None:
-    """The record of the job whose work the folder `path` holds, or None if it holds none."""
+    """Returns the record of the job whose work the folder holds, or None if it holds no work."""
     has_work = _has_content(path / _ROWS) and (path / _RECORD).exists()
     return _read(path / _RECORD) if has_work else None
 
 
 def _take_over(path: Path, job: JobRecord, overwrite: bool) -> JobRecord:
-    """The record with which `job` goes on in a folder that holds work."""
+    """Returns the record with which `job` continues in a folder that already holds work.
+
+    Another job's work is discarded if `overwrite` is true, and is refused otherwise.
+    """
     before = _read(path / _RECORD) if (path / _RECORD).exists() else None
     changes = f"it has no {_RECORD}" if before is None else before.changes(job)
     if before is None or changes:

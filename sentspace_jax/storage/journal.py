@@ -1,4 +1,4 @@
-"""An encoding job's finished rows, saved as they come so that it can resume."""
+"""The journal in which an encoding saves each row as it finishes, so that the job can resume."""
 
 import os
 import time
@@ -13,15 +13,21 @@ FIELDS = {"z": "<f4", "status": "S24", "loss": "<f4", "margin": "<f4", "evaluati
 
 
 class Journal:
-    """An append-only file of fixed-size records: a key, the `FIELDS`, and their CRC-32."""
+    """An append-only file of records, each with a row's key, its `FIELDS` and their CRC-32.
+
+    Args:
+        path: The file.
+        dim: The size of z, which fixes the size of a record.
+    """
 
     def __init__(self, path: Path, dim: int) -> None:
-        self._path, self._synced = path, time.monotonic()
+        self._path = path
+        self._synced = time.monotonic()
         fields = [(name, kind, (dim,) if name == "z" else ()) for name, kind in FIELDS.items()]
         self._record = np.dtype([("key", "<i8", ()), *fields])
 
     def replay(self) -> Iterator[np.void]:
-        """Yields the intact records, and cuts off a last one that a kill left incomplete."""
+        """Yields the intact records, and cuts off a last record that a kill left incomplete."""
         size = self._record.itemsize + 4
         with self._path.open("r+b") as file:
             while len(chunk := file.read(size)) == size:
@@ -30,7 +36,15 @@ class Journal:
             file.truncate(file.tell() - len(chunk))
 
     def append(self, keys: np.ndarray, fields: dict[str, np.ndarray]) -> None:
-        """Survives a kill at once, and a power cut after a few seconds."""
+        """Appends finished rows to the file.
+
+        The rows survive a kill at once. They survive a power cut once the file has been synced,
+        which an append does if the last sync was more than a few seconds ago.
+
+        Args:
+            keys: The numbers by which the job knows the N rows.
+            fields: An array with N rows for each name in `FIELDS`.
+        """
         records = np.rec.fromarrays([keys, *(fields[name] for name in FIELDS)], self._record)
         try:
             with self._path.open("ab") as file:

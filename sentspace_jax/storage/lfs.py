@@ -8,7 +8,7 @@ _POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def refuse_lfs_pointer(path: Path) -> Path:
-    """The same path, unless it is such a stub. One that is no regular file is not read."""
+    """Returns the path, or refuses it if it names a Git LFS stub. Only a regular file is read."""
     if path.is_file():
         with path.open("rb") as file:
             check_not_pointer(file.read(len(_POINTER)), path)
@@ -16,6 +16,6 @@ def refuse_lfs_pointer(path: Path) -> Path:
 
 
 def check_not_pointer(start: bytes, name: object) -> None:
-    """Refuses a file that begins so, if it is such a stub."""
+    """Refuses the file `name` if its first bytes, `start`, are those of a Git LFS stub."""
     if start.startswith(_POINTER):
         raise InputError(f"{name} is a Git LFS pointer, not the file itself: run `git lfs pull`")

@@ -1,8 +1,8 @@
-"""Naming a local model in a file that people pass on, without giving away where it is kept.
+"""Names a local model in a file that people may pass on, without revealing where it is kept.
 
-In memory, a model folder is known by its absolute path. A file holds only the way from itself to
-the folder, such as "../models/m". So that a file which was moved still finds its model, the
-absolute path is also noted in the user's own state folder, under the model's fingerprint.
+In memory, a model folder is known by its absolute path. A file holds only the relative path from
+itself to the folder, such as "../models/m". So that a file which was moved still finds its model,
+the absolute path is also noted in the user's own state folder, under the model's fingerprint.
 """
 
 import contextlib
@@ -17,20 +17,20 @@ from sentspace_jax.storage.records import digest
 
 
 def public_name(model: str) -> str:
-    """A model's name for results, pages and exports: of an absolute path, only the last part."""
+    """Returns a model's name for results and exports. An absolute path keeps only its last part."""
     return Path(model).name if Path(model).is_absolute() else model
 
 
 def name_to_store(model: str, fingerprint: str, beside: Path) -> str:
-    """The name under which a file records its model. `find_stored` turns it back.
+    """Returns the name under which a file records its model. `find_stored` is the inverse.
 
     Args:
-      model: a `LanguageModel.name`. Only a folder's absolute path is changed.
-      fingerprint: that model's fingerprint.
-      beside: the folder in which the file is written.
+        model: A `LanguageModel.name`. Only the absolute path of a folder is changed.
+        fingerprint: That model's fingerprint.
+        beside: The folder in which the file is written.
 
     Returns:
-      The name itself, or for a folder a path that begins with "./" or "../".
+        The name itself or, for a folder, a path that begins with "./" or "../".
     """
     folder = Path(model)
     if not folder.is_absolute():
@@ -39,8 +39,8 @@ def name_to_store(model: str, fingerprint: str, beside: Path) -> str:
     beside = beside.resolve()
     common = Path(os.path.commonpath([folder, beside]))
     home = expand_home("~").resolve()
-    # A way that leads through the root spells out the absolute path, and one that leads down into
-    # the home folder spells out the user's name.
+    # A relative path that passes through the root spells out the absolute path, and a path that
+    # descends into the home folder spells out the user's name.
     enters_home = folder.is_relative_to(home) and not common.is_relative_to(home)
     if common == Path(common.anchor) or enters_home:
         return f"./{folder.name}"
@@ -49,9 +49,16 @@ def name_to_store(model: str, fingerprint: str, beside: Path) -> str:
 
 
 def find_stored(name: str, fingerprint: str, beside: Path) -> str:
-    """The `LanguageModel.name` that `name_to_store` stood for, in a file in the folder `beside`.
+    """Turns a name from `name_to_store` back into a `LanguageModel.name`.
 
-    If the model's folder is found nowhere, this is the path at which the file expects it.
+    Args:
+        name: The name that the file records.
+        fingerprint: The fingerprint that the file records.
+        beside: The folder that the file is in.
+
+    Returns:
+        The model's name. If its folder is found nowhere, this is the path at which the file expects
+        it.
     """
     if name.partition("/")[0] not in (".", ".."):
         return name
@@ -62,12 +69,15 @@ def find_stored(name: str, fingerprint: str, beside: Path) -> str:
 
 
 def remembered_folder(fingerprint: str) -> str | None:
-    """The newest folder in which this user had the model of that fingerprint and still has one."""
+    """Returns the latest folder noted for this fingerprint that still holds a model, if any."""
     return next(iter(_remembered_folders(fingerprint)), None)
 
 
 def _remembered_folders(fingerprint: str) -> list[str]:
-    """Several are kept, since the newest may be a temporary copy, as on a node of a cluster."""
+    """Lists the folders noted for this fingerprint that still hold a model, the latest first.
+
+    Several are kept, because the latest may be a temporary copy, as on a node of a cluster.
+    """
     try:
         folders = os.fsdecode(_note_of(fingerprint).read_bytes()).split("\0")
     except (OSError, RuntimeError):
@@ -80,7 +90,7 @@ def _remember(folder: Path, fingerprint: str) -> None:
     known = _remembered_folders(fingerprint)
     if not folder.is_dir() or known[:1] == [str(folder)]:
         return
-    # Without a writable home, only a file that is moved needs to be told where its model is.
+    # If the note cannot be written, the only loss is that a moved file must be told its model.
     with contextlib.suppress(InputError, OSError, RuntimeError):
         note = _note_of(fingerprint)
         note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -89,6 +99,6 @@ def _remember(folder: Path, fingerprint: str) -> None:
 
 
 def _note_of(fingerprint: str) -> Path:
-    # The fingerprint comes from a file, so only its digest is fit to be a file's name.
+    # The fingerprint comes from an untrusted file, so only its digest is safe as a file's name.
     state = platformdirs.user_state_path("sentspace_jax").expanduser()
     return state / "models" / digest(fingerprint)

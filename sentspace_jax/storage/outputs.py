@@ -1,4 +1,4 @@
-"""The one rule for what a command or a function may write.
+"""The rule for what a command or a function may write, which every output follows.
 
 - An output that exists is refused before the work starts, unless the caller asks to overwrite it,
   or it is the work of the very same resumable job. An empty folder and a device need no flag.
@@ -34,7 +34,7 @@ _FILE_SUFFIXES = (
 )
 
 EXPORT_MARK = {"exported_by": "sentspace"}
-"""The metadata that tells a safetensors file which `export` wrote from a model's weights."""
+"""The metadata that marks a safetensors file as an export, and not as a model's weights."""
 
 OVERWRITE_ADVICE = "choose another output, or give --overwrite (overwrite=True)"
 
@@ -59,13 +59,14 @@ def check_file_output(
     """Refuses a file that must not or cannot be written, so that no work is spent on it.
 
     Args:
-      output: the name that the user gave.
-      suffixes: those that suit what will be written. A name without a suffix suits anything.
-      overwrite: whether a file of that name may be replaced.
-      inputs: the files that the work reads, with "-" for standard input. None is passed over.
+        output: The name that the user gave.
+        suffixes: The suffixes that suit what will be written. A name without a suffix suits
+            anything.
+        overwrite: Whether an existing file of that name may be replaced.
+        inputs: The files that the work reads, with "-" for standard input. None is ignored.
 
     Returns:
-      The path to write, with a leading ~ expanded.
+        The path to write, with a leading ~ expanded.
     """
     path = _as_path(output)
     if os.fspath(output).endswith("/"):
@@ -107,15 +108,15 @@ def check_folder_output(
     Overwriting a folder replaces only the entries that the work writes. Other files stay.
 
     Args:
-      output: the name that the user gave. The folder and its parents need not exist.
-      writes: the names of the files and folders that the work writes in it.
-      overwrite: whether the folder may hold files already.
-      is_same_job: whether the folder holds the work of this very job, which may then go on.
-      inputs: the files and folders that the work reads. None is passed over.
-      differences: how the job that the folder holds differs from this one, for the refusal.
+        output: The name that the user gave. The folder and its parents need not exist.
+        writes: The names of the files and folders that the work writes in the folder.
+        overwrite: Whether the folder may already hold files.
+        is_same_job: Whether the folder holds the work of this very job, which may then resume.
+        inputs: The files and folders that the work reads. None is ignored.
+        differences: How the job in the folder differs from this job, for the message of a refusal.
 
     Returns:
-      The folder's path, with a leading ~ expanded.
+        The folder's path, with a leading ~ expanded.
     """
     folder = _as_path(output)
     if not folder.exists():
@@ -132,7 +133,7 @@ def check_folder_output(
         if source is None:
             continue
         read = expand_home(source).resolve()
-        is_written = any(read.is_relative_to(one) or _is_same_file(read, one) for one in written)
+        is_written = any(read.is_relative_to(path) or _is_same_file(read, path) for path in written)
         if is_written or read == folder.resolve():
             raise InputError(f"the output {output} would overwrite the input {os.fspath(source)}")
     if is_same_job:
@@ -151,14 +152,15 @@ def check_folder_output(
 
 
 def holds_model(folder: Path) -> bool:
-    """Whether the folder has a model's config.json and weights."""
+    """Tests whether the folder has a model's config.json and weights."""
     has_weights = any(any(folder.glob(pattern)) for pattern in _WEIGHT_PATTERNS)
     return has_weights and (folder / "config.json").is_file()
 
 
 def is_export(path: Path) -> bool:
-    """Whether the path names a safetensors file that `export` wrote."""
-    from sentspace_jax.storage.tensors import open_tensors  # NumPy, which `--help` need not load
+    """Tests whether the path names a safetensors file that `export_vectors` wrote."""
+    # Imported here because it loads NumPy, which would slow down `--help`.
+    from sentspace_jax.storage.tensors import open_tensors
 
     try:
         with open_tensors(path) as file:
@@ -183,7 +185,7 @@ def _is_same_file(source: PathLike, path: Path) -> bool:
 
 
 def _is_piped_in(path: Path) -> bool:
-    """Whether standard input begins as this file does, as it would after `cat FILE |`."""
+    """Tests whether standard input begins as this file does, as it would after `cat FILE |`."""
     peek = getattr(getattr(sys.stdin, "buffer", None), "peek", None)
     start = peek() if peek else b""
     with path.open("rb") as file:

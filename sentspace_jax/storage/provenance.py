@@ -1,16 +1,24 @@
-"""Which space something was made for, and the refusal of any other."""
+"""Records which space vectors or an encoder were made for, and refuses to use them in another."""
 
 from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.records import describe_changes
 
+# The `subject` of a refusal, which says what was made for the space.
 VECTORS = "these vectors were fitted"
 ENCODER = "this encoder was trained"
 
 
 class Provenance(NamedTuple):
-    """What finds a space again. In messages, `subject` says what was made for it."""
+    """The identity of a space, which is enough to load the space again and to recognise it.
+
+    Attributes:
+        model: The name or the path of the model.
+        fingerprint: A hash of the model's weights and tokenizer.
+        injection: The description of how z becomes an offset, including its size and any site.
+        revision: The model's revision on the Hugging Face Hub, or None.
+    """
 
     model: str
     fingerprint: str
@@ -18,10 +26,11 @@ class Provenance(NamedTuple):
     revision: str | None
 
     def check_model(self, name: str, fingerprint: str, subject: str) -> None:
-        """Refuses other weights or another tokenizer."""
+        """Refuses a model with another fingerprint. `subject` is a phrase such as `VECTORS`."""
         if self.fingerprint == fingerprint:
             return
-        before, now = self.fingerprint[:12], fingerprint[:12]
+        before = self.fingerprint[:12]
+        now = fingerprint[:12]
         if self.model == name:
             raise InputError(
                 f"the model {name} has changed since {subject}: its fingerprint "
@@ -32,7 +41,8 @@ class Provenance(NamedTuple):
         )
 
     def check(self, found: "Provenance", subject: str) -> None:
-        """Refuses another model or another injection."""
+        """Refuses the space `found` if its model or its injection differs from this space's."""
         self.check_model(found.model, found.fingerprint, subject)
-        if changes := describe_changes(self.injection, found.injection):
+        changes = describe_changes(self.injection, found.injection)
+        if changes:
             raise InputError(f"{subject} for another injection: {changes}")

@@ -1,4 +1,7 @@
-"""JSON files that say what something is: read with their version and their fields checked."""
+"""Reads and writes records, which are JSON objects with a format version and checked fields.
+
+Configurations and the identities of jobs are stored as records.
+"""
 
 import hashlib
 import json
@@ -21,14 +24,18 @@ class NewerFormatError(InputError):
 
 
 def read_json(path: PathLike) -> dict[str, Any]:
-    """Reads a JSON object, and names the file if it is anything else."""
-    if (size := Path(path).stat().st_size) > _MOST_BYTES:
+    """Reads a JSON object from a file, and refuses a file that holds anything else."""
+    size = Path(path).stat().st_size
+    if size > _MOST_BYTES:
         raise InputError(f"{path} is damaged: at {size:,} bytes it is too large for its kind")
     return parse_json(refuse_lfs_pointer(Path(path)).read_bytes(), path)
 
 
 def parse_json(text: str | bytes, source: object) -> dict[str, Any]:
-    """A JSON object. Unlike msgspec's parser, Python's reads the NaN that it writes."""
+    """Parses a JSON object. A refusal names the `source`.
+
+    It uses Python's parser, because msgspec's cannot read the NaN that Python writes.
+    """
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -45,7 +52,7 @@ def write_json(path: PathLike, content: Mapping[str, Any]) -> None:
 
 
 def read_record(path: PathLike, newest: int = 1) -> dict[str, Any]:
-    """What `write_record` was given. Refuses a format version past `newest`."""
+    """Reads the content that `write_record` wrote. Refuses a format version above `newest`."""
     content = read_json(path)
     check_format_version(path, content.pop("format_version", None), newest)
     return content
@@ -67,7 +74,7 @@ def check_format_version(source: object, found: Any, newest: int = 1) -> None:
 
 
 def validated(content: object, schema: type[_Schema], source: object) -> _Schema:
-    """JSON values as any type that msgspec knows. A refusal names the source and the field."""
+    """Converts JSON values to a `schema` that msgspec knows. A refusal names the faulty field."""
     try:
         return msgspec.convert(content, schema)
     except msgspec.ValidationError as error:
@@ -75,12 +82,15 @@ def validated(content: object, schema: type[_Schema], source: object) -> _Schema
 
 
 def digest(content: object, digits: int = 24) -> str:
-    """Names JSON values by their SHA-256. Files hold it, so it never changes."""
+    """Returns the first hexadecimal digits of the SHA-256 of some JSON values.
+
+    Stored files hold such digests and are named by them, so this function must never change.
+    """
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:digits]
 
 
 def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """Names each setting that differs. Empty if none does."""
+    """Describes each setting that differs between two mappings, or returns "" if none does."""
     return "; ".join(
         f"{name} was {before.get(name)} and is now {now.get(name)}"
         for name in {**before, **now}

@@ -1,4 +1,7 @@
-"""The latest state of a shared fit, which has no finished rows to resume from until its end."""
+"""Saves the latest state of a shared fit, so that the fit can resume after being killed.
+
+A shared fit searches for one vector for all its texts, so it has no finished rows for a journal.
+"""
 
 import logging
 import math
@@ -17,21 +20,25 @@ from sentspace_jax.storage.version import VERSION
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SAVES = 2.0
-_Z_OF_0_1_0 = ".fit.z"
+_Z_OF_0_1_0 = ".fit.z"  # the name under which release 0.1.0 stored the vector
 
 
 class Snapshot:
     """An archive of the best vector `z`, the `release` that wrote it, and the solver's state.
 
-    Any release can go on from `z`. The arrays `state_0`, `state_1`, ... have a meaning only to the
-    release that wrote them, which then goes on as if it had never stopped.
+    Any release can continue from `z`. The arrays `state_0`, `state_1`, ... have a meaning only to
+    the release that wrote them, which continues from them as if it had never stopped.
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._saved = path, -math.inf
+        self._path = path
+        self._saved = -math.inf  # the time of the last save
 
     def restore(self, fresh: PyTree) -> PyTree | None:
-        """The saved state, in the structure of `fresh`, or None if this release saved none."""
+        """Returns the saved state in the structure of `fresh`, or None if no such state was saved.
+
+        A state that another release saved, or whose arrays have other shapes, is not used.
+        """
         leaves, structure = jax.tree.flatten(fresh)
         wanted = _numbered(leaves)
         found = self._read(["release", *wanted])
@@ -43,7 +50,7 @@ class Snapshot:
         return jax.tree.unflatten(structure, saved)
 
     def best_vector(self, dim: int) -> np.ndarray | None:
-        """The best z [dim] that the fit has reached under any release, or None."""
+        """Returns the best z [dim] that the fit has reached under any release, or else None."""
         found = self._read(["z", _Z_OF_0_1_0])
         z = found.get("z", found.get(_Z_OF_0_1_0))
         if z is None or z.shape != (dim,) or not np.isfinite(z).all():
@@ -51,7 +58,7 @@ class Snapshot:
         return z.astype(np.float32)
 
     def save(self, z: ArrayLike, state: PyTree, *, now: bool = False) -> None:
-        """Writes the snapshot atomically: at once if `now`, and otherwise every few seconds."""
+        """Writes the snapshot atomically, if `now` is true or the last one is a few seconds old."""
         if now or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES:
             write_archive(self._path, z=z, release=VERSION, **_numbered(jax.tree.leaves(state)))
             self._saved = time.monotonic()

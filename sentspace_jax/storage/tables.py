@@ -1,7 +1,7 @@
-"""Writing rows of results as JSON or as tables.
+"""Writes rows of results as JSON, or as CSV or TSV tables.
 
-No cell of a table runs as a formula in a spreadsheet, pandas reads every row, and this project's
-reader gives every text back exactly.
+No cell of such a table runs as a formula in a spreadsheet, pandas reads every row, and this
+project's reader gives every text back exactly.
 """
 
 import csv
@@ -79,8 +79,9 @@ def write_table(
             an empty cell.
         delimiter: The character between cells.
         float_format: How floats are written, as for `format`. By default they keep every digit.
-        holds_texts: Whether this project's reader must give its cells back exactly. If that takes
-            knowing the table as ours, and its names do not show it, they are quoted as a mark.
+        holds_texts: Whether this project's reader must give the cells back exactly. For some cells
+            the reader must know that we wrote the table. If the columns' names do not show that,
+            the whole header is quoted as a mark.
     """
     names = [_spell(name, float_format) for name in header]
     table = [[_spell(value, float_format) for value in row] for row in rows]
@@ -104,7 +105,7 @@ def format_cell(value: object, spec: str = "") -> str:
 
     Args:
         value: A text or a number. A negative number needs no apostrophe.
-        spec: As for `format`.
+        spec: The format specification, as the built-in `format` takes it.
     """
     cell = format(value, spec)
     return _GUARD + cell if isinstance(value, str) and _NEEDS_GUARD.match(value) else cell
@@ -116,7 +117,7 @@ def original_text(cell: str) -> str:
 
 
 def has_our_header(rows: Sequence[tuple[Sequence[str], str]], delimiter: str) -> bool:
-    """Whether a table has the header of a command's results, or the mark of `write_table`.
+    """Tests whether a table has the header of a command's results, or the mark of `write_table`.
 
     The mark is a wholly quoted header above rows that are quoted only where they must be.
 
@@ -131,7 +132,7 @@ def has_our_header(rows: Sequence[tuple[Sequence[str], str]], delimiter: str) ->
 
 
 def is_unguarded_formula(cell: str) -> bool:
-    """Whether a cell begins as a formula does and is no number, as no cell written here does."""
+    """Tests whether a cell begins like a formula and is not a number. We write no such cell."""
     if not cell.startswith(_FORMULA_SIGNS):
         return False
     try:
@@ -163,10 +164,10 @@ def _names_results(header: Sequence[str]) -> bool:
 
 
 def _could_lose_spaces(cells: Sequence[str], delimiter: str) -> bool:
-    """Whether a reader could take the start of a cell for a part of the table's layout.
+    """Tests whether a reader could take the start of a cell for a part of the table's layout.
 
-    pandas can lose a row that begins with a space, readers drop a byte-order mark at the start of
-    a line, and a space after a comma looks like a sentence that the comma has cut.
+    pandas can lose a row that begins with a space, readers drop a byte-order mark at the start of a
+    line, and a space after a comma looks like a sentence that the comma has cut.
     """
     exposed = cells if delimiter == "," else cells[:1]
     return any(cell[:1].isspace() or cell.startswith(_BYTE_ORDER_MARK) for cell in exposed)

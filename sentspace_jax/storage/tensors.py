@@ -1,4 +1,4 @@
-"""Safetensors files of weights, with a checksum of their values."""
+"""Reads and writes safetensors files of weights, and computes the fingerprint of their values."""
 
 import hashlib
 import json
@@ -20,7 +20,11 @@ FLOATS: dict[str, Any] = {"F16": "<f2", "BF16": ml_dtypes.bfloat16, "F32": "<f4"
 
 
 def fingerprint(tensors: Mapping[str, Any], tokenizer: bytes = b"") -> str:
-    """Hashes values rather than files, so the dtype on disk and the folder's name do not count."""
+    """Returns the SHA-256 of a serialized tokenizer and of the tensors' names and values.
+
+    The values are hashed as float32, so the files' layout and the folder's name do not count, and
+    neither does a change of dtype that keeps the values.
+    """
     digest = hashlib.sha256(tokenizer)
     for name in sorted(tensors):
         digest.update(name.encode())
@@ -29,14 +33,14 @@ def fingerprint(tensors: Mapping[str, Any], tokenizer: bytes = b"") -> str:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any], **metadata: str) -> None:
-    """Writes them atomically, each in its own dtype."""
+    """Writes tensors to a safetensors file atomically, each in its own dtype."""
     contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     with atomic_write(path) as file:
         file.write(safetensors.numpy.save(contiguous, metadata or None))
 
 
 def open_tensors(path: Path) -> safetensors.safe_open:
-    """For reading tensors one at a time."""
+    """Opens a safetensors file for reading one tensor at a time, and refuses a damaged file."""
     try:
         return safetensors.safe_open(refuse_lfs_pointer(path), framework="numpy")
     except safetensors.SafetensorError as error:
@@ -44,24 +48,33 @@ def open_tensors(path: Path) -> safetensors.safe_open:
 
 
 class Stored(NamedTuple):
-    """Where a file holds one tensor."""
+    """The place at which a safetensors file holds one tensor.
+
+    Attributes:
+        path: The file.
+        dtype: The tensor's dtype, as safetensors names it.
+        shape: The tensor's shape.
+        offset: The position of its first byte in the file.
+    """
 
     path: Path
-    dtype: str  # as safetensors names it
+    dtype: str
     shape: tuple[int, ...]
     offset: int
 
     def mapped(self) -> np.ndarray:
-        """A view of the file. The library's own reader would fill new memory with a copy."""
+        """Returns the tensor as a memory-mapped view, whereas safetensors' reader would copy it."""
         return np.asarray(np.memmap(self.path, FLOATS[self.dtype], "r", self.offset, self.shape))
 
 
 def list_tensors(path: Path) -> dict[str, Stored]:
-    """By name, from a header that the library has checked."""
+    """Returns the place of each tensor in a file by its name, without reading any values."""
+    # Opening the file with safetensors first checks the header that is parsed here.
     with open_tensors(path) as checked, path.open("rb") as file:
         names = checked.keys()
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        entries, start = {name: header[name] for name in names}, file.tell()
+        entries = {name: header[name] for name in names}
+        start = file.tell()
     return {
         name: Stored(path, entry["dtype"], tuple(entry["shape"]), start + entry["data_offsets"][0])
         for name, entry in entries.items()
@@ -71,9 +84,18 @@ def list_tensors(path: Path) -> dict[str, Stored]:
 def read_tensors(
     path: Path, shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> tuple[Tensors, dict[str, str]]:
-    """All tensors, finite and in float32, and the metadata. With `shapes`, exactly those."""
+    """Reads all the tensors of a file as float32, and refuses values that are not finite.
+
+    Args:
+        path: The safetensors file.
+        shapes: If given, the file must hold exactly the tensors with these names and shapes.
+
+    Returns:
+        The tensors by name, and the file's metadata.
+    """
     with open_tensors(path) as file:
-        names, metadata = file.keys(), file.metadata() or {}
+        names = file.keys()
+        metadata = file.metadata() or {}
         try:
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
         except (safetensors.SafetensorError, TypeError) as error:
@@ -89,11 +111,12 @@ def read_tensors(
 def check_shapes(
     path: Path, tensors: Mapping[str, np.ndarray | Stored], shapes: Mapping[str, tuple[int, ...]]
 ) -> None:
-    """Refuses any tensors but exactly those."""
+    """Refuses the tensors of a file unless they have exactly the names and shapes in `shapes`."""
     for name, shape in shapes.items():
         if name not in tensors:
             raise InputError(f"{path} lacks the tensor {name}")
         if tensors[name].shape != shape:
             raise InputError(f"{path}: {name} has shape {tensors[name].shape}, expected {shape}")
-    if unused := sorted(tensors.keys() - shapes.keys()):
+    unused = sorted(tensors.keys() - shapes.keys())
+    if unused:
         raise InputError(f"{path} has the tensor {unused[0]}, which config.json has no place for")
