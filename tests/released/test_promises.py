@@ -39,8 +39,17 @@ def test_an_injection_is_described_as_in_version_1(bundled, described):
 
 
 def test_the_bundled_model_never_changes(bundled):
+    """The fingerprint covers only the weights' and the tokenizer's files.
+
+    The scores, which a release computed, also cover the config, the way in which those files are
+    loaded, the start and end tokens, and the network's arithmetic.
+    """
     released = "16977dbf068647d3752bcf783d6c6379864a910079af3e688a8912667e1cbe13"
     assert bundled.model.fingerprint == released
+    texts = ["The fox saw a boat.", "In 1912, Zoë's 猫 didn't (quite) care."]
+    scores = bundled.score(texts)
+    assert scores.texts == texts
+    assert scores.log_prob.tolist() == pytest.approx([-38.49113, -102.33335], abs=1e-3)
 
 
 @pytest.mark.parametrize(
