@@ -8,10 +8,10 @@ import shutil
 import signal
 import subprocess
 
-import llama_cpp_tools
 import pytest
 
 import sentspace_jax as ss
+from steering import llama_cpp_tools
 
 pytestmark = [
     pytest.mark.portability,

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from learned_start import measure_start
 
 import sentspace_jax as ss
+from paper.learned_start import measure_start
 from sentspace_jax import seq2seq
 from sentspace_jax.analysis.paraphrases import plot_states
 from sentspace_jax.cli.main import main
