@@ -158,6 +158,8 @@ class Model(Protocol):
         The names of the `Inspectable` groups that make up those states, in order.
     `at_site(site)`
         Returns the same weights as a model that adds the offset elsewhere.
+    `site`
+        The name of the place at which this model adds the offset, which vector files record.
     `acts_at_start`
         Set it to True if the offset enters at only one early position. Such fits are badly
         conditioned, and get a stronger solver.
@@ -166,6 +168,8 @@ class Model(Protocol):
         does not give the plain model.
     `partition_specs(axis, size)`
         Returns a `PartitionSpec` for each weight, to split the weights over `size` devices.
+    `weight_dtype`
+        The type in which the large matrices are held, if that is not "float32".
     `weights_after_offset`
         The multiply-adds at one position that depend on the offset, for counting operations.
     """
