@@ -30,10 +30,8 @@ from sentspace_jax.analysis import editing, plotting
 from sentspace_jax.errors import InputError
 from sentspace_jax.text.sentences import Text, longest_sentence
 
-# The figure shades the region above this accuracy and this BLEU. The mixture baseline is reported
-# at this accuracy.
-_TARGET_ACCURACY = 60
-_TARGET_BLEU = 40
+# The tables report the mixture baseline at this accuracy, in percent.
+_MIXTURE_ACCURACY = 60
 _FEWEST_WORDS = 7  # in a development sentence, since few test sentences are shorter
 _MAX_TOKENS = 32  # a moved vector may never reach an end token, and no review is this long
 _CORRUPTION = 0.3  # the recipe's `corruption` in corrupted fits
@@ -196,7 +194,7 @@ def compare(editor: Editor, dev: Task, test: Task, rewrites: list[str]) -> Itera
     for accuracy in range(10, 101, 10):
         count = min(int(np.sum(reached < accuracy - 1e-9)), len(mixtures) - 1)
         share = count / len(test.sources)
-        yield row("mixture", share, mixtures[count], accuracy == _TARGET_ACCURACY)
+        yield row("mixture", share, mixtures[count], accuracy == _MIXTURE_ACCURACY)
 
 
 def draw(table: Table) -> plotting.Figure:
@@ -225,8 +223,6 @@ def draw(table: Table) -> plotting.Figure:
                 panel.plot([point["bleu"]] * 2, interval, **bar)
         plotting.percent_axes(panel, "BLEU against the source", "Sentences (%)", title)
         panel.set_xlim(-3, 103)
-    corner = [_TARGET_BLEU, 103], _TARGET_ACCURACY, 103
-    panels[0].fill_between(*corner, color="C2", alpha=0.08, lw=0, label="the target")
     lines, names = panels[0].get_legend_handles_labels()
     figure.legend(lines, names, loc="outside right center", frameon=False)
     return figure
