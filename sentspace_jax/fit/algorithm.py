@@ -9,19 +9,24 @@ Sentences?" (https://arxiv.org/abs/1907.04944), call these forward and backward 
 
 A token's *lead* is its logit minus the best other logit. The *margin* of z is the least lead in the
 sentence. If the margin is positive, greedy decoding picks every token, so a fit can stop long
-before the loss reaches its minimum. Such a z is called *promising*.
+before the loss reaches its minimum. A z is *promising*, which means worth decoding, once its margin
+reaches a small threshold, `safe_margin`. The *recipe* is the user's choice of such settings, and of
+the objective and the *solver* that minimises it. They arrive here, with the model, as a `Problem`.
 
     state = init(start)
     until the fit is DONE:
         while the fit is SEARCHING:                               # each turn is one `step`
             propose:   z = start + P u, where u is the solver's current point
             evaluate:  compute the loss, its gradient and the margin at z
-            move:      if z is promising, or the solver can go no further, become a CANDIDATE;
+            move:      keep z if it is the best so far;
+                       if z is promising, or the solver can go no further, become a CANDIDATE;
                        otherwise let the solver move u
-        verify:        decode the candidate's z by beam search
+        remeasure:     if the search ran at a low precision, measure the kept z in full float32;
+                       if its true margin is too small, and the solver can go on, search on
+        verify:        decode the kept z by beam search, in full float32;
                        if that gives the sentence, the fit is DONE with the status RECOVERED;
                        if not, and the solver can go no further, the fit is DONE and has failed;
-                       otherwise search on, and demand more of the next candidate
+                       otherwise search on, with a stricter test of what is promising
 
 P is the preconditioner, a fixed linear map under which a step of length 1 in u moves a logit by
 about 1. The three *phases* of a fit follow each other like this:
@@ -42,19 +47,26 @@ RUNNING. "The solver can go no further" is any of the last four statuses:
     LINE_SEARCH_FAILED   The solver found no step that lowers the loss.
     NOT_FINITE           The loss or its gradient is NaN or infinite.
 
-A fit whose solver has stopped is decoded too, so it can still end as RECOVERED. The paper's own
-recipe ends only in that way: it never calls a z promising, and runs its solver to the end.
+When the solver can go no further, the best z is still decoded, and success replaces that status
+with RECOVERED. The paper's recipe always takes this path: its `safe_margin` is infinite, so its
+solver runs to the end, and z is decoded just once.
 
 Most evaluations are *approximate*, to save time: they compare each token with a shortlist of likely
 rivals, and not with the whole vocabulary. An approximate evaluation may guide the solver, but only
 an *exact* one can change the best vector so far, the phase or the status.
 
-Every function here handles one sentence, and has no Python branch on an array, so that it works
-under `jax.jit` and `jax.vmap`. `ss.fit` calls `run`. `encode` schedules the same `step`,
-`remeasure` and `verify` for many sentences. The kinds of fit differ only in the `evaluate` that
-they give to `step`: a padded sentence (`evaluation.py`), sentences packed end to end
-(`engine/packing.py`), or many texts that share one vector (`engine/shared.py`). A recipe may add a
-regularisation stage (`regularizer.py`), which runs before the first step and only moves the start.
+Every function here handles one fit, and has no Python branch on an array, so that it works under
+`jax.jit` and `jax.vmap`. The library's three kinds of fit all take the same `step`, and each gives
+it its own `evaluate`:
+
+    padded   A sentence has a row of the batch to itself (`evaluation.py`).
+    packed   Sentences lie end to end in one row, each with its own z (`engine/packing.py`).
+    shared   Many texts have one z. Their losses are added up, and `verify` is then called for each
+             of them (`engine/shared.py`).
+
+The public function `sentspace_jax.fit` calls `run`, below. `SentenceSpace.encode` calls the parts
+of `run` itself, so that it can give the row of a finished fit to the next sentence. A recipe may
+add a regularisation stage (`regularizer.py`), which runs before the search and moves its start.
 
 In the shapes below, Z is the size of z, T the number of positions and V the vocabulary's size.
 """
@@ -81,9 +93,9 @@ from sentspace_jax.status import Status
 
 DONE, SEARCHING, CANDIDATE = range(3)
 
-# A candidate has failed if its decoding runs this many tokens past the sentence's end.
+# `verify` usually stops decoding this many tokens past the sentence's end.
 DECODING_SLACK = 8
-# After a candidate has failed, the next must have at most this share of its loss.
+# `_demand_lower_loss` asks for a loss below this share of the failed candidate's.
 RETRY_SHARE = 0.9
 # The fields of `FitState` that `verify` can change. A caller need store no others afterwards.
 CHANGED_BY_VERIFY = "phase", "status", "logit_bias", "retry_below"
@@ -97,17 +109,18 @@ class FitState(NamedTuple):
     Attributes:
         phase: SEARCHING, CANDIDATE or DONE.
         status: The `Status.code` that says why the fit has stopped, or RUNNING.
-        z: The result so far [Z]. It is replaced by each exactly evaluated vector that is promising,
-            or that has a lower loss.
+        z: The best vector so far [Z], which is the one that `verify` decodes and the fit returns.
+            An exactly evaluated vector replaces it by being promising, or by having a lower loss.
         measures: The loss and the margin of `z`. They are NaN before the first evaluation.
         start: The vector [Z] at which the search began.
         solver: The solver's own state, which holds its point u [Z].
         repeats_exactly: Whether the last evaluation was approximate and would have stopped the
             search. The next step then evaluates the same vector exactly.
-        logit_bias: The extra lead [V] that the sentence's tokens must have over each rival, or
-            None. Only a fit for a beam wider than 1 needs it: see `_demand_more`.
-        retry_below: The loss below which a vector can be promising. It is infinite until a
-            candidate has failed.
+        logit_bias: What the search adds to each rival token's logit [V], so that the sentence's
+            tokens must win by more. Decoding never sees it. By default a fit has one only if its
+            beam is wider than 1, and otherwise this is None.
+        retry_below: The loss below which a vector can be promising. It is infinite until
+            `_demand_lower_loss` lowers it.
         evaluations: The number of evaluations so far.
         exact_evaluations: How many of those were exact.
         memory: What `evaluate` keeps between calls, such as its shortlist. This module only
@@ -135,9 +148,9 @@ class Request(NamedTuple):
         z: The vector [Z] to evaluate.
         is_active: Whether the answer will be used. A batch also steps the fits that have stopped
             searching, and `evaluate` may spare itself the work for those.
-        must_be_exact: Whether the evaluation must be exact. If not, `evaluate` chooses. It is exact
-            the first time, at regular intervals, and for a single sentence also whenever an
-            approximate answer looks promising.
+        must_be_exact: Whether the evaluation must be exact. Even if not, `evaluate` makes the
+            first one exact, and others at regular intervals. Except in a shared fit, it also redoes
+            at once an approximate evaluation that looks promising, which saves a step.
         retry_below: The fit's `FitState.retry_below`.
         logit_bias: The fit's `FitState.logit_bias`.
         memory: The fit's `FitState.memory`.
@@ -193,10 +206,10 @@ def run(
         problem: The frozen model and the settings of the fit.
         tokens: The sentence [T], with any prompt.
         precomputed: The part of the model's forward pass over `tokens` that z cannot change.
-        state: The state to go on from, such as the one that `init` gives.
+        state: The state to go on from, which is SEARCHING, as one from `init` is.
         evaluate: The function that computes the loss and its gradient.
-        max_tokens: The size of the decoder's buffers. With None, nothing is decoded, and the loop
-            ends at the first CANDIDATE.
+        max_tokens: The size of the decoder's buffers. With None, nothing is decoded, and the fit
+            is returned as a CANDIDATE.
         may_step: A test of the state that can pause the search, as when a budget is spent.
 
     Returns:
@@ -225,7 +238,7 @@ def init(problem: Problem, tokens: Tokens, start: Array) -> FitState:
     """
     is_empty = tokens.length == 0
     logit_bias = None
-    if problem.bias_step:
+    if problem.bias_step:  # the amount by which a failure raises the bias, or 0 for no bias
         vocab_size = len(problem.network.readout.bias)
         logit_bias = first_logit_bias(tokens, problem.end_ids, vocab_size, problem.bias_step)
     return FitState(
@@ -255,7 +268,10 @@ def step(problem: Problem, state: FitState, evaluate: Evaluate) -> FitState:
 # loop over batches, so there `step` as a whole is not compiled.
 @jax.jit
 def propose(problem: Problem, state: FitState) -> Request:
-    """Turns the solver's point u into the vector z = start + P u, and asks for its evaluation."""
+    """Turns the solver's point u into the vector z = start + P u, and asks for its evaluation.
+
+    If the recipe limits the length of z, a longer vector is scaled down to that length.
+    """
     with matmul_precision(problem.precision):
         z = _limit_norm(problem, _unlimited_vector(problem, state))
     return Request(
@@ -311,9 +327,9 @@ def is_promising(
 ) -> Array:
     """Tells whether a vector is worth decoding.
 
-    Its margin must reach `problem.safe_margin`, so that rounding cannot undo the result, and must
-    do so with the logit bias too. If an earlier candidate has failed, its loss must also be below
-    `retry_below`. A recipe that does not stop early has an infinite `safe_margin`.
+    The vector's margin must reach `problem.safe_margin`, so that rounding cannot undo the result.
+    It must do so both with and without any logit bias. The vector's loss must also be below
+    `retry_below`, which matters only after a candidate has failed.
     """
     margin = jnp.minimum(measures.margin, solver_measures.margin)
     return (margin >= problem.safe_margin) & (measures.loss < retry_below)
@@ -369,7 +385,8 @@ def verify(
             max_tokens=max_tokens,
             limit=decoding_limit(problem, tokens, state),
         )
-    decoded = take(hypotheses, 0)
+    decoded = take(hypotheses, 0)  # the best one
+    # `settled` says that the search ended by itself, and was not cut off by the limit.
     solver_has_stopped = state.status != _RUNNING
     recovered = is_recovered(decoded, tokens, settled=settled, is_final=solver_has_stopped)
 
@@ -383,12 +400,18 @@ def verify(
 
 
 def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
-    """Gives the most tokens that `verify` decodes, counting any prompt. It is 0 but in a CANDIDATE.
+    """Gives the most tokens that `verify` may decode, counting any prompt.
 
-    A decoding usually stops just past the sentence's length, since a longer one is not the
-    sentence. But in a beam wider than 1, a longer hypothesis can still overtake the sentence or
-    fall behind it. So such a beam searches up to `problem.max_tokens` in two cases: when the solver
-    has stopped, which makes this verdict the last, and when the text has no end token.
+    The limit is usually just past the sentence's length, which saves time. Greedy decoding is
+    decided by then. A wider beam may not be, as the sentence can still be competing with longer
+    hypotheses. If the solver can go on, that simply counts as a failure. The beam runs to the full
+    `problem.max_tokens` in the two cases where this will not do:
+
+    - The solver has stopped, so this verdict is the last.
+    - The text is only the opening of what the model should say (`tokens.end` is False), so the
+      winner is not known until the model has said the rest.
+
+    A fit that is not a CANDIDATE gets the limit 0.
     """
     prompt_length = 0 if tokens.prompt_length is None else tokens.prompt_length
     longest = prompt_length + problem.max_tokens
@@ -403,9 +426,10 @@ def _demand_more(
 ) -> FitState:
     """Sends a candidate that failed to decode back to the search, under a stricter test.
 
-    The solver still stands at the same z, which would otherwise be promising again at once. A fit
-    with a logit bias now needs more lead over the wrong token that the decoder chose. Any other
-    fit needs a lower loss.
+    The solver still stands at the same z, which would otherwise stay promising for ever. A fit with
+    a logit bias now needs more lead over the wrong token that the decoder chose. If z has that much
+    lead already, it fails again, and the bias goes on rising until the solver has to move. A fit
+    without a logit bias needs a lower loss.
     """
     if state.logit_bias is None:
         return _demand_lower_loss(state)
@@ -417,8 +441,8 @@ def _demand_more(
 
 def _demand_lower_loss(state: FitState) -> FitState:
     """Sends a candidate back to the search, until its loss has fallen to `RETRY_SHARE` of this."""
-    # The minimum makes the threshold fall every time. Without it, a loss that is lower when it is
-    # rounded than when it is measured again could pass the same threshold for ever.
+    # The search may compute a loss at low precision that is below the true one in `state.measures`.
+    # Without the minimum, the same z could then pass the same threshold again and again.
     retry_below = RETRY_SHARE * jnp.minimum(state.measures.loss, state.retry_below)
     return state._replace(phase=jnp.int32(SEARCHING), retry_below=retry_below)
 
