@@ -10,8 +10,10 @@ Sentences?" (https://arxiv.org/abs/1907.04944), call these forward and backward 
 A token's *lead* is its logit minus the best other logit. The *margin* of z is the least lead in the
 sentence. If the margin is positive, greedy decoding picks every token, so a fit can stop long
 before the loss reaches its minimum. A z is *promising*, which means worth decoding, once its margin
-reaches a small threshold, `safe_margin`. The *recipe* is the user's choice of such settings, and of
-the objective and the *solver* that minimises it. They arrive here, with the model, as a `Problem`.
+reaches a small threshold, `safe_margin`. (`is_promising` has the whole test.)
+
+The user's *recipe* chooses that threshold, the objective, and the *solver* that minimises it. These
+settings arrive here, together with the model, as a `Problem`.
 
     state = init(start)
     until the fit is DONE:
@@ -28,19 +30,23 @@ the objective and the *solver* that minimises it. They arrive here, with the mod
                        if not, and the solver can go no further, the fit is DONE and has failed;
                        otherwise search on, with a stricter test of what is promising
 
-P is the preconditioner, a fixed linear map under which a step of length 1 in u moves a logit by
-about 1. The three *phases* of a fit follow each other like this:
+P is the preconditioner. It is a fixed linear map, chosen so that moving u by a distance of 1 in any
+direction changes a typical logit by about 1. A fit is always in one of three *phases*:
 
-                          z is promising, or the
-                          solver can go no further               z decodes to the sentence, or
-    init --> SEARCHING --------------------------> CANDIDATE --------------------------------> DONE
-               ^   |  ^                                |          the solver can go no further
-               +---+  +--------------------------------+
-               step     z fails, but the solver can go on
+                           (1)                 (2)
+    init --> SEARCHING ----------> CANDIDATE ----------> DONE
+                 ^                     |
+                 +---------------------+
+                           (3)
 
-The phase says what happens next. The *status* says how the fit has ended, and until then it is
-RUNNING. "The solver can go no further" is any of the last four statuses:
+    (1) z is promising, or the solver can go no further.
+    (2) z decodes to the sentence, or else the solver can go no further.
+    (3) z has failed, and the solver can go on.
 
+The phase says what happens next. The *status* says why the fit has stopped, and is RUNNING for as
+long as the solver can go on. "The solver can go no further" is any of the last four statuses:
+
+    EMPTY                There is no sentence. Such rows fill up a batch, and begin as DONE.
     RECOVERED            Decoding gave the sentence. Only `verify` sets this status.
     STEP_LIMIT           The solver has used all of its steps or evaluations.
     CONVERGED            The gradient vanished, at a z that is not promising.
@@ -111,11 +117,13 @@ class FitState(NamedTuple):
         status: The `Status.code` that says why the fit has stopped, or RUNNING.
         z: The best vector so far [Z], which is the one that `verify` decodes and the fit returns.
             An exactly evaluated vector replaces it by being promising, or by having a lower loss.
+            It is also replaced while it has no finite loss.
         measures: The loss and the margin of `z`. They are NaN before the first evaluation.
         start: The vector [Z] at which the search began.
         solver: The solver's own state, which holds its point u [Z].
         repeats_exactly: Whether the last evaluation was approximate and would have stopped the
-            search. The next step then evaluates the same vector exactly.
+            search. The next step then evaluates the same vector exactly. This is rare outside a
+            shared fit, as the other kinds of `evaluate` redo a promising evaluation at once.
         logit_bias: What the search adds to each rival token's logit [V], so that the sentence's
             tokens must win by more. Decoding never sees it. By default a fit has one only if its
             beam is wider than 1, and otherwise this is None.
@@ -148,9 +156,8 @@ class Request(NamedTuple):
         z: The vector [Z] to evaluate.
         is_active: Whether the answer will be used. A batch also steps the fits that have stopped
             searching, and `evaluate` may spare itself the work for those.
-        must_be_exact: Whether the evaluation must be exact. Even if not, `evaluate` makes the
-            first one exact, and others at regular intervals. Except in a shared fit, it also redoes
-            at once an approximate evaluation that looks promising, which saves a step.
+        must_be_exact: Whether the evaluation must be exact. If not, `evaluate` may choose. It is
+            exact the first time, and then at regular intervals.
         retry_below: The fit's `FitState.retry_below`.
         logit_bias: The fit's `FitState.logit_bias`.
         memory: The fit's `FitState.memory`.
@@ -211,6 +218,7 @@ def run(
         max_tokens: The size of the decoder's buffers. With None, nothing is decoded, and the fit
             is returned as a CANDIDATE.
         may_step: A test of the state that can pause the search, as when a budget is spent.
+            Under `vmap`, the search pauses only once the test is false for every sentence.
 
     Returns:
         The last state. Its `z`, `measures` and `status` are the result of the fit.
@@ -291,9 +299,9 @@ def move(problem: Problem, state: FitState, z: Array, evaluation: Evaluation) ->
         gradient = _gradient_for_solver(problem, state, evaluation.gradient)
         moved_solver = problem.solver.step(state.solver, evaluation.solver_measures.loss, gradient)
 
-    # Should the search stop here, and why? At a promising z the gradient may well be zero, and the
-    # solver then reports that it has converged. That is ignored, so that the fit can go on if z
-    # fails to decode.
+    # Should the search stop here, and why? At a promising z the solver's status is ignored. The
+    # gradient may well be zero there, and yet the fit must be able to go on if z fails to decode.
+    # The limit on steps overrides every other status.
     promising = is_promising(
         problem, evaluation.measures, evaluation.solver_measures, state.retry_below
     )
@@ -329,7 +337,7 @@ def is_promising(
 
     The vector's margin must reach `problem.safe_margin`, so that rounding cannot undo the result.
     It must do so both with and without any logit bias. The vector's loss must also be below
-    `retry_below`, which matters only after a candidate has failed.
+    `retry_below`, which matters only after a candidate has been sent back.
     """
     margin = jnp.minimum(measures.margin, solver_measures.margin)
     return (margin >= problem.safe_margin) & (measures.loss < retry_below)
@@ -402,10 +410,10 @@ def verify(
 def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
     """Gives the most tokens that `verify` may decode, counting any prompt.
 
-    The limit is usually just past the sentence's length, which saves time. Greedy decoding is
-    decided by then. A wider beam may not be, as the sentence can still be competing with longer
-    hypotheses. If the solver can go on, that simply counts as a failure. The beam runs to the full
-    `problem.max_tokens` in the two cases where this will not do:
+    The limit is usually just past the sentence's length, which saves time. Greedy decoding has
+    finished by then, if it is right. In a wider beam, the sentence may still be competing with
+    longer hypotheses. Such an undecided search counts as a failure, and the solver widens the
+    margin. But in two cases a wide beam runs to the full `problem.max_tokens`:
 
     - The solver has stopped, so this verdict is the last.
     - The text is only the opening of what the model should say (`tokens.end` is False), so the
@@ -426,10 +434,10 @@ def _demand_more(
 ) -> FitState:
     """Sends a candidate that failed to decode back to the search, under a stricter test.
 
-    The solver still stands at the same z, which would otherwise stay promising for ever. A fit with
-    a logit bias now needs more lead over the wrong token that the decoder chose. If z has that much
-    lead already, it fails again, and the bias goes on rising until the solver has to move. A fit
-    without a logit bias needs a lower loss.
+    The solver still stands at the same z, which would otherwise stay promising for ever. A fit
+    without a logit bias now needs a lower loss. A fit with one needs more lead over the wrong token
+    that the decoder chose. One rise of the bias may leave z promising. It is then decoded again,
+    and the bias rises again, until the solver has to move.
     """
     if state.logit_bias is None:
         return _demand_lower_loss(state)
@@ -441,8 +449,8 @@ def _demand_more(
 
 def _demand_lower_loss(state: FitState) -> FitState:
     """Sends a candidate back to the search, until its loss has fallen to `RETRY_SHARE` of this."""
-    # The search may compute a loss at low precision that is below the true one in `state.measures`.
-    # Without the minimum, the same z could then pass the same threshold again and again.
+    # The minimum makes the threshold fall every time. A search at low precision may see a loss far
+    # below the true one, and so could pass a threshold that stood still, again and again.
     retry_below = RETRY_SHARE * jnp.minimum(state.measures.loss, state.retry_below)
     return state._replace(phase=jnp.int32(SEARCHING), retry_below=retry_below)
 
