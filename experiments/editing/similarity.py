@@ -23,7 +23,7 @@ from common.reporting import Table, format_table, write_tables
 from common.sentence_pairs import read_pairs, resampled_spearman
 from sentspace_jax.analysis.steering import mean_activations
 from sentspace_jax.base import Array, ConstantOffset, Injection, Tokens
-from sentspace_jax.engine.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_examples
 from sentspace_jax.errors import InputError
 from sentspace_jax.fit.presets import parse_recipe
 from sentspace_jax.text.sentences import check_lengths
@@ -77,9 +77,9 @@ def mean_states(space: ss.SentenceSpace, texts: list[str]) -> np.ndarray:
     sentences = space.tokenize(texts)
     zeros = np.zeros((len(texts), space.dim), np.float32)
     check_lengths(space.model, sentences)
-    found = map_sentences(_layers, space, sentences, zeros, progress=True)
+    found = map_examples(_layers, space, sentences, zeros, progress=True)
     # Position 0 holds the start token, which is no part of the text.
-    means = {sentence.row: states[1:].mean(axis=0) for sentence, states in found}
+    means = {sentence.text_index: states[1:].mean(axis=0) for sentence, states in found}
     return np.stack([means[row] for row in range(len(texts))], axis=1)
 
 

@@ -24,8 +24,9 @@ from common.launching import FLAGS
 from common.reporting import Table, Tables, format_table, write_tables
 from sentspace_jax.analysis import plotting
 from sentspace_jax.analysis.tokenwise import read_tokenwise
+from sentspace_jax.text.examples import Example, Source
 from sentspace_jax.text.preprocessing import Preprocessing
-from sentspace_jax.text.sentences import Sentence, check_lengths
+from sentspace_jax.text.sentences import check_lengths
 
 # Each strategy is a keyword of `generate` and its value.
 _STRATEGIES: list[tuple[str, Any]] = [
@@ -75,12 +76,12 @@ def compare_strategies(
     judge = _after_preprocessing(judge, preprocess)
     prompts = space.tokenize(" ".join(sentence.text.split()[:_PROMPT_WORDS]) for sentence in human)
     prompt_texts = [prompt.text for prompt in prompts]
-    made = {("human", np.nan): [sentence._replace(row=row) for row, sentence in enumerate(human)]}
+    made = {("human", np.nan): [sentence.renumbered(row) for row, sentence in enumerate(human)]}
     for setting, value in _STRATEGIES:
         made[setting, value] = []
         for generated in space.generate(prompt_texts, **options | {setting: value}):
             ids = np.array([*prompts[generated.source].ids, *generated.ids], np.int32)
-            made[setting, value].append(Sentence(generated.source, generated.text, ids))
+            made[setting, value].append(Example(generated.text, ids, Source(generated.source)))
 
     # A longer list of pairs holds more repeats, so every strategy is judged on equally many.
     counted = max(1, min(len(_word_pairs(found)) for found in made.values()))
@@ -91,7 +92,7 @@ def compare_strategies(
         scores = judge.score([sentence.text for sentence in found])
         scores = dataclasses.replace(scores, log_prob=scores.log_prob - scores.end_log_prob)
         rated = read_tokenwise(space, found)
-        log_probs = [rated[prompt.row].log_prob[len(prompt.ids) : -1] for prompt in prompts]
+        log_probs = [rated[prompt.text_index].log_prob[len(prompt.ids) : -1] for prompt in prompts]
         probabilities = np.exp(np.concatenate(log_probs))
         row = {
             "texts": len(found),
@@ -125,7 +126,7 @@ def _after_preprocessing(space: ss.SentenceSpace, done: Callable[[str], str]) ->
     return ss.load(dataclasses.replace(space.model, preprocess=remaining))
 
 
-def _word_pairs(texts: list[Sentence]) -> list[tuple[str, str]]:
+def _word_pairs(texts: list[Example]) -> list[tuple[str, str]]:
     """Returns the pairs of neighbouring words at the start of each text's continuation."""
     continuations = (sentence.text.split()[_PROMPT_WORDS:][:_COUNTED_WORDS] for sentence in texts)
     return [pair for words in continuations for pair in itertools.pairwise(words)]

@@ -20,7 +20,7 @@ from common import launching
 from common.launching import FLAGS
 from sentspace_jax import metrics, seq2seq
 from sentspace_jax.analysis.operations import operations_per_position
-from sentspace_jax.decoding.verdict import gives_text
+from sentspace_jax.decoding.verdict import gives_back
 
 
 def measure_start(
@@ -50,7 +50,9 @@ def measure_start(
     match = metrics.mean_match(metrics.match(sentence.ids, found.ids) for sentence, found in pairs)
     tokens = float(np.mean([len(sentence.ids) for sentence, _ in pairs]))
     row: dict[str, Any] = {"sentences": len(pairs), "tokens": tokens}
-    row["one_pass_recovered"] = sum(gives_text(found, sentence.text) for sentence, found in pairs)
+    row["one_pass_recovered"] = sum(
+        gives_back(found, sentence, space.model.tokenizer) for sentence, found in pairs
+    )
     row |= {f"one_pass_{name}": value for name, value in match._asdict().items()}
 
     for name, init in {"random": None, "mean": z.mean(axis=0), "learned": encoder}.items():

@@ -26,12 +26,13 @@ from sentspace_jax import metrics
 from sentspace_jax.analysis.meters import matrix_product_rate, measure
 from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.decoding.verdict import gives_text
+from sentspace_jax.decoding.verdict import gives_back
 from sentspace_jax.errors import InputError, check_choice, needs_extra
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS
 from sentspace_jax.storage.files import atomic_write
 from sentspace_jax.storage.records import write_json
-from sentspace_jax.text.sentences import Sentence, tokenize
+from sentspace_jax.text.examples import Example
+from sentspace_jax.text.sentences import tokenize
 from speed.scipy_baseline import BaselineFit, fit_with_scipy
 
 # The fast recipe and its ablations. Each entry makes a recipe from the fast recipe and an Adam
@@ -112,7 +113,7 @@ class Method(NamedTuple):
         return replace(recipe, safe_margin=0.0 if FLAGS.beam == 1 else -1.0, evaluations=cap)
 
     def fit(
-        self, space: ss.SentenceSpace, sentences: list[Sentence], recipe: ss.Recipe
+        self, space: ss.SentenceSpace, sentences: list[Example], recipe: ss.Recipe
     ) -> ss.Vectors | BaselineFit:
         """Fits the sentences, which is the work that is timed.
 
@@ -149,7 +150,7 @@ def same_mix_of_lengths(lengths: np.ndarray, size: int, seed: int) -> np.ndarray
 
 
 def time_method(
-    method: Method, model: LanguageModel, pool: list[Sentence], machine_rate: float
+    method: Method, model: LanguageModel, pool: list[Example], machine_rate: float
 ) -> tuple[dict[str, Any], list[Any]]:
     """Times one method, and confirms its results by decoding them.
 
@@ -178,7 +179,9 @@ def time_method(
         fits = method.fit(space, sentences, recipe)
 
     pairs = list(zip(sentences, space.search(fits.z, beam=FLAGS.beam), strict=True))
-    confirmed = fits.recovered & [gives_text(found, sentence.text) for sentence, found in pairs]
+    confirmed = fits.recovered & [
+        gives_back(found, sentence, space.model.tokenizer) for sentence, found in pairs
+    ]
     bleu_scores = [metrics.bleu(sentence.ids, found.ids) for sentence, found in pairs]
     positions = (lengths + 1) @ fits.evaluations.astype(float)
     operations = positions * operations_per_position(model.network, recipe)

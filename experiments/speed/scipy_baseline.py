@@ -11,7 +11,7 @@ import scipy.optimize
 
 import sentspace_jax as ss
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
-from sentspace_jax.decoding.verdict import gives_text
+from sentspace_jax.decoding.verdict import gives_back
 from sentspace_jax.engine.decoding import decode
 from sentspace_jax.fit.algorithm import DECODING_SLACK, RETRY_SHARE
 from sentspace_jax.fit.objectives import evaluate
@@ -19,8 +19,8 @@ from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jax_utils.precision import full_precision
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS
+from sentspace_jax.text.examples import Example
 from sentspace_jax.text.padding import pad_for
-from sentspace_jax.text.sentences import Sentence
 
 # Lengths are padded to a multiple of this. It is finer than the library's padding, because a
 # sentence that is fitted alone need not share a shape with others.
@@ -44,7 +44,7 @@ class BaselineFit(NamedTuple):
 
 
 def fit_with_scipy(
-    space: ss.SentenceSpace, sentence: Sentence, recipe: ss.Recipe, seed: int
+    space: ss.SentenceSpace, sentence: Example, recipe: ss.Recipe, seed: int
 ) -> BaselineFit:
     """Finds z = argmin -Σ_t log p(x_t | x_<t, z) by nonlinear conjugate gradients (Polak-Ribière).
 
@@ -76,7 +76,9 @@ def fit_with_scipy(
         """Returns whether a search of at most `limit` tokens shows that z gives the sentence."""
         cap = DEFAULT_MAX_TOKENS
         [found] = decode(space, z[None], beam=recipe.beam, max_tokens=cap, limit=limit)
-        return (found.settled or limit >= cap) and gives_text(found, sentence.text)
+        return (found.settled or limit >= cap) and gives_back(
+            found, sentence, space.model.tokenizer
+        )
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best, best_loss, retry_below, evaluations, recovered

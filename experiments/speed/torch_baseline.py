@@ -12,14 +12,14 @@ import transformers
 import sentspace_jax as ss
 from sentspace_jax.errors import InputError
 from sentspace_jax.fit.starts import random_starts
+from sentspace_jax.text.examples import Example
 from sentspace_jax.text.padding import pad_for
-from sentspace_jax.text.sentences import Sentence
 from speed.scipy_baseline import BaselineFit
 
 
 def fit_with_torch(
     space: ss.SentenceSpace,
-    sentences: Sequence[Sentence],
+    sentences: Sequence[Example],
     recipe: ss.Recipe,
     seed: int,
     batch_size: int,

@@ -88,7 +88,7 @@ def judge_pairs(
     sentences = tokenize(space.model, originals)
     check_lengths(space.without_prefix().model, sentences)
     # Each distinct text is scored once, so two texts that preprocessing makes equal tie exactly.
-    distinct = {sentence.text: originals[sentence.row] for sentence in sentences}
+    distinct = {sentence.text: originals[sentence.text_index] for sentence in sentences}
     scores = space.score(distinct.values(), progress=progress)
     found = dict(zip(distinct, (scores.log_prob - scores.end_log_prob).tolist(), strict=True))
     both = np.reshape([found[sentence.text] for sentence in sentences], (-1, 2)).tolist()

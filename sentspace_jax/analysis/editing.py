@@ -109,7 +109,7 @@ def interpolate(
         texts = space.decode(dataclasses.replace(ends[[0] * points], z=z))
         return Interpolation(shares, texts, ends)
     ends.check_plain("for infill, the ends")
-    ids = (sentence.ids.tolist() for sentence in space.fitted_sentences([first, last], ends))
+    ids = (sentence.ids.tolist() for sentence in space.fitted_examples([first, last], ends))
     templates = [common_template(space.model.tokenizer, *ids)] * (points - 2)
     between = fill(space, z[1:-1].astype(np.float32), templates, beam=ends.beam)
     start, stop = space.decode(ends)
@@ -186,7 +186,7 @@ def paired_direction(
         raise InputError("vectors must be what encode gives for the pairs' first texts")
     vectors.check_unsplit("vectors")
     vectors.check_plain("the vectors")
-    sentences = space.fitted_sentences([sentence for sentence, _ in pairs], vectors)
+    sentences = space.fitted_examples([sentence for sentence, _ in pairs], vectors)
     rewrites = space.tokenize([rewrite for _, rewrite in pairs])
     rows = np.flatnonzero(vectors.recovered)
     if not len(rows):

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.base import Array, Injection, Tokens
-from sentspace_jax.engine.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_examples
 from sentspace_jax.errors import InputError
 from sentspace_jax.jax_utils.precision import full_precision
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.units import record_units
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.space.prompts import Prompts, frame_texts
+from sentspace_jax.space.examples import examples_to_fit
+from sentspace_jax.space.prompts import Prompts
 from sentspace_jax.text.sentences import Texts, check_lengths
 
 __all__ = ["mean_activations", "mean_difference"]
@@ -51,14 +52,16 @@ def mean_activations(
         )
     sentences = space.tokenize(texts)
     check_lengths(space.model, sentences)
-    empty = [sentence.row for sentence in sentences if not len(sentence.ids)]
+    empty = [sentence.text_index for sentence in sentences if not len(sentence.ids)]
     if empty:
         raise InputError(f"texts[{empty[0]}] is empty, so it has no activations")
-    framing = frame_texts(space.model, sentences, prompts, chat, True, DEFAULT_MAX_SCORED_TOKENS)
+    examples = examples_to_fit(
+        space.model, sentences, prompts, chat, True, DEFAULT_MAX_SCORED_TOKENS
+    )
     means = np.zeros((len(sentences), space.dim), np.float32)
-    for sentence, states in map_sentences(_states, space, sentences, means.copy(), framing):
+    for example, states in map_examples(_states, space, examples, means.copy()):
         # The first state belongs to the token before the text.
-        means[sentence.row] = states[1:].mean(axis=0)
+        means[example.text_index] = states[1:].mean(axis=0)
     return means
 
 

@@ -178,7 +178,7 @@ def fill(
     specials: dict[str, Any] = {"start_id": tokenizer.start_id, "end_ids": (*tokenizer.end_ids,)}
     rows = map_batches(_fill_row, frozen, groups, lay_out, plan, width=beam, **specials)
     found = dict(progress_bar("decoding", rows, unit="vectors", shown=progress, total=len(z)))
-    return [Decoded.of(take(found[row].best, 0), tokenizer, True) for row in range(len(z))]
+    return [Decoded.of(take(found[row].best, 0), tokenizer, None, True) for row in range(len(z))]
 
 
 @functools.lru_cache(maxsize=1)

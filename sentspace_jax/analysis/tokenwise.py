@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Tokens
-from sentspace_jax.engine.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_examples
 from sentspace_jax.jax_utils.selection import argmax
 from sentspace_jax.models.conditioning import logits
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import shared_length
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.examples import Example
 
 
 class Tokenwise(NamedTuple):
@@ -40,20 +39,19 @@ class Tokenwise(NamedTuple):
 
 def read_tokenwise(
     space: SentenceSpace,
-    sentences: Sequence[Sentence],
+    sentences: Sequence[Example],
     vectors: Vectors | None = None,
-    framing: Framing = PLAIN,
 ) -> dict[int, Tokenwise]:
     """Rates every token of each text, under its row of `vectors` or else without any vector.
 
     Returns:
-        The ratings of each text, by the text's row.
+        The ratings of each text, by its `text_index`.
     """
     space = space.without_prefix() if vectors is None else space
-    count = 1 + max((sentence.row for sentence in sentences), default=0)
+    count = 1 + max((sentence.text_index for sentence in sentences), default=0)
     z = space.rows_for(vectors, count if vectors is None else len(vectors.status))
-    ratings = map_sentences(_rate, space, sentences, z, framing)
-    return {sentence.row: rated for sentence, rated in ratings}
+    ratings = map_examples(_rate, space, sentences, z)
+    return {sentence.text_index: rated for sentence, rated in ratings}
 
 
 def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tokenwise:

@@ -1,8 +1,9 @@
-"""Decoding after a prompt, with any decoder.
+"""Decoding after a prompt, by beam search or by sampling.
 
-The model is wrapped so that it reads the prompt first, and is meanwhile certain of a filler token.
-Rows whose prompts differ in length thus stay at one position, and a prompt may hold end tokens, as
-a chat's does.
+The decoders know nothing of prompts. They are given a wrapped step function instead, which feeds
+the prompt to the model and meanwhile reports that a filler token is certain. The fillers are cut
+off the result. In this way rows with prompts of different lengths advance in step with each other,
+and a prompt may hold end tokens, as a chat's does, without ending the search.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
+from sentspace_jax.base import Array, Injection, Model, PyTree, StepFunction, Tokens
 from sentspace_jax.decoding.beam import Hypotheses, SearchResult, beam_search
 from sentspace_jax.decoding.sampling import Sampler, sample
 from sentspace_jax.jax_utils.precision import full_precision
@@ -19,11 +20,12 @@ from sentspace_jax.jax_utils.trees import max_over_rows, take
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.conditioning import step_function
 
+# A model that can read many inputs in one pass reads a prompt in chunks of this many tokens.
 _PREFILL_CHUNK = 16
 
 
 class Draw(NamedTuple):
-    """One sample, in place of a search."""
+    """A request to draw one sample in place of a beam search."""
 
     key: Array
     sampler: Sampler
@@ -45,29 +47,38 @@ def search_after(
     first_tokens: Array | None = None,
     allowed: Array | None = None,
 ) -> SearchResult:
-    """What z [Z] says after the prompt of `prompt`, if that has one. It is left out of the result.
+    """Decodes what the model says under one vector, after any prompt.
 
     Args:
-      network: the frozen model.
-      injection: how z reaches it.
-      z: acts over the prompt too.
-      prompt: one row, of which any text is ignored.
-      end_ids: any of these ends what follows the prompt.
-      max_tokens: the cap on the prompt and what follows it together.
-      limit: a lower one for this row; 0 in a row that is not wanted.
-      width: of the beam.
-      best: how many hypotheses to return.
-      length_penalty: of the beam. The prompt is no part of a length.
-      draw: samples one instead.
-      first_tokens: bool [V], those that may follow the prompt directly; by default, all.
-      allowed: bool [V], those that may follow it anywhere; likewise.
-    """
-    step, state = step_function(network, injection, z), network.initial_state(max_tokens + 1)
+        network: The frozen network.
+        injection: How the vector reaches the network.
+        z: The vector [Z]. It acts while the prompt is read, too.
+        prompt: One row of tokens. Only its first input and its prompt are used, and not its text.
+        end_ids: The ids that end a text.
+        max_tokens: The static cap on the tokens of the prompt and the text together.
+        limit: A lower cap for this row, which may be traced. It is 0 in a batch's spare rows.
+        width: The beam width.
+        best: The number of hypotheses to return.
+        length_penalty: The beam's length penalty. A length does not count the prompt.
+        draw: If this is given, one sample is drawn in place of the beam search.
+        first_tokens: bool [V], the tokens that may follow the prompt directly. By default all may.
+        allowed: bool [V], the tokens that the text may hold. By default it may hold any.
 
-    def decode(step: Any, state: PyTree, skipped: Array | int) -> SearchResult:
-        options: dict[str, Any] = {"start_id": prompt.inputs[0], "end_ids": end_ids}
-        options |= {"max_tokens": max_tokens, "limit": jnp.minimum(limit, max_tokens) - skipped}
-        options["allowed"] = allowed
+    Returns:
+        The best hypotheses, without the prompt.
+    """
+    step = step_function(network, injection, z)
+    state = network.initial_state(max_tokens + 1)
+
+    def decode(step: StepFunction, state: PyTree, skipped: Array | int) -> SearchResult:
+        """Runs the decoder from a state that has already read `skipped` inputs."""
+        options: dict[str, Any] = {
+            "start_id": prompt.inputs[0],
+            "end_ids": end_ids,
+            "max_tokens": max_tokens,
+            "limit": jnp.minimum(limit, max_tokens) - skipped,
+            "allowed": allowed,
+        }
         if length_penalty:
             forced = 0 if prompt.prompt_length is None else prompt.prompt_length - skipped
             options |= {"length_penalty": length_penalty, "forced": forced}
@@ -76,8 +87,10 @@ def search_after(
         drawn = sample(step, state, draw.key, sampler=draw.sampler, skipped=skipped, **options)
         return SearchResult(Hypotheses(*take(drawn, None)), drawn.finished)
 
-    if (length := prompt.prompt_length) is None:
+    length = prompt.prompt_length
+    if length is None:
         return decode(step, state, 0)
+    # The filler is the lowest id that does not end a text.
     filler = jnp.argmin(jnp.isin(jnp.arange(len(end_ids) + 1), jnp.asarray(end_ids)))
 
     def prompted(state: PyTree, token: Array) -> tuple[PyTree, Array]:
@@ -95,6 +108,7 @@ def search_after(
     ):
         state, skipped = _prefill(network, injection, z, state, prompt.inputs, length, limit > 0)
     found, settled = decode(prompted, (state, skipped), skipped)
+    # The fillers stand first in each hypothesis, and are rolled out of the way.
     tokens = jnp.roll(found.tokens, skipped - length, axis=1)
     left = jnp.maximum(found.length + skipped - length, 0)
     return SearchResult(found._replace(tokens=tokens, length=left), settled)
@@ -110,7 +124,14 @@ def _prefill(
     length: Array,
     wanted: Array,
 ) -> tuple[PyTree, Array]:
-    """Reads whole chunks in parallel, as far as the batch's shortest prompt goes. Says how far."""
+    """Reads the start of a prompt a chunk at a time, which is faster than a token at a time.
+
+    All rows of a batch must stay at one position, so this reads only as many whole chunks as the
+    shortest prompt among the `wanted` rows has.
+
+    Returns:
+        The network's state, and the number of inputs that it has read.
+    """
     longest = max_over_rows(jnp.where(wanted, length, 0))
     chunks = (longest - max_over_rows(jnp.where(wanted, longest - length, 0))) // _PREFILL_CHUNK
 

@@ -1,4 +1,4 @@
-"""Sampling over a step function and an opaque state."""
+"""Sampling from any model that can be written as a step function with a state."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,16 +12,18 @@ from sentspace_jax.jax_utils.trees import any_row
 
 
 class Sampler(struct.PyTreeNode):
-    """Reshapes a distribution, in the order of its fields. The defaults leave it as it is.
+    """Reshapes the distribution of the next token: by temperature, then top-k, then top-p.
 
         p [V] = softmax(logits / temperature), renormalised over the tokens that are kept
 
-    Top-k is from Fan, Lewis and Dauphin 2018, and top-p (nucleus) from Holtzman et al. 2020.
+    The defaults leave the distribution as it is. A sampler is a pytree, so its values can change
+    without compiling again. Top-k is from Fan, Lewis and Dauphin 2018, and top-p (nucleus
+    sampling) is from Holtzman et al. 2020.
 
     Attributes:
-      temperature: divides the logits; 0 is greedy.
-      top_k: keeps this many of the likeliest tokens; 0 keeps all.
-      top_p: keeps the fewest of the likeliest that together have this probability.
+        temperature: The logits are divided by this. At 0 only the likeliest token is kept.
+        top_k: Keeps this many of the likeliest tokens. At 0 all are kept.
+        top_p: Keeps the fewest of the likeliest tokens that together have this probability.
     """
 
     temperature: float = 1.0
@@ -29,9 +31,9 @@ class Sampler(struct.PyTreeNode):
     top_p: float = 1.0
 
     def __call__(self, logits: Array) -> Array:
-        """New logits [V], with -inf for a token that is left out. A tie goes to the lower id."""
+        """Returns new logits [V], with -inf for the tokens left out. Ties go to the lower id."""
         greedy = jnp.where(jnp.arange(len(logits)) == jnp.argmax(logits), 0.0, -jnp.inf)
-        # With the best logit at 0, no temperature can overflow it.
+        # The best logit is moved to 0 first, so that no temperature can make it overflow.
         logits = jnp.where(self.temperature > 0, (logits - logits.max()) / self.temperature, greedy)
         logits = jax.lax.cond(
             self.top_k > 0,
@@ -47,7 +49,8 @@ class Sampler(struct.PyTreeNode):
 
 def _keep_best(logits: Array, weights: Array, total: float) -> Array:
     """Keeps the fewest best tokens whose weights reach `total`. No logit may be positive."""
-    # Magnitudes order as their bits do, and bisecting those costs far less than a sort.
+    # The magnitudes of floats have the same order as their bits read as integers. The cut can
+    # therefore be found one bit at a time, which costs far less than sorting the vocabulary.
     depth = jax.lax.bitcast_convert_type(jnp.abs(logits).astype(jnp.float32), jnp.int32)
 
     def deepen(index: Array, cut: Array) -> Array:
@@ -62,7 +65,7 @@ def _keep_best(logits: Array, weights: Array, total: float) -> Array:
 
 
 def restrict(scores: Array, allowed: Array | None) -> Array:
-    """Scores [..., V] with -inf for tokens not `allowed` [V], unless no other is possible."""
+    """Sets scores [..., V] to -inf outside the mask `allowed` [V], unless none would be left."""
     if allowed is None:
         return scores
     kept = jnp.where(allowed, scores, -jnp.inf)
@@ -70,12 +73,20 @@ def restrict(scores: Array, allowed: Array | None) -> Array:
 
 
 class Sample(NamedTuple):
-    """One sampled sequence."""
+    """One sampled sequence.
 
-    tokens: Array  # [max_tokens], without the end token; valid up to `length`
+    Attributes:
+        tokens: [max_tokens], without the end token. Entries from `length` on mean nothing.
+        length: The number of tokens, not counting the end token.
+        log_prob: The log-probability of the tokens and of any end token. It is the model's own,
+            before a `Sampler` reshaped it.
+        finished: Whether the sequence reached an end token.
+    """
+
+    tokens: Array
     length: Array
-    log_prob: Array  # before the sampler reshaped it; the end token's included when there is one
-    finished: Array  # whether it reached an end token
+    log_prob: Array
+    finished: Array
 
 
 def sample(
@@ -91,19 +102,27 @@ def sample(
     skipped: int | Array = 0,
     allowed: Array | None = None,
 ) -> Sample:
-    """Draws tokens until one ends the sequence. Under `vmap` it runs until every row is done.
+    """Draws one sequence, token by token, until an end token or the cap.
+
+    It works under `jit` and `vmap`, where it runs until every row has stopped.
 
     Args:
-      step: (state, token) -> (state, logits [V]).
-      state: the state before `start_id`.
-      key: a JAX random key.
-      start_id: the first input.
-      end_ids: any of these ends the sequence.
-      max_tokens: the longest sequence, not counting its end token.
-      sampler: by default, ancestral sampling.
-      limit: a lower cap, which may be traced and so differ from row to row.
-      skipped: the positions that `state` has already read, so that a draw keeps its key.
-      allowed: bool [V], the tokens to draw from, as `restrict` takes them.
+        step: A function (state, token) -> (next state, logits [V]).
+        state: The model's state before it has read `start_id`.
+        key: A JAX random key.
+        start_id: The first input.
+        end_ids: The ids that end the sequence.
+        max_tokens: The cap on the sequence's tokens, not counting the end token. It is static.
+        sampler: Reshapes each distribution. By default tokens are drawn from the model as it is.
+        limit: A lower cap, which may be traced and may therefore differ from row to row.
+        skipped: The number of positions that `state` has already read. Each token's random key
+            depends on its position, so the draw is the same however many were read in advance.
+        allowed: bool [V], the tokens to draw from. It is ignored at a step where the model gives
+            none of them any probability.
+
+    Returns:
+        A `Sample`, with `tokens` [max_tokens], their `length`, their `log_prob` and whether the
+        sequence `finished`.
     """
 
     def draw(logits: Array, position: Array) -> tuple[Array, Array]:
@@ -126,7 +145,11 @@ def unroll(
     max_tokens: int,
     cap: int | Array,
 ) -> Sample:
-    """Extends one sequence by `pick(logits [V], position)`: a token, and its log-probability."""
+    """Builds one sequence a token at a time. Sampling and greedy decoding share this loop.
+
+    `pick(logits [V], position)` returns the next token and its log-probability. `max_tokens` is the
+    size of the result, and `cap`, which may be traced, is the most tokens that it may hold.
+    """
 
     def running(carry: PyTree) -> Array:
         position, _, _, found = carry

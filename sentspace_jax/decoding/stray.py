@@ -1,7 +1,9 @@
-"""Telling a sample's stray characters from those that its text may well hold.
+"""Telling the stray characters in a sample from those that its text may well hold.
 
-Byte noise teaches a model to put a made-up word into some sentences. Masking the byte pieces would
-stop that, but they also spell `$`, `?` and `ü`. So samples are judged whole, by their characters.
+*Byte noise* puts made-up words in rare characters into some training sentences, so that every byte
+token gets trained. A model that was trained so puts such a word into some of its samples too.
+Masking the byte tokens would stop that, but they also spell `$`, `?` and `ü`. A sample is therefore
+judged as a whole, by its characters, and is drawn again if one of them is stray.
 """
 
 import string
@@ -19,36 +21,46 @@ _ACCENTED = "".join(filter(str.isalpha, map(chr, range(0xC0, 0x180)))) + "ȘșȚ
 
 
 class Alphabet(NamedTuple):
-    """Some characters, and the whole script of each letter among them."""
+    """The characters that are not stray: some single ones, and all those of some scripts."""
 
     characters: frozenset[str] = frozenset()
     scripts: frozenset[str] = frozenset()
 
     def extended(self, text: str) -> "Alphabet":
-        """With what `text` is written in."""
-        # Most of Unicode's Latin letters are phonetic or obsolete, so each counts by itself.
-        scripts = {_script(one) for one in set(text) if one.isalpha()} - {"LATIN", ""}
+        """Returns this alphabet with the characters of `text` and the scripts of its letters."""
+        # Most of Unicode's Latin letters are phonetic or obsolete, so Latin is never added whole.
+        scripts = {_script(letter) for letter in set(text) if letter.isalpha()} - {"LATIN", ""}
         return Alphabet(self.characters.union(text), self.scripts | scripts)
 
     def spells(self, text: str) -> bool:
-        """Whether `text` has no stray character."""
-        return all(_script(one) in self.scripts for one in set(text) - self.characters)
+        """Tells whether `text` has no stray character."""
+        unlisted = set(text) - self.characters
+        return all(_script(character) in self.scripts for character in unlisted)
 
 
 def _script(character: str) -> str:
-    """The first word of its Unicode name, such as CYRILLIC or CJK."""
+    """Returns the first word of a character's Unicode name, such as CYRILLIC or CJK."""
     return unicodedata.name(character, "").partition(" ")[0]
 
 
 class Cleaning(NamedTuple):
-    """What a model's clean samples are made of."""
+    """What a model's clean samples are made of.
 
-    alphabet: Alphabet  # that of its learned pieces, with common punctuation and accents
-    safe_tokens: np.ndarray  # bool [V]: those pieces and the end token, which spell nothing else
+    Attributes:
+        alphabet: The characters of the tokenizer's learned tokens, with common punctuation and
+            accented letters.
+        safe_tokens: bool [V], the learned tokens and the end token, which spell nothing stray.
+    """
+
+    alphabet: Alphabet
+    safe_tokens: np.ndarray
 
 
 def cleaning_for(model: LanguageModel, clean: bool | None) -> Cleaning | None:
-    """None leaves samples as drawn. By default, only a model trained with byte noise is cleaned."""
+    """Returns how to clean a model's samples, or None if they are to stay as they were drawn.
+
+    If `clean` is None, only the samples of a model that was trained with byte noise are cleaned.
+    """
     tokenizer = model.tokenizer
     if not isinstance(tokenizer, SentencePieceTokenizer):
         if clean:

@@ -1,13 +1,19 @@
-"""What "recovered" means: decoding the z in hand reaches an end token, having said the sentence.
+"""The one place that decides whether a text is recovered.
 
-Compiled code knows a sentence by its tokens. The host knows its text, or the text's checksum, and
-so also accepts other tokens that spell it. No stored flag and no margin is ever a verdict.
-A text that was given as ids needs those very ids. One without an end token need only be what
-the first tokens spell: "No" does not begin a decoding whose first token is "Nothing".
+A text is *recovered* if really decoding its vector gives the text back and then an end token. A
+stored flag or a positive margin never counts. There are two special cases:
+
+- A text that was given as token ids needs those very ids.
+- A text without an end token only has to be spelled by the first tokens of the decoding. It must
+  end where a token ends, so a decoding whose first token is "Nothing" does not give back "No".
+
+`is_recovered` applies this rule on the device, where a text is known only by its tokens.
+`recovered_ids` applies it on the host, which knows the string or its checksum, and therefore also
+accepts other tokens that spell the same string. `gives_back` and `judge` report that function's
+answer as a bool and as a status.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,28 +21,40 @@ import jax.numpy as jnp
 from sentspace_jax.base import Array, Tokenizer, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.status import Status
-from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.continuation import tokenizer_after
+from sentspace_jax.text.examples import Example, Prompt
+from sentspace_jax.text.stored_texts import StoredText
 
 
 class Decoded(NamedTuple):
-    """What one vector decodes to."""
+    """What one vector decodes to. `SentenceSpace.search` returns one for each row.
+
+    Attributes:
+        text: The decoded text, without its prompt.
+        ids: The text's token ids, without the end token.
+        log_prob: The log-probability, in nats, of those tokens and of any end token.
+        finished: Whether the decoding reached an end token before the length cap.
+        settled: Whether it is certain that a higher cap would give the same result.
+    """
 
     text: str
-    ids: list[int]  # without the end token
+    ids: list[int]
     log_prob: float
-    finished: bool  # it reached an end token
-    settled: bool  # a higher cap would change nothing
+    finished: bool
+    settled: bool
 
     @classmethod
-    def of(cls, found: Hypotheses, tokenizer: Tokenizer, settled: bool) -> "Decoded":
-        """One hypothesis, on the host."""
+    def of(
+        cls, found: Hypotheses, tokenizer: Tokenizer, prompt: Prompt | None, settled: bool = False
+    ) -> "Decoded":
+        """Converts a single hypothesis, and spells its text as it reads after `prompt`."""
         ids = found.tokens[: found.length].tolist()
-        return cls(tokenizer.decode(ids), ids, float(found.log_prob), bool(found.finished), settled)
+        text = tokenizer_after(prompt, tokenizer).decode(ids)
+        return cls(text, ids, float(found.log_prob), bool(found.finished), settled)
 
 
 NOTHING = Decoded("", [], math.nan, finished=False, settled=True)
-"""What a row that was never fitted decodes to."""
+"""The decoding that is reported for a row whose text was never fitted."""
 
 
 def is_recovered(found: Hypotheses, tokens: Tokens, *, settled: Array, is_final: Array) -> Array:
@@ -51,11 +69,11 @@ def is_recovered(found: Hypotheses, tokens: Tokens, *, settled: Array, is_final:
     """
     # A text without an end token never settles, so its search always runs to the end.
     is_conclusive = settled | is_final | (not tokens.end)
-    return gives_tokens(found, tokens) & is_conclusive
+    return _has_tokens(found, tokens) & is_conclusive
 
 
-def gives_tokens(found: Hypotheses, tokens: Tokens) -> Array:
-    """Whether one hypothesis is the sentence `tokens` [T], after any prompt."""
+def _has_tokens(found: Hypotheses, tokens: Tokens) -> Array:
+    """Tells whether a single hypothesis has the tokens of the sentence [T], after any prompt."""
     tokens = tokens.without_prompt()
     said = padded_tokens(found, len(tokens.targets), tokens.targets[tokens.length - 1])
     same = jnp.all(said == tokens.targets, where=tokens.mask)
@@ -65,44 +83,60 @@ def gives_tokens(found: Hypotheses, tokens: Tokens) -> Array:
 
 
 def padded_tokens(found: Hypotheses, positions: int, end_id: Array) -> Array:
-    """One hypothesis as targets [positions]: its tokens, and then `end_id`."""
+    """Lays a single hypothesis out as targets [positions]: its tokens, padded with `end_id`."""
     tokens = jnp.pad(found.tokens[:positions], (0, max(0, positions - len(found.tokens))))
     return jnp.where(jnp.arange(positions) < found.length, tokens, end_id)
 
 
-def gives_text(found: Decoded, text: str) -> bool:
-    """Whether a decoding is `text`, and then ends."""
-    return found.finished and found.text == text
+def recovered_ids(
+    found: Decoded, wanted: Example | StoredText, tokenizer: Tokenizer
+) -> list[int] | None:
+    """Decides, on the host, whether a decoding recovers a text.
+
+    Args:
+        found: What the text's vector decodes to. For a split text it is the pieces joined.
+        wanted: The text, or a vector file's checksum of it.
+        tokenizer: The model's tokenizer.
+
+    Returns:
+        The decoded ids that give the text back, or None if the text is not recovered. These are
+        all of the decoded ids, unless the text has no end token and the decoding goes on after it.
+    """
+    if wanted.end:
+        is_same = wanted.matches(found.ids if wanted.by_ids else found.text)
+        return found.ids if found.finished and is_same else None
+    length = wanted.content_length
+    if wanted.by_ids:
+        return found.ids[:length] if wanted.matches(found.ids[:length]) else None
+    tokenizer = tokenizer_after(wanted.prompt, tokenizer)
+    # A character may take a token for each of its four bytes, and a leading space one more.
+    for count in range(min(len(found.ids), 4 * length + 1) + 1):
+        opening = tokenizer.decode(found.ids[:count])
+        if len(opening) == length and wanted.matches(opening):
+            return found.ids[:count]
+    return None
 
 
-def openings(found: Decoded, length: int, tokenizer: Tokenizer) -> Iterator[str]:
-    """The texts of `length` characters that a decoding's first tokens spell."""
-    # A character may take a token for each of its bytes, and a leading space one more.
-    counts = range(min(len(found.ids), 4 * length + 1) + 1)
-    spelled = (tokenizer.decode(found.ids[:count]) for count in counts)
-    return (text for text in spelled if len(text) == length)
+def gives_back(found: Decoded, wanted: Example | StoredText, tokenizer: Tokenizer) -> bool:
+    """Tells whether a decoding recovers a text. The arguments are those of `recovered_ids`."""
+    return recovered_ids(found, wanted, tokenizer) is not None
 
 
 def judge(
-    vectors: Vectors, span: slice, found: Decoded, tokenizer: Tokenizer, text: str | None = None
+    found: Decoded, wanted: Example | StoredText, tokenizer: Tokenizer, fit_status: Status
 ) -> Status:
-    """The status of the text in rows `span`, now that they decode to `found`.
+    """Returns the status of a text, now that its vector has been decoded.
 
-    Without the `text`, its checksum stands in. The stored status only explains a failure.
+    Args:
+        found: What the text's vector decodes to.
+        wanted: The text, or a vector file's checksum of it.
+        tokenizer: The model's tokenizer.
+        fit_status: How the text's fit ended. It never decides, and only explains a failure.
+
+    Returns:
+        `RECOVERED` if the decoding gives the text back. Otherwise the result is `fit_status`, or
+        `DECODED_DIFFERENTLY` if the fit had recovered the text.
     """
-    last = span.stop - 1
-    tokenizer = tokenizer_after(vectors.framing, last, tokenizer)
-    whole = vectors.known_by(last, found.text, found.ids)
-    candidates: Iterable[str | Sequence[int]]
-    if vectors.text_length is None:
-        candidates = [whole] if found.finished else []
-    elif isinstance(whole, str):
-        candidates = openings(found, int(vectors.text_length[last]), tokenizer)
-    else:
-        candidates = [whole[: vectors.text_length[last]]]
-    for said in candidates:
-        is_same = text is None or not isinstance(said, str) or said == text
-        if is_same and vectors.stands_for(last, said):
-            return Status.RECOVERED
-    fitted = vectors.status_of(span)
-    return Status.DECODED_DIFFERENTLY if fitted == Status.RECOVERED else fitted
+    if gives_back(found, wanted, tokenizer):
+        return Status.RECOVERED
+    return Status.DECODED_DIFFERENTLY if fit_status == Status.RECOVERED else fit_status

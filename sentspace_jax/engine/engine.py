@@ -1,16 +1,20 @@
-"""Fits many tokenised sentences on this host: a plan, its tables, and their scheduler."""
+"""The engine fits a vector for each of many examples, on the devices of one host.
+
+`Engine.run` sizes the tables of slots, has their programs compiled, hands them to the scheduler and
+reports the fits as they finish. The docstring of this package explains tables, slots and visits.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from sentspace_jax.base import Injection, LanguageModel, Tokenizer, Tokens
+from sentspace_jax.base import Injection, LanguageModel, Tokenizer
 from sentspace_jax.decoding.beam import Hypotheses
-from sentspace_jax.decoding.verdict import Decoded, gives_text, openings
+from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.engine.batching import pad_rows
 from sentspace_jax.engine.footprint import count_bytes
 from sentspace_jax.engine.handle import Slots
@@ -29,135 +33,192 @@ from sentspace_jax.jax_utils.precision import supported_precision
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.process.threads import ThreadPool
 from sentspace_jax.status import Status
-from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
-from sentspace_jax.text.continuation import tokenizer_after
-from sentspace_jax.text.padding import pad_framed
-from sentspace_jax.text.sentences import Piece, cap_with_prompts
+from sentspace_jax.text.examples import Example, end_ids
+from sentspace_jax.text.padding import pad_examples
+from sentspace_jax.text.sentences import cap_with_prompts
 
-Begin = Callable[[Sequence[Piece]], tuple[np.ndarray, np.ndarray]]
-"""Gives texts their starts [N, Z], and the seeds [N] of their noise."""
-
-Finished = tuple[Any, dict[str, np.ndarray]]
-"""The indices of some texts, and their rows of `Vectors` by name."""
+Begin = Callable[[Sequence[Example]], tuple[np.ndarray, np.ndarray]]
+"""A function that gives N examples their starting vectors [N, Z] and the seeds [N] of any noise."""
 
 _STATUS_NAMES = np.array(list(Status), str)
-# Where a program's length is far more than most sentences', they are read out this far at a time.
+# If a batch is much longer than most of its texts, logits are computed for this many positions at
+# a time, so that the padding can be left out.
 _TILE = 16
-# The likelihood takes several times the evaluations of a margin, and each takes twice as long.
+# A fit of the likelihood is about this many times as much work as a fit of the margin: it takes
+# several times as many evaluations, and each takes twice as long.
 _LIKELIHOOD_COST = 16
+
+
+class Finished(NamedTuple):
+    """The B fits that one visit finished.
+
+    Attributes:
+        indices: [B], the place of each example in the list that the engine was given.
+        fields: The arrays `z` [B, Z], and `status`, `loss`, `margin` and `evaluations` [B], by
+            their names in `Vectors`.
+        found: [B, ...], the last decoding of each vector. A decoding that did not reach an end
+            token may have been cut off a few tokens after the length of its text.
+    """
+
+    indices: np.ndarray
+    fields: dict[str, np.ndarray]
+    found: Hypotheses
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Engine:
-    """Fits sentences under one model, injection, recipe and plan."""
+    """Fits examples under one model, injection, recipe and plan. `SentenceSpace.engine` makes one.
+
+    Attributes:
+        model: The frozen language model.
+        injection: How a vector reaches the model.
+        provenance: What the fitted vectors record about the model and the injection.
+        recipe: What each fit computes.
+        plan: How the work is laid out on this machine.
+        preconditioner: A function that returns the preconditioner. Measuring one takes time, so
+            the function is called only if the recipe needs it.
+        max_tokens: The cap on the tokens of a text, not counting its prompt.
+    """
 
     model: LanguageModel
     injection: Injection
     provenance: Provenance
     recipe: Recipe
     plan: Plan
-    preconditioner: Callable[[], Preconditioner]  # called only if the recipe needs it
+    preconditioner: Callable[[], Preconditioner]
     max_tokens: int
-    framing: Framing = PLAIN  # a text takes the row of its `text_index`
 
-    @property
-    def end_ids(self) -> tuple[int, ...]:
-        """Any of these ends a text."""
-        return self.framing.end_ids(self.model.tokenizer)
+    def cap(self, examples: Sequence[Example]) -> int:
+        """Returns the cap on a prompt and a text together: `max_tokens` plus room for prompts."""
+        prompts = (example.prompt for example in examples)
+        return cap_with_prompts(self.model, prompts, self.max_tokens)
 
-    @property
-    def cap(self) -> int:
-        """`max_tokens`, with room for the prompts."""
-        return cap_with_prompts(self.model, self.framing, self.max_tokens)
+    def problem(self, examples: Sequence[Example] = ()) -> Problem:
+        """Returns what all fits share, placed on the plan's devices for compiled code to use.
 
-    def pad(self, texts: Sequence[Piece], positions: int) -> Tokens:
-        """Each after its prompt."""
-        framing = self.framing.take(one.text_index for one in texts)
-        return pad_framed(framing, self.model.tokenizer, [one.ids for one in texts], positions)
-
-    def tokenizer_of(self, text: Piece) -> Tokenizer:
-        """The tokenizer that spells the text as it stands after its prompt."""
-        return tokenizer_after(self.framing, text.text_index, self.model.tokenizer)
-
-    def judge_by_text(self, status: Status, found: Hypotheses, text: Piece) -> Status:
-        """The device knows only tokens. Here other tokens that spell the text count too."""
-        if status == Status.RECOVERED or text.by_ids:
-            return status
-        tokenizer = self.tokenizer_of(text)
-        decoded = Decoded.of(found, tokenizer, settled=False)
-        if self.framing.end:
-            is_spelled = gives_text(decoded, text.text)
-        else:
-            is_spelled = text.text in openings(decoded, len(text.text), tokenizer)
-        return Status.RECOVERED if is_spelled else status
-
-    def problem(self) -> Problem:
-        """What compiled code needs of it, on the plan's devices."""
+        The `examples` matter only in a chat, where they say which token ends a turn.
+        """
         recipe = self.recipe
-        precision = supported_precision(self.plan.precision, self.plan.devices[0].platform)
+        prompt = examples[0].prompt if examples else None
         problem = make_problem(
             self.model.network,
             self.injection,
             recipe,
             self.preconditioner() if recipe.precondition or recipe.regularizes else None,
-            end_ids=self.end_ids,
+            end_ids=end_ids(self.model.tokenizer, prompt),
             max_tokens=self.max_tokens,
-            precision=precision,
+            precision=supported_precision(self.plan.precision, self.plan.devices[0].platform),
             tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
             skips_padding=self.plan.skip_padding,
         )
         return devices.resident(problem, self.plan.mesh)
 
-    def run(self, texts: Sequence[Piece], begin: Begin) -> Generator[Finished, None, None]:
-        """Yields after each visit to a device, with the texts that it finished, if any."""
-        if not texts:
+    def run(
+        self, examples: Sequence[Example], begin: Begin
+    ) -> Generator[Finished | None, None, None]:
+        """Fits a vector for each example.
+
+        Args:
+            examples: The examples to fit. None may have more than `max_tokens` tokens.
+            begin: Gives the starting vectors. It is called for a few examples at a time, as slots
+                become free, so the starts of a large job never have to be in memory together.
+
+        Yields:
+            After each visit, the fits that it finished, or None if it finished none. Fits finish
+            in no particular order.
+        """
+        if not examples:
             return
-        if len(texts) == 1 and self.plan.packing:  # a padded row compiles sooner
-            alone = dataclasses.replace(self, plan=dataclasses.replace(self.plan, packing=False))
-            yield from alone.run(texts, begin)
+        plan = self.plan
+        if len(examples) == 1 and plan.packing:
+            # One text has nothing to be packed with, and a padded batch compiles sooner.
+            padded = dataclasses.replace(self, plan=dataclasses.replace(plan, packing=False))
+            yield from padded.run(examples, begin)
             return
-        recipe, plan = self.recipe, self.plan
-        blank = functools.partial(blank_preconditioner, self.model.network, self.injection.dim)
-        rehearsal = dataclasses.replace(self, preconditioner=blank).problem()
-        lengths, cap = [self.framing.positions(one.text_index, one.ids) for one in texts], self.cap
+        tokenizer = self.model.tokenizer
+        lengths = [example.positions for example in examples]
+        cap = self.cap(examples)
         width = table_width(max(lengths), cap)
-        slot = slot_shapes(rehearsal, take(self.pad(texts[:1], width), 0), plan.keep_precomputed)
-        solving = max(TYPICAL_EVALUATIONS, 0 if recipe.early_stop else recipe.steps)
-        if traits_of(recipe.objective, recipe.solver).needs_all_logits:
-            solving *= _LIKELIHOOD_COST
+
+        # Compiling needs only shapes. With a blank preconditioner in place of the real one, it can
+        # therefore begin at once, while the real one is still being measured.
+        blank = functools.partial(blank_preconditioner, self.model.network, self.injection.dim)
+        placeholder = dataclasses.replace(self, preconditioner=blank).problem(examples)
+        first = take(pad_examples(examples[:1], tokenizer, width), 0)
+        slot = slot_shapes(placeholder, first, plan.keep_precomputed)
         layout = Layout(
             plan,
             lengths,
             width=width,
             slot_bytes=count_bytes(slot),
-            beam=recipe.beam,
+            beam=self.recipe.beam,
             max_tokens=cap,
-            evaluations=solving + recipe.regularizes * recipe.regularizing_steps,
-            pooled=isinstance(rehearsal.policy, FullReadout) and rehearsal.policy.pooled,
+            evaluations=_expected_work(self.recipe),
+            pooled=isinstance(placeholder.policy, FullReadout) and placeholder.policy.pooled,
         )
 
-        def arrivals(share: Sequence[int]) -> Arrivals:
-            chosen = [texts[index] for index in share]
-            rows = Arrivals(np.array(share, np.int32), self.pad(chosen, width), *begin(chosen))
+        def arrivals(indices: Sequence[int]) -> Arrivals:
+            """Lays the chosen examples out as a batch for free slots, with empty spare rows."""
+            chosen = [examples[index] for index in indices]
+            # A device may get no example at all, and its batch must still have the usual arrays.
+            tokens = pad_examples(chosen or examples[:1], tokenizer, width)
+            tokens = take(tokens, slice(len(chosen)))
+            rows = Arrivals(np.array(indices, np.int32), tokens, *begin(chosen))
             return jax.tree.map(lambda leaf: pad_rows(leaf, layout.arrivals), rows)
 
-        # Programs load or compile while others are traced, and the preconditioner is measured.
         with ThreadPool(2) as pool:
-            early = Slots(rehearsal, layout, slot, arrivals)
+            early = Slots(placeholder, layout, slot, arrivals)
             decoding = layout.decoding(max(lengths) + DECODING_SLACK)
             pool.submit(early.load_search, layout.shapes[-1])
             pool.submit(early.load_admit)
             pool.submit(early.load_verify, decoding.rows, decoding.positions)
-            problem = self.problem()
+            problem = self.problem(examples)
             tables = [Slots(problem, layout, slot, arrivals) for _ in range(plan.streams)]
-            for done in schedule(lengths, layout, tables):
-                yield ([], {}) if done is None else self._finished(done, texts)
+            for departures in schedule(lengths, layout, tables):
+                yield _as_finished(departures, examples, tokenizer)
 
-    def _finished(self, done: Departures, texts: Sequence[Piece]) -> Finished:
-        status = _STATUS_NAMES[done.fields["status"]]
-        # Not the enum itself: NumPy would probe it, and drop a Ctrl-C that came meanwhile.
-        for at in np.flatnonzero(status != Status.RECOVERED.value):
-            found, text = take(done.found, at), texts[done.row[at]]
-            status[at] = self.judge_by_text(Status(status[at]), found, text).value
-        return done.row, done.fields | {"status": status}
+
+def final_statuses(
+    codes: np.ndarray, found: Hypotheses, examples: Sequence[Example], tokenizer: Tokenizer
+) -> np.ndarray:
+    """Returns the names [B] of the statuses with which B fits end.
+
+    The device compares tokens. A text that failed there may still have been spelled by other
+    tokens, so each failure is judged again on the host.
+
+    Args:
+        codes: [B], each fit's `Status.code` on the device.
+        found: [B, ...], each fit's last decoding.
+        examples: The B examples.
+        tokenizer: The model's tokenizer.
+    """
+    statuses = _STATUS_NAMES[codes]
+    # This compares with the enum's value. NumPy would probe the enum itself for attributes, and
+    # would swallow a Ctrl-C that came at that moment.
+    for row in np.flatnonzero(statuses != Status.RECOVERED.value).tolist():
+        decoded = Decoded.of(take(found, row), tokenizer, examples[row].prompt)
+        statuses[row] = judge(decoded, examples[row], tokenizer, Status(statuses[row])).value
+    return statuses
+
+
+def _as_finished(
+    departures: Departures | None, examples: Sequence[Example], tokenizer: Tokenizer
+) -> Finished | None:
+    if departures is None or not len(departures.row):
+        return None
+    ended = [examples[index] for index in departures.row.tolist()]
+    statuses = final_statuses(departures.fields["status"], departures.found, ended, tokenizer)
+    return Finished(departures.row, departures.fields | {"status": statuses}, departures.found)
+
+
+def _expected_work(recipe: Recipe) -> int:
+    """Estimates the work of one fit, in evaluations. It decides how much compiling is worth."""
+    evaluations = TYPICAL_EVALUATIONS
+    if not recipe.early_stop:
+        evaluations = max(evaluations, recipe.steps)
+    if traits_of(recipe.objective, recipe.solver).needs_all_logits:
+        evaluations *= _LIKELIHOOD_COST
+    if recipe.regularizes:
+        evaluations += recipe.regularizing_steps
+    return evaluations

@@ -1,12 +1,11 @@
-"""Generating many texts: batches of samples or searches, each with its own prompt and vector."""
+"""Generating many texts by sampling or beam search, each with its own prompt and vector."""
 
 import collections
-import dataclasses
 import functools
 import numbers
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,29 +20,39 @@ from sentspace_jax.engine.batching import Space, map_batches
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
 from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES
 from sentspace_jax.process.progress import progress_bar
-from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
-from sentspace_jax.text.padding import pad_framed
+from sentspace_jax.text.examples import Prompt, end_ids, prompt_length
+from sentspace_jax.text.padding import pad_prompts
 from sentspace_jax.text.sentences import length_cap, longest_sentence
 
-_Salt = tuple[int, int, int]  # with the seed, all that decides a draw's random key
-_Request = tuple[int, _Salt]  # the row of a prompt and a vector, and which of its draws
-
-_FREE_DRAWS = 6  # of a sample that must be clean, before one that cannot fail
+# A sample that must be clean is drawn freely up to this many times. One last draw then takes only
+# safe tokens.
+_FREE_DRAWS = 6
 
 
 class Generated(NamedTuple):
-    """One generated text."""
+    """One text from `SentenceSpace.generate`.
 
-    text: str  # the prompt and what follows it; in a chat, the answer alone
-    prompt: str  # after the model's preprocessing
-    ids: list[int]  # of what follows the prompt, without the end token
-    log_prob: float  # of those and any end token, under the model at temperature 1
-    finished: bool  # it reached an end token
-    source: int  # which prompt or vector it came from
+    Attributes:
+        text: The prompt and what follows it. In a chat it is the answer alone.
+        prompt: The prompt as text, after the model's preprocessing. For a list of messages it is
+            the content of the last one.
+        ids: The ids of what follows the prompt, without the end token.
+        log_prob: The log-probability, in nats, of those ids and of any end token. It is the
+            model's own, before any temperature, top-k or top-p.
+        finished: Whether the text reached an end token before the length cap.
+        source: The index of the prompt or vector that the text came from.
+    """
+
+    text: str
+    prompt: str
+    ids: list[int]
+    log_prob: float
+    finished: bool
+    source: int
 
 
 class Strategy(NamedTuple):
-    """How texts are chosen: `samples` draws, or that many of a beam's best."""
+    """How texts are chosen. The fields are checked options of `SentenceSpace.generate`."""
 
     sampler: Sampler
     beam: int | None
@@ -51,6 +60,13 @@ class Strategy(NamedTuple):
     seed: int
     length_penalty: float
     clean: bool | None
+
+
+class _Request(NamedTuple):
+    """One draw or one beam search."""
+
+    row: int  # The row of the prompt and the vector.
+    salt: tuple[int, int, int]  # These numbers and the seed make the draw's random key.
 
 
 def make_strategy(
@@ -64,7 +80,7 @@ def make_strategy(
     length_penalty: float = 0.0,
     clean: bool | None = None,
 ) -> Strategy:
-    """Refuses settings that are out of range, or that contradict each other."""
+    """Checks the options of `SentenceSpace.generate`, alone and together, and collects them."""
     check_integer("samples", samples, 1, MAX_SAMPLES)
     check_seed("seed", seed)
     check_not_negative("temperature", temperature)
@@ -90,102 +106,155 @@ def make_strategy(
 def generate(
     space: Space,
     network: Model,
-    framing: Framing,
+    prompts: Sequence[Prompt | None],
     z: np.ndarray,
     strategy: Strategy,
     max_tokens: int | None,
-    fitted: Framing = PLAIN,
+    fitted_prompts: Collection[tuple[int, ...]] = (),
     progress: bool = False,
 ) -> list[Generated]:
-    """Continues each prompt under its row of z [N, Z], by at most `max_tokens`, in order.
+    """Continues each prompt under its vector.
 
-    `network` is the space's own, or that with some units clamped. The prompts that z was `fitted`
-    under are read as they were then, even if they end in a space.
+    Args:
+        space: The model, the injection and the plan.
+        network: The network to run: the space's own, or a copy with some units clamped.
+        prompts: N prompts. None stands for the start token alone.
+        z: The vectors [N, Z].
+        strategy: How the texts are chosen.
+        max_tokens: The cap on the tokens after a prompt, or None for the default cap.
+        fitted_prompts: The ids of the prompts that the vectors were fitted with. These prompts are
+            read exactly as they were then, even if they end in a space.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        `strategy.samples` texts for each row in turn. A beam may find fewer.
     """
-    plan, model, (sampler, beam, samples, seed, penalty, clean) = space.plan, space.model, strategy
-    cleaning = cleaning_for(model, clean)
-    given = framing.prompts or [Prompt("", (model.tokenizer.start_id,))] * len(z)
-    prompts, healed, after_space = heal_prompts(model, given, framing.chat, fitted)
-    framing = dataclasses.replace(framing, prompts=prompts, end=True)
-    limits = np.array([_limit(model, len(one.ids) - 1, max_tokens) for one in prompts], np.int32)
-    cap = longest_sentence(model, plan.bucket(int(limits.max(initial=0))))
-    draws = _draws(prompts, z, 1 if beam else samples)
+    model = space.model
+    plan = space.plan
+    tokenizer = model.tokenizer
+    beam = strategy.beam
+    cleaning = cleaning_for(model, strategy.clean)
+    if not prompts:
+        return []
+    no_prompt = Prompt("", (tokenizer.start_id,))
+    given = [prompt or no_prompt for prompt in prompts]
+    read, healed, after_space = heal_prompts(model, given, fitted_prompts)
+    limits = np.array([_limit(model, prompt, max_tokens) for prompt in read], np.int32)
+    cap = longest_sentence(model, plan.bucket(int(limits.max())))
+    all_requests = _requests(read, z, 1 if beam else strategy.samples)
+    batch_rows = plan.decode_rows(beam or 1, cap, len(all_requests))
 
-    def lay_out(chosen: Sequence[_Request]) -> tuple[PyTree, ...]:
-        rows, salts = map(list, zip(*chosen, strict=True))
-        tokens = pad_framed(framing.take(rows), model.tokenizer, [[]] * len(rows), cap + 1)
-        return z[rows], tokens, healed[rows], limits[rows], np.array(salts, np.uint32)
-
-    batch_rows = plan.decode_rows(beam or 1, cap, len(draws))
-    options: dict[str, Any] = {"end_ids": framing.end_ids(model.tokenizer), "beam": beam}
-    options |= {"best": samples if beam else 1, "length_penalty": penalty}
+    def lay_out(requests: Sequence[_Request]) -> tuple[PyTree, ...]:
+        rows = [request.row for request in requests]
+        salts = np.array([request.salt for request in requests], np.uint32)
+        tokens = pad_prompts([read[row] for row in rows], tokenizer, cap + 1)
+        return z[rows], tokens, healed[rows], limits[rows], salts
 
     def run(
         requests: Sequence[_Request], sampler: Sampler, allowed: np.ndarray | None
     ) -> Iterator[list[Generated]]:
-        """For each request one sample, or a beam's best, which may be fewer than were asked for."""
-        shared = network, space.injection, sampler, allowed, np.uint32(seed), after_space
-        groups = [(requests, batch_rows)]
-        for (row, _), found in map_batches(_continue, shared, groups, lay_out, plan, **options):
-            before, texts = () if framing.chat else prompts[row].ids[1:], []
-            shown = _shown(model, prompts[row])
-            for tokens, length, log_prob, finished in zip(*found, strict=True):
-                if log_prob != -np.inf:
-                    ids = tokens[:length].tolist()
-                    text = model.tokenizer.decode([*before, *ids])
-                    texts.append(Generated(text, shown, ids, float(log_prob), bool(finished), row))
-            yield texts
+        """Yields the texts of each request: one sample, or the best of a beam."""
+        searches = map_batches(
+            _continue,
+            (network, space.injection, sampler, allowed, np.uint32(strategy.seed), after_space),
+            [(requests, batch_rows)],
+            lay_out,
+            plan,
+            end_ids=end_ids(tokenizer, read[0]),
+            beam=beam,
+            best=strategy.samples if beam else 1,
+            length_penalty=strategy.length_penalty,
+        )
+        for request, found in searches:
+            yield _as_generated(model, found, read[request.row], request.row)
 
+    results: Iterator[tuple[int, list[Generated]]]
     if cleaning is None:
-        results: Iterator[tuple[int, list[Generated]]] = enumerate(run(draws, sampler, None))
+        results = enumerate(run(all_requests, strategy.sampler, None))
     else:
-        results = _run_clean(run, draws, strategy, cleaning, steered=np.asarray(z.any(axis=1)))
-    placed = {}
-    with progress_bar("generating", unit="texts", shown=progress, total=len(z) * samples) as bar:
-        for place, texts in results:
-            placed[place] = texts
+        steered = np.asarray(z.any(axis=1))
+        results = _run_clean(run, all_requests, strategy, cleaning, steered)
+    by_request = {}
+    total = len(z) * strategy.samples
+    with progress_bar("generating", unit="texts", shown=progress, total=total) as bar:
+        for index, texts in results:
+            by_request[index] = texts
             bar.update(len(texts))
-    return [one for place in sorted(placed) for one in placed[place]]
+    return [text for index in sorted(by_request) for text in by_request[index]]
 
 
 def _run_clean(
     run: Callable[[Sequence[_Request], Sampler, np.ndarray], Iterator[list[Generated]]],
-    draws: Sequence[_Request],
+    requests: Sequence[_Request],
     strategy: Strategy,
     cleaning: Cleaning,
     steered: np.ndarray,
 ) -> Iterator[tuple[int, list[Generated]]]:
-    """Rejection sampling from p(x | x has no stray character). Yields each result with its place.
+    """Draws from p(x | x has no stray character) by rejection sampling.
 
-    What the prompt is written in is not stray, nor is what a vector decodes to. Where clean texts
-    are too rare to wait for, as at a high temperature, the last try takes only safe tokens.
+    A character is not stray if the prompt is written in it, or the text that the vector decodes
+    to. Clean texts can be too rare to wait for, as at a high temperature, so the last attempt
+    takes only safe tokens.
+
+    Args:
+        run: Generates the texts of some requests, with a sampler and the allowed tokens [V].
+        requests: The draws or searches to make.
+        strategy: How the texts are chosen.
+        cleaning: The characters and the tokens that are never stray.
+        steered: bool [N], whether each row has a vector other than zero.
+
+    Yields:
+        The index of each request with its texts, as soon as those are accepted.
     """
-    anything = np.ones_like(cleaning.safe_tokens)  # in place of None, so that one program serves
+    # An array that allows every token stands in for None, so that all attempts share one program.
+    anything = np.ones_like(cleaning.safe_tokens)
     sampler = strategy.sampler
     is_search = bool(strategy.beam) or sampler.temperature == 0 or sampler.top_k == 1
-    free_tries = 1 if is_search else _FREE_DRAWS  # a search would only repeat itself
-    greedy = [(row, (0, 0, 0)) for row in np.flatnonzero(steered & (not is_search)).tolist()]
-    said = {one.source: one.text for found in run(greedy, Sampler(0.0), anything) for one in found}
+    free_attempts = 1 if is_search else _FREE_DRAWS  # A second search would repeat the first.
+    greedy_texts = {}
+    if not is_search:
+        greedy = [_Request(row, (0, 0, 0)) for row in np.flatnonzero(steered).tolist()]
+        for texts in run(greedy, Sampler(0.0), anything):
+            greedy_texts.update({generated.source: generated.text for generated in texts})
 
-    def is_clean(one: Generated) -> bool:
-        if is_search and steered[one.source]:
-            return True
-        return cleaning.alphabet.extended(one.prompt + said.get(one.source, "")).spells(one.text)
+    def is_clean(generated: Generated) -> bool:
+        if is_search and steered[generated.source]:
+            return True  # This is the vector's own text.
+        context = generated.prompt + greedy_texts.get(generated.source, "")
+        return cleaning.alphabet.extended(context).spells(generated.text)
 
-    pending = dict(enumerate(draws))
-    for attempt in range(free_tries + 1):
-        is_last, places = attempt == free_tries, [*pending]
-        # A draw's number never reaches these bits.
-        salted = [(row, (*salt[:2], salt[2] | attempt << 28)) for row, salt in pending.values()]
+    pending = dict(enumerate(requests))
+    for attempt in range(free_attempts + 1):
+        is_last = attempt == free_attempts
+        # The attempt goes into the top bits of the draw's number, which that number never reaches.
+        salted = [
+            _Request(row, (prompt_hash, vector_hash, number | attempt << 28))
+            for row, (prompt_hash, vector_hash, number) in pending.values()
+        ]
         results = run(salted, sampler, cleaning.safe_tokens if is_last else anything)
-        for place, texts in zip(places, results, strict=True):
+        for index, texts in zip(list(pending), results, strict=True):
             if is_last or all(map(is_clean, texts)):
-                del pending[place]
-                yield place, texts
+                del pending[index]
+                yield index, texts
 
 
-def _shown(model: LanguageModel, prompt: Prompt) -> str:
-    """As text. Of a list of messages, the last."""
+def _as_generated(
+    model: LanguageModel, found: Hypotheses, prompt: Prompt, row: int
+) -> list[Generated]:
+    """Converts the hypotheses [K] of one request, and leaves out those that do not exist."""
+    before = () if prompt.chat else prompt.ids[1:]
+    shown = _prompt_text(model, prompt)
+    texts = []
+    for tokens, length, log_prob, finished in zip(*found, strict=True):
+        if log_prob != -np.inf:
+            ids = tokens[:length].tolist()
+            text = model.tokenizer.decode([*before, *ids])
+            texts.append(Generated(text, shown, ids, float(log_prob), bool(finished), row))
+    return texts
+
+
+def _prompt_text(model: LanguageModel, prompt: Prompt) -> str:
+    """Returns a prompt as text. For a list of messages, that is the content of the last one."""
     given = prompt.given
     if isinstance(given, str):
         return model.preprocess(given)
@@ -193,27 +262,33 @@ def _shown(model: LanguageModel, prompt: Prompt) -> str:
     return given[-1]["content"] if is_conversation else model.tokenizer.decode(given)
 
 
-def _limit(model: LanguageModel, prompt_length: int, max_tokens: int | None) -> int:
-    """The cap on the prompt and its continuation together."""
-    cap, left = length_cap(model, max_tokens), longest_sentence(model) - prompt_length
+def _limit(model: LanguageModel, prompt: Prompt, max_tokens: int | None) -> int:
+    """Returns the cap on a prompt and its continuation together, or refuses too long a prompt."""
+    cap = length_cap(model, max_tokens)
+    used = prompt_length(prompt)
+    left = longest_sentence(model) - used
     if left < (max_tokens or 1):
         raise InputError(
-            f"a prompt of {prompt_length:,} tokens leaves {max(left, 0):,} to generate: "
+            f"a prompt of {used:,} tokens leaves {max(left, 0):,} to generate: "
             f"this model's texts have at most {longest_sentence(model):,}"
         )
-    return prompt_length + min(cap, left)
+    return used + min(cap, left)
 
 
-def _draws(prompts: Sequence[Prompt], z: np.ndarray, count: int) -> list[_Request]:
-    """A draw is known by its prompt, its vector and its number, never by its place in the job."""
+def _requests(prompts: Sequence[Prompt], z: np.ndarray, count: int) -> list[_Request]:
+    """Returns `count` requests for each row.
+
+    A draw's salt is made of its prompt, its vector and its number among the draws for that pair.
+    The draw therefore stays the same when other rows are added to the job or removed from it.
+    """
     drawn: collections.Counter[tuple[int, int]] = collections.Counter()
-    draws = []
+    requests = []
     for row, prompt in enumerate(prompts):
         ids = np.array(prompt.ids[1:], np.int32)
-        source = zlib.crc32(ids.tobytes()), zlib.crc32(z[row].tobytes())
-        draws += [(row, (*source, drawn[source] + number)) for number in range(count)]
-        drawn[source] += count
-    return draws
+        pair = zlib.crc32(ids.tobytes()), zlib.crc32(z[row].tobytes())
+        requests += [_Request(row, (*pair, drawn[pair] + number)) for number in range(count)]
+        drawn[pair] += count
+    return requests
 
 
 def _continue(
@@ -234,6 +309,7 @@ def _continue(
     best: int,
     length_penalty: float,
 ) -> Hypotheses:
+    """Runs one request on the device. The arguments before `z` are the same for all requests."""
     key = functools.reduce(jax.random.fold_in, salt, jax.random.key(seed))
     return search_after(
         network,

@@ -18,7 +18,7 @@ from sentspace_jax.base import Array, PyTree, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
 from sentspace_jax.engine.batching import by_length, map_batches, padded_length
 from sentspace_jax.engine.cache.programs import result_shapes
-from sentspace_jax.engine.engine import Engine
+from sentspace_jax.engine.engine import Engine, final_statuses
 from sentspace_jax.engine.footprint import count_bytes
 from sentspace_jax.fit import algorithm, regularizer
 from sentspace_jax.fit.algorithm import (
@@ -35,8 +35,8 @@ from sentspace_jax.fit.objectives import Measures
 from sentspace_jax.fit.problem import Problem
 from sentspace_jax.fit.regularizer import RegularizerState
 from sentspace_jax.jax_utils.trees import take
-from sentspace_jax.status import Status
-from sentspace_jax.text.sentences import Piece
+from sentspace_jax.text.examples import Example
+from sentspace_jax.text.padding import pad_examples
 
 
 class SharedState(NamedTuple):
@@ -56,18 +56,18 @@ class SharedFit:
 
     Args:
         engine: The model, the recipe and the plan.
-        texts: The N texts, of which there is at least one.
+        examples: The N texts with their prompts, of which there is at least one.
 
     Attributes:
         results: Empty until the fit has ended. It then holds `z` [Z], the number of `evaluations`,
-            and each text's `status`, `loss` and `margin` [N].
+            each text's `status`, `loss` and `margin` [N], and as `found` each text's last decoding.
     """
 
-    def __init__(self, engine: Engine, texts: Sequence[Piece]) -> None:
+    def __init__(self, engine: Engine, examples: Sequence[Example]) -> None:
         self._engine = engine
-        self._texts = texts
-        self._problem = engine.problem()
-        self._lengths = [engine.framing.positions(text.text_index, text.ids) for text in texts]
+        self._examples = examples
+        self._problem = engine.problem(examples)
+        self._lengths = [example.positions for example in examples]
         self._padded_lengths = [
             padded_length(length, engine.plan, engine.model.network) for length in self._lengths
         ]
@@ -76,9 +76,9 @@ class SharedFit:
 
     def init(self, z: np.ndarray, seed: int) -> SharedState:
         """Makes the state of a fit that starts at z [Z]. The `seed` decides any noise."""
-        first_text = take(self._engine.pad(self._texts[:1], self._lengths[0]), 0)
+        first_text = take(self._pad([0], self._lengths[0]), 0)
         fit, stage = jax.device_get(_init(self._problem, first_text, z, np.uint32(seed)))
-        return SharedState(fit._replace(memory=_stack([fit.memory] * len(self._texts))), stage)
+        return SharedState(fit._replace(memory=_stack([fit.memory] * len(self._examples))), stage)
 
     def run(self, state: SharedState) -> Iterator[SharedState]:
         """Runs the fit until it has its `results`, and yields each state that it could resume."""
@@ -96,7 +96,7 @@ class SharedFit:
         if not plan.keep_precomputed:
             return
         positions = self._padded_lengths[0]
-        first_text = take(self._engine.pad(self._texts[:1], positions), 0)
+        first_text = take(self._pad([0], positions), 0)
         position_bytes = count_bytes(result_shapes(precompute, self._problem, first_text))
         position_bytes //= positions
         if sum(self._padded_lengths) <= plan.streams * plan.table_rows(position_bytes):
@@ -149,11 +149,14 @@ class SharedFit:
                 retry_below=verified["retry_below"].min(),
             )
 
-        statuses = [
-            self._engine.judge_by_text(Status.from_code(code), take(decoded, index), text).value
-            for index, (code, text) in enumerate(zip(verified["status"], self._texts, strict=True))
-        ]
-        self.results = {"z": fit.z, "status": np.array(statuses), "evaluations": fit.evaluations}
+        tokenizer = self._engine.model.tokenizer
+        statuses = final_statuses(verified["status"], decoded, self._examples, tokenizer)
+        self.results = {
+            "z": fit.z,
+            "status": statuses,
+            "evaluations": fit.evaluations,
+            "found": decoded,
+        }
         self.results |= measures._asdict()
         # The fit stays a CANDIDATE, so that a job which resumes from it finds these results again.
         return fit
@@ -163,17 +166,23 @@ class SharedFit:
         engine = self._engine
         plan = engine.plan
         beam = engine.recipe.beam
-        limit = engine.cap if beam > 1 else max(self._lengths) + DECODING_SLACK
-        max_tokens = plan.cache_length(limit, engine.cap)
+        cap = engine.cap(self._examples)
+        limit = cap if beam > 1 else max(self._lengths) + DECODING_SLACK
+        max_tokens = plan.cache_length(limit, cap)
 
         def lay_out(indices: Sequence[int]) -> tuple[Tokens]:
-            return (engine.pad([self._texts[index] for index in indices], max_tokens + 1),)
+            return (self._pad(indices, max_tokens + 1),)
 
-        shortest_first = sorted(range(len(self._texts)), key=self._lengths.__getitem__)
-        groups = [(shortest_first, plan.decode_rows(beam, max_tokens, len(self._texts)))]
+        shortest_first = sorted(range(len(self._examples)), key=self._lengths.__getitem__)
+        groups = [(shortest_first, plan.decode_rows(beam, max_tokens, len(self._examples)))]
         shared = self._problem, fit._replace(memory=None)
         results = map_batches(_verify_text, shared, groups, lay_out, plan, max_tokens=max_tokens)
         return _in_order(dict(results))
+
+    def _pad(self, indices: Sequence[int], positions: int) -> Tokens:
+        """Pads the chosen texts to [B, positions], each preceded by its prompt."""
+        examples = [self._examples[index] for index in indices]
+        return pad_examples(examples, self._engine.model.tokenizer, positions)
 
     def _map(
         self, function: Callable[..., PyTree], *shared: PyTree, rows: PyTree = None
@@ -190,8 +199,7 @@ class SharedFit:
         """
 
         def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
-            texts = [self._texts[index] for index in indices]
-            tokens = self._engine.pad(texts, self._padded_lengths[indices[0]])
+            tokens = self._pad(indices, self._padded_lengths[indices[0]])
             precomputed = _stack([self._precomputed.get(index) for index in indices])
             return tokens, precomputed, take(rows, list(indices))
 

@@ -15,22 +15,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sentspace_jax.base import Tokenizer
-from sentspace_jax.decoding.verdict import Decoded, judge
+from sentspace_jax.decoding.verdict import recovered_ids
 from sentspace_jax.errors import InputError
 from sentspace_jax.export.offsets import is_style
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.jobs.job import Job
-from sentspace_jax.jobs.shared_job import SharedJob
-from sentspace_jax.jobs.splitting import as_pieces
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
+from sentspace_jax.space.examples import examples_from_rows
 from sentspace_jax.space.facade import SentenceSpace
-from sentspace_jax.space.joining import join_to_prompts
-from sentspace_jax.space.recovery import join_pieces
+from sentspace_jax.space.searching import join_pieces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.sentences import tokenize
+from sentspace_jax.text.stored_texts import stored_texts
 
 logger = logging.getLogger(__name__)
 
@@ -101,20 +98,19 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
     texts = _claimed_ids(space, vectors, rows)
     max_norm = vectors.fitting.get("max_norm")
     recipe = make_recipe(beam=vectors.beam, margin=aim, max_norm=max_norm, model=space.model)
-    engine = space.engine(recipe, vectors.max_tokens, vectors.framing.take(rows))
-    sentences = join_to_prompts(space.model, texts, tokenize(space.model, texts), engine.framing)
-    pieces = as_pieces(texts, sentences)
+    engine = space.engine(recipe, vectors.max_tokens)
+    examples = examples_from_rows(space.model, tokenize(space.model, texts), vectors, rows.tolist())
 
     z = vectors.z.copy()
     margins = vectors.margin.copy()
     # A refit that runs out of steps may end worse than it began, and is then dropped.
     if vectors.shared:
-        fitted = SharedJob(engine, init=z.copy()).encode_alone(pieces)
+        fitted = Job(engine, init=z.copy(), shared=True).encode_alone(examples)
         if fitted.recovered.all() and not fitted.margin.min() < margins[rows].min():
             z = fitted.z
             margins[rows] = fitted.margin
     else:
-        fitted = Job(engine, init=z[rows]).encode_alone(pieces)
+        fitted = Job(engine, init=z[rows]).encode_alone(examples)
         better = fitted.recovered & ~(fitted.margin < np.minimum(margins[rows], margin))
         z[rows[better]] = fitted.z[better]
         margins[rows[better]] = fitted.margin[better]
@@ -134,28 +130,20 @@ def _claimed_ids(space: SentenceSpace, vectors: Vectors, rows: np.ndarray) -> li
         rows = np.searchsorted(wanted, rows)
     tokenizer = space.model.tokenizer
     found = space.search(vectors)
-    for span, text in zip(vectors.spans(), join_pieces(vectors, found, tokenizer), strict=True):
+    ids = [decoded.ids for decoded in found]
+    by_text = join_pieces(vectors, found, tokenizer)
+    for stored, decoded in zip(stored_texts(vectors), by_text, strict=True):
+        span = stored.span
         is_whole = span.stop - span.start == vectors.pieces[span.start]
-        if is_whole and judge(vectors, span, text, tokenizer) == Status.DECODED_DIFFERENTLY:
+        if not is_whole or vectors.status_of(span) != Status.RECOVERED:
+            continue
+        text_ids = recovered_ids(decoded, stored, tokenizer)
+        if text_ids is None:
             raise InputError(
                 "a vector that was recovered now decodes to other text, so it cannot be refitted; "
                 "if z was changed on purpose, give --as-is (as_is=True)"
             )
-    return [_without_sequel(vectors, row, found[row], tokenizer) for row in rows]
-
-
-def _without_sequel(vectors: Vectors, row: int, found: Decoded, tokenizer: Tokenizer) -> list[int]:
-    """Returns the ids of a row's own text, without whatever was decoded after it.
-
-    A vector that was fitted without an end token goes on talking. Its text is then the shortest
-    beginning of the decoding that matches the stored checksum.
-    """
-    if vectors.end:
-        return found.ids
-    tokenizer = tokenizer_after(vectors.framing, row, tokenizer)
-    openings = (found.ids[:count] for count in range(1, len(found.ids) + 1))
-    return next(
-        ids
-        for ids in openings
-        if vectors.stands_for(row, vectors.known_by(row, tokenizer.decode(ids), ids))
-    )
+        if not stored.end:
+            # Such a vector goes on talking after its text, which is never split.
+            ids[span.start] = text_ids
+    return [ids[row] for row in rows]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.models.transformer.rotary import ORIGINAL
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text import examples
 
 _INDENT = "    "
 # Not llama.cpp's usual 8080, where a server without the vector may be running and would answer.
@@ -80,7 +81,7 @@ def for_peft(
     # Gemma 2 caps its attention scores, which the default implementation leaves out.
     attention = ", attn_implementation='eager'" if config["model_type"] == "gemma2" else ""
     prompt = _first_prompt(vectors, model.tokenizer.start_id)
-    end_ids = list(vectors.framing.end_ids(model.tokenizer))
+    end_ids = list(examples.end_ids(model.tokenizer, vectors.framing))
     new_tokens = vectors.max_tokens + 1
     return Usage(
         "this Python program runs it in PEFT:",

@@ -1,225 +1,212 @@
-"""One encoding job, from sentences to vectors: starts, hosts, the journal and progress."""
+"""An encoding job: the work from examples to `Vectors`, with an output file that can resume.
+
+The job records what decides its results, so that it can recognise its own earlier work. It leaves
+the fitting to `separate_fits.py`, for a vector for each text, or to `shared_fit.py`, for one vector
+that all texts share.
+"""
 
 import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from sentspace_jax.base import LanguageModel
+from sentspace_jax.decoding.verdict import Decoded
 from sentspace_jax.engine.engine import Engine
+from sentspace_jax.errors import InputError
 from sentspace_jax.fit.presets import make_recipe
-from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs import hosts
-from sentspace_jax.jobs.job_output import JobOutput, framing_settings
-from sentspace_jax.jobs.splitting import fit_in_pieces
-from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.jobs.job_output import JobOutput, prompt_settings
+from sentspace_jax.jobs.rows import FittedRows
+from sentspace_jax.jobs.separate_fits import SeparateFits
+from sentspace_jax.jobs.shared_fit import fit_shared
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import is_stream
 from sentspace_jax.storage.job_record import JobRecord, resumable_work
-from sentspace_jax.storage.journal import FIELDS, Journal
+from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.recipe_record import RecipeRecord
-from sentspace_jax.storage.vectors import Vectors, text_checksum
+from sentspace_jax.storage.vector_file import text_checksum
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.storage.version import VERSION
-from sentspace_jax.text.sentences import Piece, Sentence
-
-logger = logging.getLogger(__name__)
+from sentspace_jax.text.examples import Example, store_prompts
 
 
 def start_record(model: LanguageModel) -> dict[str, int]:
-    """For a transformer's `fitting`: other tools may choose its start token differently."""
+    """Returns a transformer's start token for `Vectors.fitting`. Other tools may use another."""
     return {"start_id": int(model.tokenizer.start_id)} if model.site else {}
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What an engine leaves out: texts, starts, hosts and files."""
+    """The settings of one encoding job.
+
+    Attributes:
+        engine: The model, the recipe and the plan.
+        seed: Decides the random starts and any noise. It is one number, or one for each text.
+        init: Starting vectors [N, Z] in place of random ones, or [1, Z] for a shared vector.
+        shared: Whether one vector serves all the texts.
+        split: Whether a text that one vector cannot hold is cut into pieces.
+        keep_decodings: Whether `encode` also returns the decodings that verified the fits.
+        on_visit: A function that is told, after each call to a device, how many separate fits
+            that call finished. It takes the place of a progress bar.
+        prompts_if_empty: What the vectors record about prompts if there is no example to tell.
+    """
 
     engine: Engine
-    seed: int | np.ndarray = 0  # one for all sentences, or one for each
-    init: np.ndarray | None = None  # [N, Z], instead of random starts
+    seed: int | np.ndarray = 0
+    init: np.ndarray | None = None
+    shared: bool = False
     split: bool = False
-    on_visit: Callable[[int], object] | None = None  # told how many fits each visit finished
+    keep_decodings: bool = False
+    on_visit: Callable[[int], object] | None = None
+    prompts_if_empty: StoredPrompts = NO_PROMPTS
 
     def encode(
-        self, texts: Sequence[Piece], lines: np.ndarray, output: JobOutput | None, progress: bool
-    ) -> Vectors:
-        """Fits the texts on all hosts. With an `output`, the job saves its work and can resume.
+        self,
+        examples: Sequence[Example],
+        lines: np.ndarray,
+        output: JobOutput | None,
+        progress: bool,
+    ) -> tuple[Vectors, dict[int, Decoded]]:
+        """Fits the examples on all hosts. With an `output`, the job saves its work and can resume.
 
         Args:
-          texts: the N texts, each whole.
-          lines: [N], where each began in its file.
-          output: the vector file that the first host writes, if any.
-          progress: whether to show a progress bar.
+            examples: N whole texts, numbered from 0.
+            lines: [N], the line on which each text began in its file.
+            output: The vector file that the first host writes, if any.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The vectors, and the `FittedRows.decodings` that this call made.
         """
-        record = self.record(texts)
+        record = self.record(examples)
         hosts.check_same_on_all("texts or settings", (record, output and output.overwrite))
         with contextlib.ExitStack() as stack:
-            saved_rows = None
+            saved_work = None
             if output is not None and not is_stream(output.path):
                 work = resumable_work(output.work_folder, record, output.overwrite)
-                saved_rows, record = stack.enter_context(work)
-                known = (one.known_by for one in texts)
-                finished = output.finished_vectors(record, known, lines)
+                saved_work, record = stack.enter_context(work)
+                contents = (example.content for example in examples)
+                finished = output.finished_vectors(record, contents, lines)
                 if finished is not None:
-                    return dataclasses.replace(finished, model=self.engine.model.name, source=None)
-            vectors = self._fit_all(texts, saved_rows, progress)
+                    name = self.engine.model.name
+                    return dataclasses.replace(finished, model=name, source=None), {}
+            rows = self._fit(examples, saved_work, progress, on_all_hosts=True)
+            vectors = self._label(rows)
             vectors.line[:] = lines[vectors.text_index]
             if record.earlier_recipes:
                 earlier = [recipe.to_json() for recipe in record.earlier_recipes]
                 vectors.fitting["earlier_recipes"] = earlier
             if output is not None and jax.process_index() == 0:
                 output.write(vectors, record)
-            hosts.wait_for_all()  # only then may the journals go
-        return vectors
-
-    def record(self, texts: Sequence[Piece]) -> JobRecord:
-        """All that decides the results of this job on these texts."""
-        default_margin = make_recipe(model=self.engine.model).safe_margin
-        return JobRecord(
-            release=VERSION,
-            settings=self._settings(texts),
-            recipe=self._recipe,
-            is_margin_chosen=self._recipe.safe_margin != default_margin,
-        )
-
-    def encode_alone(self, sentences: Sequence[Sentence | Piece]) -> Vectors:
-        """Fits them all on this host, while other hosts have work of their own."""
-        pieces = [Piece(row, *one[1:]) for row, one in enumerate(sentences)]
-        return self._fit_alone(pieces)
-
-    def _fit_all(self, texts: Sequence[Piece], saved_rows: Path | None, progress: bool) -> Vectors:
-        """Shares the texts among all hosts. Each keeps a journal in any file `saved_rows`."""
-        engine = self.engine
-        journal = None if saved_rows is None else Journal(saved_rows, engine.injection.dim)
-        shows_progress = progress and jax.process_index() == 0
-
-        def fit(pieces: Sequence[Piece]) -> Vectors:
-            vectors = self._fit(pieces, hosts.own_share(), journal, shows_progress)
+            # Leaving this block deletes the saved work, so the output must be written by then.
             hosts.wait_for_all()
-            for name in FIELDS:
-                hosts.exchange_shares(getattr(vectors, name))
-            return vectors
+        return vectors, rows.decodings
 
-        if not self.split:
-            return self._label(texts, fit(texts))
-        sizes = engine.injection.dim, engine.max_tokens
-        return self._label(*fit_in_pieces(texts, fit, engine.model.tokenizer, *sizes))
+    def encode_alone(self, examples: Sequence[Example]) -> Vectors:
+        """Fits the examples on this host alone, and saves nothing. They are numbered anew."""
+        numbered = [example.renumbered(index) for index, example in enumerate(examples)]
+        return self._label(self._fit(numbered, None, progress=False, on_all_hosts=False))
 
-    def _fit_alone(self, pieces: Sequence[Piece]) -> Vectors:
-        return self._label(pieces, self._fit(pieces, slice(None), None, progress=False))
-
-    @functools.cached_property
-    def _recipe(self) -> RecipeRecord:
-        return self.engine.recipe.record(self.engine.injection.dim)
-
-    def _settings(self, sentences: Sequence[Piece]) -> dict[str, Any]:
-        """All that decides the results, apart from the recipe."""
+    def record(self, examples: Sequence[Example]) -> JobRecord:
+        """Returns everything that decides the results of this job on these examples."""
+        if self.shared and jax.process_count() > 1:
+            raise InputError("a shared vector is fitted on one host, with all of its devices")
+        if self.shared and not examples:
+            raise InputError("a shared vector needs at least one text")
         texts = hashlib.sha256()
-        for sentence in sentences:
-            texts.update(json.dumps(sentence.known_by).encode())
+        for example in examples:
+            texts.update(json.dumps(example.content).encode())
         init = None if self.init is None else hashlib.sha256(self.init.tobytes()).hexdigest()[:12]
-        return {
+        settings = {
             "seed": int(np.min(self.seed)),
-            "input": f"{len(sentences)} texts, sha256:{texts.hexdigest()[:12]}",
+            "input": f"{len(examples)} texts, sha256:{texts.hexdigest()[:12]}",
             "model": self.engine.model.fingerprint[:12],
             "init": init,
             "max_tokens": int(self.engine.max_tokens),
             "split": self.split,
             "hosts": jax.process_count(),
             **self.engine.provenance.injection,
-            **framing_settings(self.engine.framing),
+            **prompt_settings(self.stored_prompts(examples)),
         }
+        if self.shared:
+            settings["shared"] = True
+        default_margin = make_recipe(model=self.engine.model).safe_margin
+        return JobRecord(
+            release=VERSION,
+            settings=settings,
+            recipe=self._recipe,
+            is_margin_chosen=self._recipe.safe_margin != default_margin,
+        )
 
-    def _fit(
-        self, pieces: Sequence[Piece], share: slice, journal: Journal | None, progress: bool
-    ) -> Vectors:
-        """Fills the `FIELDS` of the rows in `share`: from the journal, or else by fitting."""
-        engine, own = self.engine, range(len(pieces))[share]
-        z = np.zeros((len(pieces), engine.injection.dim), np.float32)
-        vectors = Vectors.unfitted(z, engine.provenance, engine.recipe.beam, engine.max_tokens)
-
-        def fill(rows: int | np.ndarray, fields: Any) -> None:
-            for name in FIELDS:
-                getattr(vectors, name)[rows] = fields[name]
-
-        remaining = {pieces[row].key: row for row in own}
-        for saved in journal.replay() if journal else ():
-            if saved["key"] in remaining:
-                fill(remaining.pop(saved["key"]), saved)
-        if len(remaining) < len(own):
-            logger.info(f"resuming: {len(own) - len(remaining):,} of {len(own):,} are done")
-        for key, row in list(remaining.items()):
-            if obstacle := self._obstacle(pieces[row]):
-                vectors.status[remaining.pop(key)] = obstacle
-
-        keys, rows = np.array([*remaining], np.int64), np.array([*remaining.values()], int)
-        total, done = len(own), len(own) - len(rows)
-        with (
-            progress_bar(
-                "fitting", unit="sentences", shown=progress, total=total, done=done
-            ) as bar,
-            contextlib.closing(engine.run([pieces[row] for row in rows], self._begin)) as visits,
-        ):
-            for finished, fields in visits:
-                if len(finished):
-                    if journal:
-                        journal.append(keys[finished], fields)
-                    fill(rows[finished], fields)
-                (self.on_visit or bar.update)(len(finished))
-        return vectors
-
-    def _obstacle(self, piece: Piece) -> Status | None:
-        """Why no vector could give this text back."""
-        if len(piece.ids) > self.engine.max_tokens:
-            return Status.TOO_LONG
-        if self.engine.tokenizer_of(piece).decode(ids := piece.ids.tolist()) != piece.text:
-            return Status.LOSSY_TOKENS
-        return None if self._end_ids.isdisjoint(ids) else Status.HOLDS_END_TOKEN
+    def stored_prompts(self, examples: Sequence[Example]) -> StoredPrompts:
+        """Returns what the job's vectors record about the examples' prompts and end token."""
+        if not examples:
+            return self.prompts_if_empty
+        return store_prompts([example.prompt for example in examples], examples[0].end)
 
     @functools.cached_property
-    def _end_ids(self) -> set[int]:
-        return set(self.engine.end_ids)
+    def _recipe(self) -> RecipeRecord:
+        return self.engine.recipe.record(self.engine.injection.dim)
 
-    def _begin(self, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
-        """Their starts and their seeds. A text's start does not suit a part of it."""
-        texts = np.array([one.text_index for one in pieces], int)
-        seeds = np.asarray(self.seed, np.uint32)
-        seeds = seeds[texts] if seeds.ndim else seeds.repeat(len(texts))
-        whole = np.array([one.whole for one in pieces], bool)
-        if self.init is not None and whole.all():
-            return self.init[texts], seeds
-        starts = random_starts([one.ids for one in pieces], self.engine.injection.dim, seeds)
-        if self.init is not None:
-            starts[whole] = self.init[texts[whole]]
-        return starts, seeds
+    def _fit(
+        self,
+        examples: Sequence[Example],
+        saved_work: Path | None,
+        progress: bool,
+        on_all_hosts: bool,
+    ) -> FittedRows:
+        """Fits one shared vector or a vector for each example, resuming from any `saved_work`."""
+        engine = self.engine
+        if self.shared:
+            start = None if self.init is None else self.init[0]
+            seed = int(self.seed)
+            return fit_shared(
+                engine, examples, start, seed, saved_work, progress, self.keep_decodings
+            )
+        fits = SeparateFits(
+            engine=engine,
+            seed=self.seed,
+            init=self.init,
+            saved_work=saved_work,
+            on_all_hosts=on_all_hosts,
+            keep_decodings=self.keep_decodings,
+            progress=progress,
+            on_visit=self.on_visit,
+        )
+        return fits.run(examples, self.split)
 
-    def _label(self, pieces: Sequence[Piece], vectors: Vectors) -> Vectors:
-        """Says which text each fitted row stands for."""
-        text_index = np.array([one.text_index for one in pieces], int)
+    def _label(self, rows: FittedRows) -> Vectors:
+        """Completes fitted rows with the text that each stands for, and how they were fitted."""
+        examples = rows.examples
+        text_index = np.array([example.text_index for example in examples], int)
         checksums: list[int] = []
-        for one in pieces:
-            checksums.append(text_checksum(one.known_by, checksums[-1] if one.start else 0))
-        by_ids, framing = np.array([one.by_ids for one in pieces], bool), self.engine.framing
-        lengths = None if framing.end else np.array([len(one.known_by) for one in pieces], int)
+        for example in examples:
+            # The checksum of a later piece goes on from that of the piece before it.
+            before = checksums[-1] if example.source.piece_start else 0
+            checksums.append(text_checksum(example.content, before))
+        by_ids = np.array([example.by_ids for example in examples], bool)
+        stored = self.stored_prompts(examples)
+        lengths = None
+        if not stored.end:
+            lengths = np.array([example.content_length for example in examples], int)
         fitting = self._recipe.to_json() | {"seed": int(np.min(self.seed))}
         return dataclasses.replace(
-            vectors,
-            recovered=vectors.status == Status.RECOVERED,
+            rows.vectors,
+            recovered=rows.vectors.status == Status.RECOVERED,
             text_index=text_index,
-            piece=np.arange(len(pieces)) - np.searchsorted(text_index, text_index),
+            piece=np.arange(len(examples)) - np.searchsorted(text_index, text_index),
             pieces=np.bincount(text_index)[text_index],
             text_checksum=np.array(checksums, np.uint32),
             fitting=fitting | start_record(self.engine.model),
             weights_signature=self.engine.model.weights_signature,
-            framing=framing,
+            framing=stored,
             by_ids=by_ids if by_ids.any() else None,
             text_length=lengths,
         )

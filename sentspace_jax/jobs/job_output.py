@@ -1,4 +1,4 @@
-"""An encoding job's vector file: writing it, and knowing it again when the job is run again."""
+"""An encoding job's vector file: writing it, and recognising it when the job is run again."""
 
 import dataclasses
 import json
@@ -17,12 +17,13 @@ from sentspace_jax.jobs import hosts
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import read_archive
 from sentspace_jax.storage.files import remove_temporaries
-from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.job_record import JobRecord, unfinished_job
 from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_still_free
+from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.storage.recipe_record import read_recipe
 from sentspace_jax.storage.records import describe_changes, digest, parse_json
-from sentspace_jax.storage.vectors import Vectors, is_vector_file, text_checksum
+from sentspace_jax.storage.vector_file import is_vector_file, text_checksum
+from sentspace_jax.storage.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +33,9 @@ class JobOutput:
     """The vector file that a job is to write.
 
     Attributes:
-      path: the file, whose name has passed `check_file_output`.
-      overwrite: whether it may replace a file, or the unfinished work of another job.
-      verify: decodes vectors and gives each text's status, as `SentenceSpace.verify` does.
+        path: The file, whose name has passed `check_file_output`.
+        overwrite: Whether the job may replace a file, or the unfinished work of another job.
+        verify: Decodes vectors and returns each text's status, as `SentenceSpace.verify` does.
     """
 
     path: Path
@@ -43,35 +44,43 @@ class JobOutput:
 
     @property
     def work_folder(self) -> Path:
-        """Where this host keeps the job's unfinished work."""
+        """The folder in which this host keeps the job's unfinished work."""
         host = jax.process_index()
         return Path(f"{self.path}.partial-{host}" if host else f"{self.path}.partial")
 
-    def has_work_under(self, framing: Framing, job: Callable[[], JobRecord]) -> bool:
-        """Whether the job, if it had this framing, would go on with work that is already there.
+    def has_work_with(self, prompts: StoredPrompts, job: Callable[[], JobRecord]) -> bool:
+        """Tells whether a job with these prompts would go on with work that is already there.
 
         Args:
-          framing: the framing in question.
-          job: makes the job's record under that framing. It is called only if there is such work.
+            prompts: The record of the job's prompts.
+            job: Makes the job's record. It is called only if unfinished work has these prompts.
         """
+        settings = prompt_settings(prompts)
         begun = unfinished_job(self.work_folder)
         if begun is not None:
-            has_framing = framing_settings(framing).items() <= begun.settings.items()
-            return has_framing and not begun.changes(job())
-        # A finished file is then either found to be the job's own, or refused.
+            return settings.items() <= begun.settings.items() and not begun.changes(job())
+        # A finished file needs no closer look: `finished_vectors` will accept it or refuse it.
         if self.overwrite or jax.process_count() > 1 or not self.path.is_file():
             return False
         if not is_vector_file(self.path):
             return False
-        return framing_settings(Vectors.load(self.path).framing) == framing_settings(framing)
+        return prompt_settings(Vectors.load(self.path).framing) == settings
 
     def finished_vectors(
         self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
     ) -> Vectors | None:
-        """The file's vectors if this very job wrote it, or None if the job is to run.
+        """Returns the file's vectors if this very job wrote it, or None if the job has to run.
 
-        Any other file is refused, unless it may be overwritten. The first host decides, and gives
-        the others the vectors, since they need not share its file system.
+        The first host decides, and sends the vectors to the others, which need not share its
+        file system.
+
+        Args:
+            job: The record of the job.
+            texts: The `content` of each of its N examples.
+            lines: [N], the line on which each text began in its file.
+
+        Raises:
+            InputError: If any other file is in the way, and may not be overwritten.
         """
         finished = None
         if jax.process_index() == 0:
@@ -97,6 +106,7 @@ class JobOutput:
     def _load_if_same(
         self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
     ) -> Vectors:
+        """Loads the existing file, or refuses it and says how it differs from this job's."""
         refusal = f"{self.path} already exists"
         if not is_vector_file(self.path):
             raise InputError(f"{refusal}; {OVERWRITE_ADVICE}")
@@ -123,25 +133,25 @@ class JobOutput:
         return saved
 
     def _note(self, saved: Vectors) -> dict[str, Any] | None:
-        """What `write` noted beside the vectors, or None if no job left the file as it is."""
+        """Returns the note that `write` added, or None if the file is not as a job wrote it."""
         arrays = read_archive(self.path, ["format_version", "job"])
         if arrays["format_version"].item() < 3 and "solver" in saved.fitting:
-            return {"split": bool((saved.pieces > 1).any())}  # it had no notes
+            return {"split": bool((saved.pieces > 1).any())}  # Formats 1 and 2 have no notes.
         note = parse_json(str(arrays["job"]), self.path) if "job" in arrays else {}
         return note if note.get("z_checksum") == _checksum(saved) else None
 
 
-def framing_settings(framing: Framing) -> dict[str, Any]:
-    """A job's prompts and end token, as entries of `JobRecord.settings`."""
-    settings: dict[str, Any] = {} if framing.end else {"end": False}
-    if framing.prompts is not None:
-        settings["prompts"] = f"sha256:{digest(framing.to_json(), 12)}"
-        settings["chat"] = framing.chat
+def prompt_settings(stored: StoredPrompts) -> dict[str, Any]:
+    """Returns the entries of `JobRecord.settings` that describe prompts and the end token."""
+    settings: dict[str, Any] = {} if stored.end else {"end": False}
+    if stored.prompts is not None:
+        settings["prompts"] = f"sha256:{digest(stored.to_json(), 12)}"
+        settings["chat"] = stored.chat
     return settings
 
 
 def _settings_of(saved: Vectors, note: dict[str, Any]) -> dict[str, Any]:
-    """The `JobRecord.settings` that a finished file shows."""
+    """Returns those of its job's `JobRecord.settings` that a finished file shows."""
     return {
         "seed": saved.fitting.get("seed"),
         "model": saved.fingerprint[:12],
@@ -150,7 +160,7 @@ def _settings_of(saved: Vectors, note: dict[str, Any]) -> dict[str, Any]:
         "split": note.get("split"),
         "shared": saved.shared or None,
         **saved.injection,
-        **framing_settings(saved.framing),
+        **prompt_settings(saved.framing),
     }
 
 

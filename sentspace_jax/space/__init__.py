@@ -1,6 +1,10 @@
-"""The facade: a frozen model and an injection, with encoding, decoding and scoring."""
+"""The facade: `SentenceSpace`, which encodes, decodes, scores and generates with a frozen model.
 
-from sentspace_jax.space.checks import Start
+`facade.py` holds the class, and `loading.py` makes one. The other modules check a caller's
+arguments and turn them into the examples and arrays that the layers below take.
+"""
+
+from sentspace_jax.space.encoding import Start
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.loading import load, load_for, load_recorded
 

@@ -15,23 +15,32 @@ from sentspace_jax.fit.recipe import Recipe
 
 @contextlib.contextmanager
 def naming_a_broken_contract(model: LanguageModel, recipe: Recipe) -> Iterator[None]:
-    """JAX's errors name no member. This looks for the cause only after one, so it costs nothing."""
+    """Turns an obscure error from a caller's own class into one that names the broken rule.
+
+    An error from inside JAX does not say which method returned the wrong thing. The rules are
+    tested only after such an error, so they cost nothing when all is well. If every rule holds,
+    the error is raised as it was.
+    """
     try:
         yield
+    except InputError:
+        raise
     except (AttributeError, IndexError, TypeError, ValueError) as error:
-        for rule, holds in () if isinstance(error, InputError) else _rules(model, recipe):
+        for rule, holds in _rules(model, recipe):
             try:
-                is_broken, cause = not holds(), ""
-            except Exception as found:  # a user's code may raise anything
-                is_broken, cause = True, f" ({' '.join(str(found).split()):.200})"
+                is_broken = not holds()
+            except Exception as found:  # A caller's code may raise anything.
+                cause = " ".join(str(found).split())
+                raise InputError(f"{rule} ({cause:.200})") from error
             if is_broken:
-                raise InputError(rule + cause) from error
+                raise InputError(rule) from error
         raise
 
 
 def _rules(model: LanguageModel, recipe: Recipe) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Each may rely on those before it."""
-    network, tokenizer = model.network, model.tokenizer
+    """Yields the wording of each rule with its test. A test may assume that earlier ones passed."""
+    network = model.network
+    tokenizer = model.tokenizer
     missing = [name for name in vars(Model) if name[0] != "_" and not hasattr(network, name)]
     yield f"the network has no {', '.join(missing)}", lambda: not missing
     yield (
@@ -44,7 +53,8 @@ def _rules(model: LanguageModel, recipe: Recipe) -> Iterator[tuple[str, Callable
         "the network's readout must be a Readout of a weight [V, F] and a bias [V]",
         lambda: network.readout.weight.shape[:-1] == network.readout.bias.shape,
     )
-    width, inputs = network.readout.weight.shape[1], np.zeros(2, np.int32)
+    width = network.readout.weight.shape[1]
+    inputs = np.zeros(2, np.int32)
     offset = ConstantOffset(jax.numpy.zeros(network.offset_dim))
 
     def step(network: Any) -> PyTree:
@@ -69,7 +79,7 @@ def _rules(model: LanguageModel, recipe: Recipe) -> Iterator[tuple[str, Callable
 
     def iterate(solver: Any, point: jax.Array) -> PyTree:
         return jax.lax.fori_loop(
-            0, 2, lambda _, s: solver.step(s, point[0], point), solver.init(point)
+            0, 2, lambda _, state: solver.step(state, point[0], point), solver.init(point)
         )
 
     yield (

@@ -7,17 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import optax
 from numpy.typing import ArrayLike
 
-from sentspace_jax.base import LanguageModel, Objective, Solver
-from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.engine.cache.preconditioners import find_preconditioner
-from sentspace_jax.engine.decoding import decode
 from sentspace_jax.engine.engine import Engine
 from sentspace_jax.engine.generation import Generated, generate, make_strategy
 from sentspace_jax.engine.plan import Plan, check_settings, make_plan
-from sentspace_jax.engine.scoring import Scores, score_sentences
+from sentspace_jax.engine.scoring import Scores, score_examples
 from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.fit.presets import make_recipe
@@ -25,50 +23,49 @@ from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.fit.traits import traits_of
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.jobs.job_output import JobOutput
-from sentspace_jax.jobs.shared_job import SharedJob
-from sentspace_jax.jobs.splitting import as_pieces
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_BEAM, MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_TOKENS
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
 from sentspace_jax.models.units import Clamped
-from sentspace_jax.space import checks, wrapping
-from sentspace_jax.space.checks import Start
+from sentspace_jax.space import checks, encoding, wrapping
 from sentspace_jax.space.contracts import naming_a_broken_contract
-from sentspace_jax.space.joining import frame_job, join_to_prompts, notice_missing_spaces
-from sentspace_jax.space.prompts import (
-    Prompts,
-    check_room,
-    frame_scored,
-    frame_texts,
-    frame_vectors,
-    notice_trailing_spaces,
+from sentspace_jax.space.encoding import Start
+from sentspace_jax.space.examples import (
+    examples_behind,
+    examples_to_fit,
+    examples_to_score,
+    vectors_and_prompts,
 )
-from sentspace_jax.space.recovery import (
-    Recovery,
-    as_said,
-    compare_texts,
-    join_pieces,
-    notice_margin,
-)
+from sentspace_jax.space.prompts import Prompts, record_without_rows
+from sentspace_jax.space.recovery import Recovery, RoundTrip
+from sentspace_jax.space.searching import join_pieces, search_rows
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.storage.framing import PLAIN, Framing
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import (
-    Sentence,
-    Texts,
-    as_texts,
-    check_lengths,
-    length_cap,
-    notice_surprises,
-    tokenize,
-)
+from sentspace_jax.text.examples import Example, store_prompts
+from sentspace_jax.text.sentences import Texts, as_texts, length_cap, notice_surprises, tokenize
+from sentspace_jax.text.stored_texts import stored_texts
 
 
 class SentenceSpace:
-    """The vectors of one size that steer one frozen model. `load` makes one."""
+    """A frozen language model, together with the vectors of one size that steer it.
+
+    `encode` finds, for each text, a vector z under which the model says that text, and `decode`
+    lets the model say it. The model's weights never change. `load` and `load_for` make a space:
+
+        space = sentspace_jax.load()
+        vectors = space.encode(["A sentence.", "Another."])
+        space.decode(vectors)
+
+    In the shapes below, N is the number of texts and Z is the size of a vector, `dim`.
+
+    Attributes:
+        model: The `LanguageModel`, with its network and its tokenizer.
+        injection: Turns a vector into the offset that is added inside the network.
+        described_injection: The injection as JSON values, as a vector file records it.
+    """
 
     def __init__(
         self,
@@ -78,55 +75,48 @@ class SentenceSpace:
         projection_seed: int = 0,
         plan: Mapping[str, Any] | None = None,
     ) -> None:
+        """Makes the space of a model that is already loaded. `load` describes the arguments."""
         self._use(model, plan)
         self.injection = make_injection(model.network.offset_dim, dim, projection_seed)
         self.described_injection = describe_injection(self.injection, projection_seed, model.site)
-
-    @property
-    def dim(self) -> int:
-        """The size of a vector."""
-        return self.injection.dim
-
-    @property
-    def provenance(self) -> Provenance:
-        """What vectors and encoders record of this space."""
-        model = self.model
-        return Provenance(model.name, model.fingerprint, self.described_injection, model.revision)
-
-    @functools.cached_property
-    def plan(self) -> Plan:
-        """How its work runs on this machine. Print it to see."""
-        return make_plan(self.model.network, self.dim, **self._overrides)
-
-    def with_plan(self, **settings: Any) -> "SentenceSpace":
-        """The same space, with these settings of its `Plan` overridden."""
-        space = copy.copy(self)
-        vars(space).pop("plan", None)
-        space._use(self.model, self._overrides | settings)
-        return space
-
-    def engine(
-        self, recipe: Recipe, max_tokens: int | None, framing: Framing = PLAIN, **settings: Any
-    ) -> Engine:
-        """What fits sentences here, with those `settings` of the plan that are not None."""
-        changes = {name: value for name, value in settings.items() if value is not None}
-        if not traits_of(recipe.objective, recipe.solver).tokenwise:
-            changes |= {"packing": False, "skip_padding": False}  # they read out a tile at a time
-        return Engine(
-            model=self.model,
-            injection=self.injection,
-            provenance=self.provenance,
-            recipe=recipe,
-            plan=dataclasses.replace(self.plan, **changes),
-            preconditioner=lambda: self.preconditioner,
-            max_tokens=length_cap(self.model, max_tokens),
-            framing=framing,
-        )
 
     def __repr__(self) -> str:
         kind = self.described_injection["kind"]
         site = f" at {self.model.site}" if self.model.site else ""
         return f"<SentenceSpace: model {self.model.name}{site}, dim {self.dim} ({kind})>"
+
+    @property
+    def dim(self) -> int:
+        """The size Z of a vector."""
+        return self.injection.dim
+
+    @property
+    def provenance(self) -> Provenance:
+        """What vectors and encoders record about this space, so that they can find it again."""
+        model = self.model
+        return Provenance(model.name, model.fingerprint, self.described_injection, model.revision)
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """How the work is laid out on this machine. Printing the plan shows its settings."""
+        return make_plan(self.model.network, self.dim, **self._overrides)
+
+    @functools.cached_property
+    def preconditioner(self) -> Preconditioner:
+        """The coordinates in which the recipe "fast" searches. They are measured on first use."""
+        return find_preconditioner(self.model, self.injection, self.provenance)
+
+    def with_plan(self, **settings: Any) -> "SentenceSpace":
+        """Returns the same space under another plan, and leaves this one as it is.
+
+        Args:
+            **settings: Settings of `Plan` to override, as in `batch_size=8`. They are added to any
+                that this space already overrides.
+        """
+        space = copy.copy(self)
+        vars(space).pop("plan", None)  # The copy must not keep the cached plan.
+        space._use(self.model, self._overrides | settings)
+        return space
 
     def encode(
         self,
@@ -137,18 +127,8 @@ class SentenceSpace:
         shared: bool = False,
         end: bool = True,
         recipe: str | Recipe = "fast",
-        beam: int | None = None,
-        steps: int | None = None,
         seed: int = 0,
         init: Start | None = None,
-        objective: str | Objective | None = None,
-        solver: str | Solver | optax.GradientTransformation | None = None,
-        early_stop: bool | None = None,
-        norm_penalty: float | None = None,
-        noise: float | None = None,
-        corruption: float | None = None,
-        margin: float | None = None,
-        max_norm: float | None = None,
         max_tokens: int | None = None,
         split: bool = False,
         batch_size: int | None = None,
@@ -157,78 +137,213 @@ class SentenceSpace:
         output: PathLike | None = None,
         overwrite: bool = False,
         progress: bool = False,
+        round_trip: RoundTrip | None = None,
+        **options: Any,
     ) -> Vectors:
-        """Fits one vector for each text, and confirms each by decoding it.
+        """Fits a vector for each text, and confirms each fit by decoding the vector.
+
+        A text that is not recovered raises no error. Its row has a `status` that says why.
 
         Args:
-          texts: the sentences, each as a string or as token ids.
-          prompts: what comes before each text, or one for all. Only the text carries loss.
-          chat: whether each prompt is a user's message or a list of messages, for the model's
-            chat template. The text is then the assistant's answer.
-          shared: whether one vector serves all texts. The verdict is still given for each.
-          end: whether an end token must follow a text. If not, it is the start of what is said.
-          recipe: "fast", "paper" or a `Recipe`. The options left at None take its values.
-          beam: the width that the vectors are fitted for, and later decoded with.
-          steps: the cap on solver iterations for a sentence.
-          seed: decides the random start.
-          init: instead of a random start: vectors [N, dim], one [dim] for all, or an encoder,
-            which is any function from the list of texts to [N, dim].
-          objective: "margin", "likelihood" or a `base.Objective`.
-          solver: "polyak", "adam", "cg", an optax optimiser or a `base.Solver`.
-          early_stop: whether a sentence stops as soon as it is recovered.
-          norm_penalty: the weight of a penalty on the vector's squared length.
-          noise: the size of noise on the vector while it is fitted, in about logits.
-          corruption: the share of input tokens that are replaced while it is fitted.
-          margin: the lead, in logits, that every token must have before a fit stops.
-          max_norm: a cap on the vector's Euclidean length.
-          max_tokens: the length cap: by default 256, or what the model's positions allow. A
-            longer text gets the status `too_long`.
-          split: whether a text that one vector cannot hold, or fails to, is cut into several.
-          batch_size: sentences in a batch; by default, as the plan says.
-          precision: of the search, "highest", "tensorfloat32" or "bfloat16"; likewise.
-          lines: where each text began in its file, for the vectors to record.
-          output: a vector file to write. Finished sentences are saved beside it as they come,
-            and the same call after an interruption resumes. If the file holds this very job's
-            vectors, they are returned. Any other file of that name is refused.
-          overwrite: whether `output` may replace a file, or the unfinished work of another job.
-          progress: whether to show a progress bar.
+            texts: N texts, each a string or a list of token ids. A single string is one text.
+            prompts: What the model reads before each text: one prompt for each, or one for all.
+                A prompt carries no loss.
+            chat: Whether each prompt is a user's message or a list of messages, which goes through
+                the model's chat template. The text is then the assistant's answer.
+            shared: Whether to fit one vector that serves all the texts. Each text still gets its
+                own status.
+            end: Whether an end token must follow each text. If not, the text only has to be the
+                start of what the model says.
+            recipe: What a fit computes: "fast", "paper" or a `Recipe`.
+            seed: Decides the random starts, and any noise in the recipe.
+            init: Where the fits begin, in place of random starts: vectors [N, Z], one vector [Z]
+                for all, or an encoder, which is any function from the list of texts to [N, Z].
+            max_tokens: The cap on a text's tokens. By default it is 256, or fewer if the model has
+                fewer positions. A longer text gets the status `too_long`.
+            split: Whether a text that is too long for one vector, or whose fit fails, is cut into
+                pieces that each get a vector.
+            batch_size: The number of texts in a batch. By default the plan chooses it.
+            precision: The precision of matrix products during the search: "highest",
+                "tensorfloat32" or "bfloat16". By default the plan chooses it.
+            lines: [N], the line on which each text began in its file, for the vectors to record.
+            output: A vector file to write. Finished fits are saved beside it, so that the same
+                call resumes after an interruption. If the file already holds this very job's
+                vectors, they are returned. Any other file of that name is refused.
+            overwrite: Whether `output` may replace a file, or the unfinished work of another job.
+            progress: Whether to show a progress bar.
+            round_trip: For the use of `recover`. It receives the tokenized texts and the
+                decodings that confirmed the fits.
+            **options: Changes to the recipe, which go to `make_recipe`. The commonest are `beam`,
+                the width that the vectors are fitted for and decoded with; `steps`, the cap on a
+                fit's iterations; and `margin`, the lead in logits that every token must reach.
+
+        Returns:
+            `Vectors` in the order of the texts. Their `z` is [N, Z]. It is [1, Z] if the vector is
+            shared, and has a row for each piece if texts were split.
+
+        Raises:
+            InputError: If an argument is not valid, or if `output` is refused.
         """
-        recipe = make_recipe(
-            recipe,
-            beam=beam,
-            steps=steps,
-            objective=objective,
-            solver=solver,
-            early_stop=early_stop,
-            norm_penalty=norm_penalty,
-            noise=noise,
-            corruption=corruption,
-            margin=margin,
-            max_norm=max_norm,
-            model=self.model,
-        )
+        model = self.model
+        recipe = make_recipe(recipe, model=model, **options)
         check_seed("seed", seed)
         job_output = None
         if output is not None:
-            job_output = JobOutput(checks.as_output(output, init), bool(overwrite), self.verify)
-        numbers = checks.as_lines(lines, len(texts := as_texts(texts)))
-        with naming_a_broken_contract(self.model, recipe):
-            sentences, cap = self.tokenize(texts), length_cap(self.model, max_tokens)
-            framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
+            job_output = JobOutput(encoding.as_output(output, init), bool(overwrite), self.verify)
+        texts = as_texts(texts)
+        line_numbers = encoding.as_lines(lines, len(texts))
+        with naming_a_broken_contract(model, recipe):
+            plain = self.tokenize(texts)
+            cap = length_cap(model, max_tokens)
+            examples = examples_to_fit(model, plain, prompts, chat, end, cap)
             if split:
-                checks.check_splittable(texts, framing, shared)
-            z = None
+                encoding.check_splittable(examples, shared)
+            starts = None
             if init is not None and shared:
-                z = checks.as_shared_start(init, self.provenance)
+                starts = encoding.as_shared_start(init, self.provenance)
             elif init is not None:
-                z = checks.as_starts(init, self.provenance, cap, texts, sentences, seed)
-            engine = self.engine(recipe, cap, framing, batch_size=batch_size, precision=precision)
-            job = (SharedJob if shared else Job)(engine, seed, z, bool(split))
-            job, pieces = frame_job(job, texts, sentences, job_output)
-            vectors = job.encode(pieces, numbers, job_output, progress)
-        if margin or (margin is None and recipe.early_stop and self.model.default_margin):
-            notice_margin(vectors, recipe.safe_margin)
+                starts = encoding.as_starts(init, self.provenance, plain, cap, seed)
+            job = Job(
+                self.engine(recipe, cap, batch_size=batch_size, precision=precision),
+                seed=seed,
+                init=starts,
+                shared=bool(shared),
+                split=bool(split),
+                keep_decodings=round_trip is not None,
+                prompts_if_empty=record_without_rows(model, prompts, chat, end),
+            )
+            examples = encoding.examples_to_run(job, examples, plain, job_output)
+            vectors, decodings = job.encode(examples, line_numbers, job_output, progress)
+        if round_trip is not None:
+            round_trip.examples = examples
+            round_trip.decodings = decodings
+        encoding.notice_margin(vectors, recipe, model, options.get("margin"))
         return vectors
+
+    def decode(
+        self,
+        vectors: Vectors | ArrayLike,
+        *,
+        prompts: Prompts | None = None,
+        chat: bool | None = None,
+        beam: int | None = None,
+        max_tokens: int | None = None,
+        progress: bool = False,
+    ) -> list[str]:
+        """Returns the text that the model says under each vector.
+
+        Args:
+            vectors: `Vectors`, an array [N, Z] or a single vector [Z].
+            prompts: Prompts to decode after, in place of any that the vectors were fitted with.
+                A single vector serves all prompts, and a single prompt serves all vectors.
+            chat: Whether the prompts go through the model's chat template. By default they do if
+                the vectors were fitted in a chat.
+            beam: The beam width. By default it is the width that `Vectors` were fitted for. A bare
+                array is decoded greedily.
+            max_tokens: The cap on a text's tokens, not counting its prompt. By default it is the
+                cap that `Vectors` were fitted with, or for an array the default of `encode`.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The texts, without their prompts. The pieces of a split text are joined, unless other
+            prompts are given. A text that was never fitted, such as one that was too long, is "".
+
+        Raises:
+            InputError: If the vectors are from another space, or do not pair with the prompts.
+        """
+        found = self.search_texts(
+            vectors, prompts=prompts, chat=chat, beam=beam, max_tokens=max_tokens, progress=progress
+        )
+        return [decoded.text for decoded in found]
+
+    def search(
+        self,
+        vectors: Vectors | ArrayLike,
+        *,
+        prompts: Prompts | None = None,
+        chat: bool | None = None,
+        beam: int | None = None,
+        max_tokens: int | None = None,
+        progress: bool = False,
+    ) -> list[Decoded]:
+        """Decodes each row, and returns more than its text. The arguments are those of `decode`.
+
+        Returns:
+            For each row, a `Decoded` with its `text`, its `ids`, its `log_prob` and whether it
+            `finished` with an end token. The pieces of a split text stay separate.
+        """
+        return search_rows(
+            self,
+            vectors,
+            prompts=prompts,
+            chat=chat,
+            beam=beam,
+            max_tokens=max_tokens,
+            progress=progress,
+        )
+
+    def search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
+        """Calls `search` with these options, and joins split texts as `decode` does."""
+        found = self.search(vectors, **options)
+        if isinstance(vectors, Vectors) and options.get("prompts") is None:
+            return join_pieces(vectors, found, self.model.tokenizer)
+        return found
+
+    def recover(self, texts: Texts, **options: Any) -> list[Recovery]:
+        """Encodes texts, and compares each with what its vector decodes to.
+
+        Every fit ends by decoding its vector. Where that decoding is complete it is used here, and
+        the other vectors are decoded afresh.
+
+        Args:
+            texts: N texts, each a string or a list of token ids.
+            **options: Any options of `encode`.
+
+        Returns:
+            A `Recovery` for each text, with its decoding, its status and the paper's measures.
+        """
+        round_trip = RoundTrip()
+        vectors = self.encode(texts, round_trip=round_trip, **options)
+        batch_size = options.get("batch_size")
+        space = self.with_plan(batch_size=batch_size) if batch_size else self
+        return round_trip.finish(space, vectors, options.get("progress", False))
+
+    def compare(self, texts: Texts, vectors: Vectors, *, progress: bool = False) -> list[Recovery]:
+        """Decodes vectors that are already fitted, and compares the results with their texts.
+
+        Args:
+            texts: The texts that the vectors were fitted to, in the same order.
+            vectors: The result of `encode` or `wrap`.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A `Recovery` for each text, as from `recover`.
+
+        Raises:
+            InputError: If the vectors are from another space, or were fitted to other texts.
+        """
+        return RoundTrip(self.fitted_examples(texts, vectors)).finish(self, vectors, progress)
+
+    def verify(self, vectors: Vectors, *, progress: bool = False) -> list[Status]:
+        """Decodes vectors now, and checks each result against the stored checksum of its text.
+
+        `vectors.recovered` only records how the fits ended. This method finds out whether the
+        vectors still give their texts back, for example after z was rounded or edited.
+
+        Args:
+            vectors: The result of `encode` or `wrap`.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A `Status` for each text. A text that was recovered when it was fitted, and is not
+            now, gets `DECODED_DIFFERENTLY`.
+        """
+        checks.check_is_vectors(vectors)
+        found = self.search_texts(vectors, progress=progress)
+        return [
+            judge(decoded, stored, self.model.tokenizer, vectors.status_of(stored.span))
+            for decoded, stored in zip(found, stored_texts(vectors), strict=True)
+        ]
 
     def wrap(
         self,
@@ -241,98 +356,35 @@ class SentenceSpace:
         beam: int = 1,
         max_tokens: int | None = None,
     ) -> Vectors:
-        """An array [N, dim] of your own as `Vectors`, to save or to pass on. It is not changed.
+        """Turns an array of your own into `Vectors`, which can be saved or exported.
 
-        With `texts`, each row is measured and decoded, as by a fit of no steps. Without, the rows
-        stand for no text: their status is `empty`. One vector for several texts or prompts is
-        `shared`.
+        Args:
+            z: An array [N, Z], or a single vector [Z]. Its values are not changed. A single vector
+                with several texts or prompts becomes a shared vector.
+            texts: The texts that the rows stand for. Each row is then measured and decoded, as by
+                a fit of no steps. Without texts, every row has the status `empty`.
+            prompts: One prompt for each row or text, or one for all.
+            chat: Whether the prompts go through the model's chat template.
+            end: Whether an end token must follow each text.
+            beam: The beam width to decode with.
+            max_tokens: The cap on a text's tokens, with the default of `encode`.
+
+        Returns:
+            `Vectors` of this space that hold a float32 copy of z.
         """
-        given, cap = self.as_array("z", z).copy(), length_cap(self.model, max_tokens)
-        recipe = wrapping.measuring_recipe(self.model, beam)
+        model = self.model
+        given = self.as_array("z", z).copy()
+        cap = length_cap(model, max_tokens)
+        recipe = wrapping.measuring_recipe(model, beam)
+        if_empty = record_without_rows(model, prompts, chat, end)
         if texts is None:
-            rows, framing = frame_vectors(self, given, prompts, chat)
+            rows, row_prompts = vectors_and_prompts(model, self.provenance, given, prompts, chat)
+            stored = store_prompts(row_prompts, bool(end)) if row_prompts else if_empty
             unfitted = Vectors.unfitted(rows, self.provenance, beam, cap)
-            return wrapping.without_texts(unfitted, given, self.model, framing, bool(end))
-        sentences = self.tokenize(texts := as_texts(texts))
-        framing = frame_texts(self.model, sentences, prompts, chat, end, cap)
-        sentences = join_to_prompts(self.model, texts, sentences, framing)
-        engine = self.engine(recipe, cap, framing, precision="highest")
-        return wrapping.measured(engine, given, as_pieces(texts, sentences))
-
-    def search(
-        self,
-        vectors: Vectors | ArrayLike,
-        *,
-        prompts: Prompts | None = None,
-        chat: bool | None = None,
-        beam: int | None = None,
-        max_tokens: int | None = None,
-        progress: bool = False,
-    ) -> list[Decoded]:
-        """For each row, its text, ids and log-probability, and whether it reached an end token.
-
-        A row whose text was never fitted, such as one that was too long, gives the empty text.
-        """
-        z, framing = frame_vectors(self, vectors, prompts, chat)
-        usual = (vectors.beam, vectors.max_tokens) if isinstance(vectors, Vectors) else (1, None)
-        check_integer("beam", beam := usual[0] if beam is None else beam, 1, MAX_BEAM)
-        max_tokens = length_cap(self.model, usual[1] if max_tokens is None else max_tokens)
-        check_room(self.model, framing, [int(prompts is not None)] * len(z))
-        if prompts is not None:
-            notice_trailing_spaces(self.model, framing)
-        never_fitted = checks.never_fitted(vectors, len(z), own_prompts=prompts is None)
-        rows = np.flatnonzero(~never_fitted).tolist()
-        framing = framing.take(rows)
-        found = decode(self, z[rows], framing, beam=beam, max_tokens=max_tokens, progress=progress)
-        said = dict(zip(rows, as_said(found, framing, self.model.tokenizer), strict=True))
-        return [said.get(row, NOTHING) for row in range(len(z))]
-
-    def search_texts(self, vectors: Vectors | ArrayLike, **options: Any) -> list[Decoded]:
-        """`search`, with its options, but with the pieces of each split text joined."""
-        found = self.search(vectors, **options)
-        if isinstance(vectors, Vectors) and options.get("prompts") is None:
-            return join_pieces(vectors, found, self.model.tokenizer)
-        return found
-
-    def decode(
-        self,
-        vectors: Vectors | ArrayLike,
-        *,
-        prompts: Prompts | None = None,
-        chat: bool | None = None,
-        beam: int | None = None,
-        max_tokens: int | None = None,
-        progress: bool = False,
-    ) -> list[str]:
-        """The texts. `Vectors` bring their prompts, width and cap, and split texts are joined.
-
-        Other `prompts` take the place of their own: one vector serves all prompts, and one prompt
-        all vectors. A bare array is decoded greedily, row by row.
-        """
-        options = {"beam": beam, "max_tokens": max_tokens, "progress": progress}
-        return [
-            one.text for one in self.search_texts(vectors, prompts=prompts, chat=chat, **options)
-        ]
-
-    def recover(self, texts: Texts, **options: Any) -> list[Recovery]:
-        """Encodes, decodes and compares. It takes the options of `encode`."""
-        originals = as_texts(texts)
-        vectors = self.encode(originals, **options)
-        size = options.get("batch_size")
-        space = self.with_plan(batch_size=size) if size else self
-        return space.compare(originals, vectors, progress=options.get("progress", False))
-
-    def verify(self, vectors: Vectors, *, progress: bool = False) -> list[Status]:
-        """Each text's status, from decoding its z now and holding that to its checksum."""
-        checks.check_is_vectors(vectors)
-        pairs = zip(vectors.spans(), self.search_texts(vectors, progress=progress), strict=True)
-        return [judge(vectors, *pair, self.model.tokenizer) for pair in pairs]
-
-    def compare(self, texts: Texts, vectors: Vectors, *, progress: bool = False) -> list[Recovery]:
-        """`recover`, for texts whose vectors are already fitted."""
-        sentences = self.fitted_sentences(originals := as_texts(texts), vectors)
-        found = self.search_texts(vectors, progress=progress)
-        return compare_texts(originals, sentences, vectors, found, self.model.tokenizer)
+            return wrapping.without_texts(unfitted, given, model, stored)
+        examples = examples_to_fit(model, self.tokenize(texts), prompts, chat, end, cap)
+        engine = self.engine(recipe, cap, precision="highest")
+        return wrapping.measured(engine, given, examples, if_empty)
 
     def score(
         self,
@@ -345,21 +397,33 @@ class SentenceSpace:
         max_tokens: int = DEFAULT_MAX_SCORED_TOKENS,
         progress: bool = False,
     ) -> Scores:
-        """How likely each text is under the plain model, or under its row of `vectors`.
+        """Computes how likely each text is, under its vector or under the plain model.
 
-        Prompts are read, but not scored. `prompts`, `chat` and `end` default to the vectors' own.
-        One vector serves all texts, and so does one prompt. A text of more than `max_tokens`
-        tokens is refused.
+        Args:
+            texts: N texts, each a string or a list of token ids.
+            vectors: One vector for each text, or one for all. By default the model is not steered.
+            prompts: One prompt for each text, or one for all. A prompt is read but not scored. By
+                default the prompts are any that the vectors were fitted with.
+            chat: Whether the prompts go through the model's chat template. By default they do if
+                the vectors were fitted in a chat.
+            end: Whether the end token after each text is scored too. By default it is, unless the
+                vectors were fitted without one.
+            max_tokens: The most tokens that a text may have.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            `Scores`, with the log-probability [N] and the perplexity [N] of the texts.
+
+        Raises:
+            InputError: If a text is too long, or if the texts, prompts and vectors do not pair.
         """
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
-        space, texts = self.without_prefix() if vectors is None else self, as_texts(texts)
-        sentences = self.tokenize(texts)
-        z, framing = frame_scored(space, sentences, vectors, prompts, chat, end, max_tokens)
-        sentences = join_to_prompts(self.model, texts, sentences, framing)
-        check_lengths(space.model, sentences, max_tokens, advice="raise --max-tokens")
-        if prompts is not None:
-            notice_missing_spaces(texts, framing)
-        return score_sentences(space, sentences, z, framing, progress)
+        space = self.without_prefix() if vectors is None else self
+        plain = self.tokenize(texts)
+        examples, z = examples_to_score(
+            space.model, space.provenance, plain, vectors, prompts, chat, end, max_tokens
+        )
+        return score_examples(space, examples, z, progress)
 
     def generate(
         self,
@@ -379,24 +443,39 @@ class SentenceSpace:
         max_tokens: int | None = None,
         progress: bool = False,
     ) -> list[Generated]:
-        """`samples` texts for each prompt or vector in turn, or for neither.
+        """Samples texts from the model, or searches for its likeliest ones.
 
         Args:
-          prompts: what the texts begin with; by default, the vectors' own. One serves every vector.
-          vectors: what steers the model. A single one serves every prompt.
-          chat: whether the prompts are messages to answer; by default, as the vectors' were.
-          samples: how many draws, or how many of a beam's best.
-          seed: with its prompt, its vector and its number, it decides each draw.
-          temperature: divides the logits; 0 is greedy.
-          top_k: draws only from this many of the likeliest tokens.
-          top_p: draws only from the fewest that together have this probability.
-          beam: searches with this width instead of sampling.
-          length_penalty: a beam ranks its texts by log-probability over length to this power.
-          clean: whether a text with stray characters is made again; by default, if the model
-            was trained with byte noise. False samples the model as it is.
-          clamp: values to hold units at, as in `{"c2:17": 3.0}`.
-          max_tokens: the cap on tokens after the prompt: by default 256, or what fits.
-          progress: whether to show a progress bar.
+            prompts: What the texts begin with. By default the prompts are any that the vectors
+                were fitted with. A single prompt serves all vectors.
+            vectors: Vectors [N, Z] that steer the model. A single vector serves all prompts. By
+                default the model is not steered.
+            chat: Whether the prompts are messages to answer, through the model's chat template.
+                By default they are if the vectors were fitted in a chat.
+            samples: The number of texts for each prompt or vector: that many draws, or that many
+                of a beam's best.
+            seed: Decides the draws. A draw depends only on the seed, its prompt, its vector and
+                its number, and not on the other rows of the call.
+            temperature: The logits are divided by this. At 0 the likeliest token is always taken.
+            top_k: Draws only from this many of the likeliest tokens.
+            top_p: Draws only from the fewest tokens that together have this probability.
+            beam: Runs a beam search of this width, in place of sampling.
+            length_penalty: A beam ranks its texts by their log-probability, divided by their
+                length to this power.
+            clean: Whether a text with stray characters, such as a word in a script that the model
+                hardly knows, is drawn again. By default this is done for a model that was trained
+                with byte noise. False samples the model as it is.
+            clamp: Values at which to hold some of the network's units, as in `{"c2:17": 3.0}`.
+            max_tokens: The cap on the tokens after the prompt. By default it is 256, or fewer if
+                the model's positions leave less room.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A flat list of `Generated`, with `samples` texts for each prompt or vector in turn. With
+            neither prompts nor vectors there are `samples` texts in all.
+
+        Raises:
+            InputError: If an option is out of range, or a beam is given options for sampling.
         """
         strategy = make_strategy(
             samples=samples,
@@ -408,54 +487,74 @@ class SentenceSpace:
             length_penalty=length_penalty,
             clean=clean,
         )
+        fitted_prompts = set()
         if isinstance(vectors, Vectors):
             vectors.check_fitted("vectors")
+            fitted_prompts = {prompt.ids for prompt in vectors.framing.prompts or ()}
         space = self.without_prefix() if vectors is None else self
         network = Clamped.of(space.model.network, clamp) if clamp else space.model.network
-        z, framing = frame_vectors(space, vectors, prompts, chat)
-        fitted = vectors.framing if isinstance(vectors, Vectors) else PLAIN
-        return generate(space, network, framing, z, strategy, max_tokens, fitted, progress)
+        z, row_prompts = vectors_and_prompts(space.model, space.provenance, vectors, prompts, chat)
+        return generate(
+            space, network, row_prompts, z, strategy, max_tokens, fitted_prompts, progress
+        )
+
+    # The methods below serve the library's other layers, such as the studies in `analysis`.
+
+    def engine(self, recipe: Recipe, max_tokens: int | None, **settings: Any) -> Engine:
+        """Returns an engine that fits examples in this space.
+
+        Args:
+            recipe: What each fit computes.
+            max_tokens: The cap on a text's tokens, or None for the default cap.
+            **settings: Changes to the plan. Those that are None are ignored.
+        """
+        changes = {name: value for name, value in settings.items() if value is not None}
+        if not traits_of(recipe.objective, recipe.solver).tokenwise:
+            # Both settings show the objective a few positions at a time, and it needs all of them.
+            changes |= {"packing": False, "skip_padding": False}
+        return Engine(
+            model=self.model,
+            injection=self.injection,
+            provenance=self.provenance,
+            recipe=recipe,
+            plan=dataclasses.replace(self.plan, **changes),
+            preconditioner=lambda: self.preconditioner,
+            max_tokens=length_cap(self.model, max_tokens),
+        )
 
     def without_prefix(self) -> "SentenceSpace":
-        """A space in which z = 0 is the plain model: this one, unless its site is a prefix."""
-        network = self.model.network
-        if not (
-            capabilities_of(network).prefix_length and capabilities_of(network).can_change_site
-        ):
+        """Returns a space of this model in which z = 0 gives the plain model.
+
+        That is this space itself, unless its site is a prefix. A prefix adds positions, which the
+        model attends to even when z is zero.
+        """
+        capabilities = capabilities_of(self.model.network)
+        if not (capabilities.prefix_length and capabilities.can_change_site):
             return self
         return SentenceSpace(load_model(self.model, site="block"), plan=self._overrides)
 
-    @functools.cached_property
-    def preconditioner(self) -> Preconditioner:
-        """The coordinates that the fast recipe works in, measured when first needed."""
-        return find_preconditioner(self.model, self.injection, self.provenance)
+    def tokenize(self, texts: Texts) -> list[Example]:
+        """Turns texts into examples without prompts, and warns if preprocessing changed any."""
+        examples = tokenize(self.model, as_texts(texts))
+        notice_surprises(self.model, examples)
+        return examples
 
-    def fitted_sentences(self, texts: Texts, vectors: Vectors) -> list[Sentence]:
-        """The texts as the model reads them. Refuses vectors that were fitted to other texts."""
-        sentences = tokenize(self.model, texts := as_texts(texts))
-        checks.check_is_vectors(vectors)
-        if len(sentences) == len(vectors.status):
-            sentences = join_to_prompts(self.model, texts, sentences, vectors.framing)
-        checks.check_fitted_to(sentences, vectors, self.provenance)
-        return sentences
+    def fitted_examples(self, texts: Texts, vectors: Vectors) -> list[Example]:
+        """Returns the examples that `vectors` were fitted to, and refuses any other texts."""
+        plain = tokenize(self.model, as_texts(texts))
+        return examples_behind(self.model, self.provenance, plain, vectors)
+
+    def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
+        """Returns vectors of this space as finite float32 [N, Z]. Errors call them `name`."""
+        return checks.as_array(name, vectors, self.provenance)
 
     def rows_for(self, vectors: Vectors | ArrayLike | None, count: int) -> np.ndarray:
-        """Checked z [count, dim], from as many vectors, from one [dim] for all, or else zero."""
+        """Returns z [count, Z] from that many vectors or from one for all. None gives zeros."""
         given = np.zeros(self.dim) if vectors is None else vectors
         return checks.one_row_each("vectors", given, self.provenance, count)
 
-    def tokenize(self, texts: Texts) -> list[Sentence]:
-        """Each text as the model reads it, with a warning if preprocessing changed any."""
-        texts = as_texts(texts)
-        sentences = tokenize(self.model, texts)
-        notice_surprises(self.model, texts, sentences)
-        return sentences
-
-    def as_array(self, name: str, vectors: Vectors | ArrayLike) -> np.ndarray:
-        """Finite float32 [N, dim]. Refuses `Vectors` from another space, calling them `name`."""
-        return checks.as_array(name, vectors, self.provenance)
-
     def _use(self, model: LanguageModel, plan: Mapping[str, Any] | None) -> None:
+        """Stores these overrides of the plan, and the model with its weights placed to suit."""
         check_settings({} if plan is None else plan)
         self.model = load_model(model, plan=plan)
         self._overrides = dict(plan or {})

@@ -1,4 +1,4 @@
-"""Making a space, from a model's name or from what a file records."""
+"""Making a space, either from a model's name or from what a file records about its space."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,16 +24,24 @@ def load(
     site: str | int | None = None,
     plan: Mapping[str, Any] | None = None,
 ) -> SentenceSpace:
-    """The sentence space of a frozen model.
+    """Loads a frozen language model, and returns the space of the vectors that steer it.
 
     Args:
-      model: the bundled LSTM, a folder, a Hugging Face id as OWNER/NAME[@REVISION], or a
-        `LanguageModel` of your own.
-      dim: the size of a vector; by default, that of an LSTM's state or a transformer's site.
-      projection_seed: decides the random projection used when `dim` is smaller than that.
-      site: where a transformer takes the vector, as "block:6", "block:9-11", "first:6" or
-        "prefix:2"; by default before its middle block, at every position.
-      plan: settings of the execution `Plan` to override, as in `{"shard_weights": True}`.
+        model: The name of the bundled LSTM, which is the default; a model's folder; a Hugging Face
+            id as OWNER/NAME[@REVISION]; or a `LanguageModel`. Give another space's `model` to
+            share its weights.
+        dim: The size Z of a vector. By default it is the size of the offset, which is what the
+            vector becomes inside the network.
+        projection_seed: Decides the random projection that is used if `dim` is smaller than that.
+        site: Where a transformer takes the offset, as in "block:6", "block:9-11", "first:6" or
+            "prefix:2". By default the offset is added before the middle block, at every position.
+        plan: Settings of the `Plan` to override, as in `{"shard_weights": True}`.
+
+    Returns:
+        The space, with which texts are encoded and vectors are decoded.
+
+    Raises:
+        InputError: If the model cannot be found or read, or if a setting does not suit it.
     """
     check_settings({} if plan is None else plan)
     loaded = load_model(model, site=site, plan=plan)
@@ -46,7 +54,20 @@ def load_for(
     *,
     plan: Mapping[str, Any] | None = None,
 ) -> SentenceSpace:
-    """The space that `vectors` were fitted in. Give `model` if its folder has moved."""
+    """Loads the space that some vectors were fitted in, with the same model, size and site.
+
+    Args:
+        vectors: The vectors, for example from `Vectors.load`.
+        model: Where the model is, as `load` takes it. It is needed only if the model has moved, or
+            if it is a `LanguageModel` of your own.
+        plan: Settings of the `Plan` to override.
+
+    Returns:
+        The space in which the vectors decode to their texts.
+
+    Raises:
+        InputError: If the model cannot be found, or its weights are not the recorded ones.
+    """
     if not isinstance(vectors, Vectors):
         raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
     return load_recorded(vectors.provenance, model, VECTORS, plan)
@@ -58,8 +79,9 @@ def load_recorded(
     subject: str,
     plan: Mapping[str, Any] | None = None,
 ) -> SentenceSpace:
-    """`load_for`, for anything that records its space."""
-    check_settings({} if plan is None else plan)  # here, or it would get the advice below
+    """Loads the `recorded` space, as `load_for` does. Errors say that it is the `subject`'s."""
+    # A bad plan is refused here, or its error would get the advice about a moved model below.
+    check_settings({} if plan is None else plan)
     if model is None:
         try:
             name = "@".join(filter(None, [recorded.model, recorded.revision]))
@@ -76,7 +98,10 @@ def load_recorded(
                 model = elsewhere
     loaded = load_model(model, plan=plan, fingerprint=recorded.fingerprint)
     recorded.check_model(loaded.name, loaded.fingerprint, subject)
-    seed, site = recorded.injection.get("projection_seed", 0), recorded.injection.get("site")
     return load(
-        loaded, dim=recorded.injection.get("dim"), projection_seed=seed, site=site, plan=plan
+        loaded,
+        dim=recorded.injection.get("dim"),
+        projection_seed=recorded.injection.get("projection_seed", 0),
+        site=recorded.injection.get("site"),
+        plan=plan,
     )

@@ -1,26 +1,22 @@
-"""From a caller's prompts to a `Framing`, and pairing prompts with vectors."""
+"""Reading a caller's prompts: checking them, and turning each into the ids that precede a text."""
 
-import dataclasses
 import json
 import logging
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.space import checks
-from sentspace_jax.storage.framing import PLAIN, Framing, Prompt
-from sentspace_jax.storage.provenance import Provenance
+from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.chat import ChatTemplate
 from sentspace_jax.text.continuation import adds_a_space
+from sentspace_jax.text.examples import Prompt, prompt_length, restore_prompts
 from sentspace_jax.text.padding import check_ids
 from sentspace_jax.text.sentences import (
-    Sentence,
     Texts,
     as_text,
     each_of,
@@ -33,102 +29,103 @@ from sentspace_jax.text.sentences import (
 logger = logging.getLogger(__name__)
 
 Prompts = Texts | Iterable[Any]
-"""One prompt, or several: each a string, token ids or, in a chat, a list of messages."""
+"""One prompt or several. Each is a string, token ids or, in a chat, a list of messages."""
 
 _TEMPLATES: weakref.WeakKeyDictionary[LanguageModel, ChatTemplate] = weakref.WeakKeyDictionary()
 
 
-class _Space(Protocol):
-    model: LanguageModel
+def read_prompts(
+    model: LanguageModel, prompts: Prompts | None, chat: bool, known: StoredPrompts = NO_PROMPTS
+) -> list[Prompt] | None:
+    """Checks and tokenizes a caller's prompts. Equal prompts are tokenized only once.
 
-    @property
-    def provenance(self) -> Provenance: ...
+    Args:
+        model: The model that will read the prompts.
+        prompts: One prompt, several, or None.
+        chat: Whether the prompts go through the model's chat template.
+        known: The prompts that some vectors were fitted with. A prompt that is among them keeps
+            its stored ids, even if the chat template would now give others.
 
+    Returns:
+        A `Prompt` for each prompt that was given, or None if `prompts` is None.
+    """
+    template = _template_of(model) if chat else None
+    if prompts is None:
+        if chat:
+            raise InputError("a chat needs prompts: give --prompt or --prompt-column")
+        return None
+    given = [_as_prompt(prompt, row, chat) for row, prompt in enumerate(_each_prompt(prompts))]
+    keys = [json.dumps(prompt) for prompt in given]
+    distinct = dict(zip(keys, given, strict=True))
 
-def frame_texts(
-    model: LanguageModel,
-    sentences: Sequence[Sentence],
-    prompts: Prompts | None,
-    chat: bool,
-    end: bool,
-    max_tokens: int,
-) -> Framing:
-    """For fitting. It refuses a prompt that leaves no room for a text that is within the cap."""
-    framing = _one_each(_read_prompts(model, prompts, chat), len(sentences), "texts")
-    check_room(model, framing, _lengths_within(model, sentences, max_tokens))
-    if not end and (empty := [one.row for one in sentences if not len(one.ids)]):
-        raise InputError(f"texts[{empty[0]}] is empty, so without an end token nothing is fitted")
-    notice_trailing_spaces(model, framing)
-    return dataclasses.replace(framing, end=bool(end))
-
-
-def frame_vectors(
-    space: _Space, vectors: Vectors | ArrayLike | None, prompts: Prompts | None, chat: bool | None
-) -> tuple[np.ndarray, Framing]:
-    """For decoding: z [N, dim] and its framing. One of either serves all of the other."""
-    z, framing = _rows(space, vectors), _chosen_framing(space.model, vectors, prompts, chat)
-    count = len(z)
-    if count == 1 and framing.prompts is not None:
-        count = len(framing.prompts)
-    elif isinstance(vectors, Vectors) and vectors.shared:
-        count = len(vectors.status)
-    return np.broadcast_to(z, (count, z.shape[1])), _one_each(framing, count, "vectors")
-
-
-def frame_scored(
-    space: _Space,
-    sentences: Sequence[Sentence],
-    vectors: Vectors | ArrayLike | None,
-    prompts: Prompts | None,
-    chat: bool | None,
-    end: bool | None,
-    max_tokens: int,
-) -> tuple[np.ndarray, Framing]:
-    """For scoring: z [N, dim] and the framing of N sentences. One of either serves them all."""
-    z, count = _rows(space, vectors), len(sentences)
-    framing = _chosen_framing(space.model, vectors, prompts, chat)
-    if isinstance(vectors, Vectors):
-        vectors.check_unsplit("vectors")
-    if len(z) not in (1, count):
-        raise InputError(f"vectors has {len(z)} rows for {count} texts")
-    if isinstance(vectors, Vectors):
-        vectors.check_fitted("vectors")
-    if prompts is not None or framing.prompts is None:
-        framing = _one_each(framing, count, "texts")
-    elif len({one.ids for one in framing.prompts}) == 1:
-        framing = framing.take([0] * count)
+    ids: dict[str, tuple[int, ...]] = {}
+    if known.chat == bool(chat):
+        ids = {json.dumps(stored.given): stored.ids for stored in known.prompts or ()}
+    new = {key: prompt for key, prompt in distinct.items() if key not in ids}
+    end_of_turn = None
+    if template is None:
+        new_ids = _plain_ids(model, list(new.values()))
     else:
-        framing = _one_each(framing, count, "texts", "the vectors' ")
-        _notice_other_texts(cast(Vectors, vectors), sentences)
-    check_room(space.model, framing, _lengths_within(space.model, sentences, max_tokens))
-    if prompts is not None:
-        notice_trailing_spaces(space.model, framing)
-    framing = framing if end is None else dataclasses.replace(framing, end=bool(end))
-    return np.broadcast_to(z, (count, z.shape[1])), framing
+        notice_markers(model, new.values(), "prompts")
+        new_ids = [_chat_ids(model, template, prompt) for prompt in new.values()]
+        end_of_turn = known.end_of_turn if known.chat else template.end_of_turn
+    ids.update(zip(new, map(tuple, new_ids), strict=True))
+
+    _check_vocabulary(model, {ids[key] for key in distinct}, end_of_turn)
+    joined = not chat and _must_join(model, set(ids.values()), known)
+    read = {key: Prompt(prompt, ids[key], end_of_turn, joined) for key, prompt in distinct.items()}
+    return [read[key] for key in keys]
 
 
-def _lengths_within(model: LanguageModel, texts: Sequence[Sentence], max_tokens: int) -> list[int]:
-    """Their lengths, but 0 for one over the cap, which is left out whatever its prompt."""
-    most = longest_sentence(model, max_tokens)
-    return [len(one.ids) if len(one.ids) <= most else 0 for one in texts]
+def choose_prompts(
+    model: LanguageModel, vectors: object, prompts: Prompts | None, chat: bool | None
+) -> list[Prompt] | None:
+    """Returns the caller's prompts, or else any that the vectors were fitted with.
+
+    Args:
+        model: The model that will read the prompts.
+        vectors: `Vectors`, or anything else, which then has no prompts of its own.
+        prompts: The caller's prompts, or None.
+        chat: Whether the prompts go through the chat template, or None for the vectors' setting.
+    """
+    if not isinstance(vectors, Vectors):
+        return read_prompts(model, prompts, bool(chat))
+    if prompts is not None or chat not in (None, vectors.chat):
+        given = vectors.prompts if prompts is None else prompts
+        return read_prompts(model, given, vectors.chat if chat is None else chat, vectors.framing)
+    if vectors.framing.prompts is None:
+        return None
+    stored = vectors.framing
+    _check_vocabulary(model, {prompt.ids for prompt in stored.prompts or ()}, stored.end_of_turn)
+    return [prompt for prompt in restore_prompts(stored, len(vectors.status)) if prompt is not None]
 
 
-def check_room(model: LanguageModel, framing: Framing, lengths: Iterable[int]) -> None:
-    """Refuses a prompt that the model cannot follow with a text of that row's length."""
+def record_without_rows(
+    model: LanguageModel, prompts: Prompts | None, chat: bool, end: bool
+) -> StoredPrompts:
+    """Returns what `Vectors` of no rows record, so that they can be joined to others like them."""
+    end_of_turn = _template_of(model).end_of_turn if chat else None
+    return StoredPrompts(None if prompts is None else [], bool(end), end_of_turn)
+
+
+def check_room(
+    model: LanguageModel, prompts: Sequence[Prompt | None], lengths: Sequence[int]
+) -> None:
+    """Refuses a prompt after which the model's positions cannot hold a text of its row's length."""
     most = longest_sentence(model)
-    for row, length in enumerate(() if framing.prompts is None else lengths):
-        if (used := framing.prompt_length(row)) + length > most:
+    for row, (prompt, length) in enumerate(zip(prompts, lengths, strict=True)):
+        if prompt is not None and prompt_length(prompt) + length > most:
             raise InputError(
-                f"prompts[{row}] has {used:,} tokens, which leaves no room for a text of "
-                f"{length:,}: this model takes {most:,} in all"
+                f"prompts[{row}] has {prompt_length(prompt):,} tokens, which leaves no room for a "
+                f"text of {length:,}: this model takes {most:,} in all"
             )
 
 
-def notice_trailing_spaces(model: LanguageModel, framing: Framing) -> None:
-    """Most tokenizers give a space to the word after it, so one by itself is a rare token."""
-    given = [] if framing.chat else [one.given for one in framing.prompts or ()]
-    spaced = [one for one in given if isinstance(one, str) and one.endswith(" ")]
-    count = sum(model.preprocess(one).endswith(" ") for one in spaced)
+def notice_trailing_spaces(model: LanguageModel, prompts: Sequence[Prompt | None]) -> None:
+    """Warns of prompts that end in a space, which most tokenizers join to the next word."""
+    given = [prompt.given for prompt in prompts if prompt is not None and not prompt.chat]
+    spaced = [text for text in given if isinstance(text, str) and text.endswith(" ")]
+    count = sum(model.preprocess(text).endswith(" ") for text in spaced)
     if count:
         logger.warning(
             f"{count} of {len(given)} prompts end in a space, which is tokenized by itself: "
@@ -136,77 +133,15 @@ def notice_trailing_spaces(model: LanguageModel, framing: Framing) -> None:
         )
 
 
-def _rows(space: _Space, vectors: Vectors | ArrayLike | None) -> np.ndarray:
-    given = np.zeros(space.provenance.injection["dim"]) if vectors is None else vectors
-    return checks.as_array("vectors", given, space.provenance)
-
-
-def _chosen_framing(
-    model: LanguageModel, vectors: object, prompts: Prompts | None, chat: bool | None
-) -> Framing:
-    """The vectors' own, but for the `prompts` and `chat` that are not None."""
-    own = vectors.framing if isinstance(vectors, Vectors) else PLAIN
-    if prompts is None and chat in (None, own.chat):
-        _check_vocabulary(model, own)
-        return own
-    given = getattr(vectors, "prompts", None) if prompts is None else prompts
-    framing = _read_prompts(model, given, own.chat if chat is None else chat, own)
-    return dataclasses.replace(framing, end=own.end)
-
-
-def _notice_other_texts(vectors: Vectors, sentences: Sequence[Sentence]) -> None:
-    """Held-out texts may be as many as the fitted ones by chance."""
-    known = (vectors.known_by(one.row, one.text, one.ids.tolist()) for one in sentences)
-    if not any(vectors.stands_for(row, text) for row, text in enumerate(known)):
-        logger.warning(
-            "these texts are scored after the prompts that the vectors were fitted with; "
-            "if they have prompts of their own, give those"
-        )
-
-
-def _read_prompts(
-    model: LanguageModel, prompts: Prompts | None, chat: bool, known: Framing = PLAIN
-) -> Framing:
-    """With a row for each prompt. One that is among the `known` keeps the ids that it had."""
-    template = _template_of(model) if chat else None
-    if prompts is None:
-        if chat:
-            raise InputError("a chat needs prompts: give --prompt or --prompt-column")
-        return PLAIN
-    given = [_as_prompt(one, row, chat) for row, one in enumerate(_each_prompt(prompts))]
-    keys = [*map(json.dumps, given)]
-    read = {json.dumps(one.given): one for one in known.prompts or () if known.chat == bool(chat)}
-    new = {key: one for key, one in zip(keys, given, strict=True) if key not in read}
-    if template is None:
-        ids = _plain_ids(model, [*new.values()])
-    else:
-        notice_markers(model, new.values(), "prompts")
-        ids = [_chat_ids(model, template, one) for one in new.values()]
-    read |= zip(new, map(Prompt, new.values(), map(tuple, ids)), strict=True)
-    end_of_turn = None if template is None else (known if known.chat else template).end_of_turn
-    framing = Framing([read[key] for key in keys], end_of_turn=end_of_turn)
-    _check_vocabulary(model, framing)
-    if chat:
-        return framing
-    if not known.chat and any(len(one.ids) > 1 for one in known.prompts or ()):
-        return dataclasses.replace(framing, joined=known.joined)  # as the vectors were fitted
-    distinct = {one.ids[1:] for one in read.values()}
-    joined = any(adds_a_space(model.tokenizer, ids) for ids in distinct)
-    return dataclasses.replace(framing, joined=joined)
-
-
-def _one_each(framing: Framing, count: int, subject: str, whose: str = "") -> Framing:
-    if framing.prompts is None or len(framing.prompts) == count:
-        return framing
-    if len(framing.prompts) != 1:
-        raise InputError(
-            f"{whose}{len(framing.prompts)} prompts do not pair with {count} {subject}: "
-            "give one prompt for each, or one for all"
-        )
-    return framing.take([0] * count)
+def _must_join(model: LanguageModel, ids: set[tuple[int, ...]], known: StoredPrompts) -> bool:
+    """Tells whether texts must be tokenized as continuations of the plain prompts `ids`."""
+    if not known.chat and known.has_prompt_tokens:
+        return known.joined  # Vectors are always decoded in the way that they were fitted.
+    return any(adds_a_space(model.tokenizer, prompt[1:]) for prompt in ids)
 
 
 def _each_prompt(prompts: Prompts) -> list[Any]:
+    """Lists the prompts. A single message is one prompt, and so is a single list of messages."""
     if isinstance(prompts, Mapping) and "role" in prompts:
         return [[prompts]]
     listed = each_of(prompts, "prompts")
@@ -214,11 +149,11 @@ def _each_prompt(prompts: Prompts) -> list[Any]:
 
 
 def _is_conversation(prompt: object) -> bool:
-    return isinstance(prompt, list | tuple) and any(isinstance(one, Mapping) for one in prompt)
+    return isinstance(prompt, list | tuple) and any(isinstance(part, Mapping) for part in prompt)
 
 
 def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
-    """Checked, and as plain JSON values."""
+    """Checks one prompt, and returns it as plain JSON values, which a vector file can store."""
     name = f"prompts[{row}]"
     prompt = prompt.tolist() if isinstance(prompt, np.ndarray) else prompt
     if not _is_conversation(prompt):
@@ -226,26 +161,32 @@ def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
     if not chat:
         raise InputError(f"{name} is a list of messages, which needs --chat (chat=True)")
     for message in prompt:
-        parts = [message.get(key) for key in ("role", "content") if isinstance(message, Mapping)]
-        if not (parts and all(isinstance(part, str) for part in parts)):
+        is_valid = isinstance(message, Mapping) and all(
+            isinstance(message.get(key), str) for key in ("role", "content")
+        )
+        if not is_valid:
             raise InputError(f"{name}: a message needs a role and a content, both strings")
     try:
-        return json.loads(json.dumps([*map(dict, prompt)], ensure_ascii=False).encode())
+        messages = [dict(message) for message in prompt]
+        return json.loads(json.dumps(messages, ensure_ascii=False).encode())
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold plain JSON values: {error}") from error
 
 
 def _plain_ids(model: LanguageModel, prompts: list[Any]) -> list[list[int]]:
-    notice_surprises(model, prompts, sentences := tokenize(model, prompts), "prompts")
+    """Tokenizes prompts outside a chat, each with one start token before it."""
+    tokenized = tokenize(model, prompts)
+    notice_surprises(model, tokenized, "prompts")
     start = [model.tokenizer.start_id]
-    # Ids from another library's tokenizer may have the start token already.
+    # Ids from another library's tokenizer may begin with the start token already.
     return [
-        given if given[:1] == start else [*start, *one.ids.tolist()]
-        for given, one in zip(prompts, sentences, strict=True)
+        given if given[:1] == start else [*start, *example.ids.tolist()]
+        for given, example in zip(prompts, tokenized, strict=True)
     ]
 
 
 def _chat_ids(model: LanguageModel, template: ChatTemplate, prompt: Any) -> list[int]:
+    """Renders one prompt with the chat template. A string is taken as a user's message."""
     if _is_conversation(prompt):
         return template(prompt)
     if isinstance(prompt, str):
@@ -262,8 +203,11 @@ def _template_of(model: LanguageModel) -> ChatTemplate:
     return _TEMPLATES[model]
 
 
-def _check_vocabulary(model: LanguageModel, framing: Framing) -> None:
-    largest = [max(ids) for ids in {one.ids for one in framing.prompts or ()}]
-    if largest:
-        ids = np.array([*largest, *framing.end_ids(model.tokenizer)])
+def _check_vocabulary(
+    model: LanguageModel, prompts: set[tuple[int, ...]], end_of_turn: int | None
+) -> None:
+    """Refuses the ids of prompts if the model lacks one of them, as with a damaged file."""
+    if prompts:
+        largest = [max(ids) for ids in prompts]
+        ids = np.array([*largest, end_of_turn or 0, *model.tokenizer.end_ids])
         check_ids(ids, len(model.network.readout.bias))

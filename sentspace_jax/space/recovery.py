@@ -1,110 +1,89 @@
-"""Texts beside what their vectors decode to."""
+"""Comparing texts with what their vectors decode to."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 
 from sentspace_jax import metrics
-from sentspace_jax.base import Tokenizer
-from sentspace_jax.decoding.verdict import NOTHING, Decoded, judge
-from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.decoding.verdict import Decoded, judge
+from sentspace_jax.space.searching import SearchableSpace, join_pieces, search_rows
 from sentspace_jax.status import Status
-from sentspace_jax.storage.framing import Framing
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.continuation import tokenizer_after
-from sentspace_jax.text.sentences import Sentence, Text
-
-logger = logging.getLogger(__name__)
+from sentspace_jax.text.examples import Example
 
 
 @dataclasses.dataclass(frozen=True)
 class Recovery:
-    """One text's round trip."""
+    """How well one text came back from its vector. `recover` and `compare` return these.
 
-    text: str  # what was fitted and scored: `original` after the model's preprocessing
+    The three measures are the paper's. They compare token ids, and run from 0 to 100. For a text
+    without an end token they leave out whatever the decoding says after the text's length.
+
+    Attributes:
+        text: The text that was fitted, which is `original` after the model's preprocessing.
+        original: The text as it was given. For token ids it is their decoded text.
+        decoded: What the vector decodes to.
+        recovered: Whether the decoding gives the text back.
+        status: `RECOVERED`, or else the reason for the failure.
+        tokens: The number of tokens in the text, not counting the end token.
+        exact_match: The percentage of the text's tokens that the decoding has in the same place.
+        prefix_match: The percentage of the text's tokens that come before the first error.
+        bleu: The unsmoothed sentence BLEU of the decoding.
+        margin: The least amount by which the logit of one of the text's tokens exceeds the best
+            other logit. It is NaN if the text was not fitted.
+        evaluations: The forward and backward passes of the fit, summed over any pieces.
+        pieces: The number of vectors that hold the text, which is 1 unless it was split.
+    """
+
+    text: str
     original: str
     decoded: str
     recovered: bool
     status: Status
-    tokens: int  # without the end token
+    tokens: int
     exact_match: float
     prefix_match: float
     bleu: float
     margin: float
     evaluations: int
-    pieces: int  # the vectors that hold it: more than one if it was split
+    pieces: int
 
 
-def notice_margin(vectors: Vectors, margin: float) -> None:
-    """Says how many fits fell short of the margin that they aimed for."""
-    short = (vectors.recovered & (vectors.margin < margin)).sum()
-    if short:
-        logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
-    # More steps, which the status advises, do not help where the model cannot give such a lead.
-    failed = (vectors.status == Status.STEP_LIMIT).sum()
-    if failed and margin > Recipe.safe_margin:
-        logger.warning(
-            f"{failed} texts ran out of steps at a margin of {margin:g}; --margin "
-            f"{Recipe.safe_margin:g} is easier to reach, and enough for decoding with this library"
-        )
+@dataclasses.dataclass
+class RoundTrip:
+    """What is already known when texts are compared with their vectors.
 
+    `SentenceSpace.recover` has `encode` fill one in, so that no text is tokenized twice and no
+    vector is decoded twice.
 
-def as_said(found: Sequence[Decoded], framing: Framing, tokenizer: Tokenizer) -> list[Decoded]:
-    """Returns each decoding with its text as it reads after its prompt."""
-    said = []
-    for row, one in enumerate(found):
-        after_prompt = tokenizer_after(framing, row, tokenizer)
-        if after_prompt is not tokenizer:
-            one = one._replace(text=after_prompt.decode(one.ids))
-        said.append(one)
-    return said
+    Attributes:
+        examples: The whole texts that the vectors were fitted to.
+        decodings: By row, the real decodings that have already been made of those vectors.
+    """
 
+    examples: Sequence[Example] = ()
+    decodings: dict[int, Decoded] = dataclasses.field(default_factory=dict)
 
-def join_pieces(vectors: Vectors, found: Sequence[Decoded], tokenizer: Tokenizer) -> list[Decoded]:
-    """From one search for each row to one for each text."""
-
-    def joined(pieces: Sequence[Decoded]) -> Decoded:
-        if len(pieces) == 1:
-            return pieces[0]
-        if any(piece is NOTHING for piece in pieces):
-            return NOTHING
-        text = "".join(piece.text for piece in pieces)
-        return Decoded(
-            text,
-            tokenizer.encode(text),
-            sum(piece.log_prob for piece in pieces),
-            all(piece.finished for piece in pieces),
-            all(piece.settled for piece in pieces),
-        )
-
-    return [joined(found[span]) for span in vectors.spans()]
-
-
-def compare_texts(
-    originals: Sequence[Text],
-    sentences: Sequence[Sentence],
-    vectors: Vectors,
-    found: Sequence[Decoded],
-    tokenizer: Tokenizer,
-) -> list[Recovery]:
-    """`found` has one entry for each text."""
-    return [
-        Recovery(
-            text=sentence.text,
-            original=original if isinstance(original, str) else sentence.text,
-            decoded=decoded.text,
-            recovered=status == Status.RECOVERED,
-            status=status,
-            tokens=len(sentence.ids),
-            **metrics.match(
-                sentence.ids, decoded.ids[: None if vectors.end else len(sentence.ids)]
-            )._asdict(),
-            margin=float(vectors.margin[span].min()),
-            evaluations=int(vectors.evaluations[span].sum()),
-            pieces=span.stop - span.start,
-        )
-        for original, sentence, span, decoded in zip(
-            originals, sentences, vectors.spans(), found, strict=True
-        )
-        for status in [judge(vectors, span, decoded, tokenizer, sentence.text)]
-    ]
+    def finish(self, space: SearchableSpace, vectors: Vectors, progress: bool) -> list[Recovery]:
+        """Decodes the rows that have no decoding yet, and compares each text with its decoding."""
+        tokenizer = space.model.tokenizer
+        by_row = search_rows(space, vectors, progress=progress, known=self.decodings)
+        by_text = join_pieces(vectors, by_row, tokenizer)
+        recoveries = []
+        for example, span, decoded in zip(self.examples, vectors.spans(), by_text, strict=True):
+            status = judge(decoded, example, tokenizer, vectors.status_of(span))
+            compared_ids = decoded.ids if example.end else decoded.ids[: len(example.ids)]
+            original = example.source.original
+            recovery = Recovery(
+                text=example.text,
+                original=example.text if original is None else original,
+                decoded=decoded.text,
+                recovered=status == Status.RECOVERED,
+                status=status,
+                tokens=len(example.ids),
+                **metrics.match(example.ids, compared_ids)._asdict(),
+                margin=float(vectors.margin[span].min()),
+                evaluations=int(vectors.evaluations[span].sum()),
+                pieces=span.stop - span.start,
+            )
+            recoveries.append(recovery)
+        return recoveries

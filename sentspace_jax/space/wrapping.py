@@ -1,4 +1,4 @@
-"""A caller's own array as `Vectors`. One vector for several texts or prompts becomes shared."""
+"""The steps of `SentenceSpace.wrap`, which turns a caller's own array into `Vectors`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,37 +11,38 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.jobs.job import Job, start_record
-from sentspace_jax.jobs.shared_job import SharedJob
-from sentspace_jax.storage.framing import Framing
+from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Piece
+from sentspace_jax.text.examples import Example
 
 
 def measuring_recipe(model: LanguageModel, beam: int) -> Recipe:
-    """A fit of no steps, without what only a search needs."""
+    """Returns the recipe of a fit of no steps, without the parts that only speed up a search."""
     recipe = make_recipe(beam=beam, steps=0, model=model.network)
     return dataclasses.replace(recipe, precondition=False, shortlist=0, logit_bias=0.0)
 
 
-def measured(engine: Engine, z: np.ndarray, texts: Sequence[Piece]) -> Vectors:
-    """z [N or 1, Z], with each text's loss, margin and verdict under it."""
-    shared = len(z) == 1 < len(texts)
-    if len(z) != len(texts) and not shared:
-        raise InputError(f"z has {len(z)} rows for {len(texts)} texts")
-    job = (SharedJob if shared else Job)(engine, init=z.copy())
-    return dataclasses.replace(job.encode_alone(texts), z=z)
+def measured(
+    engine: Engine, z: np.ndarray, examples: Sequence[Example], prompts_if_empty: StoredPrompts
+) -> Vectors:
+    """Wraps z [N or 1, Z], with the loss, the margin and the status of N examples under it."""
+    shared = len(z) == 1 and len(examples) > 1
+    if len(z) != len(examples) and not shared:
+        raise InputError(f"z has {len(z)} rows for {len(examples)} texts")
+    job = Job(engine, init=z.copy(), shared=shared, prompts_if_empty=prompts_if_empty)
+    return dataclasses.replace(job.encode_alone(examples), z=z)
 
 
 def without_texts(
-    unfitted: Vectors, z: np.ndarray, model: LanguageModel, framing: Framing, end: bool
+    unfitted: Vectors, z: np.ndarray, model: LanguageModel, prompts: StoredPrompts
 ) -> Vectors:
-    """z [N or 1, Z], in N `unfitted` rows with their `framing`."""
+    """Wraps z [N or 1, Z] in N `unfitted` rows, which have these prompts and stand for no text."""
     return dataclasses.replace(
         unfitted,
         z=z if len(unfitted) else z[:0],
         shared=len(z) < len(unfitted),
-        framing=dataclasses.replace(framing, end=end),
-        text_length=None if end else np.zeros(len(unfitted), int),
+        framing=prompts,
+        text_length=None if prompts.end else np.zeros(len(unfitted), int),
         fitting=unfitted.fitting | start_record(model),
         weights_signature=model.weights_signature,
     )

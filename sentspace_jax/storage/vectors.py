@@ -1,115 +1,99 @@
-"""Fitted vectors, and their file."""
+"""`Vectors`: fitted vectors, with all that is needed to decode them again."""
 
 import copy
 import dataclasses
 import itertools
-import json
-import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-import msgspec
 import numpy as np
 
 from sentspace_jax.errors import InputError, needs_extra
-from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.status import Status
-from sentspace_jax.storage.arrays import read_archive, write_archive
+from sentspace_jax.storage import vector_file
 from sentspace_jax.storage.files import PathLike, expand_home, is_stream
-from sentspace_jax.storage.framing import PLAIN, Framing
-from sentspace_jax.storage.model_paths import find_stored, name_to_store
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
+from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.provenance import Provenance
-from sentspace_jax.storage.records import (
-    check_format_version,
-    describe_changes,
-    parse_json,
-    validated,
-)
+from sentspace_jax.storage.records import describe_changes
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# Each array's name, and its kind in NumPy's letters.
-_ARRAYS = {
-    "z": "f",
-    "recovered": "b",
-    "status": "U",
-    "margin": "f",
-    "loss": "f",
-    "evaluations": "i",
-    "text_index": "i",
-    "piece": "i",
-    "pieces": "i",
-    "line": "i",
-    "text_checksum": "u",
-}
-# Those that only some files have, from version 2 on.
-_OPTIONAL_ARRAYS = {"by_ids": "b", "text_length": "i"}
-_RECORDS = "format_version", "metadata", "framing"
-_FORMAT_VERSION = 3
-_SAVED_STATUSES = set(Status) - {Status.DECODED_DIFFERENTLY}
-# Wide enough for any status, so that rows can be filled in place.
+# This string type is wide enough for any status, so that rows can be filled in place.
 _STATUS_TYPE = np.array(list(Status), str).dtype
-
-
-class _Metadata(msgspec.Struct):
-    model: str
-    fingerprint: str
-    injection: dict[str, Any]
-    beam: Annotated[int, msgspec.Meta(ge=1, le=MAX_BEAM)]
-    max_tokens: Annotated[int, msgspec.Meta(ge=1, le=MAX_TOKENS)]
-    fitting: dict[str, Any]
-    revision: str | None = None
-    shared: bool = False
-    weights_signature: dict[str, Any] | None = None
-
-
-def text_checksum(text: str | Sequence[int], before: int = 0) -> int:
-    """Lets `decode` tell whether it produced the right text, though the file holds no text.
-
-    A piece's goes on from the one `before`, so the last piece has that of the whole text.
-    """
-    content = text.encode() if isinstance(text, str) else np.array(text, "<i4").tobytes()
-    return zlib.crc32(content, before)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Vectors:
-    """One vector for each text, or for each piece of a split one, in input order.
+    """The result of `SentenceSpace.encode`: vectors, how each fit ended, and how to decode them.
 
-    If it is `shared`, one vector serves all N texts. Lengths and indices count vectors.
+    There are N rows in input order: one for each text, or one for each piece of a text that was
+    split. A *shared* vector serves all N texts, so its `z` has one row while the other arrays have
+    N. `len` and indexing count vectors. The texts themselves are not kept, only their checksums.
+
+    Attributes:
+        z: The vectors, float32 [N, Z], or [1, Z] if the vector is shared.
+        recovered: bool [N], whether decoding gave the text back when the vector was fitted.
+            `SentenceSpace.verify` decodes the vectors again to find out whether it still does.
+        status: str [N], how each fit ended, as a value of `Status`.
+        margin: float32 [N], the least amount by which the logit of one of the text's tokens exceeds
+            the best other logit. It is NaN for a text that was not fitted.
+        loss: float32 [N], the objective at z. It is NaN for a text that was not fitted.
+        evaluations: int [N], the forward and backward passes that each fit took.
+        text_index: int [N], the place of each row's text in the input, from 0.
+        piece: int [N], the place of each row among the pieces of its text, from 0.
+        pieces: int [N], the number of pieces of each row's text, which is 1 unless it was split.
+        line: int [N], the line on which each text began in its file, or 0 if that is not known.
+        text_checksum: uint32 [N], the CRC-32 of each text up to the end of the row's piece.
+        model: The name or the folder of the model.
+        fingerprint: A digest of the model's weights and tokenizer.
+        injection: How z reaches the model: its `kind`, its `dim`, and any site or projection.
+        beam: The beam width that the vectors were fitted for, and are decoded with.
+        max_tokens: The cap on a text's tokens that they were fitted and are decoded with.
+        fitting: The recipe and the seed of the fit. Decoding does not need them.
+        revision: The model's commit, if the model came from Hugging Face.
+        shared: Whether one vector serves all N texts.
+        framing: The file's record of the prompts with their ids, and of the end token. The
+            properties `prompts`, `chat` and `end` read from it.
+        by_ids: bool [N], whether each text was given as token ids, so that its checksum is of the
+            ids. It is None if no text was.
+        text_length: int [N], the length of each text in characters, or in ids if it is known by
+            them. It is None unless the texts have no end token.
+        weights_signature: Values by which other libraries' copies of the model are recognised.
+            See `LanguageModel.weights_signature`.
+        source: The file that the vectors were loaded from, which no output may replace.
     """
 
-    z: np.ndarray  # float32 [N, Z], or [1, Z] if it is shared
-    recovered: np.ndarray  # bool [N]: when it was fitted; `SentenceSpace.verify` decodes it again
-    status: np.ndarray  # str [N]: values of `Status`
-    margin: np.ndarray  # float32 [N]: the least lead of a target's logit over the best other
-    loss: np.ndarray  # float32 [N]: the objective at z
-    evaluations: np.ndarray  # int [N]: losses and gradients computed
-    text_index: np.ndarray  # int [N]: the input that each row belongs to
-    piece: np.ndarray  # int [N]: its place in a split text, from 0
-    pieces: np.ndarray  # int [N]: how many that text has
-    line: np.ndarray  # int [N]: where the text began in its file; 0 if that is not known
-    text_checksum: np.ndarray  # uint32 [N]
+    z: np.ndarray
+    recovered: np.ndarray
+    status: np.ndarray
+    margin: np.ndarray
+    loss: np.ndarray
+    evaluations: np.ndarray
+    text_index: np.ndarray
+    piece: np.ndarray
+    pieces: np.ndarray
+    line: np.ndarray
+    text_checksum: np.ndarray
     model: str
     fingerprint: str
     injection: dict[str, Any]
     beam: int
     max_tokens: int
-    fitting: dict[str, Any]  # how they were fitted; decoding does not read it
-    revision: str | None = None  # the model's commit, if it came from Hugging Face
+    fitting: dict[str, Any]
+    revision: str | None = None
     shared: bool = False
-    framing: Framing = PLAIN  # the prompts and the end token that they were fitted with
-    by_ids: np.ndarray | None = None  # bool [N]: the text was given as ids, and is known by them
-    text_length: np.ndarray | None = None  # int [N], without an end token: characters, or ids
-    weights_signature: dict[str, Any] | None = None  # see `LanguageModel.weights_signature`
-    source: Path | None = None  # the file that they were loaded from, which no output may replace
+    framing: StoredPrompts = NO_PROMPTS
+    by_ids: np.ndarray | None = None
+    text_length: np.ndarray | None = None
+    weights_signature: dict[str, Any] | None = None
+    source: Path | None = None
 
     @classmethod
     def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
-        """Rows z [N, Z] that stand for no text, until a job fills them in."""
+        """Wraps z [N, Z] in rows that stand for no text, for a job to fill in."""
         count = len(z)
         return cls(
             z=z,
@@ -131,43 +115,52 @@ class Vectors:
 
     @classmethod
     def concatenate(cls, parts: Iterable["Vectors"]) -> "Vectors":
-        """All their rows in order, with `text_index` counting the texts anew from 0.
+        """Joins the rows of several `Vectors`, in order.
 
-        It has the largest of their length caps, and those entries of `fitting` that all share.
+        Args:
+            parts: `Vectors` from one space. They must agree in `beam`, `chat` and `end`, and in
+                whether they have prompts.
+
+        Returns:
+            All the rows, with `text_index` counting the texts anew from 0. The result has the
+            largest `max_tokens` of the parts, and the entries of `fitting` that they all share.
+
+        Raises:
+            InputError: If the parts disagree, or if one is a shared vector or holds only some
+                pieces of a split text.
         """
         if isinstance(parts, Vectors):
             raise InputError("concatenate takes a list of Vectors, as in concatenate([a, b])")
         parts = list(parts)
         _check_joinable(parts)
-        _check_joined_alike(parts)
-        first, held = parts[0], [one._arrays() for one in parts]
+        _check_tokenized_alike(parts)
+        first = parts[0]
+        tables = [part._arrays() for part in parts]
         arrays: dict[str, Any] = {}
-        for name in _ARRAYS | _OPTIONAL_ARRAYS:
-            if any(name in one for one in held):
-                # Only `by_ids` can be absent from some: none of their texts was given as ids.
-                columns = [one.get(name, np.zeros(len(one["z"]), bool)) for one in held]
+        for name in vector_file.ARRAY_NAMES:
+            if any(name in table for table in tables):
+                # Only `by_ids` can be absent from a part, if none of its texts was given as ids.
+                columns = [table.get(name, np.zeros(len(table["z"]), bool)) for table in tables]
                 arrays[name] = np.concatenate(columns)
         arrays["text_index"] = np.cumsum(arrays["piece"] == 0) - 1
-        framing = first.framing
-        if framing.prompts is not None:
-            prompts = [prompt for one in parts for prompt in one.framing.prompts or ()]
-            joined = any(one.framing.joined for one in parts)
-            framing = dataclasses.replace(framing, prompts=prompts, joined=joined)
+        stored = first.framing
+        if stored.prompts is not None:
+            prompts = [prompt for part in parts for prompt in part.framing.prompts or ()]
+            joined = any(part.framing.joined for part in parts)
+            stored = dataclasses.replace(stored, prompts=prompts, joined=joined)
         fitting = {
             key: value
             for key, value in first.fitting.items()
-            if all((key, value) in one.fitting.items() for one in parts)
+            if all((key, value) in part.fitting.items() for part in parts)
         }
-        cap = max(one.max_tokens for one in parts)
-        return dataclasses.replace(
-            first, **arrays, framing=framing, fitting=fitting, max_tokens=cap
-        )
+        cap = max(part.max_tokens for part in parts)
+        return dataclasses.replace(first, **arrays, framing=stored, fitting=fitting, max_tokens=cap)
 
     def __len__(self) -> int:
         return len(self.z)
 
     def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> "Vectors":
-        """The chosen rows, which keep their `text_index`."""
+        """Selects rows by an index, a slice, a list or a mask. They keep their `text_index`."""
         if self.shared:
             if np.size(cast(Any, rows)) != 1 or np.arange(1)[rows].size != 1:
                 raise InputError("a shared vector is one row, which serves all its texts")
@@ -186,13 +179,14 @@ class Vectors:
 
     @property
     def provenance(self) -> Provenance:
-        """The space that they were fitted in."""
+        """The model and the injection that the vectors were fitted with."""
         return Provenance(self.model, self.fingerprint, self.injection, self.revision)
 
     @property
     def prompts(self) -> list[Any] | None:
-        """Each text's, as it was given."""
-        return self.framing.given
+        """Each row's prompt as it was given, or None if the texts have no prompts."""
+        stored = self.framing.prompts
+        return None if stored is None else [prompt.given for prompt in stored]
 
     @property
     def chat(self) -> bool:
@@ -206,13 +200,13 @@ class Vectors:
 
     @property
     def blank(self) -> np.ndarray:
-        """bool [N]: the rows that hold no vector, because their text could not be fitted."""
+        """For each row of z, whether it is all zeros because no fit was made for it."""
         untried = self.evaluations == 0
         return (untried.all() if self.shared else untried) & ~self.z.any(axis=1)
 
     @property
     def never_fitted(self) -> np.ndarray:
-        """bool [N]: the texts or pieces that no vector was fitted to, as they were too long or so.
+        """For each of the N rows, whether its text was left out of the fit, as a long text may be.
 
         Decoding such a row would only give the plain model's own text.
         """
@@ -220,7 +214,10 @@ class Vectors:
         return left_out if self.shared else left_out & self.blank
 
     def check_fitted(self, name: object) -> None:
-        """Refuses rows that hold no vector, for work in which they would act as the plain model."""
+        """Refuses rows without a vector, which would silently act as the plain model.
+
+        Here and in the other checks, `name` is what the error message calls the vectors.
+        """
         rows = np.flatnonzero(self.never_fitted & self.blank)
         if len(rows):
             first = rows[0]
@@ -232,27 +229,18 @@ class Vectors:
             )
 
     def spans(self) -> list[slice]:
-        """The rows of each text. There are several where consecutive pieces follow each other."""
+        """Returns the rows of each text. The consecutive pieces of a split text make one span."""
         follows = (np.diff(self.piece) == 1) & (np.diff(self.text_index) == 0)
         count = len(self.status)
         edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), count] if count else []
         return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
     def status_of(self, span: slice) -> Status:
-        """A text's: that of its first piece that was not recovered, if there is one."""
+        """Returns the stored status of the text in `span`, or of its first piece that failed."""
         return Status(self.status[span][np.argmin(self.recovered[span])])
 
-    def known_by(self, row: int, text: str, ids: Sequence[int]) -> str | Sequence[int]:
-        """Whichever of the two that row's checksum is of."""
-        return ids if self.by_ids is not None and self.by_ids[row] else text
-
-    def stands_for(self, row: int, text: str | Sequence[int]) -> bool:
-        """Whether this row ends a text, and `text` has that text's checksum."""
-        is_last = self.piece[row] == self.pieces[row] - 1 and self.status[row] != Status.EMPTY
-        return bool(is_last and self.text_checksum[row] == text_checksum(text))
-
     def check_unsplit(self, name: object) -> None:
-        """Refuses split texts, for work that takes a vector to stand for a whole one."""
+        """Refuses split texts, for work that needs one vector for each whole text."""
         if (self.pieces > 1).any():
             raise InputError(
                 f"{name} holds split texts, and this needs one vector for each text: "
@@ -260,17 +248,18 @@ class Vectors:
             )
 
     def check_plain(self, name: object) -> None:
-        """Refuses prompts and a shared vector, for work that takes a vector to be a sentence."""
-        if self.shared or self.framing != PLAIN:
+        """Refuses prompts, a shared vector and texts without an end token."""
+        if self.shared or self.framing != NO_PROMPTS:
             raise InputError(
                 f"{name} were fitted with prompts, --shared or --no-end, "
                 "and this needs one vector for each whole sentence"
             )
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """A row for each vector: the arrays, any `prompt`, and `z` as an array [dim] in one cell.
+        """Returns the N rows as a pandas table. It needs the `study` extra.
 
-        A shared vector has a row for each of its texts.
+        There is a column for each array, and a column `prompt` if there are prompts. Each cell of
+        the column `z` holds an array [Z]. A shared vector is repeated for each of its texts.
         """
         with needs_extra("study", "to_dataframe"):
             import pandas as pd
@@ -282,146 +271,85 @@ class Vectors:
         return pd.DataFrame(columns | {"z": pd.Series(list(z), dtype=object)})
 
     def save(self, path: PathLike) -> None:
-        """Writes an .npz file atomically. It replaces a vector file, and no other kind of file."""
+        """Writes the vectors to an .npz file, atomically.
+
+        Args:
+            path: The file to write. An existing vector file is replaced.
+
+        Raises:
+            InputError: If the name does not suit a vector file, if another kind of file has that
+                name, or if the arrays are not valid.
+        """
         path = check_file_output(path, VECTOR_SUFFIXES, overwrite=True)
         has_content = path.is_file() and not is_stream(path) and path.stat().st_size
-        if has_content and not is_vector_file(path):
+        if has_content and not vector_file.is_vector_file(path):
             raise InputError(f"{path} exists and is no vector file; choose another name")
         self.write(path)
 
     def write(self, path: Path, **notes: str) -> None:
-        """Writes the file, with any `notes` as further arrays, for a caller that checked `path`."""
-        arrays: dict[str, Any] = {name: np.asarray(one) for name, one in self._arrays().items()}
-        arrays = _with_float32(arrays)
-        metadata = {name: getattr(self, name) for name in _Metadata.__struct_fields__}
-        _check_arrays(arrays, metadata, self.framing, f"the vectors for {path}")
-        metadata["model"] = name_to_store(self.model, self.fingerprint, path.resolve().parent)
-        records = {"metadata": json.dumps(metadata), "framing": self.framing.to_json()}
-        write_archive(path, format_version=_FORMAT_VERSION, **records, **notes, **arrays)
+        """Writes the file to a path that the caller has checked. `notes` become further arrays."""
+        vector_file.write(path, vars(self), notes)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
-        """Reads and checks a file that `save` wrote."""
+        """Reads a vector file of any version so far. The model does not have to be present.
+
+        Args:
+            path: A file that `save` or `SentenceSpace.encode` wrote.
+
+        Returns:
+            The vectors. `load_for` gives the space that decodes them.
+
+        Raises:
+            InputError: If the file is not a vector file, is damaged or has a newer format.
+        """
         path = expand_home(path)
-        content = read_archive(path, [*_RECORDS, *_ARRAYS, *_OPTIONAL_ARRAYS])
-        if "format_version" not in content or content["format_version"].size != 1:
-            raise InputError(f"{path} is not a vector file: it has no format_version")
-        check_format_version(path, version := content["format_version"].item(), _FORMAT_VERSION)
-        for name in ("metadata", *_ARRAYS, *["framing"] * (version > 1)):
-            if name not in content:
-                raise InputError(
-                    f"{path} is damaged: it has no {name}, which format version {version} holds"
-                )
-        metadata, framing = _read_records(content, path)
-        known = _ARRAYS | _OPTIONAL_ARRAYS
-        arrays = _with_float32({name: content[name] for name in known if name in content})
-        _check_arrays(arrays, metadata, framing, path)
-        source = path.resolve()
-        metadata["model"] = find_stored(metadata["model"], metadata["fingerprint"], source.parent)
-        return cls(**arrays, **metadata, framing=framing, source=source)
+        return cls(**vector_file.read(path), source=path.resolve())
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in _ARRAYS | _OPTIONAL_ARRAYS}
+        """Returns the arrays that have a row for each text, by name."""
+        arrays = {name: getattr(self, name) for name in vector_file.ARRAY_NAMES}
         return {name: array for name, array in arrays.items() if array is not None}
 
 
-def is_vector_file(path: Path) -> bool:
-    """Whether the file is one that `Vectors.save` wrote, in any release."""
-    try:
-        return len(read_archive(path, ["format_version", "text_checksum"])) == 2
-    except InputError:
-        return False
-
-
-def _read_records(content: dict[str, np.ndarray], path: PathLike) -> tuple[dict[str, Any], Framing]:
-    """The metadata and the framing among a file's arrays."""
-    source = f"{path}: metadata"
-    parsed = validated(parse_json(str(content["metadata"]), source), _Metadata, source)
-    metadata, framing = msgspec.structs.asdict(parsed), PLAIN
-    if content["format_version"].item() > 1:
-        framing = Framing.from_json(str(content["framing"]), f"{path}: framing")
-    return metadata, framing
-
-
 def _check_joinable(parts: Sequence[Vectors]) -> None:
+    """Refuses parts whose rows cannot stand in one file."""
     if not parts:
         raise InputError("concatenate needs at least one part")
-    for at, one in enumerate(parts):
-        name = f"parts[{at}]"
-        if not isinstance(one, Vectors):
-            raise InputError(f"{name} must be Vectors, not {one!r:.60}")
-        if one.shared:
+    for index, part in enumerate(parts):
+        name = f"parts[{index}]"
+        if not isinstance(part, Vectors):
+            raise InputError(f"{name} must be Vectors, not {part!r:.60}")
+        if part.shared:
             raise InputError(f"{name} is a shared vector, which has no row for each text to join")
-        one.provenance.check(parts[0].provenance, f"unlike parts[0], {name} was fitted")
-        if changes := describe_changes(_decoding(parts[0]), _decoding(one)):
+        part.provenance.check(parts[0].provenance, f"unlike parts[0], {name} was fitted")
+        changes = describe_changes(_decoding_settings(parts[0]), _decoding_settings(part))
+        if changes:
             raise InputError(f"parts[0] and {name} do not decode alike: {changes}")
-        if any(span.stop - span.start != one.pieces[span.start] for span in one.spans()):
+        if any(span.stop - span.start != part.pieces[span.start] for span in part.spans()):
             raise InputError(
                 f"{name} holds only some pieces of a split text: choose rows by their text_index"
             )
 
 
-def _check_joined_alike(parts: Sequence[Vectors]) -> None:
-    """Files of format 2 hold texts that were tokenized apart from their prompts."""
-    prompted = [
-        one for one in parts if any(len(prompt.ids) > 1 for prompt in one.framing.prompts or ())
-    ]
-    if len({one.framing.joined for one in prompted}) > 1:
+def _check_tokenized_alike(parts: Sequence[Vectors]) -> None:
+    """Refuses a mix of texts that were joined to their prompts and texts that were not.
+
+    Files of format 2 hold texts that were tokenized apart from their prompts.
+    """
+    if len({part.framing.joined for part in parts if part.framing.has_prompt_tokens}) > 1:
         raise InputError(
             "release 0.1.0 fitted some of these parts, with a space after each prompt, so they do "
             "not decode like the others: encode their texts again"
         )
 
 
-def _decoding(vectors: Vectors) -> dict[str, Any]:
-    """What one file says for all its rows."""
-    framing = vectors.framing
+def _decoding_settings(vectors: Vectors) -> dict[str, Any]:
+    """Returns the settings of decoding that a file states once for all its rows."""
     return {
         "beam": vectors.beam,
-        "with prompts": framing.prompts is not None,
-        "chat": framing.chat,
-        "end": framing.end,
-        "end_of_turn": framing.end_of_turn,
+        "with prompts": vectors.framing.prompts is not None,
+        "chat": vectors.chat,
+        "end": vectors.end,
+        "end_of_turn": vectors.framing.end_of_turn,
     }
-
-
-def _with_float32(arrays: dict[str, Any]) -> dict[str, Any]:
-    """Floats of any width, as the format has them. One that is too large becomes infinite."""
-    with np.errstate(over="ignore"):
-        return {
-            name: one.astype(np.float32, copy=False)
-            if one.dtype.kind == "f" or one.dtype.name == "bfloat16"
-            else one
-            for name, one in arrays.items()
-        }
-
-
-def _check_arrays(
-    arrays: dict[str, np.ndarray], metadata: dict[str, Any], framing: Framing, source: object
-) -> None:
-    z, dim = arrays["z"], metadata["injection"].get("dim")
-    if z.ndim != 2 or z.shape[1] != dim:
-        raise InputError(f"{source}: z has shape {z.shape}, but the metadata says dim {dim}")
-    if metadata["shared"] and len(z) != 1:
-        raise InputError(f"{source}: z has {len(z)} rows, but a shared vector is one")
-    count = arrays["status"].size if metadata["shared"] else len(z)
-    for name, array in arrays.items():
-        kind = (_ARRAYS | _OPTIONAL_ARRAYS)[name]
-        if array.dtype.kind != kind or (name != "z" and array.shape != (count,)):
-            raise InputError(
-                f"{source}: {name} is {array.dtype} {array.shape}, "
-                f"which does not suit {count} vectors"
-            )
-    if framing.prompts is not None and len(framing.prompts) != count:
-        raise InputError(f"{source}: {len(framing.prompts)} prompts do not suit {count} texts")
-    if not framing.end and "text_length" not in arrays:
-        raise InputError(f"{source}: its texts have no end token, and it has no text_length")
-    if unknown := set(arrays["status"].tolist()) - _SAVED_STATUSES:
-        raise InputError(f"{source}: unknown status {min(unknown)!r}")
-    if (arrays["recovered"] != (arrays["status"] == Status.RECOVERED.value)).any():
-        raise InputError(f"{source}: recovered and status disagree")
-    piece = arrays["piece"]
-    if ((arrays["text_index"] < 0) | (piece < 0) | (piece >= arrays["pieces"])).any():
-        raise InputError(f"{source}: text_index, piece or pieces is out of range")
-    if not np.isfinite(z).all():
-        raise InputError(f"{source}: z holds NaN or infinity")

@@ -1,36 +1,73 @@
 """Tokenizing and decoding a text that follows a prompt, so that the two join exactly.
 
-SentencePiece and its like put a space before each text, and drop it again when they decode. After
-a prompt that space would be real: "She was walk" and "ing home." would make the model say
-"She was walk ing home.". A text is therefore spelled, and read back, as it stands after its prompt.
+SentencePiece and similar tokenizers put a space before each text, and drop it again when they
+decode. After a prompt that space would be real: "She was walk" and "ing home." would make the
+model say "She was walk ing home.". Under such a tokenizer a prompt is marked as `joined`, and its
+text is tokenized and decoded as it stands after the prompt.
 """
 
 import dataclasses
 from collections.abc import Sequence
 
-from sentspace_jax.base import Tokenizer
-from sentspace_jax.storage.framing import Framing
+import numpy as np
+
+from sentspace_jax.base import LanguageModel, Tokenizer
+from sentspace_jax.text.examples import Example, Prompt
 
 
 def adds_a_space(tokenizer: Tokenizer, ids: Sequence[int]) -> bool:
-    """Whether the tokenizer puts a space before a text, as judged by the text of these ids."""
-    ids = tokenizer.encode(tokenizer.decode(ids))  # since they may begin inside a word
+    """Tells whether the tokenizer puts a space before a text, by trying it on the text of `ids`."""
+    ids = tokenizer.encode(tokenizer.decode(ids))  # The given ids may begin inside a word.
     return tokenizer.decode([*ids, *ids]) != 2 * tokenizer.decode(ids)
 
 
-def tokenizer_after(framing: Framing, row: int, tokenizer: Tokenizer) -> Tokenizer:
-    """The tokenizer for the text in that row: the model's own, unless it must join a prompt."""
-    if not framing.joined or framing.prompts is None or len(framing.prompts[row].ids) < 2:
+def tokenizer_after(prompt: Prompt | None, tokenizer: Tokenizer) -> Tokenizer:
+    """Returns the tokenizer for a text that follows `prompt`, which is usually the given one."""
+    if prompt is None or not prompt.joined or len(prompt.ids) < 2:
         return tokenizer
-    return _AfterPrompt(tokenizer, framing.prompts[row].ids[1:])
+    return _AfterPrompt(tokenizer, prompt.ids[1:])
+
+
+def after_prompt(
+    model: LanguageModel, example: Example, prompt: Prompt | None, end: bool
+) -> Example:
+    """Gives a plain example its prompt and its ending.
+
+    Args:
+        model: The model whose tokenizer made the example.
+        example: A text that was tokenized by itself.
+        prompt: What precedes the text, if anything. If the prompt is `joined`, a string is
+            tokenized again as its continuation. Given ids stay, and are decoded again.
+        end: Whether an end token must follow the text.
+    """
+    if prompt is None:
+        return example if end == example.end else example._replace(end=end)
+    text, ids, source = example.text, example.ids, example.source
+    tokenizer = tokenizer_after(prompt, model.tokenizer)
+    if tokenizer is model.tokenizer:
+        return Example(text, ids, source, prompt, end)
+    if source.original is None:
+        return Example(tokenizer.decode(ids.tolist()), ids, source, prompt, end)
+    if _lost_its_space(model, prompt, source.original, text):
+        text = " " + text
+    return Example(text, np.array(tokenizer.encode(text), np.int32), source, prompt, end)
+
+
+def _lost_its_space(model: LanguageModel, prompt: Prompt, original: str, text: str) -> bool:
+    """Tells whether preprocessing stripped the white space between a prompt and its text."""
+    if text[:1].isspace():
+        return False
+    if isinstance(prompt.given, str) and prompt.given[-1:].isspace():
+        return not model.preprocess(prompt.given)[-1:].isspace()
+    return original[:1].isspace()
 
 
 @dataclasses.dataclass(frozen=True)
 class _AfterPrompt:
-    """A `Tokenizer` whose ids, put after the prompt's, add exactly the text to the prompt."""
+    """A `Tokenizer` whose ids, put after a prompt's ids, add exactly the text to the prompt."""
 
     tokenizer: Tokenizer
-    prompt: Sequence[int]  # without the start token
+    prompt: Sequence[int]  # The prompt's ids, without the start token.
 
     @property
     def start_id(self) -> int:
@@ -41,19 +78,20 @@ class _AfterPrompt:
         return self.tokenizer.end_ids
 
     def encode(self, text: str) -> list[int]:
-        # The tokenizer's own space stands in for one that the text begins with.
+        # If the text begins with a space, the tokenizer's own space can stand in for it.
         usual = self.tokenizer.encode(text.removeprefix(" "))
         if self.decode(usual) == text:
             return usual
-        # Otherwise something else must take that space. No piece spans a line break and a word.
+        # Otherwise a line break absorbs the added space, and is cut off again. This works because
+        # no token spans a line break and a word.
         line_break = self.tokenizer.encode("\n")
         ids = self.tokenizer.encode("\n" + text)[len(line_break) :]
-        # If neither spelling is exact, the text gets the status `lossy_tokens`.
+        # If neither spelling is exact, the text later gets the status `lossy_tokens`.
         return ids if self.decode(ids) == text else usual
 
     def decode(self, ids: Sequence[int]) -> str:
         before = self.tokenizer.decode(self.prompt)
         together = self.tokenizer.decode([*self.prompt, *ids])
-        if not together.startswith(before):  # a prompt of ids may end inside a character
+        if not together.startswith(before):  # A prompt given as ids may end inside a character.
             return self.tokenizer.decode(ids)
         return together.removeprefix(before)

@@ -1,6 +1,5 @@
-"""From a caller's texts to the token ids that a model is asked for."""
+"""Checking a caller's texts, tokenizing them into examples, and capping their length."""
 
-import hashlib
 import logging
 import math
 import numbers
@@ -13,67 +12,48 @@ import numpy as np
 from sentspace_jax.base import LanguageModel, Tokenizer
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS, MAX_TOKENS
-from sentspace_jax.storage.framing import Framing
+from sentspace_jax.text.examples import Example, Prompt, Source, prompt_length
 from sentspace_jax.text.padding import check_ids
 
 logger = logging.getLogger(__name__)
 
 Text = str | list[int]
+"""One checked text: a string, or a list of token ids."""
+
 Texts = str | Sequence[int] | Iterable[str | Sequence[int]]
+"""What a caller may give as texts: one text, or any iterable of texts."""
 
-_COLUMN_MARKS = "to_list", "to_pylist", "column_name"  # pandas and Polars, Arrow, `datasets`
-
-
-class Sentence(NamedTuple):
-    """One text of a job."""
-
-    row: int
-    text: str  # after the model's preprocessing
-    ids: np.ndarray  # without start or end token
-
-
-class Piece(NamedTuple):
-    """All or part of one of a job's texts."""
-
-    text_index: int
-    text: str
-    ids: np.ndarray
-    start: int = 0  # in characters
-    whole: bool = True
-    by_ids: bool = False  # it was given as ids, so no others will do
-
-    @property
-    def known_by(self) -> str | list[int]:
-        """Its text or its ids, whichever must come back."""
-        return self.ids.tolist() if self.by_ids else self.text
-
-    @property
-    def key(self) -> int:
-        """Stands for it in a journal, whatever became of other pieces."""
-        if self.whole:
-            return self.text_index
-        place = f"{self.text_index} {self.start} {len(self.text)}"
-        return -1 - (int.from_bytes(hashlib.sha256(place.encode()).digest()[:8]) >> 1)
+# A table's column has one of these attributes: in pandas and Polars, in Arrow, and in `datasets`.
+_COLUMN_MARKS = "to_list", "to_pylist", "column_name"
 
 
 class Reader(NamedTuple):
-    """How text becomes ids, where no language model comes with it."""
+    """A tokenizer and its preprocessing, for texts that no `LanguageModel` reads."""
 
     tokenizer: Tokenizer
     preprocess: Callable[[str], str]
 
 
 def as_texts(texts: Texts) -> list[Text]:
-    """A checked list. A single string is one text, and so is a single list of token ids."""
-    return [as_text(one, f"texts[{row}]") for row, one in enumerate(each_of(texts, "texts"))]
+    """Returns a list of checked texts. A single string is one text, and so is a list of ids."""
+    return [as_text(text, f"texts[{row}]") for row, text in enumerate(each_of(texts, "texts"))]
 
 
 def each_of(texts: Any, name: str) -> list[Any]:
-    """`as_texts`, but unchecked."""
+    """Lists the entries of a collection of texts or prompts, without checking the entries.
+
+    Args:
+        texts: A string, a list of ids, an array, a table's column or any other iterable.
+        name: What an error message calls the collection.
+
+    Raises:
+        InputError: If the collection is a whole table, a dict or not iterable.
+    """
     if getattr(texts, "ndim", None) == 0:
         texts = texts.item()
-    if (columns := _columns_of(texts)) is not None:
-        usual = [one for one in ("input_ids", name.removesuffix("s")) if one in columns]
+    columns = _columns_of(texts)
+    if columns is not None:
+        usual = [column for column in ("input_ids", name.removesuffix("s")) if column in columns]
         example = f', as in ["{usual[0]}"]' if usual else ""
         raise InputError(
             f"{name} must be a list, not a whole table: give one column of it{example}"
@@ -89,26 +69,27 @@ def each_of(texts: Any, name: str) -> list[Any]:
         )
     convert = getattr(type(texts), "to_pylist", None) or getattr(type(texts), "tolist", iter)
     listed = list(convert(texts))
-    # The numbers in a table's column are its entries, and no token ids.
+    # The numbers in a table's column are separate entries, and not the token ids of one text.
     is_column = any(hasattr(texts, mark) for mark in _COLUMN_MARKS)
     return [listed] if listed and not is_column and all(map(_is_id, listed)) else listed
 
 
 def _columns_of(texts: Any) -> list[Any] | None:
-    """The names of its columns, if it is a table."""
+    """Returns the names of a table's columns, or None if `texts` is not a table."""
     if isinstance(texts, Mapping):
-        return [*texts] if any(map(_is_column, texts.values())) else None
-    # Asked of the type, since a Series also has its labels as attributes.
-    for attribute in "column_names", "columns":  # of Arrow and `datasets`; of pandas and Polars
+        return list(texts) if any(map(_is_column, texts.values())) else None
+    # Arrow and `datasets` have the first attribute, and pandas and Polars have the second. The
+    # type is asked and not the object, because a pandas Series also has its labels as attributes.
+    for attribute in "column_names", "columns":
         if attribute in dir(type(texts)):
             names = getattr(texts, attribute)
-            return [] if names is None else [*names]
+            return [] if names is None else list(names)
     fields = getattr(getattr(texts, "dtype", None), "names", None)
-    return [*fields] if fields else None
+    return list(fields) if fields else None
 
 
 def as_text(text: Any, name: str) -> Text:
-    """A valid string, or a list of Python's ints."""
+    """Returns one text as a valid string or a list of ints. Errors call the text `name`."""
     if isinstance(text, np.generic):
         text = text.item()
     if isinstance(text, str):
@@ -122,12 +103,12 @@ def as_text(text: Any, name: str) -> Text:
     ids = text.tolist() if hasattr(text, "tolist") else text
     if not (isinstance(ids, list | tuple | range) and all(map(_is_id, ids))):
         raise InputError(f"{name} must be a string or a list of token ids, not {text!r:.40}")
-    return [*map(int, ids)]
+    return [int(token) for token in ids]
 
 
 def _is_missing(value: object) -> bool:
     is_nan = isinstance(value, float) and math.isnan(value)
-    return value is None or is_nan or type(value).__name__ == "NAType"  # of pandas
+    return value is None or is_nan or type(value).__name__ == "NAType"  # The type of `pandas.NA`.
 
 
 def _is_column(value: object) -> bool:
@@ -138,48 +119,59 @@ def _is_id(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def tokenize(model: LanguageModel, texts: Iterable[Text]) -> list[Sentence]:
-    """Preprocesses and tokenizes, and checks the ids."""
+def tokenize(model: LanguageModel, texts: Iterable[Text]) -> list[Example]:
+    """Turns texts into examples without prompts, with a model's preprocessing and tokenizer."""
     reader = Reader(model.tokenizer, model.preprocess)
     return read_ids(reader, len(model.network.readout.bias), texts)
 
 
-def read_ids(reader: Reader, vocab_size: int, texts: Iterable[Text]) -> list[Sentence]:
-    """`tokenize`, without a language model. Ids stay as they are, and their text is decoded."""
+def read_ids(reader: Reader, vocab_size: int, texts: Iterable[Text]) -> list[Example]:
+    """Turns texts into examples without prompts, numbered from 0.
+
+    A string is preprocessed and tokenized. Given ids stay as they are, and are decoded to get the
+    example's text.
+
+    Raises:
+        InputError: If an id, or one of the tokenizer's special ids, is not below `vocab_size`.
+    """
     tokenizer = reader.tokenizer
 
     def checked(ids: list[int]) -> np.ndarray:
-        if len(ids) and not 0 <= min(ids) <= max(ids) < vocab_size:  # quicker than NumPy's test
+        # For a short list, Python's min and max are quicker than the NumPy test in `check_ids`.
+        if len(ids) and not 0 <= min(ids) <= max(ids) < vocab_size:
             check_ids(np.array(ids), vocab_size)
         return np.array(ids, np.int32)
 
-    def read(row: int, text: Text) -> Sentence:
-        if isinstance(text, str):
-            text = reader.preprocess(text)
-            return Sentence(row, text, checked(tokenizer.encode(text)))
-        ids = checked(text)
-        return Sentence(row, tokenizer.decode(text), ids)
+    def read(index: int, given: Text) -> Example:
+        if isinstance(given, str):
+            text = reader.preprocess(given)
+            return Example(text, checked(tokenizer.encode(text)), Source(index, given))
+        ids = checked(given)
+        return Example(tokenizer.decode(given), ids, Source(index, by_ids=True))
 
     checked([tokenizer.start_id, *tokenizer.end_ids])
-    return [read(row, text) for row, text in enumerate(texts)]
+    return [read(index, given) for index, given in enumerate(texts)]
 
 
 def notice_surprises(
-    model: LanguageModel, texts: Sequence[Text], sentences: Sequence[Sentence], name: str = "texts"
+    model: LanguageModel, examples: Sequence[Example], name: str = "texts"
 ) -> None:
-    """Warns of preprocessing, and of special tokens."""
-    pairs = zip(texts, sentences, strict=True)
-    if changed := sum(isinstance(given, str) and given != one.text for given, one in pairs):
-        logger.warning(f"the model's preprocessing changed {changed} of {len(texts)} {name}")
-    notice_markers(model, texts, name)
+    """Warns if preprocessing changed any of the texts, or if any spells out a special token."""
+    changed = sum(example.source.original not in (None, example.text) for example in examples)
+    if changed:
+        logger.warning(f"the model's preprocessing changed {changed} of {len(examples)} {name}")
+    notice_markers(model, (example.source.original for example in examples), name)
 
 
 def notice_markers(model: LanguageModel, texts: Iterable[object], name: str) -> None:
-    """Warns of special tokens that are spelled out, as in a chat that was rendered elsewhere."""
-    if not (markers := getattr(model.tokenizer, "markers", ())):
+    """Warns of strings that spell out a special token, as a chat rendered elsewhere does."""
+    markers = getattr(model.tokenizer, "markers", ())
+    if not markers:
         return
     pattern = re.compile("|".join(map(re.escape, markers)))
-    if found := [at[0] for one in texts if isinstance(one, str) and (at := pattern.search(one))]:
+    matches = (pattern.search(text) for text in texts if isinstance(text, str))
+    found = [match[0] for match in matches if match]
+    if found:
         logger.warning(
             f"{len(found)} {name} spell out a special token, such as {found[0]}, which stays "
             "text; for a chat, give the bare messages as prompts, with --chat (chat=True)"
@@ -187,23 +179,31 @@ def notice_markers(model: LanguageModel, texts: Iterable[object], name: str) -> 
 
 
 def longest_sentence(model: LanguageModel, max_tokens: int = MAX_TOKENS) -> int:
-    """`max_tokens`, or as many as the model's positions allow."""
-    return min(max_tokens, (model.network.max_positions or max_tokens + 1) - 1)
+    """Returns `max_tokens`, or fewer if the model's positions do not allow so many tokens."""
+    positions = model.network.max_positions
+    return min(max_tokens, positions - 1) if positions else max_tokens
 
 
-def cap_with_prompts(model: LanguageModel, framing: Framing, max_tokens: int) -> int:
-    """The cap on a prompt and its text together. It is rounded up, so that jobs share programs."""
-    longest = max((len(one.ids) - 1 for one in framing.prompts or ()), default=0)
-    rounded = longest and max(64, 1 << (longest - 1).bit_length())
-    return longest_sentence(model, min(max_tokens + rounded, MAX_TOKENS))
+def cap_with_prompts(
+    model: LanguageModel, prompts: Iterable[Prompt | None], max_tokens: int
+) -> int:
+    """Returns the cap on the tokens of a prompt and its text together.
+
+    The room for the longest prompt is rounded up to a power of two, and to at least 64, so that
+    different jobs can share their compiled programs.
+    """
+    longest = max(map(prompt_length, prompts), default=0)
+    room = max(64, 1 << (longest - 1).bit_length()) if longest else 0
+    return longest_sentence(model, min(max_tokens + room, MAX_TOKENS))
 
 
 def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
-    """Checks a cap against the model's positions. None gives the default, or what they allow."""
+    """Checks a caller's cap on a text's tokens, or chooses the default cap if it is None."""
     if max_tokens is None:
         return longest_sentence(model, DEFAULT_MAX_TOKENS)
     check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
-    if max_tokens > (most := longest_sentence(model)):
+    most = longest_sentence(model)
+    if max_tokens > most:
         raise InputError(
             f"max_tokens must be below the model's {most + 1} positions, not {max_tokens}"
         )
@@ -212,16 +212,20 @@ def length_cap(model: LanguageModel, max_tokens: int | None) -> int:
 
 def check_lengths(
     model: LanguageModel,
-    sentences: Iterable[Sentence],
+    examples: Iterable[Example],
     max_tokens: int = DEFAULT_MAX_SCORED_TOKENS,
     advice: str = "",
 ) -> None:
-    """Refuses a sentence over `longest_sentence`. Any `advice` says how to raise `max_tokens`."""
+    """Refuses a text that has more than `max_tokens` tokens, or more than the model can read.
+
+    Any `advice` tells the caller how to raise `max_tokens`, and is shown where that would help.
+    """
     most = longest_sentence(model, max_tokens)
-    for one in sentences:
-        if len(one.ids) > most:
-            can_be_raised = advice and len(one.ids) <= longest_sentence(model)
+    for example in examples:
+        length = len(example.ids)
+        if length > most:
+            can_be_raised = advice and length <= longest_sentence(model)
             raise InputError(
-                f"the text {one.text[:30]!r}... has {len(one.ids):,} tokens; the most is {most:,}: "
+                f"the text {example.text[:30]!r}... has {length:,} tokens; the most is {most:,}: "
                 f"{advice if can_be_raised else 'cut it into parts'}"
             )

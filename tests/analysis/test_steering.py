@@ -29,6 +29,13 @@ def test_an_lstms_activations_are_its_state():
     np.testing.assert_allclose(mean_activations(space, "the")[0], state, atol=1e-5)
 
 
+def test_a_text_joins_its_prompt_as_it_does_in_a_fit():
+    space = ss.load()
+    [the] = mean_activations(space, " the", prompts="It was")
+    [by_ids] = mean_activations(space, space.model.tokenizer.encode("the"), prompts="It was")
+    np.testing.assert_array_equal(the, by_ids)
+
+
 @pytest.mark.parametrize(
     ("options", "source", "cause"),
     [

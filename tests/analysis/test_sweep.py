@@ -14,7 +14,7 @@ from sentspace_jax.engine.decoding import Decoded
 from sentspace_jax.fit import presets as recipes
 from sentspace_jax.fit.presets import parse_recipe
 from sentspace_jax.fit.solvers.optax_adapter import Adam
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.examples import Example, Source
 from tests.helpers import CORPUS, digit_model
 
 DIGITS = ["0123", "321", "00", "1212", "33301"]
@@ -212,7 +212,7 @@ def test_a_cap_on_evaluations_is_exact_for_any_solver(solver):
 
 def test_what_follows_the_first_error_is_counted():
     found = Decoded("", [1, 9, 3, 9, 5], 0.0, finished=True, settled=True)
-    measured = runner._measure(Sentence(0, "text", [1, 2, 3, 4, 5, 6]), found)
+    measured = runner._measure(Example("text", [1, 2, 3, 4, 5, 6], Source(0)), found, None)
     assert (measured["tokens_after_error"], measured["right_after_error"]) == (4, 2)
 
 

@@ -16,7 +16,7 @@ import sentspace_jax as ss
 from sentspace_jax.cli.main import main
 from sentspace_jax.errors import MissingExtraError
 from sentspace_jax.export import adapter
-from sentspace_jax.storage.framing import Framing, Prompt
+from sentspace_jax.storage.prompts import StoredPrompt, StoredPrompts
 from sentspace_jax.storage.tensors import read_tensors
 from tests.helpers import chat_folder, pretrained_folder
 
@@ -187,7 +187,9 @@ def test_as_is_writes_every_row_unchanged(export, flawed, tmp_path):
 def test_a_shared_vector_is_one_row_and_a_chat_has_no_start_token(export, draw, llama):
     _, vectors = draw(llama, "block:2", rows=3)
     vectors.recovered[1], vectors.status[1] = False, "converged"
-    framing = Framing(tuple(Prompt("Hello.", (1, 2)) for _ in range(3)), end_of_turn=256)
+    framing = StoredPrompts(
+        tuple(StoredPrompt("Hello.", (1, 2)) for _ in range(3)), end_of_turn=256
+    )
     vectors = dataclasses.replace(vectors, z=vectors.z[:1], shared=True, framing=framing)
     status, said = export(vectors, "gguf")
     assert status == 0 and "1 of 3 texts" in said and '"prompt": [1, 2]' in said

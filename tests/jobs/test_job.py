@@ -24,9 +24,10 @@ def fitted(monkeypatch):
 
     def watched(engine, texts, begin):
         first = not rows
-        for finished, fields in real(engine, texts, begin):
-            yield finished, fields
-            rows.extend(texts[index].text_index for index in finished)
+        for finished in real(engine, texts, begin):
+            yield finished
+            if finished:
+                rows.extend(texts[index].text_index for index in finished.indices)
             if first and len(rows) >= 20:
                 raise KeyboardInterrupt
 

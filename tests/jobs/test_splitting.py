@@ -7,9 +7,10 @@ from hypothesis import given, strategies as st
 import sentspace_jax as ss
 from sentspace_jax.engine.engine import Engine
 from sentspace_jax.jax_utils.trees import take
+from sentspace_jax.jobs.separate_fits import journal_key
 from sentspace_jax.jobs.splitting import cut, fit_in_pieces
 from sentspace_jax.storage.provenance import Provenance
-from sentspace_jax.text.sentences import Piece
+from sentspace_jax.text.examples import Example, Source
 from tests.helpers import digit_model, small_tokenizer
 
 CODE = 'def half(n):\n\tif n % 2:\r\n\t\traise ValueError(f"{n!r}\\n")\n\n\treturn n >> 1  # <ok>\n'
@@ -18,7 +19,7 @@ DIGITS = ["0123" * 9, "21", "3210012" * 3]
 
 
 def whole(text, index=0):
-    return Piece(index, text, np.array(small_tokenizer().encode(text), np.int32))
+    return Example(text, np.array(small_tokenizer().encode(text), np.int32), Source(index))
 
 
 @given(st.lists(st.text(max_size=120)), st.integers(5, 40), st.integers(1, 300))
@@ -37,7 +38,7 @@ def test_pieces_join_to_their_text_and_fit(texts, holds, max_tokens):
     pieces, results = fit_in_pieces(given, fit, small_tokenizer(), dim=1, max_tokens=max_tokens)
     assert (results.status == "recovered").all()
     assert results.z[:, 0].tolist() == [len(piece.ids) for piece in pieces]
-    assert len({piece.key for piece in pieces}) == len(pieces)
+    assert len({journal_key(piece) for piece in pieces}) == len(pieces)
     for index, text in enumerate(texts):
         own = [piece.ids for piece in pieces if piece.text_index == index]
         assert "".join(map(small_tokenizer().decode, own)) == text
@@ -80,7 +81,7 @@ def test_code_emoji_and_other_scripts_come_back(bundled, tmp_path):
     with pytest.raises(ss.InputError, match="holds split texts"):
         bundled.score(texts, vectors)
     [fragment] = bundled.decode(vectors[0])
-    assert CODE.startswith(fragment) and not vectors.stands_for(0, fragment)
+    assert CODE.startswith(fragment) and bundled.verify(vectors[0]) != ["recovered"]
     with pytest.raises(ss.InputError, match="holds split texts"):
         bundled.score(fragment, vectors[0])
     with pytest.raises(ss.InputError, match="not fitted to the text"):
@@ -105,11 +106,11 @@ def test_failed_pieces_are_halved_and_a_resumed_job_fits_none_twice(tmp_path, mo
     real, fitted = Engine.run, []
 
     def failing_past_four_digits(engine, pieces, begin):
-        for finished, fields in real(engine, pieces, begin):
-            for at, index in enumerate(finished):
+        for finished in filter(None, real(engine, pieces, begin)):
+            for at, index in enumerate(finished.indices):
                 if len(pieces[index].text) > 4:
-                    fields["status"][at] = "step_limit"
-                yield take((finished, fields), [at])
+                    finished.fields["status"][at] = "step_limit"
+                yield take(finished, [at])
                 fitted.append(pieces[index].text)
                 if len(fitted) == stop_at:
                     raise KeyboardInterrupt

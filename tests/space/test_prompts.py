@@ -9,9 +9,9 @@ from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import editing, neurons
-from sentspace_jax.space import facade
-from sentspace_jax.storage.framing import Framing, Prompt
+from sentspace_jax.space import searching
 from sentspace_jax.text.continuation import tokenizer_after
+from sentspace_jax.text.examples import Prompt
 from tests.helpers import DigitTokenizer, chat_folder, digit_model, digit_vector, slow
 
 TEXTS, PROMPTS = (
@@ -104,8 +104,8 @@ def test_a_recovered_text_joins_its_prompt_exactly(bundled):
 def test_any_text_is_spelled_so_that_it_joins_its_prompt(bundled, prompt, text):
     tokenizer = bundled.model.tokenizer
     before = tokenizer.encode(prompt)
-    framing = Framing([Prompt(prompt, (tokenizer.start_id, *before))], joined=True)
-    ids = tokenizer_after(framing, 0, tokenizer).encode(text)
+    joined = Prompt(prompt, (tokenizer.start_id, *before), joined=True)
+    ids = tokenizer_after(joined, tokenizer).encode(text)
     assert tokenizer.decode([*before, *ids]) == prompt + text
 
 
@@ -184,13 +184,13 @@ def test_the_cap_counts_the_text_alone(digits):
 
 def test_a_row_that_was_never_fitted_is_not_searched(digits, monkeypatch):
     vectors = digits.encode(["0123", "01", "3210"], prompts=["1", "22", "333"], max_tokens=3)
-    searched, decode = [], facade.decode
+    searched, decode = [], searching.decode
 
     def counted(space, z, *arguments, **options):
         searched.append(len(z))
         return decode(space, z, *arguments, **options)
 
-    monkeypatch.setattr(facade, "decode", counted)
+    monkeypatch.setattr(searching, "decode", counted)
     assert (digits.decode(vectors), digits.decode(vectors[0])) == (["", "01", ""], [""])
     assert searched == [1, 0]
 

@@ -10,7 +10,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.analysis.editing import nearest_neighbours
 from sentspace_jax.errors import MissingExtraError
-from sentspace_jax.storage.framing import Framing, Prompt
+from sentspace_jax.storage.prompts import StoredPrompt, StoredPrompts
 from tests.helpers import digit_model
 
 LONG = "0123" * 5
@@ -59,8 +59,8 @@ def test_prompts_and_lengths_are_joined(digits, tmp_path):
         ({"fingerprint": "other", "model": "mine"}, r"parts\[1\] was fitted for the model mine"),
         ({"injection": {"kind": "projection", "dim": 60}}, "another injection: kind"),
         ({"beam": 2}, "beam was 1 and is now 2"),
-        ({"framing": Framing(end=False)}, "end was True"),
-        ({"framing": Framing([Prompt("0", (4, 0))])}, "with prompts was False"),
+        ({"framing": StoredPrompts(end=False)}, "end was True"),
+        ({"framing": StoredPrompts([StoredPrompt("0", (4, 0))])}, "with prompts was False"),
         ({"shared": True}, "is a shared vector"),
         ({"pieces": np.array([2])}, "only some pieces"),
         ({"pieces": np.array([2]), "piece": np.array([1])}, "only some pieces"),

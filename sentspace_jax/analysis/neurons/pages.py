@@ -181,22 +181,22 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
     Raises:
         InputError: If the vectors were fitted to other texts, or a text was split over several.
     """
-    sentences = space.fitted_sentences(texts, vectors)
+    sentences = space.fitted_examples(texts, vectors)
     tokenizer = space.model.tokenizer
     vectors.check_unsplit("vectors")
-    fitted = [sentence for sentence in sentences if vectors.evaluations[sentence.row]]
-    steered = read_tokenwise(space, fitted, vectors, vectors.framing)
-    plain = read_tokenwise(space, fitted, None, vectors.framing)
+    fitted = [sentence for sentence in sentences if vectors.evaluations[sentence.text_index]]
+    steered = read_tokenwise(space, fitted, vectors)
+    plain = read_tokenwise(space, fitted)
     decodings = space.search(vectors)
     entries = []
     for sentence, span, found in zip(sentences, vectors.spans(), decodings, strict=True):
-        row = sentence.row
+        row = sentence.text_index
         ids = sentence.ids.tolist()
-        status = judge(vectors, span, found, tokenizer, sentence.text)
+        status = judge(found, sentence, tokenizer, vectors.status_of(span))
         entry = {"sentence": sentence, "status": status, "evaluations": vectors.evaluations[row]}
-        if vectors.framing.prompts is not None:
+        if sentence.prompt is not None:
             first = 0 if vectors.chat else 1  # outside a chat, the start token comes first
-            entry["prompt"] = tokenizer.decode(vectors.framing.prompts[row].ids[first:])
+            entry["prompt"] = tokenizer.decode(sentence.prompt.ids[first:])
         if row in steered:
             entry["pieces"] = token_pieces(tokenizer, ids)
             entry["steered"] = steered[row]

@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.analysis.tokenwise import token_pieces
 from sentspace_jax.base import Array, Injection, Model, Tokens
-from sentspace_jax.engine.scoring import map_sentences
+from sentspace_jax.engine.scoring import map_examples
 from sentspace_jax.errors import InputError, check_choice, check_integer
 from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, unit_groups
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.examples import Example
 from sentspace_jax.text.reading import TextFile, iter_sentences
-from sentspace_jax.text.sentences import Sentence, Texts, as_texts, check_lengths, tokenize
+from sentspace_jax.text.sentences import Texts, as_texts, check_lengths, tokenize
 
 LABELS = "the labels"  # the name of a property that the user gave as numbers
 
@@ -76,8 +77,8 @@ def activations(
     if isinstance(vectors, Vectors):
         vectors.check_plain("vectors")
     z = space.rows_for(vectors, len(sentences))
-    found = map_sentences(_record, space, sentences, z, units=chosen)
-    return [values[1:] for _, values in sorted(found, key=lambda pair: pair[0].row)]
+    found = map_examples(_record, space, sentences, z, units=chosen)
+    return [values[1:] for _, values in sorted(found, key=lambda pair: pair[0].text_index)]
 
 
 def find_units(
@@ -147,7 +148,7 @@ def _half(row: int) -> int:
 
 
 def _correlations(
-    space: SentenceSpace, sentences: list[Sentence], targets: list[np.ndarray], progress: bool
+    space: SentenceSpace, sentences: list[Example], targets: list[np.ndarray], progress: bool
 ) -> np.ndarray:
     """Returns each unit's correlation with the property in each half, of shape [2, units].
 
@@ -159,11 +160,11 @@ def _correlations(
     # Each half's first row is subtracted, so that a constant column sums to exactly zero.
     origins: dict[int, np.ndarray] = {}
     z = space.rows_for(None, len(sentences))
-    for sentence, values in map_sentences(_record, space, sentences, z, progress=progress):
+    for sentence, values in map_examples(_record, space, sentences, z, progress=progress):
         if not len(sentence.ids):
             continue
-        half = _half(sentence.row)
-        table = np.column_stack([values[1:], targets[sentence.row]])
+        half = _half(sentence.text_index)
+        table = np.column_stack([values[1:], targets[sentence.text_index]])
         table = table - origins.setdefault(half, table[0])
         counts[half] += len(table)
         sums[:, half] += table.sum(axis=0), (table**2).sum(axis=0), table[:, -1] @ table
@@ -185,7 +186,7 @@ def _record(
 
 
 def property_values(
-    space: SentenceSpace, sentences: Sequence[Sentence], tracked: str | Sequence[ArrayLike]
+    space: SentenceSpace, sentences: Sequence[Example], tracked: str | Sequence[ArrayLike]
 ) -> list[np.ndarray]:
     """Returns the value of a property at each token, as one array [tokens] for each text."""
     pieces = (token_pieces(space.model.tokenizer, sentence.ids.tolist()) for sentence in sentences)

@@ -12,7 +12,7 @@ from sentspace_jax.models.injection import check_dim
 from sentspace_jax.storage.job_folder import JobFolder
 from sentspace_jax.storage.recipe_record import RecipeRecord
 from sentspace_jax.storage.records import digest
-from sentspace_jax.text.sentences import Sentence
+from sentspace_jax.text.examples import Example
 
 RUN_COLUMNS = "model", "dim", "dataset", "recipe", "beam", "sentence", "init", "projection"
 """The columns that identify a run, in the order that rows are sorted by."""
@@ -25,7 +25,7 @@ class Trial(NamedTuple):
     """One fit of a sweep: a sentence of a data set, and the seed of its random starting vector."""
 
     dataset: str
-    sentence: Sentence
+    sentence: Example
     init: int
 
 
@@ -83,7 +83,7 @@ class Chunk(NamedTuple):
         return [
             (
                 *(self.model, self.dim, dataset, self.recipe_name, int(beam)),
-                *(sentence.row, init, self.projection),
+                *(sentence.text_index, init, self.projection),
             )
             for dataset, sentence, init in self.trials
         ]
@@ -95,7 +95,7 @@ class Chunk(NamedTuple):
 
 
 def cut_into_chunks(
-    grid: Grid, name: str, model: LanguageModel, datasets: Mapping[str, list[Sentence]]
+    grid: Grid, name: str, model: LanguageModel, datasets: Mapping[str, list[Example]]
 ) -> Iterator[Chunk]:
     """Yields the chunks of one model of a grid.
 

@@ -16,8 +16,9 @@ from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.limits import MAX_BEAM, MAX_TOKENS
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.records import digest
+from sentspace_jax.text.examples import Example, Source
 from sentspace_jax.text.reading import TextFile, iter_sentences
-from sentspace_jax.text.sentences import Sentence, tokenize
+from sentspace_jax.text.sentences import tokenize
 from sentspace_jax.text.subsets import reservoir_sample
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Dataset:
         if file.is_standard_input or Path(file).is_fifo():
             raise InputError("a sweep reads its text for each model, so it needs files, not pipes")
 
-    def sentences(self, model: LanguageModel, max_tokens: int) -> list[Sentence]:
+    def sentences(self, model: LanguageModel, max_tokens: int) -> list[Example]:
         """Draws the sample and tokenizes it for one model.
 
         Args:
@@ -69,7 +70,7 @@ class Dataset:
         short = [
             sentence for sentence in tokenize(model, drawn) if 0 < len(sentence.ids) <= max_tokens
         ]
-        chosen = [sentence._replace(row=row) for row, sentence in enumerate(short[: self.count])]
+        chosen = [sentence.renumbered(row) for row, sentence in enumerate(short[: self.count])]
         if not chosen:
             raise InputError(f"no sentence drawn from {self.path} has {max_tokens} tokens or fewer")
         if len(chosen) < self.count:
@@ -80,16 +81,18 @@ class Dataset:
         return list(control(model, chosen, self.seed))
 
 
-def _shuffled(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:
+def _shuffled(model: LanguageModel, sentences: list[Example], seed: int) -> Iterator[Example]:
     """Yields each sentence with its words in random order."""
-    for row, original, _ in sentences:
-        words = original.split(" ")
-        random.Random(f"{seed} {original}").shuffle(words)
+    for sentence in sentences:
+        words = sentence.text.split(" ")
+        random.Random(f"{seed} {sentence.text}").shuffle(words)
         text = " ".join(words)
-        yield Sentence(row, text, np.array(model.tokenizer.encode(text), np.int32))
+        yield Example(
+            text, np.array(model.tokenizer.encode(text), np.int32), Source(sentence.text_index)
+        )
 
 
-def _random(model: LanguageModel, sentences: list[Sentence], seed: int) -> Iterator[Sentence]:
+def _random(model: LanguageModel, sentences: list[Example], seed: int) -> Iterator[Example]:
     """Yields, for each sentence, a text of as many tokens that are drawn uniformly."""
     tokenizer = model.tokenizer
     if hasattr(tokenizer, "learned_ids"):  # these leave out bytes, as random bytes are not text
@@ -97,9 +100,10 @@ def _random(model: LanguageModel, sentences: list[Sentence], seed: int) -> Itera
     else:
         specials = [tokenizer.start_id, *tokenizer.end_ids]
         vocabulary = np.setdiff1d(np.arange(len(model.network.readout.bias)), specials)
-    for row, _, original in sentences:
-        ids = np.random.RandomState([seed, row]).choice(vocabulary, len(original)).astype(np.int32)
-        yield Sentence(row, tokenizer.decode(ids.tolist()), ids)
+    for sentence in sentences:
+        generator = np.random.RandomState([seed, sentence.text_index])
+        ids = generator.choice(vocabulary, len(sentence.ids)).astype(np.int32)
+        yield Example(tokenizer.decode(ids.tolist()), ids, Source(sentence.text_index))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -192,7 +196,7 @@ class GridDescription(NamedTuple):
 
     settings: dict[str, Any]
     own_dims: dict[str, int]
-    sentences: Mapping[str, Mapping[str, list[Sentence]]]
+    sentences: Mapping[str, Mapping[str, list[Example]]]
 
     def losses(self, before: Mapping[str, Any]) -> Iterator[str]:
         """Names each of the earlier settings `before` that this grid drops or changes."""
@@ -228,7 +232,7 @@ class GridDescription(NamedTuple):
 def describe_grid(
     grid: Grid,
     models: Mapping[str, LanguageModel],
-    sentences: Mapping[str, Mapping[str, list[Sentence]]],
+    sentences: Mapping[str, Mapping[str, list[Example]]],
 ) -> GridDescription:
     """Describes a grid, given its loaded models and the sentences that were drawn for each."""
     settings: dict[str, Any] = {}
@@ -245,7 +249,7 @@ def describe_grid(
     return GridDescription(settings, own_dims, sentences)
 
 
-def _describe_sample(sample: Sequence[Sentence]) -> str:
+def _describe_sample(sample: Sequence[Example]) -> str:
     texts = [sentence.text for sentence in sample]
     return f"{len(sample)} sentences, sha256:{digest(texts, 12)}"
 

@@ -23,8 +23,8 @@ from sentspace_jax.analysis.sweep.folder import (
     take_over,
 )
 from sentspace_jax.analysis.sweep.grid import Grid, describe_grid
-from sentspace_jax.base import LanguageModel
-from sentspace_jax.decoding.verdict import Decoded, gives_text
+from sentspace_jax.base import LanguageModel, Tokenizer
+from sentspace_jax.decoding.verdict import Decoded, gives_back
 from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
 from sentspace_jax.jobs import hosts
@@ -43,7 +43,8 @@ from sentspace_jax.storage.job_folder import LOCK, JobFolder
 from sentspace_jax.storage.outputs import check_folder_output
 from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.sentences import Sentence, length_cap
+from sentspace_jax.text.examples import Example
+from sentspace_jax.text.sentences import length_cap
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +150,7 @@ def run_sweep(
     return rows
 
 
-def _draw_sentences(grid: Grid, model: LanguageModel) -> dict[str, list[Sentence]]:
+def _draw_sentences(grid: Grid, model: LanguageModel) -> dict[str, list[Example]]:
     cap = length_cap(model, grid.max_tokens)
     return {name: dataset.sentences(model, cap) for name, dataset in grid.datasets.items()}
 
@@ -201,7 +202,8 @@ def _run_chunk(chunk: Chunk, space: SentenceSpace, store: JobFolder, advance: Ad
     for beam in chunk.beams:
         found = space.search(vectors, beam=beam)
         measures = [
-            _measure(trial.sentence, found[row]) | _fit_measures(vectors, row)
+            _measure(trial.sentence, found[row], space.model.tokenizer)
+            | _fit_measures(vectors, row)
             for row, trial in enumerate(chunk.trials)
         ]
         write_record(store.path / chunk.file(beam), {"measures": measures})
@@ -213,14 +215,14 @@ def _fit(chunk: Chunk, space: SentenceSpace, advance: Advance) -> Vectors:
     return job.encode_alone(sentences)
 
 
-def _measure(sentence: Sentence, decoded: Decoded) -> Row:
+def _measure(sentence: Example, decoded: Decoded, tokenizer: Tokenizer) -> Row:
     """Compares a decoded text with its reference, and returns the row's measures of recovery."""
     match = metrics.match(sentence.ids, decoded.ids)
     count = len(sentence.ids)
     agreeing, prefix = (round(share * count / 100) for share in match[:2])
     return {
         "tokens": count,
-        "recovered": gives_text(decoded, sentence.text),
+        "recovered": gives_back(decoded, sentence, tokenizer),
         **match._asdict(),
         "tokens_after_error": max(0, count - prefix - 1),
         "right_after_error": agreeing - prefix,

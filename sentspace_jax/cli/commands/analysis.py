@@ -71,7 +71,7 @@ def neurons(args: Namespace) -> None:
     if vectors is not None:
         vectors.check_unsplit(args.vectors)
         vectors.check_fitted(args.vectors)
-        space.fitted_sentences(texts, vectors)  # This refuses the vectors of other texts.
+        space.fitted_examples(texts, vectors)  # This refuses the vectors of other texts.
     if args.unit:
         units: list[Any] = [find_unit(space.model.network, name) for name in args.unit]
         order = list(range(len(texts)))

@@ -19,6 +19,7 @@ from sentspace_jax.text.display import printable
 
 if TYPE_CHECKING:
     from sentspace_jax.decoding.verdict import Decoded
+    from sentspace_jax.text.stored_texts import StoredText
 
 logger = logging.getLogger(__name__)
 
@@ -74,17 +75,24 @@ def recover(args: Namespace) -> int:
     A sentence is recovered if its vector decodes to exactly that sentence. Without INPUT or --text,
     four built-in sentences are used. The vectors are not kept: "sentspace encode" saves them.
     """
+    from sentspace_jax.space.recovery import RoundTrip
+
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
-    lines, framing = prompting.read_pairs(args, default=EXAMPLES)
+    lines, prompt_options = prompting.read_pairs(args, default=EXAMPLES)
     texts = [line.text for line in lines]
     space = options.load_space(args)
+    round_trip = RoundTrip()
     vectors = space.encode(
-        texts, split=args.split, **framing, **options.encode_options(args, space)
+        texts,
+        split=args.split,
+        round_trip=round_trip,
+        **prompt_options,
+        **options.encode_options(args, space),
     )
     if not is_leader():
         return 0
-    results = space.compare(texts, vectors, progress=args.progress)
+    results = round_trip.finish(space, vectors, args.progress)
     rows = (
         dataclasses.asdict(result)
         | {"preprocessed": result.text != result.original, "line": line.number or None}
@@ -149,7 +157,7 @@ def encode(args: Namespace) -> int:
     Each vector is fitted by gradient steps until the frozen model says its sentence, which is then
     called recovered. If the command is interrupted, run it again and it resumes.
     """
-    lines, framing = prompting.read_pairs(args)
+    lines, prompt_options = prompting.read_pairs(args)
     space = options.load_space(args)
     vectors = space.encode(
         [line.text for line in lines],
@@ -157,7 +165,7 @@ def encode(args: Namespace) -> int:
         split=args.split,
         output=args.output,
         overwrite=args.overwrite,
-        **framing,
+        **prompt_options,
         **options.encode_options(args, space),
     )
     if not is_leader():
@@ -187,6 +195,8 @@ def decode(args: Namespace) -> int:
     The vector file names its model and how to decode. It also holds a checksum of each text, so the
     command can count the texts that are recovered, which means that they came back exactly.
     """
+    from sentspace_jax.text.stored_texts import stored_texts
+
     vectors = ss.Vectors.load(args.vectors)
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
@@ -198,7 +208,7 @@ def decode(args: Namespace) -> int:
     search = values(args, ["chat", "beam", "max_tokens", "progress"])
     found = space.search_texts(vectors, prompts=prompts, **search)
     if is_own:
-        pairs = zip(vectors.spans(), found, strict=True)
+        pairs = zip(stored_texts(vectors), found, strict=True)
         rows = [_decoded_row(space, vectors, *pair) for pair in pairs]
     else:
         rows = [
@@ -218,16 +228,17 @@ def decode(args: Namespace) -> int:
 
 
 def _decoded_row(
-    space: "ss.SentenceSpace", vectors: "ss.Vectors", span: slice, decoded: "Decoded"
+    space: "ss.SentenceSpace", vectors: "ss.Vectors", stored: "StoredText", decoded: "Decoded"
 ) -> printing.Row:
-    """Makes the row of results for one text, whose vectors are the rows `span` of the file.
+    """Makes the row of results for one text of a vector file.
 
     A vector file holds only a checksum of each text. So the original text and the measures of the
     match are known only if the decoded text has that checksum.
     """
     from sentspace_jax.decoding.verdict import judge
 
-    status = judge(vectors, span, decoded, space.model.tokenizer)
+    span = stored.span
+    status = judge(decoded, stored, space.model.tokenizer, vectors.status_of(span))
     recovered = status == ss.Status.RECOVERED
     perfect = dict.fromkeys(("exact_match", "prefix_match", "bleu"), 100.0)
     known = {"text": decoded.text, "tokens": len(decoded.ids), **perfect}
@@ -271,10 +282,12 @@ def score(args: Namespace) -> None:
     Log-probabilities are in nats, and include the end token. Without --vectors, they are those of
     the plain model.
     """
-    lines, framing = prompting.read_pairs(args)
+    lines, prompt_options = prompting.read_pairs(args)
     texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
-    scores = space.score(texts, vectors, **framing, **values(args, ["max_tokens", "progress"]))
+    scores = space.score(
+        texts, vectors, **prompt_options, **values(args, ["max_tokens", "progress"])
+    )
     # A text that was given as token ids has no spelling but that of those ids.
     originals = [
         given if isinstance(given, str) else scored
@@ -290,7 +303,7 @@ def score(args: Namespace) -> None:
         preprocessed=[text != given for text, given in zip(scores.texts, originals, strict=True)],
         line=[line.number or None for line in lines],
     )
-    prompts = framing.get("prompts", None if vectors is None else vectors.prompts)
+    prompts = prompt_options.get("prompts", None if vectors is None else vectors.prompts)
     printing.save_rows(args, _with_prompts(rows, prompts))
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
     totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"

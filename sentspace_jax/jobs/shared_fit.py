@@ -1,0 +1,111 @@
+"""Fitting one vector that all examples share, with snapshots from which the fit can resume."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sentspace_jax.engine.engine import Engine
+from sentspace_jax.engine.shared import SharedFit, SharedState
+from sentspace_jax.fit.starts import random_starts
+from sentspace_jax.jobs.rows import FittedRows, blank_rows, complete_decodings, obstacles
+from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.storage.snapshot import Snapshot
+from sentspace_jax.text.examples import Example
+
+logger = logging.getLogger(__name__)
+
+
+def fit_shared(
+    engine: Engine,
+    examples: Sequence[Example],
+    start: np.ndarray | None,
+    seed: int,
+    saved_work: Path | None,
+    progress: bool,
+    keep_decodings: bool,
+) -> FittedRows:
+    """Fits one vector to all the examples, on this host.
+
+    Args:
+        engine: The model, the recipe and the plan.
+        examples: N examples. One that no vector could give back is left out of the fit, and its
+            status says why.
+        start: The starting vector [Z], or None for a random one.
+        seed: Decides the random start and any noise.
+        saved_work: The file of the fit's latest snapshot, from which it resumes. If it is None,
+            nothing is saved.
+        progress: Whether to show a progress bar.
+        keep_decodings: Whether to return the decodings that verified the fit.
+
+    Returns:
+        A row for each example, with the one vector as z [1, Z].
+    """
+    dim = engine.injection.dim
+    z = np.zeros((1, dim), np.float32)
+    vectors = blank_rows(engine, np.broadcast_to(z, (len(examples), dim)))
+    rows = []
+    for row, obstacle in enumerate(obstacles(engine, examples)):
+        if obstacle:
+            vectors.status[row] = obstacle
+        else:
+            rows.append(row)
+
+    decodings = {}
+    if rows:
+        fitted = [examples[row] for row in rows]
+        if start is None:
+            # The ids are sorted, so that the start does not depend on the order of the examples.
+            every_id = np.sort(np.concatenate([example.ids for example in fitted]))
+            start = random_starts([every_id], dim, seed)[0]
+        fit = SharedFit(engine, fitted)
+        snapshot = None if saved_work is None else Snapshot(saved_work)
+        _run(fit, _first_state(fit, start, seed, snapshot), snapshot, progress)
+        results = dict(fit.results)
+        z[0] = results.pop("z")
+        found = results.pop("found")
+        for name, values in results.items():
+            getattr(vectors, name)[rows] = values
+        if keep_decodings:
+            complete = complete_decodings(found, fitted, engine.model.tokenizer)
+            decodings = {rows[index]: decoded for index, decoded in complete.items()}
+    return FittedRows(examples, dataclasses.replace(vectors, z=z, shared=True), decodings)
+
+
+def _first_state(
+    fit: SharedFit, start: np.ndarray, seed: int, snapshot: Snapshot | None
+) -> SharedState:
+    """Returns the snapshot's state, or else a new state at the snapshot's vector or at `start`."""
+    fresh = fit.init(start, seed)
+    if snapshot is None:
+        return fresh
+    restored = snapshot.restore(fresh)
+    if restored is not None:
+        logger.info(f"resuming: {restored.fit.evaluations:,} evaluations are done")
+        return restored
+    # The state that another release saved cannot be used, but its vector can.
+    best = snapshot.best_vector(len(start))
+    if best is None:
+        return fresh
+    logger.info("resuming from the best vector so far")
+    return fit.init(best, seed)
+
+
+def _run(fit: SharedFit, first: SharedState, snapshot: Snapshot | None, progress: bool) -> None:
+    """Runs the fit to its end. It saves a snapshot now and then, at the end, and on Ctrl-C."""
+    state = first
+    done = int(first.fit.evaluations)
+    with progress_bar("fitting", unit="evaluations", shown=progress, done=done) as bar:
+        try:
+            for state in fit.run(first):
+                loss, margin = state.fit.measures
+                bar.set_postfix_str(f"loss {loss:.4g}, margin {margin:.2f}", refresh=False)
+                bar.update(int(state.fit.evaluations) - bar.n)
+                if snapshot:
+                    snapshot.save(state.fit.z, state, now=bool(fit.results))
+        except KeyboardInterrupt:
+            if snapshot and state.fit.evaluations:
+                snapshot.save(state.fit.z, state, now=True)
+            raise

@@ -1,0 +1,133 @@
+"""The steps of `SentenceSpace.encode` around its job: the checks, the starts and the warnings."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sentspace_jax.base import LanguageModel
+from sentspace_jax.errors import InputError
+from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.fit.starts import random_starts
+from sentspace_jax.jobs.job import Job
+from sentspace_jax.jobs.job_output import JobOutput
+from sentspace_jax.space import checks
+from sentspace_jax.space.examples import notice_missing_spaces
+from sentspace_jax.status import Status
+from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
+from sentspace_jax.storage.provenance import ENCODER, Provenance
+from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.examples import Example
+
+logger = logging.getLogger(__name__)
+
+Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
+"""Where fits begin: at given vectors, or at those that an encoder makes from the texts."""
+
+
+def as_output(output: PathLike, init: Start | None) -> Path:
+    """Refuses a name that no vector file may have, and the file from which the starts came."""
+    starts = init.source if isinstance(init, Vectors) else getattr(init, "filename", None)
+    # An existing file passes here, because only the job can tell whether it is its own work.
+    return check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
+
+
+def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:
+    """Returns checked line numbers [count]. They are 0 if none were given."""
+    numbers = np.zeros(count, int) if lines is None else np.asarray(lines)
+    if numbers.shape != (count,) or (count and numbers.dtype.kind not in "iu"):
+        raise InputError(f"lines must be {count} whole numbers, one for each text")
+    return numbers.astype(int)
+
+
+def check_splittable(examples: Sequence[Example], shared: bool) -> None:
+    """Refuses to split anything but plain strings, since only their pieces can be joined again."""
+    if shared or any(example.prompt or example.by_ids or not example.end for example in examples):
+        raise InputError("--split takes no prompts, --shared, --no-end or token ids")
+
+
+def as_starts(
+    init: Start, space: Provenance, examples: Sequence[Example], max_tokens: int, seed: int
+) -> np.ndarray:
+    """Returns a starting vector for each of N examples, as [N, Z].
+
+    Args:
+        init: The caller's vectors, or an encoder, which is given the texts as the caller gave them.
+        space: The space that the vectors or the encoder must belong to.
+        examples: The texts to fit.
+        max_tokens: The cap on a text's tokens.
+        seed: Decides the random start of a row of `Vectors` that was never fitted, and so is zero.
+    """
+
+    def text_for_encoder(example: Example) -> str:
+        if len(example.ids) > max_tokens:
+            return ""  # This text will not be fitted, and its length must not stop the encoder.
+        return example.text if example.source.original is None else example.source.original
+
+    if callable(init):
+        getattr(init, "provenance", space).check(space, ENCODER)
+        init = init([text_for_encoder(example) for example in examples])
+    starts = checks.one_row_each("init", init, space, len(examples))
+    if isinstance(init, Vectors):
+        starts = starts.copy()
+        rows = np.flatnonzero(np.resize(init.blank, len(starts))).tolist()
+        starts[rows] = random_starts([examples[row].ids for row in rows], starts.shape[1], seed)
+    return starts
+
+
+def as_shared_start(init: Start, space: Provenance) -> np.ndarray:
+    """Returns the one start [1, Z] of a shared vector, and refuses an encoder or several rows."""
+    if not callable(init):
+        start = checks.as_array("init", init, space)
+        if len(start) == 1:
+            return start
+    raise InputError("a shared vector starts from one vector, so init must be one")
+
+
+def examples_to_run(
+    job: Job, examples: list[Example], plain: Sequence[Example], output: JobOutput | None
+) -> list[Example]:
+    """Returns the examples that the job is to fit, which are nearly always the given ones.
+
+    Release 0.1.0 tokenized texts apart from their prompts, and a vector file has one rule for all
+    its rows. A job that goes on with that release's work therefore keeps the ids of the `plain`
+    examples, which were tokenized without their prompts.
+    """
+    first_prompt = examples[0].prompt if examples else None
+    if output is not None and first_prompt is not None and first_prompt.joined:
+        apart = [
+            alone._replace(prompt=example.prompt._replace(joined=False), end=example.end)
+            for alone, example in zip(plain, examples, strict=True)
+            if example.prompt is not None
+        ]
+        if output.has_work_with(job.stored_prompts(apart), lambda: job.record(apart)):
+            logger.warning(
+                f"release 0.1.0 began {output.path}, so the model says a space between each of "
+                "its prompts and its text"
+            )
+            return apart
+    notice_missing_spaces(examples)
+    return examples
+
+
+def notice_margin(
+    vectors: Vectors, recipe: Recipe, model: LanguageModel, asked: float | None
+) -> None:
+    """Warns of fits that fell short of a margin that the caller `asked` for, or the model did."""
+    is_default = asked is None and recipe.early_stop and model.default_margin
+    if not (asked or is_default):
+        return
+    margin = recipe.safe_margin
+    short = (vectors.recovered & (vectors.margin < margin)).sum()
+    if short:
+        logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
+    # The status advises more steps, and those do not help if the model cannot give such a lead.
+    failed = (vectors.status == Status.STEP_LIMIT).sum()
+    if failed and margin > Recipe.safe_margin:
+        logger.warning(
+            f"{failed} texts ran out of steps at a margin of {margin:g}; --margin "
+            f"{Recipe.safe_margin:g} is easier to reach, and enough for decoding with this library"
+        )

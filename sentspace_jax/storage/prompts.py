@@ -1,0 +1,122 @@
+"""The prompts that a vector file stores, and their JSON in the file's array named `framing`."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from sentspace_jax.errors import InputError
+from sentspace_jax.limits import MAX_TOKENS
+from sentspace_jax.storage.records import parse_json, validated
+
+_Id = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class StoredPrompt(NamedTuple):
+    """One text's prompt, as a vector file stores it.
+
+    Attributes:
+        given: The prompt as the caller gave it: a string, token ids or a list of messages.
+        ids: Every input that precedes the text, including any start token. The ids are stored
+            because a chat template may change, or may contain today's date.
+    """
+
+    given: Any
+    ids: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredPrompts:
+    """What a vector file records about the prompt before each text and the end token after it.
+
+    Attributes:
+        prompts: One prompt for each row, or None if the texts have no prompts.
+        end: Whether an end token must follow each text.
+        end_of_turn: In a chat, the token that ends the assistant's turn. Otherwise it is None.
+        joined: Whether each text was tokenized as a continuation of its prompt, which
+            `text/continuation.py` explains.
+    """
+
+    prompts: Sequence[StoredPrompt] | None = None
+    end: bool = True
+    end_of_turn: int | None = None
+    joined: bool = False
+
+    @property
+    def chat(self) -> bool:
+        """Whether the prompts went through a chat template."""
+        return self.end_of_turn is not None
+
+    @property
+    def has_prompt_tokens(self) -> bool:
+        """Whether any prompt holds more than a start token."""
+        return any(len(prompt.ids) > 1 for prompt in self.prompts or ())
+
+    def take(self, rows: Iterable[int]) -> "StoredPrompts":
+        """Returns the record of the chosen rows."""
+        if self.prompts is None:
+            return self
+        return dataclasses.replace(self, prompts=[self.prompts[row] for row in rows])
+
+    def to_json(self) -> str:
+        """Returns the record as JSON, in which each distinct prompt appears once.
+
+        An unfinished job knows its prompts by a digest of this text. A change to the keys or to
+        their order would therefore keep such a job from resuming.
+        """
+        places: dict[tuple[str, tuple[int, ...]], int] = {}
+        index = [
+            places.setdefault((json.dumps(prompt.given), prompt.ids), len(places))
+            for prompt in self.prompts or ()
+        ]
+        content = {
+            "prompts": [{"prompt": json.loads(given), "ids": ids} for given, ids in places],
+            "prompt_index": None if self.prompts is None else index,
+            "end": self.end,
+            "end_of_turn": self.end_of_turn,
+        }
+        if self.joined:
+            content["joined"] = True
+        return json.dumps(content)
+
+    @classmethod
+    def from_json(cls, text: str, source: object) -> "StoredPrompts":
+        """Parses and checks the JSON that `to_json` wrote. Errors name the `source`."""
+        parsed = validated(parse_json(text, source), _RecordSchema, source)
+        if parsed.prompt_index is None:
+            return cls(None, parsed.end, parsed.end_of_turn)
+        distinct = [StoredPrompt(entry.prompt, entry.ids) for entry in parsed.prompts]
+        if max(parsed.prompt_index, default=-1) >= len(distinct):
+            raise InputError(f"{source}: prompt_index is out of range")
+        prompts = [distinct[place] for place in parsed.prompt_index]
+        return cls(prompts, parsed.end, parsed.end_of_turn, parsed.joined)
+
+
+NO_PROMPTS = StoredPrompts()
+"""The record of plain texts, each of which lies between the start token and an end token."""
+
+
+class _MessageSchema(msgspec.Struct):
+    role: str
+    content: str
+
+
+class _PromptSchema(msgspec.Struct):
+    prompt: str | list[Any]
+    ids: Annotated[tuple[_Id, ...], msgspec.Meta(min_length=1, max_length=MAX_TOKENS)]
+
+    def __post_init__(self) -> None:
+        # A union of two list types is beyond msgspec, so the list is checked here.
+        if isinstance(self.prompt, list) and self.prompt:
+            is_chat = isinstance(self.prompt[0], dict)
+            msgspec.convert(self.prompt, list[_MessageSchema] if is_chat else list[_Id])
+
+
+class _RecordSchema(msgspec.Struct):
+    prompts: list[_PromptSchema]
+    prompt_index: list[_Id] | None
+    end: bool
+    end_of_turn: _Id | None
+    joined: bool = False
