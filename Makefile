@@ -37,7 +37,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
-		--requirements pyproject.toml --extra gguf --extra parquet --extra study --extra transformers
+		--requirements pyproject.toml --extra gguf --extra parquet --extra study --extra transformers --extra xlsx
 	$(OLDEST)/bin/uv pip freeze --quiet --python $(OLDEST) | grep -v '^setuptools=' > $(OLDEST)/held.txt
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraints $(OLDEST)/held.txt --editable '.[dev]'
 	$(call quick_tests,$(OLDEST)/bin/python)
