@@ -14,7 +14,7 @@ from sentspace_jax.base import Array, Injection, Model, PyTree, Tokens
 from sentspace_jax.decoding.verdict import gives_back
 from sentspace_jax.engine.decoding import decode
 from sentspace_jax.fit.algorithm import DECODING_SLACK, RETRY_SHARE
-from sentspace_jax.fit.objectives import evaluate
+from sentspace_jax.fit.objectives import measure_features
 from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jax_utils.precision import full_precision
 from sentspace_jax.jax_utils.trees import take
@@ -114,4 +114,4 @@ def _evaluate(
 ) -> tuple[Array, Array]:
     """Computes the loss and the margin. As decorated, it also returns the loss's gradient."""
     features = network.features(precomputed, injection(z))
-    return evaluate(ss.Likelihood(), network.readout, features, tokens)
+    return measure_features(ss.Likelihood(), network.readout, features, tokens)

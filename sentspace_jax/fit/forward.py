@@ -10,7 +10,7 @@ from typing import Any, cast
 import jax
 
 from sentspace_jax.base import Array, ConstantOffset, PyTree, Tokens
-from sentspace_jax.fit.objectives import Measures, evaluate
+from sentspace_jax.fit.objectives import Measures, measure_features
 from sentspace_jax.fit.problem import Problem
 from sentspace_jax.jax_utils.precision import full_precision
 
@@ -69,4 +69,4 @@ def measure(problem: Problem, tokens: Tokens, precomputed: PyTree | None, z: Arr
     if precomputed is None:
         precomputed = precompute(problem, tokens)
     features = problem.network.features(precomputed, problem.injection(z))
-    return evaluate(problem.objective, problem.network.readout, features, tokens)
+    return measure_features(problem.objective, problem.network.readout, features, tokens)

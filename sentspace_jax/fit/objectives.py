@@ -81,7 +81,9 @@ class Measures(NamedTuple):
         return Measures(loss.astype(jnp.float32), margin.astype(jnp.float32))
 
 
-def evaluate(objective: Objective, readout: Readout, features: Array, tokens: Tokens) -> Measures:
+def measure_features(
+    objective: Objective, readout: Readout, features: Array, tokens: Tokens
+) -> Measures:
     """Computes a sentence's loss and margin from its features [T, F], against every token."""
     target, rivals = split_logits(readout, features, tokens.targets)
     return Measures.of(objective, target, rivals).total(tokens.mask)

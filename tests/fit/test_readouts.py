@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fit.objectives import Likelihood, Margin, Measures, evaluate
+from sentspace_jax.fit.objectives import Likelihood, Margin, Measures, measure_features
 from sentspace_jax.fit.preconditioner import estimate_preconditioner
 from sentspace_jax.fit.readouts import FullReadout, Query
 from sentspace_jax.fit.shortlist import Shortlist, ShortlistReadout, choose_shortlist
@@ -30,12 +30,12 @@ def test_objectives_match_their_definitions():
         (Likelihood(), likelihood),
         (Margin(1, 0.25), (shortfall.clip(0) ** 2).sum()),
     ]:
-        found = evaluate(objective, NETWORK.readout, FEATURES, TOKENS)
+        found = measure_features(objective, NETWORK.readout, FEATURES, TOKENS)
         np.testing.assert_allclose(found, (loss, margin), rtol=1e-5)
 
 
 QUERY = Query(Margin(), NETWORK.readout, FEATURES, TOKENS, None)
-EXACT = jax.jit(evaluate)
+EXACT = jax.jit(measure_features)
 CHOOSE = jax.jit(choose_shortlist, static_argnums=1)
 
 
@@ -117,7 +117,7 @@ def read_fully(surrogate, features=FEATURES):
 
 def test_a_surrogate_changes_what_the_solver_sees_and_nothing_that_is_reported():
     plain, changed = read_fully(None), read_fully(Surrogate(3.0, 2.0, 1.5, 0.1))
-    true = jax.grad(lambda features: evaluate(*QUERY[:2], features, TOKENS).loss)(FEATURES)
+    true = jax.grad(lambda features: measure_features(*QUERY[:2], features, TOKENS).loss)(FEATURES)
     np.testing.assert_allclose(plain.gradient, true, rtol=1e-4, atol=1e-4)
     assert_trees_close(read_fully(Surrogate()), plain, atol=1e-3)
     assert_trees_close(changed.measures, plain.measures, atol=1e-4)
@@ -126,9 +126,9 @@ def test_a_surrogate_changes_what_the_solver_sees_and_nothing_that_is_reported()
 
 def test_a_logit_scale_is_a_lower_lead_and_temperature():
     lower = Margin(lead=0.1 + 0.9 / 3, temperature=0.25 / 3)
-    loss, gradient = jax.value_and_grad(lambda f: evaluate(lower, QUERY[1], f, TOKENS).loss)(
-        FEATURES
-    )
+    loss, gradient = jax.value_and_grad(
+        lambda f: measure_features(lower, QUERY[1], f, TOKENS).loss
+    )(FEATURES)
     found = read_fully(Surrogate(logit_scale=3.0, safe_margin=0.1))
     assert_trees_close((found.solver_measures.loss, found.gradient), (loss, gradient), atol=1e-3)
 

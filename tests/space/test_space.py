@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
-from sentspace_jax.fit.objectives import Margin, evaluate
+from sentspace_jax.fit.objectives import Margin, measure_features
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.folder import save_model
 from sentspace_jax.text.preprocessing import Preprocessing
@@ -34,7 +34,7 @@ def test_the_loss_and_margin_are_those_of_the_vector_returned(tiny, solver, obje
     for row, z in enumerate(vectors.z):
         tokens = take(batch, row)
         features = network.features(network.precompute(tokens.inputs), tiny.injection(z))
-        expected = evaluate(recipe.objective, network.readout, features, tokens)
+        expected = measure_features(recipe.objective, network.readout, features, tokens)
         np.testing.assert_allclose((vectors.loss[row], vectors.margin[row]), expected, 1e-3, 1e-3)
     assert (vectors.loss < start.loss).all()
 

@@ -266,5 +266,5 @@ def _unpack(raw: BinaryIO) -> Any:
 
 
 def _has_cr_line_ends(head: str) -> bool:
-    """Whether more lines end in a CR alone, as on an old Mac, than in LF."""
+    """Tells whether more lines end in a CR alone, as on an old Mac, than in LF."""
     return len(re.findall("\r[^\r\n]", head)) > head.count("\n")

@@ -26,7 +26,7 @@ _LINE_BREAK = re.compile(r"\r+\n|\r")
 
 
 def has_table_signature(content: Content, columns: Columns) -> bool:
-    """Whether a file without a table's suffix is surely a table.
+    """Tells whether a file without a table's suffix is surely a table.
 
     It is one if a header names the wanted columns among others, and the rows below it are all as
     wide as it is. Markdown is text, even if it begins with a table.
@@ -145,13 +145,13 @@ def _delimiter_by_shape(samples: dict[str, list[Row]], columns: Columns) -> str:
 
 
 def _is_one_sentence(row: Row) -> bool:
-    """Whether a row is a sentence that has a comma, as "Yes, I do." is and "1, Tea." is not."""
+    """Tells whether a row is a sentence with a comma, like "Yes, I do." and unlike "1, Tea."."""
     first, last = row.cells[0], row.cells[-1]
     return is_sentence(last) and not is_sentence(first) and not is_number(first)
 
 
 def _is_our_table(content: Content, dialect: Dialect, layout: Layout) -> bool:
-    """Whether `storage.tables` wrote this table, as far as its header and layout show.
+    """Tells whether `storage.tables` wrote this table, as far as its header and layout show.
 
     Only then is an apostrophe before `=`, `+`, `-` or `@` taken for a guard against formulas, and
     a CR in a quoted cell for a part of its text.

@@ -68,7 +68,7 @@ def detect_encoding(sample: bytes) -> Detection:
 
 
 def is_damaged_utf_8(stream: BinaryIO, detected: str) -> bool:
-    """Whether any part of a file that chardet took for a code page was meant as UTF-8.
+    """Tells whether any part of a file that chardet took for a code page was meant as UTF-8.
 
     One damaged byte is enough to mislead chardet, and its answer then garbles all the rest.
 
@@ -119,7 +119,7 @@ def _telling_lines(sample: bytes) -> bytes:
 
 
 def _has_more_utf_8_than_chance(lines: list[bytes]) -> bool:
-    """Whether lines that go beyond ASCII hold more UTF-8 than a code page would form by chance."""
+    """Tells whether the lines beyond ASCII hold more UTF-8 than a code page forms by chance."""
     if all(line.removesuffix(_CUT_LETTER).isascii() for line in lines):
         return True
     character_count = 0

@@ -114,13 +114,13 @@ def find_named_header(rows: Sequence[Row], columns: Columns) -> Row | None:
 
 
 def _names_columns(row: Row, columns: Columns) -> bool:
-    """Whether a row names all required columns, apart from those that were chosen by number."""
+    """Tells whether a row names all required columns, apart from those chosen by number."""
     named = [column for column in required(columns) if column.position(len(row.cells)) is None]
     return bool(named) and all(column.matches(row.cells) for column in named)
 
 
 def _may_be_data(row: Row, rows: Sequence[Row], columns: Columns) -> bool:
-    """Whether a row that names the columns may do so by chance, as "1,text" does above "2,word"."""
+    """Tells whether a row may name the columns by chance, as "1,text" does above "2,word"."""
     below = [other for other in rows if other.line > row.line]
     if _begins_with_number(row, below):
         return True
@@ -139,7 +139,7 @@ def _texts(header: Row, rows: Sequence[Row], columns: Columns) -> list[str]:
 
 
 def _are_titles(above: Sequence[Row], header: Row, below: Sequence[Row], columns: Columns) -> bool:
-    """Whether the rows above a row that names the columns are titles, and not texts.
+    """Tells whether the rows above a row that names the columns are titles, and not texts.
 
     If they are texts, that row is one too, and holds a word such as "sentence" by chance.
     """
@@ -240,7 +240,7 @@ def _layout_without_names(content: Content, rows: Sequence[Row], columns: Column
 def _is_header(
     first: Row, below: Sequence[Row], wanted: Sequence[int], by_order: bool
 ) -> bool | None:
-    """Whether a first row that does not name the wanted columns is a header, or None if unsure.
+    """Tells whether a first row that names no wanted column is a header, or None if unsure.
 
     Args:
         first: The first row.
@@ -269,7 +269,7 @@ def _is_header(
 
 
 def _are_plain_names(row: Row, below: Sequence[Row], index: int) -> bool:
-    """Whether a row such as "id,review" has only names, and one word above the prose at `index`.
+    """Tells whether a row has only names, like "id,review", with one word above prose at `index`.
 
     "1a,Hello" has not, since "1a" above numbers may be an id like them.
     """
@@ -280,7 +280,7 @@ def _are_plain_names(row: Row, below: Sequence[Row], index: int) -> bool:
 
 
 def _is_numbered_by_pandas(row: Row) -> bool:
-    """Whether a row is 0, 1, 2 and so on, after the empty name of any index."""
+    """Tells whether a row is 0, 1, 2 and so on, after the empty name of any index."""
     names = row.cells if row.cell(0) else row.cells[1:]
     return bool(names) and names == tuple(str(index) for index in range(len(names)))
 
@@ -297,19 +297,19 @@ def _cells_above_numbers(row: Row, below: Sequence[Row]) -> list[str]:
 
 
 def _has_name_above_numbers(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has a name above a column of numbers, which is a sign of a header."""
+    """Tells whether a row has a name above a column of numbers, which is a sign of a header."""
     cells = _cells_above_numbers(row, below)
     return any(not is_number(cell) and fold_name(cell) not in _MISSING_VALUES for cell in cells)
 
 
 def _has_number_above_numbers(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has a number, other than a year, above numbers, which is a sign of data."""
+    """Tells whether a row has a number, other than a year, above numbers. That suggests data."""
     cells = _cells_above_numbers(row, below)
     return any(is_number(cell) and not _YEAR.fullmatch(cell) for cell in cells)
 
 
 def _begins_with_number(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row's first cell is a number above numbers.
+    """Tells whether a row's first cell is a number above numbers.
 
     That is a strong sign of data: numbers may name a header's columns, but seldom its first.
     """
@@ -323,7 +323,7 @@ def _labels(row: Row, below: Sequence[Row]) -> set[int]:
 
 
 def _is_like(cell: str, texts: Sequence[str]) -> bool:
-    """Whether a cell is of one kind with the texts below it, and no name or question above them."""
+    """Tells whether a cell is like the texts below it, and not a name or question above them."""
     if not cell.strip():
         return True
     if is_question(cell) and 2 * sum(map(is_question, texts)) < len(texts):
@@ -334,14 +334,14 @@ def _is_like(cell: str, texts: Sequence[str]) -> bool:
 
 
 def _reads_as_pair(row: Row) -> bool:
-    """Whether a row holds sentences, and no headings such as "The acceptable one"."""
+    """Tells whether a row holds sentences, and no headings such as "The acceptable one"."""
     if any(_HEADING_WORD.search(cell) and not is_sentence(cell) for cell in row.cells):
         return False
     return any(map(is_sentence, row.cells)) or all(map(is_prose, row.cells))
 
 
 def _is_set_off(title: Row, header: Row) -> bool:
-    """Whether a blank row stands between a title and a header."""
+    """Tells whether a blank row stands between a title and a header."""
     last_line = title.line + title.source.rstrip("\r\n").count("\n")
     return header.line > last_line + 1
 

@@ -62,7 +62,7 @@ class _SideChoice:
     left_out: dict[str, None] = dataclasses.field(default_factory=dict)  # an ordered set
 
     def takes(self, side: str, document: object) -> bool:
-        """Whether `side` is the first side of `document` that has all the wanted parts."""
+        """Tells whether `side` is the first side of `document` that has all the wanted parts."""
         wanted = set(self.wanted.lower().split(":")) - {""}
         parts = set(side.lower().split(":"))
         # As in sacrebleu, the test suites among WMT's sources are no part of the test set.

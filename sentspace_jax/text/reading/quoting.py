@@ -18,7 +18,7 @@ _NEEDS_QUOTES = re.compile(r'["\t\r\n]|\A(\s|\ufeff|\Z)')
 
 
 def is_quoted(content: Content, delimiter: str, first_line: int) -> bool:
-    """Whether a table's cells are quoted. Refuses a table that can be read in both ways.
+    """Tells whether a table's cells are quoted. Refuses a table that can be read in both ways.
 
     Args:
         content: The open file, whose option `quoting` overrules the evidence.
@@ -104,6 +104,6 @@ def _judge_tabs(quoted_cells: list[str], rest: str, top: str, text: str) -> bool
 
 
 def _holds_without_quoting(text: str) -> bool:
-    """Whether no line has fewer cells than the first, if quotation marks mean nothing."""
+    """Tells whether no line has fewer cells than the first, if quotation marks mean nothing."""
     tab_counts = [line.count("\t") for line in text.split("\n") if line.rstrip("\r")]
     return 0 < tab_counts[0] <= min(tab_counts)

@@ -54,31 +54,31 @@ def filled_cells(rows: Sequence[Row], index: int) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
-    """Whether a cell holds a number or a truth value."""
+    """Tells whether a cell holds a number or a truth value."""
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def is_question(cell: str) -> bool:
-    """Whether a cell ends in a question mark."""
+    """Tells whether a cell ends in a question mark."""
     return cell.rstrip(_CLOSING_MARKS).endswith(_QUESTION_ENDS)
 
 
 def is_sentence(cell: str) -> bool:
-    """Whether a cell ends as a statement or a question does."""
+    """Tells whether a cell ends as a statement or a question does."""
     return cell.rstrip(_CLOSING_MARKS).endswith(_STATEMENT_ENDS + _QUESTION_ENDS)
 
 
 def is_prose(cell: str) -> bool:
-    """Whether a cell holds a sentence, or at least three words."""
+    """Tells whether a cell holds a sentence, or at least three words."""
     return is_sentence(cell) or len(cell.split(maxsplit=2)) > 2
 
 
 def could_be_name(cell: str) -> bool:
-    """Whether a cell is short enough to name a column, and is no number or sentence."""
+    """Tells whether a cell is short enough to name a column, and is no number or sentence."""
     is_short = len(cell) < _LONGEST_NAME_CHARACTERS and len(cell.split()) <= _LONGEST_NAME_WORDS
     return is_short and not is_number(cell) and not is_sentence(cell)
 
 
 def is_mostly_prose(cells: Sequence[str]) -> bool:
-    """Whether there are cells, and at least half of them are prose."""
+    """Tells whether there are cells, and at least half of them are prose."""
     return bool(cells) and 2 * sum(map(is_prose, cells)) >= len(cells)

@@ -70,7 +70,7 @@ def find_unread_format(content: Content) -> str | None:
 
 
 def has_segment(content: Content) -> bool:
-    """Whether the start of the file holds a <seg>."""
+    """Tells whether the start of the file holds a <seg>."""
     return bool(_SEGMENT_START.search(content.head))
 
 
@@ -124,7 +124,7 @@ def _is_conllu(content: Content) -> bool:
 
 
 def _is_wikitext(content: Content) -> bool:
-    """WikiText's space around every line, with a heading or with a mark that only it has.
+    """Tells whether every line has WikiText's spaces, and some have its headings or marks.
 
     A copy whose lines were stripped must begin with a title and have such a mark.
     """

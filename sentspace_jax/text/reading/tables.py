@@ -83,7 +83,7 @@ def _find_width_fault(
 
 
 def _may_cut_texts(content: Content, layout: Layout, delimiter: str | None) -> bool:
-    """Whether a cell that follows the text and begins with a space would be a sign of a cut."""
+    """Tells whether a leading space in the cell after the text would suggest that it was cut."""
     following = (layout.indices[0] or 0) + 1
     if delimiter not in (",", ";") or content.file.quoting or following in layout.indices:
         return False
