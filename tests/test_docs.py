@@ -271,14 +271,7 @@ def is_a_phrase(cell):
     return len(text.split()) <= MOST_WORDS_IN_A_CELL and not has_second_sentence
 
 
-PHRASED = [
-    page
-    for page in PAGES
-    if page.parent.name in ("reference", "results") and page.name != "commands.md"
-]
-
-
-@pytest.mark.parametrize("page", PHRASED, ids=name_of)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_tables_cell_holds_a_value_or_a_phrase(page):
     cells = [cell for table in tables(page) for row in table for cell in row]
     assert [cell for cell in cells if not is_a_phrase(cell)] == []
