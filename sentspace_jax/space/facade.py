@@ -190,10 +190,9 @@ class SentenceSpace:
         job_output = None
         if output is not None:
             job_output = JobOutput(encoding.as_output(output, init), bool(overwrite), self.verify)
-        texts = as_texts(texts)
-        line_numbers = encoding.as_lines(lines, len(texts))
         with naming_a_broken_contract(model, recipe):
             plain = self.tokenize(texts)
+            line_numbers = encoding.as_lines(lines, len(plain))
             cap = length_cap(model, max_tokens)
             examples = examples_to_fit(model, plain, prompts, chat, end, cap)
             if split:

@@ -67,10 +67,13 @@ class StoredPrompts:
         their order would therefore keep such a job from resuming.
         """
         places: dict[tuple[str, tuple[int, ...]], int] = {}
-        index = [
-            places.setdefault((json.dumps(prompt.given), prompt.ids), len(places))
-            for prompt in self.prompts or ()
-        ]
+        # A prompt that serves many rows is usually one object, which is serialised only once.
+        objects = {id(prompt): prompt for prompt in self.prompts or ()}
+        place_of_object = {
+            identity: places.setdefault((json.dumps(prompt.given), prompt.ids), len(places))
+            for identity, prompt in objects.items()
+        }
+        index = [place_of_object[id(prompt)] for prompt in self.prompts or ()]
         content = {
             "prompts": [{"prompt": json.loads(given), "ids": ids} for given, ids in places],
             "prompt_index": None if self.prompts is None else index,

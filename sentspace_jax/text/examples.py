@@ -128,8 +128,11 @@ def store_prompts(prompts: Sequence[Prompt | None], end: bool) -> StoredPrompts:
     first = prompts[0]
     if first is None:
         return StoredPrompts(end=end)
-    stored = [StoredPrompt(prompt.given, prompt.ids) for prompt in prompts if prompt is not None]
-    return StoredPrompts(stored, end, first.end_of_turn, first.joined)
+    # Rows that have the same prompt object also share the stored one.
+    objects = {id(prompt): prompt for prompt in prompts if prompt is not None}
+    stored = {key: StoredPrompt(prompt.given, prompt.ids) for key, prompt in objects.items()}
+    rows = [stored[id(prompt)] for prompt in prompts]
+    return StoredPrompts(rows, end, first.end_of_turn, first.joined)
 
 
 def restore_prompts(stored: StoredPrompts, rows: int) -> list[Prompt | None]:
