@@ -137,7 +137,7 @@ class SentenceSpace:
         output: PathLike | None = None,
         overwrite: bool = False,
         progress: bool = False,
-        round_trip: RoundTrip | None = None,
+        _round_trip: RoundTrip | None = None,
         **options: Any,
     ) -> Vectors:
         """Fits a vector for each text, and confirms each fit by decoding the vector.
@@ -171,7 +171,7 @@ class SentenceSpace:
                 vectors, they are returned. Any other file of that name is refused.
             overwrite: Whether `output` may replace a file, or the unfinished work of another job.
             progress: Whether to show a progress bar.
-            round_trip: For the use of `recover`. It receives the tokenized texts and the
+            _round_trip: Not public. `recover` passes one to receive the tokenized texts and the
                 decodings that confirmed the fits.
             **options: Changes to the recipe, which go to `make_recipe`. The commonest are `beam`,
                 the width that the vectors are fitted for and decoded with; `steps`, the cap on a
@@ -208,14 +208,14 @@ class SentenceSpace:
                 init=starts,
                 shared=bool(shared),
                 split=bool(split),
-                keep_decodings=round_trip is not None,
+                keep_decodings=_round_trip is not None,
                 prompts_if_empty=record_without_rows(model, prompts, chat, end),
             )
             examples = encoding.examples_to_run(job, examples, plain, job_output)
             vectors, decodings = job.encode(examples, line_numbers, job_output, progress)
-        if round_trip is not None:
-            round_trip.examples = examples
-            round_trip.decodings = decodings
+        if _round_trip is not None:
+            _round_trip.examples = examples
+            _round_trip.decodings = decodings
         encoding.notice_margin(vectors, recipe, model, options.get("margin"))
         return vectors
 
@@ -302,7 +302,7 @@ class SentenceSpace:
             A `Recovery` for each text, with its decoding, its status and the paper's measures.
         """
         round_trip = RoundTrip()
-        vectors = self.encode(texts, round_trip=round_trip, **options)
+        vectors = self.encode(texts, _round_trip=round_trip, **options)
         batch_size = options.get("batch_size")
         space = self.with_plan(batch_size=batch_size) if batch_size else self
         return round_trip.finish(space, vectors, options.get("progress", False))

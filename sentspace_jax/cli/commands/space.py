@@ -86,7 +86,7 @@ def recover(args: Namespace) -> int:
     vectors = space.encode(
         texts,
         split=args.split,
-        round_trip=round_trip,
+        _round_trip=round_trip,
         **prompt_options,
         **options.encode_options(args, space),
     )
