@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import glob
+import logging
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,9 @@ from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_folder_output
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.text.digest import digest_files
 from sentspace_jax.training.settings import PRESETS
+
+# A launcher shows only the notices of loggers under the library's name.
+logger = logging.getLogger("sentspace_jax.study")
 
 Dims = dict[str, list[int | None]]
 """The sizes of z to try for each model, by the model's name. None stands for its own size."""
@@ -270,8 +274,9 @@ def _train_with_snapshots(run: Path, settings: ss.TrainingSettings) -> None:
 
     def reach(percent: int) -> dict[str, Any]:
         step = total * percent // 100
-        if train_to(stop_at=step).step != step:
+        if step != standing.step and train_to(stop_at=step).step != step:
             raise ss.InputError(f"{run} is past its {percent}% snapshot; remove it to train again")
+        logger.info(f"{run}: pausing at step {step:,} of {total:,} to save its {percent}% snapshot")
         return training_record(run)
 
     def copy_model(snapshot: Path, _: object) -> None:

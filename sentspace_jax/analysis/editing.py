@@ -25,6 +25,7 @@ from sentspace_jax.space.checks import never_fitted
 from sentspace_jax.status import Status
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.sentences import Text, check_lengths
 
 __all__ = [
@@ -236,7 +237,9 @@ def steer(
     _check_unsplit("vectors", vectors)
     z, shift = space.as_array("vectors", vectors), space.as_array("direction", direction)
     if len(shift) not in (1, len(z)):
-        raise InputError(f"direction has {len(shift)} rows for {len(z)} vectors")
+        raise InputError(
+            f"direction has {counted(len(shift), 'row')} for {counted(len(z), 'vector')}"
+        )
     with np.errstate(over="ignore", invalid="ignore"):  # such vectors are refused below
         moved: Any = z + strength * shift
     if templates is not None:

@@ -16,6 +16,7 @@ from sentspace_jax.analysis.templates import check_templates
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.reading import Line
 from sentspace_jax.text.sentences import Text
 
@@ -100,7 +101,9 @@ def prepare_infill(
     templates = markers.templates(read(texts))
     check_templates(space, len(templates), templates)  # early, so that a refusal wastes no fits
     if len(pairs) < PAIRS_A_STEP:
-        logger.warning(f"the groups make only {len(pairs)} pairs to learn from; give larger ones")
+        logger.warning(
+            f"the groups make only {counted(len(pairs), 'pair')} to learn from; give larger ones"
+        )
     [moved] = fit_groups(space, [texts], **options)
     alike = _like(moved.vectors, options)
     alike.pop("init", None)  # those starting vectors belong to the texts, not to the pairs

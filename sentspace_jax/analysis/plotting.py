@@ -29,7 +29,7 @@ _LABELS = {
     "bleu": "BLEU",
     "recovered": "Recovered (%)",
     "length": "Sentence length (tokens, up to)",
-    "tokens": "Sentence length (tokens)",
+    "tokens": "Mean sentence length (tokens)",
     "dim": "dim",
     "beam": "Beam width",
     "training_percent": "Training done (%)",

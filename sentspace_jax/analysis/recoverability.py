@@ -118,7 +118,8 @@ def wilson_interval(percent: pd.Series, count: pd.Series) -> tuple[pd.Series, pd
 class EffectiveDimension(NamedTuple):
     """The smallest size of z at which sentences are recovered well enough, with its interval.
 
-    A field is None if none of the dims that were tried reached the threshold.
+    A field is None if none of the dims that were tried reached the threshold. All are None if no
+    sentence was recovered at any dim.
 
     Attributes:
         dim: The effective dimension.
@@ -158,6 +159,9 @@ def effective_dimension(
     These are Eq. 7 and 8 of Subramani, Bowman and Cho 2019. The interval comes from a percentile
     bootstrap that draws sentences, the same ones at every dim.
 
+    If no sentence was recovered at any dim, there is no effective dimension, with or without a
+    threshold. The best dim would then only show where the wrong decodings were luckiest.
+
     Args:
         rows: A sweep's rows of one model, data set, recipe and beam width.
         threshold: The mean to exceed, from 0 to below 100, or None to find where the mean peaks.
@@ -183,6 +187,8 @@ def effective_dimension(
     scores = table.pivot_table(measure, "sentence", "dim", "mean")
     if scores.isna().to_numpy().any():
         raise InputError("an effective dimension needs the same sentences at every dim")
+    if not table["recovered"].any():
+        return EffectiveDimension(None, None, None)
     dims = scores.columns.to_numpy(float)
     values = scores.to_numpy()
 
@@ -206,8 +212,8 @@ def effective_dimensions(rows: Rows, thresholds: Sequence[float | None]) -> pd.D
 
     Returns:
         A DataFrame with one row for each setting and threshold. Its columns are `model`, `dataset`,
-        `recipe`, `beam`, `threshold`, `dim`, `low` and `high`. A dim that was not reached is
-        `pd.NA`.
+        `recipe`, `beam`, `threshold`, `dim`, `low` and `high`. A dim is `pd.NA` wherever
+        `effective_dimension` gives None.
     """
     lines = [
         dict(zip(CURVE, values, strict=True))

@@ -22,6 +22,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.conditioning import step_function
 from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.padding import check_ids
 from sentspace_jax.text.sentences import longest_sentence
 
@@ -197,7 +198,9 @@ def check_templates(space: Space, count: int, templates: Sequence[Template]) -> 
     if not isinstance(templates, Sequence) or not all(isinstance(t, Template) for t in templates):
         raise InputError("templates must be a list with a Template for each vector")
     if len(templates) != count:
-        raise InputError(f"there are {len(templates)} templates for {count} vectors")
+        raise InputError(
+            f"got {counted(len(templates), 'template')} for {counted(count, 'vector')}"
+        )
     model = space.model
     vocab_size = len(model.network.readout.bias)
     most = longest_sentence(model)

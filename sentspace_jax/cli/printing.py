@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from sentspace_jax.cli.command import still_free
 from sentspace_jax.status import Status
 from sentspace_jax.storage.tables import format_cell, join_cells, write_results
-from sentspace_jax.text.display import printable, shared_length
+from sentspace_jax.text.display import counted, printable, shared_length
 from sentspace_jax.text.reading import Line
 
 if TYPE_CHECKING:
@@ -59,7 +59,10 @@ def print_texts(texts: Sequence[str]) -> None:
     sys.stdout.flush()
     quoted = sum(line != text for line, text in zip(lines, texts, strict=True))
     if quoted:
-        logger.info(f"{quoted} texts are printed as JSON strings, to keep their line breaks")
+        subject = counted(
+            quoted, "text is printed as a JSON string", "texts are printed as JSON strings"
+        )
+        logger.info(f"{subject}, to keep line breaks")
 
 
 def as_line(text: str) -> str:
@@ -96,11 +99,21 @@ def print_table(rows: Iterable[Row], **formats: str) -> None:
     sys.stdout.flush()
 
 
-def report_count(recovered: Sequence[bool], strict: bool) -> int:
-    """Says how many texts were recovered, and returns the exit status that --strict asks for."""
+def report_count(recovered: Sequence[bool], strict: bool, *, for_style: bool = False) -> int:
+    """Says how many texts were recovered, and returns the exit status that --strict asks for.
+
+    Args:
+        recovered: Whether each text was recovered.
+        strict: Whether a text that was not recovered makes the command fail.
+        for_style: Whether the texts share a vector that was fitted only to make them likelier.
+    """
     count = sum(recovered)
     total = len(recovered)
-    print(f"recovered {count} of {total}; {total - count} not recovered", file=sys.stderr)
+    if for_style and not strict:
+        remark = " word for word, which is not the aim of a shared fit on the likelihood"
+    else:
+        remark = f"; {total - count} not recovered"
+    print(f"recovered {count} of {total}{remark}", file=sys.stderr)
     return int(strict and count < total)
 
 
@@ -132,7 +145,12 @@ def report_never_fitted(vectors: "Vectors", flag: str = "") -> int:
 
 
 def report_statuses(
-    lines: Sequence[Line], statuses: Sequence[str], args: Namespace, unnumbered: str = "--text"
+    lines: Sequence[Line],
+    statuses: Sequence[str],
+    args: Namespace,
+    unnumbered: str = "--text",
+    *,
+    for_style: bool = False,
 ) -> int:
     """Says how many texts were recovered, and why and on which lines the others were not.
 
@@ -141,14 +159,21 @@ def report_statuses(
         statuses: How the fit of each text ended.
         args: The parsed flags.
         unnumbered: What to call a text that came from no file.
+        for_style: Whether the texts share a vector that was fitted only to make them likelier.
+            Unless --strict asks for exact texts, a fit that ended normally is then no failure.
 
     Returns:
         The exit status.
     """
-    exit_status = report_count([status == Status.RECOVERED for status in statuses], args.strict)
+    recovered = [status == Status.RECOVERED for status in statuses]
+    exit_status = report_count(recovered, args.strict, for_style=for_style)
+    expected = [Status.RECOVERED]
+    if for_style and not args.strict:
+        # The advice for these statuses would lead the user to make the vector memorise its texts.
+        expected += [Status.STEP_LIMIT, Status.CONVERGED]
     failures = collections.defaultdict(list)
     for line, status in zip(lines, statuses, strict=True):
-        if status != Status.RECOVERED:
+        if status not in expected:
             failures[Status(status)].append(f"line {line.number}" if line.number else unnumbered)
     ruling_out_split = ("split", "prompt", "prompt_column", "shared")
     could_split = (

@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.reading import Line, TextFile
 from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
 from sentspace_jax.text.reading.formats import read_records
@@ -73,7 +74,8 @@ def read_prompted(file: TextFile, prompt_column: str) -> tuple[list[Line], list[
     prompts = [_line(file, record._replace(cells=record.cells[1:]), "prompt") for record in records]
     empty = [prompt.number for prompt in prompts if not prompt.text]
     if empty:
-        logger.warning(f"{file}: {len(empty):,} prompts are empty, the first on line {empty[0]:,}")
+        subject = counted(len(empty), "prompt is", "prompts are")
+        logger.warning(f"{file}: {subject} empty, the first on line {empty[0]:,}")
     texts = [_line(file, record, "text") for record in records]
     return texts, [prompt.text for prompt in prompts]
 

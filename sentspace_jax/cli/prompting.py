@@ -9,6 +9,7 @@ from sentspace_jax.cli import options, prompt_files as files
 from sentspace_jax.cli.command import values
 from sentspace_jax.cli.flags import Flag, Group, many, switch, toggle
 from sentspace_jax.errors import InputError
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.reading import Line
 
 _PROMPTS_NOTE = "A prompt is text that the model reads first, and does not have to say itself."
@@ -56,7 +57,7 @@ def read_pairs(args: Namespace, default: Sequence[str] = ()) -> tuple[list[Line]
     # The library checks this too, but only after the model has been downloaded.
     if prompts and len(prompts) not in (1, len(lines)):
         raise InputError(
-            f"{len(prompts)} prompts do not pair with {len(lines)} texts: "
+            f"{len(prompts)} prompts do not pair with {counted(len(lines), 'text')}: "
             "give one --prompt for each, or one for all"
         )
     given = {"prompts": prompts} | values(args, ["chat", "end", "shared"])

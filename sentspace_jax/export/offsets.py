@@ -13,7 +13,7 @@ from sentspace_jax.models.injection import Projection
 from sentspace_jax.models.transformer.sites import Site, parse_site
 from sentspace_jax.status import Status
 from sentspace_jax.storage.model_paths import public_name
-from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors, is_style
 
 _LARGEST = 1 << 16  # more blocks or embeddings than any site has
 
@@ -38,11 +38,6 @@ def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
 def failed_rows(vectors: Vectors) -> np.ndarray:
     """Returns the indices of the texts that were not recovered, apart from empty texts."""
     return np.flatnonzero(~vectors.recovered & (vectors.status != Status.EMPTY))
-
-
-def is_style(vectors: Vectors) -> bool:
-    """Tests for a shared vector that was fitted to make its texts likelier, not to say them."""
-    return vectors.shared and vectors.fitting.get("objective") == "Likelihood"
 
 
 def failure_notice(vectors: Vectors) -> str | None:

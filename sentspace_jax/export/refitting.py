@@ -17,7 +17,6 @@ import numpy as np
 
 from sentspace_jax.decoding.verdict import recovered_ids
 from sentspace_jax.errors import InputError
-from sentspace_jax.export.offsets import is_style
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
@@ -25,7 +24,7 @@ from sentspace_jax.space.examples import examples_from_rows
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.searching import join_pieces
 from sentspace_jax.status import Status
-from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors, is_style
 from sentspace_jax.text.sentences import tokenize
 from sentspace_jax.text.stored_texts import stored_texts
 

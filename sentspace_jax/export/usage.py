@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.models.transformer.rotary import ORIGINAL
-from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors, is_style
 from sentspace_jax.text import examples
 
 _INDENT = "    "
@@ -32,6 +32,8 @@ class Usage(NamedTuple):
 def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[str, Any]) -> Usage:
     """Returns the shell commands that make llama.cpp say a control vector's text.
 
+    A vector for a chat's style has no text to say, so its command opens a chat instead.
+
     Args:
         path: The control vector's file.
         vectors: The one row that the file holds.
@@ -39,11 +41,17 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
         config: The content of the model's config.json.
     """
     weights = f"{Path(vectors.model).name}.gguf"
-    server = ["llama-server", "--model", weights, "--control-vector", str(path)]
+    flags = ["--model", weights, "--control-vector", str(path)]
     context = _short_context(config)
     if context is not None:
-        server += ["--ctx-size", str(context)]
-    server += ["--host", "127.0.0.1", "--port", str(_PORT)]
+        flags += ["--ctx-size", str(context)]
+    needed = f"with the model's own GGUF file as {weights}"
+    if vectors.chat and is_style(vectors):
+        return Usage(
+            f"{needed}, this command opens a chat in llama.cpp, where you type a new question:",
+            [shlex.join(["llama-cli", *flags, "--temp", "0"])],
+        )
+    server = ["llama-server", *flags, "--host", "127.0.0.1", "--port", str(_PORT)]
     # The prompt goes as ids, since llama.cpp may add another start token to a text, or none.
     request = {
         "prompt": _first_prompt(vectors, start_id),
@@ -56,7 +64,7 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
     curl = "curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused"
     address = f"http://127.0.0.1:{_PORT}/completion"
     return Usage(
-        f"with the model's own GGUF file as {weights}, these commands run it in llama.cpp:",
+        f"{needed}, these commands run it in llama.cpp ({_about_prompt(vectors)}):",
         [
             f"{shlex.join(server)} &",
             f"{curl} {address} --data {shlex.quote(json.dumps(request))}",
@@ -84,7 +92,7 @@ def for_peft(
     end_ids = list(examples.end_ids(model.tokenizer, vectors.framing))
     new_tokens = vectors.max_tokens + 1
     return Usage(
-        "this Python program runs it in PEFT:",
+        f"this Python program runs it in PEFT ({_about_prompt(vectors)}):",
         [
             "import peft, torch, transformers",
             f"tokenizer = transformers.AutoTokenizer.from_pretrained({source})",
@@ -126,6 +134,15 @@ def _first_prompt(vectors: Vectors, start_id: int) -> list[int]:
     """Returns every input that came before the first text when it was fitted."""
     prompts = vectors.framing.prompts
     return [int(token) for token in prompts[0].ids] if prompts else [int(start_id)]
+
+
+def _about_prompt(vectors: Vectors) -> str:
+    """Says what the ids from `_first_prompt` stand for."""
+    if not vectors.prompts:
+        return "the prompt is the id of the model's start token"
+    which = "first prompt" if len(vectors.prompts) > 1 else "prompt"
+    framing = "in the chat template" if vectors.chat else "after the start token"
+    return f"the token ids spell the {which} of the fit, {framing}"
 
 
 def _short_context(config: Mapping[str, Any]) -> int | None:

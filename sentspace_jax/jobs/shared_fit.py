@@ -13,6 +13,7 @@ from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs.rows import FittedRows, blank_rows, complete_decodings, obstacles
 from sentspace_jax.process.progress import progress_bar
 from sentspace_jax.storage.snapshot import Snapshot
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,8 @@ def _first_state(
         return fresh
     restored = snapshot.restore(fresh)
     if restored is not None:
-        logger.info(f"resuming: {restored.fit.evaluations:,} evaluations are done")
+        done = counted(int(restored.fit.evaluations), "evaluation is", "evaluations are")
+        logger.info(f"resuming: {done} done")
         return restored
     # The state that another release saved cannot be used, but its vector can.
     best = snapshot.best_vector(len(start))

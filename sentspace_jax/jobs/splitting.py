@@ -11,6 +11,7 @@ import numpy as np
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,8 @@ def fit_in_pieces(
         pieces += itertools.compress(pending, ~failed)
         parts.append(vectors[~failed])
         if failed.any():
-            logger.info(f"{failed.sum():,} pieces were not recovered: cutting them in two")
+            subject = counted(failed.sum(), "piece was", "pieces were")
+            logger.info(f"{subject} not recovered, and will be cut in two")
         to_halve = itertools.compress(pending, failed)
         pending = [half for piece in to_halve for half in cut(piece, tokenizer)]
     places = [(piece.text_index, piece.source.piece_start or 0) for piece in pieces]

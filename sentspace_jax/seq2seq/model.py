@@ -16,6 +16,7 @@ from sentspace_jax.seq2seq.networks import SentenceEncoder
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.text.bleu import bleu_for
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.padding import pad_for
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.sentences import (
@@ -164,7 +165,9 @@ class EncoderDecoder:
         sources = as_texts(sources)
         references = as_texts(references)
         if len(sources) != len(references) or not sources:
-            raise InputError(f"got {len(sources):,} sources for {len(references):,} references")
+            raise InputError(
+                f"got {counted(len(sources), 'source')} for {counted(len(references), 'reference')}"
+            )
         wanted = [sentence.text for sentence in tokenize_texts(self.space.model, references)]
         metric = bleu_for(wanted, tokenize)
         found = self.translate(

@@ -7,6 +7,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.provenance import VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 
 
 def check_is_vectors(vectors: object) -> None:
@@ -52,7 +53,7 @@ def one_row_each(
         vectors.check_unsplit(name)
     shared = vectors.shared if isinstance(vectors, Vectors) else as_floats(vectors).ndim == 1
     if len(z) != count and not shared:
-        raise InputError(f"{name} has {len(z)} rows for {count} texts")
+        raise InputError(f"{name} has {counted(len(z), 'row')} for {counted(count, 'text')}")
     return np.broadcast_to(z, (count, z.shape[1]))
 
 

@@ -19,7 +19,8 @@ from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.provenance import ENCODER, Provenance
-from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
 logger = logging.getLogger(__name__)
@@ -117,17 +118,19 @@ def notice_margin(
     vectors: Vectors, recipe: Recipe, model: LanguageModel, asked: float | None
 ) -> None:
     """Warns of fits that fell short of a margin that the caller `asked` for, or the model did."""
+    # A model's default margin protects exact texts, and a vector for a style promises none.
     is_default = asked is None and recipe.early_stop and model.default_margin
-    if not (asked or is_default):
+    if not (asked or (is_default and not is_style(vectors))):
         return
     margin = recipe.safe_margin
     short = (vectors.recovered & (vectors.margin < margin)).sum()
     if short:
-        logger.warning(f"{short} texts are recovered, but with a margin below {margin:g}")
+        subject = counted(short, "text is", "texts are")
+        logger.warning(f"{subject} recovered, but with a margin below {margin:g}")
     # The status advises more steps, and those do not help if the model cannot give such a lead.
     failed = (vectors.status == Status.STEP_LIMIT).sum()
     if failed and margin > Recipe.safe_margin:
         logger.warning(
-            f"{failed} texts ran out of steps at a margin of {margin:g}; --margin "
+            f"{counted(failed, 'text')} ran out of steps at a margin of {margin:g}; --margin "
             f"{Recipe.safe_margin:g} is easier to reach, and enough for decoding with this library"
         )

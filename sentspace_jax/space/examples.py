@@ -23,6 +23,7 @@ from sentspace_jax.space.prompts import (
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.continuation import after_prompt
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example, Prompt, restore_prompts
 from sentspace_jax.text.sentences import check_lengths, longest_sentence
 from sentspace_jax.text.stored_texts import stored_texts
@@ -86,7 +87,7 @@ def examples_to_score(
     if isinstance(vectors, Vectors):
         vectors.check_unsplit("vectors")
     if len(z) not in (1, count):
-        raise InputError(f"vectors has {len(z)} rows for {count} texts")
+        raise InputError(f"vectors has {counted(len(z), 'row')} for {counted(count, 'text')}")
     if isinstance(vectors, Vectors):
         vectors.check_fitted("vectors")
     if end is None:
@@ -119,7 +120,9 @@ def examples_behind(
     checks.as_array("vectors", vectors, space)
     known = stored_texts(vectors)
     if len(known) != len(plain):
-        raise InputError(f"vectors has {len(known)} rows for {len(plain)} texts")
+        raise InputError(
+            f"vectors has {counted(len(known), 'row')} for {counted(len(plain), 'text')}"
+        )
     examples = []
     for given, stored in zip(plain, known, strict=True):
         example = after_prompt(model, given, stored.prompt, stored.end)
@@ -207,8 +210,9 @@ def _one_each(
     if len(prompts) == count:
         return prompts
     if len(prompts) != 1:
+        partners = counted(count, subject.removesuffix("s"), subject)
         raise InputError(
-            f"{whose}{len(prompts)} prompts do not pair with {count} {subject}: "
+            f"{whose}{len(prompts)} prompts do not pair with {partners}: "
             "give one prompt for each, or one for all"
         )
     return [prompts[0]] * count

@@ -13,6 +13,7 @@ from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.jobs.job import Job, start_record
 from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
 
@@ -28,7 +29,7 @@ def measured(
     """Wraps z [N or 1, Z], with the loss, the margin and the status of N examples under it."""
     shared = len(z) == 1 and len(examples) > 1
     if len(z) != len(examples) and not shared:
-        raise InputError(f"z has {len(z)} rows for {len(examples)} texts")
+        raise InputError(f"z has {counted(len(z), 'row')} for {counted(len(examples), 'text')}")
     job = Job(engine, init=z.copy(), shared=shared, prompts_if_empty=prompts_if_empty)
     return dataclasses.replace(job.encode_alone(examples), z=z)
 

@@ -353,3 +353,8 @@ def _decoding_settings(vectors: Vectors) -> dict[str, Any]:
         "end": vectors.end,
         "end_of_turn": vectors.framing.end_of_turn,
     }
+
+
+def is_style(vectors: Vectors) -> bool:
+    """Tests for a shared vector that was fitted to make its texts likelier, not to say them."""
+    return vectors.shared and vectors.fitting.get("objective") == "Likelihood"

@@ -1,4 +1,4 @@
-"""Helpers for showing text: escaping control characters, and finding where two texts differ."""
+"""Helpers for showing text: escaping control characters, comparing texts, and wording counts."""
 
 import itertools
 import operator
@@ -18,3 +18,15 @@ def printable(text: str) -> str:
 def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     """Returns the length of the longest prefix that two sequences have in common."""
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    """Writes a number with the words that agree with it, as in "1 text" and "1,200 texts".
+
+    Args:
+        count: The number.
+        singular: The words that follow a count of 1.
+        plural: The words that follow any other count. By default they are `singular` with an "s".
+    """
+    words = singular if count == 1 else plural or f"{singular}s"
+    return f"{count:,} {words}"

@@ -173,8 +173,8 @@ def notice_markers(model: LanguageModel, texts: Iterable[object], name: str) -> 
     found = [match[0] for match in matches if match]
     if found:
         logger.warning(
-            f"{len(found)} {name} spell out a special token, such as {found[0]}, which stays "
-            "text; for a chat, give the bare messages as prompts, with --chat (chat=True)"
+            f"a special token, such as {found[0]}, is spelled out in {len(found):,} of the {name}, "
+            "and stays text; for a chat, give the bare messages as prompts, with --chat (chat=True)"
         )
 
 

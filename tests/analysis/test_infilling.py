@@ -151,7 +151,7 @@ def test_bad_input_is_refused(digits, tiny):
         return editing.steer(digits, z, z, templates=templates)
 
     for call, cause in (
-        (lambda: steer([one, one]), "2 templates for 1 vectors"),
+        (lambda: steer([one, one]), "2 templates for 1 vector$"),
         (lambda: steer(one), "a list with a Template"),
         (lambda: steer([Template.of([[9]])]), "outside the vocabulary"),
         (lambda: steer([Template.of([[4]])]), "ends a text"),

@@ -8,6 +8,7 @@ from sentspace_jax.analysis.recoverability import (
     paired_difference,
     summarize,
 )
+from sentspace_jax.analysis.tables import format_table
 
 
 def row(score, **changes):
@@ -62,10 +63,26 @@ def test_the_share_right_after_a_first_error_is_pooled_over_tokens():
 
 def test_equations_7_and_8():
     rows = curve(d128=[10] * 9, d256=[80] * 9, d512=[95] * 9, d1024=[95] * 9, d2048=[90] * 9)
+    rows[-1]["recovered"] = True
     assert effective_dimension(rows, 79) == (256, 256, 256)
     assert effective_dimension(rows, 80).dim == effective_dimension(rows).dim == 512
     assert str(effective_dimension(rows, 99)) == "not reached"
     assert effective_dimensions(rows, [None, 99])["dim"].isna().tolist() == [False, True]
+
+
+def test_rows_in_which_nothing_was_recovered_have_no_effective_dimension():
+    rows = curve(d128=[7] * 3, d256=[60] * 3)
+    assert effective_dimension(rows) == effective_dimension(rows, 50) == (None, None, None)
+    rows += [run | {"model": "other", "recovered": run["dim"] == 256} for run in rows]
+    table = effective_dimensions(rows, [None, 80])
+    assert table["dim"].fillna(0).tolist() == [0, 0, 256, 0]
+    printed = [" ".join(line.split()) for line in format_table(table).splitlines()[1:]]
+    assert printed == [
+        "m d r 5 best dim (Eq. 8)" + " none recovered" * 3,
+        "m d r 5 above 80" + " none recovered" * 3,
+        "other d r 5 best dim (Eq. 8) 256 256 256",
+        "other d r 5 above 80" + " not reached" * 3,
+    ]
 
 
 def test_the_interval_widens_where_sentences_disagree():

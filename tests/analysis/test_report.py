@@ -70,4 +70,5 @@ def test_a_sweep_that_recovered_nothing_has_no_effective_dimension(tmp_path):
     printed = report.write_report(curve(d128=[2] * 3, d256=[5] * 3), tmp_path, [50])
     assert "nothing was recovered" in printed and "too weak" in printed
     assert "larger" not in printed and "effective dimension of" not in printed
+    assert "brackets" not in printed
     assert pd.read_csv(tmp_path / "effective_dimension.csv")["dim"].isna().all()

@@ -104,7 +104,7 @@ def test_standard_streams_and_neighbouring_files_are_not_replaced(tmp_path):
 def test_decode_keeps_lines_aligned_and_the_output_exact(run, saved, tmp_path):
     status, out, err = run("decode", saved, "--output", "r.jsonl", "--strict")
     assert out.split("\n")[:2] == ['"two\\nlines"', "a \x1b[2J"] and out.count("\n") == 3
-    assert "as JSON strings" in err and "recovered 2 of 3" in err and status == 1
+    assert "1 text is printed as a JSON string" in err and "recovered 2 of 3" in err and status == 1
     rows = read_rows(tmp_path / "r.jsonl")
     assert all(row.keys() >= ROW_KEYS for row in rows)
     assert [row["text"] for row in rows] == ["two\nlines", "a \x1b[2J", None]
@@ -210,7 +210,7 @@ def test_a_sentence_is_far_likelier_under_its_vector(run, saved):
         ("score in.txt --out r.jsonl", "unrecognized arguments: --out"),
         ("prepare empty.txt --output corpus", "is empty"),
         ("score empty.txt --output old", "is empty"),
-        ("score in.txt --vectors v.npz --output old", "3 rows for 1 texts"),
+        ("score in.txt --vectors v.npz --output old", "3 rows for 1 text\n"),
         ("train absent.txt --output model", "absent.txt: No such file"),
         ("train in.txt --output old", "that is a file"),
         ("", "COMMAND"),

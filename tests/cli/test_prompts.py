@@ -31,6 +31,17 @@ def test_pairs_are_fitted_decoded_and_scored(run, tmp_path):
     assert status == 2 and "their own prompts" in err
 
 
+def test_a_fit_for_a_style_is_not_advised_to_memorise(run, tmp_path):
+    (tmp_path / "in.csv").write_text(TABLE + "far " * 300 + "too long,Why?")
+    fit = "encode", "in.csv", *COLUMNS, "--shared", "--objective=likelihood", "--steps=1"
+    status, _, err = run(*fit, "--output", "v.npz")
+    assert status == 0 and "recovered 0 of 3 word for word, which is not the aim" in err
+    assert "--steps" not in err and "1 too_long (line 5)" in err
+    assert ss.Vectors.load("v.npz").status.tolist() == ["step_limit", "step_limit", "too_long"]
+    status, _, err = run(*fit, "--output", "v.npz", "--strict")
+    assert status == 1 and "3 not recovered" in err and "2 step_limit" in err
+
+
 def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
     spell = bundled.model.tokenizer.encode
     rows = [{"text": spell(TEXTS[0]), "p": PROMPTS[0]}, {"text": TEXTS[1], "p": spell(PROMPTS[1])}]
@@ -42,7 +53,7 @@ def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--text", "a", "--prompt", "b", "--prompt", "c"], "2 prompts do not pair with 1 texts"),
+        (["--text", "a", "--prompt", "b", "--prompt", "c"], "2 prompts do not pair with 1 text:"),
         (["--text", "a", "--prompt", "b", "--chat"], "no chat template"),
         (["--text", "a", "--prompt-column", "q"], "takes no --text"),
         (["--prompt", "b"], "no sentences"),
@@ -69,7 +80,7 @@ def test_bad_pairs_are_refused(run, tmp_path, arguments, cause):
     [
         ("prompt,text\nIt was,an owl", ["--column", "text"], "--prompt-column adds"),
         ("prompt,text\n,an owl", [], None),
-        ("prompt,text\n,an owl", ["--prompt-column", "prompt"], "1 prompts are empty"),
+        ("prompt,text\n,an owl", ["--prompt-column", "prompt"], "1 prompt is empty"),
         ("prompt,text\nIt was,an owl", ["--column", "prompt"], None),
     ],
 )

@@ -99,7 +99,7 @@ def test_a_malformed_document_stops_the_run_or_is_skipped(tmp_path, capsys):
     assert not list((tmp_path / "out").iterdir())
     assert main([*arguments, "--skip-malformed"]) == 0
     out, err = capsys.readouterr()
-    assert err.count("line 2") == 1 and "dev: 1 documents, 1 sentences" in out
+    assert err.count("line 2") == 1 and "dev: 1 document, 1 sentence," in out
 
 
 def test_the_working_folder_goes_where_an_open_file_cannot(tmp_path, open_files_stay):

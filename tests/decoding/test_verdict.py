@@ -75,7 +75,7 @@ def test_an_array_is_wrapped_unchanged_and_judged_by_decoding(tmp_path):
     [
         ((np.zeros((2, 7)),), r"shape \[N, 60\]"),
         ((np.full(60, np.nan),), "NaN"),
-        ((np.zeros((2, 60)), ["0"]), "2 rows for 1 texts"),
+        ((np.zeros((2, 60)), ["0"]), "2 rows for 1 text$"),
     ],
 )
 def test_an_array_that_does_not_suit_is_refused(given, message):

@@ -45,8 +45,10 @@ def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     commands = [launcher(name, f"--output={folder}") for name in EXPERIMENTS]
     drawing = f"--results={folder}/results", f"--output={folder}/figures"
-    printed = launch_each([*commands, launcher("figures", *drawing, scale=None)], status=0).stdout
-    assert all("16:40" in part for part in printed.split("exit 0")[: len(commands)])
+    done = launch_each([*commands, launcher("figures", *drawing, scale=None)], status=0)
+    assert all("16:40" in part for part in done.stdout.split("exit 0")[: len(commands)])
+    assert "already trained to step 0" not in done.stderr
+    assert done.stderr.index("pausing at step 20 of 40") < done.stderr.index("resuming at step 20")
     return folder
 
 
@@ -61,7 +63,9 @@ def test_each_experiment_measures_what_it_names(study):
         [32, 8],
         [64, 8],
     ]
-    assert len(table(study, "recoverability.effective_dimension")) == 4
+    dimensions = table(study, "recoverability.effective_dimension")
+    assert not table(study, "recoverability.summary")["recovered"].any()
+    assert len(dimensions) == 4 and dimensions["dim"].isna().all()
     assert table(study, "beam_width.summary")["beam"].tolist() == [1, 2]
     assert set(table(study, "domains.summary")["dataset"]) == {
         "in-domain",

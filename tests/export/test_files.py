@@ -195,6 +195,12 @@ def test_a_shared_vector_is_one_row_and_a_chat_has_no_start_token(export, draw, 
     assert status == 0 and "1 of 3 texts" in said and '"prompt": [1, 2]' in said
     np.testing.assert_array_equal(read_gguf("out")[1]["direction.1"], vectors.z[0])
     assert export(vectors, "gguf", "--row", "1", output="other")[0] == 2
+    assert "the first prompt of the fit, in the chat template" in said
+    style = dataclasses.replace(vectors, fitting=vectors.fitting | {"objective": "Likelihood"})
+    status, said = export(style, "gguf", output="style")
+    assert status == 0 and "curl" not in said
+    assert said.splitlines()[-1].startswith("llama-cli --model ")
+    assert said.endswith(" --control-vector style --temp 0\n")
 
 
 def test_a_moved_model_is_named(export, draw, llama):

@@ -133,3 +133,12 @@ def test_a_file_that_appears_during_a_refit_is_kept(narrow, tmp_path, monkeypatc
 def test_a_vector_that_has_lost_its_text_is_not_refitted_to_another(narrow, tmp_path):
     with pytest.raises(ss.InputError, match="decodes to other text"):
         exported(dataclasses.replace(narrow, z=narrow.z[::-1].copy()), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_fit_for_a_style_is_warned_only_of_a_margin_that_it_asked_for(space, caplog):
+    fit = {"prompts": PROMPTS, "shared": True, "objective": "likelihood", "steps": 1}
+    assert "step_limit" in space.encode(TEXTS, **fit).status
+    assert "margin" not in caplog.text
+    space.encode(TEXTS, **fit, margin=HALF_PRECISION_MARGIN)
+    assert "ran out of steps at a margin of 1" in caplog.text

@@ -278,7 +278,7 @@ def test_markers_in_plain_text_get_a_notice(chatty, caplog):
         [sentence] = chatty.tokenize("a<|over|>")
     assert len(sentence.ids) == 9 and "--chat" in caplog.text
     chatty.wrap(np.zeros(chatty.dim), prompts="<|turn|>u:a", chat=True)
-    assert "1 prompts spell out a special token" in caplog.text
+    assert "is spelled out in 1 of the prompts" in caplog.text
 
 
 def test_likely_slips_with_prompts_get_a_notice(digits, caplog):

@@ -107,7 +107,7 @@ def test_no_texts_give_no_vectors(digits):
         ({"beam": 0}, "beam must be at least 1"),
         ({"steps": -1}, "steps must be at least 0"),
         ({"seed": -1}, "seed must be at least 0"),
-        ({"init": np.zeros((2, 60))}, "2 rows for 1 texts"),
+        ({"init": np.zeros((2, 60))}, "2 rows for 1 text"),
         ({"init": np.zeros((1, 7))}, r"shape \[N, 60\]"),
         ({"init": np.full(60, np.nan)}, "NaN"),
     ],

@@ -26,6 +26,7 @@ from sentspace_jax.status import Status
 from sentspace_jax.storage.outputs import check_still_free
 from sentspace_jax.storage.records import write_record
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 
 logger = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ def _run(
     with measure() as cold:
         vectors = space.encode(texts, recipe=first, progress=progress)
     correct, evidence = check_on_cpu(space, texts, vectors, decode=recipe.early_stop)
-    logger.info(f"{name}: timing {len(texts):,} sentences")
+    logger.info(f"{name}: timing {counted(len(texts), 'sentence')}")
     rate = matrix_product_rate(space.plan.precision, space.plan.devices)
     with measure() as warm:
         vectors = space.encode(texts, recipe=recipe, progress=progress)
@@ -183,7 +184,7 @@ def format_report(content: dict[str, Any]) -> str:
     hardware = content["hardware"]
     rows = content["rows"]
     devices = f"{hardware['devices']} x {hardware['device']}"
-    host = f"{hardware['cores']} cores of {hardware['processor']}"
+    host = f"{counted(hardware['cores'], 'core')} of {hardware['processor']}"
     checks = [
         f"{'ok' if row['correct'] else 'FAILED'}: {row['model']}: {row['check']}" for row in rows
     ]

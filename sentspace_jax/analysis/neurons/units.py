@@ -17,6 +17,7 @@ from sentspace_jax.models.units import Unit, UnitName, find_unit, record_units, 
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 from sentspace_jax.text.reading import TextFile, iter_sentences
 from sentspace_jax.text.sentences import Texts, as_texts, check_lengths, tokenize
@@ -194,7 +195,7 @@ def property_values(
         check_choice("the property", tracked, PROPERTIES)
         return list(map(PROPERTIES[tracked], pieces))
     if len(tracked) != len(sentences):
-        raise InputError(f"there are {len(sentences):,} texts, but labels for {len(tracked):,}")
+        raise InputError(f"got {counted(len(sentences), 'text')}, but labels for {len(tracked):,}")
     return [token_labels(*pair, row) for row, pair in enumerate(zip(pieces, tracked, strict=True))]
 
 

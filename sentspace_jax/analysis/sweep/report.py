@@ -25,7 +25,8 @@ _NOTHING_RECOVERED = (
     "nothing was recovered at any dim, so it has no effective dimension; "
     "the model may be too weak for these sentences, or the recipe may have too few steps"
 )
-_INTERVALS = f"In brackets are 95% intervals over the sentences. {SUMMARY} has those of the table."
+_MEANS = f"The table shows means. {SUMMARY} also has a 95% interval for each measure."
+_BRACKETS = "The brackets after a dim hold its 95% interval over the sentences."
 
 
 def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> str:
@@ -44,22 +45,19 @@ def write_report(rows: Rows, output: PathLike, thresholds: Sequence[float]) -> s
     lengths = summarize_by_length(table)
     write_frame(Path(output, SUMMARY), summary)
     write_frame(Path(output, LENGTHS), lengths)
-    dimensions = effective_dimensions(table, [None, *thresholds])
-    # Where nothing was recovered, the best dim only shows which guesses were luckiest.
-    any_recovered = table.groupby(CURVE, as_index=False)["recovered"].any()
-    is_noise = ~dimensions[CURVE].merge(any_recovered, how="left")["recovered"]
-    dimensions.loc[is_noise, ["dim", "low", "high"]] = pd.NA
-    write_frame(Path(output, DIMENSIONS), dimensions)
+    write_frame(Path(output, DIMENSIONS), effective_dimensions(table, [None, *thresholds]))
     plotting.save_figure(recoverability_figure(lengths), Path(output, FIGURE))
-    lines = [format_table(summary), ""]
+    lines = [format_table(summary), _MEANS, ""]
     for name, curve in table.groupby(_curve_names(table, ", "), sort=False):
-        if not curve["recovered"].any():
+        if effective_dimension(curve).dim is None:
             lines.append(f"{printable(name)}: {_NOTHING_RECOVERED}")
             continue
         lines.append(f"effective dimension of {printable(name)}: {_best_dim(curve)}")
         for threshold in thresholds:
             lines.append(f"  above {threshold:g}: {effective_dimension(curve, threshold)}")
-    return "\n".join([*lines, _INTERVALS])
+    if table["recovered"].any():
+        lines.append(_BRACKETS)
+    return "\n".join(lines)
 
 
 def _best_dim(curve: pd.DataFrame) -> str:

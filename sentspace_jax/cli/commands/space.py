@@ -15,7 +15,7 @@ from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
 from sentspace_jax.storage.outputs import PAGE_SUFFIXES, VECTOR_SUFFIXES
-from sentspace_jax.text.display import printable
+from sentspace_jax.text.display import counted, printable
 
 if TYPE_CHECKING:
     from sentspace_jax.decoding.verdict import Decoded
@@ -76,6 +76,7 @@ def recover(args: Namespace) -> int:
     four built-in sentences are used. The vectors are not kept: "sentspace encode" saves them.
     """
     from sentspace_jax.space.recovery import RoundTrip
+    from sentspace_jax.storage.vectors import is_style
 
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
@@ -110,7 +111,8 @@ def recover(args: Namespace) -> int:
         ss.metrics.Match(result.exact_match, result.prefix_match, result.bleu) for result in results
     )
     print("mean", _MATCH.format(ss.metrics.mean_match(matches)), flush=True)
-    return printing.report_statuses(lines, [result.status for result in results], args)
+    statuses = [result.status for result in results]
+    return printing.report_statuses(lines, statuses, args, for_style=is_style(vectors))
 
 
 def _with_prompts(
@@ -124,7 +126,7 @@ def _with_prompts(
 
 def _print_recovery(result: "ss.Recovery", prompt: object) -> None:
     """Prints how one fit ended, and the text above its decoding with their differences marked."""
-    facts = f"{result.tokens} tokens, {result.evaluations} evaluations"
+    facts = f"{counted(result.tokens, 'token')}, {counted(result.evaluations, 'evaluation')}"
     if result.pieces > 1:
         facts += f", {result.pieces} vectors"
     if not result.recovered:
@@ -157,6 +159,8 @@ def encode(args: Namespace) -> int:
     Each vector is fitted by gradient steps until the frozen model says its sentence, which is then
     called recovered. If the command is interrupted, run it again and it resumes.
     """
+    from sentspace_jax.storage.vectors import is_style
+
     lines, prompt_options = prompting.read_pairs(args)
     space = options.load_space(args)
     vectors = space.encode(
@@ -171,8 +175,9 @@ def encode(args: Namespace) -> int:
     if not is_leader():
         return 0
     if len(vectors) > len(lines):
-        print(f"{len(vectors):,} vectors hold {len(lines):,} texts", file=sys.stderr)
-    return printing.report_statuses(lines, list(map(vectors.status_of, vectors.spans())), args)
+        print(f"{len(vectors):,} vectors hold {counted(len(lines), 'text')}", file=sys.stderr)
+    statuses = list(map(vectors.status_of, vectors.spans()))
+    return printing.report_statuses(lines, statuses, args, for_style=is_style(vectors))
 
 
 @command(
@@ -195,6 +200,7 @@ def decode(args: Namespace) -> int:
     The vector file names its model and how to decode. It also holds a checksum of each text, so the
     command can count the texts that are recovered, which means that they came back exactly.
     """
+    from sentspace_jax.storage.vectors import is_style
     from sentspace_jax.text.stored_texts import stored_texts
 
     vectors = ss.Vectors.load(args.vectors)
@@ -221,7 +227,8 @@ def decode(args: Namespace) -> int:
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
     status = 0
     if is_own:
-        status = printing.report_count([row["recovered"] for row in rows], args.strict)
+        recovered = [row["recovered"] for row in rows]
+        status = printing.report_count(recovered, args.strict, for_style=is_style(vectors))
     if is_own or vectors.blank.any():
         status |= printing.report_never_fitted(vectors)
     return status
@@ -307,7 +314,7 @@ def score(args: Namespace) -> None:
     printing.save_rows(args, _with_prompts(rows, prompts))
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
     totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"
-    print(f"{len(rows)} sentences: {totals}", file=sys.stderr)
+    print(f"{counted(len(rows), 'sentence')}: {totals}", file=sys.stderr)
 
 
 LENGTH_PENALTY = Flag(
@@ -379,7 +386,9 @@ def generate(args: Namespace) -> None:
     printing.print_texts([sample.text for sample in found])
     unfinished = sum(not sample.finished for sample in found)
     if unfinished:
-        print(f"{unfinished} of {len(found)} texts reached the length cap", file=sys.stderr)
+        print(
+            f"{unfinished} of {counted(len(found), 'text')} reached the length cap", file=sys.stderr
+        )
 
 
 def _parse_clamp(text: str) -> tuple[str, float]:

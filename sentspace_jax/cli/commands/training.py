@@ -10,7 +10,7 @@ from sentspace_jax.cli.command import command, values
 from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, TextInput, switch, toggle
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.corpus.settings import PARTS, SPLITTERS, PreparationSettings
-from sentspace_jax.text.display import printable
+from sentspace_jax.text.display import counted, printable
 from sentspace_jax.training.settings import DTYPES, PRESETS, SCHEDULES, TrainingSettings
 
 if TYPE_CHECKING:
@@ -89,8 +89,9 @@ def prepare(args: Namespace) -> None:
     for part in PARTS:
         counts = record["counts"][part]
         print(
-            f"  {part}: {counts['documents']:,} documents, {counts['sentences']:,} sentences, "
-            f"{counts['tokens']:,} tokens; {counts['too_long']:,} sentences left out as too long"
+            f"  {part}: {counted(counts['documents'], 'document')}, "
+            f"{counted(counts['sentences'], 'sentence')}, {counted(counts['tokens'], 'token')}; "
+            f"{counted(counts['too_long'], 'sentence')} left out as too long"
         )
 
 

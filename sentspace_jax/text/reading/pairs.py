@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.text.display import counted
 from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
 from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
@@ -72,8 +73,8 @@ def read_parallel(source: PathLike, target: PathLike) -> list[tuple[Line, Line]]
     halves = [left for left, right in pairs if left.is_blank != right.is_blank]
     if halves:
         logger.warning(
-            f"left out {len(halves):,} pairs of {files[0]} and {files[1]} that have a blank side, "
-            f"the first on line {halves[0].line.number:,}"
+            f"left out {counted(len(halves), 'pair')} of {files[0]} and {files[1]} with a blank "
+            f"side, the first on line {halves[0].line.number:,}"
         )
     return [
         (left.line, right.line) for left, right in pairs if not (left.is_blank or right.is_blank)
