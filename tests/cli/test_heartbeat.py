@@ -20,8 +20,10 @@ def said(labels, repeats, output=()):
     beat, last, spoken = heartbeat.Heartbeat(0, repeats), 0, {}
     for now, label in enumerate(labels):
         last = now if now in output else last
-        if line := beat.line(label, now, last):
-            spoken[last := now] = line
+        line = beat.line(label, now, last)
+        if line:
+            spoken[now] = line
+            last = now
     return spoken
 
 

@@ -43,7 +43,8 @@ class CountingTable:
                 assert searching[0].length <= shape.positions
                 room = shape.size
                 for fit in searching[: shape.rows]:
-                    if (room := room - fit.length) < 0:
+                    room -= fit.length
+                    if room < 0:
                         break
                     fit.steps_left -= 1
                 steps[device] += 1

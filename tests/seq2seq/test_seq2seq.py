@@ -81,7 +81,8 @@ def test_translations_keep_their_lines(trained, tmp_path, capsys):
 def test_one_wmt_file_holds_both_sides_and_bleu_names_its_tokenizer(trained, tmp_path, capsys):
     sides = {"src": SOURCES[0], 'ref translator="A"': "No.", 'ref translator="B"': TARGETS[0]}
     parts = (f"<{side}><seg>{text}</seg></{side[:3]}>" for side, text in sides.items())
-    (path := tmp_path / "wmt.xml").write_text(f"<dataset><doc>{''.join(parts)}</doc></dataset>")
+    path = tmp_path / "wmt.xml"
+    path.write_text(f"<dataset><doc>{''.join(parts)}</doc></dataset>")
     flags = "--target-side", "B", "--tokenize", "char"
     assert main(["seq2seq", "score", *map(str, [trained, path, path]), *flags]) == 0
     row = capsys.readouterr().out.splitlines()[-1]

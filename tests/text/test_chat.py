@@ -91,7 +91,8 @@ def test_without_a_marker_after_the_answer_the_end_token_ends_a_turn(tmp_path):
     folder = chat_folder(tmp_path)
     named = [{"name": "tools", "template": "t"}, {"name": "default", "template": "d"}]
     change_json(folder / "tokenizer_config.json", chat_template=named)
-    template = ChatTemplate(model := ss.load(folder).model)
+    model = ss.load(folder).model
+    template = ChatTemplate(model)
     assert (model.tokenizer.decode(template(HELLO)), template.end_of_turn) == ("d", END)
 
 

@@ -25,7 +25,8 @@ WRAPPED = '{"version": 1, "data": [{"text": "Tea."}, {"text": "No."}]}'
 
 
 def parquet(table, **options):
-    pq.write_table(pa.table(table), stream := io.BytesIO(), **options)
+    stream = io.BytesIO()
+    pq.write_table(pa.table(table), stream, **options)
     return stream.getvalue()
 
 
@@ -36,12 +37,14 @@ def workbook(**sheets):
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
-    book.save(stream := io.BytesIO())
+    stream = io.BytesIO()
+    book.save(stream)
     return stream.getvalue()
 
 
 def archive(parts):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as file:
         for name, content in parts.items():
             file.writestr(name, content)
     return stream.getvalue()
