@@ -6,6 +6,7 @@ from flax import struct
 
 from sentspace_jax.engine.cache import programs
 from sentspace_jax.jax_utils.classes import jit_by_class, node_classes
+from sentspace_jax.jax_utils.compiling import NO_EFFORT
 from sentspace_jax.jax_utils.devices import row_mesh
 
 # Plain `jax.jit` confuses about one in ten of so many classes.
@@ -28,7 +29,7 @@ def apply(tree):
 
 def test_each_class_is_traced_for_itself_at_any_depth():
     jitted = jit_by_class(apply)
-    program = programs.Program(apply, "apply", row_mesh(jax.devices()[:1]), programs.NO_EFFORT)
+    program = programs.Program(apply, "apply", row_mesh(jax.devices()[:1]), NO_EFFORT)
     for count in range(COUNT):
         tree = {"inner": [repeating(count)]}
         assert jitted.eval_shape(tree).shape == (count,)
