@@ -2,8 +2,8 @@
 
 The vector is added to a hidden state of the model, whose weights never change. A *fit* searches for
 z by gradient descent under teacher forcing, and then really decodes z to see whether it has
-succeeded. Subramani, Bowman and Cho 2019, "Can Unconditional Language Models Recover Arbitrary
-Sentences?" (https://arxiv.org/abs/1907.04944), call these forward and backward estimation:
+succeeded. The idea is from Subramani, Bowman and Cho 2019, "Can Unconditional Language Models
+Recover Arbitrary Sentences?" (https://arxiv.org/abs/1907.04944). The search aims at
 
     z* = argmin_z  sum_t objective(logits(x_<t, z), x_t)        for the sentence's tokens x
 
@@ -156,8 +156,8 @@ class Request(NamedTuple):
         z: The vector [Z] to evaluate.
         is_active: Whether the answer will be used. A batch also steps the fits that have stopped
             searching, and `evaluate` may spare itself the work for those.
-        must_be_exact: Whether the evaluation must be exact. If not, `evaluate` may choose. It is
-            exact the first time, and then at regular intervals.
+        must_be_exact: Whether the evaluation must be exact. `evaluate` also makes some exact by its
+            own choice: the first, and others at regular intervals.
         retry_below: The fit's `FitState.retry_below`.
         logit_bias: The fit's `FitState.logit_bias`.
         memory: The fit's `FitState.memory`.
@@ -213,12 +213,12 @@ def run(
         problem: The frozen model and the settings of the fit.
         tokens: The sentence [T], with any prompt.
         precomputed: The part of the model's forward pass over `tokens` that z cannot change.
-        state: The state to go on from, which is SEARCHING, as one from `init` is.
+        state: The state to go on from, which is SEARCHING or DONE, as one from `init` is.
         evaluate: The function that computes the loss and its gradient.
         max_tokens: The size of the decoder's buffers. With None, nothing is decoded, and the fit
             is returned as a CANDIDATE.
         may_step: A test of the state that can pause the search, as when a budget is spent.
-            Under `vmap`, the search pauses only once the test is false for every sentence.
+            Under `vmap`, the search goes on while the test is true for any searching sentence.
 
     Returns:
         The last state. Its `z`, `measures` and `status` are the result of the fit.
@@ -358,7 +358,10 @@ def remeasure(problem: Problem, tokens: Tokens, precomputed: PyTree, state: FitS
 
 
 def with_true_measures(problem: Problem, state: FitState, true_measures: Measures) -> FitState:
-    """Stores a candidate's measures in full float32. If its margin is too small, it searches on."""
+    """Stores a candidate's measures in full float32.
+
+    A candidate whose true margin is too small is sent back to the search, if its solver can go on.
+    """
     can_go_on = (state.phase == CANDIDATE) & (state.status == _RUNNING)
     falls_short = can_go_on & (true_measures.margin < problem.safe_margin)
     state = choose(falls_short, _demand_lower_loss(state), state)
@@ -394,7 +397,7 @@ def verify(
             limit=decoding_limit(problem, tokens, state),
         )
     decoded = take(hypotheses, 0)  # the best one
-    # `settled` says that the search ended by itself, and was not cut off by the limit.
+    # `settled` says that the decoding ended by itself, and was not cut off by the limit.
     solver_has_stopped = state.status != _RUNNING
     recovered = is_recovered(decoded, tokens, settled=settled, is_final=solver_has_stopped)
 
@@ -412,8 +415,8 @@ def decoding_limit(problem: Problem, tokens: Tokens, state: FitState) -> Array:
 
     The limit is usually just past the sentence's length, which saves time. Greedy decoding has
     finished by then, if it is right. In a wider beam, the sentence may still be competing with
-    longer hypotheses. Such an undecided search counts as a failure, and the solver widens the
-    margin. But in two cases a wide beam runs to the full `problem.max_tokens`:
+    longer hypotheses. Such an undecided decoding counts as a failure, and the fit goes on. But in
+    two cases a wide beam runs to the full `problem.max_tokens`:
 
     - The solver has stopped, so this verdict is the last.
     - The text is only the opening of what the model should say (`tokens.end` is False), so the
@@ -448,9 +451,9 @@ def _demand_more(
 
 
 def _demand_lower_loss(state: FitState) -> FitState:
-    """Sends a candidate back to the search, until its loss has fallen to `RETRY_SHARE` of this."""
-    # The minimum makes the threshold fall every time. A search at low precision may see a loss far
-    # below the true one, and so could pass a threshold that stood still, again and again.
+    """Sends a candidate back to the search, and lowers the loss that the next one must beat."""
+    # A search at low precision may see a loss far below the true one. Without the minimum, the same
+    # z would get the same threshold from its true loss each time, and pass it again for ever.
     retry_below = RETRY_SHARE * jnp.minimum(state.measures.loss, state.retry_below)
     return state._replace(phase=jnp.int32(SEARCHING), retry_below=retry_below)
 
