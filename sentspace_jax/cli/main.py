@@ -19,7 +19,8 @@ Turns a sentence into one vector that makes a frozen language model say it again
 you can store and recover text, steer a model, and measure how much text one vector can hold.
 
 Start with "sentspace recover". It makes the round trip with a small bundled model, so it needs no
-download. "sentspace COMMAND --help" explains a command and gives examples."""
+download. To fit a steering vector to prompts and answers, use "sentspace encode --shared".
+"sentspace COMMAND --help" explains a command and gives examples."""
 _EXAMPLES = (
     "sentspace recover",
     space.ENCODE_EXAMPLE,

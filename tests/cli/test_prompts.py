@@ -38,6 +38,7 @@ def test_a_fit_for_a_style_is_not_advised_to_memorise(run, tmp_path):
     assert status == 0 and "recovered 0 of 3 word for word, which is not the aim" in err
     assert "--steps" not in err and "1 too_long (line 5)" in err
     assert ss.Vectors.load("v.npz").status.tolist() == ["step_limit", "step_limit", "too_long"]
+    assert "need not be recovered" in run("info", "v.npz")[1]
     status, _, err = run(*fit, "--output", "v.npz", "--strict")
     assert status == 1 and "3 not recovered" in err and "2 step_limit" in err
 

@@ -184,7 +184,8 @@ def test_a_search_at_low_precision_reports_and_judges_at_the_highest(kind):
 def test_a_packed_search_at_low_precision_reports_at_the_highest(tiny_llama):
     class FlatteringLanes(Transformer):
         def packed_features(self, *arguments):
-            return 3 * super().packed_features(*arguments)
+            gain = 3 if is_searching_at_low_precision() else 1
+            return gain * super().packed_features(*arguments)
 
     model = ss.load(tiny_llama).model
     space = ss.load(dataclasses.replace(model, network=FlatteringLanes(**vars(model.network))))

@@ -64,6 +64,8 @@ def _describe(name: str) -> Facts:
 
 
 def _vectors(path: Path) -> Facts:
+    from sentspace_jax.storage.vectors import is_style
+
     vectors = ss.Vectors.load(path)
     spans = vectors.spans()
     prompts = vectors.framing.prompts
@@ -81,6 +83,7 @@ def _vectors(path: Path) -> Facts:
         "chat": "yes" if vectors.chat else None,
         "end token": None if vectors.end else "no",
         "fitted with": _listed(vectors.fitting, "objective", "solver", "steps", "seed"),
+        "aim": "likelier texts, which need not be recovered" if is_style(vectors) else None,
         # The file only records how each fit ended, and z may have been changed since.
         "when fitted": f"{ended} (as recorded; sentspace decode checks z)" if spans else None,
     }
