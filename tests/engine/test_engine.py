@@ -189,7 +189,7 @@ def test_a_packed_search_at_low_precision_reports_at_the_highest(tiny_llama):
 
     model = ss.load(tiny_llama).model
     space = ss.load(dataclasses.replace(model, network=FlatteringLanes(**vars(model.network))))
-    vectors = space.encode(["ab", "xyz"], precision="bfloat16", steps=2)
+    vectors = space.encode(["ab", "xyz"], precision="bfloat16", steps=2, margin=0.1)
     true = ss.load(model).wrap(vectors.z, ["ab", "xyz"])
     assert space.plan.packing
     np.testing.assert_allclose([vectors.margin, vectors.loss], [true.margin, true.loss], rtol=1e-3)
