@@ -310,7 +310,7 @@ def test_the_printed_program_says_the_adapters_text(export, tmp_path, capsys):
     vector = ss.load(folder, site="prefix:4").encode("Hello.")
     status, printed = export(vector, "peft")
     assert status == 0 and vector.recovered.all()
-    exec(printed.partition("runs it in PEFT:")[2], {})
+    exec(printed[printed.index("import peft") :], {})
     assert capsys.readouterr().out == "Hello.\n"
 
 
