@@ -27,7 +27,6 @@ from sentspace_jax.fit.preconditioner import Preconditioner, blank_preconditione
 from sentspace_jax.fit.problem import Problem, make_problem
 from sentspace_jax.fit.readouts import FullReadout
 from sentspace_jax.fit.recipe import Recipe
-from sentspace_jax.fit.traits import traits_of
 from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.precision import supported_precision
 from sentspace_jax.jax_utils.trees import take
@@ -217,7 +216,7 @@ def _expected_work(recipe: Recipe) -> int:
     evaluations = TYPICAL_EVALUATIONS
     if not recipe.early_stop:
         evaluations = max(evaluations, recipe.steps)
-    if traits_of(recipe.objective, recipe.solver).needs_all_logits:
+    if recipe.traits.needs_all_logits:
         evaluations *= _LIKELIHOOD_COST
     if recipe.regularizes:
         evaluations += recipe.regularizing_steps

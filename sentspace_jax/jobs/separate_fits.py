@@ -70,7 +70,6 @@ class SeparateFits:
                 return self._fit_rows(batch, range(len(batch)), journal, by_key)
             own_rows = range(len(batch))[hosts.own_share()]
             vectors = self._fit_rows(batch, own_rows, journal, by_key)
-            hosts.wait_for_all()
             for name in FIELDS:
                 hosts.exchange_shares(getattr(vectors, name))
             return vectors

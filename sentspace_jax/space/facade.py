@@ -20,7 +20,6 @@ from sentspace_jax.errors import check_integer, check_seed
 from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.recipe import Recipe
-from sentspace_jax.fit.traits import traits_of
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.jobs.job_output import JobOutput
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_TOKENS
@@ -508,7 +507,7 @@ class SentenceSpace:
             **settings: Changes to the plan. Those that are None are ignored.
         """
         changes = {name: value for name, value in settings.items() if value is not None}
-        if not traits_of(recipe.objective, recipe.solver).tokenwise:
+        if not recipe.traits.tokenwise:
             # Both settings show the objective a few positions at a time, and it needs all of them.
             changes |= {"packing": False, "skip_padding": False}
         return Engine(
