@@ -26,8 +26,9 @@ _Z_OF_0_1_0 = ".fit.z"  # the name under which release 0.1.0 stored the vector
 class Snapshot:
     """An archive of the best vector `z`, the `release` that wrote it, and the solver's state.
 
-    Any release can continue from `z`. The arrays `state_0`, `state_1`, ... have a meaning only to
-    the release that wrote them, which continues from them as if it had never stopped.
+    Any release can continue from `z`. The state's arrays are named by their fields, as in
+    `state.fit.phase`. They have a meaning only to the release that wrote them, which continues from
+    them as if it had never stopped.
     """
 
     def __init__(self, path: Path) -> None:
@@ -37,17 +38,16 @@ class Snapshot:
     def restore(self, fresh: PyTree) -> PyTree | None:
         """Returns the saved state in the structure of `fresh`, or None if no such state was saved.
 
-        A state that another release saved, or whose arrays have other shapes, is not used.
+        A state that another release saved, or that has other fields or shapes, is not used.
         """
-        leaves, structure = jax.tree.flatten(fresh)
-        wanted = _numbered(leaves)
+        wanted = _arrays_by_field(fresh)
         found = self._read(["release", *wanted])
         if str(found.get("release")) != VERSION:
             return None
         if any(name not in found or found[name].shape != wanted[name].shape for name in wanted):
             return None
         saved = [found[name].view(leaf.dtype) for name, leaf in wanted.items()]
-        return jax.tree.unflatten(structure, saved)
+        return jax.tree.unflatten(jax.tree.structure(fresh), saved)
 
     def best_vector(self, dim: int) -> np.ndarray | None:
         """Returns the best z [dim] that the fit has reached under any release, or else None."""
@@ -60,7 +60,7 @@ class Snapshot:
     def save(self, z: ArrayLike, state: PyTree, *, now: bool = False) -> None:
         """Writes the snapshot atomically, if `now` is true or the last one is a few seconds old."""
         if now or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES:
-            write_archive(self._path, z=z, release=VERSION, **_numbered(jax.tree.leaves(state)))
+            write_archive(self._path, z=z, release=VERSION, **_arrays_by_field(state))
             self._saved = time.monotonic()
 
     def _read(self, names: list[str]) -> dict[str, np.ndarray]:
@@ -74,5 +74,6 @@ class Snapshot:
             return {}
 
 
-def _numbered(leaves: list[PyTree]) -> dict[str, PyTree]:
-    return {f"state_{number}": leaf for number, leaf in enumerate(leaves)}
+def _arrays_by_field(state: PyTree) -> dict[str, PyTree]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {f"state{jax.tree_util.keystr(path)}": leaf for path, leaf in leaves}
