@@ -57,9 +57,12 @@ class Scores:
 
 
 def score_examples(
-    space: Space, examples: Sequence[Example], z: np.ndarray, progress: bool
+    space: Space, examples: Sequence[Example], z: np.ndarray, end: bool, progress: bool
 ) -> Scores:
-    """Scores N examples, numbered from 0, each after its prompt and under its row of z [N, Z]."""
+    """Scores N examples, numbered from 0, each after its prompt and under its row of z [N, Z].
+
+    `end` says whether end tokens are scored, and must agree with each example's own `end`.
+    """
     log_probs = np.zeros(len(examples))
     end_log_probs = np.zeros(len(examples))
     for example, by_token in map_examples(token_log_probs, space, examples, z, progress=progress):
@@ -71,7 +74,7 @@ def score_examples(
         log_prob=log_probs,
         tokens=np.array([len(example.ids) for example in examples], int),
         end_log_prob=end_log_probs,
-        end=all(example.end for example in examples),
+        end=end,
     )
 
 

@@ -73,7 +73,7 @@ def examples_to_score(
     vectors: Vectors | ArrayLike | None,
     prompts: Prompts | None,
     chat: bool | None,
-    end: bool | None,
+    end: bool,
     max_tokens: int,
 ) -> tuple[list[Example], np.ndarray]:
     """Pairs N tokenized texts with prompts and vectors, as `SentenceSpace.score` describes.
@@ -90,14 +90,12 @@ def examples_to_score(
         raise InputError(f"vectors has {counted(len(z), 'row')} for {counted(count, 'text')}")
     if isinstance(vectors, Vectors):
         vectors.check_fitted("vectors")
-    if end is None:
-        end = vectors.end if isinstance(vectors, Vectors) else True
 
     are_own = prompts is None and chosen is not None
     if are_own and chosen and len({prompt.ids for prompt in chosen}) == 1:
         chosen = chosen[:1]  # A prompt that all the vectors have can serve any number of texts.
     paired = _one_each(chosen, count, "texts", whose="the vectors' " if are_own else "")
-    examples = _with_prompts(model, plain, paired, bool(end))
+    examples = _with_prompts(model, plain, paired, end)
     _check_room(model, examples, max_tokens)
     check_lengths(model, examples, max_tokens, advice="raise --max-tokens")
     if prompts is not None:

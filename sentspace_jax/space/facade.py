@@ -418,10 +418,12 @@ class SentenceSpace:
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
         space = self.without_prefix() if vectors is None else self
         plain = self.tokenize(texts)
+        if end is None:
+            end = vectors.end if isinstance(vectors, Vectors) else True
         examples, z = examples_to_score(
-            space.model, space.provenance, plain, vectors, prompts, chat, end, max_tokens
+            space.model, space.provenance, plain, vectors, prompts, chat, bool(end), max_tokens
         )
-        return score_examples(space, examples, z, progress)
+        return score_examples(space, examples, z, bool(end), progress)
 
     def generate(
         self,

@@ -142,6 +142,11 @@ def test_a_lowercasing_model_shows_what_it_scored(tmp_path, bundled, caplog):
     assert "preprocessing changed 1 of 1" in caplog.text
 
 
+@pytest.mark.parametrize("end", [False, True])
+def test_the_scores_of_no_texts_say_whether_ends_were_asked_for(tiny, end):
+    assert tiny.score([], end=end).end is end
+
+
 def test_scores_agree_with_numpy(tiny, tiny_folders):
     texts = [*TEXTS, "é"]
     z = 0.1 * np.random.RandomState(0).standard_normal((3, 128))
