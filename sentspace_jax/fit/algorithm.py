@@ -47,7 +47,7 @@ The phase says what happens next. The *status* says why the fit has stopped, and
 long as the solver can go on. "The solver can go no further" is any of the last four statuses:
 
     EMPTY                There is no sentence. Such rows fill up a batch, and begin as DONE.
-    RECOVERED            Decoding gave the sentence. Only `verify` sets this status.
+    RECOVERED            Decoding gave the sentence's tokens. In this file, only `verify` sets it.
     STEP_LIMIT           The solver has used all of its steps or evaluations.
     CONVERGED            The gradient vanished, at a z that is not promising.
     LINE_SEARCH_FAILED   The solver found no step that lowers the loss.
@@ -55,7 +55,8 @@ long as the solver can go on. "The solver can go no further" is any of the last 
 
 When the solver can go no further, the best z is still decoded, and success replaces that status
 with RECOVERED. The paper's recipe always takes this path: its `safe_margin` is infinite, so its
-solver runs to the end, and z is decoded just once.
+solver runs to the end, and z is decoded just once. (`SentenceSpace.encode` afterwards also counts a
+failed fit as recovered if its decoding spells the same text with other tokens.)
 
 Most evaluations are *approximate*, to save time: they compare each token with a shortlist of likely
 rivals, and not with the whole vocabulary. An approximate evaluation may guide the solver, but only

@@ -12,7 +12,8 @@ class Capabilities(NamedTuple):
 
     Attributes:
         costly: Whether one position takes so much arithmetic that compiling and copying are cheap
-            beside it, as in a pretrained transformer. It chooses defaults, and never a result.
+            beside it, as in a pretrained transformer. It chooses defaults, such as the solver's
+            settings, so it can change the vector that is found, but not how a vector is judged.
         acts_at_start: Whether the offset enters at only one early position.
         prefix_length: The number of positions that the offset adds before the start token.
         can_pack: Whether several sentences can lie end to end in one sequence (`packs`).

@@ -52,8 +52,8 @@ class Recovery:
 class RoundTrip:
     """What is already known when texts are compared with their vectors.
 
-    `SentenceSpace.recover` has `encode` fill one in, so that no text is tokenized twice and no
-    vector is decoded twice.
+    `SentenceSpace.recover` has `encode` fill one in, so that no text is tokenized twice. A vector
+    is decoded again only if the fit's last decoding of it did not reach an end token.
 
     Attributes:
         examples: The whole texts that the vectors were fitted to.
