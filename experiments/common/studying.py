@@ -172,7 +172,7 @@ def corpus() -> PreparedCorpus:
     if jax.process_index() == 0:
         with _never_overwriting():
             ss.prepare(files, folder, settings, dev=dev, test=test, progress=FLAGS.progress)
-    hosts.wait_for_all()
+    hosts.wait_for_all("the prepared corpus")
     return PreparedCorpus.open(folder)
 
 

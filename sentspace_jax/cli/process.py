@@ -78,10 +78,10 @@ def among_hosts(flags: object) -> Iterator[None]:
     try:
         # The first barrier starts JAX's backends, which the hosts must do within two minutes of
         # each other. It therefore comes before any slow work, such as reading the input.
-        hosts.wait_for_all()
+        hosts.wait_for_all("the start of the command")
         yield
         # JAX aborts all hosts if they exit more than five minutes apart.
-        hosts.wait_for_all()
+        hosts.wait_for_all("the end of the command")
     except BaseException as error:
         _exit_after_failure(error)
 

@@ -78,9 +78,17 @@ def own_share() -> slice:
     return slice(jax.process_index(), None, jax.process_count())
 
 
-def wait_for_all() -> None:
-    """Returns once every host has called this function, however much later the last one does."""
-    _meet("a barrier")
+def wait_for_all(point: str = "the program's own barrier") -> None:
+    """Returns once every host has called this function, however much later the last one does.
+
+    Args:
+        point: The name of this point in the program. Each barrier in the library has its own
+            name, so that a host that failed, and now waits elsewhere, cannot release it.
+
+    Raises:
+        RuntimeError: On every host, if they are waiting at different points.
+    """
+    _meet(point)
 
 
 def check_same_on_all(name: str, content: object) -> None:
@@ -101,8 +109,9 @@ def exchange_shares(array: np.ndarray) -> None:
     """Waits for all hosts, and then fills in the rows that the other hosts computed.
 
     Args:
-        array: An array [N, ...] of a 32-bit type, with the same shape on every host. The rows in
-            this host's `own_share` must be filled in. The others are overwritten in place.
+        array: An array [N, ...] with the same shape on every host, whose item size is a multiple
+            of 4 bytes. The rows in this host's `own_share` must be filled in. The others are
+            overwritten in place.
     """
     count = jax.process_count()
     if count == 1:

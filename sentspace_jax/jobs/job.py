@@ -106,7 +106,7 @@ class Job:
             if output is not None and jax.process_index() == 0:
                 output.write(vectors, record)
             # Leaving this block deletes the saved work, so the output must be written by then.
-            hosts.wait_for_all()
+            hosts.wait_for_all("the written vector file")
         return vectors, rows.decodings
 
     def encode_alone(self, examples: Sequence[Example]) -> Vectors:

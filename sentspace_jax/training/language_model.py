@@ -77,7 +77,7 @@ def train(
             not be replaced, or if training diverges.
     """
     # The first barrier starts JAX's backends, which several hosts must do at about the same time.
-    hosts.wait_for_all()
+    hosts.wait_for_all("the start of training")
     sources = as_paths(files)
     folder = expand_home(output)
     settings = settings or TrainingSettings.create()

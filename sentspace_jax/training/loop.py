@@ -108,7 +108,7 @@ class Loop:
         if self.step >= last:
             if not self._is_saved:  # paused before the first step
                 self._save()
-            hosts.wait_for_all()
+            hosts.wait_for_all("the end of a run with no steps left")
             return self._dev_perplexity(dev_loss)
 
         train_step = self._compile(
@@ -123,7 +123,7 @@ class Loop:
         stream = self._batches.from_step(self.step)
         on_any_host = hosts.agreeing()
         stopping = 0  # the number of a signal, once the hosts have agreed to stop for it
-        hosts.wait_for_all()
+        hosts.wait_for_all("the first training step")
         bar = progress_bar("training", unit="steps", shown=progress, total=total, done=self.step)
         # After a program's own `jax.distributed.initialize`, Python sees no handler for SIGTERM,
         # but JAX has installed one in native code. That handler must be left in place.
@@ -196,4 +196,4 @@ class Loop:
         self._is_saved = True
         # The others must not report a checkpoint before it exists, nor wait for a slow disk in the
         # next step's collective operation, which has a time limit.
-        hosts.wait_for_all()
+        hosts.wait_for_all("a saved checkpoint")

@@ -84,7 +84,7 @@ def run_training(
     run = RunFolder(output, job.whole_identity(), job.export_format, overwrite)
     is_leader = jax.process_index() == 0
     with run.claimed(job.inputs) if is_leader else contextlib.nullcontext():
-        hosts.wait_for_all()
+        hosts.wait_for_all("the claimed training folder")
         if not run.state.is_dir():
             raise InputError(f"all hosts must share {output}")
         exported = run.exported_notes()
@@ -106,9 +106,9 @@ def run_training(
                 run.check_text(task.train, task.dev, exported)
                 run.begin(kept)
                 run.make_shareable(exported)
-            hosts.wait_for_all()
+            hosts.wait_for_all("the prepared training folder")
             result = _train_and_export(job, task, run, exported, stop_at, progress and is_leader)
-        hosts.wait_for_all()
+        hosts.wait_for_all("the end of training")
     return result
 
 

@@ -165,6 +165,29 @@ def test_both_hosts_work_survives_a_failure_to_write_the_result(two):
     assert len(ss.Vectors.load(two.folder / "v.npz")) == len(CORPUS)
 
 
+WAITING_AFTER_A_FAILURE = """
+hosts.join(address, 2, index)
+try:
+    with pathlib.Path("corpus.txt").open() as lines:
+        ss.load().encode([line.strip() for line in lines][:4], output="v.npz", steps=1)
+except RuntimeError as error:
+    print(error, flush=True)
+except (OSError, ss.InputError):
+    try:
+        hosts.wait_for_all()
+    except RuntimeError as error:
+        print(error, flush=True)
+"""
+
+
+def test_a_programs_own_barrier_does_not_pass_for_a_written_result(two):
+    two.start_program(FAILING_TO_WRITE + WAITING_AFTER_A_FAILURE)
+    assert two.finish() == [0, 0], two.logs()
+    assert not (two.folder / "v.npz").exists()
+    assert len(list(two.folder.glob("v.npz.partial*"))) == 2
+    assert all("the hosts are out of step" in log[-1] for log in two.logs())
+
+
 @slow
 def test_a_checkpoint_that_cannot_be_saved_ends_both(two):
     two.start(f"{TRAIN} --eval-every 2 --stop-at 1")

@@ -119,7 +119,8 @@ def run_sweep(
                 check_output()  # so that no lock is left in a folder that is someone else's
             stack.enter_context(JobFolder(folder).locked())
         takeover = check_output()
-        hosts.wait_for_all()  # every host has read the folder before the first one changes it
+        # Every host must have read the folder before the first one changes it.
+        hosts.wait_for_all("the start of a sweep")
         if leader:
             check_writable(folder / ROWS)
             takeover.record.write(folder)
@@ -128,7 +129,7 @@ def run_sweep(
                 f"an earlier release began {output}: its finished work is kept, and the rest is "
                 "fitted by today's recipes; each new row's recipe_id says which"
             )
-        hosts.wait_for_all()
+        hosts.wait_for_all("the sweep's written settings")
         finished.path.mkdir(parents=True, exist_ok=True)
         check_writable(finished.path / "chunk")
         # Consecutive chunks mostly share a space, and so its preconditioner.
@@ -141,12 +142,13 @@ def run_sweep(
             seed = chunk.projection or 0
             space = space_of(models[chunk.model], dim=chunk.dim, projection_seed=seed)
             _run_chunk(chunk, space, finished, advance)
-        hosts.wait_for_all()
+        hosts.wait_for_all("the end of the sweep's fits")
         rows = [row for chunk in takeover.chunks for row in _rows(chunk, takeover.rows, finished)]
         rows.sort(key=functools.partial(_place, grid))
         if leader:
             _finish(folder, rows, takeover.record)
-        hosts.wait_for_all()  # so that no host returns unless the rows have been written
+        # No host may return unless the rows have been written.
+        hosts.wait_for_all("the sweep's written rows")
     return rows
 
 
