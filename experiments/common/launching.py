@@ -85,6 +85,23 @@ def _expand_homes() -> None:
             FLAGS[name].value = expanded(FLAGS[name].value)
 
 
+def define_output_flag(
+    description: str = "The folder for the results. Run the same command again to resume.",
+) -> None:
+    """Defines the required flag --output, with `description` as its text in --help."""
+    flags.DEFINE_string("output", None, description, required=True)
+
+
+def define_reviews_flag() -> None:
+    """Defines the required flag --reviews, which names the data of the sentiment experiments."""
+    flags.DEFINE_list(
+        "reviews",
+        None,
+        "Two files with one review a line: the negative, then the positive.",
+        required=True,
+    )
+
+
 def define_overwrite_flag() -> None:
     """Defines --overwrite, which `check_output` reads."""
     flags.DEFINE_bool("overwrite", False, "Replace an output that already exists.")

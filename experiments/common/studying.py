@@ -53,9 +53,7 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
         name: The experiment's name. Its tables are saved as OUTPUT/results/NAME.TABLE.csv.
         experiment: Runs the experiment and returns its tables.
     """
-    flags.DEFINE_string(
-        "output", None, "The study's folder, which all its experiments share.", required=True
-    )
+    launching.define_output_flag("The study's folder, which all its experiments share.")
     flags.DEFINE_list(
         "corpus",
         None,

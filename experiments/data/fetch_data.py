@@ -124,9 +124,7 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string(
-        "output", None, "The folder that gets a subfolder for each data set.", required=True
-    )
+    launching.define_output_flag("The folder that gets a subfolder for each data set.")
     flags.DEFINE_list(
         "sets", list(SETS), "The data sets to rebuild. The set wikipedia downloads about 250 MB."
     )

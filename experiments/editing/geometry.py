@@ -234,13 +234,8 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("output", None, "The folder for the tables.", required=True)
-    flags.DEFINE_list(
-        "reviews",
-        None,
-        "Two files with one review a line: the negative, then the positive.",
-        required=True,
-    )
+    launching.define_output_flag("The folder for the tables.")
+    launching.define_reviews_flag()
     flags.DEFINE_list(
         "rewrites",
         None,

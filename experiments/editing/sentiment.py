@@ -273,15 +273,8 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string(
-        "output", None, "The folder for the table, the figure and the cached work.", required=True
-    )
-    flags.DEFINE_list(
-        "reviews",
-        None,
-        "Two files with one review a line: the negative, then the positive.",
-        required=True,
-    )
+    launching.define_output_flag("The folder for the table, the figure and the cached work.")
+    launching.define_reviews_flag()
     flags.DEFINE_list(
         "rewrites",
         None,

@@ -139,9 +139,7 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string(
-        "output", None, "The folder for the table and the cached fits.", required=True
-    )
+    launching.define_output_flag("The folder for the table and the cached fits.")
     flags.DEFINE_string(
         "test",
         None,

@@ -41,12 +41,7 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string(
-        "output",
-        None,
-        "The folder for the results. Run the same command again to resume.",
-        required=True,
-    )
+    launching.define_output_flag()
     flags.DEFINE_string("file", None, "A file with one long text a line.", required=True)
     flags.DEFINE_integer(
         "count", 3, "The number of texts taken from the start of the file.", lower_bound=1

@@ -85,7 +85,7 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("output", None, "The folder for the table.", required=True)
+    launching.define_output_flag("The folder for the table.")
     flags.DEFINE_list(
         "sweeps", None, "The folders of finished sweeps over the same sentences.", required=True
     )

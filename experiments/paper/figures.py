@@ -122,6 +122,6 @@ if __name__ == "__main__":
         "The folder that holds the tables, which is `results` in the study's folder.",
         required=True,
     )
-    flags.DEFINE_string("output", None, "The folder for the figures.", required=True)
+    launching.define_output_flag("The folder for the figures.")
     launching.define_overwrite_flag()
     launching.launch(run)

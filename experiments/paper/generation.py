@@ -194,7 +194,7 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("output", None, "The folder for the tables and the figure.", required=True)
+    launching.define_output_flag("The folder for the tables and the figure.")
     flags.DEFINE_string(
         "file", None, "A file of human sentences, whose first words are the prompts.", required=True
     )

@@ -235,12 +235,7 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string(
-        "output",
-        None,
-        "The folder for the results. Run the same command again to resume.",
-        required=True,
-    )
+    launching.define_output_flag()
     flags.DEFINE_list(
         "parts",
         "transformers,llama_cpp",
