@@ -71,14 +71,14 @@ class _Request(NamedTuple):
 
 def make_strategy(
     *,
-    samples: int = 1,
-    seed: int = 0,
-    temperature: float = 1.0,
-    top_k: int | None = None,
-    top_p: float = 1.0,
-    beam: int | None = None,
-    length_penalty: float = 0.0,
-    clean: bool | None = None,
+    samples: int,
+    seed: int,
+    temperature: float,
+    top_k: int | None,
+    top_p: float,
+    beam: int | None,
+    length_penalty: float,
+    clean: bool | None,
 ) -> Strategy:
     """Checks the options of `SentenceSpace.generate`, alone and together, and collects them."""
     check_integer("samples", samples, 1, MAX_SAMPLES)

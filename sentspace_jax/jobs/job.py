@@ -53,7 +53,7 @@ class Job:
         shared: Whether one vector serves all the texts.
         split: Whether a text that one vector cannot hold is cut into pieces.
         keep_decodings: Whether `encode` also returns the decodings that verified the fits.
-        on_visit: A function that is told, after each call to a device, how many separate fits
+        on_progress: A function that is told, after each call to a device, how many separate fits
             that call finished. It takes the place of a progress bar.
         prompts_if_empty: What the vectors record about prompts if there is no example to tell.
     """
@@ -64,7 +64,7 @@ class Job:
     shared: bool = False
     split: bool = False
     keep_decodings: bool = False
-    on_visit: Callable[[int], object] | None = None
+    on_progress: Callable[[int], object] | None = None
     prompts_if_empty: StoredPrompts = NO_PROMPTS
 
     def encode(
@@ -178,7 +178,7 @@ class Job:
             on_all_hosts=on_all_hosts,
             keep_decodings=self.keep_decodings,
             progress=progress,
-            on_visit=self.on_visit,
+            on_progress=self.on_progress,
         )
         return fits.run(examples, self.split)
 

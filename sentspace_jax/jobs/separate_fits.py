@@ -56,7 +56,7 @@ class SeparateFits:
     on_all_hosts: bool
     keep_decodings: bool
     progress: bool
-    on_visit: Callable[[int], object] | None
+    on_progress: Callable[[int], object] | None
 
     def run(self, examples: Sequence[Example], split: bool) -> FittedRows:
         """Fits the examples, and if `split` is set cuts those that one vector cannot hold."""
@@ -114,10 +114,10 @@ class SeparateFits:
             progress_bar(
                 "fitting", unit="sentences", shown=shown, total=total, done=total - len(pending)
             ) as bar,
-            contextlib.closing(engine.run(pending, self._starts_and_seeds)) as visits,
+            contextlib.closing(engine.run(pending, self._starts_and_seeds)) as results,
         ):
-            report = self.on_visit or bar.update
-            for finished in visits:
+            report = self.on_progress or bar.update
+            for finished in results:
                 if finished is None:
                     report(0)
                     continue

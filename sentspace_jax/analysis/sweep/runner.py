@@ -213,7 +213,7 @@ def _run_chunk(chunk: Chunk, space: SentenceSpace, store: JobFolder, advance: Ad
 
 def _fit(chunk: Chunk, space: SentenceSpace, advance: Advance) -> Vectors:
     _, sentences, seeds = zip(*chunk.trials, strict=True)
-    job = Job(space.engine(chunk.recipe, chunk.max_tokens), np.array(seeds), on_visit=advance)
+    job = Job(space.engine(chunk.recipe, chunk.max_tokens), np.array(seeds), on_progress=advance)
     return job.encode_alone(sentences)
 
 
