@@ -20,7 +20,6 @@ These letters name the axes of arrays throughout the library:
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 import jax
@@ -431,8 +430,10 @@ class LanguageModel:
             hold it, and are refused by a model that has another.
         revision: The commit, if the model came from Hugging Face.
         site: The place at which the offset is added, if the network offers a choice.
-        find_file: A function that finds another of the model's files by its name, such as its chat
-            template, and gives None if there is no such file.
+        read_file: A function that reads another of the model's files by its name in a Hugging Face
+            repository, such as "chat_template.jinja". It gives None if there is no such file.
+        chat_needs_start: Whether the start token is put before a chat whose template does not
+            write it. llama.cpp does that for some GGUF models, and `transformers` never does.
         default_margin: The margin that the recipe "fast" fits with, if it should be wider than
             usual because other tools round this model's arithmetic.
         weights_signature: JSON values by which the same weights can be recognised in another
@@ -446,9 +447,10 @@ class LanguageModel:
     fingerprint: str
     revision: str | None = None
     site: str | None = None
-    find_file: Callable[[str], Path | None] | None = dataclasses.field(default=None, repr=False)
+    read_file: Callable[[str], bytes | None] | None = dataclasses.field(default=None, repr=False)
     default_margin: float | None = None
     weights_signature: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
+    chat_needs_start: bool = False
 
 
 class Tokens(struct.PyTreeNode):

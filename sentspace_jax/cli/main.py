@@ -9,7 +9,16 @@ from typing import Any, NoReturn
 
 from sentspace_jax import __version__
 from sentspace_jax.cli.command import Command
-from sentspace_jax.cli.commands import analysis, export, info, seq2seq, space, sweep, training
+from sentspace_jax.cli.commands import (
+    agreement,
+    analysis,
+    export,
+    info,
+    seq2seq,
+    space,
+    sweep,
+    training,
+)
 from sentspace_jax.cli.help import Formatter, examples_section, section
 from sentspace_jax.cli.process import among_hosts, command_streams, run_reporting_errors
 from sentspace_jax.errors import InputError
@@ -29,7 +38,7 @@ _EXAMPLES = (
 # The commands of these modules are listed under each heading.
 _SECTIONS = {
     "commands for sentences and their vectors": (space, export, info),
-    "commands for experiments": (analysis, sweep),
+    "commands for experiments": (analysis, agreement, sweep),
     "commands for training": (training,),
 }
 

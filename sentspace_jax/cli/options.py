@@ -262,9 +262,14 @@ def load_space(args: Namespace, vectors: "ss.Vectors | None" = None) -> "ss.Sent
     return space
 
 
+def load_vectors(args: Namespace) -> "ss.Vectors":
+    """Loads the vectors that the command's argument `vectors` names."""
+    return ss.Vectors.load(args.vectors)
+
+
 def load_space_and_vectors(args: Namespace) -> "tuple[ss.SentenceSpace, ss.Vectors | None]":
     """Loads any --vectors and their space. Without that flag, it loads the space of --model."""
-    vectors = None if args.vectors is None else ss.Vectors.load(args.vectors)
+    vectors = None if args.vectors is None else load_vectors(args)
     return load_space(args, vectors), vectors
 
 

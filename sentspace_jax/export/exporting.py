@@ -19,7 +19,7 @@ from sentspace_jax.space.loading import load_for
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import EXPORT_MARK, check_file_output
-from sentspace_jax.storage.records import read_json
+from sentspace_jax.storage.records import parse_json
 from sentspace_jax.storage.tensors import write_tensors
 from sentspace_jax.storage.vectors import Vectors
 
@@ -206,14 +206,14 @@ def _checked_site(vectors: Vectors, format: str) -> Site:
 def _read_config(vectors: Vectors, space: SentenceSpace | None) -> dict[str, Any]:
     """Reads the config.json of the space's model, or else of the model that the vectors name."""
     if space is not None:
-        path = space.model.find_file(CONFIG) if space.model.find_file else None
+        content = space.model.read_file(CONFIG) if space.model.read_file else None
     else:
         try:
             name = "@".join(filter(None, [vectors.model, vectors.revision]))
-            path = find_source(name, vectors.fingerprint).file(CONFIG)
+            content = find_source(name, vectors.fingerprint).file(CONFIG).read_bytes()
         except InputError as error:
             raise InputError(f"{error}; if that model has moved, name it with --model") from error
-    config = read_json(path) if path else {}
+    config = parse_json(content, f"{vectors.model}: {CONFIG}") if content else {}
     if not isinstance(config.get("model_type"), str):
         raise InputError(f"{vectors.model} is no Hugging Face model; use --format safetensors")
     return config

@@ -71,6 +71,11 @@ class Source(NamedTuple):
             return hub.download(self.name, self.revision, name)
         return None
 
+    def read(self, name: str) -> bytes | None:
+        """Returns the content of a file, or None if the model has none."""
+        path = self.optional(name)
+        return None if path is None else path.read_bytes()
+
 
 def find_source(model: PathLike, fingerprint: str | None = None) -> Source:
     """Finds a bundled model, a folder, or OWNER/NAME[@REVISION] on the hub, in that order.

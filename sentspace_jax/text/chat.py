@@ -15,7 +15,6 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2
@@ -24,7 +23,7 @@ import jinja2.sandbox
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
-from sentspace_jax.storage.records import read_json
+from sentspace_jax.storage.records import parse_json
 from sentspace_jax.text.tokenizer import Pipeline
 
 Messages = Sequence[Mapping[str, Any]]
@@ -44,22 +43,21 @@ class ChatTemplate:
     def __init__(self, model: LanguageModel) -> None:
         """Reads the template from the model's files, and raises `InputError` if there is none."""
         self._name = model.name
-        find = model.find_file or (lambda name: None)
-        config = _read_optional(find("tokenizer_config.json"))
-        source = _template_source(find, config)
-        path = find("tokenizer.json")
-        if source is None or path is None:
+        self._start_id = model.tokenizer.start_id if model.chat_needs_start else None
+        config = _read_json(model, "tokenizer_config.json")
+        source = _template_source(model, config)
+        content = _read_json(model, "tokenizer.json")
+        if source is None or not content:
             raise InputError(
                 f"{model.name} has no chat template: choose an instruction-tuned model, "
                 "or give the prompts without --chat"
             )
         self._template = self._guarded(_environment().from_string, source)
-        self._variables = _token_variables(_read_optional(find("special_tokens_map.json")) | config)
+        self._variables = _token_variables(_read_json(model, "special_tokens_map.json") | config)
         # Aliases and escapes begin with these digits. Filters such as `upper` leave digits alone,
         # and no message holds so many random ones by chance.
         self._nonce = str(10**30 + secrets.randbelow(10**30))
-        content = read_json(path)
-        if _read_optional(find("config.json")).get("model_type") in ("llama", "gpt2"):
+        if _read_json(model, "config.json").get("model_type") in ("llama", "gpt2"):
             content |= _as_its_class_splits(content, config)
         self._read_tokenizer(content, _added_tokens(content, config))
         # A trial chat shows what the template writes after an answer.
@@ -73,7 +71,9 @@ class ChatTemplate:
         ids = self._tokenize(self._render(messages, True))
         if not ids:
             raise InputError(f"the chat template of {self._name} gives no token for a prompt")
-        return ids
+        if self._start_id is None or ids[0] == self._start_id:
+            return ids
+        return [self._start_id, *ids]
 
     def _read_tokenizer(self, content: dict[str, Any], added: list[dict[str, Any]]) -> None:
         """Builds a tokenizer that knows each special token only by its alias.
@@ -138,15 +138,21 @@ def _replace(text: str, replacements: Mapping[str, str]) -> str:
     return re.sub("|".join(present), lambda match: replacements[match[0]], text)
 
 
-def _read_optional(path: Path | None) -> dict[str, Any]:
-    return {} if path is None else read_json(path)
+def _read_file(model: LanguageModel, name: str) -> bytes | None:
+    return model.read_file(name) if model.read_file else None
 
 
-def _template_source(find: Callable[[str], Path | None], config: dict[str, Any]) -> str | None:
+def _read_json(model: LanguageModel, name: str) -> dict[str, Any]:
+    """Reads one of the model's JSON files. A file that is absent gives an empty object."""
+    content = _read_file(model, name)
+    return {} if content is None else parse_json(content, f"{model.name}: {name}")
+
+
+def _template_source(model: LanguageModel, config: dict[str, Any]) -> str | None:
     """Returns the Jinja source from chat_template.jinja or tokenizer_config.json, if any."""
-    path = find("chat_template.jinja")
-    if path:
-        return path.read_text("utf-8-sig", "replace")
+    content = _read_file(model, "chat_template.jinja")
+    if content is not None:
+        return content.decode("utf-8-sig", "replace")
     source = config.get("chat_template")
     if isinstance(source, list):
         entries = (entry for entry in source if isinstance(entry, dict))

@@ -162,7 +162,7 @@ def test_a_file_that_gets_no_answer_is_not_taken_for_an_absent_one(mirror, file,
     else:
         mirror.refusals[file] = failure
     with pytest.raises(ss.InputError, match=f"{file} cannot be downloaded.*HF_HUB_OFFLINE=1"):
-        ss.load("owner/tiny").model.find_file("chat.jinja")
+        ss.load("owner/tiny").model.read_file("chat.jinja")
     assert sum(path.endswith(file) for path in mirror.asked) == 4
 
 
@@ -273,18 +273,18 @@ def test_a_passing_404_is_not_remembered(mirror, file):
 
 
 def test_an_optional_file_is_found_after_a_404_and_then_offline(mirror, tmp_path, monkeypatch):
-    find, name = ss.load("owner/tiny").model.find_file, "chat_template.jinja"
+    read, name = ss.load("owner/tiny").model.read_file, "chat_template.jinja"
     (mirror.folder / name).write_text("template")
     mirror.refusals[name] = 404
-    assert find(name) is None
+    assert read(name) is None
     remembered = mirror.snapshot.parents[1] / ".no_exist" / COMMIT / name
     remembered.parent.mkdir(parents=True, exist_ok=True)
     remembered.touch()
     mirror.refusals.clear()
-    assert find(name).read_text() == "template"
+    assert read(name) == b"template"
     configure(monkeypatch, tmp_path, True)
     mirror.asked.clear()
-    assert find(name).read_text() == "template" and find("absent.json") is None
+    assert read(name) == b"template" and read("absent.json") is None
     assert not mirror.asked
 
 

@@ -49,7 +49,7 @@ from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, switch
 )
 def export(args: Namespace) -> None:
     """Writes saved vectors for llama.cpp, PEFT or another tool."""
-    vectors = ss.Vectors.load(args.vectors)
+    vectors = options.load_vectors(args)
     ss.export_vectors(
         vectors,
         args.output,

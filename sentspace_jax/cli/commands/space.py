@@ -203,7 +203,7 @@ def decode(args: Namespace) -> int:
     from sentspace_jax.storage.vectors import is_style
     from sentspace_jax.text.stored_texts import stored_texts
 
-    vectors = ss.Vectors.load(args.vectors)
+    vectors = options.load_vectors(args)
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
     prompts = [line.text for line in prompting.read_prompts(args)] or None

@@ -80,7 +80,7 @@ def read_transformer(
         fingerprint=checkpoint.fingerprint(tokenizer),
         revision=source.revision,
         site=str(network.site),
-        find_file=source.optional,
+        read_file=source.read,
         default_margin=HALF_PRECISION_MARGIN if signature["half_precision"] else None,
         weights_signature=signature,
     )

@@ -1,0 +1,57 @@
+"""The command that asks which of two texts a model prefers."""
+
+from argparse import Namespace
+
+from sentspace_jax.cli import options, printing
+from sentspace_jax.cli.command import command, values
+from sentspace_jax.cli.flags import Flag, TextInput
+from sentspace_jax.text.reading.pairs import read_pairs
+from sentspace_jax.text.reading.source import TABLES
+
+_PAIR_COLUMNS = (
+    Flag("--good-column NAME", "The column of grammatical sentences: a name, or a number from 1."),
+    Flag("--bad-column NAME", "The column of ungrammatical sentences."),
+)
+
+
+@command(
+    TextInput(
+        "files FILE",
+        "A table with the columns good and bad, or a JSON Lines file of the BLiMP benchmark.",
+        nargs="+",
+    ),
+    options.rows("pair"),
+    options.MODEL,
+    options.reading(*_PAIR_COLUMNS, formats=["auto", *TABLES], column=False),
+    options.PLAN,
+    examples=["sentspace agreement examples/pairs.tsv"],
+)
+def agreement(args: Namespace) -> None:
+    """Measures how often a model prefers the grammatical sentence.
+
+    Each pair holds a grammatical sentence and an ungrammatical one that differs slightly. The model
+    is right if it finds the first more probable. The accuracy is printed in percent, between the
+    low and high ends of its 95% confidence interval.
+    """
+    pairs = [
+        pair for file in args.files for pair in read_pairs(file, **values(args, _PAIR_COLUMNS))
+    ]
+    from sentspace_jax.analysis.agreement import accuracy, accuracy_by_set, judge_pairs
+
+    judged = judge_pairs(options.load_space(args), pairs, progress=args.progress)
+    rows = (
+        {
+            "set": result.pair.group,
+            "line": result.pair.line,
+            "sentence_good": result.pair.good,
+            "sentence_bad": result.pair.bad,
+            "good_log_prob": result.good_log_prob,
+            "bad_log_prob": result.bad_log_prob,
+            "correct": result.correct,
+        }
+        for result in judged
+    )
+    printing.save_rows(args, rows)
+    sets = [*accuracy_by_set(judged).items(), ("all", accuracy(judged))]
+    table = (found._asdict() | {"set": name} for name, found in sets)
+    printing.print_table(table, accuracy=".1f", low=".1f", high=".1f", pairs="d", set="s")
