@@ -9,7 +9,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,18 +23,28 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-def find_parts(model: Any) -> tuple[Any, Any, nn.ModuleList]:
-    """Returns the causal language model inside any wrappers, its decoder and the decoder's blocks.
+class Decoder(NamedTuple):
+    """A language model without its readout.
 
-    The decoder is the model without its readout.
+    Attributes:
+        module: The module that takes the caller's ids and mask. In a model that also takes images,
+            it is the one that joins them to the text, since that one may already expand the mask.
+        config: The settings of the language model.
     """
+
+    module: Any
+    config: Any
+
+
+def find_parts(model: Any) -> tuple[Any, Decoder, nn.ModuleList]:
+    """Returns the causal language model inside any wrappers, its decoder and its blocks."""
     for module in model.modules() if isinstance(model, nn.Module) else ():
         # The class is asked, since wrappers pass on the attributes of the model within.
         if hasattr(type(module), "get_decoder"):
             decoder = module.get_decoder()  # type: ignore[operator, unused-ignore]
             for child in decoder.children():
                 if isinstance(child, nn.ModuleList):
-                    return module, decoder, child
+                    return module, Decoder(module.base_model, decoder.config), child
     raise InputError(
         f"steered takes a causal language model of transformers, not a {type(model).__name__}"
     )
@@ -77,8 +87,8 @@ def says(model: Any, prompt: Sequence[int], text: Sequence[int], end_ids: Sequen
 class Shifts:
     """Hooks that add a slice of the offset to the input of each of a site's blocks."""
 
-    def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, site: Site):
-        self._decoder = decoder
+    def __init__(self, decoder: Decoder, blocks: nn.ModuleList, slices: np.ndarray, site: Site):
+        self._decoder = decoder.module
         self._blocks = blocks
         self._site = site
         # An offloaded model has no single device, so this moves to where the first block runs.
@@ -122,13 +132,16 @@ class Prefix:
     added at the first block, because a decoder may scale the embeddings that it is given.
     """
 
-    def __init__(self, decoder: Any, blocks: nn.ModuleList, slices: np.ndarray, start_id: int):
-        self._decoder = decoder
-        self._embed = decoder.get_input_embeddings()
+    def __init__(self, decoder: Decoder, blocks: nn.ModuleList, slices: np.ndarray, start_id: int):
+        self._decoder = decoder.module
+        self._embed = decoder.module.get_input_embeddings()
         self._block = blocks[0]
         self._start_id = start_id
         # No state comes before a prefix, so attention gives the plain mean.
         offset = torch.tensor(slices.mean(axis=0))
+        # Granite multiplies its input embeddings, and the offset is part of a prefix's embeddings.
+        if decoder.config.model_type == "granite":
+            offset = offset * decoder.config.embedding_multiplier
         self._offsets = offset.reshape(-1, decoder.config.hidden_size)  # [prefix, width]
         # These two describe the forward pass that is under way.
         self._length = 0  # the number of positions in the caller's input
@@ -175,6 +188,9 @@ class Prefix:
             self._shift = offsets.new_zeros(inputs.shape).index_put((in_prefix,), offsets)
         positions = (mask.long().cumsum(1) - 1).clamp(min=0)[:, cached:]
         changes = {"inputs_embeds": inputs, "attention_mask": mask, "position_ids": positions}
+        if given.get("token_type_ids") is not None and not cached:
+            # Gemma 3's processor marks text with 0, and the tokens of an image with 1.
+            changes["token_type_ids"] = nn.functional.pad(given["token_type_ids"], (count, 0))
         given.pop("cache_position", None)  # the decoder then counts from its cache
         return (), given | changes | {"input_ids": None}
 

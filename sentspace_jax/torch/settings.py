@@ -35,7 +35,10 @@ def named_ids(model: Any, key: str) -> list[int]:
     A fit reads both config.json and generation_config.json, which often differ in a fine-tune.
     `generate` reads only the second.
     """
-    configs = model.config, getattr(model, "generation_config", None)
+    config = model.config
+    if getattr(config, key, None) is None:  # a multimodal model may name it only for its text part
+        config = config.get_text_config()
+    configs = config, getattr(model, "generation_config", None)
     values = [getattr(config, key, None) for config in configs]
     return [int(token) for value in values if value is not None for token in np.ravel(value)]
 
@@ -43,7 +46,7 @@ def named_ids(model: Any, key: str) -> list[int]:
 def end_ids(model: Any, vector: Vectors) -> list[int]:
     """Returns the ids that end a text under this vector: the model's, and a chat's end of turn."""
     named = named_ids(model, "eos_token_id")
-    ids = [token for token in named if 0 <= token < model.config.vocab_size]
+    ids = [token for token in named if 0 <= token < model.config.get_text_config().vocab_size]
     if vector.framing.end_of_turn is not None:
         ids.append(vector.framing.end_of_turn)
     return list(dict.fromkeys(ids))

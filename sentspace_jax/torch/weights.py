@@ -22,6 +22,8 @@ from sentspace_jax.models.transformer.signature import (
 from sentspace_jax.storage.vectors import Vectors
 
 _WAY_OUT = "to apply it all the same, give check_weights=False"
+# These parts of a multimodal model never see a text, and a fit does not read them.
+_IMAGE_PARTS = "vision_tower", "multi_modal_projector"
 
 
 def checked_signature(model: Any, vector: Vectors) -> dict[str, Any]:
@@ -76,7 +78,7 @@ def _signature_of(source: Source, fingerprint: str) -> dict[str, Any]:
 
 
 def _samples(module: Any, name: str, is_offloaded: bool) -> Iterator[Sample]:
-    """Samples each parameter of the module and its children that acts on the output."""
+    """Samples each parameter of the module and its children that acts on a text's logits."""
     if _is_idle_adapter(module):
         yield from _samples(module.base_layer, name, is_offloaded)
         return
@@ -88,7 +90,8 @@ def _samples(module: Any, name: str, is_offloaded: bool) -> Iterator[Sample]:
             values = parameter.detach()[sampled_indices(shape)].cpu().float().numpy()
             yield Sample(name, shape, values)
         for child_name, child in module.named_children():
-            yield from _samples(child, f"{name}.{child_name}", is_offloaded)
+            if child_name not in _IMAGE_PARTS:
+                yield from _samples(child, f"{name}.{child_name}", is_offloaded)
 
 
 def _loaded(module: Any) -> contextlib.AbstractContextManager[None]:

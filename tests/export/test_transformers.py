@@ -46,7 +46,10 @@ def folder(request, tmp_path_factory):
 
 
 def load(folder, dtype="float32", **options):
-    models = pytest.importorskip("transformers").AutoModelForCausalLM
+    config = pytest.importorskip("transformers").AutoConfig.from_pretrained(folder)
+    from tests.models.make_references import auto_class
+
+    models = auto_class(config)
     return models.from_pretrained(folder, dtype=dtype, **options)
 
 

@@ -35,6 +35,15 @@ SMALL |= {"pad_token_id": None, "tie_word_embeddings": True}
 WINDOW = SMALL | {"sliding_window": 5}
 QWEN = WINDOW | {"use_sliding_window": True, "max_window_layers": 1}
 GEMMA = WINDOW | {"query_pre_attn_scalar": 3}
+GROWING = YARN | {
+    "original_max_position_embeddings": 5,
+    "factor": 16.0,
+    "llama_4_scaling_beta": 0.4,
+}
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.6, "attention_multiplier": 0.8}
+MIXED = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+VISION = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1}
+VISION |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
 SMALL_MODELS = {
     "mistral": WINDOW | {"rope_theta": 100.0, "tie_word_embeddings": False},
     "qwen2": QWEN | {"rope_theta": 100.0},
@@ -45,6 +54,14 @@ SMALL_MODELS = {
     | {"head_dim": 4, "rope_parameters": LONGROPE, "original_max_position_embeddings": 40},
     "olmo2": SMALL | {"attention_bias": True},
     "smollm3": WINDOW | {"use_sliding_window": True, "no_rope_layer_interval": 2, "mlp_bias": True},
+    "ministral": WINDOW | MIXED | {"rope_theta": 100.0},
+    "ministral3": SMALL | {"rope_parameters": GROWING},
+    "olmo3": WINDOW | MIXED | {"rope_parameters": PER_TYPE | {"full_attention": YARN}},
+    "granite": SMALL | GRANITE | {"logits_scaling": 0.5, "mlp_bias": True},
+    # Each of these also takes images, and the settings are those of its `text_config`.
+    "gemma3": GEMMA | MIXED | {"model_type": "gemma3_text", "rope_parameters": PER_TYPE},
+    "mistral3": SMALL
+    | {"model_type": "mistral", "sliding_window": None, "tie_word_embeddings": False},
 }
 # Each is a family, its own settings, and the type in which it is stored.
 MODELS = {
@@ -72,7 +89,7 @@ MODELS = {
 def logits_at_sites(model, z):
     """With z [2, width] added by hooks and by embeddings, apart from the library's own code."""
     inputs = torch.tensor([INPUTS])
-    blocks = getattr(model.base_model, "h", None) or model.base_model.layers
+    blocks = getattr(model.base_model, "h", None) or model.get_decoder().layers
     found = {"plain": model(inputs).logits[0]}
     everywhere, first = torch.ones(len(INPUTS), 1), torch.eye(len(INPUTS), 1)
     for site, where in (("block:0+2", everywhere), ("first:0+2", first)):
@@ -95,8 +112,12 @@ def logits_at_sites(model, z):
 def save_random(folder, family, settings, dtype):
     torch.manual_seed(0)
     sizes = {} if family == "gpt2" else {"intermediate_size": 48}
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(SHARED | sizes | settings))
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    settings = SHARED | sizes | settings
+    if "model_type" in settings:
+        outer = {"tie_word_embeddings": settings["tie_word_embeddings"], "mm_tokens_per_image": 1}
+        settings = outer | {"text_config": settings, "vision_config": VISION}
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(settings))
+    model = auto_class(config).from_config(config).eval()
     # The usual start has zero biases and unit norms, which would hide a mix-up among them.
     for key, weight in model.named_parameters():
         is_scale = weight.ndim == 1 and key.endswith("weight")
@@ -105,17 +126,24 @@ def save_random(folder, family, settings, dtype):
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
 
 
+def auto_class(config):
+    if hasattr(config, "vision_config"):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
 def load(folder):
     """With eager attention, since the others leave out Gemma 2's cap on the scores."""
     options = {"dtype": torch.float32, "attn_implementation": "eager"}
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
+    models = auto_class(transformers.AutoConfig.from_pretrained(folder))
+    return models.from_pretrained(folder, **options)
 
 
 @torch.no_grad()
 def write(name, *description):
     save_random(FOLDER / name, *description)
     model = load(FOLDER / name)
-    z = torch.randn(2, model.config.hidden_size)
+    z = torch.randn(2, model.config.get_text_config().hidden_size)
     found = logits_at_sites(model, z)
     np.savez(FOLDER / name / "reference.npz", inputs=INPUTS, z=z.numpy().ravel(), **found)
 

@@ -11,7 +11,8 @@ from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import FAMILIES
 from sentspace_jax.models.transformer.settings import read_architecture
 from tests.helpers import pretrained_folder
-from tests.models.test_configs import ABSENT, OLDER, RESPELLED, WINDOWS, YARN, changed
+from tests.models import test_multimodal as multimodal
+from tests.models.test_configs import ABSENT, GROWING, OLDER, RESPELLED, WINDOWS, YARN, changed
 from tests.models.test_pretrained_files import rewrite_weights
 from tests.models.test_transformer import forced_and_cached
 
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.pretrained
 INPUTS = np.random.RandomState(0).randint(260, size=40)
 CAPS = "attn_logit_softcapping", "final_logit_softcapping"
 LONGROPE = {"type": "longrope", "short_factor": [1.2, 0.1], "long_factor": [5.0, 9.0]}
+OLMO3 = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 10}
 VARIATIONS = [
     *RESPELLED,
     *[(name, changes) for name, changes, _ in WINDOWS],
@@ -31,6 +33,9 @@ VARIATIONS = [
     ("llama-tied", OLDER | {"rope_scaling": YARN, "original_max_position_embeddings": 20}),
     ("phi3", OLDER | {"rope_scaling": LONGROPE, "partial_rotary_factor": ABSENT}),
     ("llama-tied", {"hidden_act": "swish"}),
+    ("olmo3", {"rope_parameters": ABSENT, "rope_theta": 500_000, "rope_scaling": OLMO3}),
+    ("ministral3", {"rope_parameters": ABSENT}),
+    ("granite", {"attention_multiplier": ABSENT, "residual_multiplier": ABSENT}),
 ]
 
 
@@ -57,6 +62,34 @@ def assert_same_logits(torch, folder):
 def test_a_config_means_what_it_does_to_transformers(torch, name, changes, tmp_path):
     folder = pretrained_folder(name, tmp_path)
     (folder / "config.json").write_text(json.dumps(changed(name, changes)))
+    assert_same_logits(torch, folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "outer", "inner"),
+    [
+        *[(name, *changes) for name, changes in multimodal.PUBLISHED.items()],
+        ("gemma3", {}, {"final_logit_softcapping": 2.0}),
+        ("mistral3", {}, {"model_type": "ministral3", "rope_parameters": GROWING}),
+        ("mistral3", {}, {"model_type": ABSENT}),
+    ],
+)
+@pytest.mark.parametrize("is_newer", [False, True])
+def test_a_text_config_means_what_it_does_to_transformers(
+    torch, name, outer, inner, is_newer, tmp_path
+):
+    folder = pretrained_folder(name, tmp_path)
+    multimodal.change_config(folder, outer, inner)
+    if is_newer:
+        multimodal.move_tensors(folder, *multimodal.LAYOUTS["newer"])
+    assert_same_logits(torch, folder)
+
+
+@pytest.mark.parametrize("is_text_tied", [False, True])
+def test_an_absent_readout_is_tied_as_in_transformers(torch, is_text_tied, tmp_path):
+    folder = pretrained_folder("mistral3", tmp_path)
+    multimodal.change_config(folder, {multimodal.TIED: ABSENT}, {multimodal.TIED: is_text_tied})
+    multimodal.drop_readout(folder)
     assert_same_logits(torch, folder)
 
 

@@ -15,6 +15,7 @@ from tests.helpers import PRETRAINED, change_json, pretrained_folder
 ABSENT = object()
 OLDER = {"layer_types": ABSENT, "rope_parameters": ABSENT}
 YARN = {"type": "yarn", "factor": 2, "original_max_position_embeddings": 40, "beta_fast": 4}
+GROWING = json.loads((PRETRAINED / "ministral3/config.json").read_text())["rope_parameters"]
 # Each says what the checkpoint of that name does.
 RESPELLED = [
     ("mistral", OLDER | {"rope_theta": 100, "rope_scaling": None}),
@@ -35,6 +36,8 @@ RESPELLED = [
     ),
     ("olmo2", OLDER | {"rms_norm_eps": ABSENT}),
     ("smollm3", OLDER | {"no_rope_layers": ABSENT, "tie_word_embeddings": ABSENT}),
+    ("ministral", {"model_type": "mistral", "rope_parameters": ABSENT, "rope_theta": 100}),
+    ("granite", OLDER | {"rope_theta": 10_000, "rope_scaling": None, "embedding_multiplier": 3}),
 ]
 # Each block's window, where 0 is none.
 WINDOWS = [
@@ -47,6 +50,9 @@ WINDOWS = [
     ("gemma3_text", {"layer_types": None, "sliding_window_pattern": ABSENT}, [5, 5, 5]),
     ("phi3", {"sliding_window": 262_144}, [0, 0, 0]),
     ("smollm3", {"layer_types": None, "no_rope_layers": [0, 1, 1]}, [5, 0, 0]),
+    ("ministral", {"layer_types": ABSENT}, [5, 5, 5]),
+    ("ministral3", {"sliding_window": 5}, [5, 5, 5]),
+    ("olmo3", {"layer_types": ABSENT}, [5, 5, 5]),
 ]
 
 
@@ -78,6 +84,15 @@ def test_a_null_cap_is_not_an_absent_one(value, caps):
     assert (sizes.score_cap, sizes.logit_cap) == caps
 
 
+def test_olmo_3_scales_the_rotations_of_only_its_blocks_without_a_window():
+    older = OLDER | {"rope_theta": 500_000, "num_hidden_layers": 8}
+    plain = architecture("olmo3", **older)
+    scaled = architecture("olmo3", **older, rope_scaling=YARN)
+    assert scaled.layer_pattern == (0, 0, 0, 1) * 2
+    assert scaled.layer_types[0] == plain.layer_types[0]
+    assert scaled.layer_types[1].amplitude > plain.layer_types[1].amplitude
+
+
 def test_longrope_keeps_to_the_original_context():
     assert architecture("phi3").positions == 40
 
@@ -99,6 +114,12 @@ def test_an_absent_start_id_is_that_of_the_family(tmp_path):
         ("gemma2", {"query_pre_attn_scalar": 4}),
         ("qwen3", {"rope_scaling": YARN | {"rope_theta": 50, "attention_factor": 2}}),
         ("smollm3", {"no_rope_layers": [1, 1, 1]}),
+        *[
+            ("granite", {f"{part}_multiplier": 2})
+            for part in ("embedding", "residual", "attention")
+        ],
+        ("granite", {"logits_scaling": 2}),
+        ("ministral3", {"rope_parameters": GROWING | {"llama_4_scaling_beta": 0.5}}),
     ],
 )
 def test_a_setting_that_changes_the_logits_changes_the_fingerprint(name, changes, tmp_path):

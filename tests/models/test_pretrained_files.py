@@ -84,6 +84,10 @@ def test_the_fingerprint_that_saved_vectors_hold_stays_the_same(tiny_llama):
         ("neox", {"hidden_size": "32"}, "hidden_size.*Expected `int`, got `str`"),
         ("neox", {"hidden_size": None}, "hidden_size.*got `null`"),
         ("neox", {"layer_norm_eps": float("nan")}, "layer_norm_eps.*> 0"),
+        ("olmo3", {"rope_parameters": {"rope_theta": 5e5}}, "disagree on whether its rope_param"),
+        ("olmo3", {"rope_parameters": None, "rope_theta": 100}, "whether its rope_theta holds"),
+        ("ministral3", {"rope_parameters": {"rope_theta": 100}}, "llama_4_scaling_beta"),
+        ("granite", {"logits_scaling": 0}, "logits_scaling.*> 0"),
         ("llama-tied", {"num_key_value_heads": 3}, "num_key_value_heads is 3"),
     ],
 )

@@ -16,7 +16,7 @@ from tests.helpers import PRETRAINED, change_json, pretrained_folder
 
 NAMES = sorted(path.name for path in PRETRAINED.iterdir())
 QUICK = {(name, "block:0+2") for name in NAMES} | {("llama-tied", "first:0+2")}
-QUICK |= {(name, "prefix:2") for name in ("gpt2", "neox", "gemma3_text")}
+QUICK |= {(name, "prefix:2") for name in ("gpt2", "neox", "gemma3_text", "granite")}
 
 
 @jax.jit

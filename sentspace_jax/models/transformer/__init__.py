@@ -16,12 +16,14 @@ The network:
 From config.json to an `Architecture`:
 
     families.py        How each `model_type` spells its settings and tensors.
+    multimodal.py      The language model's settings, in a model that also takes images.
     settings.py        The reader, which uses `config.py`, `layers.py` and `rotary.py`.
 
 From a checkpoint to a `LanguageModel`:
 
     checkpoint.py      The entry point, which also computes the fingerprint.
     files.py           Which file holds each tensor.
+    tensor_names.py    Which tensors are the language model's, under any prefix.
     weights.py         The shapes of the weights, and filling them in.
     memory.py          The choice between float32 and bfloat16.
     special_tokens.py  The start and end tokens.

@@ -29,6 +29,16 @@ class LayerType(NamedTuple):
     window: int = NO_WINDOW
 
 
+class QueryGrowth(NamedTuple):
+    """A factor on queries that sharpens attention late in a long text, as in Ministral 3.
+
+    At position t the factor is 1 + rate * ln(1 + floor(t / period)).
+    """
+
+    rate: float
+    period: int
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Architecture:
     """Everything about a transformer except its weights. `blocks.py` gives the formulas.
@@ -59,6 +69,11 @@ class Architecture:
         score_size: The number by whose root attention scores are divided, or None for `head_size`.
         score_cap: The `activations.soft_cap` on attention scores, or None for no cap.
         logit_cap: The `activations.soft_cap` on logits, or None for no cap.
+        score_multiplier: A factor on attention scores that replaces the division, or None.
+        input_multiplier: A factor on all that enters the first block, a prefix included, or None.
+        residual_multiplier: A factor on what attention and the MLP add to the stream, or None.
+        logit_divisor: The number by which logits are divided, or None.
+        query_growth: How queries grow with their position, or None if they do not.
         layer_types: The distinct ways in which blocks treat positions.
         layer_pattern: Each block's index into `layer_types`. It is empty if there is only one type.
     """
@@ -87,6 +102,11 @@ class Architecture:
     score_size: float | None = None
     score_cap: float | None = None
     logit_cap: float | None = None
+    score_multiplier: float | None = None
+    input_multiplier: float | None = None
+    residual_multiplier: float | None = None
+    logit_divisor: float | None = None
+    query_growth: QueryGrowth | None = None
     layer_types: tuple[LayerType, ...] = (LayerType(),)
     layer_pattern: tuple[int, ...] = ()
 

@@ -8,9 +8,10 @@ It is the decoder block of Vaswani et al. (2017). On a residual stream x [T, wid
     m = norm(mlp_out(f(mlp_in(u)))), with f(mlp_gate(u)) * mlp_in(u) inside if `gated_mlp`
     x' = x + a + m
 
-Each norm is applied only if the `Architecture` has it. The mask hides later positions, and those
-before the block's window. The weights of all blocks are stacked, and each function takes the
-`index` of a block, so that one compiled loop can run them all.
+Each norm is applied only if the `Architecture` has it, and so are its factors on q, on the scores,
+and on a and m. The mask hides later positions, and those before the block's window. The weights of
+all blocks are stacked, and each function takes the `index` of a block, so that one compiled loop
+can run them all.
 """
 
 from typing import Any, NamedTuple
@@ -107,11 +108,18 @@ class Block(struct.PyTreeNode):
         hidden = stream[0]
         with jax.named_scope("attention"):
             attended, cache = _attend(sizes, self, index, positions, stream)
+            attended = scaled(attended, sizes.residual_multiplier)
         with jax.named_scope("mlp"):
             mlp_input = hidden if sizes.parallel else hidden + attended
             update = _feed_forward(sizes, self, index, mlp_input, tap)
+            update = scaled(update, sizes.residual_multiplier)
         hidden = update + attended + hidden if sizes.parallel else mlp_input + update
         return tap("residual", hidden), cache
+
+
+def scaled(values: Array, factor: float | None) -> Array:
+    """Multiplies values by one of an architecture's optional factors, if it has that factor."""
+    return values if factor is None else values * factor
 
 
 def _at(stacks: PyTree, index: Int) -> PyTree:
@@ -157,6 +165,9 @@ def _attend(
     queries, keys, values = jnp.split(heads, heads.shape[1] - np.array([2, 1]), axis=1)
     queries = _rotate(sizes, index, _norm_heads(sizes, block.query_norm, index, queries), positions)
     keys = _rotate(sizes, index, _norm_heads(sizes, block.key_norm, index, keys), positions)
+    if sizes.query_growth:
+        rate, period = sizes.query_growth
+        queries *= 1 + rate * jnp.log1p((positions[:, None] // period).astype(queries.dtype))
     keys = keys[:, 0]
     values = values[:, 0]
     if cache is not None:
@@ -169,7 +180,8 @@ def _attend(
 
     # In the products, k is a key head, g a query in its group, t and s the positions of a query and
     # a key, and d a coordinate of the head.
-    scores = jnp.einsum("kgtd,ksd->kgts", queries, keys) * (sizes.score_size or size) ** -0.5
+    scores = jnp.einsum("kgtd,ksd->kgts", queries, keys)
+    scores *= sizes.score_multiplier or (sizes.score_size or size) ** -0.5
     query_places = jnp.arange(count) if cache is None else positions
     distance = query_places[:, None] - jnp.arange(keys.shape[1])
     # A query looks back no further than its own position, so packed sentences never see each other.

@@ -37,7 +37,10 @@ _HALVES = "mlp_gate", "mlp_in"
 _PIECE = 2**20
 # These settings change the logits but do not show in the tensors' names or shapes. The fingerprint
 # includes each of them where it is in use.
-_OPTIONAL_SETTINGS = "scaled_embedding", "score_size", "score_cap", "logit_cap", "layer_pattern"
+_OPTIONAL_SETTINGS = (
+    *("scaled_embedding", "score_size", "score_cap", "logit_cap", "layer_pattern", "query_growth"),
+    *("score_multiplier", "input_multiplier", "residual_multiplier", "logit_divisor"),
+)
 
 
 def read_transformer(
@@ -122,6 +125,8 @@ class Checkpoint:
         self._unembedding = f"{family.tensors['unembedding']}.weight"
         if sizes.tied and self._embedding not in self._stored and self._unembedding in self._stored:
             self._stored[self._embedding] = self._stored.pop(self._unembedding)
+        if family.ties_if_absent and not sizes.tied and self._embedding in self._stored:
+            self._stored.setdefault(self._unembedding, self._stored[self._embedding])
 
     @property
     def in_bfloat16(self) -> bool:

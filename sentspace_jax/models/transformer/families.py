@@ -7,12 +7,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from sentspace_jax.errors import InputError
 from sentspace_jax.models.transformer import layers
 from sentspace_jax.models.transformer.architecture import ACTIVATION_NAMES
 from sentspace_jax.models.transformer.config import Config, Depth, Key, Positive, Size
 
 # An `auto_map` names code in the model's repository. That code is never run, so it is refused.
 _NO_CODE = {"auto_map": None}
+_OLMO3_BASE = 500_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,9 +30,11 @@ class Family:
         defaults: The values that the config's class in `transformers` gives to keys that are left
             out. They do not replace an explicit null.
         required: Keys that would change the logits, each with the only value that is implemented.
+        check: A function that refuses what else is wrong with a config, or None.
         windows: The rule from `layers.py` that gives each block's sliding window.
         rotations: The rule from `layers.py` that says which blocks have rotary positions.
         former_scalings: The current name for each older name of a rotary scaling.
+        growing_queries: Whether the rotary settings also give a `QueryGrowth`.
         tensors: For each layer of `Transformer` and `Block`, its name in the checkpoint, without
             `.weight` or `.bias`, and with {} for the block's number. The three entries "queries",
             "keys" and "values" may stand in for "attention_in". If "mlp_gate" and "mlp_in" have the
@@ -40,19 +44,23 @@ class Family:
         grouped_by_head: Whether "attention_in" holds the query, key and value of one head, and then
             those of the next, rather than all the queries first.
         scales_less_one: Whether a norm's scale is 1 plus its stored weight.
+        ties_if_absent: Whether the embedding stands in for a readout that the checkpoint lacks.
     """
 
     settings: dict[str, Any]
     defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     required: dict[str, Any] = dataclasses.field(default_factory=_NO_CODE.copy)
+    check: Callable[[Config], None] | None = None
     windows: Callable[[Config, int], layers.Windows] = layers.no_windows
     rotations: Callable[[Config, int], list[bool]] = layers.all_rotate
     former_scalings: dict[str, str] = dataclasses.field(default_factory=dict)
+    growing_queries: bool = False
     tensors: dict[str, str]
     root: str = "model."
     inputs_first: bool = False
     grouped_by_head: bool = False
     scales_less_one: bool = False
+    ties_if_absent: bool = False
 
 
 def _sizes(*sizes: int | None) -> dict[str, Any]:
@@ -64,6 +72,22 @@ def _sizes(*sizes: int | None) -> dict[str, Any]:
 
 def _ids(start: int | None, end: int) -> dict[str, Any]:
     return {"bos_token_id": start, "eos_token_id": end}
+
+
+def _check_olmo3_rotations(config: Config) -> None:
+    """Refuses rotary settings that leave open whether they hold for the blocks with a window.
+
+    Versions of `transformers` disagree on that, so a guess could silently give other logits.
+    """
+    rope = config.section("rope_parameters")
+    has_other_base = config.get("rope_theta", default=_OLMO3_BASE) != _OLMO3_BASE
+    is_flat = bool(rope.values.keys() - {layers.FULL, layers.SLIDING})
+    if (is_flat or has_other_base) and not rope.section(layers.SLIDING).get("rope_theta"):
+        raise InputError(
+            f"{config.source}: versions of transformers disagree on whether its "
+            f"{'rope_parameters hold' if is_flat else 'rope_theta holds'} for blocks with a "
+            f"window; give rope_parameters a section each for {layers.FULL} and {layers.SLIDING}"
+        )
 
 
 _USUAL_SETTINGS = {
@@ -126,6 +150,28 @@ _GEMMA_DEFAULTS = _ids(2, 1) | {
     "tie_word_embeddings": True,
 }
 _GEMMA_REQUIRED = _NO_CODE | {"use_bidirectional_attention": False}
+_MISTRAL = Family(
+    settings=_LLAMA_SETTINGS,
+    defaults={
+        **_sizes(32_000, 131_072, 32, 4096, 14_336, 32, 8),
+        **_ids(1, 2),
+        "sliding_window": 4096,
+    },
+    windows=layers.mistral_windows,
+    tensors=_LLAMA_TENSORS,
+)
+_OLMO_SETTINGS = {
+    **_LLAMA_SETTINGS,
+    **_ATTENTION_BIAS,
+    "pre_norms": False,
+    "post_norms": True,
+    "query_key_norm": "all heads",
+}
+_OLMO_DEFAULTS = {
+    **_sizes(50_304, 2048, 32, 4096, 11_008, 32, None),
+    **_ids(None, 50_279),
+    "rms_norm_eps": 1e-5,
+}
 
 FAMILIES = {
     "gpt2": Family(
@@ -190,14 +236,28 @@ FAMILIES = {
         required=_NO_CODE | {"rope_interleaved": False},
         tensors=_LLAMA_TENSORS,
     ),
-    "mistral": Family(
+    "mistral": _MISTRAL,
+    # `transformers` itself loads a Mistral whose config has `layer_types` as a Ministral.
+    "ministral": _MISTRAL,
+    "ministral3": Family(
         settings=_LLAMA_SETTINGS,
         defaults={
-            **_sizes(32_000, 131_072, 32, 4096, 14_336, 32, 8),
+            **_sizes(131_072, 262_144, 34, 4096, 14_336, 32, 8),
             **_ids(1, 2),
-            "sliding_window": 4096,
+            "head_dim": 128,
+            "rms_norm_eps": 1e-5,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 1_000_000,
+                "factor": 16,
+                "original_max_position_embeddings": 16_384,
+                "mscale": 1,
+                "mscale_all_dim": 1,
+                "llama_4_scaling_beta": 0.1,
+            },
         },
-        windows=layers.mistral_windows,
+        windows=layers.one_window,
+        growing_queries=True,
         tensors=_LLAMA_TENSORS,
     ),
     "qwen2": Family(
@@ -257,20 +317,29 @@ FAMILIES = {
             **dict.fromkeys(("mlp_gate", "mlp_in"), "layers.{}.mlp.gate_up_proj"),
         },
     ),
-    "olmo2": Family(
+    "olmo2": Family(settings=_OLMO_SETTINGS, defaults=_OLMO_DEFAULTS, tensors=_POST_NORM_TENSORS),
+    "olmo3": Family(
+        settings={
+            **_OLMO_SETTINGS,
+            "rotary_base": Key("rope_theta", Positive, _OLMO3_BASE),
+            "sliding_base": _OLMO3_BASE,
+        },
+        defaults=_OLMO_DEFAULTS | {"sliding_window": 4096},
+        check=_check_olmo3_rotations,
+        windows=layers.olmo3_windows,
+        tensors=_POST_NORM_TENSORS,
+    ),
+    "granite": Family(
         settings={
             **_LLAMA_SETTINGS,
-            **_ATTENTION_BIAS,
-            "pre_norms": False,
-            "post_norms": True,
-            "query_key_norm": "all heads",
+            **_BIASES,
+            "score_multiplier": Key("attention_multiplier", Positive, 1),
+            "input_multiplier": Key("embedding_multiplier", Positive, 1),
+            "residual_multiplier": Key("residual_multiplier", Positive, 1),
+            "logit_divisor": Key("logits_scaling", Positive, 1),
         },
-        defaults={
-            **_sizes(50_304, 2048, 32, 4096, 11_008, 32, None),
-            **_ids(None, 50_279),
-            "rms_norm_eps": 1e-5,
-        },
-        tensors=_POST_NORM_TENSORS,
+        defaults=_sizes(32_000, 2048, 32, 4096, 11_008, 32, None) | _ids(1, 2),
+        tensors=_LLAMA_TENSORS,
     ),
     "smollm3": Family(
         settings=_LLAMA_SETTINGS | _BIASES,

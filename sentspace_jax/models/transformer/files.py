@@ -8,7 +8,9 @@ from sentspace_jax.models.sources import CONFIG, Source
 from sentspace_jax.models.transformer.architecture import Architecture
 from sentspace_jax.models.transformer.config import Config
 from sentspace_jax.models.transformer.families import FAMILIES, Family
+from sentspace_jax.models.transformer.multimodal import MULTIMODAL, text_part
 from sentspace_jax.models.transformer.settings import read_architecture
+from sentspace_jax.models.transformer.tensor_names import own_names
 from sentspace_jax.storage.records import read_json
 from sentspace_jax.storage.tensors import Stored, list_tensors
 
@@ -16,31 +18,31 @@ _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 # A shard's name may hold no folder, and nothing that the hub's client would take for a wildcard.
 _SHARD = re.compile(r"[^/\\*?\[]+\.safetensors")
-# Older checkpoints store causal masks and rotary frequencies, which follow from the config.
-_BUFFER = re.compile(r".*\.(attn|attention)\.(masked_)?bias|.*rotary_emb\.inv_freq")
 
 
 def read_config(source: Source) -> tuple[Config, Family, Architecture]:
     """Reads a model's config.json, and returns it with its family and its architecture.
 
+    For a model that also takes images, all three are those of its language model.
+
     Raises:
         InputError: If the family or one of the settings is not implemented.
     """
     config = Config(read_json(source.file(CONFIG)), source.name)
-    family = FAMILIES[config.get("model_type", FAMILIES)]
+    model_type = config.get("model_type", (*FAMILIES, *MULTIMODAL))
+    if model_type in MULTIMODAL:
+        config, family = text_part(config)
+    else:
+        family = FAMILIES[model_type]
     return config, family, read_architecture(config, family)
 
 
 def list_weights(source: Source, family: Family) -> dict[str, Stored]:
     """Returns where each of the language model's tensors is stored, by name without the root."""
-    # Heads for other tasks, such as `score` and `v_head`, lie outside the root.
-    own = family.root, *(f"{name.partition('.')[0]}." for name in family.tensors.values())
-    return {
-        name.removeprefix(family.root): stored
-        for path in _weight_files(source)
-        for name, stored in list_tensors(path).items()
-        if name.startswith(own) and not _BUFFER.fullmatch(name)
-    }
+    stored: dict[str, Stored] = {}
+    for path in _weight_files(source):
+        stored |= list_tensors(path)
+    return {own: stored[name] for own, name in own_names(stored, family, source.name).items()}
 
 
 def _weight_files(source: Source) -> list[Path]:

@@ -49,6 +49,11 @@ def gemma3_windows(config: Config, depth: int) -> Windows:
     return _windows(config, _all_but_every(config.get("sliding_window_pattern", Size, 6), depth))
 
 
+def olmo3_windows(config: Config, depth: int) -> Windows:
+    """Gives a window to all blocks but every fourth."""
+    return _windows(config, _all_but_every(4, depth))
+
+
 def smollm3_windows(config: Config, depth: int) -> Windows:
     """Gives a window to the blocks that do not rotate, under `use_sliding_window`."""
     used = _uses_window(config)

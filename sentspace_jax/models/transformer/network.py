@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 from sentspace_jax.jax_utils.trees import any_row
 from sentspace_jax.models.transformer.architecture import Architecture
-from sentspace_jax.models.transformer.blocks import Block, Cache, Int, Norm, Stream
+from sentspace_jax.models.transformer.blocks import Block, Cache, Int, Norm, Stream, scaled
 from sentspace_jax.models.transformer.products import rows_of
 from sentspace_jax.models.transformer.readout import TransformerReadout
 from sentspace_jax.models.transformer.sites import Site, parse_site
@@ -171,7 +171,7 @@ class Transformer(struct.PyTreeNode):
         self, state: State, token: Array, offset: Offset, tap: Tap = untouched
     ) -> tuple[State, Array]:
         state, hidden = self._advance(state, jnp.reshape(token, 1), offset, tap)
-        return state, self.final_norm(self.architecture, hidden[0])
+        return state, self._final_features(hidden[0])
 
     def prefill(self, state: State, inputs: Array, offset: Offset) -> State:
         """Computes in one pass the state that a `step` for each of `inputs` [T] would give."""
@@ -205,11 +205,17 @@ class Transformer(struct.PyTreeNode):
         blocks = range(self.site.lowest_block, self.architecture.depth)
         shifts = self._shifts(offsets, positions)
         hidden, _ = self._run(blocks, positions, (precomputed, None), shifts)
-        return self.final_norm(self.architecture, hidden)
+        return self._final_features(hidden)
 
     @property
     def _activation_dtype(self) -> Any:
         return self.final_norm.scale.dtype  # a norm is never held in bfloat16
+
+    def _final_features(self, hidden: Array) -> Array:
+        """Turns the last block's stream [..., width] into the input of the readout."""
+        features = self.final_norm(self.architecture, hidden)
+        divisor = self.architecture.logit_divisor
+        return features if divisor is None else features / divisor
 
     def _advance(
         self, state: State, inputs: Array, offset: Offset, tap: Tap
@@ -238,7 +244,7 @@ class Transformer(struct.PyTreeNode):
         return State(position + len(inputs), cache), hidden
 
     def _embed(self, inputs: Array, positions: Array) -> Array:
-        hidden = self.embed_tokens(inputs)
+        hidden = scaled(self.embed_tokens(inputs), self.architecture.input_multiplier)
         if self.position_embedding is None:
             return hidden
         return hidden + rows_of(self.position_embedding, positions)
@@ -252,7 +258,8 @@ class Transformer(struct.PyTreeNode):
         starts = self._embed(
             jnp.full(self.site.prefix, self.start_id), jnp.arange(self.site.prefix)
         )
-        return starts + offset(jnp.zeros(self.offset_dim, starts.dtype)).reshape(starts.shape)
+        slices = offset(jnp.zeros(self.offset_dim, starts.dtype)).reshape(starts.shape)
+        return starts + scaled(slices, self.architecture.input_multiplier)
 
     def _run(
         self,

@@ -1,9 +1,11 @@
 """Turns a config.json into an `Architecture`."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.models.transformer.architecture import Architecture, LayerType
+from sentspace_jax.models.transformer.architecture import Architecture, LayerType, QueryGrowth
 from sentspace_jax.models.transformer.config import Config, Key, Size
 from sentspace_jax.models.transformer.families import Family
 from sentspace_jax.models.transformer.layers import FULL, SLIDING
@@ -11,6 +13,7 @@ from sentspace_jax.models.transformer.rotary import ORIGINAL, read_rotary, scali
 
 # These settings of a family are not fields of `Architecture`. They go into its `layer_types`.
 _ROTARY_SETTINGS = "rotary_base", "sliding_base", "rotary_share"
+_Rate = Annotated[float, Meta(ge=0, lt=1e300)]
 
 
 def read_architecture(config: Config, family: Family) -> Architecture:
@@ -22,6 +25,8 @@ def read_architecture(config: Config, family: Family) -> Architecture:
     config = config._replace(values={**family.defaults, **config.values})
     for key, only in {"quantization_config": None, **family.required}.items():
         config.require(key, only)
+    if family.check:
+        family.check(config)
     if config.get("per_layer_config"):
         raise InputError(f"{config.source}: per_layer_config is not supported")
     found = {
@@ -48,7 +53,7 @@ def read_architecture(config: Config, family: Family) -> Architecture:
 
 
 def _positional_settings(config: Config, family: Family, found: dict[str, Any]) -> dict[str, Any]:
-    """Returns the fields `positions`, `layer_types` and `layer_pattern` of a rotary model."""
+    """Returns the fields of `Architecture` that say how a rotary model treats positions."""
     depth = found["depth"]
     positions = found["positions"]
     ropes = {name: _rope_parameters(config, family, found, name) for name in (FULL, SLIDING)}
@@ -67,7 +72,18 @@ def _positional_settings(config: Config, family: Family, found: dict[str, Any]) 
     blocks = [*map(layer_type, family.windows(config, depth), family.rotations(config, depth))]
     types = tuple(dict.fromkeys(blocks))
     pattern = tuple(map(types.index, blocks)) if len(types) > 1 else ()
-    return {"positions": positions, "layer_types": types, "layer_pattern": pattern}
+    return {
+        "positions": positions,
+        "layer_types": types,
+        "layer_pattern": pattern,
+        "query_growth": _query_growth(ropes[FULL]) if family.growing_queries else None,
+    }
+
+
+def _query_growth(rope: Config) -> QueryGrowth | None:
+    """Reads how queries grow with their position, which stands among the rotary settings."""
+    rate = rope.get("llama_4_scaling_beta", _Rate)
+    return QueryGrowth(rate, rope.get(ORIGINAL, Size)) if rate else None
 
 
 def _rope_parameters(config: Config, family: Family, found: dict[str, Any], name: str) -> Config:
