@@ -1,4 +1,4 @@
-"""Runs llama.cpp's programs, which must be on PATH, on a model with SmolLM2's architecture."""
+"""Runs llama.cpp's programs, which must be on PATH, and converts SmolLM2 for them."""
 
 import contextlib
 import http.client
@@ -8,8 +8,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,7 @@ def convert(model: str, output: Path) -> None:
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(pieces)
     writer.add_token_types(kinds)
+    source.optional("tokenizer_config.json")  # downloads the chat template, for the next line
     gguf.SpecialVocab(source.folder, load_merges=True).add_to_gguf(writer, quiet=True)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, stored in list_tensors(source.file("model.safetensors")).items():
@@ -91,68 +93,96 @@ def quantize(weights: Path, output: Path, kind: str) -> None:
     draft.replace(output)
 
 
-def says(weights: Path, vector: Path, prompt: Sequence[int], text: str) -> bool:
-    """Returns whether llama.cpp's greedy decoding gives exactly the text, and then ends.
+class Server:
+    """A running llama-server, which `serve` makes."""
+
+    def __init__(self, port: int) -> None:
+        self._port = port
+
+    def says(self, prompt: Sequence[int], text: str) -> bool:
+        """Returns whether greedy decoding after the ids `prompt` gives the text, and then ends."""
+        said = ""
+        for event in self._stream("/completion", {"prompt": list(prompt)}):
+            said += event["content"]
+            if event["stop"] or not text.startswith(said):
+                return said == text and event["stop_type"] == "eos"
+        return False
+
+    def answers(self, messages: Sequence[Mapping[str, str]], text: str) -> bool:
+        """Returns whether a chat, in llama.cpp's own template and tokens, gets exactly the text."""
+        said = ""
+        for event in self._stream("/v1/chat/completions", {"messages": messages}):
+            [choice] = event["choices"]
+            said += choice["delta"].get("content") or ""
+            if choice["finish_reason"] or not text.startswith(said):
+                return said == text and choice["finish_reason"] == "stop"
+        return False
+
+    def log_probabilities(self, prompt: Sequence[int], count: int) -> dict[int, float]:
+        """Returns the log-probabilities of the `count` likeliest tokens after the ids `prompt`."""
+        # The server reports nothing for a token that is only part of a character, so it is made to
+        # choose a letter. That bias does not enter the probabilities.
+        request = {"prompt": list(prompt), "n_predict": 1, "logit_bias": [["a", 1000]]}
+        [event, *_] = self._stream("/completion", request | {"n_probs": count})
+        likeliest = event["completion_probabilities"][0]["top_logprobs"]
+        return {token["id"]: token["logprob"] for token in likeliest}
+
+    def is_ready(self) -> bool:
+        """Returns whether the server has loaded its model."""
+        with self._connect() as connection, contextlib.suppress(ConnectionError):
+            connection.request("GET", "/health")
+            return connection.getresponse().status == http.HTTPStatus.OK
+        return False
+
+    def _stream(self, path: str, request: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Yields the events of a greedy decoding. They stop early if it gives invalid UTF-8."""
+        with self._connect() as connection:
+            body = json.dumps({**request, "temperature": 0, "stream": True})
+            connection.request("POST", path, body)
+            for line in connection.getresponse():
+                content = line.removeprefix(b"data:").strip()
+                if content in (b"", b"[DONE]"):
+                    continue
+                event = json.loads(content)
+                if "error" in event:
+                    if "Failed to parse" in event["error"]["message"]:
+                        return
+                    raise InputError(f"llama-server: {event['error']['message']}")
+                yield event
+
+    def _connect(self) -> contextlib.closing[http.client.HTTPConnection]:
+        return contextlib.closing(http.client.HTTPConnection(_HOST, self._port, _SECONDS))
+
+
+@contextlib.contextmanager
+def serve(weights: Path, vector: Path, *flags: str) -> Iterator[Server]:
+    """Runs llama-server on this machine within the context.
+
+    A server takes its control vector when it starts, so each vector needs a server of its own.
 
     Args:
         weights: The model, as a GGUF file.
         vector: The control vector, as a GGUF file.
-        prompt: The token ids that the text must follow.
-        text: The expected text.
-    """
-    request = {"prompt": list(prompt), "temperature": 0, "stream": True}
-    said = ""
-    with _server(weights, vector) as port, _connect(port) as connection:
-        connection.request("POST", "/completion", json.dumps(request))
-        for line in connection.getresponse():
-            if not line.strip():
-                continue
-            event = json.loads(line.removeprefix(b"data:"))
-            if "error" in event:
-                # The server fails like this when the model's output is not valid UTF-8.
-                if "Failed to parse" in event["error"]["message"]:
-                    return False
-                raise InputError(f"llama-server: {event['error']['message']}")
-            said += event["content"]
-            if event["stop"] or not text.startswith(said):
-                return said == text and event["stop_type"] == "eos"
-    raise InputError("llama-server broke off its answer")
-
-
-@contextlib.contextmanager
-def _server(weights: Path, vector: Path) -> Iterator[int]:
-    """Runs llama-server on this machine within the context, and yields its port.
-
-    A server takes its control vector when it starts, so each vector needs a server of its own.
+        *flags: Further flags for llama-server.
     """
     with socket.socket() as probe:
         probe.bind((_HOST, 0))
         port = probe.getsockname()[1]
     command = [program("llama-server"), "--model", str(weights), "--control-vector", str(vector)]
     command += ["--host", _HOST, "--port", str(port), "--threads", "1", "--threads-http", "1"]
-    command += ["--ctx-size", "512", "--parallel", "1", "--no-warmup", "--fit", "off"]
+    command += ["--ctx-size", "512", "--parallel", "1", "--no-warmup", "--fit", "off", *flags]
+    server = Server(port)
     with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as server,
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
     ):
         try:
             deadline = time.monotonic() + _SECONDS
-            while not _is_ready(port):
-                if server.poll() is not None or time.monotonic() > deadline:
+            while not server.is_ready():
+                if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise InputError(f"llama-server did not start: {log.read()[-300:]!r}")
                 time.sleep(0.05)
-            yield port
+            yield server
         finally:
-            server.kill()
-
-
-def _is_ready(port: int) -> bool:
-    with _connect(port) as connection, contextlib.suppress(ConnectionError):
-        connection.request("GET", "/health")
-        return connection.getresponse().status == http.HTTPStatus.OK
-    return False
-
-
-def _connect(port: int) -> contextlib.closing[http.client.HTTPConnection]:
-    return contextlib.closing(http.client.HTTPConnection(_HOST, port, _SECONDS))
+            process.kill()

@@ -56,7 +56,8 @@ def llama_cpp(folder: Path) -> Iterator[Row]:
     for row, text in enumerate(texts):
         _export(vectors[row], exported, "gguf")
         for kind, path in weights.items():
-            same[kind].append(llama_cpp_tools.says(path, exported, inputs, text))
+            with llama_cpp_tools.serve(path, exported) as server:
+                same[kind].append(server.says(inputs, text))
     for kind in weights:
         yield _tally(f"llama.cpp, {kind}", vectors, same[kind])
 

@@ -14,6 +14,8 @@ from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.configs import kind_of
 from sentspace_jax.models.folder import read_model
+from sentspace_jax.models.gguf.header import find_gguf
+from sentspace_jax.models.gguf.loading import read_gguf_model
 from sentspace_jax.models.sources import find_source
 from sentspace_jax.models.transformer.checkpoint import read_transformer
 from sentspace_jax.models.transformer.network import Transformer
@@ -34,9 +36,10 @@ def load_model(
     """Loads a language model, or adapts one that is already loaded.
 
     Args:
-        model: The name of a bundled model, a folder, or a Hugging Face id as OWNER/NAME[@REVISION].
-            They are tried in that order, so write `./wiki-small` for a folder of that name. A
-            `LanguageModel` is taken as it is, and the other arguments are applied to it.
+        model: The name of a bundled model, a folder or a GGUF file, or a Hugging Face id as
+            OWNER/NAME[@REVISION]. They are tried in that order, so write `./wiki-small` for a
+            folder of that name. A `LanguageModel` is taken as it is, and the other arguments are
+            applied to it.
         site: Where a transformer takes the offset, such as "block:6". None keeps the site of a
             loaded model, and otherwise gives the default site.
         shard_over: A mesh with one axis, over whose devices the weights are split.
@@ -55,6 +58,9 @@ def load_model(
     plan = plan or {}
     if shard_over is None and plan.get("shard_weights"):
         shard_over = weight_mesh(chosen_devices(plan))
+    gguf_file = find_gguf(model)
+    if gguf_file is not None:
+        return read_gguf_model(gguf_file, site, shard_over, plan)
     if not isinstance(model, LanguageModel):
         source = find_source(model, fingerprint)
         if source.revision or kind_of(source.folder) == "transformer":

@@ -105,11 +105,14 @@ def _locate(model: PathLike) -> Source:
         return Source(DEFAULT_MODEL, Path(__file__).parents[1] / "assets" / DEFAULT_MODEL)
     folder = expand_home(model)
     if folder.is_dir():
+        inside = sorted(folder.glob("*.gguf"))
+        if inside and not (folder / CONFIG).is_file():
+            raise InputError(f"{folder} has no {CONFIG}: name a GGUF file itself, as {inside[0]}")
         return Source(str(folder.resolve()), folder)
     found = _HUB_ID.fullmatch(model) if isinstance(model, str) and not folder.exists() else None
     if found is None:
         raise InputError(
-            f"model {os.fspath(model)} is neither a folder nor a bundled model "
+            f"model {os.fspath(model)} is neither a folder nor a GGUF file nor a bundled model "
             f"({DEFAULT_MODEL}) nor a Hugging Face id (like openai-community/gpt2)"
         )
     name, revision = found.groups()

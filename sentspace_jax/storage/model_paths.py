@@ -1,8 +1,9 @@
 """Names a local model in a file that people may pass on, without revealing where it is kept.
 
-In memory, a model folder is known by its absolute path. A file holds only the relative path from
-itself to the folder, such as "../models/m". So that a file which was moved still finds its model,
-the absolute path is also noted in the user's own state folder, under the model's fingerprint.
+A local model is a folder or a GGUF file, and in memory it is known by its absolute path. A file
+holds only the relative path from itself to the model, such as "../models/m". So that a file which
+was moved still finds its model, the absolute path is also noted in the user's own state folder,
+under the model's fingerprint.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import platformdirs
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import atomic_write, expand_home
+from sentspace_jax.storage.gguf_file import is_gguf
 from sentspace_jax.storage.records import digest
 
 
@@ -25,12 +27,12 @@ def name_to_store(model: str, fingerprint: str, beside: Path) -> str:
     """Returns the name under which a file records its model. `find_stored` is the inverse.
 
     Args:
-        model: A `LanguageModel.name`. Only the absolute path of a folder is changed.
+        model: A `LanguageModel.name`. Only an absolute path is changed.
         fingerprint: That model's fingerprint.
         beside: The folder in which the file is written.
 
     Returns:
-        The name itself or, for a folder, a path that begins with "./" or "../".
+        The name itself or, for a local model, a path that begins with "./" or "../".
     """
     folder = Path(model)
     if not folder.is_absolute():
@@ -57,13 +59,16 @@ def find_stored(name: str, fingerprint: str, beside: Path) -> str:
         beside: The folder that the file is in.
 
     Returns:
-        The model's name. If its folder is found nowhere, this is the path at which the file expects
-        it.
+        The model's name. If it is found nowhere, this is the path at which the file expects it.
     """
     if name.partition("/")[0] not in (".", ".."):
         return name
-    expected = (beside.resolve() / name).resolve()
-    if (expected / "config.json").is_file():
+    expected = beside.resolve() / name
+    # A link to a GGUF file keeps its own name, by which the other parts of its model are found.
+    expected = (
+        expected.resolve() if expected.is_dir() else expected.parent.resolve() / expected.name
+    )
+    if _is_model(expected):
         return str(expected)
     return remembered_folder(fingerprint) or str(expected)
 
@@ -82,13 +87,19 @@ def _remembered_folders(fingerprint: str) -> list[str]:
         folders = os.fsdecode(_note_of(fingerprint).read_bytes()).split("\0")
     except (OSError, RuntimeError):
         return []
-    # Unlike `Path.is_file`, this does not raise for a folder that the user may no longer enter.
-    return [folder for folder in folders if os.access(f"{folder}/config.json", os.R_OK)]
+    return [folder for folder in folders if _is_model(Path(folder))]
+
+
+def _is_model(path: Path) -> bool:
+    """Tells whether a path still holds a model's folder or a GGUF file."""
+    with contextlib.suppress(OSError):  # the user may no longer be allowed to read it
+        return (path / "config.json").is_file() or is_gguf(path)
+    return False
 
 
 def _remember(folder: Path, fingerprint: str) -> None:
     known = _remembered_folders(fingerprint)
-    if not folder.is_dir() or known[:1] == [str(folder)]:
+    if not folder.exists() or known[:1] == [str(folder)]:
         return
     # If the note cannot be written, the only loss is that a moved file must be told its model.
     with contextlib.suppress(InputError, OSError, RuntimeError):

@@ -176,12 +176,20 @@ class PretrainedTokenizer:
         markers: The spellings of the special tokens.
     """
 
-    def __init__(self, path: Path, *, start_id: int, end_ids: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        start_id: int,
+        end_ids: tuple[int, ...],
+        content: dict[str, Any] | None = None,
+    ) -> None:
+        """Reads the tokenizer.json at `path`, or takes its `content` for a file of another kind."""
         with needs_extra("transformers"):
             import tokenizers  # noqa: F401 (so that its absence is not taken for damage)
         self.start_id = start_id
         self.end_ids = end_ids
-        content = read_json(path)
+        content = read_json(path) if content is None else dict(content)
         try:
             content["normalizer"] = _without(_UNICODE_FORMS, content.get("normalizer"))
             self._usual = Pipeline(content)

@@ -61,7 +61,7 @@ def test_fingerprint_ignores_the_place_and_the_dtype_on_disk(tmp_path, bundled):
     ("damage", "message"),
     [
         (lambda folder: (folder / "tokenizer.model").unlink(), "has no tokenizer.model"),
-        (shutil.rmtree, "neither a folder nor a bundled model"),
+        (shutil.rmtree, "neither a folder nor a GGUF file nor a bundled model"),
         (edit_config(format_version=2), "format version 2"),
         (edit_config(architecture="gru"), "architecture must be one of lstm"),
         (edit_config(units=16), "embedding.weight has shape"),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from jax.sharding import Mesh
@@ -67,14 +67,14 @@ def read_transformer(
     declared = _declared_dtype(config) or "bfloat16"
     choose_dtype(source.name, abstract, declared == "bfloat16", plan)
     tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
-    checkpoint = Checkpoint(source, family, sizes)
+    checkpoint = Checkpoint(source.name, list_weights(source, family), family, sizes)
     dtype = choose_dtype(source.name, abstract, checkpoint.in_bfloat16, plan)
     network = weights.fill(weights.shapes_in(dtype, abstract), checkpoint.read, source.name)
     checkpoint.check_unread()
     tokenizer = match_tokenizer(
         tokenizer, checkpoint.fingerprint, source, config, family, sizes.vocab_size
     )
-    signature = checkpoint.signature(config)
+    signature = checkpoint.signature(_declared_dtype(config))
     return LanguageModel(
         network=network.replace(start_id=tokenizer.start_id),
         tokenizer=tokenizer,
@@ -93,18 +93,33 @@ def identify_transformer(source: Source) -> tuple[str, dict[str, Any]]:
     """Returns a checkpoint's fingerprint and weights signature, without loading it on a device."""
     config, family, sizes = read_config(source)
     tokenizer = read_tokenizer(source, config, family, sizes.vocab_size)
-    checkpoint = Checkpoint(source, family, sizes)
+    checkpoint = Checkpoint(source.name, list_weights(source, family), family, sizes)
     checkpoint.scan()
     checkpoint.check_unread()
     tokenizer = match_tokenizer(
         tokenizer, checkpoint.fingerprint, source, config, family, sizes.vocab_size
     )
-    return checkpoint.fingerprint(tokenizer), checkpoint.signature(config)
+    return checkpoint.fingerprint(tokenizer), checkpoint.signature(_declared_dtype(config))
 
 
 def _declared_dtype(config: Config) -> Any:
     """Returns the dtype in which a plain `from_pretrained` loads the model, if it is stated."""
     return config.get("dtype", default=config.get("torch_dtype"))
+
+
+class StoredTensor(Protocol):
+    """A tensor in a file, whose values are read only when they are asked for."""
+
+    @property
+    def dtype(self) -> str:
+        """The type of the values, as safetensors names it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values."""
+
+    def mapped(self) -> np.ndarray:
+        """Returns the values, as a view of the file if that is possible."""
 
 
 class Checkpoint:
@@ -114,13 +129,16 @@ class Checkpoint:
     size. The fingerprint and the signature cover the tensors that have been read so far.
     """
 
-    def __init__(self, source: Source, family: Family, sizes: Architecture) -> None:
-        self._name = source.name
+    def __init__(
+        self, name: str, stored: Mapping[str, StoredTensor], family: Family, sizes: Architecture
+    ) -> None:
+        """Prepares to read the `stored` tensors of the model `name`, as `family` lays them out."""
+        self._name = name
         self._family = family
         self._sizes = sizes
         self._digests: dict[str, str] = {}
         self._samples: dict[str, Sample] = {}
-        self._stored = list_weights(source, family)
+        self._stored = dict(stored)
         self._embedding = f"{family.tensors['embedding']}.weight"
         self._unembedding = f"{family.tensors['unembedding']}.weight"
         if sizes.tied and self._embedding not in self._stored and self._unembedding in self._stored:
@@ -188,7 +206,7 @@ class Checkpoint:
                 )
         if unread:
             raise InputError(
-                f"{self._name} has the tensor {min(unread)}, which its config.json has no place for"
+                f"{self._name} has the tensor {min(unread)}, which its config has no place for"
             )
 
     def fingerprint(self, tokenizer: PretrainedTokenizer) -> str:
@@ -222,14 +240,14 @@ class Checkpoint:
         content |= {name: value for name, value in optional.items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
-    def signature(self, config: Config) -> dict[str, Any]:
+    def signature(self, declared_dtype: Any = None) -> dict[str, Any]:
         """Returns the `LanguageModel.weights_signature` of the tensors that have been read.
 
         Beside the hashes of `signature.py`, it says whether other tools usually run this model in
-        half precision. They do if its weights are stored that way, or if its `config` asks for it.
+        half precision. They do if its weights are stored that way, or if its config declares it.
         """
         is_stored_so = any(stored.dtype in ("BF16", "F16") for stored in self._stored.values())
-        is_half = is_stored_so or _declared_dtype(config) in ("bfloat16", "float16", "half")
+        is_half = is_stored_so or declared_dtype in ("bfloat16", "float16", "half")
         return {**hash_samples(self._samples.values()), "half_precision": is_half}
 
     def _fetch(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
