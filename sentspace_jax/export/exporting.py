@@ -4,7 +4,6 @@ import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,13 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_not_negative
 from sentspace_jax.export import adapter, control_vector, refitting, usage
 from sentspace_jax.export.offsets import choose_rows, describe, failure_notice, project, site_of
-from sentspace_jax.models.sources import CONFIG, find_source
+from sentspace_jax.export.target import is_from_gguf, read_target
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.loading import load_for
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import EXPORT_MARK, check_file_output
-from sentspace_jax.storage.records import parse_json
 from sentspace_jax.storage.tensors import write_tensors
 from sentspace_jax.storage.vectors import Vectors
 
@@ -53,8 +51,8 @@ def export_vectors(
             "safetensors" for a tensor `offsets` with one row for each vector.
         row: The row to export, counted from 0. By default all are exported, but only "safetensors"
             can hold more than one.
-        model: The model, if its folder has moved or it is already loaded. Otherwise the model that
-            the vectors name is loaded, and only if the export needs it.
+        model: The model, if it has moved or is already loaded. Otherwise the model that the
+            vectors name is loaded, and only if the export needs it.
         margin: The lead in logits that each token must have over the best other token. By default
             it is what quantised weights need for "gguf", and otherwise what the checkpoint's own
             precision needs.
@@ -83,9 +81,14 @@ def export_vectors(
     space = functools.cache(lambda: load_for(vectors, model))
     if model is not None:
         space()  # loading checks a named model's fingerprint, even if nothing else needs the model
-    config = {}
+    target = None
     if site is not None:
-        config = _read_config(vectors, None if model is None else space())
+        target = read_target(vectors, None if model is None else space().model)
+        if target.gguf_file and site.prefix:
+            raise InputError(
+                f"PEFT does not run GGUF files such as {target.gguf_file}: for llama.cpp fit at a "
+                "--site block:K, and for PEFT fit on the Hugging Face model"
+            )
     if not as_is:
         vectors = _with_enough_margin(vectors, format, margin, space)
     offsets = vectors.z
@@ -94,18 +97,18 @@ def export_vectors(
         offsets = project(space().as_array("vectors", vectors), space().injection)
 
     _checked_output(output, format, overwrite, vectors.source)  # again, as a refit takes time
-    if site is None:
+    if site is None or target is None:
         write_tensors(path, {"offsets": offsets}, **metadata, **EXPORT_MARK)
         advice = usage.for_safetensors(vectors, offsets.shape)
     elif site.prefix:
         adapter.write_adapter(path, offsets[0], space().model, metadata)
-        advice = usage.for_peft(path, vectors, space().model, config)
+        advice = usage.for_peft(path, vectors, space().model, target)
     else:
         start_id = vectors.fitting.get("start_id")
         if start_id is None:  # the earliest files do not record it
             start_id = space().model.tokenizer.start_id
-        control_vector.write_control_vector(path, offsets[0], site, config["model_type"], metadata)
-        advice = usage.for_llama_cpp(path, vectors, start_id, config)
+        control_vector.write_control_vector(path, offsets[0], site, target.model_type, metadata)
+        advice = usage.for_llama_cpp(path, vectors, start_id, target)
     notice = failure_notice(vectors)
     if notice:
         logger.warning(notice)
@@ -176,12 +179,12 @@ def _with_enough_margin(
 def _needed_margin(vectors: Vectors, format: str, space: Callable[[], SentenceSpace]) -> float:
     """Returns the margin for the precision in which this format's tools usually run the model."""
     # An older file does not record its model's precision, so the model is loaded if that matters.
-    could_be_narrow = refitting.is_narrow(vectors, refitting.ROUNDED_WEIGHTS_MARGIN).any()
+    could_be_narrow = refitting.is_narrow(vectors, refitting.WIDEST_MARGIN).any()
     if site_of(vectors) is None or not could_be_narrow:
         return refitting.FLOAT32_MARGIN
     signature = vectors.weights_signature or space().model.weights_signature or {}
     # Models in GGUF files are usually quantised.
-    if format == "gguf" or signature.get("half_precision"):
+    if format == "gguf" or signature.get("half_precision") or is_from_gguf(signature):
         return refitting.rounding_margin(signature)
     return refitting.FLOAT32_MARGIN
 
@@ -201,19 +204,3 @@ def _checked_site(vectors: Vectors, format: str) -> Site:
             f"choose one with --row, from 0 to {len(vectors) - 1}"
         )
     return site
-
-
-def _read_config(vectors: Vectors, space: SentenceSpace | None) -> dict[str, Any]:
-    """Reads the config.json of the space's model, or else of the model that the vectors name."""
-    if space is not None:
-        content = space.model.read_file(CONFIG) if space.model.read_file else None
-    else:
-        try:
-            name = "@".join(filter(None, [vectors.model, vectors.revision]))
-            content = find_source(name, vectors.fingerprint).file(CONFIG).read_bytes()
-        except InputError as error:
-            raise InputError(f"{error}; if that model has moved, name it with --model") from error
-    config = parse_json(content, f"{vectors.model}: {CONFIG}") if content else {}
-    if not isinstance(config.get("model_type"), str):
-        raise InputError(f"{vectors.model} is no Hugging Face model; use --format safetensors")
-    return config

@@ -1,13 +1,16 @@
 """Writes the instructions that an export prints: how to run the file so that it says its text."""
 
+import csv
+import io
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.models.transformer.rotary import ORIGINAL
+from sentspace_jax.export.refitting import claims_text
+from sentspace_jax.export.target import Target
 from sentspace_jax.storage.vectors import Vectors, is_style
 from sentspace_jax.text import examples
 
@@ -29,7 +32,7 @@ class Usage(NamedTuple):
     code: Sequence[str] = ()
 
 
-def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[str, Any]) -> Usage:
+def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -> Usage:
     """Returns the shell commands that make llama.cpp say a control vector's text.
 
     A vector for a chat's style has no text to say, so its command opens a chat instead.
@@ -38,17 +41,20 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
         path: The control vector's file.
         vectors: The one row that the file holds.
         start_id: The id of the model's start token.
-        config: The content of the model's config.json.
+        target: The model that the vector was fitted on.
     """
-    weights = f"{Path(vectors.model).name}.gguf"
-    flags = ["--model", weights, "--control-vector", str(path)]
-    context = _short_context(config)
-    if context is not None:
-        flags += ["--ctx-size", str(context)]
-    needed = f"with the model's own GGUF file as {weights}"
+    weights = target.gguf_file or f"{Path(vectors.model).name}.gguf"
+    flags = ["--model", weights, "--control-vector", _list_entry(path)]
+    if target.short_context is not None:
+        flags += ["--ctx-size", str(target.short_context)]
+    needed = ""
+    if target.gguf_file is None:
+        needed = f"with the model's own GGUF file as {weights}, "
+        if claims_text(vectors).any():
+            needed += "at 8 bits or more (for fewer, fit with that file as --model), "
     if vectors.chat and is_style(vectors):
         return Usage(
-            f"{needed}, this command opens a chat in llama.cpp, where you type a new question:",
+            f"{needed}this command opens a chat in llama.cpp, where you type a new question:",
             [shlex.join(["llama-cli", *flags, "--temp", "0"])],
         )
     server = ["llama-server", *flags, "--host", "127.0.0.1", "--port", str(_PORT)]
@@ -64,7 +70,7 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
     curl = "curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused"
     address = f"http://127.0.0.1:{_PORT}/completion"
     return Usage(
-        f"{needed}, these commands run it in llama.cpp ({_about_prompt(vectors)}):",
+        f"{needed}these commands run it in llama.cpp ({_about_prompt(vectors)}):",
         [
             f"{shlex.join(server)} &",
             f"{curl} {address} --data {shlex.quote(json.dumps(request))}",
@@ -74,20 +80,18 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, config: Mapping[s
     )
 
 
-def for_peft(
-    folder: Path, vectors: Vectors, model: LanguageModel, config: Mapping[str, Any]
-) -> Usage:
+def for_peft(folder: Path, vectors: Vectors, model: LanguageModel, target: Target) -> Usage:
     """Returns a Python program that makes PEFT say an adapter's text.
 
     Args:
         folder: The adapter's folder.
         vectors: The one row that the adapter holds.
         model: The model that the vector was fitted on.
-        config: The content of that model's config.json.
+        target: The description of that model.
     """
     source = repr(model.name) + (f", revision={model.revision!r}" if model.revision else "")
     # Gemma 2 caps its attention scores, which the default implementation leaves out.
-    attention = ", attn_implementation='eager'" if config["model_type"] == "gemma2" else ""
+    attention = ", attn_implementation='eager'" if target.model_type == "gemma2" else ""
     prompt = _first_prompt(vectors, model.tokenizer.start_id)
     end_ids = list(examples.end_ids(model.tokenizer, vectors.framing))
     new_tokens = vectors.max_tokens + 1
@@ -145,14 +149,8 @@ def _about_prompt(vectors: Vectors) -> str:
     return f"the token ids spell the {which} of the fit, {framing}"
 
 
-def _short_context(config: Mapping[str, Any]) -> int | None:
-    """Returns the longest context in which llama.cpp rotates positions as the fit did.
-
-    A model with LongRoPE, such as Phi-3.5, has two sets of rotary factors. A fit uses the short
-    set, as `transformers` does for a short text, but llama.cpp chooses by the size of its whole
-    context. Other models need no limit, and the result is then None.
-    """
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if "long_factor" not in rope:
-        return None
-    return config.get(ORIGINAL) or rope.get(ORIGINAL) or 4096
+def _list_entry(path: Path) -> str:
+    """Spells a path for a flag of llama.cpp that takes a list, which it reads as a row of CSV."""
+    row = io.StringIO()
+    csv.writer(row).writerow([path])
+    return row.getvalue().removesuffix("\r\n")
