@@ -124,8 +124,8 @@ def direction(
 
     This is the offset vector of Subramani, Suresh and Peters 2022, "Extracting Latent Steering
     Vectors from Pretrained Language Models". A group that is given as `Vectors` is decoded first,
-    and the rows that do not give their text back are left out. Shared vectors and plain arrays are
-    used as they are.
+    and the rows that do not give their text back are left out. Shared vectors, imported ones and
+    plain arrays are used as they are.
 
     Args:
         space: The space that the vectors belong to.
@@ -142,7 +142,7 @@ def direction(
     def mean(name: str, group: Vectors | ArrayLike) -> np.ndarray:
         _check_unsplit(f"the {name} group", group)
         z = space.as_array(name, group)
-        if isinstance(group, Vectors) and not group.shared:
+        if isinstance(group, Vectors) and group.has_texts and not group.shared:
             z = z[np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY])]
         if not len(z):
             raise InputError(f"the {name} group has no recovered vector")

@@ -30,11 +30,13 @@ class Group:
 
     Attributes:
         vectors: One vector for each sentence.
-        recovered: Whether each vector gives its sentence back.
+        recovered: Whether each vector gives its sentence back, or None if it stands for none.
         lines: The line of each sentence in its file, or None where that is not known.
     """
 
-    def __init__(self, vectors: Vectors, recovered: list[bool], texts: list[str] | None) -> None:
+    def __init__(
+        self, vectors: Vectors, recovered: list[bool | None], texts: list[str] | None
+    ) -> None:
         self.vectors = vectors
         self.recovered = recovered
         self._texts = texts
@@ -56,14 +58,14 @@ class Move(NamedTuple):
         direction: The direction to move their vectors along, of shape [dim].
         templates: One template for each sentence, or None to decode freely.
         recovered: Whether each vector that was used was recovered, including the vectors that gave
-            the direction.
+            the direction. It is None for a vector that stands for no text.
         averaged: The source group and the target group, if their means gave the direction.
     """
 
     moved: Group
     direction: np.ndarray
     templates: list[editing.Template] | None
-    recovered: list[bool]
+    recovered: list[bool | None]
     averaged: Sequence[Group] = ()
 
 
@@ -138,14 +140,17 @@ def fit_groups(space: SentenceSpace, given: Sequence[Given], **options: Any) -> 
     for vectors in saved:
         space.as_array("vectors", vectors)  # refuses those of another space
         vectors.check_plain("the vectors")
-    options = _like(saved[0], options) if saved else options
+    first_fitted = next((vectors for vectors in saved if vectors.origin is None), None)
+    options = options if first_fitted is None else _like(first_fitted, options)
     lines = [line for group in given if isinstance(group, list) for line in group]
     texts = [line.text for line in lines]
     fitted = space.encode(texts, lines=[line.number for line in lines], **options)
     groups = []
     first = 0
     for group in given:
-        if isinstance(group, Vectors):  # a file's own statuses may be out of date
+        if isinstance(group, Vectors) and not group.has_texts:
+            groups.append(Group(group, [None] * len(group), None))
+        elif isinstance(group, Vectors):  # a file's own statuses may be out of date
             statuses = space.verify(group, progress=options.get("progress", False))
             groups.append(Group(group, [status == Status.RECOVERED for status in statuses], None))
         else:

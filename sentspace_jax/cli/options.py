@@ -14,6 +14,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.fit.recipe import OPTIONS
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.storage.outputs import ROW_SUFFIXES
+from sentspace_jax.storage.vector_formats import format_of
 from sentspace_jax.text.reading import Line, iter_sentences
 from sentspace_jax.text.reading.source import FORMATS
 
@@ -68,10 +69,10 @@ def max_tokens(
     return Flag("--max-tokens N", purpose, shown_default=default, type=int)
 
 
-def model_and_vectors(purpose: str) -> tuple[Flag, Flag]:
-    """Returns --model and --vectors, for `load_space_and_vectors`. `purpose` explains --vectors."""
+def model_and_vectors(purpose: str) -> tuple[Flag, ...]:
+    """Returns the flags that `load_space_and_vectors` reads. `purpose` explains --vectors."""
     model = Input("--model", _MODEL_HELP, shown_default=f"that of --vectors, or {DEFAULT_MODEL}")
-    return model, Input("--vectors V.npz", purpose)
+    return model, Input("--vectors V.npz", f"{purpose} {_OTHER_VECTORS}"), _SITE_OF_VECTORS
 
 
 def _recipe_flags() -> list[Flag]:
@@ -97,11 +98,26 @@ TEXTS: tuple[Flag | Group, ...] = (
     many("--text S", "A sentence, instead of INPUT or after it. May be repeated.", default=[]),
     reading(),
 )
-VECTOR_FILE = Input("vectors V.npz", 'A vector file, which "sentspace encode" writes.')
+_OTHER_VECTORS = "It may also be a GGUF control vector, a safetensors export or a .npy array."
+VECTOR_FILE = Input(
+    "vectors V.npz", f'A vector file, which "sentspace encode" writes. {_OTHER_VECTORS}'
+)
 
-_MODEL_HELP = "The language model: a folder, or a Hugging Face id such as openai-community/gpt2."
+_MODEL_HELP = (
+    "The language model: a folder, a GGUF file, or a Hugging Face id such as openai-community/gpt2."
+)
 MODEL = Input("--model", _MODEL_HELP, shown_default=f"{DEFAULT_MODEL}, a small bundled LSTM")
-MOVED_MODEL = Input("--model", "Where the vectors' model is now, if its folder has moved.")
+_SITE_OF_VECTORS = Flag(
+    "--site",
+    "Where a transformer takes the vectors of a .npy array. block:6 adds them before that block, "
+    "which is to the output of block 5.",
+    shown_default="the site that the file names",
+)
+MOVED_MODEL = Group(
+    "model",
+    Input("--model", f"{_MODEL_HELP} It is needed if the file names no model, or that has moved."),
+    _SITE_OF_VECTORS,
+)
 SPACE = (
     Flag(
         "--site",
@@ -158,7 +174,7 @@ RECIPE = Group(
         default="fast",
     ),
     Flag("--seed N", "The seed of the random vector that each fit starts from.", default=0),
-    Input("--init PATH", "Start from a vector file, a .npy array or an encoder's folder instead."),
+    Input("--init PATH", "Start from a file of vectors, in any format, or an encoder's folder."),
     *_recipe_flags(),
     note="A fit is the search for one vector, and a recipe is a preset for that search. The flags "
     "from --objective on each change one setting of the recipe. A token's lead is its logit "
@@ -216,7 +232,7 @@ def read_plan(args: Namespace) -> dict[str, Any]:
     """Returns the settings of the execution plan that the flags override."""
     flags = values(args, ["batch_size", "precision"]).items()
     own_flags = [f"{name}={value}" for name, value in flags if value is not None]
-    return parse_plan([*(args.plan or []), *own_flags])
+    return parse_plan([*(getattr(args, "plan", None) or []), *own_flags])
 
 
 def parse_plan(entries: Sequence[str]) -> dict[str, Any]:
@@ -245,26 +261,68 @@ def _plain_value(text: str) -> Any:
 
 def shapes_the_space(args: Namespace) -> bool:
     """Tells whether any flag of `SPACE` differs from its default."""
-    return (args.site, args.dim, args.projection_seed) != (None, None, 0)
+    return args.site is not None or sets_the_size(args)
+
+
+def sets_the_size(args: Namespace) -> bool:
+    """Tells whether --dim or --projection-seed differs from its default."""
+    return (args.dim, args.projection_seed) != (None, 0)
 
 
 def load_space(args: Namespace, vectors: "ss.Vectors | None" = None) -> "ss.SentenceSpace":
-    """Loads the space that `vectors` were fitted in, or else the space that the flags name."""
-    plan = read_plan(args)
-    ss.enable_compilation_cache()
-    if vectors is None:
-        model = DEFAULT_MODEL if args.model is None else args.model
-        space = ss.load(model, **values(args, SPACE), plan=plan)
-    else:
-        space = ss.load_for(vectors, args.model, plan=plan)
+    """Loads the space that `vectors` were made for, or else the space that the flags name.
+
+    A control vector or an export that is given to --init stands in for `vectors`.
+    """
+    space = _load_quietly(args, _start_with_a_space(args) if vectors is None else vectors)
     if args.show_plan:
         print(space.plan, file=sys.stderr)
     return space
 
 
+def _load_quietly(args: Namespace, vectors: "ss.Vectors | None") -> "ss.SentenceSpace":
+    """Loads a space as `load_space` does, but does not show its plan."""
+    plan = read_plan(args)
+    ss.enable_compilation_cache()
+    if vectors is None:
+        model = DEFAULT_MODEL if args.model is None else args.model
+        return ss.load(model, **values(args, SPACE), plan=plan)
+    return ss.load_for(vectors, args.model, site=args.site, plan=plan)
+
+
+def _start_with_a_space(args: Namespace) -> "ss.Vectors | None":
+    """Reads a file that --init names, and returns its vectors if they are to choose the space.
+
+    A file with a fault is so refused before the model is loaded.
+    """
+    if getattr(args, "init", None) is None or Path(args.init).is_dir():
+        return None
+    if Path(args.init).is_file() and format_of(Path(args.init)) is None:
+        raise InputError(f"{args.init} is not an array (.npy) or any other file of vectors")
+    start = ss.Vectors.load(args.init)
+    are_offsets = start.origin is not None and "kind" in start.injection
+    return start if are_offsets and not sets_the_size(args) else None
+
+
 def load_vectors(args: Namespace) -> "ss.Vectors":
-    """Loads the vectors that the command's argument `vectors` names."""
-    return ss.Vectors.load(args.vectors)
+    """Loads the vectors that the command's argument `vectors` names.
+
+    Imported vectors, and a --site, are checked against the model. The loaded model then takes the
+    place of its name in `args.model`, so that the command does not load it again.
+    """
+    vectors = ss.Vectors.load(args.vectors)
+    if vectors.origin is None and args.site is None:
+        return vectors
+    space = _load_quietly(args, vectors)
+    args.model = space.model
+    return in_space(vectors, space)
+
+
+def in_space(vectors: "ss.Vectors", space: "ss.SentenceSpace") -> "ss.Vectors":
+    """Returns imported vectors as vectors of this space, and any other vectors as they are."""
+    from sentspace_jax.space.importing import adopted
+
+    return adopted(vectors, space.model, space.provenance)
 
 
 def load_space_and_vectors(args: Namespace) -> "tuple[ss.SentenceSpace, ss.Vectors | None]":
@@ -281,9 +339,7 @@ def encode_options(args: Namespace, space: "ss.SentenceSpace") -> dict[str, Any]
 
 
 def _read_start(path: Path, space: "ss.SentenceSpace") -> Any:
-    """Loads what --init names: an encoder, a vector file or an array."""
-    from sentspace_jax.storage.arrays import is_archive, read_array
-
+    """Loads what --init names: an encoder or vectors."""
     if path.is_dir():
         return ss.seq2seq.load(path, space.model)
-    return ss.Vectors.load(path) if is_archive(path) else read_array(path)
+    return in_space(ss.Vectors.load(path), space)

@@ -14,8 +14,7 @@ import numpy as np
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.storage.files import atomic_write
-
-_ARCHITECTURE = "controlvector"
+from sentspace_jax.storage.imported import CONTROL_VECTOR, METADATA_PREFIX, MODEL_HINT
 
 
 def check_site(site: Site) -> None:
@@ -46,12 +45,12 @@ def write_control_vector(
     # gguf's writer takes a path and not an open file, so it writes a draft that is then copied.
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "vector.gguf"
-        writer = gguf.GGUFWriter(draft, _ARCHITECTURE)
+        writer = gguf.GGUFWriter(draft, CONTROL_VECTOR)
         # llama.cpp ignores the hint, and repeng takes it for Hugging Face's model_type.
-        writer.add_string(f"{_ARCHITECTURE}.model_hint", model_type)
-        writer.add_uint32(f"{_ARCHITECTURE}.layer_count", site.slices)
+        writer.add_string(MODEL_HINT, model_type)
+        writer.add_uint32(f"{CONTROL_VECTOR}.layer_count", site.slices)
         for key, value in metadata.items():
-            writer.add_string(f"sentspace.{key}", value)
+            writer.add_string(METADATA_PREFIX + key, value)
         for block, direction in zip(site.blocks, offset.reshape(site.slices, -1), strict=True):
             writer.add_tensor(f"direction.{block - 1}", direction.astype(np.float32))
         writer.write_header_to_file()

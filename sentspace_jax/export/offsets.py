@@ -10,12 +10,11 @@ import numpy as np
 from sentspace_jax.base import Injection
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.models.injection import Projection
-from sentspace_jax.models.transformer.sites import Site, parse_site
+from sentspace_jax.models.transformer.sites import Site
+from sentspace_jax.space.importing import read_site
 from sentspace_jax.status import Status
 from sentspace_jax.storage.model_paths import public_name
 from sentspace_jax.storage.vectors import Vectors, is_style
-
-_LARGEST = 1 << 16  # more blocks or embeddings than any site has
 
 
 def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
@@ -24,6 +23,7 @@ def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
         raise InputError(
             f"this takes Vectors, as from encode, Vectors.load or wrap, not {vectors!r:.60}"
         )
+    vectors.check_has_space("these vectors")
     if not len(vectors):
         raise InputError("there are no vectors")
     if row is not None:
@@ -54,7 +54,7 @@ def failure_notice(vectors: Vectors) -> str | None:
 def site_of(vectors: Vectors) -> Site | None:
     """Returns where the vectors act in a transformer, or None for any other model."""
     site = vectors.injection.get("site")
-    return None if site is None else parse_site(site, depth=_LARGEST, positions=_LARGEST)
+    return None if site is None else read_site(site)
 
 
 def project(z: np.ndarray, injection: Injection) -> np.ndarray:

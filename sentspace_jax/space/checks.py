@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.space import importing
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.provenance import VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
@@ -21,7 +22,8 @@ def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.n
 
     Args:
         name: What an error message calls the vectors.
-        vectors: `Vectors`, an array [N, Z], or a single vector [Z].
+        vectors: `Vectors`, an array [N, Z], or a single vector [Z]. An array may keep the slices of
+            a site apart, as [slices, width] or [N, slices, width].
         space: The space that they must belong to.
 
     Raises:
@@ -29,10 +31,10 @@ def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.n
     """
     dim = space.injection["dim"]
     if isinstance(vectors, Vectors):
-        vectors.provenance.check(space, VECTORS)
+        _check_space(name, vectors, space)
         vectors = vectors.z
     try:
-        z = as_floats(vectors)
+        z = importing.joined_slices(as_floats(vectors), space)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be Vectors or an array of numbers") from error
     if z.shape == (0,):
@@ -44,6 +46,17 @@ def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.n
     return np.atleast_2d(z)
 
 
+def _check_space(name: str, vectors: Vectors, space: Provenance) -> None:
+    """Refuses `Vectors` unless each of their rows is a vector of this space."""
+    if vectors.origin is None:
+        vectors.provenance.check(space, VECTORS)
+    elif len(importing.rows_in(vectors, space)) != len(vectors):
+        raise InputError(
+            f"the rows of {name} are the slices of one vector at {space.injection['site']}; "
+            "give their array, vectors.z, and it is taken as that vector"
+        )
+
+
 def one_row_each(
     name: str, vectors: Vectors | ArrayLike, space: Provenance, count: int
 ) -> np.ndarray:
@@ -51,8 +64,11 @@ def one_row_each(
     z = as_array(name, vectors, space)
     if isinstance(vectors, Vectors):
         vectors.check_unsplit(name)
-    shared = vectors.shared if isinstance(vectors, Vectors) else as_floats(vectors).ndim == 1
-    if len(z) != count and not shared:
+        serves_all = vectors.shared or (len(z) == 1 and not vectors.has_texts)
+    else:
+        given = as_floats(vectors)
+        serves_all = given.ndim == 1 or (given.ndim == 2 and len(given) > len(z))
+    if len(z) != count and not serves_all:
         raise InputError(f"{name} has {counted(len(z), 'row')} for {counted(count, 'text')}")
     return np.broadcast_to(z, (count, z.shape[1]))
 

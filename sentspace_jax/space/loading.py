@@ -8,11 +8,17 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MODEL
+from sentspace_jax.models.configs import kind_of
 from sentspace_jax.models.loading import load_model
+from sentspace_jax.models.sources import CONFIG, Source, find_source
+from sentspace_jax.models.transformer.files import read_config
+from sentspace_jax.models.transformer.network import Transformer
+from sentspace_jax.space import importing
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.model_paths import remembered_folder
 from sentspace_jax.storage.provenance import VECTORS, Provenance
+from sentspace_jax.storage.records import parse_json
 from sentspace_jax.storage.vectors import Vectors
 
 
@@ -27,9 +33,9 @@ def load(
     """Loads a frozen language model, and returns the space of the vectors that steer it.
 
     Args:
-        model: The name of the bundled LSTM, which is the default; a model's folder; a Hugging Face
-            id as OWNER/NAME[@REVISION]; or a `LanguageModel`. Give another space's `model` to
-            share its weights.
+        model: The name of the bundled LSTM, which is the default; a model's folder; a GGUF file; a
+            Hugging Face id as OWNER/NAME[@REVISION]; or a `LanguageModel`. Give another space's
+            `model` to share its weights.
         dim: The size Z of a vector. By default it is the size of the offset, which is what the
             vector becomes inside the network.
         projection_seed: Decides the random projection that is used if `dim` is smaller than that.
@@ -52,25 +58,100 @@ def load_for(
     vectors: Vectors,
     model: PathLike | LanguageModel | None = None,
     *,
+    site: str | int | None = None,
     plan: Mapping[str, Any] | None = None,
 ) -> SentenceSpace:
-    """Loads the space that some vectors were fitted in, with the same model, size and site.
+    """Loads the space that some vectors were made for, with the same model, size and site.
 
     Args:
         vectors: The vectors, for example from `Vectors.load`.
-        model: Where the model is, as `load` takes it. It is needed only if the model has moved, or
-            if it is a `LanguageModel` of your own.
+        model: Where the model is, as `load` takes it. It is needed only if the vectors name no
+            model, if the model has moved, or if it is a `LanguageModel` of your own.
+        site: Where a transformer takes the vectors. It is needed only for an array from a .npy
+            file, and must otherwise be the site that the vectors name.
         plan: Settings of the `Plan` to override.
 
     Returns:
         The space in which the vectors decode to their texts.
 
     Raises:
-        InputError: If the model cannot be found, or its weights are not the recorded ones.
+        InputError: If the model cannot be found, if its weights are not the recorded ones, or if
+            the vectors do not suit it.
     """
     if not isinstance(vectors, Vectors):
         raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
-    return load_recorded(vectors.provenance, model, VECTORS, plan)
+    check_settings({} if plan is None else plan)
+    importing.check_site(vectors, site)
+    if vectors.origin is not None:
+        return _load_for_imported(vectors, model, site, plan)
+    space = load_recorded(vectors.provenance, model, VECTORS, plan)
+    if site is not None:
+        outline = _outline(space.model)
+        if outline is None:
+            load_model(space.model, site=site)  # This refuses a site for a model that has none.
+        else:
+            importing.check_site(vectors, site, outline.depth)
+    return space
+
+
+def _load_for_imported(
+    vectors: Vectors,
+    model: PathLike | LanguageModel | None,
+    site: str | int | None,
+    plan: Mapping[str, Any] | None,
+) -> SentenceSpace:
+    """Loads the space of imported vectors, in which z is the offset itself."""
+    recorded = vectors.provenance
+    if isinstance(model, LanguageModel):
+        recorded = importing.expected_space(vectors, model.name)
+        site = model.site if site is None and "site" not in vectors.injection else site
+    elif model is not None:
+        source = find_source(model, recorded.fingerprint or None)
+        recorded = importing.expected_space(vectors, source.name)
+        # The config shows most faults, and a large model's weights take minutes to load.
+        _checked_site(vectors, site, _outline_in_files(source))
+    if recorded.names_model:
+        loaded = _recorded_model(recorded, model, VECTORS, plan)
+    elif model is None:
+        hint = vectors.origin and vectors.origin.model_hint
+        raise InputError(
+            f"{importing.name_of(vectors)} does not name its model"
+            f"{f', only the family {hint!r:.40}' if hint else ''}; give it with --model (model=)"
+        )
+    else:
+        loaded = load_model(model, plan=plan)
+    space = load(loaded, site=_checked_site(vectors, site, _outline(loaded)), plan=plan)
+    importing.rows_in(vectors, space.provenance)
+    return space
+
+
+def _checked_site(
+    vectors: Vectors, site: str | int | None, outline: importing.Outline | None
+) -> str | int | None:
+    """Returns the site of imported vectors, and refuses a transformer that they do not suit."""
+    if outline is None:
+        return vectors.injection.get("site", site)
+    importing.check_family(vectors, outline)
+    return importing.at_site(vectors, site, outline).injection["site"]
+
+
+def _outline(model: LanguageModel) -> importing.Outline | None:
+    """Returns the outline of a loaded transformer, or None for any other model."""
+    if not isinstance(model.network, Transformer):
+        return None
+    sizes = model.network.architecture
+    content = model.read_file(CONFIG) if model.read_file else None
+    model_type = parse_json(content, CONFIG).get("model_type") if content else None
+    return importing.Outline(model.name, model_type, sizes.depth, sizes.width, sizes.positions)
+
+
+def _outline_in_files(source: Source) -> importing.Outline | None:
+    """Returns the outline that a config.json gives, or None for a model that has no such config."""
+    if not (source.revision or kind_of(source.folder) == "transformer"):
+        return None
+    config, _, sizes = read_config(source)
+    model_type = config.get("model_type")
+    return importing.Outline(source.name, model_type, sizes.depth, sizes.width, sizes.positions)
 
 
 def load_recorded(
@@ -80,14 +161,30 @@ def load_recorded(
     plan: Mapping[str, Any] | None = None,
 ) -> SentenceSpace:
     """Loads the `recorded` space, as `load_for` does. Errors say that it is the `subject`'s."""
-    # A bad plan is refused here, or its error would get the advice about a moved model below.
+    # A bad plan is refused here, or its error would get the advice about a moved model.
     check_settings({} if plan is None else plan)
+    return load(
+        _recorded_model(recorded, model, subject, plan),
+        dim=recorded.injection.get("dim"),
+        projection_seed=recorded.injection.get("projection_seed", 0),
+        site=recorded.injection.get("site"),
+        plan=plan,
+    )
+
+
+def _recorded_model(
+    recorded: Provenance,
+    model: PathLike | LanguageModel | None,
+    subject: str,
+    plan: Mapping[str, Any] | None,
+) -> LanguageModel:
+    """Loads `model`, or else the `recorded` one, and refuses it if it has another fingerprint."""
     if model is None:
         try:
             name = "@".join(filter(None, [recorded.model, recorded.revision]))
             model = load_model(name, plan=plan, fingerprint=recorded.fingerprint)
         except InputError as error:
-            if recorded.revision or Path(recorded.model).is_dir():
+            if recorded.revision or Path(recorded.model).exists():
                 raise
             advice = "if that model has moved, name it; if it is your own, pass it to load_for"
             raise InputError(f"{error}; {advice}") from error
@@ -98,10 +195,4 @@ def load_recorded(
                 model = elsewhere
     loaded = load_model(model, plan=plan, fingerprint=recorded.fingerprint)
     recorded.check_model(loaded.name, loaded.fingerprint, subject)
-    return load(
-        loaded,
-        dim=recorded.injection.get("dim"),
-        projection_seed=recorded.injection.get("projection_seed", 0),
-        site=recorded.injection.get("site"),
-        plan=plan,
-    )
+    return loaded

@@ -6,6 +6,7 @@ small to hold.
 
 import math
 import os
+import sys
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,17 +31,34 @@ _HEADER_READERS = {
 
 
 def as_floats(values: Any) -> np.ndarray:
-    """Converts values to a float32 array. A table's column of arrays gives a row for each cell."""
-    cells = np.asarray(values)
-    return np.asarray(cells.tolist() if cells.dtype == object else cells, np.float32)
+    """Converts real numbers to a float32 array.
+
+    A list or a table's column of arrays gives a row for each of them. A PyTorch tensor may have any
+    type of float, lie on any device and need gradients.
+
+    Raises:
+        TypeError, ValueError: If the values are not real numbers in the shape of an array.
+    """
+    cells = np.asarray(_without_tensors(values))
+    if cells.dtype == object:
+        cells = np.asarray(_without_tensors(cells.tolist()))
+    if cells.dtype.kind == "c":
+        raise TypeError("the values are complex")
+    with np.errstate(over="ignore"):  # Callers refuse the infinities.
+        return np.asarray(cells, np.float32)
 
 
-def is_archive(path: Path) -> bool:
-    """Tests whether the path names a file that begins as a zip archive, as a vector file does."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_ARCHIVE_START)) == _ARCHIVE_START
+def _without_tensors(values: Any) -> Any:
+    """Replaces each PyTorch tensor by an array. NumPy cannot convert most tensors by itself."""
+    # Whoever holds a tensor has imported PyTorch, so it never has to be imported here.
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return values
+    if isinstance(values, torch.Tensor):
+        return (values if values.is_complex() else values.float()).numpy(force=True)
+    if isinstance(values, list | tuple):
+        return [_without_tensors(value) for value in values]
+    return values
 
 
 def read_array(path: PathLike) -> np.ndarray:
@@ -50,7 +68,15 @@ def read_array(path: PathLike) -> np.ndarray:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # NumPy raises many types for a damaged file
-        raise InputError(f"{path} is not an array of numbers (.npy): {error}") from error
+        if "Python objects" in str(error):
+            raise InputError(
+                f"{path} holds pickled Python objects, such as a dict, which can run code and so "
+                "are never loaded; save a plain array, as in numpy.save(name, numpy.stack(rows))"
+            ) from error
+        refuse_lfs_pointer(Path(path))
+        raise InputError(
+            f"{path} is not an array of numbers (.npy), or is truncated: {error}"
+        ) from error
 
 
 def write_archive(path: PathLike, **arrays: ArrayLike) -> None:
@@ -74,7 +100,8 @@ def read_archive(path: PathLike, names: Sequence[str]) -> dict[str, np.ndarray]:
         start = file.peek(4)[:4]
         if start != _ARCHIVE_START:
             refuse_lfs_pointer(Path(path))
-            raise InputError(f"{path} is not a vector file (.npz)" if start else f"{path} is empty")
+            wrong = "is not a vector file (.npz), a GGUF control vector, an export or a .npy array"
+            raise InputError(f"{path} {wrong if start else 'is empty'}")
         try:
             with zipfile.ZipFile(file) as archive:
                 return _read_arrays(archive, names, os.fstat(file.fileno()).st_size)

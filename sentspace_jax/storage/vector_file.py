@@ -93,7 +93,10 @@ def read(path: Path) -> dict[str, Any]:
     """Reads and checks a vector file, and returns the fields of its `Vectors` by name."""
     content = read_archive(path, ["format_version", "metadata", "framing", *ARRAY_NAMES])
     if "format_version" not in content or content["format_version"].size != 1:
-        raise InputError(f"{path} is not a vector file: it has no format_version")
+        raise InputError(
+            f"{path} is not a vector file: it has no format_version; save an array of your own "
+            "alone, with numpy.save"
+        )
     version = content["format_version"].item()
     check_format_version(path, version, _FORMAT_VERSION)
     required = ["metadata", *_REQUIRED_ARRAYS]

@@ -11,12 +11,13 @@ import numpy as np
 
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.status import Status
-from sentspace_jax.storage import vector_file
+from sentspace_jax.storage import imported, vector_file
 from sentspace_jax.storage.files import PathLike, expand_home, is_stream
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.records import describe_changes
+from sentspace_jax.storage.vector_formats import Format, format_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,10 @@ class Vectors:
     There are N rows in input order: one for each text, or one for each piece of a text that was
     split. A *shared* vector serves all N texts, so its `z` has one row while the other arrays have
     N. `len` and indexing count vectors. The texts themselves are not kept, only their checksums.
+
+    *Imported* vectors come from a control vector, an export or an array. They stand for no text, so
+    each row has the status `empty`. Where their file names no model, `model` and `fingerprint` are
+    "". Their `max_tokens` is None until a model is known.
 
     Attributes:
         z: The vectors, float32 [N, Z], or [1, Z] if the vector is shared.
@@ -64,6 +69,7 @@ class Vectors:
         weights_signature: Values by which other libraries' copies of the model are recognised.
             See `LanguageModel.weights_signature`.
         source: The file that the vectors were loaded from, which no output may replace.
+        origin: For imported vectors, the kind of their file and its hints about the model.
     """
 
     z: np.ndarray
@@ -90,6 +96,7 @@ class Vectors:
     text_length: np.ndarray | None = None
     weights_signature: dict[str, Any] | None = None
     source: Path | None = None
+    origin: imported.Origin | None = None
 
     @classmethod
     def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
@@ -154,7 +161,9 @@ class Vectors:
             if all((key, value) in part.fitting.items() for part in parts)
         }
         cap = max(part.max_tokens for part in parts)
-        return dataclasses.replace(first, **arrays, framing=stored, fitting=fitting, max_tokens=cap)
+        return dataclasses.replace(
+            first, **arrays, framing=stored, fitting=fitting, max_tokens=cap, origin=None
+        )
 
     def __len__(self) -> int:
         return len(self.z)
@@ -171,10 +180,10 @@ class Vectors:
 
     def __repr__(self) -> str:
         texts = f" shared by {len(self.status)} texts" if self.shared else ""
+        verdict = f"{self.recovered.sum()} recovered" if self.has_texts else "without texts"
         return (
-            f"<Vectors: {len(self)} of dim {self.z.shape[1]}{texts}, "
-            f"{self.recovered.sum()} recovered, "
-            f"model {self.model}, beam {self.beam}>"
+            f"<Vectors: {len(self)} of dim {self.z.shape[1]}{texts}, {verdict}, "
+            f"model {self.model or 'unknown'}, beam {self.beam}>"
         )
 
     @property
@@ -199,9 +208,14 @@ class Vectors:
         return self.framing.end
 
     @property
+    def has_texts(self) -> bool:
+        """Whether the rows stand for texts, so that it makes sense to ask if they are recovered."""
+        return not len(self.status) or bool((self.status != Status.EMPTY.value).any())
+
+    @property
     def blank(self) -> np.ndarray:
         """For each row of z, whether it is all zeros because no fit was made for it."""
-        untried = self.evaluations == 0
+        untried = (self.evaluations == 0) & (self.origin is None)
         return (untried.all() if self.shared else untried) & ~self.z.any(axis=1)
 
     @property
@@ -226,6 +240,14 @@ class Vectors:
                 f"{name}: no vector was fitted for {len(rows):,} of the texts, the first in "
                 f"{place} ({self.status[first]}); encode with --split or a higher --max-tokens, "
                 "or in Python take vectors[~vectors.blank]"
+            )
+
+    def check_has_space(self, name: object) -> None:
+        """Refuses imported vectors that no model has been checked against yet."""
+        if self.max_tokens is None:
+            raise InputError(
+                f"{name} were imported, and must first be checked against their model: "
+                "take load_for(vectors, model).wrap(vectors)"
             )
 
     def spans(self) -> list[slice]:
@@ -288,23 +310,42 @@ class Vectors:
 
     def write(self, path: Path, **notes: str) -> None:
         """Writes the file to a path that the caller has checked. `notes` become further arrays."""
+        self.check_has_space(f"the vectors for {path}")
         vector_file.write(path, vars(self), notes)
 
     @classmethod
     def load(cls, path: PathLike) -> "Vectors":
-        """Reads a vector file of any version so far. The model does not have to be present.
+        """Reads vectors from a file, whose content tells its format. It needs no model.
 
         Args:
-            path: A file that `save` or `SentenceSpace.encode` wrote.
+            path: A vector file of any version, which `save` or `SentenceSpace.encode` wrote. It may
+                also be a GGUF control vector, a safetensors export or a .npy array, which
+                docs/reference/other-vectors.md describes.
 
         Returns:
             The vectors. `load_for` gives the space that decodes them.
 
         Raises:
-            InputError: If the file is not a vector file, is damaged or has a newer format.
+            InputError: If the file holds no vectors, is a pickle, is damaged or has a newer format.
         """
         path = expand_home(path)
-        return cls(**vector_file.read(path), source=path.resolve())
+        format = format_of(path)
+        if format is None or format == Format.VECTOR_FILE:
+            return cls(**vector_file.read(path), source=path.resolve())
+        content = imported.read(path, format)
+        fields: dict[str, Any] = {
+            "framing": StoredPrompts(end_of_turn=content.end_of_turn),
+            "max_tokens": None,
+            "source": path.resolve(),
+            "origin": content.origin,
+        }
+        if content.text_index is not None:
+            runs = [len(list(rows)) for _, rows in itertools.groupby(content.text_index)]
+            fields["text_index"] = np.array(content.text_index)
+            fields["piece"] = np.concatenate([np.arange(count) for count in runs])
+            fields["pieces"] = np.repeat(runs, runs)
+        rows = cls.unfitted(content.z, content.space, beam=1, max_tokens=1)
+        return dataclasses.replace(rows, **fields)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         """Returns the arrays that have a row for each text, by name."""
@@ -320,6 +361,7 @@ def _check_joinable(parts: Sequence[Vectors]) -> None:
         name = f"parts[{index}]"
         if not isinstance(part, Vectors):
             raise InputError(f"{name} must be Vectors, not {part!r:.60}")
+        part.check_has_space(f"the rows of {name}")
         if part.shared:
             raise InputError(f"{name} is a shared vector, which has no row for each text to join")
         part.provenance.check(parts[0].provenance, f"unlike parts[0], {name} was fitted")

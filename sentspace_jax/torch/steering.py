@@ -1,6 +1,7 @@
 """`steered`, which checks that a vector suits a `transformers` model and then hooks it in."""
 
 import contextlib
+import dataclasses
 import hashlib
 import logging
 from collections.abc import Iterator
@@ -11,8 +12,10 @@ import numpy as np
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.export import refitting
 from sentspace_jax.export.offsets import choose_rows, failure_notice, project, site_of
+from sentspace_jax.limits import MAX_TOKENS
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.transformer.sites import Site
+from sentspace_jax.space import importing
 from sentspace_jax.space.loading import load_for
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.torch import settings, weights
@@ -28,7 +31,12 @@ _REFITS: dict[str, refitting.Refit] = {}  # so that a block in a loop refits its
 
 @contextlib.contextmanager
 def steered(
-    model: _Model, vector: Vectors, *, check_weights: bool = True, as_is: bool = False
+    model: _Model,
+    vector: Vectors,
+    *,
+    site: str | int | None = None,
+    check_weights: bool = True,
+    as_is: bool = False,
 ) -> Iterator[_Model]:
     """Adds a fitted vector to every forward pass of a `transformers` model within the block.
 
@@ -44,9 +52,13 @@ def steered(
     Args:
         model: A causal language model of `transformers`, in any precision and on any devices. It
             may be compiled, but it runs uncompiled within the block.
-        vector: One row of `Vectors`, from any site and of any size.
+        vector: One row of `Vectors`, from any site and of any size. It may be imported from a
+            control vector, an export or an array, and is then added as it is.
+        site: Where the vector is added. It is needed only for an array from a .npy file, and must
+            otherwise be the site that the vector names.
         check_weights: Whether to refuse a model whose weights are not those of the fit. If other
-            weights are let through, the vector is used as it is, and need not say its text.
+            weights are let through, the vector is used as it is, and need not say its text. Another
+            tool's control vector names only the family of its model, so only that is checked.
         as_is: Whether to use the vector unchanged, even if its margin is too small.
 
     Yields:
@@ -55,19 +67,20 @@ def steered(
     Raises:
         InputError: If the vector does not suit the model, or cannot say its text in it.
     """
+    if isinstance(vector, Vectors) and vector.origin is not None:
+        vector = _imported_for(model, vector, site, check_weights)
     vector = choose_rows(vector, None)
     if len(vector) > 1:
         raise InputError(f"steered takes one vector, not {len(vector):,}; give it vectors[i]")
-    site = site_of(vector)
-    if site is None:
-        raise InputError(
-            f"this vector is for {vector.model}, which is no transformer; export it as safetensors"
-        )
+    own_site = site_of(vector)
+    if own_site is None:
+        raise _no_transformer(vector)
     with needs_extra("torch", "steered"):
         from sentspace_jax.torch import hooks
     inner, decoder, blocks = hooks.find_parts(model)
-    _slices(vector, site, decoder.config.hidden_size, len(blocks))  # refuses the wrong shape early
-    if check_weights:
+    importing.check_site(vector, site, len(blocks))
+    _slices(vector, own_site, decoder.config.hidden_size, len(blocks))  # refuses a wrong shape
+    if check_weights and vector.provenance.names_model:
         signature = weights.checked_signature(model, vector)
     else:
         signature = vector.weights_signature or {}
@@ -81,9 +94,38 @@ def steered(
     is_narrow = not as_is and refitting.is_narrow(vector, margin).any()
     # A refit would be wasted on other weights.
     if is_narrow and (check_weights or weights.has_weights(model, signature)):
-        vector = _widened(inner, vector, site, margin)
-    with _applied(inner, vector, site):
+        vector = _widened(inner, vector, own_site, margin)
+    with _applied(inner, vector, own_site):
         yield model
+
+
+def _imported_for(
+    model: Any, vector: Vectors, site: str | int | None, check_family: bool
+) -> Vectors:
+    """Returns an imported vector as an offset at its site, if it suits this model."""
+    if vector.provenance.names_model and site_of(vector) is None:
+        raise _no_transformer(vector)
+    with needs_extra("torch", "steered"):
+        from sentspace_jax.torch import hooks
+    _, decoder, blocks = hooks.find_parts(model)
+    config = decoder.config
+    outline = importing.Outline(
+        name=config.name_or_path or "this model",
+        model_type=config.model_type,
+        depth=len(blocks),
+        width=config.hidden_size,
+        positions=getattr(config, "max_position_embeddings", MAX_TOKENS),
+    )
+    if check_family:
+        importing.check_family(vector, outline)
+    # The cap on tokens is never read here, since the caller's `generate` has its own.
+    return dataclasses.replace(importing.at_site(vector, site, outline), max_tokens=MAX_TOKENS)
+
+
+def _no_transformer(vector: Vectors) -> InputError:
+    return InputError(
+        f"this vector is for {vector.model}, which is no transformer; export it as safetensors"
+    )
 
 
 @contextlib.contextmanager

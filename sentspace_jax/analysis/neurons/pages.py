@@ -143,13 +143,16 @@ def unit_page(
         scales.unit_scale(text[:, column] for reading in readings.values() for text in reading)
         for column in range(len(names))
     ]
+    statuses = None
+    if isinstance(vectors, Vectors) and vectors.has_texts:
+        statuses = vectors.status.tolist()
     body = _render(
         "units.html",
         units=zip(names, scores, unit_scales, strict=True),
         texts=[token_pieces(model.tokenizer, sentence.ids.tolist()) for sentence in sentences],
         readings=readings,
         tracked=shown,
-        statuses=vectors.status.tolist() if isinstance(vectors, Vectors) else None,
+        statuses=statuses,
     )
     return Page(title, [body])
 

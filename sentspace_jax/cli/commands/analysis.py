@@ -1,6 +1,7 @@
 """The commands that examine a model, move through its sentence space, and check the machine."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, many,
 from sentspace_jax.errors import InputError, check_integer
 from sentspace_jax.limits import MAX_POINTS
 from sentspace_jax.storage.outputs import PAGE_SUFFIXES
+from sentspace_jax.storage.vector_formats import format_of
 from sentspace_jax.text.reading import Line, TextFile, iter_sentences
 
 
@@ -60,11 +62,15 @@ def neurons(args: Namespace) -> None:
     tracked: Any = "position" if args.property is None else args.property
     if args.labels is not None:
         tracked = read_labels(args.labels)
+    vectors: Any
     space, vectors = options.load_space_and_vectors(args)
     if vectors is not None:
         vectors.check_unsplit(args.vectors)
         vectors.check_fitted(args.vectors)
-        space.fitted_examples(texts, vectors)  # This refuses the vectors of other texts.
+        if vectors.has_texts:
+            space.fitted_examples(texts, vectors)  # This refuses the vectors of other texts.
+        else:
+            vectors = space.rows_for(vectors, len(texts))
     if args.unit:
         units: list[Any] = [find_unit(space.model.network, name) for name in args.unit]
         order = list(range(len(texts)))
@@ -131,13 +137,13 @@ def steer(args: Namespace) -> int:
 
     The move is the mean vector of --to minus the mean vector of --from. It is added to each
     sentence's vector, and the sum is decoded. Each file may hold sentences, which are fitted first,
-    or be a vector file.
+    or vectors in any format.
     """
     given = _read_groups(args, args.source, args.target)
     from sentspace_jax.analysis import editing, groups
 
     editing.check_strength(args.strength)
-    space = _load_space_of(given, args)
+    space, given = _load_space_of(given, args)
     prepare = groups.prepare_infill if args.infill else groups.prepare_move
     sentences, source, target = given
     fitting = options.encode_options(args, space)
@@ -153,7 +159,7 @@ def steer(args: Namespace) -> int:
         )
         printing.save_rows(args, rows, ["text", "steered", "recovered", "line"])
     printing.print_texts(texts)
-    status = printing.report_count(recovered, args.strict)
+    status = _report_count(recovered, args.strict)
     for flag, group in zip(("", "--from", "--to"), (moved, *averaged), strict=False):
         status |= printing.report_never_fitted(group.vectors, flag)
     return status
@@ -171,14 +177,14 @@ def neighbours(args: Namespace) -> int:
     """Finds the sentences whose vectors lie nearest to a query's.
 
     The queries are INPUT and each --text. Nearness is the cosine between two vectors, once the
-    pool's mean is subtracted. Each file may hold sentences, which are fitted first, or be a vector
-    file.
+    pool's mean is subtracted. Each file may hold sentences, which are fitted first, or vectors in
+    any format.
     """
     check_integer("--top", args.top, 1)
     given = _read_groups(args, args.pool)
     from sentspace_jax.analysis import editing, groups
 
-    space = _load_space_of(given, args)
+    space, given = _load_space_of(given, args)
     queries, pool = groups.fit_groups(space, given, **options.encode_options(args, space))
     asked = (~queries.vectors.never_fitted).nonzero()[0].tolist()
     neighbours: dict[int, list[tuple[int, float]]] = {}
@@ -203,7 +209,7 @@ def neighbours(args: Namespace) -> int:
     ]
     printing.save_rows(args, rows)
     printing.print_table(rows, similarity=".3f", row="d", query="s", neighbour="s")
-    status = printing.report_count(queries.recovered + pool.recovered, args.strict)
+    status = _report_count(queries.recovered + pool.recovered, args.strict)
     status |= printing.report_never_fitted(queries.vectors)
     return status | printing.report_never_fitted(pool.vectors, "--pool")
 
@@ -211,28 +217,47 @@ def neighbours(args: Namespace) -> int:
 def _read_groups(args: Namespace, *files: TextFile) -> "list[list[Line] | ss.Vectors]":
     """Reads groups of sentences or vectors: first INPUT with each --text, then each of `files`.
 
-    A vector file is told from a text file by its content, and not by its name.
+    A file of vectors is told from a text file by its content, whatever its name.
     """
-    from sentspace_jax.storage.arrays import is_archive
 
     def read(file: TextFile) -> "list[Line] | ss.Vectors":
-        if not is_archive(Path(file)):
+        if format_of(Path(file)) is None:
             return list(iter_sentences(file))
         vectors = ss.Vectors.load(file.path)
         vectors.check_unsplit(file)
         return vectors
 
-    if args.input is None or not is_archive(Path(args.input)):
+    if args.input is None or format_of(Path(args.input)) is None:
         return [options.read_texts(args), *map(read, files)]
     if args.text:
         raise InputError(f"{args.input} holds vectors, so --text cannot be added to it")
     return [read(args.input), *map(read, files)]
 
 
-def _load_space_of(given: "list[list[Line] | ss.Vectors]", args: Namespace) -> "ss.SentenceSpace":
-    """Loads the space of the first vector file, unless there is none or the flags set another."""
-    saved = next((group for group in given if isinstance(group, ss.Vectors)), None)
-    return options.load_space(args, None if options.shapes_the_space(args) else saved)
+def _load_space_of(
+    given: "list[list[Line] | ss.Vectors]", args: Namespace
+) -> "tuple[ss.SentenceSpace, list[list[Line] | ss.Vectors]]":
+    """Loads the space of the groups, and returns it with the groups as they are in that space.
+
+    The space is that of the file which says most about it, unless the flags set a size.
+    """
+    saved = [group for group in given if isinstance(group, ss.Vectors)]
+    fullest = max(
+        saved,
+        key=lambda one: (one.origin is None, one.provenance.names_model, "site" in one.injection),
+        default=None,
+    )
+    space = options.load_space(args, None if options.sets_the_size(args) else fullest)
+    return space, [
+        options.in_space(group, space) if isinstance(group, ss.Vectors) else group
+        for group in given
+    ]
+
+
+def _report_count(recovered: Sequence[bool | None], strict: bool) -> int:
+    """Counts the recovered texts as `report_count` does, leaving out the vectors of no text."""
+    judged = [verdict for verdict in recovered if verdict is not None]
+    return printing.report_count(judged, strict) if judged else 0
 
 
 @command(

@@ -20,12 +20,13 @@ from sentspace_jax.text.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from sentspace_jax.models.sources import Source
+    from sentspace_jax.storage.imported import Origin
     from sentspace_jax.storage.provenance import Provenance
     from sentspace_jax.storage.tensors import Stored
 
 Facts = dict[str, object]  # Values by name. Those that are None are not printed.
 
-_WANTED = f"a vector file, a model folder, a prepared corpus or {DEFAULT_MODEL}"
+_WANTED = f"a file of vectors, a model folder, a prepared corpus or {DEFAULT_MODEL}"
 
 
 @command(
@@ -67,6 +68,8 @@ def _vectors(path: Path) -> Facts:
     from sentspace_jax.storage.vectors import is_style
 
     vectors = ss.Vectors.load(path)
+    if vectors.origin is not None:
+        return _imported(vectors, vectors.origin)
     spans = vectors.spans()
     prompts = vectors.framing.prompts
     statuses = collections.Counter(map(vectors.status_of, spans)).most_common()
@@ -86,6 +89,26 @@ def _vectors(path: Path) -> Facts:
         "aim": "likelier texts, which need not be recovered" if is_style(vectors) else None,
         # The file only records how each fit ended, and z may have been changed since.
         "when fitted": f"{ended} (as recorded; sentspace decode checks z)" if spans else None,
+    }
+
+
+def _imported(vectors: "ss.Vectors", origin: "Origin") -> Facts:
+    """Returns the facts about a control vector, an export or an array, none of which has texts."""
+    import numpy as np
+
+    lengths = np.linalg.norm(vectors.z.astype(np.float64), axis=1)
+    missing = [] if vectors.provenance.names_model else ["--model"]
+    if "kind" not in vectors.injection:
+        missing.append("--site for a transformer")
+    return {
+        "kind": origin.format.value,
+        "vectors": len(vectors),
+        **{name: value or None for name, value in _space(vectors.provenance).items()},
+        "model hint": origin.model_hint,
+        "width": origin.width,
+        "norm": " to ".join(dict.fromkeys(f"{end:.4g}" for end in (lengths.min(), lengths.max()))),
+        "chat": "yes" if vectors.chat else None,
+        "needs": ", and ".join(missing) or None,
     }
 
 
