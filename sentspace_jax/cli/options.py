@@ -311,7 +311,7 @@ def load_vectors(args: Namespace) -> "ss.Vectors":
     place of its name in `args.model`, so that the command does not load it again.
     """
     vectors = ss.Vectors.load(args.vectors)
-    if vectors.origin is None and args.site is None:
+    if vectors.has_space and args.site is None:
         return vectors
     space = _load_quietly(args, vectors)
     args.model = space.model

@@ -4,10 +4,8 @@
 """
 
 import dataclasses
-import logging
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.jobs.job import start_record
 from sentspace_jax.models.transformer.families import FAMILIES
 from sentspace_jax.models.transformer.sites import Site, parse_site
+from sentspace_jax.space.outlines import Outline
 from sentspace_jax.storage.gguf_file import is_gguf
 from sentspace_jax.storage.provenance import VECTORS, Provenance
 from sentspace_jax.storage.vector_formats import Format
@@ -23,30 +22,15 @@ from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.sentences import length_cap
 
-logger = logging.getLogger(__name__)
-
 _LARGEST = 1 << 16  # more blocks or embeddings than any site has
 # repeng's hint is the `model_type` of Hugging Face, and llama.cpp's is its own name for the
-# architecture. Apart from punctuation, the two differ for these families.
-_ARCHITECTURES = {"mistral": "llama", "gemma3text": "gemma3"}
-
-
-class Outline(NamedTuple):
-    """What decides whether a vector suits a transformer. Its config tells all of it.
-
-    Attributes:
-        name: What messages call the model.
-        model_type: The model's family, as Hugging Face names it.
-        depth: The number of blocks.
-        width: The size of the residual stream.
-        positions: The length of the context.
-    """
-
-    name: str
-    model_type: str | None
-    depth: int
-    width: int
-    positions: int
+# architecture. Apart from punctuation, the two differ for these families. llama.cpp has converted
+# Mistral's models both as "llama" and as "mistral3".
+_ARCHITECTURES = {
+    **dict.fromkeys(["mistral", "mistral3", "ministral", "ministral3"], "llama"),
+    "gemma3text": "gemma3",
+    "olmo3": "olmo2",
+}
 
 
 def name_of(vectors: Vectors) -> str:
@@ -89,7 +73,7 @@ def check_family(vectors: Vectors, outline: Outline) -> None:
         return
     with needs_extra("gguf", "reading GGUF"):
         import gguf
-    # Neither tool reads the hint, so some files have free text in it, which says nothing.
+    # Neither tool checks the hint against a model, so it may be free text, which says nothing.
     known = map(_architecture, [*FAMILIES, *gguf.MODEL_ARCH_NAMES.values()])
     if _architecture(hint) in known:
         raise InputError(
@@ -158,14 +142,9 @@ def adopted(vectors: Vectors, model: LanguageModel, space: Provenance) -> Vector
     Raises:
         InputError: If imported vectors do not suit the space.
     """
-    if vectors.origin is None:
+    if vectors.has_space:
         return vectors
     z = rows_in(vectors, space)
-    if vectors.provenance.names_model and vectors.fingerprint != space.fingerprint:
-        logger.warning(
-            f"{name_of(vectors)} was fitted on {vectors.model}, whose weights are not exactly "
-            f"those of {space.model}, so it may say another text here"
-        )
     return dataclasses.replace(
         _with_rows(vectors, z, space),
         max_tokens=length_cap(model, None),

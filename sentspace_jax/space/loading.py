@@ -1,5 +1,6 @@
 """Making a space, either from a model's name or from what a file records about its space."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,16 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MODEL
-from sentspace_jax.models.configs import kind_of
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.sources import CONFIG, Source, find_source
-from sentspace_jax.models.transformer.files import read_config
-from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.space import importing
 from sentspace_jax.space.facade import SentenceSpace
+from sentspace_jax.space.outlines import read_outline
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.model_paths import remembered_folder
 from sentspace_jax.storage.provenance import VECTORS, Provenance
-from sentspace_jax.storage.records import parse_json
 from sentspace_jax.storage.vectors import Vectors
+
+logger = logging.getLogger(__name__)
 
 
 def load(
@@ -82,11 +81,11 @@ def load_for(
         raise InputError(f"load_for takes Vectors, as from Vectors.load, not {vectors!r:.60}")
     check_settings({} if plan is None else plan)
     importing.check_site(vectors, site)
-    if vectors.origin is not None:
+    if not vectors.has_space:
         return _load_for_imported(vectors, model, site, plan)
     space = load_recorded(vectors.provenance, model, VECTORS, plan)
     if site is not None:
-        outline = _outline(space.model)
+        outline = read_outline(space.model)
         if outline is None:
             load_model(space.model, site=site)  # This refuses a site for a model that has none.
         else:
@@ -102,56 +101,32 @@ def _load_for_imported(
 ) -> SentenceSpace:
     """Loads the space of imported vectors, in which z is the offset itself."""
     recorded = vectors.provenance
-    if isinstance(model, LanguageModel):
-        recorded = importing.expected_space(vectors, model.name)
-        site = model.site if site is None and "site" not in vectors.injection else site
-    elif model is not None:
-        source = find_source(model, recorded.fingerprint or None)
-        recorded = importing.expected_space(vectors, source.name)
-        # The config shows most faults, and a large model's weights take minutes to load.
-        _checked_site(vectors, site, _outline_in_files(source))
-    if recorded.names_model:
-        loaded = _recorded_model(recorded, model, VECTORS, plan)
-    elif model is None:
+    if model is None and not recorded.names_model:
         hint = vectors.origin and vectors.origin.model_hint
         raise InputError(
             f"{importing.name_of(vectors)} does not name its model"
             f"{f', only the family {hint!r:.40}' if hint else ''}; give it with --model (model=)"
         )
-    else:
-        loaded = load_model(model, plan=plan)
-    space = load(loaded, site=_checked_site(vectors, site, _outline(loaded)), plan=plan)
+    if model is None:
+        model = _recorded_model(recorded, None, VECTORS, plan)
+    if isinstance(model, LanguageModel) and site is None and "site" not in vectors.injection:
+        site = model.site
+    # The outline shows most faults, and a large model's weights take minutes to load.
+    outline = read_outline(model, recorded.fingerprint or None)
+    if outline is not None:
+        importing.check_family(vectors, outline)
+        vectors = importing.at_site(vectors, site, outline)
+    loaded = load_model(model, plan=plan, fingerprint=recorded.fingerprint or None)
+    if importing.expected_space(vectors, loaded.name).names_model:
+        recorded.check_model(loaded.name, loaded.fingerprint, VECTORS)
+    elif recorded.names_model and recorded.fingerprint != loaded.fingerprint:
+        logger.warning(
+            f"{importing.name_of(vectors)} was fitted on {recorded.model}, whose weights are not "
+            f"exactly those of {loaded.name}, so it may say another text here"
+        )
+    space = load(loaded, site=vectors.injection.get("site", site), plan=plan)
     importing.rows_in(vectors, space.provenance)
     return space
-
-
-def _checked_site(
-    vectors: Vectors, site: str | int | None, outline: importing.Outline | None
-) -> str | int | None:
-    """Returns the site of imported vectors, and refuses a transformer that they do not suit."""
-    if outline is None:
-        return vectors.injection.get("site", site)
-    importing.check_family(vectors, outline)
-    return importing.at_site(vectors, site, outline).injection["site"]
-
-
-def _outline(model: LanguageModel) -> importing.Outline | None:
-    """Returns the outline of a loaded transformer, or None for any other model."""
-    if not isinstance(model.network, Transformer):
-        return None
-    sizes = model.network.architecture
-    content = model.read_file(CONFIG) if model.read_file else None
-    model_type = parse_json(content, CONFIG).get("model_type") if content else None
-    return importing.Outline(model.name, model_type, sizes.depth, sizes.width, sizes.positions)
-
-
-def _outline_in_files(source: Source) -> importing.Outline | None:
-    """Returns the outline that a config.json gives, or None for a model that has no such config."""
-    if not (source.revision or kind_of(source.folder) == "transformer"):
-        return None
-    config, _, sizes = read_config(source)
-    model_type = config.get("model_type")
-    return importing.Outline(source.name, model_type, sizes.depth, sizes.width, sizes.positions)
 
 
 def load_recorded(

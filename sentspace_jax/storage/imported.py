@@ -15,7 +15,7 @@ import numpy as np
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.storage.arrays import read_array
-from sentspace_jax.storage.gguf_file import read_gguf
+from sentspace_jax.storage.gguf_file import GgufFile, is_gguf, read_gguf
 from sentspace_jax.storage.model_paths import find_stored
 from sentspace_jax.storage.outputs import EXPORT_MARK
 from sentspace_jax.storage.provenance import Provenance
@@ -82,6 +82,17 @@ def read(path: Path, format: Format) -> Imported:
     return _from_array(path, read_array(path), format)
 
 
+def is_gguf_model(path: Path) -> bool:
+    """Tells whether a path is a GGUF file that holds weights, and not a control vector."""
+    return is_gguf(path) and not _is_control_vector(read_gguf(path))
+
+
+def _is_control_vector(content: GgufFile) -> bool:
+    """Tests the architecture and the tensors' names, of which llama.cpp reads only the names."""
+    is_declared = content.metadata.get("general.architecture") == CONTROL_VECTOR
+    return is_declared or any(map(_DIRECTION.fullmatch, content.tensors))
+
+
 def _pickle_refusal(path: Path) -> InputError:
     """Returns the error for a pickle, with a program that converts the tensor in it."""
     name = str(path)
@@ -112,12 +123,12 @@ def _from_array(path: Path, array: np.ndarray, format: Format) -> Imported:
 
 def _read_control_vector(path: Path) -> Imported:
     """Reads the one vector of a file that repeng, llama.cpp or `export_vectors` wrote."""
-    metadata, tensors = read_gguf(path)
-    architecture = metadata.get("general.architecture", CONTROL_VECTOR)
-    if architecture != CONTROL_VECTOR and not any(map(_DIRECTION.fullmatch, tensors)):
+    content = read_gguf(path)
+    metadata, tensors = content
+    if not _is_control_vector(content):
         raise InputError(
-            f"{path} holds the weights of a {architecture!s:.40} model or adapter, and no control "
-            "vector; give a model with --model"
+            f"{path} holds the weights of a model or an adapter, and no control vector; give a "
+            "model with --model"
         )
     if not tensors:
         raise InputError(f"{path} is a control vector without any direction")

@@ -213,6 +213,11 @@ class Vectors:
         return not len(self.status) or bool((self.status != Status.EMPTY.value).any())
 
     @property
+    def has_space(self) -> bool:
+        """Whether the vectors belong to a known space, which freshly imported ones do not."""
+        return self.max_tokens is not None
+
+    @property
     def blank(self) -> np.ndarray:
         """For each row of z, whether it is all zeros because no fit was made for it."""
         untried = (self.evaluations == 0) & (self.origin is None)
@@ -244,7 +249,7 @@ class Vectors:
 
     def check_has_space(self, name: object) -> None:
         """Refuses imported vectors that no model has been checked against yet."""
-        if self.max_tokens is None:
+        if not self.has_space:
             raise InputError(
                 f"{name} were imported, and must first be checked against their model: "
                 "take load_for(vectors, model).wrap(vectors)"

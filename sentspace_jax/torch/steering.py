@@ -17,6 +17,7 @@ from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space import importing
 from sentspace_jax.space.loading import load_for
+from sentspace_jax.space.outlines import Outline
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.torch import settings, weights
 
@@ -109,7 +110,7 @@ def _imported_for(
         from sentspace_jax.torch import hooks
     _, decoder, blocks = hooks.find_parts(model)
     config = decoder.config
-    outline = importing.Outline(
+    outline = Outline(
         name=config.name_or_path or "this model",
         model_type=config.model_type,
         depth=len(blocks),

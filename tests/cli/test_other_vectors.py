@@ -9,6 +9,8 @@ from safetensors.numpy import load_file, save_file
 
 import sentspace_jax as ss
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
+from sentspace_jax.storage.gguf_file import GgufTensor
+from tests.gguf_models import tiny_gguf
 from tests.helpers import chat_folder, pretrained_folder, read_rows
 from tests.other_vectors import control_vector, normal
 
@@ -148,6 +150,7 @@ def test_other_misuse_is_refused_and_changes_no_file(files, run, tmp_path, argum
         ("mistral", "llama"),
         ("llama-tied", "mistral"),
         ("neox", "gptneox"),
+        ("olmo3", "olmo2"),
         ("gemma3_text", "gemma3"),
         ("gpt2", "my happy vector"),
         ("gpt2", None),
@@ -220,6 +223,27 @@ def test_an_export_of_a_chat_uses_the_chat_template(run, score, tmp_path):
     assert score("--vectors v.gguf --prompt Hi") == pytest.approx(wanted, abs=1e-4)
 
 
+def test_a_gguf_model_takes_control_vectors_and_finds_its_own_exports(run, score, tmp_path):
+    tiny_gguf(tmp_path / "m.gguf")
+    tiny_gguf(tmp_path / "q.gguf", quantization="Q8_0")
+    exact = ss.load("m.gguf", site="block:1")
+    z = normal(exact.dim)
+    wanted = pytest.approx(exact.score(TEXT, z).log_prob[0], abs=1e-4)
+    control_vector("v.gguf", {0: z})
+    assert score("--vectors v.gguf --model m.gguf") == wanted
+    ss.export_vectors(exact.wrap(z), "v.safetensors", format="safetensors")
+    assert score("--vectors v.safetensors") == wanted
+    assert "were fitted for the model" in run("decode", "v.safetensors", "--model", "q.gguf")[2]
+
+    # A control vector is meant to be run with any quantisation of its model.
+    control_vector("own.gguf", {0: z}, model="m.gguf", fingerprint=exact.model.fingerprint)
+    status, _, said = run("score", "--text", TEXT, "--vectors", "own.gguf", "--model", "q.gguf")
+    assert status == 0 and said.count("may say another text here") == 1
+    control_vector("gpt2.gguf", {0: z}, hint="gpt2")
+    assert "made for a gpt2 model" in run("decode", "gpt2.gguf", "--model", "m.gguf")[2]
+    assert "no control vector" in run("decode", "m.gguf")[2]
+
+
 def test_an_lstm_takes_its_export_and_an_array(run, tiny):
     z = 3 * normal(2, tiny.dim)
     tiny.wrap(z).save("v.npz")
@@ -262,7 +286,7 @@ def test_fits_start_from_a_control_vector_at_its_site(files, run):
     np.testing.assert_allclose(fitted.z, [Z[0], Z[0]], atol=1e-4)
 
 
-def test_info_says_what_a_file_needs(files, run):
+def test_info_describes_each_format(files, run, tmp_path, monkeypatch):
     def facts(name):
         lines = run("info", name)[1].splitlines()
         return {key: value.strip() for key, _, value in (line.partition("  ") for line in lines)}
@@ -272,3 +296,8 @@ def test_info_says_what_a_file_needs(files, run):
     assert facts("flat.npy")["needs"] == "--model, and --site for a transformer"
     export = facts("v.safetensors")
     assert export["fingerprint"] == facts("v.npz")["fingerprint"] and "needs" not in export
+
+    tiny_gguf(tmp_path / "q.gguf", quantization="Q8_0")
+    monkeypatch.delattr(GgufTensor, "values")
+    model = facts("q.gguf")
+    assert model["kind"] == "GGUF model (llama)" and " in Q8_0" in model["weights"]

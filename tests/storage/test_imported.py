@@ -72,7 +72,7 @@ def test_a_faulty_control_vector_is_refused(tmp_path, directions, cause):
 
 def test_weights_are_not_taken_for_vectors(tmp_path):
     model = control_vector(tmp_path / "m.gguf", {"token_embd.weight": normal(4, 8)}, None, "llama")
-    assert "weights of a llama model" in refusal(model)
+    assert "weights of a model" in refusal(model)
     assert "a model's weights with --model" in refusal(PRETRAINED / "gpt2/model.safetensors")
     save_file({"prompt_embeddings": normal(2, 8)}, tmp_path / "a.safetensors", MARK)
     assert "PEFT adapter" in refusal(tmp_path / "a.safetensors")

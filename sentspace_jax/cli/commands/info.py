@@ -20,13 +20,15 @@ from sentspace_jax.text.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from sentspace_jax.models.sources import Source
+    from sentspace_jax.models.transformer.architecture import Architecture
+    from sentspace_jax.storage.gguf_file import GgufTensor
     from sentspace_jax.storage.imported import Origin
     from sentspace_jax.storage.provenance import Provenance
     from sentspace_jax.storage.tensors import Stored
 
 Facts = dict[str, object]  # Values by name. Those that are None are not printed.
 
-_WANTED = f"a file of vectors, a model folder, a prepared corpus or {DEFAULT_MODEL}"
+_WANTED = f"a file of vectors, a model's folder or GGUF file, a prepared corpus or {DEFAULT_MODEL}"
 
 
 @command(
@@ -34,7 +36,7 @@ _WANTED = f"a file of vectors, a model folder, a prepared corpus or {DEFAULT_MOD
     examples=[f"sentspace info {DEFAULT_MODEL}", ENCODE_EXAMPLE, "sentspace info owl.npz"],
 )
 def info(args: Namespace) -> None:
-    """Describes a vector file, a model folder or a prepared corpus."""
+    """Describes a file of vectors, a model or a prepared corpus."""
     facts = {name: value for name, value in _describe(args.path).items() if value is not None}
     width = max(map(len, facts))
     for name, value in facts.items():
@@ -47,11 +49,12 @@ def _describe(name: str) -> Facts:
     from sentspace_jax.corpus.folder import RECORD
     from sentspace_jax.models.configs import CONFIG, kind_of
     from sentspace_jax.models.sources import find_source
+    from sentspace_jax.storage.imported import is_gguf_model
 
     path = expand_home(name)
     if name != DEFAULT_MODEL and not path.is_dir():
         if path.is_file():
-            return _vectors(path)
+            return _gguf_model(path) if is_gguf_model(path) else _vectors(path)
         absent = "does not exist, and info looks up no Hugging Face id"
         cause = "is no regular file" if path.exists() else absent
         raise InputError(f"{name} {cause}: give {_WANTED}")
@@ -145,12 +148,34 @@ def _transformer(source: "Source") -> Facts:
     read_json(source.file(TOKENIZER))  # This refuses a tokenizer that is absent or cut short.
     return {
         "kind": f"transformer ({config.get('model_type')})",
+        **_sizes(sizes),
+        "weights": _weights(tensors),
+    }
+
+
+def _gguf_model(path: Path) -> Facts:
+    from sentspace_jax.models.gguf.header import read_header
+    from sentspace_jax.models.gguf.settings import read_architecture
+
+    header = read_header(path)
+    sizes = read_architecture(header)
+    return {
+        "kind": f"GGUF model ({header.architecture})",
+        "name": header.metadata.get("general.name"),
+        **_sizes(sizes),
+        "weights": _weights(header.tensors.values()),
+        "tokenizer": header.metadata.get("tokenizer.ggml.model", default="none"),
+        "chat template": "yes" if header.metadata.get("tokenizer.chat_template") else "no",
+    }
+
+
+def _sizes(sizes: "Architecture") -> Facts:
+    return {
         "blocks": sizes.depth,
         "width": sizes.width,
         "heads": sizes.heads,
         "positions": sizes.positions,
         "vocabulary": sizes.vocab_size,
-        "weights": _weights(tensors),
     }
 
 
@@ -207,7 +232,7 @@ def _space(space: "Provenance") -> Facts:
     }
 
 
-def _weights(tensors: Iterable["Stored"]) -> str:
+def _weights(tensors: Iterable["Stored | GgufTensor"]) -> str:
     """Counts the weights of each dtype."""
     counts: collections.Counter[str] = collections.Counter()
     for tensor in tensors:
