@@ -2,18 +2,20 @@
 
 A minimal pair is two sentences that differ in one respect, such as "the keys are here" and "the
 keys is here". `read_pairs` reads them from a file, `judge_pairs` scores both sentences of each, and
-`accuracy` counts how often the grammatical sentence is the likelier.
+`accuracy` counts how often the grammatical sentence is the likelier. Preference data is
+evaluated in the same way, with both answers of a pair scored after its prompt.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.stats
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.space import SentenceSpace
-from sentspace_jax.text.reading.pairs import MinimalPair, read_pairs
+from sentspace_jax.text.reading.minimal_pairs import MinimalPair, read_pairs
 from sentspace_jax.text.sentences import as_text, check_lengths, tokenize
 
 __all__ = [
@@ -30,7 +32,8 @@ __all__ = [
 class Judgement(NamedTuple):
     """The log-probabilities that a model gives to the two sentences of a minimal pair.
 
-    The end token is not scored, so a pair may also consist of two unfinished sentences.
+    The end token is not scored, so a pair may also consist of two unfinished sentences. In a chat
+    each is a whole answer, so the token that ends the turn is scored too.
 
     Attributes:
         pair: The pair that was scored.
@@ -65,21 +68,34 @@ class Accuracy(NamedTuple):
 
 
 def judge_pairs(
-    space: SentenceSpace, pairs: Sequence[MinimalPair], *, progress: bool = False
+    space: SentenceSpace,
+    pairs: Sequence[MinimalPair],
+    *,
+    chat: bool = False,
+    system: str | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
+    progress: bool = False,
 ) -> list[Judgement]:
     """Scores both sentences of each minimal pair under the model, without any vector.
 
     Args:
         space: The space whose model is evaluated.
-        pairs: The minimal pairs, as `read_pairs` returns them.
+        pairs: The minimal pairs, as `read_pairs` returns them. The sentences of a pair that has a
+            prompt are scored after it.
+        chat: Whether the prompts go through the model's chat template.
+        system: In a chat, a system message that goes before each prompt.
+        chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
         progress: Whether to show a progress bar.
 
     Returns:
         One judgement for each pair, in the same order.
 
     Raises:
-        InputError: If a sentence is not a text, or is too long for the model.
+        InputError: If a sentence is not a text, or is too long for the model, or if a
+            prompt does not suit `chat`.
     """
+    for pair in pairs:
+        pair.check_suits(chat)
     originals = [
         as_text(getattr(pair, side), f"pairs[{row}].{side}")
         for row, pair in enumerate(pairs)
@@ -87,11 +103,26 @@ def judge_pairs(
     ]
     sentences = tokenize(space.model, originals)
     check_lengths(space.without_prefix().model, sentences)
+    prompts = [pairs[sentence.text_index // 2].prompt or "" for sentence in sentences]
+    has_prompts = chat or any(prompts)
     # Each distinct text is scored once, so two texts that preprocessing makes equal tie exactly.
-    distinct = {sentence.text: originals[sentence.text_index] for sentence in sentences}
-    scores = space.score(distinct.values(), progress=progress)
-    found = dict(zip(distinct, (scores.log_prob - scores.end_log_prob).tolist(), strict=True))
-    both = np.reshape([found[sentence.text] for sentence in sentences], (-1, 2)).tolist()
+    # After a prompt, a space that preprocessing strips can still count.
+    keys = [
+        (json.dumps(prompt, default=repr), sentence.text, has_prompts and original[:1] == " ")
+        for prompt, sentence, original in zip(prompts, sentences, originals, strict=True)
+    ]
+    rows = {key: row for row, key in enumerate(keys)}
+    scores = space.score(
+        [originals[row] for row in rows.values()],
+        prompts=[prompts[row] for row in rows.values()] if has_prompts else None,
+        chat=chat,
+        system=system,
+        chat_template_kwargs=chat_template_kwargs,
+        progress=progress,
+    )
+    log_probs = scores.log_prob if chat else scores.log_prob - scores.end_log_prob
+    found = dict(zip(rows, log_probs.tolist(), strict=True))
+    both = np.reshape([found[key] for key in keys], (-1, 2)).tolist()
     return [Judgement(pair, *log_probs) for pair, log_probs in zip(pairs, both, strict=True)]
 
 

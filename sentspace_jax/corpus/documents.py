@@ -9,10 +9,12 @@ from sentspace_jax.corpus.settings import parse_date
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading import limits
-from sentspace_jax.text.reading.columns import SENTENCES, Column, Record
+from sentspace_jax.text.reading.chats import ANSWERS
+from sentspace_jax.text.reading.columns import Column, Record
 from sentspace_jax.text.reading.corpora import TOO_LARGE
 from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
+from sentspace_jax.text.reading.texts import answers_alone
 
 
 class Document(NamedTuple):
@@ -39,8 +41,8 @@ def read_documents(source: PathLike, date_column: str = "date") -> Iterator[Docu
         date_column: The column of a table that holds each document's date, if it has one.
     """
     file = TextFile.of(source)
-    columns = SENTENCES.chosen(file.column), Column((date_column,), required=False)
-    records = read_records(file, columns, held=False, blocks=True)
+    columns = ANSWERS.chosen(file.column), Column((date_column,), required=False)
+    records = answers_alone(file, read_records(file, columns, held=False, blocks=True))
     is_empty = True
     for _, group in itertools.groupby(records, _document_key):
         document = _gather(group)

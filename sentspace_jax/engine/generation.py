@@ -20,6 +20,7 @@ from sentspace_jax.engine.batching import Space, map_batches
 from sentspace_jax.errors import InputError, check_integer, check_not_negative, check_seed
 from sentspace_jax.limits import MAX_BEAM, MAX_SAMPLES
 from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.examples import Prompt, end_ids, prompt_length
 from sentspace_jax.text.padding import pad_prompts
 from sentspace_jax.text.sentences import length_cap, longest_sentence
@@ -243,12 +244,13 @@ def _as_generated(
 ) -> list[Generated]:
     """Converts the hypotheses [K] of one request, and leaves out those that do not exist."""
     before = () if prompt.chat else prompt.ids[1:]
+    tokenizer = tokenizer_after(prompt, model.tokenizer) if prompt.chat else model.tokenizer
     shown = _prompt_text(model, prompt)
     texts = []
     for tokens, length, log_prob, finished in zip(*found, strict=True):
         if log_prob != -np.inf:
             ids = tokens[:length].tolist()
-            text = model.tokenizer.decode([*before, *ids])
+            text = tokenizer.decode([*before, *ids])
             texts.append(Generated(text, shown, ids, float(log_prob), bool(finished), row))
     return texts
 

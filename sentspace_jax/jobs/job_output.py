@@ -147,6 +147,11 @@ def prompt_settings(stored: StoredPrompts) -> dict[str, Any]:
     if stored.prompts is not None:
         settings["prompts"] = f"sha256:{digest(stored.to_json(), 12)}"
         settings["chat"] = stored.chat
+    # The digest covers these too, but a refusal can name them.
+    if stored.system:
+        settings["system"] = repr(stored.system)
+    if stored.chat_template_kwargs:
+        settings["chat_template_kwargs"] = json.dumps(stored.chat_template_kwargs)
     return settings
 
 

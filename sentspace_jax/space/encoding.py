@@ -14,12 +14,15 @@ from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.jobs.job_output import JobOutput
 from sentspace_jax.space import checks
+from sentspace_jax.space.chats import chat_prompts
 from sentspace_jax.space.examples import notice_missing_spaces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
+from sentspace_jax.storage.prompts import NO_PROMPTS
 from sentspace_jax.storage.provenance import ENCODER, Provenance
 from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
@@ -93,22 +96,27 @@ def examples_to_run(
 ) -> list[Example]:
     """Returns the examples that the job is to fit, which are nearly always the given ones.
 
-    Release 0.1.0 tokenized texts apart from their prompts, and a vector file has one rule for all
-    its rows. A job that goes on with that release's work therefore keeps the ids of the `plain`
-    examples, which were tokenized without their prompts.
+    Release 0.1.0 tokenized texts apart from their prompts, and put a chat's answers right after
+    the generation prompt. A job that goes on with that release's work keeps to this, and so takes
+    the ids of the `plain` examples, which were tokenized without their prompts.
     """
-    first_prompt = examples[0].prompt if examples else None
-    if output is not None and first_prompt is not None and first_prompt.joined:
+    prompts = [example.prompt for example in examples if example.prompt is not None]
+    if prompts and output is not None and (output.work_folder.exists() or output.path.exists()):
+        if prompts[0].chat and not any(prompts[0].settings):
+            given = [prompt.given for prompt in prompts]
+            settings = prompts[0].settings
+            prompts = chat_prompts(job.engine.model, given, settings, Place.GENERATION, NO_PROMPTS)
         apart = [
-            alone._replace(prompt=example.prompt._replace(joined=False), end=example.end)
-            for alone, example in zip(plain, examples, strict=True)
-            if example.prompt is not None
+            alone._replace(prompt=prompt._replace(joined=False, spaced=False), end=example.end)
+            for alone, example, prompt in zip(plain, examples, prompts, strict=True)
         ]
-        if output.has_work_with(job.stored_prompts(apart), lambda: job.record(apart)):
-            logger.warning(
-                f"release 0.1.0 began {output.path}, so the model says a space between each of "
-                "its prompts and its text"
-            )
+        stored = job.stored_prompts(apart)
+        is_other = stored != job.stored_prompts(examples)
+        if is_other and output.has_work_with(stored, lambda: job.record(apart)):
+            effect = "the model says a space between each of its prompts and its text"
+            if stored.chat:
+                effect = "its answers may not stand where the chat template puts them"
+            logger.warning(f"release 0.1.0 began {output.path}, so {effect}")
             return apart
     notice_missing_spaces(examples)
     return examples

@@ -22,9 +22,11 @@ from sentspace_jax.space.prompts import (
 )
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.continuation import after_prompt
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example, Prompt, restore_prompts
+from sentspace_jax.text.messages import NO_SETTINGS, ChatSettings
 from sentspace_jax.text.sentences import check_lengths, longest_sentence
 from sentspace_jax.text.stored_texts import stored_texts
 
@@ -38,6 +40,7 @@ def examples_to_fit(
     chat: bool,
     end: bool,
     max_tokens: int,
+    settings: ChatSettings = NO_SETTINGS,
 ) -> list[Example]:
     """Gives tokenized texts the caller's prompts and ending.
 
@@ -49,14 +52,16 @@ def examples_to_fit(
         end: Whether an end token must follow each text.
         max_tokens: The cap on a text's tokens. A longer text needs no room after its prompt,
             because it will not be fitted.
+        settings: In a chat, any system message and variables for the template.
 
     Raises:
         InputError: If the prompts do not pair with the texts, if a prompt leaves no room for its
             text, or if an empty text has no end token.
     """
-    if prompts is None and not chat and end:
+    chosen = read_prompts(model, prompts, chat, settings, _places(plain))
+    if chosen is None and end:
         return list(plain)
-    paired = _one_each(read_prompts(model, prompts, chat), len(plain), "texts")
+    paired = _one_each(chosen, len(plain), "texts")
     examples = _with_prompts(model, plain, paired, bool(end))
     _check_room(model, examples, max_tokens)
     empty = [] if end else [example.text_index for example in plain if not len(example.ids)]
@@ -73,6 +78,7 @@ def examples_to_score(
     vectors: Vectors | ArrayLike | None,
     prompts: Prompts | None,
     chat: bool | None,
+    settings: ChatSettings,
     end: bool,
     max_tokens: int,
 ) -> tuple[list[Example], np.ndarray]:
@@ -83,7 +89,7 @@ def examples_to_score(
     """
     count = len(plain)
     z = _as_rows(vectors, space)
-    chosen = choose_prompts(model, vectors, prompts, chat)
+    chosen = choose_prompts(model, vectors, prompts, chat, settings, _places(plain))
     if isinstance(vectors, Vectors):
         vectors.check_unsplit("vectors")
     if len(z) not in (1, count):
@@ -149,6 +155,8 @@ def vectors_and_prompts(
     vectors: Vectors | ArrayLike | None,
     prompts: Prompts | None,
     chat: bool | None,
+    settings: ChatSettings = NO_SETTINGS,
+    place: Place = Place.ANSWER,
 ) -> tuple[np.ndarray, Sequence[Prompt | None]]:
     """Pairs vectors with the prompts that they are to continue.
 
@@ -158,12 +166,14 @@ def vectors_and_prompts(
         vectors: The vectors, or None for a single zero vector.
         prompts: The caller's prompts, or None for any that the vectors were fitted with.
         chat: Whether the prompts go through the chat template, or None for the vectors' setting.
+        settings: The caller's settings of a chat. Those that are None are taken from the vectors.
+        place: Where in the assistant's turn the prompts end, unless the vectors show that.
 
     Returns:
         z [N, Z], and each row's prompt or None.
     """
     z = _as_rows(vectors, space)
-    chosen = choose_prompts(model, vectors, prompts, chat)
+    chosen = choose_prompts(model, vectors, prompts, chat, settings, place)
     count = len(z)
     if count == 1 and chosen is not None:
         count = len(chosen)
@@ -192,6 +202,10 @@ def notice_missing_spaces(examples: Sequence[Example]) -> None:
                 "if it begins a new word, begin it with a space"
             )
             return
+
+
+def _places(plain: Sequence[Example]) -> list[Place]:
+    return [Place.of(example.text) for example in plain]
 
 
 def _as_rows(vectors: Vectors | ArrayLike | None, space: Provenance) -> np.ndarray:

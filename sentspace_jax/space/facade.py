@@ -43,7 +43,9 @@ from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.examples import Example, store_prompts
+from sentspace_jax.text.messages import ChatSettings
 from sentspace_jax.text.sentences import Texts, as_texts, length_cap, notice_surprises, tokenize
 from sentspace_jax.text.stored_texts import stored_texts
 
@@ -123,6 +125,8 @@ class SentenceSpace:
         *,
         prompts: Prompts | None = None,
         chat: bool = False,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         shared: bool = False,
         end: bool = True,
         recipe: str | Recipe = "fast",
@@ -149,6 +153,8 @@ class SentenceSpace:
                 A prompt carries no loss.
             chat: Whether each prompt is a user's message or a list of messages, which goes through
                 the model's chat template. The text is then the assistant's answer.
+            system: In a chat, a system message that goes before each prompt.
+            chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
             shared: Whether to fit one vector that serves all the texts. Each text still gets its
                 own status.
             end: Whether an end token must follow each text. If not, the text only has to be the
@@ -186,6 +192,7 @@ class SentenceSpace:
         model = self.model
         recipe = make_recipe(recipe, model=model, **options)
         check_seed("seed", seed)
+        settings = ChatSettings(system, chat_template_kwargs)
         job_output = None
         if output is not None:
             job_output = JobOutput(encoding.as_output(output, init), bool(overwrite), self.verify)
@@ -193,7 +200,7 @@ class SentenceSpace:
             plain = self.tokenize(texts)
             line_numbers = encoding.as_lines(lines, len(plain))
             cap = length_cap(model, max_tokens)
-            examples = examples_to_fit(model, plain, prompts, chat, end, cap)
+            examples = examples_to_fit(model, plain, prompts, chat, end, cap, settings)
             if split:
                 encoding.check_splittable(examples, shared)
             starts = None
@@ -208,7 +215,7 @@ class SentenceSpace:
                 shared=bool(shared),
                 split=bool(split),
                 keep_decodings=_round_trip is not None,
-                prompts_if_empty=record_without_rows(model, prompts, chat, end),
+                prompts_if_empty=record_without_rows(model, prompts, chat, settings, end),
             )
             examples = encoding.examples_to_run(job, examples, plain, job_output)
             vectors, decodings = job.encode(examples, line_numbers, job_output, progress)
@@ -224,6 +231,8 @@ class SentenceSpace:
         *,
         prompts: Prompts | None = None,
         chat: bool | None = None,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         beam: int | None = None,
         max_tokens: int | None = None,
         progress: bool = False,
@@ -236,6 +245,10 @@ class SentenceSpace:
                 A single vector serves all prompts, and a single prompt serves all vectors.
             chat: Whether the prompts go through the model's chat template. By default they do if
                 the vectors were fitted in a chat.
+            system: In a chat, a system message that goes before each prompt. By default it is any
+                that the vectors were fitted with, and "" stands for none.
+            chat_template_kwargs: Variables for the chat template, such as `enable_thinking`. By
+                default they are any that the vectors were fitted with.
             beam: The beam width. By default it is the width that `Vectors` were fitted for. A bare
                 array is decoded greedily.
             max_tokens: The cap on a text's tokens, not counting its prompt. By default it is the
@@ -250,7 +263,14 @@ class SentenceSpace:
             InputError: If the vectors are from another space, or do not pair with the prompts.
         """
         found = self.search_texts(
-            vectors, prompts=prompts, chat=chat, beam=beam, max_tokens=max_tokens, progress=progress
+            vectors,
+            prompts=prompts,
+            chat=chat,
+            system=system,
+            chat_template_kwargs=chat_template_kwargs,
+            beam=beam,
+            max_tokens=max_tokens,
+            progress=progress,
         )
         return [decoded.text for decoded in found]
 
@@ -260,6 +280,8 @@ class SentenceSpace:
         *,
         prompts: Prompts | None = None,
         chat: bool | None = None,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         beam: int | None = None,
         max_tokens: int | None = None,
         progress: bool = False,
@@ -275,6 +297,7 @@ class SentenceSpace:
             vectors,
             prompts=prompts,
             chat=chat,
+            settings=ChatSettings(system, chat_template_kwargs),
             beam=beam,
             max_tokens=max_tokens,
             progress=progress,
@@ -350,6 +373,8 @@ class SentenceSpace:
         *,
         prompts: Prompts | None = None,
         chat: bool = False,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         end: bool = True,
         beam: int = 1,
         max_tokens: int | None = None,
@@ -363,6 +388,8 @@ class SentenceSpace:
                 a fit of no steps. Without texts, every row has the status `empty`.
             prompts: One prompt for each row or text, or one for all.
             chat: Whether the prompts go through the model's chat template.
+            system: In a chat, a system message that goes before each prompt.
+            chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
             end: Whether an end token must follow each text.
             beam: The beam width to decode with.
             max_tokens: The cap on a text's tokens, with the default of `encode`.
@@ -374,13 +401,16 @@ class SentenceSpace:
         given = self.as_array("z", z).copy()
         cap = length_cap(model, max_tokens)
         recipe = wrapping.measuring_recipe(model, beam)
-        if_empty = record_without_rows(model, prompts, chat, end)
+        settings = ChatSettings(system, chat_template_kwargs)
+        if_empty = record_without_rows(model, prompts, chat, settings, end)
         if texts is None:
-            rows, row_prompts = vectors_and_prompts(model, self.provenance, given, prompts, chat)
+            rows, row_prompts = vectors_and_prompts(
+                model, self.provenance, given, prompts, chat, settings
+            )
             stored = store_prompts(row_prompts, bool(end)) if row_prompts else if_empty
             unfitted = Vectors.unfitted(rows, self.provenance, beam, cap)
             return wrapping.without_texts(unfitted, given, model, stored)
-        examples = examples_to_fit(model, self.tokenize(texts), prompts, chat, end, cap)
+        examples = examples_to_fit(model, self.tokenize(texts), prompts, chat, end, cap, settings)
         engine = self.engine(recipe, cap, precision="highest")
         return wrapping.measured(engine, given, examples, if_empty)
 
@@ -391,6 +421,8 @@ class SentenceSpace:
         *,
         prompts: Prompts | None = None,
         chat: bool | None = None,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         end: bool | None = None,
         max_tokens: int = DEFAULT_MAX_SCORED_TOKENS,
         progress: bool = False,
@@ -404,6 +436,10 @@ class SentenceSpace:
                 default the prompts are any that the vectors were fitted with.
             chat: Whether the prompts go through the model's chat template. By default they do if
                 the vectors were fitted in a chat.
+            system: In a chat, a system message that goes before each prompt. By default it is any
+                that the vectors were fitted with, and "" stands for none.
+            chat_template_kwargs: Variables for the chat template, such as `enable_thinking`. By
+                default they are any that the vectors were fitted with.
             end: Whether the end token after each text is scored too. By default it is, unless the
                 vectors were fitted without one.
             max_tokens: The most tokens that a text may have.
@@ -420,8 +456,17 @@ class SentenceSpace:
         plain = self.tokenize(texts)
         if end is None:
             end = vectors.end if isinstance(vectors, Vectors) else True
+        settings = ChatSettings(system, chat_template_kwargs)
         examples, z = examples_to_score(
-            space.model, space.provenance, plain, vectors, prompts, chat, bool(end), max_tokens
+            space.model,
+            space.provenance,
+            plain,
+            vectors,
+            prompts,
+            chat,
+            settings,
+            bool(end),
+            max_tokens,
         )
         return score_examples(space, examples, z, bool(end), progress)
 
@@ -431,6 +476,8 @@ class SentenceSpace:
         vectors: Vectors | ArrayLike | None = None,
         *,
         chat: bool | None = None,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         samples: int = 1,
         seed: int = 0,
         temperature: float = 1.0,
@@ -452,6 +499,10 @@ class SentenceSpace:
                 default the model is not steered.
             chat: Whether the prompts are messages to answer, through the model's chat template.
                 By default they are if the vectors were fitted in a chat.
+            system: In a chat, a system message that goes before each prompt. By default it is any
+                that the vectors were fitted with, and "" stands for none.
+            chat_template_kwargs: Variables for the chat template, such as `enable_thinking`. By
+                default they are any that the vectors were fitted with.
             samples: The number of texts for each prompt or vector: that many draws, or that many
                 of a beam's best.
             seed: Decides the draws. A draw depends only on the seed, its prompt, its vector and
@@ -493,7 +544,10 @@ class SentenceSpace:
             fitted_prompts = {prompt.ids for prompt in vectors.framing.prompts or ()}
         space = self.without_prefix() if vectors is None else self
         network = Clamped.of(space.model.network, clamp) if clamp else space.model.network
-        z, row_prompts = vectors_and_prompts(space.model, space.provenance, vectors, prompts, chat)
+        settings = ChatSettings(system, chat_template_kwargs)
+        z, row_prompts = vectors_and_prompts(
+            space.model, space.provenance, vectors, prompts, chat, settings, Place.GENERATION
+        )
         return generate(
             space, network, row_prompts, z, strategy, max_tokens, fitted_prompts, progress
         )

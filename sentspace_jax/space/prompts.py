@@ -2,7 +2,6 @@
 
 import json
 import logging
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,18 +9,26 @@ import numpy as np
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
+from sentspace_jax.space.chats import Places, chat_prompts, template_of
 from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.chat import ChatTemplate
+from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.continuation import adds_a_space
 from sentspace_jax.text.examples import Prompt, prompt_length, restore_prompts
+from sentspace_jax.text.messages import (
+    NO_SETTINGS,
+    ChatSettings,
+    as_messages,
+    as_plain_json,
+    is_conversation,
+    without_system,
+)
 from sentspace_jax.text.padding import check_ids
 from sentspace_jax.text.sentences import (
     Texts,
     as_text,
     each_of,
     longest_sentence,
-    notice_markers,
     notice_surprises,
     tokenize,
 )
@@ -31,11 +38,14 @@ logger = logging.getLogger(__name__)
 Prompts = Texts | Iterable[Any]
 """One prompt or several. Each is a string, token ids or, in a chat, a list of messages."""
 
-_TEMPLATES: weakref.WeakKeyDictionary[LanguageModel, ChatTemplate] = weakref.WeakKeyDictionary()
-
 
 def read_prompts(
-    model: LanguageModel, prompts: Prompts | None, chat: bool, known: StoredPrompts = NO_PROMPTS
+    model: LanguageModel,
+    prompts: Prompts | None,
+    chat: bool,
+    settings: ChatSettings = NO_SETTINGS,
+    places: Places = Place.ANSWER,
+    known: StoredPrompts = NO_PROMPTS,
 ) -> list[Prompt] | None:
     """Checks and tokenizes a caller's prompts. Equal prompts are tokenized only once.
 
@@ -43,42 +53,38 @@ def read_prompts(
         model: The model that will read the prompts.
         prompts: One prompt, several, or None.
         chat: Whether the prompts go through the model's chat template.
+        settings: In a chat, any system message and variables for the template.
+        places: In a chat, where in the assistant's turn the prompts end.
         known: The prompts that some vectors were fitted with. A prompt that is among them keeps
             its stored ids, even if the chat template would now give others.
 
     Returns:
-        A `Prompt` for each prompt that was given, or None if `prompts` is None.
+        A `Prompt` for each prompt that was given, or None if `prompts` is None. A chat's single
+        prompt is returned for each text, if the texts begin at different places.
     """
-    template = _template_of(model) if chat else None
+    settings = settings.checked(chat)
+    if chat:
+        template_of(model).check_kwargs(settings.chat_template_kwargs or {})
     if prompts is None:
         if chat:
             raise InputError("a chat needs prompts: give --prompt or --prompt-column")
         return None
     given = [_as_prompt(prompt, row, chat) for row, prompt in enumerate(_each_prompt(prompts))]
-    keys = [json.dumps(prompt) for prompt in given]
-    distinct = dict(zip(keys, given, strict=True))
-
-    ids: dict[str, tuple[int, ...]] = {}
-    if known.chat == bool(chat):
-        ids = {json.dumps(stored.given): stored.ids for stored in known.prompts or ()}
-    new = {key: prompt for key, prompt in distinct.items() if key not in ids}
-    end_of_turn = None
-    if template is None:
-        new_ids = _plain_ids(model, list(new.values()))
-    else:
-        notice_markers(model, new.values(), "prompts")
-        new_ids = [_chat_ids(model, template, prompt) for prompt in new.values()]
-        end_of_turn = known.end_of_turn if known.chat else template.end_of_turn
-    ids.update(zip(new, map(tuple, new_ids), strict=True))
-
-    _check_vocabulary(model, {ids[key] for key in distinct}, end_of_turn)
-    joined = not chat and _must_join(model, set(ids.values()), known)
-    read = {key: Prompt(prompt, ids[key], end_of_turn, joined) for key, prompt in distinct.items()}
-    return [read[key] for key in keys]
+    if not chat:
+        return _plain_prompts(model, given, known)
+    read = chat_prompts(model, given, settings, places, known)
+    if read:
+        _check_vocabulary(model, {prompt.ids for prompt in read}, read[0].end_of_turn)
+    return read
 
 
 def choose_prompts(
-    model: LanguageModel, vectors: object, prompts: Prompts | None, chat: bool | None
+    model: LanguageModel,
+    vectors: object,
+    prompts: Prompts | None,
+    chat: bool | None,
+    settings: ChatSettings,
+    places: Places,
 ) -> list[Prompt] | None:
     """Returns the caller's prompts, or else any that the vectors were fitted with.
 
@@ -87,25 +93,40 @@ def choose_prompts(
         vectors: `Vectors`, or anything else, which then has no prompts of its own.
         prompts: The caller's prompts, or None.
         chat: Whether the prompts go through the chat template, or None for the vectors' setting.
+        settings: The caller's settings of a chat. Those that are None are taken from the vectors.
+        places: In a chat, where in the assistant's turn the prompts end.
     """
     if not isinstance(vectors, Vectors):
-        return read_prompts(model, prompts, bool(chat))
-    if prompts is not None or chat not in (None, vectors.chat):
-        given = vectors.prompts if prompts is None else prompts
-        return read_prompts(model, given, vectors.chat if chat is None else chat, vectors.framing)
-    if vectors.framing.prompts is None:
-        return None
+        return read_prompts(model, prompts, bool(chat), settings, places)
     stored = vectors.framing
-    _check_vocabulary(model, {prompt.ids for prompt in stored.prompts or ()}, stored.end_of_turn)
-    return [prompt for prompt in restore_prompts(stored, len(vectors.status)) if prompt is not None]
+    if prompts is None and stored.is_kept_by(chat, *settings):
+        if stored.prompts is None:
+            return None
+        _check_vocabulary(model, {prompt.ids for prompt in stored.prompts}, stored.end_of_turn)
+        return [prompt for prompt in restore_prompts(stored, len(vectors.status)) if prompt]
+
+    if prompts is None and stored.prompts is not None:
+        prompts = [without_system(stored.system, prompt.given) for prompt in stored.prompts]
+    chat = stored.chat if chat is None else chat
+    system, kwargs = settings
+    if chat:
+        system = stored.system if system is None else system
+        kwargs = stored.chat_template_kwargs if kwargs is None else kwargs
+    return read_prompts(model, prompts, chat, ChatSettings(system, kwargs), places, stored)
 
 
 def record_without_rows(
-    model: LanguageModel, prompts: Prompts | None, chat: bool, end: bool
+    model: LanguageModel, prompts: Prompts | None, chat: bool, settings: ChatSettings, end: bool
 ) -> StoredPrompts:
     """Returns what `Vectors` of no rows record, so that they can be joined to others like them."""
-    end_of_turn = _template_of(model).end_of_turn if chat else None
-    return StoredPrompts(None if prompts is None else [], bool(end), end_of_turn)
+    system, kwargs = settings.checked(chat)
+    return StoredPrompts(
+        prompts=None if prompts is None else [],
+        end=bool(end),
+        end_of_turn=template_of(model).end_of_turn if chat else None,
+        system=system or "",
+        chat_template_kwargs=dict(kwargs or {}),
+    )
 
 
 def check_room(
@@ -133,6 +154,21 @@ def notice_trailing_spaces(model: LanguageModel, prompts: Sequence[Prompt | None
         )
 
 
+def _plain_prompts(model: LanguageModel, given: list[Any], known: StoredPrompts) -> list[Prompt]:
+    """Tokenizes checked prompts outside a chat. Those that are `known` keep their ids."""
+    keys = [json.dumps(prompt) for prompt in given]
+    distinct = dict(zip(keys, given, strict=True))
+    ids: dict[str, tuple[int, ...]] = {}
+    if not known.chat:
+        ids = {json.dumps(stored.given): stored.ids for stored in known.prompts or ()}
+    new = {key: prompt for key, prompt in distinct.items() if key not in ids}
+    ids.update(zip(new, map(tuple, _plain_ids(model, list(new.values()))), strict=True))
+    _check_vocabulary(model, {ids[key] for key in distinct}, None)
+    joined = _must_join(model, set(ids.values()), known)
+    read = {key: Prompt(prompt, ids[key], joined=joined) for key, prompt in distinct.items()}
+    return [read[key] for key in keys]
+
+
 def _must_join(model: LanguageModel, ids: set[tuple[int, ...]], known: StoredPrompts) -> bool:
     """Tells whether texts must be tokenized as continuations of the plain prompts `ids`."""
     if not known.chat and known.has_prompt_tokens:
@@ -145,32 +181,22 @@ def _each_prompt(prompts: Prompts) -> list[Any]:
     if isinstance(prompts, Mapping) and "role" in prompts:
         return [[prompts]]
     listed = each_of(prompts, "prompts")
-    return [listed] if _is_conversation(listed) else listed
-
-
-def _is_conversation(prompt: object) -> bool:
-    return isinstance(prompt, list | tuple) and any(isinstance(part, Mapping) for part in prompt)
+    return [listed] if is_conversation(listed) else listed
 
 
 def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
     """Checks one prompt, and returns it as plain JSON values, which a vector file can store."""
     name = f"prompts[{row}]"
     prompt = prompt.tolist() if isinstance(prompt, np.ndarray) else prompt
-    if not _is_conversation(prompt):
+    if not is_conversation(prompt):
         return as_text(prompt, name)
     if not chat:
         raise InputError(f"{name} is a list of messages, which needs --chat (chat=True)")
-    for message in prompt:
-        is_valid = isinstance(message, Mapping) and all(
-            isinstance(message.get(key), str) for key in ("role", "content")
-        )
-        if not is_valid:
-            raise InputError(f"{name}: a message needs a role and a content, both strings")
     try:
-        messages = [dict(message) for message in prompt]
-        return json.loads(json.dumps(messages, ensure_ascii=False).encode())
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must hold plain JSON values: {error}") from error
+        messages = as_messages(prompt)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    return as_plain_json(messages, name)
 
 
 def _plain_ids(model: LanguageModel, prompts: list[Any]) -> list[list[int]]:
@@ -183,24 +209,6 @@ def _plain_ids(model: LanguageModel, prompts: list[Any]) -> list[list[int]]:
         given if given[:1] == start else [*start, *example.ids.tolist()]
         for given, example in zip(prompts, tokenized, strict=True)
     ]
-
-
-def _chat_ids(model: LanguageModel, template: ChatTemplate, prompt: Any) -> list[int]:
-    """Renders one prompt with the chat template. A string is taken as a user's message."""
-    if _is_conversation(prompt):
-        return template(prompt)
-    if isinstance(prompt, str):
-        return template([{"role": "user", "content": prompt}])
-    [message] = tokenize(model, [prompt])
-    # Ids with a special token among them have been through the template already.
-    is_rendered = template.special_ids.intersection(prompt)
-    return prompt if is_rendered else _chat_ids(model, template, message.text)
-
-
-def _template_of(model: LanguageModel) -> ChatTemplate:
-    if model not in _TEMPLATES:
-        _TEMPLATES[model] = ChatTemplate(model)
-    return _TEMPLATES[model]
 
 
 def _check_vocabulary(

@@ -17,6 +17,7 @@ from sentspace_jax.space.examples import vectors_and_prompts
 from sentspace_jax.space.prompts import Prompts, check_room, notice_trailing_spaces
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.messages import NO_SETTINGS, ChatSettings
 from sentspace_jax.text.sentences import length_cap
 
 
@@ -33,6 +34,7 @@ def search_rows(
     *,
     prompts: Prompts | None = None,
     chat: bool | None = None,
+    settings: ChatSettings = NO_SETTINGS,
     beam: int | None = None,
     max_tokens: int | None = None,
     progress: bool = False,
@@ -43,7 +45,7 @@ def search_rows(
     The rows in `known` have just been decoded with these very settings, and are not decoded again.
     """
     model = space.model
-    z, row_prompts = vectors_and_prompts(model, space.provenance, vectors, prompts, chat)
+    z, row_prompts = vectors_and_prompts(model, space.provenance, vectors, prompts, chat, settings)
     if beam is None:
         beam = vectors.beam if isinstance(vectors, Vectors) else 1
     check_integer("beam", beam, 1, MAX_BEAM)

@@ -20,8 +20,10 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 # A spreadsheet may pass over spaces and control characters before a formula, and may take the
 # full-width signs for the plain ones. A text that only has apostrophes before all that is guarded
-# too, or it could not be told from a guarded one.
-_NEEDS_GUARD = re.compile(r"'*+(?:[\t\r]|[\s\0-\x1f\ufeff]*+[-=+@－＝＋＠])")
+# too, or it could not be told from a guarded one. So is a text that is spelled as token ids are.
+_IDS = r"\[[0-9]+(?:, [0-9]+)*\]\Z"
+_NEEDS_GUARD = re.compile(rf"'*+(?:[\t\r]|[\s\0-\x1f\ufeff]*+[-=+@－＝＋＠]|{_IDS})")
+_COLUMNS_OF_IDS = ("prompt", "ids")
 _GUARD = "'"
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -114,6 +116,12 @@ def format_cell(value: object, spec: str = "") -> str:
 def original_text(cell: str) -> str:
     """Returns the text of a cell, without the apostrophe that `format_cell` may have added."""
     return cell[1:] if cell.startswith(_GUARD) and _NEEDS_GUARD.match(cell) else cell
+
+
+def original_value(column: str, cell: str) -> str | list[int]:
+    """Returns what `write_table` was given for a cell of this column: a text or token ids."""
+    is_ids = column in _COLUMNS_OF_IDS and re.match(_IDS, cell)
+    return json.loads(cell) if is_ids else original_text(cell)
 
 
 def has_our_header(rows: Sequence[tuple[Sequence[str], str]], delimiter: str) -> bool:

@@ -11,6 +11,8 @@ special tokens from a message's, each special token gets two random stand-ins:
 """
 
 import datetime
+import difflib
+import functools
 import json
 import re
 import secrets
@@ -19,16 +21,18 @@ from typing import Any, NoReturn
 
 import jinja2
 import jinja2.ext
+import jinja2.meta
 import jinja2.sandbox
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.records import parse_json
+from sentspace_jax.text.answer_place import Place, left_out_role, text_before
+from sentspace_jax.text.messages import REASONING_KEYS, Message, message
 from sentspace_jax.text.tokenizer import Pipeline
 
-Messages = Sequence[Mapping[str, Any]]
-
 _TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized"
+_OWN_VARIABLES = {"messages", "add_generation_prompt"}
 
 
 class ChatTemplate:
@@ -53,6 +57,9 @@ class ChatTemplate:
                 "or give the prompts without --chat"
             )
         self._template = self._guarded(_environment().from_string, source)
+        self._reads_tool_calls = "tool_calls" in source
+        read = jinja2.meta.find_undeclared_variables(_environment().parse(source))
+        self._argument_names = read - _OWN_VARIABLES
         self._variables = _token_variables(_read_json(model, "special_tokens_map.json") | config)
         # Aliases and escapes begin with these digits. Filters such as `upper` leave digits alone,
         # and no message holds so many random ones by chance.
@@ -62,18 +69,66 @@ class ChatTemplate:
         self._read_tokenizer(content, _added_tokens(content, config))
         # A trial chat shows what the template writes after an answer.
         turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Qwerty"}]
-        after = self._tokenize(self._render(turns, False).rpartition("Qwerty")[2])
+        after = self._tokenize(self._render({}, turns, False).rpartition("Qwerty")[2])
         ends = [token for token in after if token in self.special_ids]
         self.end_of_turn: int = [*ends, *model.tokenizer.end_ids][0]
 
-    def __call__(self, messages: Messages) -> list[int]:
-        """Returns the ids of `apply_chat_template(messages, add_generation_prompt=True)`."""
-        ids = self._tokenize(self._render(messages, True))
+    def __call__(
+        self,
+        messages: Sequence[Message],
+        kwargs: Mapping[str, Any] | None = None,
+        place: Place = Place.ANSWER,
+    ) -> list[int]:
+        """Returns the ids that precede the assistant's answer to these messages.
+
+        Args:
+            messages: The prompt. If the assistant has the last turn, the answer goes on with it.
+            kwargs: Further variables for the template, which have passed `check_kwargs`.
+            place: Where in the assistant's turn the ids end.
+
+        Raises:
+            InputError: If the template fails, or would leave out a part of the prompt.
+        """
+        render = functools.partial(self._render, kwargs or {})
+        role = left_out_role(render, messages)
+        if role is not None:
+            raise InputError(
+                f"the chat template of {self._name} leaves out a {role} message of this prompt: "
+                "move its words into another message"
+            )
+        if not self._reads_tool_calls and any("tool_calls" in turn for turn in messages):
+            raise InputError(
+                f"the chat template of {self._name} leaves out tool_calls: "
+                "write each call in its message's content, or choose another model"
+            )
+        ids = self._tokenize(text_before(render, messages, place))
         if not ids:
             raise InputError(f"the chat template of {self._name} gives no token for a prompt")
         if self._start_id is None or ids[0] == self._start_id:
             return ids
         return [self._start_id, *ids]
+
+    def trial(self, answer: str, kwargs: Mapping[str, Any] | None) -> tuple[list[int], list[int]]:
+        """Returns the ids of a short prompt, and those that an answer has when it follows them."""
+        render = functools.partial(self._render, kwargs or {})
+        question = [message("user", "Hi")]
+        before = text_before(render, question, Place.ANSWER)
+        whole = render([*question, message("assistant", answer)], False)
+        space = " " if whole.startswith(f"{before} {answer}") else ""
+        ids = self._tokenize(before)
+        return ids, self._tokenize(before + space + answer)[len(ids) :]
+
+    def check_kwargs(self, kwargs: Mapping[str, Any]) -> None:
+        """Refuses a variable that the template never reads, which would silently do nothing."""
+        for name in kwargs:
+            if name in _OWN_VARIABLES:
+                raise InputError(f"chat_template_kwargs cannot set {name}: the prompts decide it")
+            if name not in self._argument_names:
+                close = difflib.get_close_matches(name, self._argument_names, 1)
+                advice = f"did you mean {close[0]!r}?" if close else "leave it out"
+                raise InputError(
+                    f"the chat template of {self._name} never reads {name!r:.40}: {advice}"
+                )
 
     def _read_tokenizer(self, content: dict[str, Any], added: list[dict[str, Any]]) -> None:
         """Builds a tokenizer that knows each special token only by its alias.
@@ -103,10 +158,13 @@ class ChatTemplate:
             vocabulary[token["content"]]: token["id"] for token in renamed
         }
 
-    def _render(self, messages: Messages, add_generation_prompt: bool) -> str:
+    def _render(
+        self, kwargs: Mapping[str, Any], messages: Sequence[Message], add_generation_prompt: bool
+    ) -> str:
         """Returns the text of a chat, with aliases for the template's special tokens."""
-        given = {"messages": self._escaped(messages), "tools": None, "documents": None}
-        given |= self._variables | {"add_generation_prompt": add_generation_prompt}
+        given: dict[str, Any] = {"tools": None, "documents": None} | self._variables
+        given |= self._escaped({**kwargs, "messages": [*map(_with_reasoning_keys, messages)]})
+        given["add_generation_prompt"] = add_generation_prompt
         rendered = _replace(self._guarded(self._template.render, given), self._aliases)
         return _replace(rendered, {escape: spelling for spelling, escape in self._escapes.items()})
 
@@ -128,6 +186,12 @@ class ChatTemplate:
         except Exception as error:  # a template is a program, which may fail in any way
             cause = " ".join(str(error).split()) or type(error).__name__
             raise InputError(f"the chat template of {self._name} failed: {cause:.300}") from error
+
+
+def _with_reasoning_keys(turn: Message) -> Message:
+    """Copies a message's reasoning to the keys under which templates look for it."""
+    found = [turn[key] for key in REASONING_KEYS if key in turn]
+    return {"thinking": found[0], **turn, "reasoning_content": found[0]} if found else turn
 
 
 def _replace(text: str, replacements: Mapping[str, str]) -> str:

@@ -4,6 +4,9 @@ SentencePiece and similar tokenizers put a space before each text, and drop it a
 decode. After a prompt that space would be real: "She was walk" and "ing home." would make the
 model say "She was walk ing home.". Under such a tokenizer a prompt is marked as `joined`, and its
 text is tokenized and decoded as it stands after the prompt.
+
+Some chat templates do the opposite, and write a space before an answer. Such a prompt is marked as
+`spaced`. Its text is tokenized with that space, and is decoded without it.
 """
 
 import dataclasses
@@ -23,6 +26,8 @@ def adds_a_space(tokenizer: Tokenizer, ids: Sequence[int]) -> bool:
 
 def tokenizer_after(prompt: Prompt | None, tokenizer: Tokenizer) -> Tokenizer:
     """Returns the tokenizer for a text that follows `prompt`, which is usually the given one."""
+    if prompt is not None and prompt.spaced:
+        return _AfterSpace(tokenizer)
     if prompt is None or not prompt.joined or len(prompt.ids) < 2:
         return tokenizer
     return _AfterPrompt(tokenizer, prompt.ids[1:])
@@ -36,7 +41,7 @@ def after_prompt(
     Args:
         model: The model whose tokenizer made the example.
         example: A text that was tokenized by itself.
-        prompt: What precedes the text, if anything. If the prompt is `joined`, a string is
+        prompt: What precedes the text, if anything. If it is `joined` or `spaced`, a string is
             tokenized again as its continuation. Given ids stay, and are decoded again.
         end: Whether an end token must follow the text.
     """
@@ -63,11 +68,10 @@ def _lost_its_space(model: LanguageModel, prompt: Prompt, original: str, text: s
 
 
 @dataclasses.dataclass(frozen=True)
-class _AfterPrompt:
-    """A `Tokenizer` whose ids, put after a prompt's ids, add exactly the text to the prompt."""
+class _Wrapped:
+    """The part of a `Tokenizer` that no prompt changes."""
 
     tokenizer: Tokenizer
-    prompt: Sequence[int]  # The prompt's ids, without the start token.
 
     @property
     def start_id(self) -> int:
@@ -76,6 +80,24 @@ class _AfterPrompt:
     @property
     def end_ids(self) -> tuple[int, ...]:
         return self.tokenizer.end_ids
+
+
+@dataclasses.dataclass(frozen=True)
+class _AfterSpace(_Wrapped):
+    """A `Tokenizer` whose ids spell a space and then the text."""
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(f" {text}") if text else []
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(ids).removeprefix(" ")
+
+
+@dataclasses.dataclass(frozen=True)
+class _AfterPrompt(_Wrapped):
+    """A `Tokenizer` whose ids, put after a prompt's ids, add exactly the text to the prompt."""
+
+    prompt: Sequence[int]  # The prompt's ids, without the start token.
 
     def encode(self, text: str) -> list[int]:
         # If the text begins with a space, the tokenizer's own space can stand in for it.

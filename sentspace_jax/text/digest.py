@@ -9,6 +9,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.reading import TextFile
 from sentspace_jax.text.reading.content import open_content
+from sentspace_jax.text.reading.saved_datasets import files_of
 
 
 def digest_files(sources: Sequence[PathLike]) -> str:
@@ -21,10 +22,11 @@ def digest_files(sources: Sequence[PathLike]) -> str:
     for file in map(TextFile.of, sources):
         if file.is_standard_input or Path(file).is_fifo():
             raise InputError("this text is read twice, so it must be files rather than a pipe")
-        with open_content(file, held=False) as content, Path(file).open("rb") as stream:
-            if not content.head.strip():
-                raise InputError(f"{file} is empty: it holds no sentence")
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+        for part in files_of(file):
+            with open_content(part, held=False) as content, Path(part).open("rb") as stream:
+                if not content.head.strip():
+                    raise InputError(f"{part} is empty: it holds no sentence")
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
         if file.options:
             digest.update(json.dumps(file.options, default=int).encode())
     return f"sha256:{digest.hexdigest()[:16]}"

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sentspace_jax.base import Tokenizer
-from sentspace_jax.storage.prompts import StoredPrompt, StoredPrompts
+from sentspace_jax.storage.prompts import Seam, StoredPrompt, StoredPrompts
+from sentspace_jax.text.messages import NO_SETTINGS, ChatSettings
 
 
 class Prompt(NamedTuple):
@@ -23,12 +24,17 @@ class Prompt(NamedTuple):
         end_of_turn: In a chat, the token that ends the assistant's turn. Otherwise it is None.
         joined: Whether the text must be tokenized as a continuation of this prompt, which
             `continuation.py` explains.
+        spaced: Whether the chat template writes a space before the answer. It is then tokenized
+            with the text, though it is no part of it.
+        settings: In a chat, the system message and the template's variables that it was given.
     """
 
     given: Any
     ids: tuple[int, ...]
     end_of_turn: int | None = None
     joined: bool = False
+    spaced: bool = False
+    settings: ChatSettings = NO_SETTINGS
 
     @property
     def chat(self) -> bool:
@@ -130,13 +136,34 @@ def store_prompts(prompts: Sequence[Prompt | None], end: bool) -> StoredPrompts:
         return StoredPrompts(end=end)
     # Rows that have the same prompt object also share the stored one.
     objects = {id(prompt): prompt for prompt in prompts if prompt is not None}
-    stored = {key: StoredPrompt(prompt.given, prompt.ids) for key, prompt in objects.items()}
-    rows = [stored[id(prompt)] for prompt in prompts]
-    return StoredPrompts(rows, end, first.end_of_turn, first.joined)
+    stored = {
+        key: StoredPrompt(prompt.given, prompt.ids, _seam_of(prompt))
+        for key, prompt in objects.items()
+    }
+    system, kwargs = first.settings
+    return StoredPrompts(
+        prompts=[stored[id(prompt)] for prompt in prompts],
+        end=end,
+        end_of_turn=first.end_of_turn,
+        joined=first.joined and not first.chat,
+        system=system or "",
+        chat_template_kwargs=dict(kwargs or {}),
+    )
 
 
 def restore_prompts(stored: StoredPrompts, rows: int) -> list[Prompt | None]:
     """Returns the prompt of each of the `rows` rows of a vector file, or None for each."""
     if stored.prompts is None:
         return [None] * rows
-    return [Prompt(given, ids, stored.end_of_turn, stored.joined) for given, ids in stored.prompts]
+    settings = ChatSettings(stored.system, stored.chat_template_kwargs)
+    prompts: list[Prompt | None] = []
+    for given, ids, seam in stored.prompts:
+        joined = stored.joined or seam == "joined"
+        prompts.append(Prompt(given, ids, stored.end_of_turn, joined, seam == "spaced", settings))
+    return prompts
+
+
+def _seam_of(prompt: Prompt) -> Seam:
+    if prompt.spaced:
+        return "spaced"
+    return "joined" if prompt.chat and prompt.joined else None

@@ -156,10 +156,18 @@ def read_ids(reader: Reader, vocab_size: int, texts: Iterable[Text]) -> list[Exa
 def notice_surprises(
     model: LanguageModel, examples: Sequence[Example], name: str = "texts"
 ) -> None:
-    """Warns if preprocessing changed any of the texts, or if any spells out a special token."""
+    """Warns if preprocessing changed any of the texts, or if any seems to hold special tokens."""
     changed = sum(example.source.original not in (None, example.text) for example in examples)
     if changed:
         logger.warning(f"the model's preprocessing changed {changed} of {len(examples)} {name}")
+    twice = [[token, token] for token in model.tokenizer.end_ids]
+    given_ids = [example.ids.tolist() for example in examples if example.by_ids]
+    padded = sum(ids[:2] in twice or ids[-2:] in twice for ids in given_ids)
+    if padded:
+        logger.warning(
+            f"{padded} of {len(examples)} {name} seem to be padded with end tokens, which count "
+            "like any others: give only the ids that their attention_mask keeps"
+        )
     notice_markers(model, (example.source.original for example in examples), name)
 
 

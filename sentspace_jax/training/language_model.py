@@ -22,6 +22,7 @@ from sentspace_jax.storage.records import NewerFormatError, read_json, read_reco
 from sentspace_jax.storage.tensors import open_tensors
 from sentspace_jax.text.digest import digest_files
 from sentspace_jax.text.preprocessing import Preprocessing
+from sentspace_jax.text.reading.saved_datasets import is_saved_dataset
 from sentspace_jax.training import data
 from sentspace_jax.training.corpora import TrainingText, make_corpora
 from sentspace_jax.training.kept_files import KeptFiles
@@ -169,7 +170,7 @@ def _training_text(
 
     A `parent`, the model that training continues from, imposes its tokenizer and preprocessing.
     """
-    folders = [file for file in files if expand_home(file).is_dir()]
+    folders = [file for file in files if expand_home(file).is_dir() and not is_saved_dataset(file)]
     if not folders:
         if parent:
             return TrainingText(files, dev, parent.preprocessing, parent.tokenizer)

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import sentspace_jax as ss
-from tests.helpers import read_rows
+from sentspace_jax.text.reading import read_chats
+from tests.helpers import CHAT_TEMPLATE, chat_folder, read_rows
 
 PAIRS = [("The biggest is", "a whale."), ("How many, then?", "seven")]
 PROMPTS, TEXTS = map(list, zip(*PAIRS, strict=True))
@@ -95,3 +96,51 @@ def test_prompts_are_left_out_only_where_the_user_names_one_column(run, tmp_path
     (tmp_path / "in.csv").write_text("prompt,text\nIt was,an owl")
     status, _, err = run("score", "in.csv")
     assert status == 2 and "--prompt-column names their column" in err
+
+
+def test_a_file_of_chats_needs_no_column_flags(run, tmp_path):
+    turns = [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "ok"}]
+    (tmp_path / "in.json").write_text(json.dumps([{"conversations": turns}]))
+    model = "--model", chat_folder(tmp_path, CHAT_TEMPLATE + "{{ mood }}")
+    chat = "--chat", "--system", "S", "--chat-template-kwargs", '{"mood": "!"}', *model
+    status, *_ = run("encode", "in.json", *chat, "--site", "block:0-2", "--output", "v.npz")
+    assert status == 0 and ss.Vectors.load("v.npz").framing.chat_template_kwargs == {"mood": "!"}
+    assert run("decode", "v.npz", "--prompts", "in.json")[:2] == (0, "ok\n")
+    assert "their own prompts" in run("decode", "v.npz", "--system", "T", "--strict")[2]
+
+    status, scores, _ = run("score", "in.json", "--vectors", "v.npz", "--output", "r.csv")
+    assert status == 0 and run("score", "r.csv", "--vectors", "v.npz")[1] == scores
+    assert read_chats("r.csv")[1] == ss.Vectors.load("v.npz").prompts
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["score", "in.jsonl"], "line 1: this record is a chat of messages, which needs --chat"),
+        (["score", "in.jsonl", "--chat", "--prompt", "x"], "has prompts of its own"),
+        (["generate", "in.jsonl", "--system", "S"], "--system is for a chat"),
+        (["generate", "--chat", "--chat-template-kwargs", "a=1"], "takes JSON"),
+        (["agreement", "in.jsonl"], "line 1: this pair is a chat of messages"),
+    ],
+)
+def test_a_bad_chat_is_refused_before_the_model_is_loaded(run, tmp_path, arguments, cause):
+    chat = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ok"}]
+    row = {"messages": chat, "chosen": chat, "rejected": chat}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    status, _, err = run(*arguments, "--model", tmp_path / "absent")
+    assert status == 2 and cause in err
+
+
+def test_agreement_scores_each_answer_after_its_prompt(run, tmp_path, bundled):
+    prompts = ["He was born in the United", "She lives in New"]
+    answers = [" States", " York"]
+    rows = [
+        {"prompt": prompts[row], "chosen": answers[row], "rejected": answers[1 - row]}
+        for row in (0, 1)
+    ]
+    (tmp_path / "in.json").write_text(json.dumps(rows))
+    assert run("agreement", "in.json", "--output", "r.jsonl")[1].splitlines()[1].startswith("100.0")
+    expected = bundled.score(answers, prompts=prompts, end=False).log_prob
+    found = read_rows(tmp_path / "r.jsonl")
+    assert [row["good_log_prob"] for row in found] == pytest.approx(expected, abs=1e-3)
+    assert [row["prompt"] for row in found] == prompts

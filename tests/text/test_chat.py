@@ -1,9 +1,12 @@
+import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
 
 import sentspace_jax as ss
+from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.chat import ChatTemplate
 from tests.helpers import change_json, chat_folder
 
@@ -157,3 +160,54 @@ def test_the_ids_are_those_of_transformers(config, tmp_path):
     for messages in (turns, turns[:2], turns[1:2], turns[1:]):
         expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
         assert template(messages) == expected["input_ids"]
+
+
+TURNS = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
+SYSTEM_FIRST = [{"role": "system", "content": "S"}, *HELLO]
+BEGUN = [*HELLO, {"role": "assistant", "content": "My pick "}]
+
+
+@pytest.mark.parametrize(
+    ("source", "messages", "expected"),
+    [
+        # A generation prompt that switches the reasoning off is kept.
+        (TURNS + "{{ 'a:<think></think>' * add_generation_prompt }}", HELLO, "a:<think></think>"),
+        # One that opens the reasoning is not where an answer goes.
+        (TURNS + "{{ 'a:<think>\n' * add_generation_prompt }}", HELLO, "u:hi;a:"),
+        # The space before an answer belongs to its first token.
+        (TURNS.replace(":", ": ") + "{{ 'a:' * add_generation_prompt }}", HELLO, "u: hi;a:"),
+        # Mistral's templates write the system message only into the last turn.
+        (
+            "{% for m in messages[1:] %}"
+            "{{ messages[0].content * (loop.last and m.role == 'user') }}"
+            "{{ m.content }};{% endfor %}",
+            SYSTEM_FIRST,
+            "Shi;",
+        ),
+        (TURNS, BEGUN, "u:hi;a:My pick "),
+        (TURNS.replace("content", "content | trim"), BEGUN, "u:hi;a:My pick"),
+    ],
+)
+def test_a_prompt_ends_where_the_answer_goes_on(rendered, source, messages, expected):
+    assert rendered(source, messages).endswith(expected)
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("kwargs", [{}, {"enable_thinking": False}])
+def test_smollm3s_answers_stand_where_transformers_puts_them(model, kwargs):
+    transformers = pytest.importorskip("transformers")
+    hub = pytest.importorskip("huggingface_hub")
+    name = "HuggingFaceTB/SmolLM3-3B"
+    files = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+    contents = {file: Path(hub.hf_hub_download(name, file)).read_bytes() for file in files}
+    template = ChatTemplate(dataclasses.replace(model, read_file=contents.get))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    for prompt in (HELLO, SYSTEM_FIRST, [*BEGUN, *HELLO]):
+        for text in ("Hello there.", "<think>\nHm.\n</think>\n\nHello."):
+            chat = [*prompt, {"role": "assistant", "content": text}]
+            whole = tokenizer.apply_chat_template(chat, **kwargs)["input_ids"]
+            ids = template(prompt, kwargs, Place.of(text))
+            ids += [*tokenizer.encode(text, add_special_tokens=False), template.end_of_turn]
+            assert ids == whole[: len(ids)]
+    expected = tokenizer.apply_chat_template(BEGUN, continue_final_message=True, **kwargs)
+    assert template(BEGUN, kwargs) == expected["input_ids"]

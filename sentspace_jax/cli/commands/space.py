@@ -5,7 +5,7 @@ import logging
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sentspace_jax as ss
 from sentspace_jax.cli import options, printing, prompting
@@ -15,7 +15,9 @@ from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
 from sentspace_jax.storage.outputs import PAGE_SUFFIXES, VECTOR_SUFFIXES
+from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.text.display import counted, printable
+from sentspace_jax.text.messages import with_system, without_system
 
 if TYPE_CHECKING:
     from sentspace_jax.decoding.verdict import Decoded
@@ -124,6 +126,18 @@ def _with_prompts(
     return (row | {"prompt": prompts[index % len(prompts)]} for index, row in enumerate(rows))
 
 
+def _as_read(
+    prompts: Sequence[object] | None, chat: dict[str, Any], stored: StoredPrompts
+) -> Sequence[object] | None:
+    """Returns the given prompts or else those of the vectors, each after any system message."""
+    if prompts is None:
+        if stored.prompts is None:
+            return None
+        prompts = [without_system(stored.system, prompt.given) for prompt in stored.prompts]
+    system = stored.system if chat["chat"] and chat.get("system") is None else chat.get("system")
+    return [with_system(system, prompt) for prompt in prompts]
+
+
 def _print_recovery(result: "ss.Recovery", prompt: object) -> None:
     """Prints how one fit ended, and the text above its decoding with their differences marked."""
     facts = f"{counted(result.tokens, 'token')}, {counted(result.evaluations, 'evaluation')}"
@@ -206,12 +220,13 @@ def decode(args: Namespace) -> int:
     vectors = options.load_vectors(args)
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
-    prompts = [line.text for line in prompting.read_prompts(args)] or None
-    is_own = prompts is None and args.chat in (None, vectors.chat)
+    chat = prompting.chat_options(args, vectors.framing)
+    prompts = [line.text for line in prompting.read_prompts(args, chat["chat"])] or None
+    is_own = prompts is None and vectors.framing.is_kept_by(**chat)
     if args.strict and not is_own:
         raise InputError("--strict judges vectors under their own prompts, so it takes no others")
     space = options.load_space(args, vectors)
-    search = values(args, ["chat", "beam", "max_tokens", "progress"])
+    search = chat | values(args, ["beam", "max_tokens", "progress"])
     found = space.search_texts(vectors, prompts=prompts, **search)
     if is_own:
         pairs = zip(stored_texts(vectors), found, strict=True)
@@ -221,7 +236,8 @@ def decode(args: Namespace) -> int:
             {"decoded": decoded.text, "log_prob": decoded.log_prob, "finished": decoded.finished}
             for decoded in found
         ]
-    printing.save_rows(args, _with_prompts(rows, prompts or vectors.prompts), _VERDICT_KEYS)
+    shown = _as_read(prompts, chat, vectors.framing)
+    printing.save_rows(args, _with_prompts(rows, shown), _VERDICT_KEYS)
     printing.print_texts([decoded.text for decoded in found])
     if args.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
@@ -289,7 +305,8 @@ def score(args: Namespace) -> None:
     Log-probabilities are in nats, and include the end token. Without --vectors, they are those of
     the plain model.
     """
-    lines, prompt_options = prompting.read_pairs(args)
+    fitted = prompting.fitted_prompts(args)
+    lines, prompt_options = prompting.read_pairs(args, fitted=fitted)
     texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
     scores = space.score(
@@ -310,7 +327,7 @@ def score(args: Namespace) -> None:
         preprocessed=[text != given for text, given in zip(scores.texts, originals, strict=True)],
         line=[line.number or None for line in lines],
     )
-    prompts = prompt_options.get("prompts", None if vectors is None else vectors.prompts)
+    prompts = _as_read(prompt_options.get("prompts"), prompt_options, fitted)
     printing.save_rows(args, _with_prompts(rows, prompts))
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
     totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"
@@ -367,7 +384,8 @@ def generate(args: Namespace) -> None:
     clamp = dict(map(_parse_clamp, args.clamp))
     if len(clamp) < len(args.clamp):
         raise InputError("--clamp names a unit twice, and a unit takes one value")
-    prompts = prompting.read_prompts(args, texts_first=True)
+    chat = prompting.chat_options(args, prompting.fitted_prompts(args))
+    prompts = prompting.read_prompts(args, chat["chat"], texts_first=True)
     from sentspace_jax.engine.generation import Generated, make_strategy
 
     strategy = values(args, _STRATEGY)
@@ -377,7 +395,7 @@ def generate(args: Namespace) -> None:
         logger.info("sampling under the vectors; sentspace decode gives their own texts")
     texts = [prompt.text for prompt in prompts] or None
     found = space.generate(
-        texts, vectors, **strategy, clamp=clamp, **values(args, ["chat", "max_tokens", "progress"])
+        texts, vectors, **strategy, **chat, clamp=clamp, **values(args, ["max_tokens", "progress"])
     )
     lines = [prompt.number or None for prompt in prompts] or [None]
     # A single prompt serves every vector.

@@ -18,6 +18,9 @@ class Column(NamedTuple):
         given: Whether the user chose it. Its one name may then also be a number or a path.
         ranked: Whether the earlier name wins where a file has two of the names. Otherwise such a
             file is refused.
+        stand_ins: Sets of keys, for a file that has none of the names. If it has all keys of one
+            set, the first of them is read instead.
+        stands_in: Whether this column is such a key.
     """
 
     names: tuple[str, ...]
@@ -25,10 +28,21 @@ class Column(NamedTuple):
     required: bool = True
     given: bool = False
     ranked: bool = True
+    stand_ins: tuple[tuple[str, ...], ...] = ()
+    stands_in: bool = False
 
     def chosen(self, name: str | int | None) -> "Column":
         """Returns the column that the user named in place of this one, or this one for None."""
         return self if name is None else self._replace(names=(str(name),), given=True)
+
+    def among(self, header: tuple[str, ...]) -> "Column":
+        """Returns the column that stands in for this one in `header`, or else this one."""
+        if self.given or not self.stand_ins or self.matches(header):
+            return self
+        for keys in self.stand_ins:
+            if all(Column((key,)).matches(header) for key in keys):
+                return Column(keys[:1], self.flag, stands_in=True)
+        return self
 
     def position(self, width: int) -> int | None:
         """Returns the column's index from 0, if the user gave a number from 1 to `width`.
@@ -73,6 +87,7 @@ class Record(NamedTuple):
         date: The date of its document, if the format gives one.
         segment: For a `<seg>`, the id of its document and its own id. A missing id is empty.
         key: The id of a sentence of CoNLL-U or of a line's talk, by which it may be paired.
+        stand_in: The key that was read in place of the first column, if one was.
     """
 
     line: int
@@ -82,11 +97,17 @@ class Record(NamedTuple):
     date: str | None = None
     segment: tuple[str, str] | None = None
     key: str | None = None
+    stand_in: str | None = None
 
 
 def required(columns: Columns) -> list[Column]:
     """Returns those of the columns that a file must have."""
     return [column for column in columns if column.required]
+
+
+def stand_in_of(column: Column) -> str | None:
+    """Returns the key of a column that stands in for another, and None for any other column."""
+    return column.names[0] if column.stands_in else None
 
 
 def list_names(names: Iterable[str]) -> str:

@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 HEAD_CHARACTERS = 1_000_000
 BYTE_ORDER_MARK = "\ufeff"
+ARROW_FILE_START = b"ARROW1\0\0"
+ARROW_STARTS = (ARROW_FILE_START, b"\xff\xff\xff\xff")  # of its file format and its stream format
 
 _BLOCK_BYTES = 1 << 16
 _CONTEXT_BYTES = 4096  # a multiple of 4, so that a sample begins at a character of UTF-32
@@ -69,7 +71,9 @@ class Content:
         # ASCII says nothing about an encoding, so the sample begins shortly before the first byte
         # that does.
         stream.seek(max(0, ascii_size // _CONTEXT_BYTES - 1) * _CONTEXT_BYTES)
-        detection = encodings.detect_encoding(stream.read(encodings.SAMPLE_BYTES))
+        detection = encodings.Detection("utf-8", "application/vnd.apache.arrow")
+        if not self.start.startswith(ARROW_STARTS):  # much of such a file can look like text
+            detection = encodings.detect_encoding(stream.read(encodings.SAMPLE_BYTES))
         self.encoding = file.encoding or self._trusted_encoding(detection)
         self.binary_type = detection.binary_type
 

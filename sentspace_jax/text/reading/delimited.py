@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from sentspace_jax.storage.tables import (
     has_our_header,
     is_unguarded_formula,
-    original_text,
+    original_value,
 )
 from sentspace_jax.text.reading.columns import Columns, Record, required
 from sentspace_jax.text.reading.content import Content
 from sentspace_jax.text.reading.csv_rows import NO_DELIMITER, BrokenRowError, Dialect, split_rows
-from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header
+from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header, with_stand_in
 from sentspace_jax.text.reading.quoting import is_quoted
 from sentspace_jax.text.reading.rows import Row, first_rows, is_number, is_sentence
 from sentspace_jax.text.reading.tables import table_records
@@ -62,15 +62,21 @@ def delimited_records(content: Content, columns: Columns, name: str) -> Iterator
     """
     dialect = _choose_dialect(content, columns, name)
     layout = find_layout(content, _sample(content, dialect), columns)
-    restore = original_text if _is_our_table(content, dialect, layout) else _with_lf_breaks
+    is_ours = _is_our_table(content, dialect, layout)
+
+    def restore(index: int | None, cell: object) -> object:
+        if index is None or not isinstance(cell, str):
+            return cell
+        if is_ours and layout.header is not None:
+            return original_value(layout.header.cell(index), cell)
+        return _with_lf_breaks(cell)
 
     # Titles are not parsed, so a stray quotation mark in one does no harm.
     first_line = _first_line(content) if layout.header is None else layout.header.line
     rows = _rows(content, dialect, first_line, strict=True)
     try:
         for record in table_records(content, rows, layout, dialect.delimiter):
-            cells = [restore(cell) if isinstance(cell, str) else cell for cell in record.cells]
-            yield Record(record.line, cells, record.fault)
+            yield record._replace(cells=list(map(restore, layout.indices, record.cells)))
     except BrokenRowError as error:
         raise content.error(str(error), error.line) from error
 
@@ -82,10 +88,10 @@ def _choose_dialect(content: Content, columns: Columns, name: str) -> Dialect:
         delimiter: _sample(content, Dialect(delimiter, quoted=file.quoting is not False))
         for delimiter in candidates + NO_DELIMITER
     }
-    headers = {
-        delimiter: None if file.header is False else find_named_header(rows, columns)
-        for delimiter, rows in samples.items()
-    }
+    headers: dict[str, Row | None] = dict.fromkeys(samples)
+    if file.header is not False:
+        for candidate, rows in samples.items():
+            headers[candidate] = find_named_header(rows, with_stand_in(rows, columns))
 
     delimiter = _delimiter_by_header(headers, samples[NO_DELIMITER])
     if delimiter is None and (file.delimiter or name == "tsv"):

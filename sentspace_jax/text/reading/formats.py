@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
+from sentspace_jax.errors import InputError
 from sentspace_jax.storage.lfs import check_not_pointer
-from sentspace_jax.text.reading import corpora, delimited, markup, signatures
+from sentspace_jax.text.reading import corpora, delimited, limits, markup, signatures
+from sentspace_jax.text.reading.arrow import arrow_records
 from sentspace_jax.text.reading.columns import Columns, Record, required
-from sentspace_jax.text.reading.content import Content, open_content
+from sentspace_jax.text.reading.content import ARROW_STARTS, Content, open_content
 from sentspace_jax.text.reading.json_records import json_records
 from sentspace_jax.text.reading.parquet import parquet_records
+from sentspace_jax.text.reading.saved_datasets import files_of
 from sentspace_jax.text.reading.source import TABLES, TextFile
 from sentspace_jax.text.reading.workbooks import workbook_records
 
@@ -42,13 +46,33 @@ def read_records(
     """Yields all records of a file in any format, with the blank and the malformed ones.
 
     Args:
-        file: The file and its options.
+        file: The file and its options. The rows of a saved dataset are numbered across its shards.
         columns: The columns to read. A format without columns gives only the first, and is
             refused if others are required.
         held: Whether the caller holds all records in memory, which has tighter limits.
         side: The side of a WMT file to read if it has one, unless the user chose another.
         blocks: Whether a plain text that has blank lines is read in blocks and not in lines.
     """
+    parts = files_of(file)
+    if held and len(parts) > 1:
+        size = sum(Path(part).stat().st_size for part in parts)
+        if size > limits.MAX_HELD_GIB << 30:
+            raise InputError(
+                f"{file} has over {limits.MAX_HELD_GIB} GiB, too much to hold in memory: "
+                "give one of its .arrow files"
+            )
+    lines_before = 0
+    for part in parts:
+        line = 0
+        for record in _file_records(part, columns, held, side, blocks):
+            line = record.line
+            yield record._replace(line=lines_before + line) if lines_before else record
+        lines_before += line
+
+
+def _file_records(
+    file: TextFile, columns: Columns, held: bool, side: str, blocks: bool
+) -> Iterator[Record]:
     with open_content(file, held) as content:
         records = _records(content, columns, side, blocks)
         if len(required(columns)) == 1:
@@ -66,6 +90,8 @@ def _records(content: Content, columns: Columns, side: str, blocks: bool) -> Ite
         return workbook_records(content, columns)
     if content.start.startswith(b"PAR1") and content.binary_type:
         return parquet_records(content, columns)
+    if content.start.startswith(ARROW_STARTS):
+        return arrow_records(content, columns)
     _check_is_text(content)
 
     name = _choose_format(content, columns, blocks)

@@ -69,6 +69,7 @@ def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layo
             f"holds no sentence: it is empty, or begins with {ROWS_JUDGED} blank rows"
         )
     said = content.file.header
+    columns = columns if said is False else with_stand_in(rows, columns)
     header = None if said is False else find_named_header(rows, columns)
     if header is None:
         layout = _layout_without_names(content, rows, columns)
@@ -83,6 +84,18 @@ def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layo
     if header_line > rows[0].line:
         content.notice(f"the table begins on line {header_line}, below a title")
     return layout._replace(sample=[row for row in rows if row.line > header_line])
+
+
+def with_stand_in(rows: Sequence[Row], columns: Columns) -> Columns:
+    """Returns the columns, with a stand-in for the first if a header among the rows names one."""
+    if not columns[0].stand_ins or find_named_header(rows, columns):
+        return columns
+    for row in rows:
+        changed = [columns[0].among(row.cells), *columns[1:]]
+        # A list of single words may well begin with "messages", so one column needs its flag.
+        if changed[0].stands_in and row.filled > 1 and find_named_header(rows, changed) == row:
+            return changed
+    return columns
 
 
 def find_named_header(rows: Sequence[Row], columns: Columns) -> Row | None:

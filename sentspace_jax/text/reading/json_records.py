@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.text.messages import holds_turns, is_turn
 from sentspace_jax.text.reading import limits
 from sentspace_jax.text.reading.columns import Columns, Record, list_names, required
 from sentspace_jax.text.reading.content import BYTE_ORDER_MARK, Content
@@ -19,7 +20,6 @@ from sentspace_jax.text.reading.nested import (
 from sentspace_jax.text.reading.rows import is_prose
 
 _ARRAY_OR_INDENTED_OBJECT = re.compile(r"\s*+(\[|\{[ \t]*\n)")
-_KEYS_OF_TURNS = ({"role", "content"}, {"from", "value"})  # in a chat, and in ShareGPT
 
 
 def parse_json(text: str) -> tuple[Any, str | None]:
@@ -98,7 +98,7 @@ def _unwrap(content: Content, wrapper: dict[str, Any], columns: Columns) -> list
     keys = [
         key
         for key, value in wrapper.items()
-        if isinstance(value, list) and any(_has_columns(item, columns) for item in value)
+        if isinstance(value, list) and any(_is_row(item, columns) for item in value)
     ]
     is_row_itself = _has_columns(wrapper, columns)
     if not keys or (is_row_itself and columns[0].given):
@@ -120,6 +120,12 @@ def _several_places(content: Content, keys: list[str], path: str, columns: Colum
     )
 
 
+def _is_row(item: Any, columns: Columns) -> bool:
+    """Tells whether an item has the wanted columns, or a key that stands in for the first."""
+    keys = tuple(map(str, item)) if isinstance(item, dict) else ()
+    return _has_columns(item, [columns[0].among(keys), *columns[1:]])
+
+
 def _has_columns(item: Any, columns: Columns) -> bool:
     if not isinstance(item, dict):
         return False
@@ -135,10 +141,17 @@ def _check_only_item(content: Content, item: Any, columns: Columns) -> None:
         _check_reads_every_index(content, item, columns)
     elif _has_columns(item, columns):
         for path, text in strings_by_path(item):
-            if len(path) < 2 or any(column.matches(path[:1]) for column in columns):
+            is_read = any(column.matches(path[:1]) for column in columns)
+            if len(path) < 2 or (is_read and not _holds_rows(item[path[0]], columns)):
                 continue
             if columns[0].matches(path[-1:]) or (path[-1] == EVERY_ITEM and is_prose(text)):
                 raise _several_places(content, [path[0]], ".".join(path), columns)
+
+
+def _holds_rows(value: Any, columns: Columns) -> bool:
+    """Tells whether a value is a list of objects that hold texts, and that are no messages."""
+    is_list = isinstance(value, list) and not holds_turns(value)
+    return is_list and any(_has_columns(item, columns) for item in value)
 
 
 def _check_reads_every_index(content: Content, item: dict[str, Any], columns: Columns) -> None:
@@ -151,7 +164,7 @@ def _check_reads_every_index(content: Content, item: dict[str, Any], columns: Co
             return  # the items of a list, as in "pair.0" and "pair.1", are the columns
         if part.isdecimal():
             rows = values_at(item, [*parts[:index], EVERY_ITEM])
-            if not all(map(_is_turn, rows)):
+            if not all(map(is_turn, rows)):
                 _check_is_only_row(content, item, parts, index, columns)
 
 
@@ -177,7 +190,3 @@ def _check_is_only_row(
             f"has {count:,} rows{where}, and {column.names[0]!r} is only one of them: "
             f"give {column.flag or '--column'} {'.'.join(every)!r}"
         )
-
-
-def _is_turn(row: Any) -> bool:
-    return isinstance(row, dict) and any(keys <= row.keys() for keys in _KEYS_OF_TURNS)

@@ -7,7 +7,15 @@ A column may be a path, whose parts are keys and indices from 0: "translation.en
 from collections.abc import Iterator
 from typing import Any
 
-from sentspace_jax.text.reading.columns import Column, Columns, Record, list_flags, list_names
+from sentspace_jax.text.messages import holds_turns, is_turn
+from sentspace_jax.text.reading.columns import (
+    Column,
+    Columns,
+    Record,
+    list_flags,
+    list_names,
+    stand_in_of,
+)
 from sentspace_jax.text.reading.content import Content, find_fault
 
 EVERY_ITEM = "*"
@@ -80,11 +88,12 @@ def _pick(content: Content, number: int, item: dict[str, Any], columns: Columns)
     """Returns the record that holds each column's value in `item`."""
     by_path = values_by_path(item, columns)
     paths, values = tuple(by_path), list(by_path.values())
+    columns = [columns[0].among(paths), *columns[1:]]
     cells = []
     for column in columns:
         index = column.find(paths, f"{content.file}, line {number}")
         value = None if index is None else values[index]
-        if column.required and (index is None or isinstance(value, dict)):
+        if column.required and (index is None or (isinstance(value, dict) and not is_turn(value))):
             return Record(number, (), _describe_missing(column, item, columns))
         fault = find_fault(value) if isinstance(value, str) else None
         if column == columns[0] and _is_list_of_strings(value):
@@ -94,7 +103,7 @@ def _pick(content: Content, number: int, item: dict[str, Any], columns: Columns)
         if fault:
             return Record(number, (), fault)
         cells.append("" if value is None and column.required else value)
-    return Record(number, cells)
+    return Record(number, cells, stand_in=stand_in_of(columns[0]))
 
 
 def _is_list_of_strings(value: Any) -> bool:
@@ -103,7 +112,9 @@ def _is_list_of_strings(value: Any) -> bool:
 
 def _describe_missing(column: Column, item: dict[str, Any], columns: Columns) -> str:
     # With a `*` for each list, following one of these paths loses no item.
-    paths = dict.fromkeys(".".join(path) for path, _ in strings_by_path(item)) or item
+    # A list of messages is read as a whole.
+    chats = {key: "" for key, value in item.items() if holds_turns(value)}
+    paths = dict.fromkeys(".".join(path) for path, _ in strings_by_path(item | chats)) or item
     return f"no key {column.names[0]!r:.40} among {list_names(paths)}; give {list_flags(columns)}"
 
 

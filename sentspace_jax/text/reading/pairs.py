@@ -1,8 +1,7 @@
-"""Reading pairs: the sources and targets of parallel files, and minimal pairs."""
+"""Reading the sources and targets of parallel files, in pairs."""
 
 import collections
 import logging
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,19 +16,6 @@ from sentspace_jax.text.reading.texts import Line, checked, line_of
 logger = logging.getLogger(__name__)
 
 _ID = Column(("id",), required=False)
-_GOOD = Column(
-    ("sentence_good", "good_sentence", "good", "acceptable", "grammatical", "correct"),
-    "--good-column",
-)
-_BAD = Column(
-    ("sentence_bad", "bad_sentence", "bad", "unacceptable", "ungrammatical", "incorrect", "wrong"),
-    "--bad-column",
-)
-_SET = Column(("uid", "set"), required=False)
-
-_WORD_OR_NUMBER = re.compile(r"(?a)[\w.*+-]*(?<!\.)")
-_MARK_OR_PHRASE = re.compile(r"\W|(\S+ )?\S+(?<![.!?。])")  # such as "*" or "not ok"
-_MOST_LABELS = 3
 
 
 class _Entry(NamedTuple):
@@ -142,58 +128,3 @@ def _no_counterpart(entry: _Entry, file: TextFile, other: TextFile) -> InputErro
         f"{where}: this text {which} has no counterpart in {other}; "
         "give both files the same ids, or remove the ids of one to pair them in order"
     )
-
-
-class MinimalPair(NamedTuple):
-    """Two sentences, of which a model should prefer the first.
-
-    Attributes:
-        good: The sentence to prefer.
-        bad: The other sentence.
-        group: The name of the set that the pair belongs to.
-        line: The line where the pair begins in its file.
-    """
-
-    good: str
-    bad: str
-    group: str = ""
-    line: int | None = None
-
-
-def read_pairs(
-    source: PathLike, *, good_column: str | int | None = None, bad_column: str | int | None = None
-) -> list[MinimalPair]:
-    """Reads the minimal pairs of a table or of JSON. Those that name no set take the file's name.
-
-    Args:
-        source: The path of the file, or a `TextFile` that also says how to read it.
-        good_column: The name or number of the column of good sentences. By default it is `good`,
-            BLiMP's `sentence_good` or the like, or the first of two columns without a header.
-        bad_column: Likewise, the column of bad sentences.
-    """
-    file = TextFile.of(source)
-    columns = _GOOD.chosen(good_column), _BAD.chosen(bad_column), _SET
-    pairs = []
-    for record in checked(file, read_records(file, columns), "keep"):
-        good, bad, group = record.cells
-        if isinstance(good, str) and isinstance(bad, str) and good.strip() and bad.strip():
-            name = file.stem if group in (None, "") else str(group)
-            pairs.append(MinimalPair(good, bad, name, record.line))
-        elif str(good).strip() or str(bad).strip():
-            raise InputError(
-                f"{file}, line {record.line}: a pair needs a good sentence and a bad one"
-            )
-
-    goods = {pair.good.strip() for pair in pairs}
-    bads = {pair.bad.strip() for pair in pairs}
-    if _are_words(goods) != _are_words(bads) or _are_few_phrases(goods) != _are_few_phrases(bads):
-        raise InputError(f"{file} has a label and one sentence a row: put each pair in one row")
-    return pairs
-
-
-def _are_words(cells: set[str]) -> bool:
-    return all(_WORD_OR_NUMBER.fullmatch(cell) for cell in cells)
-
-
-def _are_few_phrases(cells: set[str]) -> bool:
-    return len(cells) <= _MOST_LABELS and all(_MARK_OR_PHRASE.fullmatch(cell) for cell in cells)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from sentspace_jax.errors import needs_extra
-from sentspace_jax.text.reading.columns import Column, Columns, Record
+from sentspace_jax.text.reading.arrow import batch_records, choose_columns
+from sentspace_jax.text.reading.columns import Columns, Record
 from sentspace_jax.text.reading.content import Content
-from sentspace_jax.text.reading.nested import item_records
 
 _BATCH_BYTES = 1 << 27
 _MOST_ROWS_IN_BATCH = 32
@@ -18,8 +18,7 @@ def parquet_records(content: Content, columns: Columns) -> Iterator[Record]:
         import pyarrow.parquet
 
     table = pyarrow.parquet.ParquetFile(content.stream)
-    names = tuple(table.schema_arrow.names)
-    columns = _name_columns(columns, names)
+    columns, wanted = choose_columns(columns, tuple(table.schema_arrow.names))
     chunk_sizes = _chunk_sizes(table.metadata)
     content.check_size(sum(chunk_sizes), table.metadata.num_rows)
 
@@ -28,40 +27,8 @@ def parquet_records(content: Content, columns: Columns) -> Iterator[Record]:
     allowed_bytes = max(_BATCH_BYTES, _MOST_ROWS_IN_BATCH * content.packed_size)
     batch_rows = min(_MOST_ROWS_IN_BATCH, allowed_bytes // max([1, *chunk_sizes]) + 1)
 
-    size = 0
-    number = 0
-    wanted = _stored_names(columns, names)
-    for batch in table.iter_batches(batch_rows, columns=wanted, use_threads=False):
-        size += batch.nbytes
-        content.check_size(size)
-        for item in batch.to_pylist():
-            number += 1
-            yield from item_records(content, number, item, columns)
-
-
-def _name_columns(columns: Columns, names: tuple[str, ...]) -> list[Column]:
-    """Gives its name to each column that was chosen by its number, or is the file's only one."""
-    named = []
-    for column in columns:
-        position = column.position(len(names))
-        named.append(column if position is None else column.chosen(names[position]))
-    if len(names) == 1 and not named[0].given:
-        named[0] = named[0].chosen(names[0])
-    return named
-
-
-def _stored_names(columns: Columns, names: tuple[str, ...]) -> list[str]:
-    """Returns the file's columns that are wanted, or with which a wanted path begins.
-
-    Without the first of `columns` it returns all, so that the refusal can list them.
-    """
-    found = []
-    for column in columns:
-        outermost = column.chosen(column.names[0].split(".")[0])
-        found.append({*column.matches(names), *outermost.matches(names)})
-    if not found[0]:
-        return list(names)
-    return [names[index] for index in sorted(set().union(*found))]
+    batches = table.iter_batches(batch_rows, columns=wanted, use_threads=False)
+    yield from batch_records(content, batches, columns)
 
 
 def _chunk_sizes(metadata: Any) -> list[int]:

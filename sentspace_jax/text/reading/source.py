@@ -26,6 +26,8 @@ _FORMAT_SUFFIXES = (
     ".json",
     ".xlsx",
     ".parquet",
+    ".arrow",
+    ".feather",
 )
 
 
@@ -37,9 +39,10 @@ class TextFile:
     have the names of the commands' reading flags. An option that is left as None is detected.
 
     Attributes:
-        path: The file, or "-" for standard input. A leading `~` is the home folder.
+        path: The file, the folder of a saved dataset, or "-" for standard input. A leading `~` is
+            the home folder.
         column: The column that holds the texts: a name in any letter case, a number from 1, or
-            in JSON and Parquet a path such as "translation.en" or "data.*.text".
+            in JSON, Parquet and Arrow a path such as "translation.en" or "data.*.text".
         format: "auto" to detect the format, a table's format such as "csv" or "jsonl", or a
             corpus's such as "wmt" or "conllu". "text" reads whole lines, whatever they hold.
         encoding: The name of a Python codec.

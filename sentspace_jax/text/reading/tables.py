@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sentspace_jax.text.reading.columns import Record, fold_name, list_flags
+from sentspace_jax.text.reading.columns import Record, fold_name, list_flags, stand_in_of
 from sentspace_jax.text.reading.content import Content
 from sentspace_jax.text.reading.headers import Layout
 from sentspace_jax.text.reading.rows import (
@@ -45,7 +45,7 @@ def table_records(
         if may_be_cut and not fault:
             fault = _find_cut(row, layout, delimiter)
         cells = [None if index is None else row.cell(index) for index in layout.indices]
-        yield Record(row.line, cells, fault)
+        yield Record(row.line, cells, fault, stand_in=stand_in_of(layout.columns[0]))
 
 
 def _repeats_header(row: Row, layout: Layout) -> bool:

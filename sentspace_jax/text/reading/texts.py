@@ -1,5 +1,6 @@
 """From a file's records to its texts."""
 
+import contextlib
 import logging
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,9 @@ from typing import NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.text.reading.columns import SENTENCES, Record
+from sentspace_jax.text.messages import is_conversation
+from sentspace_jax.text.reading import chats
+from sentspace_jax.text.reading.columns import Record
 from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
 
@@ -25,7 +28,8 @@ def read_sentences(source: PathLike) -> list[str]:
     """Reads the texts of a file as the commands do, and leaves out those that are blank.
 
     The format, the encoding and any compression are detected. Each line of plain text, or each row
-    of a table, is one text. A text is never split into sentences; `prepare` does that.
+    of a table, is one text, and a chat record gives its last answer. A text is never split into
+    sentences; `prepare` does that.
 
     Args:
         source: The path of a file in any format, "-" for standard input, or a `TextFile` that also
@@ -50,21 +54,48 @@ def iter_sentences(source: PathLike, *, held: bool = True, blanks: str = "skip")
         blanks: What becomes of blank texts. See `checked`.
     """
     file = TextFile.of(source)
-    records = read_records(file, [SENTENCES.chosen(file.column)], held=held)
-    return (line_of(file, record) for record in checked(file, records, blanks))
+    records = read_records(file, [chats.ANSWERS.chosen(file.column)], held=held)
+    return (line_of(file, record) for record in checked(file, answers_alone(file, records), blanks))
 
 
-def line_of(file: TextFile, record: Record, rule: str = "the text must be a string") -> Line:
-    """Returns a record's first cell as a `Line`.
+def answers_alone(file: TextFile, records: Iterable[Record]) -> Iterator[Record]:
+    """Yields records whose first column is `chats.ANSWERS`, with the last answer for each chat."""
+    is_noticed = False
+    for record in records:
+        cell = None if record.fault else record.cells[0]
+        if cell is None or (isinstance(cell, str) and not record.stand_in and file.column is None):
+            yield record
+            continue
+        try:
+            turns = chats.parse_turns(cell)
+            is_chat = is_conversation(turns) or record.stand_in in chats.CONVERSATION_KEYS
+            if is_chat:
+                turns = chats.read_conversation(turns, record.stand_in or "a conversation")
+                _, cell = chats.cut_at_answer(turns).as_pair()
+        except InputError as error:
+            yield record._replace(fault=str(error))
+            continue
+        if (is_chat or record.stand_in) and not is_noticed:
+            logger.warning(f"{file}: only each record's last answer is read, without its prompt")
+            is_noticed = True
+        yield record._replace(cells=[cell, *record.cells[1:]])
 
-    Args:
-        file: The record's file.
-        record: A record without a fault.
-        rule: What the refusal of a cell that is no string says.
-    """
+
+@contextlib.contextmanager
+def naming_line(file: TextFile, line: int) -> Iterator[None]:
+    """Puts the file and the line before any refusal of one record."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{file}, line {line}: {error}") from error
+
+
+def line_of(file: TextFile, record: Record) -> Line:
+    """Returns the first cell of a record without a fault as a `Line`, if that cell is a string."""
     cell = record.cells[0]
     if not isinstance(cell, str | None):
-        raise InputError(f"{file}, line {record.line}: {rule}, not {reprlib.repr(cell):.40}")
+        found = f"{reprlib.repr(cell):.40}"
+        raise InputError(f"{file}, line {record.line}: the text must be a string, not {found}")
     return Line(record.line, cell or "")
 
 
@@ -88,6 +119,11 @@ def checked(file: TextFile, records: Iterable[Record], blanks: str) -> Iterator[
         cell = record.cells[0]
         is_blank_line = cell is None
         is_blank = is_blank_line or (isinstance(cell, str) and not cell.strip())
+        if is_blank and record.stand_in:
+            raise InputError(
+                f"{file}, line {record.line}: {record.stand_in} is empty: "
+                "fill it in, or remove this record"
+            )
         has_text = has_text or not is_blank
 
         if blanks == "keep" or not is_blank:

@@ -10,7 +10,8 @@ from hypothesis import example, given, settings, strategies as st
 
 from sentspace_jax import InputError, read_sentences
 from sentspace_jax.text.reading import iter_sentences
-from sentspace_jax.text.reading.pairs import read_pairs, read_parallel
+from sentspace_jax.text.reading.minimal_pairs import read_pairs
+from sentspace_jax.text.reading.pairs import read_parallel
 
 cell_text = st.text('ab "\n\t,;|é猫\u2028', min_size=1).filter(str.strip)
 

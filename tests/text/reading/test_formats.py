@@ -9,7 +9,8 @@ from hypothesis import given, settings, strategies as st
 from sentspace_jax import InputError, read_sentences
 from sentspace_jax.corpus.documents import read_documents
 from sentspace_jax.text.reading import iter_sentences
-from sentspace_jax.text.reading.pairs import read_pairs, read_parallel
+from sentspace_jax.text.reading.minimal_pairs import read_pairs
+from sentspace_jax.text.reading.pairs import read_parallel
 from sentspace_jax.text.reading.source import FORMATS
 
 SGML = """<refset setid=demo srclang=de trglang=en>

@@ -14,7 +14,7 @@ from sentspace_jax import InputError, read_sentences
 from sentspace_jax.corpus.documents import read_documents
 from sentspace_jax.errors import MissingExtraError
 from sentspace_jax.text.reading import iter_sentences, limits
-from sentspace_jax.text.reading.pairs import read_pairs
+from sentspace_jax.text.reading.minimal_pairs import read_pairs
 
 ITEMS = [
     {"translation": {"de": "Tee.", "en": "Tea."}, "turns": [{"content": "Hi."}], "a.b": "Dot."},
