@@ -135,6 +135,25 @@ def test_a_package_that_only_seems_importable_is_installed(runtime, specs):
     assert len(runtime.run_cell("study", **specs)) == 1
 
 
+@pytest.mark.parametrize(
+    ("versions", "upgrades"),
+    [
+        ({"jax": "0.7.2", "flax": "0.11.2", "optax": "0.2.7"}, []),
+        ({"jax": "0.11.1", "flax": "0.11.2", "optax": "0.2.8"}, ["flax>=0.12.7"]),
+        ({"jax": "0.11.1", "flax": "0.11.2", "optax": "0.2.7"}, ["flax>=0.12.7", "optax>=0.2.8"]),
+        ({"jax": "0.11.1", "flax": "0.12.10", "optax": "0.2.8"}, []),
+    ],
+)
+def test_only_what_is_too_old_for_jax_is_upgraded(runtime, monkeypatch, versions, upgrades):
+    version = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata, "version", lambda name: versions.get(name) or version(name)
+    )
+    expected = [str(runtime.clone), f"jax=={versions['jax']}", *HELD[1:], *upgrades]
+    # An upgrade is made even if the project is installed already.
+    assert runtime.run_cell() == ([expected] if upgrades else [])
+
+
 def test_only_what_is_installed_is_held(runtime):
     calls = runtime.run_cell(sentspace_jax=None, jax=None, jaxlib=None)
     assert calls == [[str(runtime.clone), HELD[-1]]]

@@ -152,6 +152,19 @@ def test_a_notebook_installs_beside_colabs_versions_and_replaces_none(tmp_path, 
 
 
 @pytest.mark.slow
+def test_a_notebook_can_run_an_encoder_on_the_newer_colab_image(tmp_path, source):
+    python = new_environment("python3.13", tmp_path / "environment") / "bin/python"
+    versions = colab_versions() | {"jax": "0.11.1", "jaxlib": "0.11.1"}
+    run(python, "-m", "pip", "install", "--no-compile", *map("==".join, versions.items()))
+    install = nbformat.read(ROOT / "colab/tour.ipynb", as_version=4).cells[0].source
+    # With the image's own flax, a layer cannot even be initialised.
+    use = "import sentspace_jax.seq2seq, flax.linen as nn\n"
+    use += "nn.Dense(2).init(jax.random.key(0), numpy.ones(2))"
+    printed = run(python, "-I", "-c", f"import numpy\n{install}\n{use}", cwd=tmp_path)
+    assert "JAX 0.11.1 sees" in printed
+
+
+@pytest.mark.slow
 def test_make_demo_works_in_a_fresh_clone(source):
     printed = run("make", "demo", f"PYTHON={sys.executable}", cwd=source)
     assert (ROOT / "examples/sentences.txt").read_text() in printed
