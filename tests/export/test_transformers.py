@@ -11,6 +11,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.torch import steered
+from sentspace_jax.torch.settings import end_ids
 from tests.helpers import PRETRAINED, change_json, pretrained_folder
 
 pytestmark = [
@@ -122,12 +123,23 @@ def test_a_prefix_is_not_scaled_with_the_embeddings(torch, draw, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["first", "prefix"])
-def test_the_mask_alone_says_where_a_text_starts(torch, draw, tiny_llama, kind):
-    model, (space, vector) = load(tiny_llama), in_space(draw, tiny_llama, kind)
+@pytest.mark.parametrize("name", ["llama-tied", "gemma3", "mistral3"])
+def test_the_mask_alone_says_where_a_text_starts(torch, draw, name, kind, tmp_path):
+    folder = pretrained_folder(name, tmp_path)
+    model, (space, vector) = load(folder), in_space(draw, folder, kind)
     with torch.no_grad(), steered(model, vector):
         logits = model(**left_padded(torch)).logits
     for found, ids in zip(logits, PROMPTS, strict=True):
         np.testing.assert_allclose(found[-len(ids) :], our_logits(space, vector, ids), atol=2e-4)
+
+
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_a_prefix_takes_the_token_types_of_gemma_3s_processor(torch, draw, use_cache, tmp_path):
+    folder, batch = pretrained_folder("gemma3", tmp_path), left_padded(torch)
+    model, (space, vector) = load(folder), in_space(draw, folder, "prefix")
+    batch["token_type_ids"] = torch.zeros_like(batch["input_ids"])
+    with steered(model, vector):
+        assert_steps_are_ours(space, vector, generate(model, batch, use_cache=use_cache))
 
 
 @pytest.mark.parametrize("kind", ["block", "first", "prefix"])
@@ -205,6 +217,18 @@ def test_a_change_to_any_tensor_is_refused(torch, draw, tiny_llama, has_signatur
             assert accepted is model
         parameter.data = before
     assert is_accepted(model, vector)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "mistral3"])
+def test_only_the_language_model_of_a_multimodal_model_is_checked(draw, name, tmp_path):
+    folder = pretrained_folder(name, tmp_path)
+    model, (_, vector) = load(folder), in_space(draw, folder, "block")
+    for key, parameter in model.named_parameters():
+        before = parameter.data
+        parameter.data = before * 1.01
+        is_text = "language_model" in key or "lm_head" in key
+        assert is_accepted(model, vector) != is_text, key
+        parameter.data = before
 
 
 def test_a_file_without_a_signature_needs_the_model_of_its_fit(draw, tiny_llama, tmp_path):
@@ -304,6 +328,27 @@ def test_generate_stops_at_an_end_id_that_only_the_models_config_names(
     model, space = load(folder, "auto"), ss.load(folder, site="block:0-2")
     with steered(model, space.encode("Hi", margin=0.1)):
         assert said(torch, model, space) == ("Hi", 258)
+
+
+@pytest.mark.parametrize("name", ["olmo2", "mistral3"])
+def test_the_manuals_example_needs_no_bos_token_id(torch, name, tmp_path):
+    folder = pretrained_folder(name, tmp_path)
+    for file in "config.json", "generation_config.json":
+        change_json(folder / file, bos_token_id=None)
+    space, model = ss.load(folder, site="block:0-2"), load(folder)
+    vector = space.encode("H", margin=0.01)
+    assert vector.recovered.all()
+    with steered(model, vector, as_is=True):
+        assert said(torch, model, space, [vector.fitting["start_id"]]) == ("H", START)
+
+
+@pytest.mark.parametrize(("outer", "expected"), [({}, [START]), ({"eos_token_id": [1, 9]}, [1, 9])])
+def test_a_multimodal_model_ends_where_its_fit_did(draw, outer, expected, tmp_path):
+    folder = pretrained_folder("gemma3", tmp_path)
+    (folder / "generation_config.json").unlink()
+    change_json(folder / "config.json", **outer)
+    model, (space, vector) = load(folder), in_space(draw, folder, "block")
+    assert end_ids(model, vector) == expected == [*space.model.tokenizer.end_ids]
 
 
 def test_the_printed_program_says_the_adapters_text(export, tmp_path, capsys):
