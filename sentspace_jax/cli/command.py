@@ -26,6 +26,7 @@ from sentspace_jax.cli.help import examples_section, usage_line
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.outputs import check_file_output, check_still_free
 from sentspace_jax.text.reading import TextFile
+from sentspace_jax.text.reading.saved_datasets import is_saved_dataset, records_of
 
 Run = Callable[[Namespace], int | None]  # It returns the exit status, or None for 0.
 
@@ -116,7 +117,8 @@ def _resolve_paths(args: Namespace, flag: Input | Output) -> list[str]:
     """Expands any ~ in a flag's paths, and makes those of a `TextInput` into `TextFile` objects.
 
     Returns:
-        The expanded paths. The flag's value in `args` is changed in place.
+        The expanded paths, and those of the records in a saved dataset. The flag's value in `args`
+        is changed in place.
     """
     given = getattr(args, flag.dest)
     if given is None:
@@ -126,7 +128,8 @@ def _resolve_paths(args: Namespace, flag: Input | Output) -> list[str]:
     paths = [os.path.expanduser(path) for path in listed]  # noqa: PTH111
     resolved = [text_file(path, args) for path in paths] if isinstance(flag, TextInput) else paths
     setattr(args, flag.dest, resolved if isinstance(given, list) else resolved[0])
-    return paths
+    datasets = filter(is_saved_dataset, paths if isinstance(flag, TextInput) else [])
+    return [*paths, *(str(file) for folder in datasets for file in records_of(folder))]
 
 
 def _check_outputs(args: Namespace, flags: Sequence[Output], inputs: Sequence[str]) -> None:

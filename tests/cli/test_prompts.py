@@ -5,6 +5,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.text.reading import read_chats
 from tests.helpers import CHAT_TEMPLATE, chat_folder, read_rows
+from tests.text.reading.test_chats import save_dataset
 
 PAIRS = [("The biggest is", "a whale."), ("How many, then?", "seven")]
 PROMPTS, TEXTS = map(list, zip(*PAIRS, strict=True))
@@ -144,3 +145,9 @@ def test_agreement_scores_each_answer_after_its_prompt(run, tmp_path, bundled):
     found = read_rows(tmp_path / "r.jsonl")
     assert [row["good_log_prob"] for row in found] == pytest.approx(expected, abs=1e-3)
     assert [row["prompt"] for row in found] == prompts
+
+
+def test_no_output_replaces_a_part_of_a_saved_dataset(run, tmp_path):
+    save_dataset(tmp_path / "data", [{"text": "An owl."}])
+    status, _, err = run("score", "data", "--output", "data/state.json", "--overwrite")
+    assert status == 2 and "would overwrite the input" in err

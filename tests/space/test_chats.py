@@ -192,3 +192,10 @@ def test_a_job_of_the_first_release_keeps_its_generation_prompts(
         space.encode("ok", **job)
     assert spelled(space, space.encode("ok", **job).framing.prompts) == [ASKED]
     assert "release 0.1.0 began" in caplog.text
+
+
+def test_ids_that_seem_padded_get_a_notice(space, caplog):
+    space.tokenize([[1, 2], [3, 256]])
+    assert not caplog.text
+    space.tokenize([[1, 2, 3], [3, 256, 256], [256, 256, 3]])
+    assert "2 of 3 texts seem to be padded" in caplog.text

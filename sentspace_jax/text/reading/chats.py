@@ -19,6 +19,7 @@ from sentspace_jax.text.messages import (
     message,
 )
 from sentspace_jax.text.reading.columns import SENTENCES, Column
+from sentspace_jax.text.reading.content import find_fault
 
 CONVERSATION_KEYS = ("messages", "conversations", "conversation")
 PROMPT_KEYS = ("instruction", "input", "context", "history", "system", "system_prompt", "tools")
@@ -130,7 +131,12 @@ def read_conversation(cell: Any, key: str = "a conversation") -> list[Message]:
             f"{key} must be a list of messages, not {cell!r:.40}: "
             "mend this record, or choose a text with --column"
         )
-    return [{key: turn[key] for key in _KEPT_KEYS if key in turn} for turn in as_messages(turns)]
+    messages = as_messages(turns)
+    for number, turn in enumerate(messages, 1):
+        fault = find_fault(turn["content"])
+        if fault:
+            raise InputError(f"message {number}: {fault}")
+    return [{name: turn[name] for name in _KEPT_KEYS if name in turn} for turn in messages]
 
 
 def cut_at_answer(turns: Sequence[Message]) -> Exchange:

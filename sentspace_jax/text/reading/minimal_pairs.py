@@ -143,7 +143,8 @@ def _answers(good: Any, bad: Any, prompt: Any) -> tuple[str, str, Any]:
     texts = []
     prompts = []
     for cell in map(chats.parse_turns, (good, bad)):
-        own_prompt, text = prompt, cell
+        own_prompt = prompt
+        text = cell
         if is_conversation(cell):
             turns = chats.after_prompt(prompt, chats.read_conversation(cell))
             exchange = chats.cut_at_answer(turns)

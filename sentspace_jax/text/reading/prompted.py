@@ -100,6 +100,8 @@ def read_prompted(
         with naming_line(file, record.line):
             rows.append(reader.pair(record, fields, wants_prompt=chat and not replaces_prompts))
     reader.check_unread_prompts()
+    if prompt_column is None and not any(row.prompt for row in rows):
+        rows = [row._replace(prompt=None) for row in rows]
 
     without = [row.line for row in rows if row.prompt is None]
     if without and (len(without) < len(rows) or needs_prompts):
@@ -265,6 +267,8 @@ class _Reader:
             is_alpaca = is_named or (bool(cell) and cell == fields.get("instruction"))
         else:
             is_alpaca = "instruction" in fields and (key == "output" or cell is None)
+            # Some datasets leave the instruction empty, and ask their question in the input.
+            is_alpaca |= "input" in fields and key == "output" and cell is None
         # A column of that name may also hold token ids or messages.
         if is_alpaca and isinstance(fields.get("instruction", ""), str):
             cell = chats.alpaca_prompt(fields)

@@ -13,6 +13,7 @@ from sentspace_jax.text.reading.columns import list_names
 from sentspace_jax.text.reading.source import TextFile
 
 _STATE = "state.json"
+_INFO = "dataset_info.json"
 _SPLITS = "dataset_dict.json"
 
 
@@ -33,8 +34,13 @@ def is_saved_dataset(source: PathLike) -> bool:
     folder = Path(TextFile.of(source))
     if not os.path.isdir(folder):  # noqa: PTH112 (`Path.is_dir` fails on a name that is too long)
         return False
-    is_dataset = (folder / _STATE).is_file() and (folder / "dataset_info.json").is_file()
+    is_dataset = (folder / _STATE).is_file() and (folder / _INFO).is_file()
     return is_dataset or (folder / _SPLITS).is_file()
+
+
+def records_of(folder: str) -> list[Path]:
+    """Returns the JSON files that describe a saved dataset and its splits."""
+    return [path for name in (_STATE, _INFO, _SPLITS) for path in Path(folder).rglob(name)]
 
 
 def files_of(file: TextFile) -> list[TextFile]:

@@ -119,7 +119,7 @@ def checked(file: TextFile, records: Iterable[Record], blanks: str) -> Iterator[
         cell = record.cells[0]
         is_blank_line = cell is None
         is_blank = is_blank_line or (isinstance(cell, str) and not cell.strip())
-        if is_blank and record.stand_in:
+        if is_blank and record.stand_in and not _is_empty_row(record):
             raise InputError(
                 f"{file}, line {record.line}: {record.stand_in} is empty: "
                 "fill it in, or remove this record"
@@ -141,3 +141,9 @@ def checked(file: TextFile, records: Iterable[Record], blanks: str) -> Iterator[
             f"{file}: passed over {reported_count:,} blank texts, "
             f"the first on line {first_skipped:,}"
         )
+
+
+def _is_empty_row(record: Record) -> bool:
+    """Tells whether a record whose text is blank has nothing else, like a table's empty row."""
+    others = [cell for cell in record.cells[1:] if cell is not None]
+    return len(record.cells) == 1 or (bool(others) and not any(map(str.strip, map(str, others))))

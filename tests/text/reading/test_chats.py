@@ -149,6 +149,11 @@ def test_an_alpaca_prompt_holds_the_instruction_and_any_input(saved, name):
     assert read_sentences(file) == ["hot", "A wren."]
 
 
+def test_an_empty_row_is_no_record_and_an_input_may_stand_alone(saved):
+    file = saved("instruction,input,output\nName a bird.,,A wren.\n,,\n,Why?,So.\n", "a.csv")
+    assert read_chats(file) == (["A wren.", "So."], ["Name a bird.", "Why?"])
+
+
 def test_outside_a_chat_a_column_of_texts_comes_before_a_chat_record(saved):
     file = saved(json_lines(ALPACA), "a.jsonl")
     assert [row[1:3] for row in read_prompted(file)] == [("### Instruction", None)] * 2
@@ -205,6 +210,7 @@ def test_what_real_datasets_hold_is_read(saved, row, column, prompt):
         ({"messages": [SYSTEM, ASK]}, "has no answer"),
         ({"messages": [], "prompt": "Hi", "text": "Hi"}, "has no answer"),
         ({"messages": None}, "messages is empty"),
+        ({"messages": [ASK, turn("assistant", "\ud800")]}, "message 2: holds a lone surrogate"),
         ({"messages": [PEAR]}, "has no prompt"),
         ({"messages": [ASK, turn("assistant", " ")]}, "answer is empty"),
         (
