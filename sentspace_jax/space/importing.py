@@ -108,10 +108,10 @@ def at_site(vectors: Vectors, site: str | int | None, outline: Outline) -> Vecto
     space = Provenance(outline.name, "", {"kind": "identity", "dim": dim, "site": str(found)}, None)
     z = _shaped(vectors, space)
     last = max(found.blocks, default=0)
-    if last >= outline.depth:
+    if last > outline.depth:
         raise InputError(
             f"{name_of(vectors)} is added to the output of block {last - 1}, and the blocks of "
-            f"{outline.name} take a vector only up to the output of block {outline.depth - 2}"
+            f"{outline.name} go from 0 to {outline.depth - 1}; give the model that it was made for"
         )
     return _with_rows(vectors, z, vectors.provenance._replace(injection=space.injection))
 

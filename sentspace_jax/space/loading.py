@@ -1,5 +1,6 @@
 """Making a space, either from a model's name or from what a file records about its space."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.models.loading import load_model
+from sentspace_jax.models.transformer.network import Transformer
 from sentspace_jax.space import importing
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.outlines import read_outline
@@ -124,7 +126,7 @@ def _load_for_imported(
             f"{importing.name_of(vectors)} was fitted on {recorded.model}, whose weights are not "
             f"exactly those of {loaded.name}, so it may say another text here"
         )
-    space = load(loaded, site=vectors.injection.get("site", site), plan=plan)
+    space = load(_at_recorded_site(loaded, vectors.injection.get("site", site)), plan=plan)
     importing.rows_in(vectors, space.provenance)
     return space
 
@@ -138,13 +140,27 @@ def load_recorded(
     """Loads the `recorded` space, as `load_for` does. Errors say that it is the `subject`'s."""
     # A bad plan is refused here, or its error would get the advice about a moved model.
     check_settings({} if plan is None else plan)
+    loaded = _recorded_model(recorded, model, subject, plan)
     return load(
-        _recorded_model(recorded, model, subject, plan),
+        _at_recorded_site(loaded, recorded.injection.get("site")),
         dim=recorded.injection.get("dim"),
         projection_seed=recorded.injection.get("projection_seed", 0),
-        site=recorded.injection.get("site"),
         plan=plan,
     )
+
+
+def _at_recorded_site(model: LanguageModel, site: str | int | None) -> LanguageModel:
+    """Returns the model at a site that a file records, which may reach past its last block.
+
+    Most control vectors have a direction for the output of the last block. `load` refuses that
+    site, because a user who asks for it has most likely counted the blocks from 1.
+    """
+    network = model.network
+    if site is not None and isinstance(network, Transformer):
+        found = importing.read_site(site)
+        if found.blocks[-1:] == (network.architecture.depth,):
+            return dataclasses.replace(model, network=network.replace(site=found), site=str(found))
+    return load_model(model, site=site)
 
 
 def _recorded_model(

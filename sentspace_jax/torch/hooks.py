@@ -102,8 +102,18 @@ class Shifts:
         if self._site.first_only:
             yield self._decoder.register_forward_pre_hook(self._find_first, with_kwargs=True)
         for index, block in enumerate(self._site.blocks):
-            shift = functools.partial(self._shift, index)
-            yield self._blocks[block].register_forward_pre_hook(shift, with_kwargs=True)
+            if block == len(self._blocks):
+                shift = functools.partial(self._shift_output, index)
+                yield self._blocks[-1].register_forward_hook(shift)
+            else:
+                shift = functools.partial(self._shift, index)
+                yield self._blocks[block].register_forward_pre_hook(shift, with_kwargs=True)
+
+    def _shift_output(self, index: int, block: nn.Module, _: Args, output: Any) -> Any:
+        """Adds a slice to the output of the last block, which is the input of no other."""
+        is_tuple = isinstance(output, tuple)
+        shifted = self._shift(index, block, output if is_tuple else (output,), {})[0]
+        return shifted if is_tuple else shifted[0]
 
     def _find_first(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> None:
         self._is_first = _positions(_by_name(decoder, args, kwargs)) == 0

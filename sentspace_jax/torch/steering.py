@@ -202,7 +202,7 @@ def _slices(vector: Vectors, site: Site, width: int, depth: int) -> np.ndarray:
     """
     size = site.slices * width
     dim = vector.z.shape[1]
-    if max(site.blocks, default=0) < depth and (dim < size or dim % size == 0):
+    if max(site.blocks, default=0) <= depth and (dim < size or dim % size == 0):
         seed = vector.injection.get("projection_seed", 0)
         injection = make_injection(size, dim, seed)
         if describe_injection(injection, seed, str(site)) == vector.injection:

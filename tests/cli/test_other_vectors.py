@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sentspace_jax as ss
+from sentspace_jax.base import untouched
 from sentspace_jax.models.transformer.checkpoint import Checkpoint
 from sentspace_jax.storage.gguf_file import GgufTensor
 from tests.gguf_models import tiny_gguf
@@ -78,6 +79,36 @@ def test_decode_and_generate_say_what_the_array_says(files, run, tmp_path, space
     assert run("generate", "--vectors", *name.split(), *flags)[0] == 0
     assert [row["decoded"] for row in read_rows(tmp_path / "d.jsonl")] == [text]
     assert [row["text"] for row in read_rows(tmp_path / "g.jsonl")] == [text]
+
+
+@pytest.mark.parametrize("layers", [[2], [1, 2]])
+def test_a_direction_after_the_last_block_reaches_the_final_norm(run, score, tiny_llama, layers):
+    path = control_vector("v.gguf", {layer: SLICES[layer - 1] for layer in layers})
+    vectors = ss.Vectors.load(path)
+    space = ss.load_for(vectors, tiny_llama)
+    network = space.model.network
+    ids = np.array([256, 40, 41])
+    offset = space.injection(vectors.z[0])
+
+    # Undoing the final norm's scale leaves the direction of the stream that entered it.
+    def direction(features):
+        stream = features / network.final_norm.scale
+        return stream / np.linalg.norm(stream, axis=-1, keepdims=True)
+
+    earlier = SLICES[0] if 1 in layers else 0
+    stream = network.at_site(2).precompute(ids) + earlier
+    stream, _ = network.blocks.run(network.architecture, 2, np.arange(3), (stream, None), untouched)
+    stream = stream + SLICES[1]
+    wanted = stream / np.linalg.norm(stream, axis=-1, keepdims=True)
+    features = network.features(network.precompute(ids), offset)
+    np.testing.assert_allclose(direction(features), wanted, atol=1e-5)
+    _, first = network.step(network.initial_state(4), ids[0], offset)
+    np.testing.assert_allclose(direction(first), wanted[0], atol=1e-5)
+
+    space.wrap(vectors).save("v.npz")
+    assert run("export", "v.npz", "--format", "gguf", "--output", "again.gguf")[0] == 0
+    assert score("--vectors again.gguf") == score("--vectors v.npz")
+    assert score("--vectors v.npz") == score(f"--vectors v.gguf --model {tiny_llama}")
 
 
 def test_as_many_rows_as_blocks_are_told_apart_by_their_width(files, run):

@@ -45,7 +45,7 @@ def added_to_outputs(torch, model, directions):
 
 
 @pytest.mark.parametrize("family", ["llama-tied", "gpt2"])
-@pytest.mark.parametrize("layers", [[1], [0, 1]])
+@pytest.mark.parametrize("layers", [[1], [2], [0, 2]])
 def test_a_direction_is_added_to_the_output_of_its_block(torch, tmp_path, family, layers):
     folder = pretrained_folder(family, tmp_path)
     model = load(folder)

@@ -205,7 +205,7 @@ class Transformer(struct.PyTreeNode):
         blocks = range(self.site.lowest_block, self.architecture.depth)
         shifts = self._shifts(offsets, positions)
         hidden, _ = self._run(blocks, positions, (precomputed, None), shifts)
-        return self._final_features(hidden)
+        return self._final_features(self._after_last_block(hidden, shifts))
 
     @property
     def _activation_dtype(self) -> Any:
@@ -241,7 +241,13 @@ class Transformer(struct.PyTreeNode):
         hidden, cache = self._run(blocks[:known], here, (hidden, cache), None, tap)
         shifts = self._shifts(self._offsets(hidden, offset), here)
         hidden, cache = self._run(blocks[known:], here, (hidden, cache), shifts, tap)
-        return State(position + len(inputs), cache), hidden
+        return State(position + len(inputs), cache), self._after_last_block(hidden, shifts)
+
+    def _after_last_block(self, hidden: Array, shifts: Array | None) -> Array:
+        """Adds the last slice to the stream [T, width], if the site has one after all blocks."""
+        if shifts is None or self.architecture.depth not in self.site.blocks:
+            return hidden
+        return hidden + shifts[:, -1]
 
     def _embed(self, inputs: Array, positions: Array) -> Array:
         hidden = scaled(self.embed_tokens(inputs), self.architecture.input_multiplier)

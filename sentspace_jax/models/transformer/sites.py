@@ -24,6 +24,7 @@ class Site:
 
     Attributes:
         blocks: The blocks before which a slice is added, in ascending order. A prefix has none.
+            A control vector's site may end in the model's depth, which stands for the final norm.
         first_only: Whether the slices are added only at the first position.
         prefix: The number of positions before the start token, or 0 for a site of blocks.
     """
