@@ -14,6 +14,7 @@ from sentspace_jax.export.offsets import choose_rows, describe, failure_notice, 
 from sentspace_jax.export.target import is_from_gguf, read_target
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.facade import SentenceSpace
+from sentspace_jax.space.importing import adopted
 from sentspace_jax.space.loading import load_for
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
@@ -33,6 +34,7 @@ def export_vectors(
     format: str,
     row: int | None = None,
     model: PathLike | LanguageModel | None = None,
+    site: str | int | None = None,
     margin: float | None = None,
     as_is: bool = False,
     overwrite: bool = False,
@@ -52,7 +54,10 @@ def export_vectors(
         row: The row to export, counted from 0. By default all are exported, but only "safetensors"
             can hold more than one.
         model: The model, if it has moved or is already loaded. Otherwise the model that the
-            vectors name is loaded, and only if the export needs it.
+            vectors name is loaded, and only if the export needs it. Another tool's vectors name no
+            model, and so need this argument.
+        site: Where a transformer takes the vectors. It is needed only for an array from a .npy
+            file, and must otherwise be the site that the vectors name.
         margin: The lead in logits that each token must have over the best other token. By default
             it is what quantised weights need for "gguf", and otherwise what the checkpoint's own
             precision needs.
@@ -65,13 +70,17 @@ def export_vectors(
             refit does not reach the margin. Nothing is written then.
     """
     check_choice("format", format, ("gguf", "peft", "safetensors"))
+    if isinstance(vectors, Vectors) and (site is not None or not vectors.has_space):
+        own_space = load_for(vectors, model, site=site)
+        model = own_space.model
+        vectors = adopted(vectors, model, own_space.provenance)
     vectors = choose_rows(vectors, row)
     if vectors.injection.get("kind") == "attention":
         raise InputError(
             f"under attention the offset depends on the model's state, which {format} cannot "
             "hold; fit at the default --dim, or use sentspace_jax.torch.steered for a transformer"
         )
-    site = None if format == "safetensors" else _checked_site(vectors, format)
+    place = None if format == "safetensors" else _checked_site(vectors, format)
     if margin is not None:
         _check_margin(vectors, margin, as_is)
     if not as_is:
@@ -82,9 +91,9 @@ def export_vectors(
     if model is not None:
         space()  # loading checks a named model's fingerprint, even if nothing else needs the model
     target = None
-    if site is not None:
+    if place is not None:
         target = read_target(vectors, None if model is None else space().model)
-        if target.gguf_file and site.prefix:
+        if target.gguf_file and place.prefix:
             raise InputError(
                 f"PEFT does not run GGUF files such as {target.gguf_file}: for llama.cpp fit at a "
                 "--site block:K, and for PEFT fit on the Hugging Face model"
@@ -97,17 +106,17 @@ def export_vectors(
         offsets = project(space().as_array("vectors", vectors), space().injection)
 
     _checked_output(output, format, overwrite, vectors.source)  # again, as a refit takes time
-    if site is None or target is None:
+    if place is None or target is None:
         write_tensors(path, {"offsets": offsets}, **metadata, **EXPORT_MARK)
         advice = usage.for_safetensors(vectors, offsets.shape)
-    elif site.prefix:
+    elif place.prefix:
         adapter.write_adapter(path, offsets[0], space().model, metadata)
         advice = usage.for_peft(path, vectors, space().model, target)
     else:
         start_id = vectors.fitting.get("start_id")
         if start_id is None:  # the earliest files do not record it
             start_id = space().model.tokenizer.start_id
-        control_vector.write_control_vector(path, offsets[0], site, target.model_type, metadata)
+        control_vector.write_control_vector(path, offsets[0], place, target.model_type, metadata)
         advice = usage.for_llama_cpp(path, vectors, start_id, target)
     notice = failure_notice(vectors)
     if notice:

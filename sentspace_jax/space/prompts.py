@@ -100,6 +100,11 @@ def choose_prompts(
         return read_prompts(model, prompts, bool(chat), settings, places)
     stored = vectors.framing
     if prompts is None and stored.is_kept_by(chat, *settings):
+        if stored.prompts is None and stored.chat:
+            raise InputError(
+                "these vectors were fitted in a chat, and an export holds no prompts: give "
+                "--prompt (prompts=), or --no-chat (chat=False) to use them outside a chat"
+            )
         if stored.prompts is None:
             return None
         _check_vocabulary(model, {prompt.ids for prompt in stored.prompts}, stored.end_of_turn)

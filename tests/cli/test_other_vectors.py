@@ -74,7 +74,8 @@ def test_each_format_gives_the_same_score(files, score, expected, flags):
 @pytest.mark.parametrize("name", ["v.gguf --model m", "blocks.npy --model m --site block:1-2"])
 def test_decode_and_generate_say_what_the_array_says(files, run, tmp_path, space, name):
     [text] = space.decode(Z, max_tokens=6)
-    assert run("decode", *name.split(), "--max-tokens", 6, "--output", "d.jsonl")[0] == 0
+    status, _, said = run("decode", *name.split(), "--max-tokens", 6, "--output", "d.jsonl")
+    assert status == 0 and "recovered" not in said + (tmp_path / "d.jsonl").read_text()
     flags = "--temperature", 0, "--max-tokens", 6, "--output", "g.jsonl"
     assert run("generate", "--vectors", *name.split(), *flags)[0] == 0
     assert [row["decoded"] for row in read_rows(tmp_path / "d.jsonl")] == [text]
@@ -155,6 +156,7 @@ def test_a_misfit_is_refused_before_the_weights_are_read(files, run, monkeypatch
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        ("decode v.safetensors --strict", "stands for no text"),
         ("decode v.gguf --model wiki-small", "only a transformer has sites"),
         ("decode v.npz --site first", "acts at block:1+2, and not at first:1"),
         ("decode flat.npy --model wiki-small", "takes 1,024 values"),
@@ -209,6 +211,9 @@ def test_python_takes_imported_vectors(files, tiny_llama, space, expected):
         space.decode(blocks)
     with pytest.raises(ss.InputError, match=r"acts at block:1\+2, and this space"):
         ss.load(space.model, site="block:0-1").decode(control)
+    options = {"format": "safetensors", "model": tiny_llama, "site": "block:1-2"}
+    ss.export_vectors(blocks, "blocks.safetensors", **options)
+    assert np.array_equal(ss.Vectors.load("blocks.safetensors").z, Z)
     space.wrap(control).save("kept.npz")
     assert ss.Vectors.load("kept.npz").provenance == space.provenance
 
@@ -252,6 +257,9 @@ def test_an_export_of_a_chat_uses_the_chat_template(run, score, tmp_path):
     ss.export_vectors(vectors, "v.gguf", format="gguf")
     [wanted] = chatting.score(TEXT, vectors).log_prob
     assert score("--vectors v.gguf --prompt Hi") == pytest.approx(wanted, abs=1e-4)
+    assert "an export holds no prompts" in run("decode", "v.gguf")[2]
+    [plain] = chatting.score(TEXT, SLICES[0]).log_prob
+    assert score("--vectors v.gguf --no-chat") == pytest.approx(plain, abs=1e-4)
 
 
 def test_a_gguf_model_takes_control_vectors_and_finds_its_own_exports(run, score, tmp_path):

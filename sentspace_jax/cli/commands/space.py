@@ -212,7 +212,8 @@ def decode(args: Namespace) -> int:
     """Prints the text that each saved vector makes the model say.
 
     The vector file names its model and how to decode. It also holds a checksum of each text, so the
-    command can count the texts that are recovered, which means that they came back exactly.
+    command can count the texts that are recovered, which means that they came back exactly. A
+    control vector, an export or an array holds no text, so nothing is counted for it.
     """
     from sentspace_jax.storage.vectors import is_style
     from sentspace_jax.text.stored_texts import stored_texts
@@ -222,7 +223,9 @@ def decode(args: Namespace) -> int:
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
     chat = prompting.chat_options(args, vectors.framing)
     prompts = [line.text for line in prompting.read_prompts(args, chat["chat"])] or None
-    is_own = prompts is None and vectors.framing.is_kept_by(**chat)
+    if args.strict and not vectors.has_texts:
+        raise InputError(f"--strict compares with texts, and {args.vectors} stands for no text")
+    is_own = vectors.has_texts and prompts is None and vectors.framing.is_kept_by(**chat)
     if args.strict and not is_own:
         raise InputError("--strict judges vectors under their own prompts, so it takes no others")
     space = options.load_space(args, vectors)
@@ -239,7 +242,7 @@ def decode(args: Namespace) -> int:
     shown = _as_read(prompts, chat, vectors.framing)
     printing.save_rows(args, _with_prompts(rows, shown), _VERDICT_KEYS)
     printing.print_texts([decoded.text for decoded in found])
-    if args.beam not in (None, vectors.beam):
+    if vectors.origin is None and args.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
     status = 0
     if is_own:
@@ -391,7 +394,8 @@ def generate(args: Namespace) -> None:
     strategy = values(args, _STRATEGY)
     make_strategy(**strategy)  # This refuses bad flags before a model is downloaded.
     space, vectors = options.load_space_and_vectors(args)
-    if vectors is not None and not prompts and args.temperature and not args.beam:
+    has_texts = vectors is not None and vectors.has_texts
+    if has_texts and not prompts and args.temperature and not args.beam:
         logger.info("sampling under the vectors; sentspace decode gives their own texts")
     texts = [prompt.text for prompt in prompts] or None
     found = space.generate(
