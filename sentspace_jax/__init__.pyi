@@ -33,7 +33,11 @@ from .space.recovery import Recovery as Recovery
 from .status import Status as Status
 from .storage.vectors import Vectors as Vectors
 from .text.padding import pad_tokens as pad_tokens
-from .text.reading import TextFile as TextFile, read_sentences as read_sentences
+from .text.reading import (
+    TextFile as TextFile,
+    read_chats as read_chats,
+    read_sentences as read_sentences,
+)
 from .training.language_model import train as train
 from .training.settings import TrainingSettings as TrainingSettings
 

@@ -3,6 +3,7 @@
 They are the usual way to steer a model, and so the baseline for a fitted shared vector.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,13 +19,20 @@ from sentspace_jax.models.units import record_units
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.space.examples import examples_to_fit
 from sentspace_jax.space.prompts import Prompts
+from sentspace_jax.text.messages import ChatSettings
 from sentspace_jax.text.sentences import Texts, check_lengths
 
 __all__ = ["mean_activations", "mean_difference"]
 
 
 def mean_activations(
-    space: SentenceSpace, texts: Texts, *, prompts: Prompts | None = None, chat: bool = False
+    space: SentenceSpace,
+    texts: Texts,
+    *,
+    prompts: Prompts | None = None,
+    chat: bool = False,
+    system: str | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> np.ndarray:
     """Averages the model's hidden state over the tokens of each text, without any vector.
 
@@ -37,6 +45,8 @@ def mean_activations(
         prompts: One prompt for all the texts, or one for each. The model reads the prompt first,
             but the prompt's activations are not averaged.
         chat: Whether each prompt is a user's turn, which the model's chat template formats.
+        system: In a chat, a system message that goes before each prompt.
+        chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
 
     Returns:
         A float32 array of shape [N, dim].
@@ -55,8 +65,9 @@ def mean_activations(
     empty = [sentence.text_index for sentence in sentences if not len(sentence.ids)]
     if empty:
         raise InputError(f"texts[{empty[0]}] is empty, so it has no activations")
+    settings = ChatSettings(system, chat_template_kwargs)
     examples = examples_to_fit(
-        space.model, sentences, prompts, chat, True, DEFAULT_MAX_SCORED_TOKENS
+        space.model, sentences, prompts, chat, True, DEFAULT_MAX_SCORED_TOKENS, settings
     )
     means = np.zeros((len(sentences), space.dim), np.float32)
     for example, states in map_examples(_states, space, examples, means.copy()):
@@ -72,6 +83,8 @@ def mean_difference(
     *,
     prompts: Prompts | None = None,
     chat: bool = False,
+    system: str | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> np.ndarray:
     """Computes a steering vector as the difference between two groups' mean activations.
 
@@ -85,6 +98,8 @@ def mean_difference(
         prompts: The prompts that precede the texts of both groups: one for all, or one for each
             text of a group.
         chat: Whether each prompt is a user's turn, which the model's chat template formats.
+        system: In a chat, a system message that goes before each prompt.
+        chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
 
     Returns:
         The target group's mean minus the source group's mean, of shape [dim].
@@ -94,8 +109,14 @@ def mean_difference(
     """
     if prompts is not None and not isinstance(prompts, str):
         prompts = prompts if hasattr(prompts, "__len__") else list(prompts)  # it is read twice
-    source_means = mean_activations(space, source, prompts=prompts, chat=chat)
-    target_means = mean_activations(space, target, prompts=prompts, chat=chat)
+    options: dict[str, Any] = {
+        "prompts": prompts,
+        "chat": chat,
+        "system": system,
+        "chat_template_kwargs": chat_template_kwargs,
+    }
+    source_means = mean_activations(space, source, **options)
+    target_means = mean_activations(space, target, **options)
     if not len(source_means) or not len(target_means):
         raise InputError("a mean difference needs at least one source text and one target text")
     return target_means.mean(axis=0) - source_means.mean(axis=0)

@@ -125,8 +125,8 @@ class Vectors:
         """Joins the rows of several `Vectors`, in order.
 
         Args:
-            parts: `Vectors` from one space. They must agree in `beam`, `chat` and `end`, and in
-                whether they have prompts.
+            parts: `Vectors` from one space. They must agree in `beam`, in `end`, in the options of
+                a chat, and in whether they have prompts.
 
         Returns:
             All the rows, with `text_index` counting the texts anew from 0. The result has the
@@ -397,6 +397,8 @@ def _decoding_settings(vectors: Vectors) -> dict[str, Any]:
         "beam": vectors.beam,
         "with prompts": vectors.framing.prompts is not None,
         "chat": vectors.chat,
+        "system": vectors.framing.system,
+        "chat_template_kwargs": vectors.framing.chat_template_kwargs,
         "end": vectors.end,
         "end_of_turn": vectors.framing.end_of_turn,
     }

@@ -9,6 +9,8 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.analysis.agreement import MinimalPair, judge_pairs
+from sentspace_jax.analysis.steering import mean_difference
+from sentspace_jax.cli.main import main
 from sentspace_jax.space.chats import template_of
 from sentspace_jax.space.examples import examples_to_fit, vectors_and_prompts
 from sentspace_jax.space.prompts import read_prompts
@@ -93,6 +95,26 @@ def test_the_settings_are_stored_and_serve_new_prompts(space, tmp_path):
     own = rest.replace("u:hi", "u:x")
     assert next_prompt(space, vectors, vectors.prompts) == f"<|turn|>s:S<|over|>{own}"
     assert next_prompt(space, vectors, None, system="T") == f"<|turn|>s:T<|over|>{own}"
+
+
+def test_the_settings_keep_vectors_apart_and_are_shown(space, tmp_path, capsys):
+    vectors = wrapped(space, system="S", chat_template_kwargs=NO_THINKING)
+    for other in ({"system": "S"}, {"chat_template_kwargs": NO_THINKING}):
+        with pytest.raises(ss.InputError, match=r"system|chat_template_kwargs"):
+            ss.Vectors.concatenate([vectors, wrapped(space, **other)])
+    vectors.save(tmp_path / "v.npz")
+    assert main(["info", str(tmp_path / "v.npz")]) == 0
+    shown = capsys.readouterr().out
+    assert "'S'" in shown and '{"enable_thinking": false}' in shown
+
+
+def test_a_mean_difference_takes_a_system_message(space):
+    at_block = ss.load(space.model, site="block:1")
+    found = mean_difference(at_block, "no", "ok", prompts="hi", chat=True, system="S")
+    prompt = [message("system", "S"), message("user", "hi")]
+    np.testing.assert_array_equal(
+        found, mean_difference(at_block, "no", "ok", prompts=prompt, chat=True)
+    )
 
 
 def test_a_record_without_settings_keeps_the_text_by_which_jobs_know_it():

@@ -1,6 +1,7 @@
 """The command that says what a file or a folder holds. It imports no JAX and reads no weights."""
 
 import collections
+import json
 import math
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
@@ -75,6 +76,7 @@ def _vectors(path: Path) -> Facts:
         return _imported(vectors, vectors.origin)
     spans = vectors.spans()
     prompts = vectors.framing.prompts
+    kwargs = vectors.framing.chat_template_kwargs
     statuses = collections.Counter(map(vectors.status_of, spans)).most_common()
     ended = ", ".join(f"{count:,} {status}" for status, count in statuses)
     return {
@@ -87,6 +89,8 @@ def _vectors(path: Path) -> Facts:
         "max tokens": vectors.max_tokens,
         "prompts": f"{len({prompt.ids for prompt in prompts}):,} distinct" if prompts else None,
         "chat": "yes" if vectors.chat else None,
+        "system": repr(vectors.framing.system) if vectors.framing.system else None,
+        "chat template kwargs": json.dumps(kwargs) if kwargs else None,
         "end token": None if vectors.end else "no",
         "fitted with": _listed(vectors.fitting, "objective", "solver", "steps", "seed"),
         "aim": "likelier texts, which need not be recovered" if is_style(vectors) else None,
