@@ -92,6 +92,8 @@ def for_peft(folder: Path, vectors: Vectors, model: LanguageModel, target: Targe
     source = repr(model.name) + (f", revision={model.revision!r}" if model.revision else "")
     # Gemma 2 caps its attention scores, which the default implementation leaves out.
     attention = ", attn_implementation='eager'" if target.model_type == "gemma2" else ""
+    # `AutoModelForCausalLM` loads Gemma 3 with its image encoder, but not Mistral 3.
+    task = "ImageTextToText" if target.model_type == "mistral3" else "CausalLM"
     prompt = _first_prompt(vectors, model.tokenizer.start_id)
     end_ids = list(examples.end_ids(model.tokenizer, vectors.framing))
     new_tokens = vectors.max_tokens + 1
@@ -100,7 +102,7 @@ def for_peft(folder: Path, vectors: Vectors, model: LanguageModel, target: Targe
         [
             "import peft, torch, transformers",
             f"tokenizer = transformers.AutoTokenizer.from_pretrained({source})",
-            f"base = transformers.AutoModelForCausalLM.from_pretrained({source}{attention})",
+            f"base = transformers.AutoModelFor{task}.from_pretrained({source}{attention})",
             f"model = peft.PeftModel.from_pretrained(base, {str(folder)!r})",
             "# One prompt at a time: PEFT would put the prefix before a batch's left padding.",
             f"ids = torch.tensor([{prompt}])",

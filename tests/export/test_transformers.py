@@ -362,6 +362,22 @@ def test_the_printed_program_says_the_adapters_text(export, tmp_path, capsys):
     assert capsys.readouterr().out == "Hello.\n"
 
 
+@pytest.mark.filterwarnings("ignore:Position ids are not supported")
+@pytest.mark.parametrize("name", ["gemma3", "mistral3"])
+def test_the_printed_program_loads_a_multimodal_model(export, draw, name, tmp_path):
+    pytest.importorskip("peft")
+    folder = pretrained_folder(name, tmp_path)
+    change_json(folder / "config.json", dtype="float32")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
+    space, vector = in_space(draw, folder, "prefix")
+    status, printed = export(vector, "peft")
+    assert status == 0
+    program = {}
+    exec(printed[printed.index("import peft") :], program)
+    ids = program["output"].tolist()
+    assert ids[1:] == our_logits(space, vector, ids[:-1]).argmax(axis=1).tolist()
+
+
 def test_a_prefix_needs_a_start_token_in_the_vocabulary(draw, tiny_llama):
     model, (_, vector) = load(tiny_llama), in_space(draw, tiny_llama, "prefix")
     vector = dataclasses.replace(vector, fitting={})
