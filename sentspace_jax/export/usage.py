@@ -13,6 +13,7 @@ from sentspace_jax.export.refitting import claims_text
 from sentspace_jax.export.target import Target
 from sentspace_jax.storage.vectors import Vectors, is_style
 from sentspace_jax.text import examples
+from sentspace_jax.text.display import printable
 
 _INDENT = "    "
 # Not llama.cpp's usual 8080, where a server without the vector may be running and would answer.
@@ -53,9 +54,13 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -
         if claims_text(vectors).any():
             needed += "at 8 bits or more (for fewer, fit with that file as --model), "
     if vectors.chat and is_style(vectors):
+        if vectors.framing.system:
+            flags += ["--system-prompt", vectors.framing.system]
+        if vectors.framing.chat_template_kwargs:
+            flags += ["--chat-template-kwargs", json.dumps(vectors.framing.chat_template_kwargs)]
         return Usage(
             f"{needed}this command opens a chat in llama.cpp, where you type a new question:",
-            [shlex.join(["llama-cli", *flags, "--temp", "0"])],
+            [_shell_line(["llama-cli", *flags, "--temp", "0"])],
         )
     server = ["llama-server", *flags, "--host", "127.0.0.1", "--port", str(_PORT)]
     # The prompt goes as ids, since llama.cpp may add another start token to a text, or none.
@@ -72,7 +77,7 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -
     return Usage(
         f"{needed}these commands run it in llama.cpp ({_about_prompt(vectors)}):",
         [
-            f"{shlex.join(server)} &",
+            f"{_shell_line(server)} &",
             f"{curl} {address} --data {shlex.quote(json.dumps(request))}",
             # A server that stayed would answer the next export's request with this vector's text.
             "kill $! && wait $!",
@@ -149,6 +154,18 @@ def _about_prompt(vectors: Vectors) -> str:
     which = "first prompt" if len(vectors.prompts) > 1 else "prompt"
     framing = "in the chat template" if vectors.chat else "after the start token"
     return f"the token ids spell the {which} of the fit, {framing}"
+
+
+def _shell_line(words: Sequence[str]) -> str:
+    """Quotes a command for bash or zsh, on one line and without any control character."""
+
+    def quoted(word: str) -> str:
+        if printable(word) == word:
+            return shlex.quote(word)
+        escaped = printable(word.replace("\\", "\\\\").replace("'", "\\'"))
+        return f"$'{escaped}'"
+
+    return " ".join(map(quoted, words))
 
 
 def _list_entry(path: Path) -> str:

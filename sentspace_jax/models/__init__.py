@@ -13,5 +13,6 @@ Loading:
 
     loading.py       `load_model`, the entry point for a model of any kind.
     sources.py       Finding a model's files by its name. `hub.py` downloads them.
+    gguf/            Reading a transformer from one of llama.cpp's files.
     folder.py        Reading and writing an LSTM's folder. `configs.py` checks its config.json.
 """

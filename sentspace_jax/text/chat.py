@@ -213,11 +213,13 @@ def _read_json(model: LanguageModel, name: str) -> dict[str, Any]:
 
 
 def _template_source(model: LanguageModel, config: dict[str, Any]) -> str | None:
-    """Returns the Jinja source from chat_template.jinja or tokenizer_config.json, if any."""
+    """Returns the Jinja source of the model's chat template, if it has one."""
     content = _read_file(model, "chat_template.jinja")
     if content is not None:
         return content.decode("utf-8-sig", "replace")
-    source = config.get("chat_template")
+    # Mistral Small 3.1 has its template only in the file of its processor.
+    holder = config if config.get("chat_template") else _read_json(model, "chat_template.json")
+    source = holder.get("chat_template")
     if isinstance(source, list):
         entries = (entry for entry in source if isinstance(entry, dict))
         defaults = (entry for entry in entries if entry.get("name") == "default")

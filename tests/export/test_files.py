@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 
 import gguf
@@ -201,6 +202,13 @@ def test_a_shared_vector_is_one_row_and_a_chat_has_no_start_token(export, draw, 
     assert status == 0 and "curl" not in said
     assert said.splitlines()[-1].startswith("llama-cli --model ")
     assert said.endswith(" --control-vector style --temp 0\n")
+    system = "Don't say $HOME.\nSay \\n."
+    settings = {"system": system, "chat_template_kwargs": {"enable_thinking": False}}
+    style = dataclasses.replace(style, framing=dataclasses.replace(style.framing, **settings))
+    line = export(style, "gguf", output="other")[1].splitlines()[-1]
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"], text=True).split("\0")
+    assert words[words.index("--system-prompt") + 1] == system
+    assert words[words.index("--chat-template-kwargs") + 1] == '{"enable_thinking": false}'
 
 
 def test_a_moved_model_is_named(export, draw, llama):

@@ -41,6 +41,19 @@ def rendered(folder, model):
     (folder / "chat_template.jinja").unlink(missing_ok=True)
 
 
+def test_a_template_that_only_the_processor_has_is_used_last(model):
+    processor = {"chat_template.json": b'{"chat_template": "P{{ messages[0].content }}"}'}
+
+    def first_id(files):
+        changed = dataclasses.replace(
+            model, read_file=lambda name: files.get(name) or model.read_file(name)
+        )
+        return ChatTemplate(changed)(HELLO)[0]
+
+    assert first_id(processor) == TURN
+    assert [first_id(processor | {"tokenizer_config.json": b"{}"})] == model.tokenizer.encode("P")
+
+
 def test_every_turn_is_rendered_and_no_start_token_is_added(model, template):
     roles = ["system", "user", "assistant", "user"]
     spell = model.tokenizer.encode
