@@ -1,5 +1,7 @@
 """The three reference models themselves. `make test-pretrained` runs these."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
@@ -12,17 +14,23 @@ pytestmark = pytest.mark.pretrained
 TEXT = "Seven purple otters audited the lighthouse on Tuesday, and found 4.7% of the lamps missing."
 
 
+@contextlib.contextmanager
+def skipped_without_the_hub():
+    try:
+        yield
+    except ss.InputError as error:
+        if not any(cause in str(error) for cause in ("out of reach", "the server answered")):
+            raise
+        pytest.skip(str(error))
+
+
 @pytest.fixture(
     scope="module",
     params=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-160m"],
 )
 def space(request):
-    try:
+    with skipped_without_the_hub():
         return ss.load(request.param)
-    except ss.InputError as error:
-        if not any(cause in str(error) for cause in ("out of reach", "the server answered")):
-            raise
-        pytest.skip(str(error))
 
 
 # Pythia's logits reach 800, and in float32 two modes of `transformers` itself differ by 3e-3.
