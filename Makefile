@@ -46,7 +46,8 @@ test-oldest:
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m slow
 
-# Downloads GPT-2, SmolLM2, its Instruct version and Pythia (1.5 GB), and installs PyTorch to compare against.
+# Downloads GPT-2, SmolLM2, Pythia, OLMo 2, SmolLM3 and Granite (16 GB), and installs PyTorch to compare
+# against. SmolLM3 needs 20 GB of memory.
 test-pretrained: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[reference]'
 	$(BIN)/python -m pytest -m pretrained -rs

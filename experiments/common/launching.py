@@ -211,6 +211,18 @@ def named(flag: str) -> dict[str, str]:
     return sweeping.named(flag, getattr(FLAGS, flag))
 
 
+def define_site_and_margin_flags() -> None:
+    """Defines --site and --margin, which are None for the defaults of `encode`."""
+    flags.DEFINE_string(
+        "site", None, "Where the vector enters the model, as for `sentspace encode`."
+    )
+    flags.DEFINE_float(
+        "margin",
+        None,
+        "How far each token's logit must lead all others, as for `sentspace encode`.",
+    )
+
+
 def define_reading_flags() -> None:
     """Defines the flags that `text_file` reads, which docs/reference/text-files.md explains."""
     flags.DEFINE_string("format", "auto", "The format of the input text; by default detected.")

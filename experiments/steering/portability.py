@@ -248,14 +248,7 @@ if __name__ == "__main__":
         "HuggingFaceTB/SmolLM2-135M",
         "A Hugging Face id or a folder. The part llama_cpp needs SmolLM2's architecture.",
     )
-    flags.DEFINE_string(
-        "site", None, "Where the vector enters the model, as for `sentspace encode`."
-    )
-    flags.DEFINE_float(
-        "margin",
-        None,
-        "How far each token's logit must lead all others, as for `sentspace encode`.",
-    )
+    launching.define_site_and_margin_flags()
     flags.DEFINE_bool(
         "as_is", False, "Do not refit a vector whose margin is too small for the other tool."
     )

@@ -133,14 +133,7 @@ if __name__ == "__main__":
     flags.DEFINE_integer(
         "count", 40, "The number of texts taken from the start of the file.", lower_bound=1
     )
-    flags.DEFINE_string(
-        "site", None, "Where the vector enters the model, as for `sentspace encode`."
-    )
-    flags.DEFINE_float(
-        "margin",
-        None,
-        "How far each token's logit must lead all others, as for `sentspace encode`.",
-    )
+    launching.define_site_and_margin_flags()
     launching.define_reading_flags()
     launching.define_overwrite_flag()
     launching.launch(run)
