@@ -57,6 +57,11 @@ MODELS = {
         {"logit_scale": 2.0, "residual_scale": 0.5, "embedding_scale": 3.0, "attention.scale": 0.2},
         "tied",
     ),
+    "granite4": (
+        "granite",
+        {"logit_scale": 2.0, "rope.scaling.finetuned": False, "attention.head_count_kv": [2] * 4},
+        "tied",
+    ),
     "qwen2": ("qwen2", YARN, "qkv_bias"),
     "qwen3": ("qwen3", WIDE_HEADS, "head_norms tied"),
     "gemma2": ("gemma2", WINDOW | WIDE_HEADS | CAPS | LINEAR, "post_norms tied"),
@@ -74,7 +79,11 @@ MODELS = {
         "fused fused_mlp longrope",
     ),
     "olmo2": ("olmo2", {}, "post_norms no_pre_norms whole_norms"),
-    "olmo3": ("olmo2", WINDOW | YARN, "post_norms no_pre_norms whole_norms"),
+    "olmo3": (
+        "olmo2",
+        WINDOW | YARN | {"attention.sliding_window_pattern": [True, False] * 2},
+        "post_norms no_pre_norms whole_norms",
+    ),
     "smollm3": ("smollm3", {}, "tied"),
 }
 
@@ -111,7 +120,7 @@ def _shapes(architecture, settings, features):
     inner = settings["feed_forward_length"]
     head = settings.get("attention.key_length", width // settings["attention.head_count"])
     queries = head * settings["attention.head_count"]
-    keys = head * settings["attention.head_count_kv"]
+    keys = head * np.max(settings["attention.head_count_kv"])
     is_gpt = "gpt" in features
 
     outer = {"token_embd": (len(TOKENS), width), "output_norm": (width,)}

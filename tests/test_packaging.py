@@ -95,6 +95,7 @@ def test_every_dependency_has_a_lower_bound_that_admits_colabs_version():
         "gguf",
         "jaxopt",
         "msgspec",
+        "protobuf",
         "sacrebleu",
         "sacremoses",
         "xopen",

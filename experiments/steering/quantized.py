@@ -64,6 +64,7 @@ def measure(folder: Path) -> list[Row]:
             {
                 "text": example.text,
                 "recovered": bool(vectors.recovered[index]),
+                "margin": vectors.fitting["safe_margin"],
                 "evaluations": int(vectors.evaluations[index]),
                 "same": same,
                 "leads": np.round(rated[index].margin.astype(float), 3).tolist(),
@@ -93,6 +94,7 @@ def summarize(rows: list[Row]) -> Row:
     recovered = [row for row in rows if row["recovered"]]
     summary = {
         "texts": len(rows),
+        "margin": rows[0]["margin"],
         "recovered": len(recovered),
         "same": sum(row["same"] for row in rows),
         "mean_evaluations": round(float(np.mean([row["evaluations"] for row in rows])), 1),

@@ -187,13 +187,15 @@ def _with_enough_margin(
 
 def _needed_margin(vectors: Vectors, format: str, space: Callable[[], SentenceSpace]) -> float:
     """Returns the margin for the precision in which this format's tools usually run the model."""
+    if is_from_gguf(vectors.weights_signature):
+        return refitting.rounding_margin(vectors.weights_signature or {})
     # An older file does not record its model's precision, so the model is loaded if that matters.
-    could_be_narrow = refitting.is_narrow(vectors, refitting.WIDEST_MARGIN).any()
+    could_be_narrow = refitting.is_narrow(vectors, refitting.ROUNDED_WEIGHTS_MARGIN).any()
     if site_of(vectors) is None or not could_be_narrow:
         return refitting.FLOAT32_MARGIN
     signature = vectors.weights_signature or space().model.weights_signature or {}
     # Models in GGUF files are usually quantised.
-    if format == "gguf" or signature.get("half_precision") or is_from_gguf(signature):
+    if format == "gguf" or signature.get("half_precision"):
         return refitting.rounding_margin(signature)
     return refitting.FLOAT32_MARGIN
 

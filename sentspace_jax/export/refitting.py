@@ -17,10 +17,8 @@ import numpy as np
 
 from sentspace_jax.decoding.verdict import recovered_ids
 from sentspace_jax.errors import InputError
-from sentspace_jax.export.target import is_from_gguf
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.jobs.job import Job
-from sentspace_jax.models.gguf.loading import LLAMA_CPP_MARGIN
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
 from sentspace_jax.space.examples import examples_from_rows
 from sentspace_jax.space.facade import SentenceSpace
@@ -37,9 +35,6 @@ FLOAT32_MARGIN = 0.01
 
 ROUNDED_WEIGHTS_MARGIN = 2.0
 """The lead for a float32 checkpoint that is rounded. GPT-2's logits are 0.5 apart in bfloat16."""
-
-WIDEST_MARGIN = max(HALF_PRECISION_MARGIN, ROUNDED_WEIGHTS_MARGIN, LLAMA_CPP_MARGIN)
-"""A lead that is enough for any model, so that the model need not be loaded to ask."""
 
 _USUAL_MARGIN = 0.1  # the margin of a fit in float32, and the least that a refit aims for
 
@@ -60,8 +55,8 @@ class Refit(NamedTuple):
 
 def rounding_margin(signature: Mapping[str, Any]) -> float:
     """Returns the margin that the model with this signature needs in half precision or 8 bits."""
-    if is_from_gguf(signature):
-        return LLAMA_CPP_MARGIN
+    if "margin" in signature:  # a GGUF model, whose rounding was estimated when it was loaded
+        return signature["margin"]
     return HALF_PRECISION_MARGIN if signature.get("half_precision") else ROUNDED_WEIGHTS_MARGIN
 
 

@@ -1,6 +1,6 @@
 """Finds out what an export must know about the model that the other tool will run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,11 +8,15 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.gguf.header import Header, find_gguf, quick_digest, read_header
 from sentspace_jax.models.gguf.settings import short_context
+from sentspace_jax.models.gguf.tokenizer import TOKENS
 from sentspace_jax.models.sources import CONFIG, find_source
 from sentspace_jax.models.transformer.rotary import ORIGINAL
+from sentspace_jax.models.transformer.special_tokens import TOKENIZER
 from sentspace_jax.storage.model_paths import remembered_folder
 from sentspace_jax.storage.records import parse_json
-from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.storage.vectors import Vectors, is_style
+
+_END_OF_THINKING = "</think>"
 
 
 class Target(NamedTuple):
@@ -25,11 +29,14 @@ class Target(NamedTuple):
             factors. A fit uses the short set, as `transformers` does for a short text, but
             llama.cpp chooses by the size of its whole context.
         gguf_file: The model's GGUF file, if the vector was fitted on one.
+        skips_thinking: Whether the vector is a chat's style that was fitted after an empty
+            `<think>` block, which llama.cpp writes only if thinking is turned off.
     """
 
     model_type: str
     short_context: int | None = None
     gguf_file: str | None = None
+    skips_thinking: bool = False
 
 
 def read_target(vectors: Vectors, model: LanguageModel | None) -> Target:
@@ -40,16 +47,17 @@ def read_target(vectors: Vectors, model: LanguageModel | None) -> Target:
     """
     if model is not None:
         if is_from_gguf(model.weights_signature):
-            return _gguf_target(read_header(Path(model.name)))
-        return _config_target(vectors, model.read_file(CONFIG) if model.read_file else None)
+            return _gguf_target(vectors, read_header(Path(model.name)))
+        return _config_target(vectors, model.read_file or (lambda name: None))
     try:
         if is_from_gguf(vectors.weights_signature) or find_gguf(vectors.model):
-            return _gguf_target(_fitted_header(vectors))
+            return _gguf_target(vectors, _fitted_header(vectors))
         name = "@".join(filter(None, [vectors.model, vectors.revision]))
-        config = find_source(name, vectors.fingerprint).file(CONFIG).read_bytes()
+        source = find_source(name, vectors.fingerprint)
+        source.file(CONFIG)  # refuses a folder that no longer holds a model
     except InputError as error:
         raise InputError(f"{error}; if that model has moved, name it with --model") from error
-    return _config_target(vectors, config)
+    return _config_target(vectors, source.read)
 
 
 def is_from_gguf(signature: Mapping[str, Any] | None) -> bool:
@@ -69,16 +77,34 @@ def _fitted_header(vectors: Vectors) -> Header:
     raise InputError(f"{vectors.model} no longer holds the weights that the vectors were fitted on")
 
 
-def _gguf_target(header: Header) -> Target:
-    return Target(header.family.model_type, short_context(header), header.name)
+def _gguf_target(vectors: Vectors, header: Header) -> Target:
+    tokens = header.metadata.get(TOKENS, list, [])
+    last = [tokens[token] for token in _end_of_style_prompt(vectors) if token < len(tokens)]
+    return Target(
+        header.family.model_type, short_context(header), header.name, _END_OF_THINKING in last
+    )
 
 
-def _config_target(vectors: Vectors, content: bytes | None) -> Target:
-    """Describes a model by the content of its config.json."""
-    config = parse_json(content, f"{vectors.model}: {CONFIG}") if content else {}
+def _config_target(vectors: Vectors, read_file: Callable[[str], bytes | None]) -> Target:
+    """Describes a model by its Hugging Face files."""
+
+    def read_json(name: str) -> dict[str, Any]:
+        return parse_json(read_file(name) or b"{}", f"{vectors.model}: {name}")
+
+    config = read_json(CONFIG)
     if not isinstance(config.get("model_type"), str):
         raise InputError(f"{vectors.model} is no Hugging Face model; use --format safetensors")
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if "long_factor" not in rope:
-        return Target(config["model_type"])
-    return Target(config["model_type"], config.get(ORIGINAL) or rope.get(ORIGINAL) or 4096)
+    context = None
+    if "long_factor" in rope:
+        context = config.get(ORIGINAL) or rope.get(ORIGINAL) or 4096
+    ids = _end_of_style_prompt(vectors)
+    added = read_json(TOKENIZER).get("added_tokens") if ids else None
+    last = [token["content"] for token in added or () if token["id"] in ids]
+    return Target(config["model_type"], context, skips_thinking=_END_OF_THINKING in last)
+
+
+def _end_of_style_prompt(vectors: Vectors) -> Sequence[int]:
+    """Returns the last few ids of the first prompt of a chat's style, or none for other vectors."""
+    prompts = vectors.framing.prompts
+    return prompts[0].ids[-3:] if prompts and vectors.chat and is_style(vectors) else ()

@@ -56,8 +56,11 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -
     if vectors.chat and is_style(vectors):
         if vectors.framing.system:
             flags += ["--system-prompt", vectors.framing.system]
-        if vectors.framing.chat_template_kwargs:
-            flags += ["--chat-template-kwargs", json.dumps(vectors.framing.chat_template_kwargs)]
+        kwargs = vectors.framing.chat_template_kwargs
+        if target.skips_thinking:
+            kwargs = {"enable_thinking": False} | kwargs
+        if kwargs:
+            flags += ["--chat-template-kwargs", json.dumps(kwargs)]
         return Usage(
             f"{needed}this command opens a chat in llama.cpp, where you type a new question:",
             [_shell_line(["llama-cli", *flags, "--temp", "0"])],

@@ -117,7 +117,7 @@ def at_site(vectors: Vectors, site: str | int | None, outline: Outline) -> Vecto
 
 
 def expected_space(vectors: Vectors, model: str) -> Provenance:
-    """Returns what must be true of a space for the vectors, if its model has the name `model`.
+    """Returns the fingerprint and the injection that the model `model` must have for the vectors.
 
     A control vector is exported to be run with a GGUF copy of its model. Converting and quantising
     change the fingerprint, so there the file is treated as if another tool had written it.
@@ -129,7 +129,7 @@ def expected_space(vectors: Vectors, model: str) -> Provenance:
 
 
 def rows_in(vectors: Vectors, space: Provenance) -> np.ndarray:
-    """Returns z [N, Z] of imported vectors, and refuses a space that they do not suit."""
+    """Returns another tool's vectors as z [N, Z], after checking their model, site and width."""
     expected = expected_space(vectors, space.model)
     if expected.names_model:
         expected.check_model(space.model, space.fingerprint, VECTORS)
@@ -137,7 +137,7 @@ def rows_in(vectors: Vectors, space: Provenance) -> np.ndarray:
 
 
 def adopted(vectors: Vectors, model: LanguageModel, space: Provenance) -> Vectors:
-    """Returns imported vectors as vectors of a space, and any other vectors as they are.
+    """Ties another tool's vectors to a model and its space. Our own are returned as they are.
 
     Raises:
         InputError: If imported vectors do not suit the space.
@@ -173,7 +173,8 @@ def _shaped(vectors: Vectors, space: Provenance) -> np.ndarray:
     if "kind" in own and own.get("site") != site:
         raise InputError(
             f"{name} acts at {own.get('site', 'the state of an LSTM')}, and this space of "
-            f"{space.model} at {site or 'its state'}; take the vectors' own site, as load_for does"
+            f"{space.model} at {site or 'its state'}; vectors that are used together need one "
+            "site, and in Python load_for gives its space"
         )
     if "kind" in own and own["kind"] != space.injection["kind"]:
         raise InputError(f"{name} holds offsets, which have the model's own size; leave out --dim")

@@ -28,6 +28,13 @@ class GgufTensor(NamedTuple):
     shape: tuple[int, ...]
     packed: np.ndarray
 
+    @property
+    def group_size(self) -> int:
+        """The number of values that are quantised together, which is 1 for floats."""
+        import gguf
+
+        return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.dtype]][0]
+
     def can_unpack(self) -> bool:
         """Tells whether the tensor holds floats, or is of a quantisation that `gguf` can unpack."""
         try:
@@ -93,6 +100,8 @@ def read_gguf(path: Path) -> GgufFile:
         # The library reads past the end of a file without an error. It also slices a `np.memmap`
         # twice for each token of a vocabulary, which is several times slower than this.
         def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
+            if self.byte_order == "S":
+                raise InputError("its bytes are in big-endian order")
             try:
                 return np.frombuffer(self.data, dtype, int(count), offset)
             except (ValueError, OverflowError) as error:
@@ -108,8 +117,7 @@ def read_gguf(path: Path) -> GgufFile:
         ) from error
     except (ValueError, KeyError, IndexError, RecursionError) as error:
         raise InputError(
-            f"{path} is damaged, or is a kind of GGUF that the installed gguf package does not "
-            f"know: {error!s:.200}"
+            f"{path} is damaged, or is a kind of GGUF that cannot be read here: {error!s:.200}"
         ) from error
     tensors = {}
     for tensor in reader.tensors:

@@ -48,6 +48,7 @@ class Provenance(NamedTuple):
             )
         raise InputError(
             f"{subject} for the model {self.model} (fingerprint {before}), not for {name} ({now})"
+            "; other weights, a quantised copy included, need a fit of their own"
         )
 
     def check(self, found: "Provenance", subject: str) -> None:

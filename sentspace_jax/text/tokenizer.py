@@ -18,6 +18,7 @@ import sentencepiece
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.storage.lfs import refuse_lfs_pointer
 from sentspace_jax.storage.records import read_json
+from sentspace_jax.text.scored_merges import ScoredMerges
 
 _SPACE_MARK = "\u2581"
 _PRIVATE_USE = range(0xF0000, 0x10FFFE)
@@ -246,12 +247,17 @@ class Pipeline:
 
     It hides the differences between versions of the `tokenizers` library. It never truncates, pads
     or adds special tokens, and it encodes the spelling of a special token as ordinary text.
+
+    The content may have one key of our own, "scores", which maps tokens to their scores. Its model
+    then only splits a text into characters, and `ScoredMerges` merges those.
     """
 
     def __init__(self, content: dict[str, Any]) -> None:
         import tokenizers
 
         content = content | {"truncation": None, "padding": None}
+        scores = content.pop("scores", None)
+        self._merge = list if scores is None else ScoredMerges(content["model"]["vocab"], scores)
         if content["model"].get("dropout"):  # it is for training, and would make ids random
             content["model"] = content["model"] | {"dropout": None}
         self.tokenizer: Any = tokenizers.Tokenizer.from_str(msgspec.json.encode(content).decode())
@@ -263,7 +269,7 @@ class Pipeline:
             setattr(self.tokenizer, "encode_special_tokens", True)  # noqa: B010 (for mypy)
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, **self._options).ids)
+        return self._merge(self.tokenizer.encode(text, **self._options).ids)
 
 
 def _without(types: tuple[str, ...], normalizer: dict[str, Any] | None) -> dict[str, Any] | None:

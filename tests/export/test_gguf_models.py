@@ -10,9 +10,10 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
-from sentspace_jax.models.gguf.loading import LLAMA_CPP_MARGIN
 from sentspace_jax.storage.gguf_file import read_gguf
-from tests.gguf_models import describe, tiny_gguf, write
+from sentspace_jax.storage.prompts import StoredPrompt, StoredPrompts
+from tests.gguf_models import TOKENS, describe, tiny_gguf, write
+from tests.helpers import chat_folder
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def fitted(tmp_path_factory):
 
 def test_a_default_fit_is_exported_unchanged_with_a_command_for_its_file(fitted, export, tmp_path):
     vectors, path = fitted
-    assert vectors.recovered.all() and vectors.margin[0] >= LLAMA_CPP_MARGIN
+    assert vectors.recovered.all() and vectors.margin[0] >= vectors.weights_signature["margin"] >= 2
     status, said = export(vectors, "gguf", output="a,b.gguf")
     assert status == 0 and "refitting" not in said and "8 bits" not in said
     server, curl, _ = map(shlex.split, said.splitlines()[-3:])
@@ -38,11 +39,13 @@ def test_a_default_fit_is_exported_unchanged_with_a_command_for_its_file(fitted,
     assert exported.metadata["sentspace.model"] == "m.gguf"
 
 
-def test_a_narrow_fit_is_refitted_to_the_margin_of_llama_cpp(fitted, export):
+def test_a_narrow_fit_is_refitted_to_the_margin_that_its_model_records(fitted, export):
     vectors, _ = fitted
-    narrow = dataclasses.replace(vectors, fitting=vectors.fitting | {"safe_margin": 0.1})
+    wider = vectors.weights_signature["margin"] + 1
+    signature = vectors.weights_signature | {"margin": wider}
+    narrow = dataclasses.replace(vectors, weights_signature=signature)
     status, said = export(narrow, "gguf", output="v.gguf")
-    assert status == 0 and f"refitting the vector to a margin of {LLAMA_CPP_MARGIN:g}" in said
+    assert status == 0 and f"refitting the vector to a margin of {wider:g}" in said
 
 
 def test_vectors_find_their_file_without_holding_its_absolute_path(fitted, tmp_path, monkeypatch):
@@ -76,6 +79,32 @@ def test_longrope_limits_the_context(draw, export, tmp_path):
     space, vectors = draw(tiny_gguf(tmp_path / "m.gguf", "phi3"))
     assert space.model.network.architecture.positions == 512
     assert "--ctx-size 512" in export(vectors, "gguf", output="v.gguf")[1]
+
+
+@pytest.mark.parametrize("kind", ["gguf", "folder"])
+def test_a_style_that_was_fitted_after_a_think_block_turns_thinking_off(
+    draw, export, tmp_path, kind
+):
+    if kind == "gguf":
+        model = tiny_gguf(
+            tmp_path / "m.gguf", metadata={"tokenizer.ggml.tokens": ["</think>", *TOKENS[1:]]}
+        )
+        closing = 0
+    else:
+        model = chat_folder(tmp_path)
+        content = (model / "tokenizer.json").read_text()
+        (model / "tokenizer.json").write_text(content.replace("<|turn|>", "</think>"))
+        closing = ss.load(model).model.tokenizer.vocabulary["</think>"]
+    _, vectors = draw(model, site="block:2")
+
+    def command(*ids):
+        framing = StoredPrompts([StoredPrompt("Hi", ids)], end_of_turn=1)
+        fitting = vectors.fitting | {"objective": "Likelihood"}
+        style = dataclasses.replace(vectors, shared=True, framing=framing, fitting=fitting)
+        return export(style, "gguf", "--overwrite", output="v.gguf")[1].splitlines()[-1]
+
+    assert """--chat-template-kwargs '{"enable_thinking": false}'""" in command(5, closing, 5)
+    assert "--chat-template-kwargs" not in command(closing, 5, 5, 5)
 
 
 def test_peft_is_refused(draw, export, tmp_path):

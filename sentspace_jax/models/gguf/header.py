@@ -16,8 +16,9 @@ from sentspace_jax.storage.gguf_file import GgufFile, GgufTensor, is_gguf, read_
 
 # llama-gguf-split names the parts of a model like this, and llama.cpp finds them by these names.
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
-_DIGESTED = 1024
-_NO_MODELS = {
+_BYTES_AT_EACH_END = 1024
+# These values of `general.architecture` mark a file that holds no language model.
+_OTHER_CONTENTS = {
     "controlvector": "a control vector, and not a model: give it as --vectors",
     "clip": "the image encoder of a model (an mmproj file): give the language model's own file",
 }
@@ -76,12 +77,12 @@ def read_header(path: Path) -> Header:
     Raises:
         InputError: If a file is damaged or missing, or holds no model of a supported family.
     """
-    first = read_gguf(path)
+    first = _read_part(path)
     tensors = first.tensors
     count = Config(first.metadata, str(path)).get("split.count", int, 1)
     if count > 1:
         paths = _part_paths(path, count)
-        parts = [first if part == path else read_gguf(part) for part in paths]
+        parts = [first if part == path else _read_part(part) for part in paths]
         path = paths[0]
         first = parts[0]
         tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
@@ -97,8 +98,21 @@ def quick_digest(header: Header) -> str:
     for name, tensor in sorted(header.tensors.items()):
         packed = tensor.packed.reshape(-1)
         digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
-        digest.update(packed[:_DIGESTED].tobytes() + packed[-_DIGESTED:].tobytes())
+        digest.update(
+            packed[:_BYTES_AT_EACH_END].tobytes() + packed[-_BYTES_AT_EACH_END:].tobytes()
+        )
     return digest.hexdigest()[:16]
+
+
+def _read_part(path: Path) -> GgufFile:
+    """Reads one file of a model, and refuses a download that was given its size but not its end."""
+    content = read_gguf(path)
+    matrices = [tensor for tensor in content.tensors.values() if len(tensor.shape) > 1]
+    if matrices and not matrices[-1].packed.any():
+        raise InputError(
+            f"{path} is truncated or damaged: it ends in zeros; download or copy it again"
+        )
+    return content
 
 
 def _part_paths(path: Path, count: int) -> list[Path]:
@@ -125,8 +139,8 @@ def _architecture(path: Path, content: GgufFile) -> str:
     architecture = metadata.get("general.architecture", str | None)
     if architecture is None:
         raise InputError(f"{path} is not a model: it lacks general.architecture")
-    if architecture in _NO_MODELS:
-        raise InputError(f"{path} is {_NO_MODELS[architecture]}")
+    if architecture in _OTHER_CONTENTS:
+        raise InputError(f"{path} is {_OTHER_CONTENTS[architecture]}")
     if metadata.get("general.type") == "adapter":
         raise InputError(
             f"{path} is a LoRA adapter, and adapters are not applied: merge it into its base "

@@ -12,6 +12,7 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.gguf import families
 from sentspace_jax.models.gguf.header import Header, quick_digest, read_header
+from sentspace_jax.models.gguf.rounding import default_margin
 from sentspace_jax.models.gguf.settings import read_architecture
 from sentspace_jax.models.gguf.tokenizer import KIND, TOKENS, GgufTokenizer, read_tokenizer
 from sentspace_jax.models.transformer import weights
@@ -24,15 +25,7 @@ from sentspace_jax.storage.tensors import FLOATS
 from sentspace_jax.text.preprocessing import Preprocessing
 from sentspace_jax.text.tokenizer import PretrainedTokenizer
 
-LLAMA_CPP_MARGIN = 2.0
-"""The default margin, in logits, for a model from a GGUF file.
-
-A fit sees the very weights that llama.cpp runs. But llama.cpp also rounds the activations, to 8
-bits before each product with a quantised matrix, and that moves each token's lead over its rivals.
-By how much is measured in docs/results/portability.md.
-"""
-
-_NO_WEIGHTS = families.ROPE_FACTORS, families.SHORT_ROPE_FACTORS, families.LONG_ROPE_FACTORS
+_ROTARY_TENSORS = families.ROPE_FACTORS, families.SHORT_ROPE_FACTORS, families.LONG_ROPE_FACTORS
 
 
 def read_gguf_model(
@@ -64,6 +57,7 @@ def read_gguf_model(
     )
     network = weights.fill(weights.shapes_in(dtype, abstract), checkpoint.read, header.name)
     checkpoint.check_unread()
+    margin = default_margin(network, tokenizer, _rounding_groups(header))
     files = _hugging_face_files(header, described)
     return LanguageModel(
         network=network.replace(start_id=tokenizer.start_id),
@@ -73,8 +67,8 @@ def read_gguf_model(
         fingerprint=checkpoint.fingerprint(tokenizer),
         site=str(network.site),
         read_file=files.get,
-        default_margin=LLAMA_CPP_MARGIN,
-        weights_signature=checkpoint.signature() | {"gguf": quick_digest(header)},
+        default_margin=margin,
+        weights_signature=checkpoint.signature() | {"gguf": quick_digest(header), "margin": margin},
         chat_needs_start=described.adds_start,
     )
 
@@ -123,7 +117,7 @@ def _checkpoint(header: Header, sizes: Architecture) -> Checkpoint:
     stored = {}
     for name, tensor in header.tensors.items():
         layer = name.rpartition(".")[0].rpartition(".")[2]
-        if name not in _NO_WEIGHTS:
+        if name not in _ROTARY_TENSORS:
             stored[name] = _Weight(tensor, paired_heads.get(layer, 0), sizes.head_size)
     family = Family(settings={}, tensors=families.tensor_names(header.family, stored))
     return Checkpoint(header.name, stored, family, sizes)
@@ -151,6 +145,21 @@ def _check_types(header: Header) -> None:
                 f"{header.name}: {name} is {dtype}, which the installed gguf package cannot "
                 "unpack; upgrade that package, or use another quantisation"
             )
+
+
+def _rounding_groups(header: Header) -> dict[str, int]:
+    """Returns the `groups` of `rounding.default_margin`, from the types of the model's tensors."""
+    names = families.tensor_names(header.family, header.tensors)
+    names.setdefault("attention_in", names["queries"])
+    if families.UNEMBEDDING not in header.tensors:
+        names["unembedding"] = names["embedding"]
+    groups = {}
+    for layer in ("attention_in", "attention_out", "mlp_gate", "mlp_in", "mlp_out", "unembedding"):
+        # Blocks may differ in their types, but a matrix's shape decides the size of the groups.
+        tensor = header.tensors.get(f"{names[layer].format(0)}.weight")
+        if tensor is not None and tensor.group_size > 1:
+            groups[layer] = tensor.group_size
+    return groups
 
 
 def _hugging_face_files(header: Header, tokenizer: GgufTokenizer) -> dict[str, bytes]:

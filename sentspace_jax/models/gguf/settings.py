@@ -51,7 +51,7 @@ def read_architecture(header: Header) -> Architecture:
         mlp_bias="blk.0.ffn_down.bias" in tensors,
         **found,
         **family.settings,
-        **_own_settings(header, found),
+        **_family_settings(header, found),
     )
 
 
@@ -63,7 +63,14 @@ def short_context(header: Header) -> int | None:
 
 
 def _get(header: Header, name: str, kind: Any, default: Any = None) -> Any:
-    return header.metadata.get(header.key(name), kind, default)
+    """Reads a setting. One that is listed for each block must be the same in all of them."""
+    key = header.key(name)
+    value = header.metadata.values.get(key)
+    if isinstance(value, list) and value:
+        if value.count(value[0]) < len(value):
+            raise InputError(f"{header.name}: {key} differs between blocks, which is not supported")
+        value = value[0]
+    return Config({key: value}, header.name).get(key, kind, default)
 
 
 def _check_complete(header: Header, settings: list[str]) -> None:
@@ -83,7 +90,7 @@ def _vocab_size(header: Header) -> int:
     return len(header.metadata.get(TOKENS, list, [""]))
 
 
-def _own_settings(header: Header, found: dict[str, Any]) -> dict[str, Any]:
+def _family_settings(header: Header, found: dict[str, Any]) -> dict[str, Any]:
     """Returns the fields of `Architecture` that only some families have."""
     is_27b = found["depth"] == header.family.depth_of_27b
     score_size = found["width"] // found["heads"] if is_27b else None
@@ -116,7 +123,7 @@ def _positional_settings(header: Header, found: dict[str, Any]) -> dict[str, Any
     """Returns the fields `positions`, `layer_types` and `layer_pattern` of a rotary model."""
     family = header.family
     positions = found["positions"]
-    if short_context(header):  # as `read_rotary` explains
+    if short_context(header):  # LongRoPE's factors for a longer context are not implemented
         positions = min(positions, _original_context(header))
     rotated = _get(header, "rope.dimension_count", Size, found["head_size"])
     if rotated > found["head_size"] or (family.rotates_neighbours and rotated < found["head_size"]):
@@ -130,23 +137,26 @@ def _positional_settings(header: Header, found: dict[str, Any]) -> dict[str, Any
     usual_window = 4096 if header.architecture == "gemma2" else 0
     window = _get(header, "attention.sliding_window", int, usual_window)
     if family.window_period and window > 0:
-        period = _get(header, "attention.sliding_window_pattern", Size, family.window_period)
+        # For OLMo 3 this key is a list with a truth value for each block, which llama.cpp ignores.
+        key = header.key("attention.sliding_window_pattern")
+        period = header.metadata.get(key, Depth | list, family.window_period)
+        period = family.window_period if isinstance(period, list) else period
         base = _get(header, "rope.freq_base_swa", Positive, family.window_base or base)
         sliding = _rotation(header, rotated, base, scaled=family.scales_windows)
         if window < positions:
             sliding = sliding._replace(window=window)
-        blocks = _every(period, full, otherwise=sliding, depth=found["depth"])
+        blocks = _repeated([sliding] * (period - 1) + [full], found["depth"])
     elif family.unrotated_period:
-        last = _unrotated(full)
-        blocks = _every(family.unrotated_period, last, otherwise=full, depth=found["depth"])
+        run = [full] * (family.unrotated_period - 1) + [_unrotated(full)]
+        blocks = _repeated(run, found["depth"])
     types = tuple(dict.fromkeys(blocks))
     pattern = tuple(map(types.index, blocks)) if len(types) > 1 else ()
     return {"positions": positions, "layer_types": types, "layer_pattern": pattern}
 
 
-def _every(period: int, last: LayerType, *, otherwise: LayerType, depth: int) -> list[LayerType]:
-    """Gives the type `last` to the last block in each run of `period` blocks."""
-    return [otherwise if (block + 1) % period else last for block in range(depth)]
+def _repeated(run: list[LayerType], depth: int) -> list[LayerType]:
+    """Repeats a run of blocks' types until there is a type for each of `depth` blocks."""
+    return [run[block % len(run)] for block in range(depth)]
 
 
 def _unrotated(kind: LayerType) -> LayerType:
@@ -172,9 +182,9 @@ def _rotation(header: Header, rotated: int, base: float, *, scaled: bool) -> Lay
     rope: dict[str, Any] = {"rope_theta": base}
     kind = _get(header, "rope.scaling.type", ("none", "linear", "yarn", "longrope"), "linear")
     if scaled and kind != "none":
-        former = _get(header, "rope.scale_linear", float, 0)
+        older_factor = _get(header, "rope.scale_linear", float, 0)  # the key that 2023's files have
         rope["rope_type"] = "yarn" if kind == "yarn" else "linear"
-        rope["factor"] = _get(header, "rope.scaling.factor", float, former) or 1
+        rope["factor"] = _get(header, "rope.scaling.factor", float, older_factor) or 1
         rope[ORIGINAL] = _original_context(header)
     if header.architecture == "mistral3":  # no other family's code reads these keys
         rope["beta_fast"] = _get(header, "rope.scaling.yarn_beta_fast", Positive | None)

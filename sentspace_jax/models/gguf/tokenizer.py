@@ -24,13 +24,12 @@ _END_SPELLINGS = (
 
 
 class _TokenType(enum.IntEnum):
-    """The values in `tokenizer.ggml.token_type`."""
+    """The values in `tokenizer.ggml.token_type` that change how a text is split."""
 
     NORMAL = 1
     UNKNOWN = 2
     CONTROL = 3
     USER_DEFINED = 4
-    UNUSED = 5
 
 
 class GgufTokenizer(NamedTuple):
@@ -61,12 +60,9 @@ def read_tokenizer(metadata: Config) -> GgufTokenizer:
     tokens = metadata.get(TOKENS, list[str])
     types = metadata.sequence("tokenizer.ggml.token_type", int, len(tokens))
     types = types or [_TokenType.NORMAL] * len(tokens)
-    # An unused token pads the vocabulary, and llama.cpp prints nothing for it.
-    vocabulary = {
-        token: index
-        for index, token in enumerate(tokens)
-        if token and types[index] != _TokenType.UNUSED
-    }
+    vocabulary = {token or f"[EMPTY_{index}]": index for index, token in enumerate(tokens)}
+    if len(vocabulary) < len(tokens):
+        raise InputError(f"{metadata.source} is damaged: {TOKENS} holds some token twice")
     spelled_ends = [vocabulary[token] for token in _END_SPELLINGS if token in vocabulary]
 
     def named(role: str, in_sentencepiece: int | None = None) -> list[int]:
@@ -84,9 +80,7 @@ def read_tokenizer(metadata: Config) -> GgufTokenizer:
 
     added = _added_tokens(metadata, vocabulary, types, spelled_ends)
     if is_sentencepiece:
-        scores = metadata.sequence("tokenizer.ggml.scores", float, len(tokens))
-        special = {token["content"] for token in added if token["special"]}
-        content = _sentencepiece(metadata, vocabulary, scores or [0.0] * len(tokens), special)
+        content = _sentencepiece(metadata, vocabulary, added)
         adds_start = True
     else:
         name = metadata.get("tokenizer.ggml.pre", PRE_TOKENIZERS, "default")
@@ -147,24 +141,13 @@ def _byte_level(metadata: Config, vocabulary: dict[str, int], name: str) -> dict
 
 
 def _sentencepiece(
-    metadata: Config, vocabulary: dict[str, int], scores: list[float], special: set[str]
+    metadata: Config, vocabulary: dict[str, int], added: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """Describes SentencePiece's BPE, in which any two neighbours merge that spell a token together.
-
-    SentencePiece makes the merge with the highest score first, and of equal ones the leftmost.
-    Equal scores occur among runs of spaces, where the leftmost pair is the one that has grown the
-    longest. So the longer token comes first here.
-    """
-    ranked = sorted(
-        vocabulary.keys() - special,
-        key=lambda token: (-scores[vocabulary[token]], -len(token), vocabulary[token]),
-    )
-    merges = [
-        [token[:cut], token[cut:]]
-        for token in ranked
-        for cut in range(len(token) - 1, 0, -1)
-        if token[:cut] in vocabulary and token[cut:] in vocabulary
-    ]
+    """Describes SentencePiece's BPE, with the key "scores" that `text.tokenizer.Pipeline` reads."""
+    listed = metadata.sequence("tokenizer.ggml.scores", float, len(vocabulary))
+    scores = dict(zip(vocabulary, listed or [0.0] * len(vocabulary), strict=True))
+    for token in added:  # no merge may make one of these, or reach across it
+        del scores[token["content"]]
     normalizers = [{"type": "Replace", "pattern": {"String": " "}, "content": _SPACE_MARK}]
     decoders: list[dict[str, Any]] = [
         {"type": "Replace", "pattern": {"String": _SPACE_MARK}, "content": " "},
@@ -177,7 +160,8 @@ def _sentencepiece(
     return {
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": None,
-        "model": _bpe(vocabulary, merges, byte_fallback=True),
+        "model": _bpe(vocabulary, [], byte_fallback=True),
+        "scores": scores,
         "decoder": {"type": "Sequence", "decoders": decoders},
     }
 

@@ -65,6 +65,18 @@ def test_a_file_that_is_cut_anywhere_is_called_truncated(model_file, share):
         ss.load(cut)
 
 
+def test_a_download_whose_end_is_still_zeros_is_refused(model_file, tmp_path):
+    content = model_file.read_bytes()
+    (tmp_path / "m.gguf").write_bytes(content[: len(content) * 4 // 5].ljust(len(content), b"\0"))
+    with pytest.raises(ss.InputError, match="it ends in zeros"):
+        ss.load(tmp_path / "m.gguf")
+
+
+def test_a_big_endian_file_is_called_that(tmp_path):
+    with pytest.raises(ss.InputError, match="big-endian"):
+        ss.load(write(tmp_path / "m.gguf", *describe("llama"), endianess=gguf.GGUFEndian.BIG))
+
+
 @given(place=st.integers(0, 3500), value=st.integers(0, 255))
 def test_a_damaged_header_is_read_or_refused_and_never_crashes(model_file, place, value):
     content = bytearray(model_file.read_bytes())
@@ -87,7 +99,7 @@ def test_a_damaged_header_is_read_or_refused_and_never_crashes(model_file, place
         ({"llama.expert_count": 8}, "mixture of experts"),
         ({"llama.attention.causal": False}, "llama.attention.causal = False"),
         ({"llama.attention.head_count_kv": 3}, "must divide 4"),
-        ({"llama.attention.head_count_kv": [2, 2, 1, 2]}, "llama.attention.head_count_kv"),
+        ({"llama.attention.head_count_kv": [2, 2, 1, 2]}, "head_count_kv differs between blocks"),
         ({"llama.rope.scaling.type": "new"}, "llama.rope.scaling.type must be one of"),
         (
             {"llama.block_count": None, "tokenizer.ggml.tokens": None},
@@ -95,6 +107,7 @@ def test_a_damaged_header_is_read_or_refused_and_never_crashes(model_file, place
         ),
         ({"tokenizer.ggml.tokens": None}, "lacks a tokenizer"),
         ({"tokenizer.ggml.tokens": TOKENS[1:]}, "102 tokens, and embeddings for 103"),
+        ({"tokenizer.ggml.tokens": ["b", *TOKENS[1:]]}, "holds some token twice"),
         ({"tokenizer.ggml.merges": None}, "tokenizer.ggml.merges"),
         ({"tokenizer.ggml.model": "t5"}, "tokenizer.ggml.model must be one of"),
         ({"tokenizer.ggml.pre": "new"}, "tokenizer.ggml.pre must be one of"),

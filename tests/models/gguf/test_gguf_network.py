@@ -13,7 +13,7 @@ from tests.gguf_models import MODELS, describe, tiny_gguf, write
 from tests.helpers import slow
 from tests.models.gguf import references
 
-QUICK = "neox", "llama3", "llama-fused", "ministral3", "granite", "gemma3", "phi3", "olmo3"
+QUICK = "neox", "llama3", "llama-fused", "ministral3", "granite4", "gemma3", "phi3", "olmo3"
 
 
 def test_every_architecture_has_a_tiny_model():
@@ -72,6 +72,22 @@ def test_only_a_file_in_bfloat16_can_be_held_in_bfloat16(tmp_path):
     assert space.model.network.embedding.dtype == "bfloat16"
     with pytest.raises(ss.InputError, match="would round the weights"):
         ss.load(tiny_gguf(tmp_path / "q.gguf", quantization="Q8_0"), plan=plan)
+
+
+def test_outliers_in_the_activations_widen_the_margin_of_a_quantized_model(tmp_path):
+    def margin(quantization, outlier):
+        metadata, tensors = describe("gpt2", block_count=2)
+        # The readout ignores this coordinate, so it changes the logits only through rounding.
+        tensors["token_embd.weight"][:, 0] = 0
+        tensors["output_norm.bias"][0] = outlier
+        return ss.load(
+            write(tmp_path / f"{quantization}{outlier}.gguf", metadata, tensors, quantization)
+        ).model
+
+    assert margin("Q8_0", 0).default_margin == margin("F16", 200).default_margin == 2
+    # The step is 200 / 127, an error is about 0.4, and a lead sums 62 such errors times 0.25.
+    widened = margin("Q8_0", 200)
+    assert 8 <= widened.default_margin == widened.weights_signature["margin"] <= 16
 
 
 def test_the_fingerprint_does_not_change_between_releases(tmp_path):

@@ -44,10 +44,10 @@ PIECES = (
 TEXT = "".join(PIECES) + "".join(
     PIECES[7 * step % len(PIECES)] + PIECES[step] for step in range(29)
 )
-# One name for each set of patterns, and the three ways of using SentencePiece.
+# One name for each set of patterns, and the ways of using SentencePiece.
 KINDS = (
     *("default", "gpt-2", "smollm", "dbrx", "llama-bpe", "qwen2", "tekken", "gpt-4o"),
-    *("deepseek-coder", "sentencepiece", "gemma", "phi-3"),
+    *("deepseek-coder", "sentencepiece", "gemma", "phi-3", "equal-scores"),
 )
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
@@ -89,6 +89,8 @@ def _sentencepiece(name):
         types |= dict.fromkeys(("  ", "   ", "\n", "\n\n", "<think>"), USER_DEFINED)
     # As in Llama 2, all runs of spaces have the same low score.
     scores = [-1e9 if token in spaces else -float(rank) for rank, token in enumerate(types)]
+    if name == "equal-scores":  # as llama.cpp's converter writes them without a tokenizer.model
+        scores = [-1000.0] * len(types)
     return types, {
         "general.name": name,
         "tokenizer.ggml.model": "llama",
@@ -99,7 +101,7 @@ def _sentencepiece(name):
 
 def write(path, name, **more):
     """Writes a GGUF file with the tokenizer of this kind or pre-tokenizer, and with no weights."""
-    is_sentencepiece = name in ("sentencepiece", "gemma", "phi-3")
+    is_sentencepiece = name in ("sentencepiece", "gemma", "phi-3", "equal-scores")
     types, own = (_sentencepiece if is_sentencepiece else _byte_level)(name)
     tokens = list(types)
     model, _ = gguf_models.describe("llama")
