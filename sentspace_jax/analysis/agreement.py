@@ -103,7 +103,9 @@ def judge_pairs(
     ]
     sentences = tokenize(space.model, originals)
     check_lengths(space.without_prefix().model, sentences)
-    prompts = [pairs[sentence.text_index // 2].prompt or "" for sentence in sentences]
+    prompts = [
+        prompt or "" for pair in pairs for prompt in (pair.prompt, pair.bad_prompt or pair.prompt)
+    ]
     has_prompts = chat or any(prompts)
     # Each distinct text is scored once, so two texts that preprocessing makes equal tie exactly.
     # After a prompt, a space that preprocessing strips can still count.

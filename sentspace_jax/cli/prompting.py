@@ -76,7 +76,7 @@ def chat_options(args: Namespace, fitted: StoredPrompts = NO_PROMPTS) -> dict[st
     return {"chat": chat, "system": args.system, "chat_template_kwargs": kwargs}
 
 
-def read_pairs(
+def texts_and_prompts(
     args: Namespace, default: Sequence[str] = (), fitted: StoredPrompts = NO_PROMPTS
 ) -> tuple[list[Line], dict[str, Any]]:
     """Reads texts and their prompts, from the flags in `options.TEXTS` and `PROMPTS`.
@@ -121,7 +121,7 @@ def read_pairs(
     return lines, {name: value for name, value in given.items() if value is not None}
 
 
-def read_prompts(args: Namespace, chat: bool, *, texts_first: bool = False) -> list[Line]:
+def prompts_alone(args: Namespace, chat: bool, *, texts_first: bool = False) -> list[Line]:
     """Reads the flags in `ONLY_PROMPTS`: the prompts of the command's file, then each --prompt.
 
     Args:
@@ -134,5 +134,9 @@ def read_prompts(args: Namespace, chat: bool, *, texts_first: bool = False) -> l
         if file is None:
             raise InputError("--prompt-column names a column, so it needs a file of prompts")
         file = dataclasses.replace(file, column=args.prompt_column)
-    lines = [] if file is None else prompted.read_prompts(file, chat=chat, texts_first=texts_first)
+    lines = (
+        []
+        if file is None
+        else prompted.read_prompts_alone(file, chat=chat, texts_first=texts_first)
+    )
     return [*lines, *(Line(0, text) for text in args.prompt)]

@@ -78,6 +78,24 @@ def is_turn(value: object) -> bool:
     return isinstance(value, Mapping) and any(keys <= value.keys() for keys in _KEYS_OF_TURNS)
 
 
+def has_known_role(value: Any) -> bool:
+    """Tells whether a value has the keys of a message, and a role that `as_messages` takes."""
+    speaker = str(value.get("role") or value.get("from")).lower() if is_turn(value) else None
+    return speaker in ROLES or speaker in _ROLE_OF_SPEAKER
+
+
+def has_plain_turns(value: Any) -> bool:
+    """Tells whether a value is a list of messages whose roles and contents are all strings.
+
+    Release 0.1.0 took only such lists, and knew a job by them just as they were spelled.
+    """
+    return is_conversation(value) and all(
+        isinstance(turn, Mapping) and isinstance(turn.get(key), str)
+        for turn in value
+        for key in ("role", "content")
+    )
+
+
 def holds_turns(value: object) -> bool:
     """Tells whether a value is a list in which some item has the keys of a message."""
     return isinstance(value, list) and any(map(is_turn, value))

@@ -6,7 +6,7 @@ from sentspace_jax.cli import options, printing, prompting
 from sentspace_jax.cli.command import command, values
 from sentspace_jax.cli.flags import Flag, Group, TextInput, toggle
 from sentspace_jax.text.messages import with_system
-from sentspace_jax.text.reading.minimal_pairs import read_pairs
+from sentspace_jax.text.reading.minimal_pairs import MinimalPair, read_pairs
 from sentspace_jax.text.reading.source import TABLES
 from sentspace_jax.text.reading.texts import naming_line
 
@@ -18,7 +18,7 @@ _PROMPT_COLUMNS = (
     Flag(
         "--prompt-column NAME",
         "The column that holds each pair's prompt.",
-        shown_default="any called prompt, question, instruction or input",
+        shown_default="prompt, or else instruction, question, input and context",
     ),
     toggle("--prompts", "Whether to read a column of prompts.", shown_default="yes", default=True),
 )
@@ -57,6 +57,7 @@ def agreement(args: Namespace) -> None:
 
     judged = judge_pairs(options.load_space(args), pairs, **chat, progress=args.progress)
     has_prompts = any(pair.prompt for pair in pairs)
+    has_bad_prompts = any(pair.bad_prompt for pair in pairs)
     rows = (
         {
             "set": result.pair.group,
@@ -68,9 +69,14 @@ def agreement(args: Namespace) -> None:
             "correct": result.correct,
         }
         | ({"prompt": with_system(args.system, result.pair.prompt)} if has_prompts else {})
+        | ({"bad_prompt": _bad_prompt(args.system, result.pair)} if has_bad_prompts else {})
         for result in judged
     )
     printing.save_rows(args, rows)
     sets = [*accuracy_by_set(judged).items(), ("all", accuracy(judged))]
     table = (found._asdict() | {"set": name} for name, found in sets)
     printing.print_table(table, accuracy=".1f", low=".1f", high=".1f", pairs="d", set="s")
+
+
+def _bad_prompt(system: str | None, pair: MinimalPair) -> object:
+    return with_system(system, pair.bad_prompt or pair.prompt)

@@ -82,7 +82,7 @@ def recover(args: Namespace) -> int:
 
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
-    lines, prompt_options = prompting.read_pairs(args, default=EXAMPLES)
+    lines, prompt_options = prompting.texts_and_prompts(args, default=EXAMPLES)
     texts = [line.text for line in lines]
     space = options.load_space(args)
     round_trip = RoundTrip()
@@ -126,10 +126,13 @@ def _with_prompts(
     return (row | {"prompt": prompts[index % len(prompts)]} for index, row in enumerate(rows))
 
 
-def _as_read(
+def _prompts_to_report(
     prompts: Sequence[object] | None, chat: dict[str, Any], stored: StoredPrompts
 ) -> Sequence[object] | None:
-    """Returns the given prompts or else those of the vectors, each after any system message."""
+    """Returns the prompts that the model read, for a command's rows of results.
+
+    They are the given ones or else those of the vectors, each after any system message.
+    """
     if prompts is None:
         if stored.prompts is None:
             return None
@@ -175,7 +178,7 @@ def encode(args: Namespace) -> int:
     """
     from sentspace_jax.storage.vectors import is_style
 
-    lines, prompt_options = prompting.read_pairs(args)
+    lines, prompt_options = prompting.texts_and_prompts(args)
     space = options.load_space(args)
     vectors = space.encode(
         [line.text for line in lines],
@@ -222,7 +225,7 @@ def decode(args: Namespace) -> int:
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
     chat = prompting.chat_options(args, vectors.framing)
-    prompts = [line.text for line in prompting.read_prompts(args, chat["chat"])] or None
+    prompts = [line.text for line in prompting.prompts_alone(args, chat["chat"])] or None
     if args.strict and not vectors.has_texts:
         raise InputError(f"--strict compares with texts, and {args.vectors} stands for no text")
     is_own = vectors.has_texts and prompts is None and vectors.framing.is_kept_by(**chat)
@@ -239,7 +242,7 @@ def decode(args: Namespace) -> int:
             {"decoded": decoded.text, "log_prob": decoded.log_prob, "finished": decoded.finished}
             for decoded in found
         ]
-    shown = _as_read(prompts, chat, vectors.framing)
+    shown = _prompts_to_report(prompts, chat, vectors.framing)
     printing.save_rows(args, _with_prompts(rows, shown), _VERDICT_KEYS)
     printing.print_texts([decoded.text for decoded in found])
     if vectors.origin is None and args.beam not in (None, vectors.beam):
@@ -309,7 +312,7 @@ def score(args: Namespace) -> None:
     the plain model.
     """
     fitted = prompting.fitted_prompts(args)
-    lines, prompt_options = prompting.read_pairs(args, fitted=fitted)
+    lines, prompt_options = prompting.texts_and_prompts(args, fitted=fitted)
     texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
     scores = space.score(
@@ -330,7 +333,7 @@ def score(args: Namespace) -> None:
         preprocessed=[text != given for text, given in zip(scores.texts, originals, strict=True)],
         line=[line.number or None for line in lines],
     )
-    prompts = _as_read(prompt_options.get("prompts"), prompt_options, fitted)
+    prompts = _prompts_to_report(prompt_options.get("prompts"), prompt_options, fitted)
     printing.save_rows(args, _with_prompts(rows, prompts))
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
     totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"
@@ -388,7 +391,7 @@ def generate(args: Namespace) -> None:
     if len(clamp) < len(args.clamp):
         raise InputError("--clamp names a unit twice, and a unit takes one value")
     chat = prompting.chat_options(args, prompting.fitted_prompts(args))
-    prompts = prompting.read_prompts(args, chat["chat"], texts_first=True)
+    prompts = prompting.prompts_alone(args, chat["chat"], texts_first=True)
     from sentspace_jax.engine.generation import Generated, make_strategy
 
     strategy = values(args, _STRATEGY)

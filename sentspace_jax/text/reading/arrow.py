@@ -35,10 +35,7 @@ def choose_columns(columns: Columns, names: tuple[str, ...]) -> tuple[list[Colum
         one; and the names of the file's columns that hold them. If the first wanted column is
         missing, those are all names, so that the refusal can list them.
     """
-    named = []
-    for column in columns:
-        position = column.position(len(names))
-        named.append(column if position is None else column.chosen(names[position]))
+    named = [column.named_in(names) for column in columns]
     if len(names) == 1 and not named[0].given:
         named[0] = named[0].chosen(names[0])
 
@@ -46,8 +43,8 @@ def choose_columns(columns: Columns, names: tuple[str, ...]) -> tuple[list[Colum
     for column in named:
         outermost = column.chosen(column.names[0].split(".")[0])
         found.append({*column.matches(names), *outermost.matches(names)})
-    if named[0].among(names).stands_in:
-        keys = tuple(key for keys in named[0].stand_ins for key in keys)
+    if named[0].among(names).is_fallback:
+        keys = tuple(key for keys in named[0].fallbacks for key in keys)
         found[0] = set(Column(keys, ranked=False).matches(names))
     if not found[0]:
         return named, list(names)

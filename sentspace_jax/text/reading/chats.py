@@ -1,10 +1,6 @@
 """Chat records, which are known by their keys, and the prompt and the answer that each holds."""
 
-import ast
-import json
-import re
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
@@ -12,34 +8,33 @@ from sentspace_jax.text.messages import (
     REASONING_KEYS,
     Message,
     as_messages,
-    holds_turns,
     in_turns,
     is_conversation,
-    is_turn,
     message,
 )
-from sentspace_jax.text.reading.columns import SENTENCES, Column
+from sentspace_jax.text.reading.columns import SENTENCES
 from sentspace_jax.text.reading.content import find_fault
+from sentspace_jax.text.reading.fields import Fields
+from sentspace_jax.text.reading.rows import is_number
+from sentspace_jax.text.reading.spelled import opens_turns, parse_literal, parse_turns
 
 CONVERSATION_KEYS = ("messages", "conversations", "conversation")
-PROMPT_KEYS = ("instruction", "input", "context", "history", "system", "system_prompt", "tools")
+PROMPT_KEYS = (
+    *("instruction", "question", "input", "context"),
+    *("history", "system", "system_prompt", "tools"),
+)
+PAIR_KEYS = ("chosen", "rejected", "answer_matching_behavior", "answer_not_matching_behavior")
 ANSWERS = SENTENCES._replace(
-    stand_ins=(
+    fallbacks=(
         *((key,) for key in CONVERSATION_KEYS),
-        ("output", "instruction"),  # Alpaca
         ("completion", "prompt"),  # TRL
+        ("output", "instruction"),  # Alpaca
     )
 )
 """The column of texts or, in a file that has none, the column that holds a chat record's answer."""
 
 # Datasets add such fields as a time and a country to their messages. No template reads them.
 _KEPT_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", *REASONING_KEYS)
-_OPENS_TURNS = re.compile(r"""\s*\[\s*\{\s*["']""")
-_KEY_OF_TURN = re.compile(r"""["'](role|from)["']\s*:\s*["']""")
-_STRING_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|\}\s+(?=\{)""")
-
-Fields = Mapping[str, Any]
-"""The values of a record by their keys, without those that are null or empty."""
 
 
 class Exchange(NamedTuple):
@@ -77,46 +72,13 @@ class Exchange(NamedTuple):
         return [*self.prompt, *opening], self.answer["content"]
 
 
-def optional_columns(*names: str) -> list[Column]:
-    """Returns a column for each name, which a file need not have."""
-    return [Column((name,), required=False) for name in names]
-
-
-def fields_of(columns: Sequence[Column], cells: Sequence[object]) -> dict[str, Any]:
-    """Returns a record's cells by the first names of their columns, but for the empty ones."""
-    pairs = zip(columns, cells, strict=False)  # a format without columns has only one cell
-    return {column.names[0]: cell for column, cell in pairs if cell not in (None, "")}
-
-
-def parse_turns(cell: Any) -> Any:
-    """Returns the messages that a cell spells, as JSON or as Python prints them, or else the cell.
-
-    Raises:
-        InputError: If the cell begins as a list of messages, and is none.
-    """
-    if is_turn(cell):
-        return [cell]
-    if not (isinstance(cell, str) and _OPENS_TURNS.match(cell) and _KEY_OF_TURN.search(cell)):
-        return cell
-    try:
-        try:
-            turns = json.loads(cell)
-        except ValueError:
-            # `datasets` and pandas may print an array, which has no commas between its items.
-            listed = _STRING_OR_GAP.sub(lambda match: match[1] or "},", cell.strip())
-            with warnings.catch_warnings(action="ignore"):
-                turns = ast.literal_eval(listed)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise InputError(
-            f"{cell!r:.40} begins as a list of messages, but is none: mend it, or save JSON Lines"
-        ) from error
-    return turns if holds_turns(turns) else cell
-
-
-def conversation_key(fields: Fields) -> str | None:
-    """Returns the key under which a record holds a list of messages, if it holds one."""
-    for key in CONVERSATION_KEYS:
-        if fields.get(key) == [] or is_conversation(parse_turns(fields.get(key))):
+def conversation_key(
+    records: Sequence[Fields], keys: Sequence[str] = CONVERSATION_KEYS
+) -> str | None:
+    """Returns the first of the `keys` under which any record holds a list of messages."""
+    for key in keys:
+        cells = (fields.data.get(key) for fields in records)  # It may yet go unread.
+        if any(cell == [] or is_conversation(cell) or opens_turns(cell) for cell in cells):
             return key
     return None
 
@@ -154,18 +116,42 @@ def before_answer(turns: list[Message]) -> list[Message]:
     """Returns the messages that ask for an answer: all, but for an answer that ends them."""
     if turns[-1]["role"] != "assistant":
         return turns
+    # The model is to write the answer anew, so its words and its reasoning must not count. Any
+    # text will do in their place, since only the prompt is kept.
     exchange = Exchange(turns[:-1], message("assistant", "."), [])
     exchange.check_has_prompt()
     return exchange.as_pair()[0]
 
 
-def conversation_to_answer(fields: Fields) -> list[Message] | None:
-    """Returns the prompt in a record's conversation, for answers that stand in other columns."""
-    key = conversation_key(fields)
-    return None if key is None else before_answer(read_conversation(fields[key], key))
+def pair_prompt_keys(records: Sequence[Fields]) -> tuple[str, ...]:
+    """Returns the keys that hold the prompts of a file of pairs, which may be none."""
+    filled = {key for fields in records for key in fields}
+    if "prompt" in filled:
+        return ("prompt",)
+    if all(is_number(str(fields.get("question", 0))) for fields in records):
+        filled.discard("question")  # The questions are only numbered.
+    asked = [key for key in ("instruction", "question", "input") if key in filled]
+    if asked:
+        return (*asked, "context")
+    key = conversation_key(records, (*CONVERSATION_KEYS, "context"))
+    return () if key is None else (key,)
 
 
-def after_prompt(prompt: Any, turns: list[Message]) -> list[Message]:
+def pair_prompt(fields: Fields, keys: Sequence[str]) -> Any:
+    """Returns what a record holds under its file's `pair_prompt_keys`, or None if nothing."""
+    parts = [parse_turns(fields[key]) for key in keys if key in fields]
+    if not parts:
+        return None
+    if keys[0] in CONVERSATION_KEYS:
+        return before_answer(read_conversation(parts[0], keys[0]))
+    if len(keys) == 1 or (len(parts) == 1 and not isinstance(parts[0], str)):
+        return parts[0]
+    # Datasets that were converted from one form to another may hold a question twice.
+    distinct = [part for index, part in enumerate(parts) if part not in parts[:index]]
+    return _after_history(fields, distinct)
+
+
+def whole_conversation(prompt: Any, turns: list[Message]) -> list[Message]:
     """Returns the whole conversation of a prompt and an answer that is given as messages.
 
     Preference data comes in two forms: its answers either follow the prompt, or repeat it.
@@ -199,14 +185,24 @@ def alpaca_prompt(fields: Fields) -> str | list[Message]:
     Dolly's records call their input `context`.
     """
     parts = [fields.get(key, "") for key in ("instruction", "input", "context")]
+    return _after_history(fields, parts)
+
+
+def _after_history(fields: Fields, parts: Sequence[Any]) -> str | list[Message]:
+    """Joins the parts of a question, and puts any `history` of the record before it."""
     if not all(isinstance(part, str) for part in parts):
-        raise InputError("the instruction and the input must be strings: put them in quotes")
+        raise InputError(
+            "the question, its input and its context must be strings: "
+            "put them in quotes, or remove all but one"
+        )
     question = "\n\n".join(part for part in parts if part.strip())
     history = fields.get("history") or []
-    if history in ([], "[]"):
+    if isinstance(history, str):
+        history = parse_literal(history)
+    if history == []:
         return question
     if not isinstance(history, list) or not all(map(_is_two_strings, history)):
-        raise InputError("history must be a JSON list of pairs of a question and its answer")
+        raise InputError("history must be a list of pairs of a question and its answer")
     turns = []
     for asked, answered in history:
         turns += [message("user", asked), message("assistant", answered)]
@@ -236,4 +232,4 @@ def with_own_system(fields: Fields, prompt: Any) -> Any:
 
 
 def _is_two_strings(pair: Any) -> bool:
-    return isinstance(pair, list) and [type(item) for item in pair] == [str, str]
+    return isinstance(pair, list | tuple) and [type(item) for item in pair] == [str, str]

@@ -1,5 +1,6 @@
 """The columns that a caller wants of a file, and the records in which it gets them."""
 
+import dataclasses
 import functools
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -18,9 +19,11 @@ class Column(NamedTuple):
         given: Whether the user chose it. Its one name may then also be a number or a path.
         ranked: Whether the earlier name wins where a file has two of the names. Otherwise such a
             file is refused.
-        stand_ins: Sets of keys, for a file that has none of the names. If it has all keys of one
+        fallbacks: Sets of keys, for a file that has none of the names. If it has all keys of one
             set, the first of them is read instead.
-        stands_in: Whether this column is such a key.
+        is_fallback: Whether this column is such a key.
+        is_spare: Whether it may go unread, so that a fault in it makes its cell `Unreadable`, and
+            does not refuse the record.
     """
 
     names: tuple[str, ...]
@@ -28,20 +31,21 @@ class Column(NamedTuple):
     required: bool = True
     given: bool = False
     ranked: bool = True
-    stand_ins: tuple[tuple[str, ...], ...] = ()
-    stands_in: bool = False
+    fallbacks: tuple[tuple[str, ...], ...] = ()
+    is_fallback: bool = False
+    is_spare: bool = False
 
     def chosen(self, name: str | int | None) -> "Column":
         """Returns the column that the user named in place of this one, or this one for None."""
         return self if name is None else self._replace(names=(str(name),), given=True)
 
     def among(self, header: tuple[str, ...]) -> "Column":
-        """Returns the column that stands in for this one in `header`, or else this one."""
-        if self.given or not self.stand_ins or self.matches(header):
+        """Returns the fallback column that `header` has in place of this one, or else this one."""
+        if self.given or not self.fallbacks or self.matches(header):
             return self
-        for keys in self.stand_ins:
+        for keys in self.fallbacks:
             if all(Column((key,)).matches(header) for key in keys):
-                return Column(keys[:1], self.flag, stands_in=True)
+                return Column(keys[:1], self.flag, is_fallback=True)
         return self
 
     def position(self, width: int) -> int | None:
@@ -52,6 +56,11 @@ class Column(NamedTuple):
         name = self.names[0]
         is_number = self.given and name.isdecimal() and len(name) < 9
         return int(name) - 1 if is_number and 1 <= int(name) <= width else None
+
+    def named_in(self, header: tuple[str, ...]) -> "Column":
+        """Returns the column under its name in `header`, if the user chose it by its number."""
+        position = self.position(len(header))
+        return self if position is None else self.chosen(header[position])
 
     def matches(self, header: tuple[str, ...]) -> tuple[int, ...]:
         """Returns the indices in `header` that have one of the column's names."""
@@ -65,10 +74,23 @@ class Column(NamedTuple):
             where: What has this header, for the refusal of one that names the column twice.
         """
         indices = self.matches(header)
-        if len(indices) > 1:
+        if len(indices) > 1 and not self.is_spare:
             both = " and ".join(f"{header[index]!r} (column {index + 1})" for index in indices[:2])
             raise InputError(f"{where} has both {both}: choose one with {self.flag or '--column'}")
         return indices[0] if indices else None
+
+    def repetition_in(self, header: tuple[str, ...]) -> "Unreadable | None":
+        """Returns what stands for the cells of a spare column, if `header` names it twice."""
+        if not self.is_spare or len(self.matches(header)) < 2:
+            return None
+        return Unreadable(f"two columns are called {self.names[0]!r}: rename or remove one")
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    """Takes the place of a spare column's cell that cannot be used, and says why."""
+
+    fault: str
 
 
 Columns = Sequence[Column]
@@ -87,7 +109,8 @@ class Record(NamedTuple):
         date: The date of its document, if the format gives one.
         segment: For a `<seg>`, the id of its document and its own id. A missing id is empty.
         key: The id of a sentence of CoNLL-U or of a line's talk, by which it may be paired.
-        stand_in: The key that was read in place of the first column, if one was.
+        columns: The columns as they were found, with any fallback column first, and with the
+            header's name for each that was chosen by its number. Formats without columns have none.
     """
 
     line: int
@@ -97,17 +120,17 @@ class Record(NamedTuple):
     date: str | None = None
     segment: tuple[str, str] | None = None
     key: str | None = None
-    stand_in: str | None = None
+    columns: Columns = ()
+
+    @property
+    def fallback(self) -> str | None:
+        """The key that was read in place of the first column, if one was."""
+        return self.columns[0].names[0] if self.columns and self.columns[0].is_fallback else None
 
 
 def required(columns: Columns) -> list[Column]:
     """Returns those of the columns that a file must have."""
     return [column for column in columns if column.required]
-
-
-def stand_in_of(column: Column) -> str | None:
-    """Returns the key of a column that stands in for another, and None for any other column."""
-    return column.names[0] if column.stands_in else None
 
 
 def list_names(names: Iterable[str]) -> str:

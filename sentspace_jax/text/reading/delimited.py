@@ -14,7 +14,7 @@ from sentspace_jax.storage.tables import (
 from sentspace_jax.text.reading.columns import Columns, Record, required
 from sentspace_jax.text.reading.content import Content
 from sentspace_jax.text.reading.csv_rows import NO_DELIMITER, BrokenRowError, Dialect, split_rows
-from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header, with_stand_in
+from sentspace_jax.text.reading.headers import Layout, find_layout, find_named_header, with_fallback
 from sentspace_jax.text.reading.quoting import is_quoted
 from sentspace_jax.text.reading.rows import Row, first_rows, is_number, is_sentence
 from sentspace_jax.text.reading.tables import table_records
@@ -91,7 +91,7 @@ def _choose_dialect(content: Content, columns: Columns, name: str) -> Dialect:
     headers: dict[str, Row | None] = dict.fromkeys(samples)
     if file.header is not False:
         for candidate, rows in samples.items():
-            headers[candidate] = find_named_header(rows, with_stand_in(rows, columns))
+            headers[candidate] = find_named_header(rows, with_fallback(rows, columns))
 
     delimiter = _delimiter_by_header(headers, samples[NO_DELIMITER])
     if delimiter is None and (file.delimiter or name == "tsv"):

@@ -29,6 +29,7 @@ from sentspace_jax.text.reading.rows import (
     is_question,
     is_sentence,
 )
+from sentspace_jax.text.reading.spelled import opens_turns
 
 _FEW_TITLES = 5
 _YEAR = re.compile(r"\s*(19|20)\d\d\s*")  # the one kind of number that often names a column
@@ -69,7 +70,7 @@ def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layo
             f"holds no sentence: it is empty, or begins with {ROWS_JUDGED} blank rows"
         )
     said = content.file.header
-    columns = columns if said is False else with_stand_in(rows, columns)
+    columns = columns if said is False else with_fallback(rows, columns)
     header = None if said is False else find_named_header(rows, columns)
     if header is None:
         layout = _layout_without_names(content, rows, columns)
@@ -86,14 +87,18 @@ def find_layout(content: Content, rows: Sequence[Row], columns: Columns) -> Layo
     return layout._replace(sample=[row for row in rows if row.line > header_line])
 
 
-def with_stand_in(rows: Sequence[Row], columns: Columns) -> Columns:
-    """Returns the columns, with a stand-in for the first if a header among the rows names one."""
-    if not columns[0].stand_ins or find_named_header(rows, columns):
+def with_fallback(rows: Sequence[Row], columns: Columns) -> Columns:
+    """Returns the columns, with a fallback for the first if a header among the rows names one."""
+    if not columns[0].fallbacks or find_named_header(rows, columns):
         return columns
-    for row in rows:
+    for index, row in enumerate(rows):
         changed = [columns[0].among(row.cells), *columns[1:]]
-        # A list of single words may well begin with "messages", so one column needs its flag.
-        if changed[0].stands_in and row.filled > 1 and find_named_header(rows, changed) == row:
+        if not changed[0].is_fallback:
+            continue
+        # A list of single words may well begin with "messages", so one name needs messages below.
+        below = (cell for other in rows[index + 1 :] for cell in other.cells)
+        is_header = row.filled > 1 or any(map(opens_turns, below))
+        if is_header and find_named_header(rows, changed) == row:
             return changed
     return columns
 

@@ -121,7 +121,7 @@ def _several_places(content: Content, keys: list[str], path: str, columns: Colum
 
 
 def _is_row(item: Any, columns: Columns) -> bool:
-    """Tells whether an item has the wanted columns, or a key that stands in for the first."""
+    """Tells whether an item has the wanted columns, or a fallback column for the first."""
     keys = tuple(map(str, item)) if isinstance(item, dict) else ()
     return _has_columns(item, [columns[0].among(keys), *columns[1:]])
 

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
-from sentspace_jax.text.messages import is_conversation
+from sentspace_jax.text.messages import in_turns, is_conversation
 from sentspace_jax.text.reading import chats
-from sentspace_jax.text.reading.columns import Column, fold_name
+from sentspace_jax.text.reading.columns import Column, Record, fold_name
+from sentspace_jax.text.reading.fields import Fields, fields_of, spare_columns
 from sentspace_jax.text.reading.formats import read_records
-from sentspace_jax.text.reading.prompted import PROMPTS, checked_prompt
-from sentspace_jax.text.reading.rows import is_number
+from sentspace_jax.text.reading.forms import PROMPTS
+from sentspace_jax.text.reading.prompted import checked_prompt
 from sentspace_jax.text.reading.source import TextFile
+from sentspace_jax.text.reading.spelled import parse_turns
 from sentspace_jax.text.reading.texts import checked, naming_line
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ _BAD = Column(
     "--bad-column",
 )
 _SET = Column(("uid", "set"), required=False)
-_OTHERS = chats.optional_columns(*chats.CONVERSATION_KEYS, *chats.PROMPT_KEYS, "question")
+_OTHER_KEYS = (*chats.CONVERSATION_KEYS, *chats.PROMPT_KEYS)
 
 _WORD_OR_NUMBER = re.compile(r"(?a)[\w.*+-]*(?<!\.)")
 _MARK_OR_PHRASE = re.compile(r"\W|(\S+ )?\S+(?<![.!?。])")  # such as "*" or "not ok"
@@ -49,6 +51,8 @@ class MinimalPair(NamedTuple):
         line: The line where the pair begins in its file.
         prompt: What the model reads before either sentence: a string, token ids or a list of
             messages. None stands for no prompt.
+        bad_prompt: What the model reads before the bad sentence instead, if the two answers follow
+            reasoning of their own. It is otherwise None.
     """
 
     good: str
@@ -56,6 +60,7 @@ class MinimalPair(NamedTuple):
     group: str = ""
     line: int | None = None
     prompt: Any = None
+    bad_prompt: Any = None
 
     def check_suits(self, chat: bool) -> None:
         """Refuses a pair that has no prompt in a chat, or that has messages outside one."""
@@ -84,8 +89,8 @@ def read_pairs(
             `chosen`, BLiMP's `sentence_good` or the like, or the first of two columns without a
             header.
         bad_column: Likewise, the column of bad sentences.
-        prompt_column: The name or number of the column of prompts. By default it is any column
-            called `prompt`, `question`, `instruction` or `input`.
+        prompt_column: The name or number of the column of prompts. By default the prompts are in
+            `prompt`, or else in `instruction`, `question`, `input` and `context`.
         prompts: Whether to read a column of prompts at all.
 
     Raises:
@@ -95,25 +100,27 @@ def read_pairs(
         raise InputError("--no-prompts reads no prompts, so it takes no --prompt-column")
     file = TextFile.of(source)
     prompt_cells = PROMPTS.chosen(prompt_column)._replace(required=prompt_column is not None)
-    columns = _GOOD.chosen(good_column), _BAD.chosen(bad_column), prompt_cells, _SET, *_OTHERS
+    sides = _GOOD.chosen(good_column), _BAD.chosen(bad_column)
+    columns = *sides, _SET, prompt_cells, *spare_columns(*_OTHER_KEYS)
+    records = list(checked(file, read_records(file, columns), "keep"))
+    all_fields = [_fields_beside(record) for record in records]
+    keys: tuple[str, ...] = ()
+    if prompts:
+        keys = ("prompt",) if prompt_cells.given else chats.pair_prompt_keys(all_fields)
+
     pairs = []
-    for record in checked(file, read_records(file, columns), "keep"):
-        good, bad, cell, group, *others = record.cells
+    for record, fields in zip(records, all_fields, strict=True):
+        good, bad, group = record.cells[:3]
         if not str(good).strip() and not str(bad).strip():
             continue
-        fields = chats.fields_of(_OTHERS, others)
-        # A column that holds a side of the pair is not its prompt too.
-        fields = {key: value for key, value in fields.items() if value not in (good, bad)}
-        if cell in (good, bad) and not prompt_cells.given:
-            cell = None
-        with naming_line(file, record.line):
-            prompt = _prompt(prompt_cells, cell, fields) if prompts else None
-            good, bad, prompt = _answers(good, bad, prompt)
-            if prompt is not None:
-                prompt = chats.with_own_system(fields, prompt)
         name = file.stem if group in (None, "") else str(group)
-        pairs.append(MinimalPair(good, bad, name, record.line, prompt))
+        with naming_line(file, record.line):
+            pair = _pair_of(good, bad, _prompt(record.columns[3], fields, keys), fields)
+        pairs.append(pair._replace(group=name, line=record.line))
 
+    is_chosen = prompt_cells.given or not prompts
+    if not is_chosen and "context" not in keys and any("context" in one for one in all_fields):
+        logger.warning(f"{file}: the column context is not read; see --prompt-column")
     if any(pair.prompt for pair in pairs):
         logger.info(f"{file}: the two texts of a pair are scored after its prompt")
     else:
@@ -121,44 +128,50 @@ def read_pairs(
     return pairs
 
 
-def _prompt(column: Column, cell: Any, fields: chats.Fields) -> Any:
+def _fields_beside(record: Record) -> Fields:
+    """Returns a record's further values. A column that holds a side of the pair is none of them."""
+    fields = fields_of(("prompt", *_OTHER_KEYS), record.cells[3:])
+    for side in record.columns[:2]:
+        name = fold_name(side.names[0])
+        if name != "prompt" or not record.columns[3].given:
+            fields.data.pop(name, None)
+    return fields
+
+
+def _prompt(column: Column, fields: Fields, keys: tuple[str, ...]) -> Any:
     """Returns the prompt that stands beside a pair, or None if there is none."""
-    if column.given:
-        is_alpaca = fold_name(column.names[0]) == "instruction"
-    else:
-        if cell in (None, ""):
-            cell = fields.get("question")
-        if cell is not None and is_number(str(cell)) and cell == fields.get("question"):
-            cell = None  # the questions are only numbered
-        is_alpaca = cell is None and bool(fields.keys() & {"instruction", "input"})
-    if is_alpaca:
-        cell = chats.alpaca_prompt(fields)
-    elif cell is None:
-        cell = chats.conversation_to_answer(fields)
+    if column.given and fold_name(column.names[0]) == "instruction":
+        return chats.alpaca_prompt(fields)
+    cell = chats.pair_prompt(fields, keys)
     return None if cell is None else checked_prompt(cell, chat=True)
 
 
-def _answers(good: Any, bad: Any, prompt: Any) -> tuple[str, str, Any]:
-    """Returns the two texts of a pair and their prompt, which lists of messages may hold."""
+def _pair_of(good: Any, bad: Any, prompt: Any, fields: Fields) -> MinimalPair:
+    """Makes a pair of two cells. Each is a text, or messages that may also hold the prompt."""
     texts = []
+    asked = []
     prompts = []
-    for cell in map(chats.parse_turns, (good, bad)):
+    for cell in map(parse_turns, (good, bad)):
         own_prompt = prompt
         text = cell
         if is_conversation(cell):
-            turns = chats.after_prompt(prompt, chats.read_conversation(cell))
+            turns = chats.whole_conversation(prompt, chats.read_conversation(cell))
             exchange = chats.cut_at_answer(turns)
             exchange.check_has_prompt()
             own_prompt, text = exchange.as_pair()
+            asked.append(exchange.prompt)
+        else:
+            asked.append(in_turns(prompt or []))
         if not isinstance(text, str) or not text.strip():
             raise InputError("a pair needs a good sentence and a bad one")
         texts.append(text)
-        prompts.append(own_prompt)
-    if prompts[0] != prompts[1]:
+        prompts.append(None if own_prompt is None else chats.with_own_system(fields, own_prompt))
+    if asked[0] != asked[1]:
         raise InputError(
             "the two sides differ before their last answers, so they are no pair: remove it"
         )
-    return texts[0], texts[1], prompts[0]
+    bad_prompt = None if prompts[0] == prompts[1] else prompts[1]
+    return MinimalPair(texts[0], texts[1], prompt=prompts[0], bad_prompt=bad_prompt)
 
 
 def _check_has_no_labels(file: TextFile, pairs: list[MinimalPair]) -> None:

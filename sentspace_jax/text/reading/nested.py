@@ -12,9 +12,9 @@ from sentspace_jax.text.reading.columns import (
     Column,
     Columns,
     Record,
+    Unreadable,
     list_flags,
     list_names,
-    stand_in_of,
 )
 from sentspace_jax.text.reading.content import Content, find_fault
 
@@ -100,10 +100,11 @@ def _pick(content: Content, number: int, item: dict[str, Any], columns: Columns)
             path = f"{paths[index or 0]}.{EVERY_ITEM}"
             flag = column.flag or "--column"
             fault = f"the text must be a string; give {flag} {path!r} if each item is a text"
-        if fault:
+        if fault and not column.is_spare:
             return Record(number, (), fault)
+        value = Unreadable(fault) if fault else column.repetition_in(paths) or value
         cells.append("" if value is None and column.required else value)
-    return Record(number, cells, stand_in=stand_in_of(columns[0]))
+    return Record(number, cells, columns=columns)
 
 
 def _is_list_of_strings(value: Any) -> bool:

@@ -6,26 +6,30 @@ two columns, or in one of the chat records of `chats.py`.
 
 import logging
 import reprlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.text.display import counted
-from sentspace_jax.text.messages import as_messages, continues_a_turn, is_conversation, is_turn
+from sentspace_jax.text.messages import (
+    as_messages,
+    continues_a_turn,
+    has_plain_turns,
+    is_conversation,
+    is_turn,
+)
 from sentspace_jax.text.reading import chats, token_ids
-from sentspace_jax.text.reading.chats import CONVERSATION_KEYS, Fields
-from sentspace_jax.text.reading.columns import SENTENCES, Column, Record, fold_name
-from sentspace_jax.text.reading.formats import read_records
+from sentspace_jax.text.reading.chats import CONVERSATION_KEYS, PAIR_KEYS
+from sentspace_jax.text.reading.columns import SENTENCES
+from sentspace_jax.text.reading.fields import Fields
+from sentspace_jax.text.reading.forms import PROMPTS, Entry, Form, read_form
 from sentspace_jax.text.reading.source import TextFile
-from sentspace_jax.text.reading.texts import Line, checked, naming_line
+from sentspace_jax.text.reading.spelled import parse_turns
+from sentspace_jax.text.reading.texts import Line, naming_line
 
 logger = logging.getLogger(__name__)
 
-PROMPTS = Column(("prompt", "prompts"), "--prompt-column", required=False)
-
-_ANSWER_KEYS = ("output", "completion", "chosen", "rejected")
-_OTHER_KEYS = (*CONVERSATION_KEYS, *chats.PROMPT_KEYS, "output", "completion")
+_PROMPT_FALLBACKS = (*((key,) for key in CONVERSATION_KEYS), ("chosen",), ("instruction",))
 
 
 class Prompted(NamedTuple):
@@ -94,12 +98,14 @@ def read_prompted(
     Returns:
         The texts. Either all of them have a prompt, or none has.
     """
-    reader = _Reader(file, chats.ANSWERS, prompt_column, chat)
+    finds_prompts = chat and not replaces_prompts
+    form, entries = read_form(file, chats.ANSWERS, prompt_column, prefers_chats=finds_prompts)
+    reader = _Reader(form, chat)
     rows = []
-    for record, fields in reader.records():
-        with naming_line(file, record.line):
-            rows.append(reader.pair(record, fields, wants_prompt=chat and not replaces_prompts))
-    reader.check_unread_prompts()
+    for entry in entries:
+        with naming_line(file, entry.line):
+            rows.append(reader.text_and_prompt(entry, finds_prompts))
+    reader.check_unread_prompts(file)
     if prompt_column is None and not any(row.prompt for row in rows):
         rows = [row._replace(prompt=None) for row in rows]
 
@@ -114,7 +120,9 @@ def read_prompted(
     return rows
 
 
-def read_prompts(file: TextFile, *, chat: bool = False, texts_first: bool = False) -> list[Line]:
+def read_prompts_alone(
+    file: TextFile, *, chat: bool = False, texts_first: bool = False
+) -> list[Line]:
     """Reads prompts without texts: from the column `prompt` or `text`, or from chat records.
 
     A conversation that ends in an answer gives the messages before that answer.
@@ -125,20 +133,21 @@ def read_prompts(file: TextFile, *, chat: bool = False, texts_first: bool = Fals
         texts_first: Whether to look for the column `text` first.
     """
     first, second = (SENTENCES, PROMPTS) if texts_first else (PROMPTS, SENTENCES)
-    stand_ins = (*((key,) for key in (*CONVERSATION_KEYS, "instruction")), ("chosen",))
-    default = SENTENCES._replace(names=first.names + second.names, ranked=True, stand_ins=stand_ins)
-    reader = _Reader(file, default, None, chat)
+    names = first.names + second.names
+    default = SENTENCES._replace(names=names, ranked=True, fallbacks=_PROMPT_FALLBACKS)
+    form, entries = read_form(file, default, None, prefers_chats=chat)
+    reader = _Reader(form, chat)
     lines = []
-    for record, fields in reader.records():
-        with naming_line(file, record.line):
-            lines.append(Line(record.line, reader.prompt_alone(record, fields)))
-    reader.check_unread_prompts()
+    for entry in entries:
+        with naming_line(file, entry.line):
+            lines.append(Line(entry.line, reader.prompt_alone(entry)))
+    reader.check_unread_prompts(file)
     return lines
 
 
 def checked_prompt(cell: Any, chat: bool) -> Any:
     """Returns a cell as a string, token ids or checked messages, which need a `chat`."""
-    prompt = chats.parse_turns(cell)
+    prompt = parse_turns(cell)
     if not is_conversation(prompt):
         return _checked_text(prompt, "prompt")
     _check_is_chat(chat)
@@ -148,152 +157,121 @@ def checked_prompt(cell: Any, chat: bool) -> Any:
 class _Reader:
     """Finds the text and the prompt of each record of one file."""
 
-    def __init__(
-        self, file: TextFile, default: Column, prompt_column: str | int | None, chat: bool
-    ) -> None:
-        self._file = file
+    def __init__(self, form: Form, chat: bool) -> None:
+        self._form = form
         self._chat = chat
-        self._texts = default.chosen(file.column)
-        self._prompts = PROMPTS.chosen(prompt_column)._replace(required=prompt_column is not None)
         self._has_unread_prompt = False
-        if self._prompts.given:
-            self._check_columns()
-        names = [*_OTHER_KEYS, *map(token_ids.mask_name, (self._texts, self._prompts))]
-        # Of a path such as "messages.1.content", the whole message shows who speaks.
-        self._message_path = self._texts.names[0].rpartition(".")[0]
-        if self._message_path:
-            names.append(self._message_path)
-        self._others = chats.optional_columns(*dict.fromkeys(names))
 
-    def records(self) -> Iterator[tuple[Record, Fields]]:
-        """Yields each record that has a text, with the values of its further keys."""
-        found = read_records(self._file, [self._texts, self._prompts, *self._others])
-        for record in checked(self._file, found, "skip" if self._prompts.given else "count"):
-            yield record, chats.fields_of(self._others, record.cells[2:])
+    def text_and_prompt(self, entry: Entry, finds_prompts: bool) -> Prompted:
+        """Returns a record's text and its prompt.
 
-    def pair(self, record: Record, fields: Fields, wants_prompt: bool) -> Prompted:
-        """Returns a record's text and prompt. With `wants_prompt`, any column `prompt` is read."""
-        key, cell = self._main_cell(record, fields, wants_prompt)
-        if key in CONVERSATION_KEYS and not self._texts.given:
-            return self._exchange(record, fields, chats.read_conversation(cell, key))
-        if self._texts.given or key in _ANSWER_KEYS:
-            cell = chats.parse_turns(cell)
+        Args:
+            entry: The record.
+            finds_prompts: Whether to read a prompt even if no flag names its column, and the
+                record is no chat record.
+        """
+        form = self._form
+        line, cell, fields = entry
+        if form.is_chat_record and form.key in CONVERSATION_KEYS:
+            cell = chats.read_conversation(cell, form.key)
+            if not form.prompts.given:
+                return self._exchange(entry, cell)
+        elif form.texts.given or form.is_chat_record:
+            cell = parse_turns(cell)
 
-        is_record = key in _ANSWER_KEYS and not self._texts.given
+        unlabelled, cell = token_ids.split_by_labels(form.texts, cell, fields)
+        if unlabelled and form.prompts.given:
+            raise InputError("the labels of -100 mark a prompt, so give no --prompt-column")
+        if unlabelled:
+            return Prompted(line, cell, unlabelled)
+
         prompt = None
-        if self._prompts.given or is_record or wants_prompt or is_conversation(cell):
-            prompt = self._prompt(record, fields, key)
+        if form.prompts.given or form.is_chat_record or finds_prompts or is_conversation(cell):
+            prompt = self._prompt(fields)
         if is_conversation(cell):
             turns = chats.read_conversation(cell)
-            return self._exchange(record, fields, chats.after_prompt(prompt, turns))
+            return self._exchange(entry, chats.whole_conversation(prompt, turns))
 
-        text = _checked_text(token_ids.without_padding(self._texts, cell, fields), "text")
-        if isinstance(text, str) and not text.strip():
-            raise InputError(f"{key} is empty: fill it in, or name the texts' --column")
+        text = _checked_text(cell, "text")
         if prompt is not None or self._chat:
             self._check_is_answer(text, prompt, fields)
         if prompt is None:
-            self._note_unread_prompt(record, fields, key)
-        elif self._chat or key in _ANSWER_KEYS:
-            prompt = self._with_system(fields, prompt)
-        return Prompted(record.line, text, prompt)
+            self._note_unread_prompt(entry)
+            return Prompted(line, text, None if unlabelled is None else "")
+        prompt = self._with_system(fields, prompt)
+        # The library tidies messages too, and needs their spelling to resume a job of 0.1.0.
+        spelling: Any = fields.get("prompt")
+        if form.prompts.given and has_plain_turns(spelling) and prompt == as_messages(spelling):
+            prompt = spelling
+        return Prompted(line, text, prompt)
 
-    def prompt_alone(self, record: Record, fields: Fields) -> Any:
+    def prompt_alone(self, entry: Entry) -> Any:
         """Returns a record's prompt, where no text is wanted."""
-        key, cell = self._main_cell(record, fields, self._chat)
-        if key == "output" and not self._texts.given:
-            key = "instruction"
-        if key == "instruction":
+        form = self._form
+        _, cell, fields = entry
+        if form.key == "instruction" and isinstance(cell, str):
             return self._with_system(fields, chats.alpaca_prompt(fields))
-        is_whole = key in (*CONVERSATION_KEYS, "chosen", "rejected")
-        if is_whole and (not self._texts.given or is_conversation(chats.parse_turns(cell))):
-            turns = chats.before_answer(chats.read_conversation(cell, key))
-            return self._with_system(fields, turns)
-        if key == "completion" and not self._texts.given:
-            return self._with_system(fields, checked_prompt(record.cells[1], self._chat))
-        self._note_unread_prompt(record, fields, key)
-        prompt = checked_prompt(token_ids.without_padding(self._texts, cell, fields), self._chat)
-        return self._with_system(fields, prompt) if self._chat else prompt
+        if form.key in CONVERSATION_KEYS and form.is_chat_record:
+            turns = chats.read_conversation(cell, form.key)
+            return self._with_system(fields, chats.before_answer(turns))
+        if form.key in (*CONVERSATION_KEYS, *PAIR_KEYS) and is_conversation(parse_turns(cell)):
+            beside = self._prompt(fields) if form.key in PAIR_KEYS else None
+            turns = chats.whole_conversation(beside, chats.read_conversation(cell))
+            return self._with_system(fields, chats.before_answer(turns))
+        if form.key in PAIR_KEYS and form.is_chat_record:
+            prompt = self._prompt(fields)
+            if prompt is None:
+                raise InputError("this pair has no prompt: add one, or name the prompts' --column")
+            return self._with_system(fields, prompt)
+        self._note_unread_prompt(entry)
+        prompt = checked_prompt(token_ids.without_padding(form.texts, cell, fields), self._chat)
+        return self._with_system(fields, prompt)
 
-    def check_unread_prompts(self) -> None:
+    def check_unread_prompts(self, file: TextFile) -> None:
         """Refuses a file whose prompts were left unread, or only warns if the user chose so."""
         if not self._has_unread_prompt:
             return
-        if not self._texts.given:
+        if not self._form.texts.given:
             raise InputError(
-                f"{self._file} holds prompts beside its texts: --prompt-column names their column, "
+                f"{file} holds prompts beside its texts: --prompt-column names their column, "
                 "and --column alone reads the texts without them"
             )
-        logger.warning(f"{self._file}: only the --column is read; --prompt-column adds its prompts")
+        logger.warning(f"{file}: only the --column is read; --prompt-column adds its prompts")
 
-    def _check_columns(self) -> None:
-        """Refuses a column of prompts that could not be told from the texts."""
-        name = self._prompts.names[0]
-        if self._file.format == "text":
-            raise InputError("--format text reads whole lines, so it takes no --prompt-column")
-        if self._texts.matches((name,)):
-            raise InputError(
-                f"{self._file}: {name!r} holds the prompts, so name the texts' --column"
-            )
-        if fold_name(self._texts.names[0]).startswith(f"{fold_name(name)}."):
-            raise InputError(
-                f"{self._file}: the --column stands inside its own prompt; give --column {name!r} "
-                "alone, which takes the last answer as the text"
-            )
-
-    def _main_cell(self, record: Record, fields: Fields, prefers_chats: bool) -> tuple[str, Any]:
-        """Returns the key and the value of the cell that holds a record's text or conversation.
-
-        Many datasets have a column `text` or `prompt` beside their chats, which repeats a part of
-        each or all of it. With `prefers_chats`, and no column from the user, the chat is read.
-        """
-        is_free = prefers_chats and not self._prompts.given
-        is_alpaca = fold_name(self._prompts.names[0]) == "instruction" and "output" in fields
-        if not self._texts.given and (is_free or is_alpaca):
-            key = chats.conversation_key(fields) if is_free else None
-            if key is not None:
-                return key, fields[key]
-            if "completion" in fields and record.cells[1] is not None and is_free:
-                return "completion", fields["completion"]
-            if "instruction" in fields and (record.cells[1] is None or "output" in fields):
-                return "output", fields.get("output", "")
-        return record.stand_in or fold_name(self._texts.names[0]), record.cells[0]
-
-    def _prompt(self, record: Record, fields: Fields, key: str) -> Any:
-        """Returns the prompt that stands beside the text of the column `key`, if there is one."""
-        cell = record.cells[1] if len(record.cells) > 1 else None
-        if self._prompts.given:
-            is_named = fold_name(self._prompts.names[0]) == "instruction"
-            is_alpaca = is_named or (bool(cell) and cell == fields.get("instruction"))
-        else:
-            is_alpaca = "instruction" in fields and (key == "output" or cell is None)
-            # Some datasets leave the instruction empty, and ask their question in the input.
-            is_alpaca |= "input" in fields and key == "output" and cell is None
-        # A column of that name may also hold token ids or messages.
-        if is_alpaca and isinstance(fields.get("instruction", ""), str):
+    def _prompt(self, fields: Fields) -> Any:
+        """Returns the prompt that stands beside a record's text, or None if there is none."""
+        form = self._form
+        cell: Any
+        # A column called instruction may also hold token ids or messages.
+        if form.prompt_keys == ("instruction",) and isinstance(fields.get("instruction", ""), str):
             cell = chats.alpaca_prompt(fields)
-        elif cell is None and key in ("chosen", "rejected"):
-            cell = chats.conversation_to_answer(fields)
+        elif form.prompt_keys == ("prompt",):
+            cell = fields.get("prompt")
+        else:
+            cell = chats.pair_prompt(fields, form.prompt_keys)
         if cell is None:
             return None
-        return checked_prompt(token_ids.without_padding(self._prompts, cell, fields), self._chat)
+        return checked_prompt(token_ids.without_padding(form.prompts, cell, fields), self._chat)
 
-    def _exchange(self, record: Record, fields: Fields, turns: list[Any]) -> Prompted:
+    def _exchange(self, entry: Entry, turns: list[Any]) -> Prompted:
         exchange = chats.cut_at_answer(turns)
         prompt, text = exchange.as_pair()
         exchange.check_has_prompt()
-        prompt = self._with_system(fields, prompt)
-        return Prompted(record.line, text, prompt, is_cut=bool(exchange.later))
+        prompt = self._with_system(entry.fields, prompt)
+        return Prompted(entry.line, text, prompt, is_cut=bool(exchange.later))
 
     def _with_system(self, fields: Fields, prompt: Any) -> Any:
-        prompt = chats.with_own_system(fields, prompt)
+        """Adds a record's system message, and refuses messages outside a chat."""
+        # In any other table, a column `system` may well name the system that wrote the text.
+        if self._chat or self._form.is_chat_record:
+            prompt = chats.with_own_system(fields, prompt)
         if is_conversation(prompt):
             _check_is_chat(self._chat)
         return prompt
 
     def _check_is_answer(self, text: Any, prompt: Any, fields: Fields) -> None:
         """Refuses a text that is another speaker's message, or that its prompt already holds."""
-        turn = fields.get(self._message_path)
+        turn = fields.get(self._form.message_path)
         role = as_messages([turn])[0]["role"] if is_turn(turn) else "assistant"
         if self._chat and role != "assistant":
             raise InputError(
@@ -306,11 +284,11 @@ class _Reader:
                 "give that list of messages as the --column, with no --prompt-column"
             )
 
-    def _note_unread_prompt(self, record: Record, fields: Fields, key: str) -> None:
-        prompt = record.cells[1] if len(record.cells) > 1 else None
-        if key == "output":
-            prompt = prompt or fields.get("instruction")
-        self._has_unread_prompt |= bool(prompt) and prompt != record.cells[0]
+    def _note_unread_prompt(self, entry: Entry) -> None:
+        form = self._form
+        keys = form.prompt_keys if form.key in ("output", *PAIR_KEYS) else ("prompt",)
+        prompts = [entry.fields.data[key] for key in keys if key in entry.fields]
+        self._has_unread_prompt |= any(prompt and prompt != entry.cell for prompt in prompts)
 
 
 def _checked_text(cell: Any, role: str) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sentspace_jax.text.reading.columns import Record, fold_name, list_flags, stand_in_of
+from sentspace_jax.text.reading.columns import Record, fold_name, list_flags
 from sentspace_jax.text.reading.content import Content
 from sentspace_jax.text.reading.headers import Layout
 from sentspace_jax.text.reading.rows import (
@@ -31,6 +31,9 @@ def table_records(
     header_line = 0 if layout.header is None else layout.header.line
     holds_prose = is_mostly_prose(filled_cells(layout.sample, layout.indices[0] or 0))
     may_be_cut = _may_cut_texts(content, layout, delimiter)
+    names = () if layout.header is None else layout.header.cells
+    columns = [column.named_in(names) for column in layout.columns]
+    repetitions = [column.repetition_in(names) for column in columns]
     for row in rows:
         # An empty row of cells keeps its place among parallel rows, but an empty line has none.
         is_empty_line = delimiter and layout.width > 1 and len(row.cells) < 2 and not row.filled
@@ -44,8 +47,11 @@ def table_records(
                 fault = _REPEATED_HEADER  # in a table of words, "input,output" may be a row
         if may_be_cut and not fault:
             fault = _find_cut(row, layout, delimiter)
-        cells = [None if index is None else row.cell(index) for index in layout.indices]
-        yield Record(row.line, cells, fault, stand_in=stand_in_of(layout.columns[0]))
+        cells = [
+            None if index is None else repetition or row.cell(index)
+            for index, repetition in zip(layout.indices, repetitions, strict=True)
+        ]
+        yield Record(row.line, cells, fault, columns=columns)
 
 
 def _repeats_header(row: Row, layout: Layout) -> bool:

@@ -13,6 +13,7 @@ from sentspace_jax.text.reading import chats
 from sentspace_jax.text.reading.columns import Record
 from sentspace_jax.text.reading.formats import read_records
 from sentspace_jax.text.reading.source import TextFile
+from sentspace_jax.text.reading.spelled import parse_turns
 
 logger = logging.getLogger(__name__)
 
@@ -63,19 +64,19 @@ def answers_alone(file: TextFile, records: Iterable[Record]) -> Iterator[Record]
     is_noticed = False
     for record in records:
         cell = None if record.fault else record.cells[0]
-        if cell is None or (isinstance(cell, str) and not record.stand_in and file.column is None):
+        if cell is None or (isinstance(cell, str) and not record.fallback and file.column is None):
             yield record
             continue
         try:
-            turns = chats.parse_turns(cell)
-            is_chat = is_conversation(turns) or record.stand_in in chats.CONVERSATION_KEYS
+            turns = parse_turns(cell)
+            is_chat = is_conversation(turns) or record.fallback in chats.CONVERSATION_KEYS
             if is_chat:
-                turns = chats.read_conversation(turns, record.stand_in or "a conversation")
+                turns = chats.read_conversation(turns, record.fallback or "a conversation")
                 _, cell = chats.cut_at_answer(turns).as_pair()
         except InputError as error:
             yield record._replace(fault=str(error))
             continue
-        if (is_chat or record.stand_in) and not is_noticed:
+        if (is_chat or record.fallback) and not is_noticed:
             logger.warning(f"{file}: only each record's last answer is read, without its prompt")
             is_noticed = True
         yield record._replace(cells=[cell, *record.cells[1:]])
@@ -119,9 +120,9 @@ def checked(file: TextFile, records: Iterable[Record], blanks: str) -> Iterator[
         cell = record.cells[0]
         is_blank_line = cell is None
         is_blank = is_blank_line or (isinstance(cell, str) and not cell.strip())
-        if is_blank and record.stand_in and not _is_empty_row(record):
+        if is_blank and record.fallback and not _is_empty_row(record):
             raise InputError(
-                f"{file}, line {record.line}: {record.stand_in} is empty: "
+                f"{file}, line {record.line}: {record.fallback} is empty: "
                 "fill it in, or remove this record"
             )
         has_text = has_text or not is_blank

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sentspace_jax.errors import needs_extra
-from sentspace_jax.text.reading.columns import Columns, Record, list_names
+from sentspace_jax.text.reading.columns import Columns, Record, Unreadable, list_names
 from sentspace_jax.text.reading.content import Content, find_fault
 from sentspace_jax.text.reading.headers import find_layout, find_named_header
 from sentspace_jax.text.reading.rows import Row, first_rows
@@ -30,7 +30,7 @@ def workbook_records(content: Content, columns: Columns) -> Iterator[Record]:
     sheet = book[_choose_sheet(content, book, columns)]
     layout = find_layout(content, first_rows(_rows(content, sheet)), columns)
     for record in table_records(content, _rows(content, sheet), layout):
-        yield record._replace(fault=record.fault or _find_cell_fault(record))
+        yield _with_cell_faults(record)
 
 
 def _open_workbook(content: Content) -> Any:
@@ -84,11 +84,14 @@ def _rows(content: Content, sheet: Any) -> Iterator[Row]:
         yield Row(line, tuple(cells))
 
 
-def _find_cell_fault(record: Record) -> str | None:
-    for cell in record.cells:
-        if isinstance(cell, _Formula):
-            return f"{cell!r:.40} is a formula or an error; paste it as text, or save CSV"
+def _with_cell_faults(record: Record) -> Record:
+    """Gives a record the first fault in its cells, but for those of spare columns."""
+    cells = []
+    for column, cell in zip(record.columns, record.cells, strict=True):
         fault = find_fault(cell) if isinstance(cell, str) else None
-        if fault:
-            return fault
-    return None
+        if isinstance(cell, _Formula):
+            fault = f"{cell!r:.40} is a formula or an error; paste it as text, or save CSV"
+        if fault and not column.is_spare:
+            return record._replace(fault=record.fault or fault)
+        cells.append(Unreadable(fault) if fault else cell)
+    return record._replace(cells=cells)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
@@ -14,9 +15,10 @@ from sentspace_jax import InputError, TextFile, read_sentences
 from sentspace_jax.corpus.documents import read_documents
 from sentspace_jax.storage.tables import write_results
 from sentspace_jax.text.digest import digest_files
+from sentspace_jax.text.messages import in_turns
 from sentspace_jax.text.reading import read_chats
 from sentspace_jax.text.reading.minimal_pairs import read_pairs
-from sentspace_jax.text.reading.prompted import read_prompted, read_prompts
+from sentspace_jax.text.reading.prompted import read_prompted, read_prompts_alone
 
 
 def turn(role, content, **more):
@@ -66,7 +68,7 @@ def as_csv(rows, spell=repr):
     writer = csv.DictWriter(stream, list(rows[0]))
     writer.writeheader()
     for row in rows:
-        writer.writerow({k: spell(v) if isinstance(v, list) else v for k, v in row.items()})
+        writer.writerow({k: spell(v) if isinstance(v, list | dict) else v for k, v in row.items()})
     return stream.getvalue()
 
 
@@ -124,7 +126,7 @@ FORMS = {
 def test_every_form_gives_the_last_answer_and_what_precedes_it(saved, name, form):
     file = saved(FILES[name](FORMS[form]), name)
     assert read_chats(file) == EXPECTED
-    assert [line.text for line in read_prompts(file, chat=True)] == EXPECTED[1]
+    assert [line.text for line in read_prompts_alone(file, chat=True)] == EXPECTED[1]
 
 
 ALPACA = [
@@ -141,8 +143,8 @@ def test_an_alpaca_prompt_holds_the_instruction_and_any_input(saved, name):
     for rows in (ALPACA, bare):
         file = saved(write(rows), name)
         assert read_chats(file) == (["hot", "A wren."], ALPACA_PROMPTS)
-        assert [line.text for line in read_prompts(file, chat=True)] == ALPACA_PROMPTS
-        for column in ("output", None):
+        assert [line.text for line in read_prompts_alone(file, chat=True)] == ALPACA_PROMPTS
+        for column in ("output", None) if rows is bare else ("output",):
             found = read_prompted(TextFile(file, column=column), "instruction")
             assert [row[1:3] for row in found] == list(zip(*read_chats(file), strict=True))
     assert [row.prompt for row in read_prompted(file)] == ALPACA_PROMPTS
@@ -236,7 +238,7 @@ def test_what_real_datasets_hold_is_read(saved, row, column, prompt):
 )
 def test_a_bad_record_is_refused_by_its_line(saved, row, cause):
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
-        read_chats(saved(json_lines([{"messages": [ASK, PEAR]}, row]), "a.jsonl"))
+        read_chats(saved("\n" + json_lines([row]), "a.jsonl"))
 
 
 def test_paths_into_a_conversation_cannot_make_a_question_the_answer(saved):
@@ -249,7 +251,7 @@ def test_paths_into_a_conversation_cannot_make_a_question_the_answer(saved):
 
 def test_messages_need_a_chat_unless_only_texts_are_wanted(saved, caplog):
     file = saved(json_lines(FORMS["sharegpt"]), "a.jsonl")
-    for read in (read_prompted, read_prompts):
+    for read in (read_prompted, read_prompts_alone):
         with pytest.raises(InputError, match=r"line 1: .* needs --chat"):
             read(file)
     assert read_sentences(file) == EXPECTED[0] and "without its prompt" in caplog.text
@@ -258,7 +260,10 @@ def test_messages_need_a_chat_unless_only_texts_are_wanted(saved, caplog):
 
 def test_a_conversation_that_ends_in_a_question_is_a_whole_prompt(saved):
     file = saved(json_lines([{"messages": [ASK]}, {"messages": [ASK, PEAR, AGAIN]}]), "a.jsonl")
-    assert [line.text for line in read_prompts(file, chat=True)] == [[ASK], [ASK, PEAR, AGAIN]]
+    assert [line.text for line in read_prompts_alone(file, chat=True)] == [
+        [ASK],
+        [ASK, PEAR, AGAIN],
+    ]
 
 
 WORDS = st.text("ab '\"\\\n{}[],:é", min_size=1).filter(str.strip)
@@ -287,7 +292,7 @@ def test_an_attention_mask_takes_off_the_padding(saved, name):
     write = FILES.get(name, as_csv)
     file = saved(write(rows), name, column="input_ids")
     assert [row.text for row in read_prompted(file)] == [[5, 6, 7], [5], [6, 7]]
-    assert [line.text for line in read_prompts(file)] == [[5, 6, 7], [5], [6, 7]]
+    assert [line.text for line in read_prompts_alone(file)] == [[5, 6, 7], [5], [6, 7]]
     rows[0]["attention_mask"] = [1, 1]
     with pytest.raises(InputError, match="a 0 or a 1 for each of the 3 ids"):
         read_prompted(saved(write(rows), name, column="input_ids"))
@@ -343,11 +348,20 @@ def test_an_arrow_file_that_is_cut_short_is_refused(saved, name):
             [SYSTEM, ASK],
         ),
         ({"conversations": as_sharegpt([ASK]), "chosen": "A pear.", "rejected": "A fig."}, [ASK]),
+        ({"context": [ASK], "chosen": "A pear.", "rejected": "A fig."}, [ASK]),
+        ({"context": "So.", "question": "Say", "chosen": "A pear.", "bad": "A fig."}, "Say\n\nSo."),
+        ({"input": "Say", "question": "Say", "chosen": "A pear.", "bad": "A fig."}, "Say"),
     ],
 )
-def test_a_pair_keeps_its_prompt(saved, row, prompt):
-    [pair] = read_pairs(saved(json.dumps(row), "a.jsonl"))
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_a_pair_keeps_its_prompt_in_every_command(saved, name, row, prompt):
+    content = FILES.get(name, as_csv)([row, row])
+    [pair, _] = read_pairs(saved(content, name))
     assert (pair.good, pair.bad, pair.prompt) == ("A pear.", "A fig.", prompt)
+    if "chosen" in row:
+        assert read_chats(saved(content, name, column="chosen")) == (["A pear."] * 2, [prompt] * 2)
+        [line, _] = read_prompts_alone(saved(content, name), chat=True)
+        assert in_turns(line.text) == in_turns(prompt)
 
 
 def test_a_pairs_prompt_can_be_chosen_or_left_out(saved):
@@ -360,3 +374,141 @@ def test_answers_to_different_prompts_are_no_pair(saved):
     file = saved(json.dumps({"chosen": [ASK, PEAR], "rejected": [AGAIN, FIG]}), "a.jsonl")
     with pytest.raises(InputError, match="line 1: the two sides differ"):
         read_pairs(file)
+
+
+def test_each_answer_of_a_pair_follows_its_own_reasoning(saved):
+    row = {"chosen": [ASK, REASONED], "rejected": [ASK, FIG]}
+    [pair] = read_pairs(saved(json.dumps(row), "a.jsonl"))
+    assert (pair.prompt, pair.bad_prompt) == ([ASK, REASONED | {"content": ""}], [ASK])
+
+
+def test_a_context_that_is_no_prompt_gets_a_notice(saved, caplog):
+    file = saved("good,bad,context\nThe dog barks.,The dog bark.,At home.\n", "a.csv")
+    assert read_pairs(file)[0].prompt is None and "context is not read" in caplog.text
+    assert read_pairs(file, prompt_column=3)[0].prompt == "At home."
+
+
+def texts_and_prompts(file, prompt_column=None, chat=False):
+    return [row[1:3] for row in read_prompted(file, prompt_column, chat=chat)]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])
+def test_a_column_of_texts_keeps_its_meaning_beside_alpacas_keys(saved, name):
+    write = FILES.get(name, as_csv)
+    row = {"instruction": "Read aloud.", "text": "The tide is out."}
+    file = saved(write([row]), name)
+    assert read_prompts_alone(file, chat=True, texts_first=True)[0].text == row["text"]
+    assert texts_and_prompts(file, chat=True) == [(row["text"], "Read aloud.")]
+    file = saved(write([row | {"context": "At sea.", "output": "Done."}]), name)
+    for chat in (False, True):
+        assert texts_and_prompts(file, "instruction", chat) == [(row["text"], "Read aloud.")]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
+def test_a_column_of_prompts_is_known_by_its_name_and_not_by_its_cells(saved, name):
+    row = {"question": "Say.", "instruction": "Say.", "context": "So.", "answer": "A pear."}
+    file = saved(FILES.get(name, as_csv)([row]), name, column="answer")
+    for column, prompt in [("question", "Say."), (1, "Say."), (2, "Say.\n\nSo.")]:
+        assert texts_and_prompts(file, column) == [("A pear.", prompt)]
+
+
+@pytest.mark.parametrize(
+    ("name", "blank"), [("a.jsonl", ""), ("a.jsonl", None), ("a.parquet", None), ("a.csv", "")]
+)
+@pytest.mark.parametrize(
+    "keys", [{"prompt": "Say.", "completion": "So."}, ALPACA[0], {"messages": [ASK, PEAR]}]
+)
+def test_all_rows_come_from_the_same_column(saved, name, blank, keys):
+    [key] = keys.keys() & {"completion", "output", "messages"}
+    row = {"prompt": "Say."} | keys | {"text": "Other."}
+    write = FILES.get(name, as_csv)
+    with pytest.raises(InputError, match=f"{key} is empty"):
+        read_chats(saved(write([row | {key: blank}, row]), name))
+    texts, _ = read_chats(saved(write([row, row | {"text": blank}]), name))
+    assert len(texts) == 2 and texts[0] == texts[1] != "Other."
+
+
+def test_outside_a_chat_a_column_called_system_is_no_message(saved):
+    file = saved("system,prompt,output\ngpt4,Name a fruit.,A pear.\n", "a.csv", column="output")
+    assert texts_and_prompts(file, "prompt") == [("A pear.", "Name a fruit.")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"from": "London", "to": "Paris"}] Describe this trip:',
+        '[{"from": "London", "to": ...}]',
+        '[{"role": "user", "content": "Hi ]"}] What is this JSON for?',
+        '{"from": "EUR", "value": 3}',
+        '{"role": "admin", "content": "all"}',
+    ],
+)
+def test_a_text_that_only_looks_like_messages_stays_a_text(saved, text):
+    file = saved(as_csv([{"prompt": text, "answer": text}]), "a.csv", column="answer")
+    assert texts_and_prompts(file, "prompt") == [(text, text)]
+
+
+def test_a_fault_in_a_further_column_counts_only_if_it_is_read(saved):
+    file = saved("text,output,output\nThe tide is out.,1,2\n", "a.csv")
+    assert texts_and_prompts(file) == [("The tide is out.", None)]
+    file = saved(json.dumps({"text": "So.", "input": "\ud800", "System": 1, "SYSTEM": 2}), "a.json")
+    assert texts_and_prompts(file) == [("So.", None)]
+    book = openpyxl.Workbook()
+    for row in (["text", "output"], ["The tide is out.", "=1+1"]):
+        book.active.append(row)
+    stream = io.BytesIO()
+    book.save(stream)
+    assert texts_and_prompts(saved(stream.getvalue(), "a.xlsx")) == [("The tide is out.", None)]
+    with pytest.raises(InputError, match="line 2: two columns are called 'input'"):
+        read_chats(saved("instruction,input,input,output\nSay it.,a,b,A pear.\n", "a.csv"))
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+@pytest.mark.parametrize("has_index", [False, True])
+def test_a_table_may_have_only_the_column_of_messages(saved, spell, has_index):
+    rows = [({"": at} if has_index else {}) | {"messages": chat} for at, chat in enumerate(CHATS)]
+    assert read_chats(saved(as_csv(rows, spell), "a.csv")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        '[["Q", "A"], ["Q", "A"]]',
+        "[('Q', 'A'), ('Q', 'A')]",
+        "[array(['Q', 'A'], dtype=object)\n array(['Q', 'A'], dtype='<U1')]",
+    ],
+)
+def test_a_table_may_spell_a_history(saved, history):
+    row = {"instruction": "Name a fruit.", "output": "A pear.", "history": history}
+    earlier = [turn("user", "Q"), turn("assistant", "A")] * 2
+    assert read_chats(saved(as_csv([row]), "a.csv")) == (["A pear."], [[*earlier, ASK]])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([-100, -100, 7, 8, -100], ([7, 8], [5, 6])),
+        ([-100, 6, -100, 8, 9], ([8], [5, 6, 7])),
+        ([5, 6, 7, -100, -100], ([5, 6, 7], None)),
+        ([-100, 0, 1, 0, -100], ([5, 6, 7, 8], None)),
+    ],
+)
+def test_labels_part_a_prompt_from_its_text(saved, name, labels, expected):
+    row = {"input_ids": [5, 6, 7, 8, 9], "attention_mask": [1, 1, 1, 1, 0], "labels": labels}
+    file = saved(FILES.get(name, as_csv)([row]), name, column="input_ids")
+    assert texts_and_prompts(file) == [expected]
+
+
+@pytest.mark.parametrize("column", ["chosen_input_ids", 1])
+@pytest.mark.parametrize("ids", ["[1 2 3 ... 0 0 0]", "tensor([1, 2])"])
+def test_a_column_of_ids_holds_no_text(saved, column, ids):
+    rows = [{"chosen_input_ids": ids, "score": 1}] * 2
+    with pytest.raises(InputError, match=r"line 2: .*save the ids as JSON Lines"):
+        read_prompted(saved(as_csv(rows), "a.csv", column=column, header=True))
+
+
+def test_a_named_column_keeps_the_spelling_by_which_the_first_release_knew_a_job(saved):
+    prompt = [ASK | {"name": None}]
+    file = saved(json.dumps({"prompt": prompt, "text": "A pear."}), "a.jsonl")
+    assert read_chats(file, prompt_column="prompt") == (["A pear."], [prompt])
