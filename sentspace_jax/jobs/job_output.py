@@ -48,11 +48,17 @@ class JobOutput:
         host = jax.process_index()
         return Path(f"{self.path}.partial-{host}" if host else f"{self.path}.partial")
 
-    def has_work_with(self, prompts: StoredPrompts, job: Callable[[], JobRecord]) -> bool:
-        """Tells whether a job with these prompts would go on with work that is already there.
+    def has_work_with(
+        self,
+        prompts: StoredPrompts,
+        texts: Iterable[str | Sequence[int]],
+        job: Callable[[], JobRecord],
+    ) -> bool:
+        """Tells whether a job with these prompts and texts would go on with existing work.
 
         Args:
             prompts: The record of the job's prompts.
+            texts: The `content` of each of its examples.
             job: Makes the job's record. It is called only if unfinished work has these prompts.
         """
         settings = prompt_settings(prompts)
@@ -64,7 +70,8 @@ class JobOutput:
             return False
         if not is_vector_file(self.path):
             return False
-        return prompt_settings(Vectors.load(self.path).framing) == settings
+        saved = Vectors.load(self.path)
+        return prompt_settings(saved.framing) == settings and _has_texts(saved, texts)
 
     def finished_vectors(
         self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
@@ -115,7 +122,7 @@ class JobOutput:
         if note is None:
             raise InputError(f"{refusal}, and is not as encode wrote it; {OVERWRITE_ADVICE}")
         is_last = saved.piece == saved.pieces - 1
-        if saved.text_checksum[is_last].tolist() != [text_checksum(text) for text in texts]:
+        if not _has_texts(saved, texts):
             changes = "the texts differ"
         elif saved.line[is_last].tolist() != lines.tolist():
             changes = "the texts stand on other lines"
@@ -167,6 +174,11 @@ def _settings_of(saved: Vectors, note: dict[str, Any]) -> dict[str, Any]:
         **saved.injection,
         **prompt_settings(saved.framing),
     }
+
+
+def _has_texts(saved: Vectors, texts: Iterable[str | Sequence[int]]) -> bool:
+    is_last = saved.piece == saved.pieces - 1
+    return saved.text_checksum[is_last].tolist() == [text_checksum(text) for text in texts]
 
 
 def _checksum(vectors: Vectors) -> int:

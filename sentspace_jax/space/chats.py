@@ -1,5 +1,6 @@
 """Turning the checked prompts of a chat into ids, through the model's chat template."""
 
+import contextlib
 import json
 import logging
 import weakref
@@ -12,11 +13,12 @@ from sentspace_jax.storage.prompts import Seam, StoredPrompts
 from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.chat import ChatTemplate
 from sentspace_jax.text.continuation import adds_a_space, tokenizer_after
-from sentspace_jax.text.display import shared_length
+from sentspace_jax.text.display import counted, shared_length
 from sentspace_jax.text.examples import Prompt
 from sentspace_jax.text.messages import (
     ChatSettings,
     Message,
+    as_messages,
     continues_a_turn,
     in_turns,
     is_conversation,
@@ -32,7 +34,7 @@ Places = Place | Sequence[Place]
 Without texts, vectors that were fitted in a chat overrule that one with the place of their own.
 """
 
-_TRIAL_ANSWER = "Hello"
+_SAMPLE_ANSWER = "Hello"
 _TEMPLATES: weakref.WeakKeyDictionary[LanguageModel, ChatTemplate] = weakref.WeakKeyDictionary()
 
 
@@ -64,7 +66,7 @@ def chat_prompts(
     answer_seam = _answer_seam(model, settings, known)
     known_prompts = {}
     if known.chat and known.chat_template_kwargs == settings.chat_template_kwargs:
-        known_prompts = {json.dumps(stored.given): stored for stored in known.prompts or ()}
+        known_prompts = {_lookup_key(stored.given): stored for stored in known.prompts or ()}
         if isinstance(places, Place):
             places = _fitted_place(model, known, places)
     if isinstance(places, Place):
@@ -82,7 +84,7 @@ def chat_prompts(
                     'these ids are a whole chat, which takes no system message: give --system ""'
                 )
             prompt = turns = with_system(settings.system, turns)
-        stored = known_prompts.get(json.dumps(prompt))
+        stored = known_prompts.get(_lookup_key(prompt))
         if stored is not None:
             _, ids, seam = stored
         elif turns is None:
@@ -105,7 +107,34 @@ def chat_prompts(
             except InputError as error:
                 raise InputError(f"prompts[{row}]: {error}") from error
         prompts.append(distinct[key])
+    _notice_lost_reasoning(template, prompts)
     return prompts
+
+
+def first_release_prompts(model: LanguageModel, prompts: Sequence[Prompt]) -> list[Prompt]:
+    """Returns the prompts of a chat without settings as release 0.1.0 recorded them.
+
+    That release kept messages as they were spelled, and always put the generation prompt last.
+
+    Raises:
+        InputError: If the template fails on messages that are not tidied.
+    """
+    template = template_of(model)
+    earlier: dict[int, Prompt] = {}
+    for identity, prompt in {id(prompt): prompt for prompt in prompts}.items():
+        given = prompt.spelling or prompt.given
+        turns = _turns_of(model, given)
+        ids = prompt.ids if turns is None else tuple(template.generation_ids(turns))
+        earlier[identity] = prompt._replace(given=given, ids=ids)
+    return [earlier[id(prompt)] for prompt in prompts]
+
+
+def _lookup_key(prompt: Any) -> str:
+    """Returns a string that is the same for all spellings of a prompt, stored or given."""
+    # Release 0.1.0 stored null fields, and roles that no prompt may have today.
+    with contextlib.suppress(InputError):
+        prompt = as_messages(prompt) if is_conversation(prompt) else prompt
+    return json.dumps(prompt, sort_keys=True)
 
 
 def _turns_of(model: LanguageModel, prompt: Any) -> list[Message] | None:
@@ -121,11 +150,13 @@ def _answer_seam(model: LanguageModel, settings: ChatSettings, known: StoredProm
     for stored in known.prompts or ():
         if known.chat and not continues_a_turn(stored.given):
             return stored.seam  # Vectors are always decoded in the way that they were fitted.
-    before, answer = template_of(model).trial(_TRIAL_ANSWER, settings.chat_template_kwargs)
+    before, answer = template_of(model).sample_chat_ids(
+        _SAMPLE_ANSWER, settings.chat_template_kwargs
+    )
     seams: tuple[Seam, ...] = None, "joined", "spaced"
     for seam in seams:
         prompt = Prompt("", tuple(before), joined=seam == "joined", spaced=seam == "spaced")
-        if tokenizer_after(prompt, model.tokenizer).encode(_TRIAL_ANSWER) == answer:
+        if tokenizer_after(prompt, model.tokenizer).encode(_SAMPLE_ANSWER) == answer:
             return seam
     return None
 
@@ -156,6 +187,19 @@ def _fitted_place(model: LanguageModel, known: StoredPrompts, default: Place) ->
             break  # The template has changed since, and says nothing about the stored ids.
         return max(Place, key=lambda place: shared_length(rendered[place][::-1], stored.ids[::-1]))
     return default
+
+
+def _notice_lost_reasoning(template: ChatTemplate, prompts: Sequence[Prompt]) -> None:
+    count = sum(
+        template.leaves_out_reasoning(prompt.given, prompt.settings.chat_template_kwargs)
+        for prompt in prompts
+        if is_conversation(prompt.given)
+    )
+    if count:
+        logger.warning(
+            f"the chat template leaves out the reasoning of {counted(count, 'answer')}; "
+            "to keep it, write it into the answer's text"
+        )
 
 
 def _notice_two_systems(system: str | None, given: Sequence[Any]) -> None:

@@ -14,15 +14,13 @@ from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.jobs.job_output import JobOutput
 from sentspace_jax.space import checks
-from sentspace_jax.space.chats import chat_prompts
+from sentspace_jax.space.chats import first_release_prompts
 from sentspace_jax.space.examples import notice_missing_spaces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
-from sentspace_jax.storage.prompts import NO_PROMPTS
 from sentspace_jax.storage.provenance import ENCODER, Provenance
 from sentspace_jax.storage.vectors import Vectors, is_style
-from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
@@ -96,30 +94,47 @@ def examples_to_run(
 ) -> list[Example]:
     """Returns the examples that the job is to fit, which are nearly always the given ones.
 
-    Release 0.1.0 tokenized texts apart from their prompts, and put a chat's answers right after
-    the generation prompt. A job that goes on with that release's work keeps to this, and so takes
-    the ids of the `plain` examples, which were tokenized without their prompts.
+    Release 0.1.0 tokenized texts apart from their prompts, did not trim them, and put a chat's
+    answers right after the generation prompt. A job that goes on with that release's work keeps to
+    this, and so takes the ids of the `plain` examples, which were tokenized without their prompts.
     """
-    prompts = [example.prompt for example in examples if example.prompt is not None]
-    if prompts and output is not None and (output.work_folder.exists() or output.path.exists()):
-        if prompts[0].chat and not any(prompts[0].settings):
-            given = [prompt.given for prompt in prompts]
-            settings = prompts[0].settings
-            prompts = chat_prompts(job.engine.model, given, settings, Place.GENERATION, NO_PROMPTS)
-        apart = [
-            alone._replace(prompt=prompt._replace(joined=False, spaced=False), end=example.end)
-            for alone, example, prompt in zip(plain, examples, prompts, strict=True)
-        ]
-        stored = job.stored_prompts(apart)
+    if examples and output is not None and (output.work_folder.exists() or output.path.exists()):
+        earlier = _as_first_release_did(job.engine.model, examples, plain)
+        stored = job.stored_prompts(earlier)
+        contents = [example.content for example in earlier]
         is_other = stored != job.stored_prompts(examples)
-        if is_other and output.has_work_with(stored, lambda: job.record(apart)):
-            effect = "the model says a space between each of its prompts and its text"
+        is_other |= contents != [example.content for example in examples]
+        if is_other and output.has_work_with(stored, contents, lambda: job.record(earlier)):
+            effect = "any start or end token among its ids counts as text"
             if stored.chat:
                 effect = "its answers may not stand where the chat template puts them"
+            elif any(example.prompt and example.prompt.joined for example in examples):
+                effect = "the model says a space between each of its prompts and its text"
             logger.warning(f"release 0.1.0 began {output.path}, so {effect}")
-            return apart
+            return earlier
     notice_missing_spaces(examples)
     return examples
+
+
+def _as_first_release_did(
+    model: LanguageModel, examples: list[Example], plain: Sequence[Example]
+) -> list[Example]:
+    """Returns the examples as release 0.1.0 made them, or as they are if it could not have."""
+    end = examples[0].end
+    prompts = [example.prompt for example in examples if example.prompt is not None]
+    if not prompts:
+        return [alone._replace(end=end) for alone in plain]
+    if any(prompts[0].settings):
+        return examples
+    if prompts[0].chat:
+        try:
+            prompts = first_release_prompts(model, prompts)
+        except InputError:
+            return examples
+    return [
+        alone._replace(prompt=prompt._replace(joined=False, spaced=False), end=end)
+        for alone, prompt in zip(plain, prompts, strict=True)
+    ]
 
 
 def notice_margin(

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.space import checks
+from sentspace_jax.space.answers import trimmed
 from sentspace_jax.space.prompts import (
     Prompts,
     check_room,
@@ -23,7 +24,7 @@ from sentspace_jax.space.prompts import (
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.answer_place import Place
-from sentspace_jax.text.continuation import after_prompt
+from sentspace_jax.text.continuation import with_prompt
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example, Prompt, restore_prompts
 from sentspace_jax.text.messages import NO_SETTINGS, ChatSettings
@@ -60,9 +61,9 @@ def examples_to_fit(
     """
     chosen = read_prompts(model, prompts, chat, settings, _places(plain))
     if chosen is None and end:
-        return list(plain)
+        return trimmed(model, plain)
     paired = _one_each(chosen, len(plain), "texts")
-    examples = _with_prompts(model, plain, paired, bool(end))
+    examples = trimmed(model, _with_prompts(model, plain, paired, bool(end)))
     _check_room(model, examples, max_tokens)
     empty = [] if end else [example.text_index for example in plain if not len(example.ids)]
     if empty:
@@ -101,7 +102,7 @@ def examples_to_score(
     if are_own and chosen and len({prompt.ids for prompt in chosen}) == 1:
         chosen = chosen[:1]  # A prompt that all the vectors have can serve any number of texts.
     paired = _one_each(chosen, count, "texts", whose="the vectors' " if are_own else "")
-    examples = _with_prompts(model, plain, paired, end)
+    examples = trimmed(model, _with_prompts(model, plain, paired, end))
     _check_room(model, examples, max_tokens)
     check_lengths(model, examples, max_tokens, advice="raise --max-tokens")
     if prompts is not None:
@@ -129,10 +130,12 @@ def examples_behind(
         )
     examples = []
     for given, stored in zip(plain, known, strict=True):
-        example = after_prompt(model, given, stored.prompt, stored.end)
+        example = with_prompt(model, given, stored.prompt, stored.end)
         if example.by_ids != stored.by_ids:
             # How the text was given when it was fitted decides what must come back.
             example = example._replace(source=example.source._replace(by_ids=stored.by_ids))
+        if not stored.matches(example.content):  # Release 0.1.0 did not trim texts.
+            [example] = trimmed(model, [example], notice=False)
         if not stored.matches(example.content):
             raise InputError(
                 f"vector {example.text_index} was not fitted to the text {example.text!r:.60}"
@@ -234,7 +237,7 @@ def _with_prompts(
     model: LanguageModel, plain: Sequence[Example], prompts: Sequence[Prompt | None], end: bool
 ) -> list[Example]:
     pairs = zip(plain, prompts, strict=True)
-    return [after_prompt(model, example, prompt, end) for example, prompt in pairs]
+    return [with_prompt(model, example, prompt, end) for example, prompt in pairs]
 
 
 def _check_room(model: LanguageModel, examples: Sequence[Example], max_tokens: int) -> None:

@@ -1,5 +1,6 @@
 """Reading a caller's prompts: checking them, and turning each into the ids that precede a text."""
 
+import itertools
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ from sentspace_jax.text.messages import (
     ChatSettings,
     as_messages,
     as_plain_json,
+    has_plain_turns,
     is_conversation,
     without_system,
 )
@@ -69,13 +71,18 @@ def read_prompts(
         if chat:
             raise InputError("a chat needs prompts: give --prompt or --prompt-column")
         return None
-    given = [_as_prompt(prompt, row, chat) for row, prompt in enumerate(_each_prompt(prompts))]
+    listed = _each_prompt(prompts)
+    given = [_as_prompt(prompt, row, chat) for row, prompt in enumerate(listed)]
     if not chat:
         return _plain_prompts(model, given, known)
     read = chat_prompts(model, given, settings, places, known)
     if read:
         _check_vocabulary(model, {prompt.ids for prompt in read}, read[0].end_of_turn)
-    return read
+    spellings = list(map(_spelling, listed, given))
+    return [
+        prompt if spelling is None else prompt._replace(spelling=spelling)
+        for prompt, spelling in zip(read, itertools.cycle(spellings))
+    ]
 
 
 def choose_prompts(
@@ -202,6 +209,18 @@ def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
     return as_plain_json(messages, name)
+
+
+def _spelling(prompt: Any, checked: Any) -> Any:
+    """Returns the `Prompt.spelling` of a caller's prompt, which `_as_prompt` made `checked`."""
+    turns = prompt.tolist() if isinstance(prompt, np.ndarray) else prompt
+    if not has_plain_turns(turns):
+        return None
+    try:
+        spelling = as_plain_json([*map(dict, turns)], "prompts")
+    except InputError:
+        return None  # Release 0.1.0 refused such a prompt, so it began no job with it.
+    return None if spelling == checked else spelling
 
 
 def _plain_ids(model: LanguageModel, prompts: list[Any]) -> list[list[int]]:

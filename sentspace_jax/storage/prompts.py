@@ -12,6 +12,12 @@ from sentspace_jax.limits import MAX_TOKENS
 from sentspace_jax.storage.records import parse_json, validated
 
 Seam = Literal["joined", "spaced"] | None
+"""How an answer's ids follow its prompt's in a chat.
+
+A "joined" answer is tokenized as a continuation, without the space that its tokenizer puts before a
+text. A "spaced" one is tokenized after a space that belongs to the template. Under None, it is
+tokenized by itself.
+"""
 
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -24,8 +30,7 @@ class StoredPrompt(NamedTuple):
             caller also gave a system message, it is the list of all messages, with that one first.
         ids: Every input that precedes the text, including any start token. The ids are stored
             because a chat template may change, or may contain today's date.
-        seam: In a chat, how the text's ids follow these: "joined" or "spaced", as
-            `text/continuation.py` explains, or None if the text is tokenized by itself.
+        seam: In a chat, how the text's ids follow these.
     """
 
     given: Any

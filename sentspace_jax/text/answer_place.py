@@ -11,7 +11,7 @@ import secrets
 from collections.abc import Callable, Sequence
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.text.messages import Message, message
+from sentspace_jax.text.messages import REASONING_KEYS, Message, message
 
 Render = Callable[[Sequence[Message], bool], str]
 """Renders messages, with or without the generation prompt after them."""
@@ -94,6 +94,25 @@ def left_out_role(render: Render, messages: Sequence[Message]) -> str | None:
             if _MARK not in render(marked, not is_open):
                 return turn["role"]
     return None
+
+
+def leaves_out_reasoning(render: Render, messages: Sequence[Message]) -> bool:
+    """Tells whether a prompt ends in an answer's reasoning, which the template silently omits."""
+    *earlier, last = messages
+    marked = {key: _MARK for key in REASONING_KEYS if last.get(key)}
+    if last["role"] != "assistant" or not marked:
+        return False
+    return _MARK not in render([*earlier, last | marked | {"content": "."}], False)
+
+
+def without_reasoning(messages: Sequence[Message]) -> list[Message]:
+    """Returns the prompt that an answer would have without the reasoning in its last turn."""
+    *earlier, last = messages
+    # An empty turn that is only there for the reasoning goes too. After another turn of the
+    # assistant it stays, and keeps the two answers apart.
+    if not last["content"] and earlier and earlier[-1]["role"] != "assistant":
+        return earlier
+    return [*earlier, {key: value for key, value in last.items() if key not in REASONING_KEYS}]
 
 
 def _left_open(render: Render, messages: Sequence[Message]) -> str:

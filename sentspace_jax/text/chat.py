@@ -27,7 +27,13 @@ import jinja2.sandbox
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.storage.records import parse_json
-from sentspace_jax.text.answer_place import Place, left_out_role, text_before
+from sentspace_jax.text.answer_place import (
+    Place,
+    leaves_out_reasoning,
+    left_out_role,
+    text_before,
+    without_reasoning,
+)
 from sentspace_jax.text.messages import REASONING_KEYS, Message, message
 from sentspace_jax.text.tokenizer import Pipeline
 
@@ -101,6 +107,8 @@ class ChatTemplate:
                 f"the chat template of {self._name} leaves out tool_calls: "
                 "write each call in its message's content, or choose another model"
             )
+        if leaves_out_reasoning(render, messages):
+            messages = without_reasoning(messages)
         ids = self._tokenize(text_before(render, messages, place))
         if not ids:
             raise InputError(f"the chat template of {self._name} gives no token for a prompt")
@@ -108,8 +116,32 @@ class ChatTemplate:
             return ids
         return [self._start_id, *ids]
 
-    def trial(self, answer: str, kwargs: Mapping[str, Any] | None) -> tuple[list[int], list[int]]:
-        """Returns the ids of a short prompt, and those that an answer has when it follows them."""
+    def generation_ids(self, messages: Sequence[Message]) -> list[int]:
+        """Returns the ids of any messages and the generation prompt, with no check or change."""
+        return self._tokenize(self._render({}, messages, True))
+
+    def leaves_out_reasoning(
+        self, messages: Sequence[Message], kwargs: Mapping[str, Any] | None
+    ) -> bool:
+        """Tells whether a prompt ends in an answer's reasoning, which this template omits."""
+        return leaves_out_reasoning(functools.partial(self._render, kwargs or {}), messages)
+
+    def drops_leading_spaces(self, kwargs: Mapping[str, Any] | None) -> bool:
+        """Tells whether a chat has the same ids with and without a space before its answer."""
+        question = message("user", "Hi")
+        chats = [[question, message("assistant", answer)] for answer in ("Hello", " Hello")]
+        bare, spaced = (self._tokenize(self._render(kwargs or {}, chat, False)) for chat in chats)
+        return bare == spaced
+
+    def sample_chat_ids(
+        self, answer: str, kwargs: Mapping[str, Any] | None
+    ) -> tuple[list[int], list[int]]:
+        """Tokenizes a chat in which the user says "Hi", to show how an answer joins its prompt.
+
+        Returns:
+            The ids of the prompt, and the ids that `answer` has after them. Those include any space
+            that the template writes before it.
+        """
         render = functools.partial(self._render, kwargs or {})
         question = [message("user", "Hi")]
         before = text_before(render, question, Place.ANSWER)

@@ -33,7 +33,7 @@ def tokenizer_after(prompt: Prompt | None, tokenizer: Tokenizer) -> Tokenizer:
     return _AfterPrompt(tokenizer, prompt.ids[1:])
 
 
-def after_prompt(
+def with_prompt(
     model: LanguageModel, example: Example, prompt: Prompt | None, end: bool
 ) -> Example:
     """Gives a plain example its prompt and its ending.

@@ -27,6 +27,8 @@ class Prompt(NamedTuple):
         spaced: Whether the chat template writes a space before the answer. It is then tokenized
             with the text, though it is no part of it.
         settings: In a chat, the system message and the template's variables that it was given.
+        spelling: The caller's messages before `as_messages` tidied them, if that changed them and
+            release 0.1.0 would have taken them. Its jobs are known by them.
     """
 
     given: Any
@@ -35,6 +37,7 @@ class Prompt(NamedTuple):
     joined: bool = False
     spaced: bool = False
     settings: ChatSettings = NO_SETTINGS
+    spelling: Any = None
 
     @property
     def chat(self) -> bool:

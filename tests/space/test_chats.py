@@ -1,8 +1,10 @@
 """A system message, the template's variables, and the place where an answer is put."""
 
+import contextlib
 import dataclasses
 import json
 import string
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,13 +13,16 @@ import sentspace_jax as ss
 from sentspace_jax.analysis.agreement import MinimalPair, judge_pairs
 from sentspace_jax.analysis.steering import mean_difference
 from sentspace_jax.cli.main import main
+from sentspace_jax.jobs.job_output import JobOutput
 from sentspace_jax.space.chats import template_of
 from sentspace_jax.space.examples import examples_to_fit, vectors_and_prompts
 from sentspace_jax.space.prompts import read_prompts
 from sentspace_jax.storage.prompts import StoredPrompt, StoredPrompts
 from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.continuation import tokenizer_after
+from sentspace_jax.text.examples import Prompt
 from sentspace_jax.text.messages import ChatSettings, message
+from sentspace_jax.text.sentences import tokenize
 from tests.helpers import CHAT_TEMPLATE, change_json, chat_folder
 
 # Like Qwen3's, it writes a block of reasoning before the last answer, even an empty one.
@@ -205,15 +210,96 @@ def test_an_answer_has_the_ids_that_it_has_in_the_whole_chat(tmp_path, adds_a_sp
         assert texts == ["ok", "k"]
 
 
-def test_a_job_of_the_first_release_keeps_its_generation_prompts(
-    space, tmp_path, monkeypatch, caplog
+@pytest.mark.parametrize("is_finished", [False, True])
+@pytest.mark.parametrize(
+    ("prompt", "before"),
+    [
+        ("hi", ASKED),
+        ([{"role": "user", "content": "hi", "name": None}], ASKED),
+        (
+            [message("user", "hi"), message("assistant", "o")],
+            f"{ASKED}<think></think>o<|over|><|turn|>a:",
+        ),
+    ],
+)
+def test_a_job_of_the_first_release_keeps_its_prompts(
+    space, tmp_path, monkeypatch, caplog, is_finished, prompt, before
 ):
-    job = {"prompts": "hi", "chat": True, "output": tmp_path / "v.npz"}
-    with monkeypatch.context() as patch:
-        patch.setattr(Place, "of", lambda text: Place.GENERATION)
+    turns = [message("user", prompt)] if isinstance(prompt, str) else prompt
+    template = template_of(space.model)
+    stored = Prompt(prompt, tuple(template.generation_ids(turns)), template.end_of_turn)
+    job = {"prompts": [prompt], "chat": True, "output": tmp_path / "v.npz"}
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr("sentspace_jax.space.examples.read_prompts", lambda *_: [stored])
+        if not is_finished:
+            patch.setattr(JobOutput, "write", Mock(side_effect=KeyboardInterrupt))
         space.encode("ok", **job)
-    assert spelled(space, space.encode("ok", **job).framing.prompts) == [ASKED]
+    vectors = space.encode("ok", **job)
+    assert spelled(space, vectors.framing.prompts) == [before]
     assert "release 0.1.0 began" in caplog.text
+    assert next_prompt(space, vectors, [prompt], Place.ANSWER) == before
+
+
+def test_reasoning_that_the_template_leaves_out_gives_a_plain_answer(tmp_path, caplog):
+    # Like QwQ's, this template has an empty block of reasoning only in its generation prompt.
+    template = CHAT_TEMPLATE + "{% if add_generation_prompt %}<think></think>{% endif %}"
+    model = ss.load(chat_folder(tmp_path, template)).model
+    reasoned = [message("user", "hi"), {"role": "assistant", "content": "", "thinking": "hm"}]
+    plain, *others = read_prompts(model, ["hi", reasoned, reasoned], True)
+    assert [prompt.ids for prompt in others] == [plain.ids] * 2
+    assert caplog.text.count("leaves out the reasoning of 2 answers") == 1
+
+
+@pytest.mark.parametrize("adds_a_space", [False, True])
+@pytest.mark.parametrize("trims", [False, True])
+def test_an_answers_leading_space_is_not_doubled(tmp_path, adds_a_space, trims):
+    content = "m.content | trim" if trims else "m.content"
+    template = f"{{% for m in messages %}}<|turn|>{{{{ m.role }}}}: {{{{ {content} }}}}<|over|>"
+    template += "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant:{% endif %}"
+    folder = chat_folder(tmp_path, template)
+    model = ss.load(with_added_space(folder) if adds_a_space else folder).model
+    [example] = examples_to_fit(model, tokenize(model, [" ok"]), "hi", True, True, 9)
+    whole = template_of(model)([message("user", "hi"), message("assistant", " ok")])
+    assert [*example.prompt.ids, *example.ids] == whole
+    decoded = tokenizer_after(example.prompt, model.tokenizer).decode(example.ids.tolist())
+    assert decoded == example.text == ("ok" if trims else " ok")
+
+
+def test_given_ids_have_their_start_and_end_token_once(space):
+    start = space.model.tokenizer.start_id
+    over = template_of(space.model).end_of_turn
+    line_break = space.model.tokenizer.encode("\n")
+    texts = [[5, 6], [start, 5, 6], [5, 6, over], [start, 5, 6, over, *line_break]]
+    found = space.score(texts, prompts="hi", chat=True)
+    assert found.tokens.tolist() == [found.tokens[0]] * 4
+    np.testing.assert_allclose(found.log_prob, found.log_prob[0], rtol=1e-5)
+    [unended] = examples_to_fit(space.model, space.tokenize(texts[2]), "hi", True, False, 9)
+    assert unended.ids.tolist() == texts[2]
+
+
+def test_a_job_on_ids_with_a_start_token_is_found_done_whichever_release_began_it(
+    space, tmp_path, monkeypatch
+):
+    ids = [space.model.tokenizer.start_id, 5]
+    with monkeypatch.context() as patch:
+        patch.setattr("sentspace_jax.space.examples.trimmed", lambda _, examples: examples)
+        space.encode(ids, output=tmp_path / "old.npz", steps=2)
+    space.encode(ids, output=tmp_path / "new.npz", steps=2)
+    for name, fitted in [("old.npz", ids), ("new.npz", [5])]:
+        vectors = space.encode(ids, output=tmp_path / name, steps=2)
+        assert space.fitted_examples(ids, vectors)[0].content == fitted
+
+
+def test_each_answer_of_a_pair_is_scored_after_its_own_reasoning(space):
+    prompts = [
+        [message("user", "hi"), {"role": "assistant", "content": "", "reasoning": words}]
+        for words in ("so", "hm")
+    ]
+    pair = MinimalPair("ok", "ok", prompt=prompts[0], bad_prompt=prompts[1])
+    [found] = judge_pairs(space, [pair], chat=True)
+    expected = space.score(["ok", "ok"], prompts=prompts, chat=True).log_prob
+    np.testing.assert_allclose(found[1:], expected, rtol=1e-5)
+    assert expected[0] != expected[1]
 
 
 def test_ids_that_seem_padded_get_a_notice(space, caplog):
