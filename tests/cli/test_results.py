@@ -26,7 +26,7 @@ def test_score_writes_and_prints_tables_with_the_rows_of_json_lines(run, tmp_pat
 
 @pytest.mark.parametrize("command", [["decode"], ["generate", "--vectors"]], ids=" ".join)
 def test_a_table_without_rows_has_its_header(run, bundled, command):
-    vectors = bundled.wrap(np.zeros(bundled.dim), max_tokens=12)
+    vectors = bundled.wrap(np.zeros(bundled.dim), texts="a cat.", max_tokens=12)
     for name, rows in (("one", [0]), ("none", slice(0))):
         vectors[rows].save(name)
         assert run(*command, name, "--max-tokens", 12, "--output", f"{name}.csv")[0] == 0
