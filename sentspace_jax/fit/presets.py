@@ -20,6 +20,8 @@ from sentspace_jax.models.capabilities import capabilities_of
 _LEAD_PER_MARGIN = 1.25
 # Quantising a transformer's weights moves its first logits the most, so they need more lead.
 _START_MARGIN_PER_MARGIN = 2.0
+# Those logits are also the hardest to move, and a larger start margin is often out of reach.
+_MOST_START_MARGIN = 4.0
 # The most `regularizing_steps` when corruption is the only regulariser.
 _CORRUPTED_STEPS = 16
 
@@ -188,7 +190,8 @@ def _at_margin(
         objective = objective.replace(lead=max(lead, _LEAD_PER_MARGIN * margin))
         capabilities = capabilities_of(network)
         if capabilities.costly and not capabilities.acts_at_start:
-            start_margin = max(0.0, start_margin + _START_MARGIN_PER_MARGIN * rise)
+            start_rise = min(_START_MARGIN_PER_MARGIN * rise, _MOST_START_MARGIN)
+            start_margin = max(0.0, start_margin + start_rise)
     return objective, {"safe_margin": float(margin), "start_margin": float(start_margin)}
 
 

@@ -244,7 +244,11 @@ def _load_space_of(
     saved = [group for group in given if isinstance(group, ss.Vectors)]
     fullest = max(
         saved,
-        key=lambda one: (one.origin is None, one.provenance.names_model, "site" in one.injection),
+        key=lambda file: (
+            file.origin is None,
+            file.provenance.names_model,
+            "site" in file.injection,
+        ),
         default=None,
     )
     space = options.load_space(args, None if options.sets_the_size(args) else fullest)
