@@ -48,10 +48,9 @@ def measure(folder: Path) -> list[Row]:
     rows = []
     exported = folder / "vector.gguf"
     for index, example in enumerate(examples):
-        # Without `as_is`, a vector that was fitted to a smaller --margin would be refitted.
-        as_is = FLAGS.margin is not None or vectors.margin[index] < vectors.fitting["safe_margin"]
+        # Every vector is tried as it was fitted. `export` would refit one that lacks the margin.
         ss.export_vectors(
-            vectors[index], exported, format="gguf", model=space.model, as_is=as_is, overwrite=True
+            vectors[index], exported, format="gguf", model=space.model, as_is=True, overwrite=True
         )
         prompt = example.prompt.ids if example.prompt else [space.model.tokenizer.start_id]
         with llama_cpp_tools.serve(Path(space.model.name), exported) as server:
@@ -96,6 +95,7 @@ def summarize(rows: list[Row]) -> Row:
         "texts": len(rows),
         "margin": rows[0]["margin"],
         "recovered": len(recovered),
+        "reached_margin": sum(min(row["leads"]) >= row["margin"] for row in recovered),
         "same": sum(row["same"] for row in rows),
         "mean_evaluations": round(float(np.mean([row["evaluations"] for row in rows])), 1),
     }
