@@ -61,6 +61,7 @@ def test_a_margin_is_a_number_from_zero_up(margin):
 def test_a_transformers_first_two_tokens_get_a_wider_margin(tiny_llama):
     recipe = ss.make_recipe(margin=2, model=ss.load(tiny_llama).model)
     assert recipe.start_margin == pytest.approx(3.8)
+    assert ss.make_recipe(margin=8, model=ss.load(tiny_llama).model).start_margin == 4
     assert ss.make_recipe(margin=0.1, model=digit_model()) == ss.make_recipe(model=digit_model())
     z = ss.load(digit_model()).encode("0123", recipe=recipe).z.reshape(12, 5)[:5]
     leads = np.diff(np.sort(z)[:, -2:]).ravel()

@@ -96,7 +96,7 @@ def read_form(
     for record, fields in zip(records, all_fields, strict=True):
         if "" in record.cells[1:2]:
             fields["prompt"] = ""  # An empty prompt is allowed, where a missing one is not.
-    kept = {id(one) for one in checked(file, records, "skip" if prompts.given else "count")}
+    kept = {id(record) for record in checked(file, records, "skip" if prompts.given else "count")}
     entries = [
         Entry(record.line, record.cells[0], fields)
         for record, fields in zip(records, all_fields, strict=True)
