@@ -77,5 +77,5 @@ def test_a_wrapped_tensor_within_the_model_is_never_passed_over(tmp_path):
     folder = pretrained_folder("gpt2", tmp_path)
     rewrite_weights(folder, lambda all: all | {"lm_head.bias": all["transformer.ln_f.bias"] + 0})
     rewrite_weights(folder, lambda all: {f"module.{name}": all[name] for name in all})
-    with pytest.raises(ss.InputError, match=r"lm_head\.bias, which its config\.json has no place"):
+    with pytest.raises(ss.InputError, match=r"lm_head\.bias, which its config has no place"):
         ss.load(folder)

@@ -4,7 +4,7 @@ A fit sees the very weights that llama.cpp runs. But before each product with a 
 llama.cpp rounds the activations to 8 bits. It does so in groups of 32 values, or of 256 for
 K-quants and most I-quants, with a step of max|x| / 127 in each group. One outlier therefore costs
 its whole group most of its precision, and models differ widely in their outliers. In GPT-2, a
-token's lead over its rivals moves four times as far as in SmolLM2.
+token's lead over its rivals moves several times as far as in SmolLM2.
 
 So the model reads a short text twice when it is loaded, once with errors of that size added to the
 activations. The margin is a multiple of the typical change in a lead. The errors have seeded signs

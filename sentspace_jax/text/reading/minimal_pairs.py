@@ -119,7 +119,11 @@ def read_pairs(
         pairs.append(pair._replace(group=name, line=record.line))
 
     is_chosen = prompt_cells.given or not prompts
-    if not is_chosen and "context" not in keys and any("context" in one for one in all_fields):
+    if (
+        not is_chosen
+        and "context" not in keys
+        and any("context" in fields for fields in all_fields)
+    ):
         logger.warning(f"{file}: the column context is not read; see --prompt-column")
     if any(pair.prompt for pair in pairs):
         logger.info(f"{file}: the two texts of a pair are scored after its prompt")
