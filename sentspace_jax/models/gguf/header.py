@@ -32,12 +32,14 @@ class Header(NamedTuple):
         architecture: llama.cpp's name for the model's family.
         metadata: All of the file's metadata.
         tensors: The tensors of all parts, by name.
+        parts: The content of each of the model's files.
     """
 
     name: str
     architecture: str
     metadata: Config
     tensors: Mapping[str, GgufTensor]
+    parts: Mapping[Path, GgufFile]
 
     @property
     def family(self) -> GgufFamily:
@@ -77,16 +79,28 @@ def read_header(path: Path) -> Header:
     Raises:
         InputError: If a file is damaged or missing, or holds no model of a supported family.
     """
-    first = _read_part(path)
-    tensors = first.tensors
-    count = Config(first.metadata, str(path)).get("split.count", int, 1)
-    if count > 1:
-        paths = _part_paths(path, count)
-        parts = [first if part == path else _read_part(part) for part in paths]
-        path = paths[0]
-        first = parts[0]
-        tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
-    return Header(str(path), _architecture(path, first), Config(first.metadata, str(path)), tensors)
+    given = read_gguf(path)
+    count = Config(given.metadata, str(path)).get("split.count", int, 1)
+    paths = _part_paths(path, count) if count > 1 else [path]
+    parts = {part: given if part == path else read_gguf(part) for part in paths}
+    first = parts[paths[0]]
+    return Header(
+        name=str(paths[0]),
+        architecture=_architecture(paths[0], first),
+        metadata=Config(first.metadata, str(paths[0])),
+        tensors={name: tensor for part in parts.values() for name, tensor in part.tensors.items()},
+        parts=parts,
+    )
+
+
+def check_downloaded(header: Header) -> None:
+    """Refuses a file that a downloader gave its full size, but whose end it has not yet written."""
+    for path, part in header.parts.items():
+        matrices = [tensor for tensor in part.tensors.values() if len(tensor.shape) > 1]
+        if matrices and not matrices[-1].packed.any():
+            raise InputError(
+                f"{path} is truncated or damaged: it ends in zeros; download or copy it again"
+            )
 
 
 def quick_digest(header: Header) -> str:
@@ -102,17 +116,6 @@ def quick_digest(header: Header) -> str:
             packed[:_BYTES_AT_EACH_END].tobytes() + packed[-_BYTES_AT_EACH_END:].tobytes()
         )
     return digest.hexdigest()[:16]
-
-
-def _read_part(path: Path) -> GgufFile:
-    """Reads one file of a model, and refuses a download that was given its size but not its end."""
-    content = read_gguf(path)
-    matrices = [tensor for tensor in content.tensors.values() if len(tensor.shape) > 1]
-    if matrices and not matrices[-1].packed.any():
-        raise InputError(
-            f"{path} is truncated or damaged: it ends in zeros; download or copy it again"
-        )
-    return content
 
 
 def _part_paths(path: Path, count: int) -> list[Path]:

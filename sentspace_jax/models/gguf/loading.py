@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.gguf import families
-from sentspace_jax.models.gguf.header import Header, quick_digest, read_header
+from sentspace_jax.models.gguf.header import Header, check_downloaded, quick_digest, read_header
 from sentspace_jax.models.gguf.rounding import default_margin
 from sentspace_jax.models.gguf.settings import read_architecture
 from sentspace_jax.models.gguf.tokenizer import KIND, TOKENS, GgufTokenizer, read_tokenizer
@@ -52,6 +52,7 @@ def read_gguf_model(
     dtype = choose_dtype(f"{header.name}, once unpacked,", abstract, checkpoint.in_bfloat16, plan)
     described = _read_tokenizer(header, sizes)
     _check_types(header)
+    check_downloaded(header)
     tokenizer = PretrainedTokenizer(
         path, start_id=described.start_id, end_ids=described.end_ids, content=described.content
     )

@@ -72,6 +72,14 @@ def test_a_download_whose_end_is_still_zeros_is_refused(model_file, tmp_path):
         ss.load(tmp_path / "m.gguf")
 
 
+def test_a_stub_is_told_all_that_it_lacks(tmp_path):
+    tensors = {"token_embd.weight": np.zeros((2, 4), np.float32)}
+    with pytest.raises(
+        ss.InputError, match=r"lacks llama\.block_count, .*epsilon, and a tokenizer"
+    ):
+        ss.load(write(tmp_path / "m.gguf", {"general.architecture": "llama"}, tensors))
+
+
 def test_a_big_endian_file_is_called_that(tmp_path):
     with pytest.raises(ss.InputError, match="big-endian"):
         ss.load(write(tmp_path / "m.gguf", *describe("llama"), endianess=gguf.GGUFEndian.BIG))
