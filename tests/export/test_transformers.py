@@ -409,7 +409,7 @@ def test_an_error_leaves_no_hook(draw, tiny_llama, kind):
 
 
 @pytest.mark.parametrize("kind", ["blocks", "projection", "attention"])
-@pytest.mark.parametrize("change", [{"hidden_size": 40}, {"num_hidden_layers": 2}])
+@pytest.mark.parametrize("change", [{"hidden_size": 40}, {"num_hidden_layers": 1}])
 def test_a_model_of_another_shape_is_refused(draw, tiny_llama, kind, change):
     transformers = pytest.importorskip("transformers")
     config = transformers.AutoConfig.from_pretrained(tiny_llama, **change)
