@@ -94,7 +94,8 @@ def read_pairs(
         prompts: Whether to read a column of prompts at all.
 
     Raises:
-        InputError: If a record is malformed, or if its two sides answer different prompts.
+        InputError: If a record is malformed, if its two sides answer different prompts, or if it is
+            not clear whether a column `context` belongs to the prompts.
     """
     if prompt_column is not None and not prompts:
         raise InputError("--no-prompts reads no prompts, so it takes no --prompt-column")
@@ -124,7 +125,10 @@ def read_pairs(
         and "context" not in keys
         and any("context" in fields for fields in all_fields)
     ):
-        logger.warning(f"{file}: the column context is not read; see --prompt-column")
+        raise InputError(
+            f"{file} has a column context, which may or may not belong to the pairs' prompts: "
+            "name the column of prompts with --prompt-column, or give --no-prompts"
+        )
     if any(pair.prompt for pair in pairs):
         logger.info(f"{file}: the two texts of a pair are scored after its prompt")
     else:

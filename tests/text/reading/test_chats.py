@@ -382,9 +382,11 @@ def test_each_answer_of_a_pair_follows_its_own_reasoning(saved):
     assert (pair.prompt, pair.bad_prompt) == ([ASK, REASONED | {"content": ""}], [ASK])
 
 
-def test_a_context_that_is_no_prompt_gets_a_notice(saved, caplog):
+def test_a_context_that_may_be_a_prompt_needs_a_flag(saved):
     file = saved("good,bad,context\nThe dog barks.,The dog bark.,At home.\n", "a.csv")
-    assert read_pairs(file)[0].prompt is None and "context is not read" in caplog.text
+    with pytest.raises(InputError, match="--prompt-column, or give --no-prompts"):
+        read_pairs(file)
+    assert read_pairs(file, prompts=False)[0].prompt is None
     assert read_pairs(file, prompt_column=3)[0].prompt == "At home."
 
 
