@@ -90,7 +90,13 @@ class Block(struct.PyTreeNode):
     mlp_post_norm: Norm | None
 
     def run(
-        self, sizes: Architecture, index: Int, positions: Array, stream: Stream, tap: Tap
+        self,
+        sizes: Architecture,
+        index: Int,
+        positions: Array,
+        stream: Stream,
+        tap: Tap,
+        ends: Array | None = None,
     ) -> Stream:
         """Runs the residual stream through one block.
 
@@ -101,13 +107,14 @@ class Block(struct.PyTreeNode):
                 sentences laid end to end, each of which counts from 0.
             stream: The residual stream [T, width], and any key-value cache.
             tap: A function that sees the MLP's inner units as "mlp", and the result as "residual".
+            ends: If the rows form a prefix tree, the `ends` [T] of `Transformer.tree_features`.
 
         Returns:
             The new residual stream [T, width], and the cache with these positions written into it.
         """
         hidden = stream[0]
         with jax.named_scope("attention"):
-            attended, cache = _attend(sizes, self, index, positions, stream)
+            attended, cache = _attend(sizes, self, index, positions, stream, ends)
             attended = scaled(attended, sizes.residual_multiplier)
         with jax.named_scope("mlp"):
             mlp_input = hidden if sizes.parallel else hidden + attended
@@ -152,7 +159,12 @@ def _feed_forward(sizes: Architecture, block: Block, index: Int, hidden: Array, 
 
 
 def _attend(
-    sizes: Architecture, block: Block, index: Int, positions: Array, stream: Stream
+    sizes: Architecture,
+    block: Block,
+    index: Int,
+    positions: Array,
+    stream: Stream,
+    ends: Array | None,
 ) -> Stream:
     """Returns what a block's attention adds to the stream [T, width], and the updated cache."""
     hidden, cache = stream
@@ -184,8 +196,12 @@ def _attend(
     scores *= sizes.score_multiplier or (sizes.score_size or size) ** -0.5
     query_places = jnp.arange(count) if cache is None else positions
     distance = query_places[:, None] - jnp.arange(keys.shape[1])
-    # A query looks back no further than its own position, so packed sentences never see each other.
-    visible = (distance >= 0) & (distance <= positions[:, None])
+    if ends is None:
+        # A query looks back no further than its position, so packed sentences never see each other.
+        visible = (distance >= 0) & (distance <= positions[:, None])
+    else:
+        visible = (distance >= 0) & (query_places[:, None] < ends)
+        distance = positions[:, None] - positions
     if any(kind.window != NO_WINDOW for kind in sizes.layer_types):
         visible &= distance < _of_block(sizes, index, "window", np.int32)
     weights = jax.nn.softmax(jnp.where(visible, soft_cap(scores, sizes.score_cap), -jnp.inf))

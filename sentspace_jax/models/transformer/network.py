@@ -207,6 +207,44 @@ class Transformer(struct.PyTreeNode):
         hidden, _ = self._run(blocks, positions, (precomputed, None), shifts)
         return self._final_features(self._after_last_block(hidden, shifts))
 
+    def tree_features(self, inputs: Array, positions: Array, ends: Array, offset: Array) -> Array:
+        """Computes the features of several texts that share their common beginnings.
+
+        The texts form a prefix tree of tokens, which is listed depth first. A token attends to
+        itself and to its ancestors. A system message that all the texts have is thus computed once.
+
+        Args:
+            inputs: The token [P] at each node of the tree.
+            positions: Each node's depth [P], which is its position in its texts.
+            ends: For each node [P], the index after that of its last descendant.
+            offset: The offset [S] of all the texts. The site must not be a prefix.
+
+        Returns:
+            The features [P, F].
+        """
+        lowest = self.site.lowest_block
+        stream: Stream = self._embed(inputs, positions), None
+        stream = self._run(range(lowest), positions, stream, None, ends=ends)
+        shifts = self._shifts(offset[None], positions)
+        blocks = range(lowest, self.architecture.depth)
+        hidden, _ = self._run(blocks, positions, stream, shifts, ends=ends)
+        return self._final_features(self._after_last_block(hidden, shifts))
+
+    def stream_norms(self, inputs: Array) -> Array:
+        """Returns the lengths [depth + 1, T] of the plain model's residual stream.
+
+        Row b is the stream before block b, and the last row is the stream after all blocks.
+        """
+        positions = jnp.arange(len(inputs))
+
+        def advance(hidden: Array, index: Array) -> tuple[Array, Array]:
+            stream = self.blocks.run(self.architecture, index, positions, (hidden, None), untouched)
+            return stream[0], jnp.linalg.norm(hidden, axis=1)
+
+        indices = jnp.arange(self.architecture.depth)
+        last, norms = jax.lax.scan(advance, self._embed(inputs, positions), indices)
+        return jnp.concatenate([norms, jnp.linalg.norm(last, axis=1)[None]])
+
     @property
     def _activation_dtype(self) -> Any:
         return self.final_norm.scale.dtype  # a norm is never held in bfloat16
@@ -274,6 +312,7 @@ class Transformer(struct.PyTreeNode):
         stream: Stream,
         shifts: Array | None,
         tap: Tap = untouched,
+        ends: Array | None = None,
     ) -> Stream:
         """Runs the residual stream through some of the blocks.
 
@@ -283,6 +322,7 @@ class Transformer(struct.PyTreeNode):
             stream: The residual stream [T, width], and any key-value cache.
             shifts: What to add before each block of the site [T or 1, slices, width], or None.
             tap: A function that sees, and may change, each block's units.
+            ends: If the rows form a prefix tree, the `ends` [T] of `tree_features`.
 
         Returns:
             The stream and the cache after the last of these blocks.
@@ -293,7 +333,7 @@ class Transformer(struct.PyTreeNode):
             if shifts is not None:
                 here = jnp.asarray(self.site.blocks) == index
                 hidden += jnp.where(here[:, None], shifts, 0).sum(axis=1)
-            return self.blocks.run(self.architecture, index, positions, (hidden, cache), tap)
+            return self.blocks.run(self.architecture, index, positions, (hidden, cache), tap, ends)
 
         if tap is not untouched or not blocks:
             # A tap is given each block's number in Python, so it cannot run in a compiled loop.
