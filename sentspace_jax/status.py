@@ -22,6 +22,7 @@ class Status(enum.StrEnum):
         DECODED_DIFFERENTLY: The text was recovered when it was fitted, but the vector now decodes
             to another text.
         HOLDS_END_TOKEN: One of the text's own tokens is an end token, at which decoding would stop.
+        CHANGED: The vector was scaled or added to after its fit, whose verdict no longer holds.
     """
 
     RUNNING = enum.auto()
@@ -35,6 +36,7 @@ class Status(enum.StrEnum):
     LOSSY_TOKENS = enum.auto()
     DECODED_DIFFERENTLY = enum.auto()
     HOLDS_END_TOKEN = enum.auto()
+    CHANGED = enum.auto()
 
     @property
     def code(self) -> int:
@@ -82,4 +84,5 @@ _MESSAGES = {
     Status.LOSSY_TOKENS: "the model's tokenizer does not give this text back unchanged",
     Status.DECODED_DIFFERENTLY: "it was recovered when fitted, but not now; check z and the beam",
     Status.HOLDS_END_TOKEN: "one of its tokens is an end token; check the model's eos_token_id",
+    Status.CHANGED: "the vector was scaled or added to after its fit, and need not say the text",
 }

@@ -16,6 +16,7 @@ def repeat(args: Namespace) -> None:
 import dataclasses
 import inspect
 import os
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -62,6 +63,8 @@ class Command:
     def add_to(self, parser: ArgumentParser) -> None:
         """Gives the command's own parser its help and its flags."""
         parser.set_defaults(command=self)
+        # Python 3.11's argparse takes a number such as -1e-3 for a flag, and has no option for it.
+        vars(parser)["_negative_number_matcher"] = re.compile(r"-\.?\d")
         parser.usage = usage_line(self.flags)
         parser.description = f"{self.description}\n\n{examples_section(self.examples)}"
         for group in self.groups:

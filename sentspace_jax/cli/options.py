@@ -102,6 +102,12 @@ _OTHER_VECTORS = "It may also be a GGUF control vector, a safetensors export or 
 VECTOR_FILE = Input(
     "vectors V.npz", f'A vector file, which "sentspace encode" writes. {_OTHER_VECTORS}'
 )
+STRENGTH = Flag(
+    "--strength X",
+    "Multiply the vectors by X. At 0 nothing is added, and a negative X steers the other way.",
+    shown_default=1,
+    type=float,
+)
 
 _MODEL_HELP = (
     "The language model: a folder, a GGUF file, or a Hugging Face id such as openai-community/gpt2."
@@ -302,6 +308,17 @@ def _start_with_a_space(args: Namespace) -> "ss.Vectors | None":
     start = ss.Vectors.load(args.init)
     are_offsets = start.origin is not None and "kind" in start.injection
     return start if are_offsets and not sets_the_size(args) else None
+
+
+def read_strength(args: Namespace) -> float:
+    """Reads and checks the flag `STRENGTH`, before a model is loaded."""
+    from sentspace_jax.storage.arithmetic import as_strength
+
+    if args.strength is None:
+        return 1.0
+    if args.vectors is None:
+        raise InputError("--strength scales vectors, so it needs --vectors")
+    return as_strength(args.strength)
 
 
 def load_vectors(args: Namespace) -> "ss.Vectors":

@@ -37,7 +37,11 @@ PROMPTS = Group(
     toggle("--end", "Whether the end token must follow the text.", shown_default="yes"),
     note=_PROMPTS_NOTE,
 )
-SHARED = switch("--shared", "Fit one vector for all texts together, each after its own prompt.")
+SHARED = switch(
+    "--shared",
+    "Fit one vector that says all the texts exactly, each after its own prompt. To change how the "
+    'model answers other prompts, use "sentspace learn".',
+)
 ONLY_PROMPTS = Group(
     "prompts",
     many("--prompt S", "A prompt. May be repeated.", default=[]),

@@ -11,12 +11,13 @@ from sentspace_jax.base import LanguageModel
 from sentspace_jax.errors import InputError, check_choice, check_not_negative
 from sentspace_jax.export import adapter, control_vector, refitting, usage
 from sentspace_jax.export.offsets import choose_rows, describe, failure_notice, project, site_of
-from sentspace_jax.export.target import is_from_gguf, read_target
+from sentspace_jax.export.target import is_from_gguf, read_target, with_thinking
 from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.importing import adopted
 from sentspace_jax.space.loading import load_for
 from sentspace_jax.status import Status
+from sentspace_jax.storage.arithmetic import as_strength
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import EXPORT_MARK, check_file_output
 from sentspace_jax.storage.tensors import write_tensors
@@ -33,6 +34,7 @@ def export_vectors(
     *,
     format: str,
     row: int | None = None,
+    strength: float = 1.0,
     model: PathLike | LanguageModel | None = None,
     site: str | int | None = None,
     margin: float | None = None,
@@ -53,6 +55,8 @@ def export_vectors(
             "safetensors" for a tensor `offsets` with one row for each vector.
         row: The row to export, counted from 0. By default all are exported, but only "safetensors"
             can hold more than one.
+        strength: The number by which the vectors are multiplied, as in `strength * vectors`. At any
+            other strength than 1 they need not say their texts, and are not refitted.
         model: The model, if it has moved or is already loaded. Otherwise the model that the
             vectors name is loaded, and only if the export needs it. Another tool's vectors name no
             model, and so need this argument.
@@ -70,11 +74,12 @@ def export_vectors(
             refit does not reach the margin. Nothing is written then.
     """
     check_choice("format", format, ("gguf", "peft", "safetensors"))
+    strength = as_strength(strength)
     if isinstance(vectors, Vectors) and (site is not None or not vectors.has_space):
         own_space = load_for(vectors, model, site=site)
         model = own_space.model
         vectors = adopted(vectors, model, own_space.provenance)
-    vectors = choose_rows(vectors, row)
+    vectors = strength * choose_rows(vectors, row)
     if vectors.injection.get("kind") == "attention":
         raise InputError(
             f"under attention the offset depends on the model's state, which {format} cannot "
@@ -98,6 +103,7 @@ def export_vectors(
                 f"PEFT does not run GGUF files such as {target.gguf_file}: for llama.cpp fit at a "
                 "--site block:K, and for PEFT fit on the Hugging Face model"
             )
+        target = with_thinking(target, vectors, lambda: space().model)
     if not as_is:
         vectors = _with_enough_margin(vectors, format, margin, space)
     offsets = vectors.z
@@ -121,6 +127,10 @@ def export_vectors(
     notice = failure_notice(vectors)
     if notice:
         logger.warning(notice)
+    if vectors.is_changed and not vectors.is_style:
+        logger.info("a scaled or summed vector is not refitted, and need not say its text")
+    if strength != 1:
+        logger.info(f"the strength {strength:g} is in the file, so do not scale it again")
     logger.info(f"wrote {path}: {advice.summary}")
     for line in advice.code:
         logger.info(line)
@@ -139,7 +149,7 @@ def _check_margin(vectors: Vectors, margin: float, as_is: bool) -> None:
     if not refitting.claims_text(vectors).any():
         raise InputError(
             "only a vector that was fitted to say its text exactly, and was recovered, can be "
-            "refitted to a margin; leave --margin out"
+            "refitted to a margin, and only at strength 1; leave --margin out"
         )
 
 

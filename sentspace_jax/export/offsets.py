@@ -14,7 +14,7 @@ from sentspace_jax.models.transformer.sites import Site
 from sentspace_jax.space.importing import read_site
 from sentspace_jax.status import Status
 from sentspace_jax.storage.model_paths import public_name
-from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.storage.vectors import Vectors
 
 
 def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
@@ -36,15 +36,16 @@ def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
 
 
 def failed_rows(vectors: Vectors) -> np.ndarray:
-    """Returns the indices of the texts that were not recovered, apart from empty texts."""
-    return np.flatnonzero(~vectors.recovered & (vectors.status != Status.EMPTY))
+    """Returns the indices of the texts whose fit failed. An empty or a changed row had no fit."""
+    no_verdict = np.isin(vectors.status, [Status.EMPTY.value, Status.CHANGED.value])
+    return np.flatnonzero(~vectors.recovered & ~no_verdict)
 
 
 def failure_notice(vectors: Vectors) -> str | None:
     """Returns a warning that some texts were not recovered, or None if there is no need of one."""
     count = len(failed_rows(vectors))
     total = len(vectors.status)
-    if not count or is_style(vectors):
+    if not count or vectors.is_style:
         return None
     if total == 1:
         return f"the text was not recovered ({vectors.status[0]}), so this vector says another"
@@ -66,7 +67,7 @@ def project(z: np.ndarray, injection: Injection) -> np.ndarray:
 def describe(vectors: Vectors) -> dict[str, str]:
     """Returns the metadata of an export: the model and site, and the verdict on its texts."""
     is_split = (vectors.pieces > 1).any()
-    failed = [] if is_style(vectors) else failed_rows(vectors).tolist()
+    failed = [] if vectors.is_style else failed_rows(vectors).tolist()
     facts = {
         "model": public_name(vectors.model),
         "revision": vectors.revision,

@@ -24,7 +24,7 @@ from sentspace_jax.space.examples import examples_from_rows
 from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.searching import join_pieces
 from sentspace_jax.status import Status
-from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.sentences import tokenize
 from sentspace_jax.text.stored_texts import stored_texts
 
@@ -68,7 +68,7 @@ def claims_text(vectors: Vectors) -> np.ndarray:
     """
     # Vectors that were joined from several fits may lack `steps`.
     was_fitted = (vectors.evaluations > 1) | (vectors.fitting.get("steps", 0) > 0)
-    return vectors.recovered & was_fitted & (not is_style(vectors))
+    return vectors.recovered & was_fitted & (not vectors.is_style)
 
 
 def is_narrow(vectors: Vectors, margin: float) -> np.ndarray:

@@ -12,9 +12,12 @@ from sentspace_jax.models.gguf.tokenizer import TOKENS
 from sentspace_jax.models.sources import CONFIG, find_source
 from sentspace_jax.models.transformer.rotary import ORIGINAL
 from sentspace_jax.models.transformer.special_tokens import TOKENIZER
+from sentspace_jax.space.chats import template_of
+from sentspace_jax.space.prompts import place_of_style
 from sentspace_jax.storage.model_paths import remembered_folder
 from sentspace_jax.storage.records import parse_json
-from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.messages import in_turns
 
 _END_OF_THINKING = "</think>"
 
@@ -31,12 +34,14 @@ class Target(NamedTuple):
         gguf_file: The model's GGUF file, if the vector was fitted on one.
         skips_thinking: Whether the vector is a chat's style that was fitted after an empty
             `<think>` block, which llama.cpp writes only if thinking is turned off.
+        can_think: Whether the vector is a chat's style, and the model has a token `</think>`.
     """
 
     model_type: str
     short_context: int | None = None
     gguf_file: str | None = None
     skips_thinking: bool = False
+    can_think: bool = False
 
 
 def read_target(vectors: Vectors, model: LanguageModel | None) -> Target:
@@ -81,7 +86,11 @@ def _gguf_target(vectors: Vectors, header: Header) -> Target:
     tokens = header.metadata.get(TOKENS, list, [])
     last = [tokens[token] for token in _end_of_style_prompt(vectors) if token < len(tokens)]
     return Target(
-        header.family.model_type, short_context(header), header.name, _END_OF_THINKING in last
+        header.family.model_type,
+        short_context(header),
+        header.name,
+        skips_thinking=_END_OF_THINKING in last,
+        can_think=_is_chat_style(vectors) and _END_OF_THINKING in tokens,
     )
 
 
@@ -99,12 +108,34 @@ def _config_target(vectors: Vectors, read_file: Callable[[str], bytes | None]) -
     if "long_factor" in rope:
         context = config.get(ORIGINAL) or rope.get(ORIGINAL) or 4096
     ids = _end_of_style_prompt(vectors)
-    added = read_json(TOKENIZER).get("added_tokens") if ids else None
-    last = [token["content"] for token in added or () if token["id"] in ids]
-    return Target(config["model_type"], context, skips_thinking=_END_OF_THINKING in last)
+    added = read_json(TOKENIZER).get("added_tokens") if _is_chat_style(vectors) else None
+    ends = {token["id"] for token in added or () if token["content"] == _END_OF_THINKING}
+    return Target(
+        config["model_type"], context, skips_thinking=not ends.isdisjoint(ids), can_think=bool(ends)
+    )
+
+
+def with_thinking(target: Target, vectors: Vectors, model: Callable[[], LanguageModel]) -> Target:
+    """Completes `skips_thinking` for a style that holds no prompt, by rendering one.
+
+    Args:
+        target: What `read_target` returned.
+        vectors: The vectors that are exported.
+        model: Loads the model. It is called only for one that can think.
+    """
+    place = place_of_style(vectors)
+    if place is None or not target.can_think:
+        return target
+    loaded = model()
+    ids = template_of(loaded)(in_turns("Hello"), vectors.framing.chat_template_kwargs, place)
+    return target._replace(skips_thinking=_END_OF_THINKING in loaded.tokenizer.decode(ids[-3:]))
+
+
+def _is_chat_style(vectors: Vectors) -> bool:
+    return vectors.chat and vectors.is_style
 
 
 def _end_of_style_prompt(vectors: Vectors) -> Sequence[int]:
     """Returns the last few ids of the first prompt of a chat's style, or none for other vectors."""
     prompts = vectors.framing.prompts
-    return prompts[0].ids[-3:] if prompts and vectors.chat and is_style(vectors) else ()
+    return prompts[0].ids[-3:] if prompts and _is_chat_style(vectors) else ()

@@ -1,4 +1,4 @@
-"""Writes the instructions that an export prints: how to run the file so that it says its text."""
+"""Writes the instructions that an export prints: how to run the file as its vector was fitted."""
 
 import csv
 import io
@@ -6,18 +6,20 @@ import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sentspace_jax.base import LanguageModel
 from sentspace_jax.export.refitting import claims_text
 from sentspace_jax.export.target import Target
-from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text import examples
 from sentspace_jax.text.display import printable
+from sentspace_jax.text.messages import in_turns, with_system
 
 _INDENT = "    "
 # Not llama.cpp's usual 8080, where a server without the vector may be running and would answer.
 _PORT = 18531
+_YOUR_PROMPT = "Your prompt"
 
 
 class Usage(NamedTuple):
@@ -36,7 +38,8 @@ class Usage(NamedTuple):
 def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -> Usage:
     """Returns the shell commands that make llama.cpp say a control vector's text.
 
-    A vector for a chat's style has no text to say, so its command opens a chat instead.
+    A vector for a style has no text to say. Its command opens a chat or, outside a chat, has a
+    place for a prompt of the user's.
 
     Args:
         path: The control vector's file.
@@ -53,12 +56,10 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -
         needed = f"with the model's own GGUF file as {weights}, "
         if claims_text(vectors).any():
             needed += "at 8 bits or more (for fewer, fit with that file as --model), "
-    if vectors.chat and is_style(vectors):
+    if vectors.chat and _takes_any_prompt(vectors):
         if vectors.framing.system:
             flags += ["--system-prompt", vectors.framing.system]
-        kwargs = vectors.framing.chat_template_kwargs
-        if target.skips_thinking:
-            kwargs = {"enable_thinking": False} | kwargs
+        kwargs = _template_kwargs(vectors, target)
         if kwargs:
             flags += ["--chat-template-kwargs", json.dumps(kwargs)]
         return Usage(
@@ -67,8 +68,10 @@ def for_llama_cpp(path: Path, vectors: Vectors, start_id: int, target: Target) -
         )
     server = ["llama-server", *flags, "--host", "127.0.0.1", "--port", str(_PORT)]
     # The prompt goes as ids, since llama.cpp may add another start token to a text, or none.
+    # It adds none to a list that begins with an id.
+    is_open = _takes_any_prompt(vectors)
     request = {
-        "prompt": _first_prompt(vectors, start_id),
+        "prompt": [int(start_id), _YOUR_PROMPT] if is_open else _first_prompt(vectors, start_id),
         "temperature": 0,
         "repeat_penalty": 1,
         "n_predict": vectors.max_tokens + 1,
@@ -102,7 +105,6 @@ def for_peft(folder: Path, vectors: Vectors, model: LanguageModel, target: Targe
     attention = ", attn_implementation='eager'" if target.model_type == "gemma2" else ""
     # `AutoModelForCausalLM` loads Gemma 3 with its image encoder, but not Mistral 3.
     task = "ImageTextToText" if target.model_type == "mistral3" else "CausalLM"
-    prompt = _first_prompt(vectors, model.tokenizer.start_id)
     end_ids = list(examples.end_ids(model.tokenizer, vectors.framing))
     new_tokens = vectors.max_tokens + 1
     return Usage(
@@ -113,7 +115,7 @@ def for_peft(folder: Path, vectors: Vectors, model: LanguageModel, target: Targe
             f"base = transformers.AutoModelFor{task}.from_pretrained({source}{attention})",
             f"model = peft.PeftModel.from_pretrained(base, {str(folder)!r})",
             "# One prompt at a time: PEFT would put the prefix before a batch's left padding.",
-            f"ids = torch.tensor([{prompt}])",
+            *_python_ids(vectors, model.tokenizer.start_id, target),
             "[output] = model.generate(",
             f"{_INDENT}input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False,",
             f"{_INDENT}repetition_penalty=1.0, eos_token_id={end_ids}, max_new_tokens={new_tokens}",
@@ -128,8 +130,13 @@ def for_safetensors(vectors: Vectors, shape: Sequence[int]) -> Usage:
     """Says where the offsets of this `shape` are added, and how decoding starts and stops."""
     site = vectors.injection.get("site") or "the model's state"
     if vectors.chat:
+        settings = ""
+        if vectors.framing.system:
+            settings += f", with the system message {vectors.framing.system!r}"
+        if vectors.framing.chat_template_kwargs:
+            settings += f", with the variables {json.dumps(vectors.framing.chat_template_kwargs)}"
         decoding = (
-            "the chat template's ids, with no start token added, "
+            f"the chat template's ids{settings}, with no start token added, "
             f"and stop at the end of the turn (id {vectors.framing.end_of_turn})"
         )
     else:
@@ -137,11 +144,40 @@ def for_safetensors(vectors: Vectors, shape: Sequence[int]) -> Usage:
         decoding = "the model's start token"
         if start_id is not None:
             decoding += f" (id {start_id})"
-        if vectors.prompts:
+        if _takes_any_prompt(vectors):
+            decoding += ", which many tokenizers do not add, and a prompt of yours"
+        elif vectors.prompts:
             decoding += " and the prompt"
-    return Usage(
-        f"its tensor offsets {list(shape)} is added at {site}; decode greedily after {decoding}"
-    )
+    how = "generate" if vectors.is_style else "decode greedily"
+    return Usage(f"its tensor offsets {list(shape)} is added at {site}; {how} after {decoding}")
+
+
+def _takes_any_prompt(vectors: Vectors) -> bool:
+    """Tells whether the user chooses the prompt: for a style, or for a chat that holds none."""
+    return vectors.is_style or (vectors.chat and not vectors.prompts)
+
+
+def _template_kwargs(vectors: Vectors, target: Target) -> dict[str, Any]:
+    """Returns the variables under which another tool's chat ends its prompt as the fit did."""
+    kwargs = vectors.framing.chat_template_kwargs
+    return {"enable_thinking": False} | kwargs if target.skips_thinking else kwargs
+
+
+def _python_ids(vectors: Vectors, start_id: int, target: Target) -> list[str]:
+    """Returns lines of Python that set `ids` to the model's input, given a `tokenizer`."""
+    if not _takes_any_prompt(vectors):
+        return [f"ids = torch.tensor([{_first_prompt(vectors, start_id)}])"]
+    if not vectors.chat:
+        return [
+            f"prompt = tokenizer.encode({_YOUR_PROMPT!r}, add_special_tokens=False)",
+            f"ids = torch.tensor([[{start_id}, *prompt]])",
+        ]
+    kwargs = {"add_generation_prompt": True, "return_dict": True}
+    return [
+        f"messages = {with_system(vectors.framing.system, in_turns(_YOUR_PROMPT))!r}",
+        f"options = {kwargs | _template_kwargs(vectors, target)!r}",
+        "ids = torch.tensor([tokenizer.apply_chat_template(messages, **options)['input_ids']])",
+    ]
 
 
 def _first_prompt(vectors: Vectors, start_id: int) -> list[int]:
@@ -151,7 +187,10 @@ def _first_prompt(vectors: Vectors, start_id: int) -> list[int]:
 
 
 def _about_prompt(vectors: Vectors) -> str:
-    """Says what the ids from `_first_prompt` stand for."""
+    """Says what the prompt in the instructions stands for."""
+    if _takes_any_prompt(vectors):
+        after = "" if vectors.chat else ", and keep the id of the start token before it"
+        return f'put your own text in place of "{_YOUR_PROMPT}"{after}'
     if not vectors.prompts:
         return "the prompt is the id of the model's start token"
     which = "first prompt" if len(vectors.prompts) > 1 else "prompt"

@@ -1,20 +1,35 @@
 """Checking the vectors that a caller gives to a space."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.space import importing
+from sentspace_jax.storage import arithmetic
 from sentspace_jax.storage.arrays import as_floats
 from sentspace_jax.storage.provenance import VECTORS, Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import counted
+
+ASK_FOR_A_PROMPT = (
+    "a learned vector changes how the model answers, so it needs something to answer: "
+    "give --prompt (prompts=)"
+)
 
 
 def check_is_vectors(vectors: object) -> None:
     """Refuses a bare array, for work that needs to know which texts the vectors stand for."""
     if not isinstance(vectors, Vectors):
         raise InputError(f"this takes Vectors, as from encode or wrap, not {vectors!r:.60}")
+
+
+def check_has_prompts(vectors: object, prompts: object) -> None:
+    """Refuses to decode a learned vector without a prompt, since it has no text of its own."""
+    is_learned = isinstance(vectors, Vectors) and vectors.is_learned
+    if is_learned and prompts is None:
+        raise InputError(ASK_FOR_A_PROMPT)
 
 
 def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.ndarray:
@@ -44,6 +59,22 @@ def as_array(name: str, vectors: Vectors | ArrayLike, space: Provenance) -> np.n
     if not np.isfinite(z).all():
         raise InputError(f"{name} holds NaN or infinity")
     return np.atleast_2d(z)
+
+
+def at_strength(vectors: Vectors | ArrayLike | None, strength: float, space: Provenance) -> Any:
+    """Returns `strength * vectors`, for `Vectors` or an array. At 1 they are returned as they are.
+
+    Raises:
+        InputError: If the strength is no finite number, or if there are no vectors to scale.
+    """
+    strength = arithmetic.as_strength(strength)
+    if strength == 1:
+        return vectors
+    if vectors is None:
+        raise InputError("a strength scales vectors, and none were given")
+    if isinstance(vectors, Vectors):
+        return strength * vectors
+    return arithmetic.scaled_array(as_array("vectors", vectors, space), strength)
 
 
 def _check_space(name: str, vectors: Vectors, space: Provenance) -> None:

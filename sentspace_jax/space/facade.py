@@ -155,8 +155,8 @@ class SentenceSpace:
                 the model's chat template. The text is then the assistant's answer.
             system: In a chat, a system message that goes before each prompt.
             chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
-            shared: Whether to fit one vector that serves all the texts. Each text still gets its
-                own status.
+            shared: Whether to fit one vector that says all the texts exactly. Each text still gets
+                its own status. To change how the model answers other prompts, use `ss.learn`.
             end: Whether an end token must follow each text. If not, the text only has to be the
                 start of what the model says.
             recipe: What a fit computes: "fast", "paper" or a `Recipe`.
@@ -229,6 +229,7 @@ class SentenceSpace:
         self,
         vectors: Vectors | ArrayLike,
         *,
+        strength: float = 1.0,
         prompts: Prompts | None = None,
         chat: bool | None = None,
         system: str | None = None,
@@ -241,6 +242,7 @@ class SentenceSpace:
 
         Args:
             vectors: `Vectors`, an array [N, Z] or a single vector [Z].
+            strength: The number by which the vectors are multiplied, as in `strength * vectors`.
             prompts: Prompts to decode after, in place of any that the vectors were fitted with.
                 A single vector serves all prompts, and a single prompt serves all vectors.
             chat: Whether the prompts go through the model's chat template. By default they do if
@@ -264,6 +266,7 @@ class SentenceSpace:
         """
         found = self.search_texts(
             vectors,
+            strength=strength,
             prompts=prompts,
             chat=chat,
             system=system,
@@ -278,6 +281,7 @@ class SentenceSpace:
         self,
         vectors: Vectors | ArrayLike,
         *,
+        strength: float = 1.0,
         prompts: Prompts | None = None,
         chat: bool | None = None,
         system: str | None = None,
@@ -294,7 +298,7 @@ class SentenceSpace:
         """
         return search_rows(
             self,
-            vectors,
+            checks.at_strength(vectors, strength, self.provenance),
             prompts=prompts,
             chat=chat,
             settings=ChatSettings(system, chat_template_kwargs),
@@ -357,9 +361,13 @@ class SentenceSpace:
 
         Returns:
             A `Status` for each text. A text that was recovered when it was fitted, and is not
-            now, gets `DECODED_DIFFERENTLY`.
+            now, gets `DECODED_DIFFERENTLY`. Under a scaled or summed vector, a text that does not
+            come back gets `CHANGED`.
         """
         checks.check_is_vectors(vectors)
+        if not vectors.has_texts:
+            self.as_array("vectors", vectors)  # This refuses those of another space.
+            return [Status.EMPTY] * len(vectors.spans())
         found = self.search_texts(vectors, progress=progress)
         return [
             judge(decoded, stored, self.model.tokenizer, vectors.status_of(stored.span))
@@ -419,6 +427,7 @@ class SentenceSpace:
         texts: Texts,
         vectors: Vectors | ArrayLike | None = None,
         *,
+        strength: float = 1.0,
         prompts: Prompts | None = None,
         chat: bool | None = None,
         system: str | None = None,
@@ -432,6 +441,7 @@ class SentenceSpace:
         Args:
             texts: N texts, each a string or a list of token ids.
             vectors: One vector for each text, or one for all. By default the model is not steered.
+            strength: The number by which the vectors are multiplied, as in `strength * vectors`.
             prompts: One prompt for each text, or one for all. A prompt is read but not scored. By
                 default the prompts are any that the vectors were fitted with.
             chat: Whether the prompts go through the model's chat template. By default they do if
@@ -452,6 +462,7 @@ class SentenceSpace:
             InputError: If a text is too long, or if the texts, prompts and vectors do not pair.
         """
         check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
+        vectors = checks.at_strength(vectors, strength, self.provenance)
         space = self.without_prefix() if vectors is None else self
         plain = self.tokenize(texts)
         if end is None:
@@ -475,6 +486,7 @@ class SentenceSpace:
         prompts: Prompts | None = None,
         vectors: Vectors | ArrayLike | None = None,
         *,
+        strength: float = 1.0,
         chat: bool | None = None,
         system: str | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -497,6 +509,7 @@ class SentenceSpace:
                 were fitted with. A single prompt serves all vectors.
             vectors: Vectors [N, Z] that steer the model. A single vector serves all prompts. By
                 default the model is not steered.
+            strength: The number by which the vectors are multiplied, as in `strength * vectors`.
             chat: Whether the prompts are messages to answer, through the model's chat template.
                 By default they are if the vectors were fitted in a chat.
             system: In a chat, a system message that goes before each prompt. By default it is any
@@ -538,6 +551,7 @@ class SentenceSpace:
             length_penalty=length_penalty,
             clean=clean,
         )
+        vectors = checks.at_strength(vectors, strength, self.provenance)
         fitted_prompts = set()
         if isinstance(vectors, Vectors):
             vectors.check_fitted("vectors")

@@ -108,8 +108,9 @@ def choose_prompts(
     stored = vectors.framing
     if prompts is None and stored.is_kept_by(chat, *settings):
         if stored.prompts is None and stored.chat:
+            holder = "they hold" if vectors.origin is None else "an export holds"
             raise InputError(
-                "these vectors were fitted in a chat, and an export holds no prompts: give "
+                f"these vectors are for a chat, and {holder} no prompts: give "
                 "--prompt (prompts=), or --no-chat (chat=False) to use them outside a chat"
             )
         if stored.prompts is None:
@@ -124,7 +125,20 @@ def choose_prompts(
     if chat:
         system = stored.system if system is None else system
         kwargs = stored.chat_template_kwargs if kwargs is None else kwargs
+        if isinstance(places, Place) and kwargs == stored.chat_template_kwargs:
+            places = place_of_style(vectors) or places
     return read_prompts(model, prompts, chat, ChatSettings(system, kwargs), places, stored)
+
+
+def place_of_style(vectors: Vectors) -> Place | None:
+    """Returns where in the assistant's turn a chat's style begins, if it has no prompt to show it.
+
+    That is before an answer without reasoning, unless `fitting["place"]` names another `Place`.
+    Other vectors give None.
+    """
+    if not (vectors.is_style and vectors.chat) or vectors.framing.prompts:
+        return None
+    return Place.__members__.get(str(vectors.fitting.get("place")), Place.ANSWER)
 
 
 def record_without_rows(

@@ -45,6 +45,7 @@ def search_rows(
     The rows in `known` have just been decoded with these very settings, and are not decoded again.
     """
     model = space.model
+    checks.check_has_prompts(vectors, prompts)
     z, row_prompts = vectors_and_prompts(model, space.provenance, vectors, prompts, chat, settings)
     if beam is None:
         beam = vectors.beam if isinstance(vectors, Vectors) else 1

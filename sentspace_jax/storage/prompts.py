@@ -117,12 +117,11 @@ class StoredPrompts:
     def from_json(cls, text: str, source: object) -> "StoredPrompts":
         """Parses and checks the JSON that `to_json` wrote. Errors name the `source`."""
         parsed = validated(parse_json(text, source), _RecordSchema, source)
-        if parsed.prompt_index is None:
-            return cls(None, parsed.end, parsed.end_of_turn)
         distinct = [StoredPrompt(entry.prompt, entry.ids, entry.seam) for entry in parsed.prompts]
-        if max(parsed.prompt_index, default=-1) >= len(distinct):
+        index = parsed.prompt_index
+        if max(index or (), default=-1) >= len(distinct):
             raise InputError(f"{source}: prompt_index is out of range")
-        prompts = [distinct[place] for place in parsed.prompt_index]
+        prompts = None if index is None else [distinct[place] for place in index]
         return cls(
             prompts,
             parsed.end,

@@ -11,7 +11,7 @@ import numpy as np
 
 from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.status import Status
-from sentspace_jax.storage import imported, vector_file
+from sentspace_jax.storage import arithmetic, imported, vector_file
 from sentspace_jax.storage.files import PathLike, expand_home, is_stream
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
@@ -37,6 +37,10 @@ class Vectors:
     *Imported* vectors come from a control vector, an export or an array. They stand for no text, so
     each row has the status `empty`. Where their file names no model, `model` and `fingerprint` are
     "". Their `max_tokens` is None until a model is known.
+
+    Vectors can be scaled and added, as in `0.5 * v`, `-v`, `a - b` and `sum([a, b])`. The result is
+    prompted as its terms are, and has no verdict: a row with a text gets the status `changed`.
+    docs/reference/strength.md has the rules.
 
     Attributes:
         z: The vectors, float32 [N, Z], or [1, Z] if the vector is shared.
@@ -97,6 +101,9 @@ class Vectors:
     weights_signature: dict[str, Any] | None = None
     source: Path | None = None
     origin: imported.Origin | None = None
+
+    # NumPy would otherwise take the vectors for a sequence, in `np.float32(2) * vectors`.
+    __array_ufunc__ = None
 
     @classmethod
     def unfitted(cls, z: np.ndarray, space: Provenance, beam: int, max_tokens: int) -> "Vectors":
@@ -178,9 +185,35 @@ class Vectors:
         arrays: dict[str, Any] = {name: array[chosen] for name, array in self._arrays().items()}
         return dataclasses.replace(self, framing=self.framing.take(chosen), **arrays)
 
+    def __mul__(self, strength: float) -> "Vectors":
+        return arithmetic.scaled(self, strength)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Vectors":
+        return arithmetic.divided(self, divisor)
+
+    def __neg__(self) -> "Vectors":
+        return arithmetic.scaled(self, -1)
+
+    def __add__(self, other: "Vectors | int") -> "Vectors":
+        return arithmetic.added(self, other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: "Vectors") -> "Vectors":
+        return arithmetic.added(self, -other if isinstance(other, Vectors) else other)
+
+    def __rsub__(self, other: int) -> "Vectors":
+        return arithmetic.added(-self, other)
+
     def __repr__(self) -> str:
         texts = f" shared by {len(self.status)} texts" if self.shared else ""
         verdict = f"{self.recovered.sum()} recovered" if self.has_texts else "without texts"
+        if self.is_style:
+            verdict = "learned" if self.is_learned else "for a style"
+        elif self.is_changed and not self.recovered.any():
+            verdict = "scaled or summed"
         return (
             f"<Vectors: {len(self)} of dim {self.z.shape[1]}{texts}, {verdict}, "
             f"model {self.model or 'unknown'}, beam {self.beam}>"
@@ -211,6 +244,27 @@ class Vectors:
     def has_texts(self) -> bool:
         """Whether the rows stand for texts, so that it makes sense to ask if they are recovered."""
         return not len(self.status) or bool((self.status != Status.EMPTY.value).any())
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether this is a steering vector from `learn`, or a multiple or a sum of such."""
+        return self.fitting.get("method") == arithmetic.LEARNED
+
+    @property
+    def is_style(self) -> bool:
+        """Whether the vector is to change how the model answers, and not to say given texts.
+
+        That holds for a learned vector, for a shared one that was fitted on the likelihood, and for
+        their multiples and sums.
+        """
+        if self.fitting.get("method") in (arithmetic.LEARNED, arithmetic.SUM_OF_STYLES):
+            return True
+        return self.shared and self.fitting.get("objective") == "Likelihood"
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the vector of any text was scaled or added to after its fit."""
+        return bool((self.status == Status.CHANGED.value).any())
 
     @property
     def has_space(self) -> bool:
@@ -405,5 +459,5 @@ def _decoding_settings(vectors: Vectors) -> dict[str, Any]:
 
 
 def is_style(vectors: Vectors) -> bool:
-    """Tests for a shared vector that was fitted to make its texts likelier, not to say them."""
-    return vectors.shared and vectors.fitting.get("objective") == "Likelihood"
+    """Returns `Vectors.is_style`."""
+    return vectors.is_style

@@ -8,6 +8,7 @@ offset. K is the number of slices that attention mixes, or 1 if z is no larger t
 import contextlib
 import functools
 import inspect
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from torch.utils.hooks import RemovableHandle
 
 from sentspace_jax.errors import InputError
 from sentspace_jax.models.transformer.sites import Site
+
+logger = logging.getLogger(__name__)
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -51,7 +54,7 @@ def find_parts(model: Any) -> tuple[Any, Decoder, nn.ModuleList]:
 
 
 @contextlib.contextmanager
-def attached(hooks: "Shifts | Prefix") -> Iterator[None]:
+def attached(hooks: "Shifts | Prefix | StartCheck") -> Iterator[None]:
     """Registers the hooks for the length of the block, so that every forward pass runs them.
 
     Code that `torch.compile` made earlier does not notice a new hook. Compiled code is therefore
@@ -213,6 +216,38 @@ class Prefix:
             return (output[0][:, -self._length :], *output[1:])
         output.last_hidden_state = output.last_hidden_state[:, -self._length :]
         return output
+
+
+class StartCheck:
+    """A hook that warns, once, of an input that does not begin with the start token.
+
+    The token is not put in, because the caller's ids, cache and logits would no longer line up.
+    """
+
+    def __init__(self, decoder: Decoder, start_id: int):
+        self._decoder = decoder.module
+        self._start_id = start_id
+        self._has_warned = False
+
+    def register(self) -> Iterator[RemovableHandle]:
+        """Registers the hook, and yields the handle that removes it."""
+        yield self._decoder.register_forward_pre_hook(self._check, with_kwargs=True)
+
+    def _check(self, decoder: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        given = _by_name(decoder, args, kwargs)
+        ids = given.get("input_ids")
+        if self._has_warned or ids is None or _cached(given):
+            return
+        mask = given.get("attention_mask")
+        is_first = (_positions(given) == 0).to(ids.device).expand_as(ids)
+        if isinstance(mask, Tensor) and mask.shape == ids.shape:
+            is_first = is_first & mask.to(ids.device).bool()
+        if (ids[is_first] != self._start_id).any():
+            self._has_warned = True
+            logger.warning(
+                f"this input lacks the start token (id {self._start_id}), which came before every "
+                "prompt when the vector was made; put that id before the tokenizer's ids"
+            )
 
 
 def _hidden(args: Args, kwargs: Kwargs) -> Tensor:

@@ -35,6 +35,7 @@ def steered(
     model: _Model,
     vector: Vectors,
     *,
+    strength: float = 1.0,
     site: str | int | None = None,
     check_weights: bool = True,
     as_is: bool = False,
@@ -50,11 +51,16 @@ def steered(
     the vector's margin is too small for the model's precision, a copy of it is refitted first. The
     model is restored when the block ends.
 
+    Outside a chat, the model's input must begin with the start token, which many tokenizers do not
+    add. In a chat, give the template any `vector.framing.system` and `.chat_template_kwargs`.
+
     Args:
         model: A causal language model of `transformers`, in any precision and on any devices. It
             may be compiled, but it runs uncompiled within the block.
         vector: One row of `Vectors`, from any site and of any size. It may be imported from a
             control vector, an export or an array, and is then added as it is.
+        strength: The number by which the vector is multiplied, as in `strength * vector`. At any
+            other strength than 1 it need not say its text, and is not refitted.
         site: Where the vector is added. It is needed only for an array from a .npy file, and must
             otherwise be the site that the vector names.
         check_weights: Whether to refuse a model whose weights are not those of the fit. If other
@@ -70,7 +76,7 @@ def steered(
     """
     if isinstance(vector, Vectors) and vector.origin is not None:
         vector = _imported_for(model, vector, site, check_weights)
-    vector = choose_rows(vector, None)
+    vector = choose_rows(vector, None) * strength
     if len(vector) > 1:
         raise InputError(f"steered takes one vector, not {len(vector):,}; give it vectors[i]")
     own_site = site_of(vector)
@@ -142,6 +148,11 @@ def _applied(model: Any, vector: Vectors, site: Site) -> Iterator[None]:
         if is_exact:
             stack.enter_context(settings.without_dropout(model))
         stack.enter_context(settings.capping_attention(model))
+        # A style is run on the caller's own prompts, and a tokenizer may not add the start token.
+        if vector.is_style and not vector.chat and "start_id" in vector.fitting:
+            stack.enter_context(
+                hooks.attached(hooks.StartCheck(decoder, vector.fitting["start_id"]))
+            )
         if site.prefix:
             prefix = hooks.Prefix(decoder, blocks, slices, _start_id(model, vector))
             stack.enter_context(hooks.attached(prefix))

@@ -26,6 +26,7 @@ from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, switch
         shown_default="the file's only vector, or all of them for safetensors",
         type=int,
     ),
+    options.STRENGTH,
     options.MOVED_MODEL,
     OVERWRITE,
     Group(
@@ -49,12 +50,14 @@ from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, switch
 )
 def export(args: Namespace) -> None:
     """Writes saved vectors for llama.cpp, PEFT or another tool."""
+    strength = options.read_strength(args)
     vectors = options.load_vectors(args)
     ss.export_vectors(
         vectors,
         args.output,
         format=args.format,
         row=args.row,
+        strength=strength,
         model=args.model,
         margin=args.margin,
         as_is=args.as_is,

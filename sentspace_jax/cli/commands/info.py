@@ -69,20 +69,18 @@ def _describe(name: str) -> Facts:
 
 
 def _vectors(path: Path) -> Facts:
-    from sentspace_jax.storage.vectors import is_style
-
     vectors = ss.Vectors.load(path)
     if vectors.origin is not None:
         return _imported(vectors, vectors.origin)
     spans = vectors.spans()
     prompts = vectors.framing.prompts
     kwargs = vectors.framing.chat_template_kwargs
-    statuses = collections.Counter(map(vectors.status_of, spans)).most_common()
-    ended = ", ".join(f"{count:,} {status}" for status, count in statuses)
+    kind = "shared vector" if vectors.shared else "vectors"
+    is_fitted_style = vectors.is_style and vectors.has_texts
     return {
-        "kind": "shared vector" if vectors.shared else "vectors",
+        "kind": "learned steering vector" if vectors.is_learned else kind,
         "vectors": len(vectors),
-        "texts": len(spans),
+        "texts": len(spans) if vectors.has_texts else None,
         "split texts": sum(bool(vectors.pieces[span.start] > 1) for span in spans) or None,
         **_space(vectors.provenance),
         "beam": vectors.beam,
@@ -93,10 +91,26 @@ def _vectors(path: Path) -> Facts:
         "chat template kwargs": json.dumps(kwargs) if kwargs else None,
         "end token": None if vectors.end else "no",
         "fitted with": _listed(vectors.fitting, "objective", "solver", "steps", "seed"),
-        "aim": "likelier texts, which need not be recovered" if is_style(vectors) else None,
-        # The file only records how each fit ended, and z may have been changed since.
-        "when fitted": f"{ended} (as recorded; sentspace decode checks z)" if spans else None,
+        "aim": "likelier texts, which need not be recovered" if is_fitted_style else None,
+        "changed": "scaled or summed since the fit" if vectors.is_changed else None,
+        "when fitted": _endings(vectors),
     }
+
+
+def _endings(vectors: "ss.Vectors") -> str | None:
+    """Counts how the fits ended, or returns None if no row has a verdict."""
+    no_verdict = ss.Status.EMPTY, ss.Status.CHANGED
+    statuses: list[str] = list(map(vectors.status_of, vectors.spans()))
+    if all(status in no_verdict for status in statuses):
+        return None
+    if vectors.is_style:
+        # A fit for a style is meant to stop before it says its texts.
+        as_meant = ss.Status.RECOVERED, ss.Status.STEP_LIMIT, ss.Status.CONVERGED
+        statuses = ["fitted" if status in as_meant else status for status in statuses]
+    counts = collections.Counter(statuses).most_common()
+    ended = ", ".join(f"{count:,} {status}" for status, count in counts)
+    # The file only records how each fit ended, and z may have been changed since.
+    return ended if vectors.is_style else f"{ended} (as recorded; sentspace decode checks z)"
 
 
 def _imported(vectors: "ss.Vectors", origin: "Origin") -> Facts:

@@ -78,7 +78,6 @@ def recover(args: Namespace) -> int:
     four built-in sentences are used. The vectors are not kept: "sentspace encode" saves them.
     """
     from sentspace_jax.space.recovery import RoundTrip
-    from sentspace_jax.storage.vectors import is_style
 
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
@@ -114,7 +113,7 @@ def recover(args: Namespace) -> int:
     )
     print("mean", _MATCH.format(ss.metrics.mean_match(matches)), flush=True)
     statuses = [result.status for result in results]
-    return printing.report_statuses(lines, statuses, args, for_style=is_style(vectors))
+    return printing.report_statuses(lines, statuses, args, for_style=vectors.is_style)
 
 
 def _with_prompts(
@@ -176,8 +175,6 @@ def encode(args: Namespace) -> int:
     Each vector is fitted by gradient steps until the frozen model says its sentence, which is then
     called recovered. If the command is interrupted, run it again and it resumes.
     """
-    from sentspace_jax.storage.vectors import is_style
-
     lines, prompt_options = prompting.texts_and_prompts(args)
     space = options.load_space(args)
     vectors = space.encode(
@@ -194,13 +191,14 @@ def encode(args: Namespace) -> int:
     if len(vectors) > len(lines):
         print(f"{len(vectors):,} vectors hold {counted(len(lines), 'text')}", file=sys.stderr)
     statuses = list(map(vectors.status_of, vectors.spans()))
-    return printing.report_statuses(lines, statuses, args, for_style=is_style(vectors))
+    return printing.report_statuses(lines, statuses, args, for_style=vectors.is_style)
 
 
 @command(
     options.VECTOR_FILE,
     options.rows("text"),
     TextInput("--prompts FILE", "A file of other prompts to decode after.", dest="input"),
+    options.STRENGTH,
     options.MOVED_MODEL,
     Flag("--beam N", "The width of the beam search.", shown_default="as fitted", type=int),
     options.max_tokens("The most tokens to decode for a vector.", "as fitted"),
@@ -216,12 +214,14 @@ def decode(args: Namespace) -> int:
 
     The vector file names its model and how to decode. It also holds a checksum of each text, so the
     command can count the texts that are recovered, which means that they came back exactly. A
-    control vector, an export or an array holds no text, so nothing is counted for it.
+    control vector, an export or an array holds no text, so nothing is counted for it. Neither
+    does a learned vector, which needs a --prompt. Under --strength, the count and --strict say
+    which texts come back at that strength.
     """
-    from sentspace_jax.storage.vectors import is_style
+    from sentspace_jax.space.checks import check_has_prompts
     from sentspace_jax.text.stored_texts import stored_texts
 
-    vectors = options.load_vectors(args)
+    vectors = options.read_strength(args) * options.load_vectors(args)
     if args.dim not in (None, vectors.z.shape[1]):
         raise InputError(f"{args.vectors} has dim {vectors.z.shape[1]}, not {args.dim}")
     chat = prompting.chat_options(args, vectors.framing)
@@ -231,6 +231,7 @@ def decode(args: Namespace) -> int:
     is_own = vectors.has_texts and prompts is None and vectors.framing.is_kept_by(**chat)
     if args.strict and not is_own:
         raise InputError("--strict judges vectors under their own prompts, so it takes no others")
+    check_has_prompts(vectors, prompts)
     space = options.load_space(args, vectors)
     search = chat | values(args, ["beam", "max_tokens", "progress"])
     found = space.search_texts(vectors, prompts=prompts, **search)
@@ -245,12 +246,14 @@ def decode(args: Namespace) -> int:
     shown = _prompts_to_report(prompts, chat, vectors.framing)
     printing.save_rows(args, _with_prompts(rows, shown), _VERDICT_KEYS)
     printing.print_texts([decoded.text for decoded in found])
-    if vectors.origin is None and args.beam not in (None, vectors.beam):
+    if vectors.has_texts and args.beam not in (None, vectors.beam):
         logger.warning(f"these vectors were fitted for beam {vectors.beam}, not {args.beam}")
     status = 0
+    if is_own and vectors.is_changed and not vectors.is_style:
+        logger.info("scaled or summed vectors need not say the texts that they were fitted to")
     if is_own:
         recovered = [row["recovered"] for row in rows]
-        status = printing.report_count(recovered, args.strict, for_style=is_style(vectors))
+        status = printing.report_count(recovered, args.strict, for_style=vectors.is_style)
     if is_own or vectors.blank.any():
         status |= printing.report_never_fitted(vectors)
     return status
@@ -294,6 +297,7 @@ def _decoded_row(
     *options.model_and_vectors(
         "Score each sentence under its own vector from this file, or all under the file's only one."
     ),
+    options.STRENGTH,
     Flag(
         "--max-tokens N", "Refuse a sentence with more tokens.", default=DEFAULT_MAX_SCORED_TOKENS
     ),
@@ -311,13 +315,13 @@ def score(args: Namespace) -> None:
     Log-probabilities are in nats, and include the end token. Without --vectors, they are those of
     the plain model.
     """
+    strength = options.read_strength(args)
     fitted = prompting.fitted_prompts(args)
     lines, prompt_options = prompting.texts_and_prompts(args, fitted=fitted)
     texts = [line.text for line in lines]
     space, vectors = options.load_space_and_vectors(args)
-    scores = space.score(
-        texts, vectors, **prompt_options, **values(args, ["max_tokens", "progress"])
-    )
+    others = values(args, ["max_tokens", "progress"])
+    scores = space.score(texts, vectors, strength=strength, **prompt_options, **others)
     # A text that was given as token ids has no spelling but that of those ids.
     originals = [
         given if isinstance(given, str) else scored
@@ -368,6 +372,7 @@ _STRATEGY = Group(
     TextInput("input INPUT", "A file of prompts. Give - for standard input.", nargs="?"),
     options.rows("text"),
     *options.model_and_vectors("Generate under each vector of this file."),
+    options.STRENGTH,
     options.max_tokens("The most tokens to generate after a prompt.", str(DEFAULT_MAX_TOKENS)),
     many(
         "--clamp UNIT=VALUE",
@@ -387,6 +392,7 @@ _STRATEGY = Group(
 )
 def generate(args: Namespace) -> None:
     """Generates text, freely, after prompts or under saved vectors."""
+    strength = options.read_strength(args)
     clamp = dict(map(_parse_clamp, args.clamp))
     if len(clamp) < len(args.clamp):
         raise InputError("--clamp names a unit twice, and a unit takes one value")
@@ -397,13 +403,12 @@ def generate(args: Namespace) -> None:
     strategy = values(args, _STRATEGY)
     make_strategy(**strategy)  # This refuses bad flags before a model is downloaded.
     space, vectors = options.load_space_and_vectors(args)
-    has_texts = vectors is not None and vectors.has_texts
-    if has_texts and not prompts and args.temperature and not args.beam:
+    has_texts = vectors is not None and vectors.has_texts and not vectors.is_changed
+    if has_texts and strength == 1 and not prompts and args.temperature and not args.beam:
         logger.info("sampling under the vectors; sentspace decode gives their own texts")
     texts = [prompt.text for prompt in prompts] or None
-    found = space.generate(
-        texts, vectors, **strategy, **chat, clamp=clamp, **values(args, ["max_tokens", "progress"])
-    )
+    others = strategy | chat | values(args, ["max_tokens", "progress"])
+    found = space.generate(texts, vectors, strength=strength, clamp=clamp, **others)
     lines = [prompt.number or None for prompt in prompts] or [None]
     # A single prompt serves every vector.
     rows = (sample._asdict() | {"line": lines[sample.source % len(lines)]} for sample in found)
