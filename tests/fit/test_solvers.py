@@ -52,6 +52,21 @@ def test_rows_of_very_different_scales_all_converge(solver):
         assert status.tolist() == [Status.CONVERGED.code] * 3
 
 
+def test_cg_ends_even_if_its_line_search_is_restarted_for_ever():
+    @jax.jit
+    def step(state):
+        state = CG.step(state, jnp.float32(1), jnp.ones(2))  # No step lowers this loss.
+        search = state.memory.search._replace(trials=jnp.int32(0))
+        return state._replace(memory=state.memory._replace(search=search))
+
+    state = CG.init(jnp.zeros(2))
+    statuses = []
+    for _ in range(62):
+        state = step(state)
+        statuses.append(Status.from_code(state.status))
+    assert statuses == ["running"] * 61 + ["line_search_failed"]
+
+
 def test_annealing_settles_where_the_least_loss_is_not_zero():
     def raised(z):
         return 1 + jnp.abs(z - 1).sum()

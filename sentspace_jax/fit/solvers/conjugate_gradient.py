@@ -10,12 +10,17 @@ import warnings
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, SolverState
 from sentspace_jax.fit.solvers import line_search
 from sentspace_jax.jax_utils.trees import choose
 from sentspace_jax.status import Status
+
+# An iteration has one line search along its own direction, and at most one along the gradient.
+_MOST_EVALUATIONS = 2 * line_search.MOST_TRIALS
+_ZERO = np.int32(0)
 
 
 class _Memory(NamedTuple):
@@ -27,6 +32,8 @@ class _Memory(NamedTuple):
         search: The line search that is under way.
         started: Whether the starting point has been evaluated.
         steepest: Whether the line search follows the plain negative gradient.
+        iteration: The solver's count of iterations before the last evaluation.
+        evaluations: The evaluations that were made at that count.
     """
 
     anchor: Array
@@ -34,6 +41,8 @@ class _Memory(NamedTuple):
     search: line_search.LineSearch
     started: Array
     steepest: Array
+    iteration: Array | np.int32 = _ZERO
+    evaluations: Array | np.int32 = _ZERO
 
 
 class ConjugateGradient(struct.PyTreeNode):
@@ -87,18 +96,25 @@ class ConjugateGradient(struct.PyTreeNode):
         retried = _search_from(memory.anchor, memory.cg, jnp.bool_(True), jnp.inf)
         continued = choose(search.failed, retried, memory._replace(search=search))
 
+        # XLA may compute `accepted` twice with different rounding. Where losses tie, one copy can
+        # restart the line search while the other counts no iteration. This count rests on stored
+        # integers alone, so it ends such a cycle.
+        evaluations = 1 + jnp.where(state.iterations == memory.iteration, memory.evaluations, 0)
+        is_stuck = evaluations > _MOST_EVALUATIONS + 1
+
         arrived = accepted | ~memory.started
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
         status = jnp.select(
             [
                 arrived & ~finite,
                 arrived & (jnp.abs(gradient).max() <= self.tolerance),
-                ~arrived & search.failed & memory.steepest,
+                (~arrived & search.failed & memory.steepest) | is_stuck,
             ],
             [Status.NOT_FINITE.code, Status.CONVERGED.code, Status.LINE_SEARCH_FAILED.code],
             Status.RUNNING.code,
         )
         memory = choose(arrived, moved, continued)
+        memory = memory._replace(iteration=state.iterations, evaluations=evaluations)
         point = memory.anchor + memory.search.step * memory.cg.descent_direction
         return SolverState(point, state.iterations + accepted, status.astype(jnp.int32), memory)
 

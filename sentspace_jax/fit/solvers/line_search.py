@@ -23,7 +23,7 @@ from sentspace_jax.jax_utils.trees import choose
 _DECREASE = 1e-4
 _CURVATURE = 0.1
 # The search fails after this many trials.
-_MOST_TRIALS = 30
+MOST_TRIALS = 30
 # After this many trials, a search that has a bracket accepts any sufficient decrease. The slope is
 # then probably too rough for the second condition ever to hold.
 _PATIENCE = 8
@@ -57,7 +57,7 @@ class LineSearch(NamedTuple):
     @property
     def failed(self) -> Array:
         """Whether the search has used up its trials."""
-        return self.trials >= _MOST_TRIALS
+        return self.trials >= MOST_TRIALS
 
 
 def begin(value: Array, slope: Array, first_step: Array) -> LineSearch:
