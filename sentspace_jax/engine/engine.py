@@ -30,6 +30,7 @@ from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.precision import supported_precision
 from sentspace_jax.jax_utils.trees import take
+from sentspace_jax.models.activation_norms import activation_norms, check_has_size
 from sentspace_jax.process.threads import ThreadPool
 from sentspace_jax.status import Status
 from sentspace_jax.storage.provenance import Provenance
@@ -88,6 +89,10 @@ class Engine:
     preconditioner: Callable[[], Preconditioner]
     max_tokens: int
 
+    def __post_init__(self) -> None:
+        if self.recipe.max_size is not None:
+            check_has_size(self.model.network, self.injection)
+
     def cap(self, examples: Sequence[Example]) -> int:
         """Returns the cap on a prompt and a text together: `max_tokens` plus room for prompts."""
         prompts = (example.prompt for example in examples)
@@ -110,6 +115,7 @@ class Engine:
             precision=supported_precision(self.plan.precision, self.plan.devices[0].platform),
             tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
             skips_padding=self.plan.skip_padding,
+            activation_norms=None if recipe.max_size is None else activation_norms(self.model),
         )
         return devices.resident(problem, self.plan.mesh)
 

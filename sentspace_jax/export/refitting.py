@@ -85,7 +85,7 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
 
     Args:
         space: The space in which the vectors were fitted.
-        vectors: The vectors, which are not changed. A cap on their norm stays in force.
+        vectors: The vectors, which are not changed. A cap on their size or norm stays in force.
         margin: The lead in logits that every token of their texts must have.
 
     Returns:
@@ -97,8 +97,8 @@ def refit(space: SentenceSpace, vectors: Vectors, margin: float) -> Refit:
     which = "the vector" if len(vectors) == 1 else f"{len(rows):,} of {len(vectors):,} vectors"
     logger.info(f"refitting {which} to a margin of {aim:g}")
     texts = _claimed_ids(space, vectors, rows)
-    max_norm = vectors.fitting.get("max_norm")
-    recipe = make_recipe(beam=vectors.beam, margin=aim, max_norm=max_norm, model=space.model)
+    caps = {name: vectors.fitting.get(name) for name in ("max_size", "max_norm")}
+    recipe = make_recipe("fast", beam=vectors.beam, margin=aim, model=space.model, **caps)
     engine = space.engine(recipe, vectors.max_tokens)
     examples = examples_from_rows(space.model, tokenize(space.model, texts), vectors, rows.tolist())
 

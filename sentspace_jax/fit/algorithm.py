@@ -13,7 +13,8 @@ before the loss reaches its minimum. A z is *promising*, which means worth decod
 reaches a small threshold, `safe_margin`. (`is_promising` has the whole test.)
 
 The user's *recipe* chooses that threshold, the objective, and the *solver* that minimises it. These
-settings arrive here, together with the model, as a `Problem`.
+settings arrive here, together with the model, as a `Problem`. A recipe may also add a *penalty*,
+which is any function of z, to the sum above.
 
     state = init(start)
     until the fit is DONE:
@@ -119,7 +120,8 @@ class FitState(NamedTuple):
         z: The best vector so far [Z], which is the one that `verify` decodes and the fit returns.
             An exactly evaluated vector replaces it by being promising, or by having a lower loss.
             It is also replaced while it has no finite loss.
-        measures: The loss and the margin of `z`. They are NaN before the first evaluation.
+        measures: The loss and the margin of `z`, without any penalty. They are NaN before the first
+            evaluation.
         start: The vector [Z] at which the search began.
         solver: The solver's own state, which holds its point u [Z].
         repeats_exactly: Whether the last evaluation was approximate and would have stopped the
@@ -279,7 +281,7 @@ def step(problem: Problem, state: FitState, evaluate: Evaluate) -> FitState:
 def propose(problem: Problem, state: FitState) -> Request:
     """Turns the solver's point u into the vector z = start + P u, and asks for its evaluation.
 
-    If the recipe limits the length of z, a longer vector is scaled down to that length.
+    If the recipe caps the size or the length of z, a larger vector is scaled down to the cap.
     """
     with matmul_precision(problem.precision):
         z = _limit_norm(problem, _unlimited_vector(problem, state))
@@ -297,8 +299,9 @@ def propose(problem: Problem, state: FitState) -> Request:
 def move(problem: Problem, state: FitState, z: Array, evaluation: Evaluation) -> FitState:
     """Acts on the evaluation of `z` [Z]: either the search stops there, or the solver moves on."""
     with matmul_precision(problem.precision), jax.named_scope("solver"):
-        gradient = _gradient_for_solver(problem, state, evaluation.gradient)
-        moved_solver = problem.solver.step(state.solver, evaluation.solver_measures.loss, gradient)
+        loss = penalized(problem, evaluation.solver_measures.loss, z)
+        gradient = _gradient_for_solver(problem, state, penalized_gradient(problem, evaluation, z))
+        moved_solver = problem.solver.step(state.solver, loss, gradient)
 
     # Should the search stop here, and why? At a promising z the solver's status is ignored. The
     # gradient may well be zero there, and yet the fit must be able to go on if z fails to decode.
@@ -311,8 +314,9 @@ def move(problem: Problem, state: FitState, z: Array, evaluation: Evaluation) ->
     stops = promising | (status != _RUNNING)
 
     # Is z the best vector so far?
-    has_no_best = ~jnp.isfinite(state.measures.loss)
-    is_best = promising | (evaluation.measures.loss < state.measures.loss) | has_no_best
+    best_loss = penalized(problem, state.measures.loss, state.z)
+    is_lower = penalized(problem, evaluation.measures.loss, z) < best_loss
+    is_best = promising | is_lower | ~jnp.isfinite(best_loss)
 
     # An approximate evaluation decides none of this. If it would stop the search, the solver stays
     # where it is, and the next step evaluates the same z exactly.
@@ -329,6 +333,18 @@ def move(problem: Problem, state: FitState, z: Array, evaluation: Evaluation) ->
         memory=evaluation.memory,
     )
     return choose(state.phase == SEARCHING, moved, state)
+
+
+def penalized(problem: Problem, loss: Array, z: Array) -> Array:
+    """Adds the recipe's penalty of z [Z], if it has one, to the loss at z."""
+    return loss if problem.penalty is None else loss + problem.penalty(z)
+
+
+def penalized_gradient(problem: Problem, evaluation: Evaluation, z: Array) -> Array:
+    """Adds the gradient [Z] of the recipe's penalty, if it has one, to that of z's evaluation."""
+    if problem.penalty is None:
+        return evaluation.gradient
+    return evaluation.gradient + jax.grad(problem.penalty)(z)
 
 
 def is_promising(
@@ -475,11 +491,17 @@ def _unlimited_vector(problem: Problem, state: FitState) -> Array:
 
 
 def _limit_norm(problem: Problem, z: Array) -> Array:
-    """Shortens z [Z] to the recipe's `max_norm`, if it has one: z min(1, max_norm / |z|)."""
-    if problem.max_norm is None:
-        return z
-    radius = (1 - 1e-6) * problem.max_norm  # so that rounding cannot carry z past the limit
-    return z * (radius * jax.lax.rsqrt(jnp.maximum(z @ z, radius**2)))
+    """Scales z [Z] down until it is within the recipe's `max_size` and `max_norm`, if any."""
+
+    def shortened(z: Array, measured: Array, cap: float) -> Array:
+        """Computes z min(1, cap / |measured|)."""
+        radius = (1 - 1e-6) * cap  # so that rounding cannot carry z past the limit
+        return z * (radius * jax.lax.rsqrt(jnp.maximum(measured @ measured, radius**2)))
+
+    if problem.radii is not None:
+        slices = z.reshape(len(problem.radii), -1)
+        z = shortened(z, (slices / problem.radii[:, None]).ravel(), 1.0)
+    return z if problem.max_norm is None else shortened(z, z, problem.max_norm)
 
 
 def _gradient_for_solver(problem: Problem, state: FitState, gradient: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Describes an objective or a solver in JSON values, for a `RecipeRecord`.
+"""Describes an objective, a solver or a penalty in JSON values, for a `RecipeRecord`.
 
 A resumed job compares these descriptions to learn whether its objective or solver has changed.
 Objectives and solvers are called parts here.
@@ -24,6 +24,7 @@ import numpy as np
 
 from sentspace_jax.base import Array, PyTree
 from sentspace_jax.fit.objectives import Likelihood, Margin
+from sentspace_jax.fit.penalty import Penalty, PenaltyFunction
 from sentspace_jax.fit.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fit.solvers.optax_adapter import Adam
 from sentspace_jax.fit.solvers.polyak import Polyak, SpaceDilation
@@ -53,6 +54,11 @@ def describe_part(role: str, part: PyTree, dim: int | None = None) -> dict[str, 
     if type(part) not in _OWN_PARTS:
         settings["probe"] = _probe(role, part, dim or _PROBE_SIZE)
     return settings
+
+
+def describe_penalty(function: PenaltyFunction, dim: int | None = None) -> str:
+    """Describes a penalty by its name, and a digest of what it computes on vectors [dim]."""
+    return f"{_name(function)} {Penalty.of(function, dim or _PROBE_SIZE).digest()}"
 
 
 def _describe(value: Any, depth: int) -> Any:

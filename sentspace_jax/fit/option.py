@@ -98,6 +98,11 @@ def _check_finite(name: str, value: Any) -> None:
         raise InputError(f"{name} must be a finite number, not {value}")
 
 
+def _check_function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise InputError(f"{name} must be a Python function of z, not {value!r:.60}")
+
+
 def _check_positive(name: str, value: Any) -> None:
     if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
         raise InputError(f"{name} must be a positive number, not {value}")
@@ -110,6 +115,7 @@ def _check_share(name: str, value: Any) -> None:
 
 BOOLEAN = Values(bool, _check_boolean)
 FINITE = Values(float, _check_finite)
+FUNCTION = Values(str, _check_function)
 NOT_NEGATIVE = Values(float, check_not_negative)
 POSITIVE = Values(float, _check_positive)
 SHARE = Values(float, _check_share)

@@ -41,6 +41,8 @@ def make_recipe(
       transformer's `block` site also `start_margin`.
     - An objective that needs all logits, or a solver with a line search, switches off the
       shortlist, the logit bias and the surrogate gradient.
+    - `penalty` replaces Polyak's solver, which cannot take one, with conjugate gradients. Unless a
+      regulariser is on, it also switches `early_stop` off, so that the fit goes on to the minimum.
     - `corruption` cuts `regularizing_steps` to 16 if no other regulariser is on.
 
     Args:
@@ -49,7 +51,7 @@ def make_recipe(
             network and its site, and any `default_margin` of a language model.
         **options: Any field of `Recipe`, or `margin`. An option that is None is left as it was.
             `objective` and `solver` may be names: "margin" or "likelihood"; "polyak", "adam" or
-            "cg"; or the import path of your own, as in "mine.Lion".
+            "cg"; or the import path of your own, as in "mine.Lion". So may a `penalty`.
 
     Returns:
         The recipe with those changes.
@@ -130,13 +132,14 @@ def _parse_value(option: str, text: str) -> Any:
 
 
 def _named_parts(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Finds the objective and the solver, where the `given` options hold only their names."""
+    """Finds each objective, solver or penalty of which the `given` options hold only a name."""
     beam = given.get("beam", recipe.beam)
     # A recipe that already has a tuned Polyak solver keeps it.
     polyak = recipe.solver if isinstance(recipe.solver, Polyak) else Polyak()
     known: dict[str, dict[str, Any]] = {
         "objective": {"margin": _margin_objective(beam), "likelihood": Likelihood()},
         "solver": {"polyak": polyak, "adam": Adam(), "cg": ConjugateGradient()},
+        "penalty": {},
     }
     return {
         role: _find_part(role, given[role], parts)
@@ -146,17 +149,17 @@ def _named_parts(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
-    """Finds an objective or a solver by its name.
+    """Finds an objective, a solver or a penalty by its name.
 
     Args:
-        role: "objective" or "solver", for messages.
+        role: "objective", "solver" or "penalty", for messages.
         name: A key of `known`, or the import path of a class or an instance, as in `mine.Lion`.
         known: The library's own parts, by their short names.
     """
     if "." not in name:
         if name not in known:
-            choices = f"{', '.join(known)}, or your own as module.Name"
-            raise InputError(f"{role} must be one of {choices}, not {name!r}")
+            choices = f"one of {', '.join(known)}, or " if known else ""
+            raise InputError(f"{role} must be {choices}your own as module.Name, not {name!r}")
         return known[name]
     try:
         found = pkgutil.resolve_name(name)
@@ -167,9 +170,15 @@ def _find_part(role: str, name: str, known: Mapping[str, Any]) -> Any:
 
 def _implied_changes(recipe: Recipe, given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the changes to a recipe's other fields that follow from the `given` options."""
-    new_traits = traits_of(given.get("objective"), given.get("solver"))
-    changes = switched_off(ruled_out(new_traits, recipe.early_stop).cleared)
+    changes: dict[str, Any] = {}
     has_other_regularizer = recipe.regularizes or given.get("norm_penalty") or given.get("noise")
+    if "penalty" in given:
+        if recipe.traits.aims_at_zero:
+            changes["solver"] = ConjugateGradient()
+        if not (has_other_regularizer or given.get("corruption")):
+            changes["early_stop"] = False
+    new_traits = traits_of(given.get("objective"), given.get("solver", changes.get("solver")))
+    changes |= switched_off(ruled_out(new_traits, recipe.early_stop).cleared)
     if given.get("corruption") and not has_other_regularizer:
         changes["regularizing_steps"] = min(recipe.regularizing_steps, _CORRUPTED_STEPS)
     return changes

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ import numpy as np
 from flax import struct
 
 from sentspace_jax.base import Array, Injection, Model, Objective, Solver
-from sentspace_jax.errors import check_choice
+from sentspace_jax.errors import InputError, check_choice
+from sentspace_jax.fit.penalty import Penalty
 from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.fit.readouts import FullReadout
 from sentspace_jax.fit.recipe import Recipe
@@ -54,7 +56,8 @@ class Problem(struct.PyTreeNode):
         end_ids: The ids [E] of the tokens that end a sentence.
         preconditioner: The map P from the solver's coordinates to z. None is the identity.
         objective: The loss at each position.
-        surrogate: The reshaping of that loss for the solver, or None.
+        penalty: The function of z that is added to the sum of those losses, or None.
+        surrogate: The reshaping of the objective for the solver, or None.
         solver: The minimiser.
         regularization: The settings of the stage before the search, or None for no such stage.
         steps: The most iterations that the solver may make.
@@ -63,6 +66,8 @@ class Problem(struct.PyTreeNode):
             not stop early.
         start_margin: The further lead that the first two positions need, or None.
         max_tokens: The most tokens that the decoder may say after any prompt.
+        radii: The length [slices] that each slice of z may have if the others are zero, under the
+            recipe's `max_size`. It is None if the size has no cap.
         max_norm: The greatest length that z may have, or None.
         policy: The readout policy, which decides the logits that an evaluation computes.
         bias_step: The amount by which a failed decoding raises the logit bias, or 0 for no bias.
@@ -78,6 +83,7 @@ class Problem(struct.PyTreeNode):
     end_ids: Array
     preconditioner: Preconditioner | None
     objective: Objective
+    penalty: Penalty | None
     surrogate: Surrogate | None
     solver: Solver
     regularization: Regularization | None
@@ -86,6 +92,7 @@ class Problem(struct.PyTreeNode):
     safe_margin: float
     start_margin: float | None
     max_tokens: int
+    radii: Array | None
     max_norm: float | None
     policy: FullReadout | ShortlistReadout = struct.field(pytree_node=False)
     bias_step: float = struct.field(pytree_node=False)
@@ -106,6 +113,7 @@ def make_problem(
     precision: str,
     tile: int | None = None,
     skips_padding: bool = False,
+    activation_norms: Array | np.ndarray | None = None,
 ) -> Problem:
     """Builds the `Problem` of fitting sentences on a network by a recipe.
 
@@ -119,9 +127,13 @@ def make_problem(
         precision: The precision of the search. A solver that needs an exact loss gets "highest".
         tile: The positions that are read out together, or None for all at once.
         skips_padding: Whether forward passes stop at the sentence's end.
+        activation_norms: The units [slices] of a vector's size, if the recipe has a `max_size`.
 
     Returns:
         The problem, with numbers of fixed types so that equal settings share compiled code.
+
+    Raises:
+        InputError: If the recipe has a `max_size`, and no `activation_norms` are given.
     """
     check_choice("precision", precision, PRECISIONS)
     recipe = recipe.effective()
@@ -150,12 +162,19 @@ def make_problem(
     if recipe.evaluations is not None:
         max_evaluations = int(recipe.evaluations) + (regularization.steps if regularization else 0)
 
+    radii: Any = None
+    if recipe.max_size is not None:
+        if activation_norms is None:
+            raise InputError("a recipe with max_size needs activation_norms=space.activation_norms")
+        radii = float(recipe.max_size) * activation_norms
+
     return Problem(
         network=network,
         injection=injection,
         end_ids=_as_ids(end_ids),
         preconditioner=preconditioner if recipe.precondition else None,
         objective=recipe.objective,
+        penalty=None if recipe.penalty is None else Penalty.of(recipe.penalty, injection.dim),
         surrogate=surrogate,
         solver=recipe.solver,
         regularization=regularization,
@@ -164,6 +183,7 @@ def make_problem(
         safe_margin=float(recipe.safe_margin) if recipe.early_stop else math.inf,
         start_margin=float(recipe.start_margin) or None,
         max_tokens=int(max_tokens),
+        radii=radii,
         max_norm=None if recipe.max_norm is None else float(recipe.max_norm),
         policy=policy,
         bias_step=float(recipe.logit_bias),

@@ -15,6 +15,7 @@ from sentspace_jax.fit.algorithm import DECODING_SLACK, Evaluation, Request
 from sentspace_jax.fit.evaluation import evaluate_sentence
 from sentspace_jax.fit.forward import measure, precompute
 from sentspace_jax.fit.objectives import Measures
+from sentspace_jax.fit.penalty import PenaltyFunction
 from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.problem import Problem, make_problem
@@ -31,7 +32,7 @@ class FitResult(NamedTuple):
 
     Attributes:
         z: The vector [Z] that was recovered, or else the best that the fit found.
-        loss: The value of the objective at `z`.
+        loss: The value of the objective at `z`, without any penalty.
         margin: The least amount by which a token's logit exceeds its best rival's, at `z`.
         evaluations: The number of forward and backward passes that the fit took.
         status: The `Status.code` that says how the fit ended. `Status.from_code` names it.
@@ -54,7 +55,9 @@ def fit(
     z: ArrayLike,
     *,
     recipe: Recipe | str = "fast",
+    penalty: PenaltyFunction | None = None,
     preconditioner: Preconditioner | None = None,
+    activation_norms: ArrayLike | None = None,
     end_ids: Sequence[int] | Array | None = None,
     precision: str = "highest",
     seed: ArrayLike = 0,
@@ -71,8 +74,12 @@ def fit(
         tokens: One sentence [T] with any prompt, which is one row of the result of `pad_tokens`.
         z: The vector [Z] at which the search starts.
         recipe: A `Recipe`, or the name "fast" or "paper". It is static under `jit`.
+        penalty: A function of z that is added to the loss, as `make_recipe` takes it. It may read
+            traced values, such as a weight that differs over a batch.
         preconditioner: The coordinates that the solver works in, such as `space.preconditioner`,
             for a recipe that takes them. The start and the result are always plain vectors.
+        activation_norms: The units [slices] of a vector's size, `space.activation_norms`, for a
+            recipe that has a `max_size`.
         end_ids: The id of every token that ends a sentence. The default is the last of `tokens`.
         precision: The precision of the search's matrix products: "highest", "tensorfloat32" or
             "bfloat16". The result's loss, margin and status always come from "highest".
@@ -87,7 +94,7 @@ def fit(
     Raises:
         InputError: If a shape or a setting is wrong.
     """
-    recipe = make_recipe(recipe, model=network)
+    recipe = make_recipe(recipe, model=network, penalty=penalty)
     start = jnp.asarray(z, jnp.float32)
     tokens = jax.tree.map(jnp.asarray, tokens)
     _check_shapes(network, injection, tokens, start)
@@ -111,6 +118,7 @@ def fit(
         end_ids=end_ids,
         max_tokens=max_tokens,
         precision=supported_precision(precision, jax.default_backend()),
+        activation_norms=None if activation_norms is None else jnp.asarray(activation_norms),
     )
     seed = jnp.asarray(seed, jnp.uint32)
     return _fit(problem, tokens, start, seed, max_tokens, _history_length(recipe, history))

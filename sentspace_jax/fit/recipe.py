@@ -17,6 +17,7 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.fit.option import (
     BOOLEAN,
     FINITE,
+    FUNCTION,
     NOT_NEGATIVE,
     POSITIVE,
     SHARE,
@@ -33,6 +34,7 @@ from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 
 if TYPE_CHECKING:
     from sentspace_jax.base import Objective, Solver
+    from sentspace_jax.fit.penalty import PenaltyFunction
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,12 @@ class Recipe:
         "(the paper's), or your own as module.Name.",
         parts_with("__call__"),
         flag="--objective NAME",
+    )
+    penalty: "PenaltyFunction | None" = option(  # noqa: RUF009 (it makes a field)
+        "A JAX function from the vector z [dim] to a number, which is added to the loss once for "
+        "each vector. By default there is none.",
+        FUNCTION,
+        default=None,
     )
     solver: "Solver" = option(  # noqa: RUF009 (it makes a field)
         "The optimiser. By name it is polyak (momentum with Polyak's step size), adam, cg "
@@ -96,8 +104,16 @@ class Recipe:
         NOT_NEGATIVE,
         default=0.0,
     )
+    max_size: float | None = option(
+        "A cap on the vector's length relative to the activations that it is added to, so that "
+        "0.5 is half their typical length on any model. By default there is no cap.",
+        POSITIVE,
+        default=None,
+        flag="--max-size X",
+    )
     max_norm: float | None = option(
-        "A cap on the vector's Euclidean length. By default there is no cap.",
+        "A cap on the vector's Euclidean length, whose effect depends on the model and the site. "
+        "Prefer a cap on the size. By default there is no cap.",
         POSITIVE,
         default=None,
         flag="--max-norm X",
@@ -184,7 +200,7 @@ class Recipe:
         if isinstance(self.solver, optax.GradientTransformation):
             object.__setattr__(self, "solver", OptaxSolver(self.solver))
         check_options(self)
-        for name, reason in ruled_out(self.traits, self.early_stop).refused.items():
+        for name, reason in self._ruled_out.refused.items():
             if getattr(self, name):
                 raise InputError(reason)
 
@@ -198,24 +214,27 @@ class Recipe:
         """What the objective and the solver say of themselves, which decides their shortcuts."""
         return traits_of(self.objective, self.solver)
 
+    @property
+    def _ruled_out(self) -> "RuledOut":
+        return ruled_out(self.traits, self.early_stop, self.penalty is not None)
+
     def effective(self) -> "Recipe":
         """Returns the recipe that a fit really follows, with unsuitable shortcuts switched off."""
-        ignored = ruled_out(self.traits, self.early_stop).ignored
-        return dataclasses.replace(self, **switched_off(ignored))
+        return dataclasses.replace(self, **switched_off(self._ruled_out.ignored))
 
     def record(self, dim: int | None = None) -> RecipeRecord:
         """Describes the recipe in plain values, which files store and resumed jobs compare.
 
         Args:
-            dim: The size of the vectors. A solver of the user's own is described partly by a trial
-                run, and may work at only this size.
+            dim: The size of the vectors. A penalty, or a solver of the user's own, is described
+                partly by a trial run, and may work at only this size.
 
         Returns:
             A record that differs whenever the recipe would fit differently.
         """
         import numpy as np
 
-        from sentspace_jax.fit.description import describe_part
+        from sentspace_jax.fit.description import describe_part, describe_penalty
 
         fields: dict[str, Any] = {}
         for field in dataclasses.fields(Recipe):
@@ -223,6 +242,8 @@ class Recipe:
             if field.name in ("objective", "solver"):
                 fields[field.name] = type(value).__name__
                 fields[f"{field.name}_settings"] = describe_part(field.name, value, dim)
+            elif field.name == "penalty":
+                fields[field.name] = None if value is None else describe_penalty(value, dim)
             else:
                 fields[field.name] = np.asarray(value).tolist()
         if not self.regularizes:
@@ -248,7 +269,7 @@ _SURROGATE = ("logit_scale", "softening", "normalization")
 
 
 class RuledOut(NamedTuple):
-    """The fields that cannot be on beside some objective, solver and `early_stop`.
+    """The fields that cannot be on beside some objective, solver, `early_stop` and penalty.
 
     Attributes:
         refused: The fields that make a `Recipe` raise an error if they are on, with its message.
@@ -262,12 +283,13 @@ class RuledOut(NamedTuple):
     cleared: set[str]
 
 
-def ruled_out(traits: Traits, early_stop: bool) -> RuledOut:
+def ruled_out(traits: Traits, early_stop: bool, has_penalty: bool = False) -> RuledOut:
     """Applies every rule about which options go together.
 
     Args:
         traits: What the objective and the solver say of themselves.
         early_stop: Whether a fit stops as soon as its text is recovered.
+        has_penalty: Whether a penalty on z is added to the loss.
 
     Returns:
         The fields that cannot be on, sorted by what happens if they are.
@@ -288,7 +310,13 @@ def ruled_out(traits: Traits, early_stop: bool) -> RuledOut:
     if traits.needs_all_logits:
         ignored.update(_CHANGING_THE_LOSS)
         cleared.update(_CHANGING_THE_LOSS, _SURROGATE)
-    if not traits.takes_surrogate:
+    if traits.aims_at_zero:
+        refused["penalty"] = (
+            "Polyak's step size needs a loss that can reach zero, so it takes no penalty: "
+            "choose the solver cg or adam"
+        )
+    # The surrogate rescales the objective, which would change what a penalty's weight means.
+    if has_penalty or not traits.takes_surrogate:
         ignored.update(_SURROGATE)
     return RuledOut(refused, ignored, cleared)
 

@@ -6,7 +6,8 @@ the preconditioner P, this stage takes a fixed number of Adam steps on
 
     E[loss(z + noise P e)] + norm_penalty mean(z^2) / mean(P.scale^2),    where e ~ N(0, I)
 
-Adam works in P's coordinates, so that both strengths mean the same on any model.
+Adam works in P's coordinates, so that both strengths mean the same on any model. A recipe's own
+`penalty` is added here too.
 
 At each step, each input token is also replaced by a random one with probability `corruption`, while
 the targets stay. This is the word dropout of Bowman et al. 2016, "Generating Sentences from a
@@ -191,8 +192,9 @@ def _move_start(
     preconditioner = settings.preconditioner
     with matmul_precision(problem.precision):
         unit = 1.0 if preconditioner is None else jnp.mean(preconditioner.scale**2)
-        penalty_gradient = 2 * settings.norm_penalty * z / (len(z) * unit)
-        gradient = pull_back(preconditioner, evaluation.gradient + penalty_gradient)
+        norm_gradient = 2 * settings.norm_penalty * z / (len(z) * unit)
+        gradient = algorithm.penalized_gradient(problem, evaluation, z) + norm_gradient
+        gradient = pull_back(preconditioner, gradient)
         if settings.corruption:
             # The first gradients are huge, and Adam's memory of them would shrink all later steps.
             gradient /= jnp.linalg.norm(gradient) + 1e-12

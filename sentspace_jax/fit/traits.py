@@ -17,12 +17,15 @@ class Traits(NamedTuple):
             given the surrogate gradient in place of the true one.
         needs_exact_loss: The solver compares losses, as a line search does. It gets no shortlist,
             logit bias, surrogate gradient or lower precision.
+        aims_at_zero: The solver sizes its steps on the premise that the least loss is zero, as
+            Polyak's does. It takes no penalty.
     """
 
     needs_all_logits: bool
     tokenwise: bool
     takes_surrogate: bool
     needs_exact_loss: bool
+    aims_at_zero: bool
 
 
 def traits_of(objective: object, solver: object) -> Traits:
@@ -32,4 +35,5 @@ def traits_of(objective: object, solver: object) -> Traits:
         tokenwise=declares(objective, "tokenwise", about=("__call__",)),
         takes_surrogate=declares(objective, "takes_surrogate", about=("__call__",)),
         needs_exact_loss=getattr(solver, "needs_exact_loss", False),
+        aims_at_zero=getattr(solver, "aims_at_zero", False),
     )

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sentspace_jax.base import LanguageModel
+from sentspace_jax.base import LanguageModel, Tokens
 from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.engine.cache.preconditioners import find_preconditioner
 from sentspace_jax.engine.engine import Engine
 from sentspace_jax.engine.generation import Generated, generate, make_strategy
 from sentspace_jax.engine.plan import Plan, check_settings, make_plan
 from sentspace_jax.engine.scoring import Scores, score_examples
-from sentspace_jax.errors import check_integer, check_seed
+from sentspace_jax.errors import InputError, check_integer, check_seed
 from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.jobs.job_output import JobOutput
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_TOKENS
+from sentspace_jax.models.activation_norms import activation_norms, check_has_size, relative_size
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
@@ -46,6 +47,7 @@ from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.answer_place import Place
 from sentspace_jax.text.examples import Example, store_prompts
 from sentspace_jax.text.messages import ChatSettings
+from sentspace_jax.text.padding import pad_examples
 from sentspace_jax.text.sentences import Texts, as_texts, length_cap, notice_surprises, tokenize
 from sentspace_jax.text.stored_texts import stored_texts
 
@@ -106,6 +108,23 @@ class SentenceSpace:
     def preconditioner(self) -> Preconditioner:
         """The coordinates in which the recipe "fast" searches. They are measured on first use."""
         return find_preconditioner(self.model, self.injection, self.provenance)
+
+    @functools.cached_property
+    def activation_norms(self) -> np.ndarray:
+        """The typical length [slices] of the activation that each slice of a vector is added to.
+
+        They are the units of `sizes` and of `max_size`, and are measured on first use.
+
+        Raises:
+            InputError: If a vector has no size in this space, as at a prefix or under a projection.
+        """
+        check_has_size(self.model.network, self.injection)
+        return activation_norms(self.model)
+
+    def sizes(self, vectors: Vectors | ArrayLike) -> np.ndarray:
+        """Returns the size [N] of each vector: its length in units of `activation_norms`."""
+        norms = self.activation_norms
+        return np.array([relative_size(z, norms) for z in self.as_array("vectors", vectors)])
 
     def with_plan(self, **settings: Any) -> "SentenceSpace":
         """Returns the same space under another plan, and leaves this one as it is.
@@ -565,6 +584,43 @@ class SentenceSpace:
         return generate(
             space, network, row_prompts, z, strategy, max_tokens, fitted_prompts, progress
         )
+
+    def tokens(
+        self,
+        texts: Texts,
+        *,
+        prompts: Prompts | None = None,
+        chat: bool = False,
+        system: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        end: bool = True,
+    ) -> Tokens:
+        """Lays texts out for `ss.fit`, `ss.log_prob` and `ss.logits`, as `encode` does for itself.
+
+        Args:
+            texts: N texts, each a string or a list of token ids.
+            prompts: One prompt for each text, or one for all. A prompt carries no loss.
+            chat: Whether the prompts go through the model's chat template. The text is then the
+                assistant's answer, and the end token is the one that ends its turn.
+            system: In a chat, a system message that goes before each prompt.
+            chat_template_kwargs: Variables for the chat template, such as `enable_thinking`.
+            end: Whether an end token follows each text.
+
+        Returns:
+            `Tokens` with a row for each text, padded to the longest. Those functions take one row.
+
+        Raises:
+            InputError: If there is no text, if a text is too long for the model, or if the texts
+                and prompts do not pair.
+        """
+        plain = self.tokenize(texts)
+        if not plain:
+            raise InputError("tokens needs at least one text")
+        settings = ChatSettings(system, chat_template_kwargs)
+        examples, _ = examples_to_score(
+            self.model, self.provenance, plain, None, prompts, chat, settings, bool(end), MAX_TOKENS
+        )
+        return pad_examples(examples, self.model.tokenizer)
 
     # The methods below serve the library's other layers, such as the studies in `analysis`.
 

@@ -15,6 +15,7 @@ from sentspace_jax.storage.records import describe_changes, digest, validated
 
 # The fields that only a user sets. A release may retune any other.
 _CHOSEN_FIELDS = (
+    "penalty",
     "beam",
     "steps",
     "evaluations",
@@ -22,6 +23,7 @@ _CHOSEN_FIELDS = (
     "norm_penalty",
     "noise",
     "corruption",
+    "max_size",
     "max_norm",
 )
 # The classes whose settings `fast` tunes. It also chooses between its two solvers, so they
@@ -38,6 +40,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     Attributes:
         objective: The name of the objective's class.
         objective_settings: The objective's settings, as `fit.description` gives them.
+        penalty: The name of the penalty's function and a digest of what it computes, or None.
         solver: The name of the solver's class.
         solver_settings: The solver's settings.
         regularizing_steps: None if `norm_penalty`, `noise` and `corruption` are all off.
@@ -45,6 +48,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     objective: str
     objective_settings: dict[str, Any]
+    penalty: str | None = None
     solver: str
     solver_settings: dict[str, Any]
     beam: int
@@ -64,6 +68,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     noise: float = 0.0
     corruption: float = 0.0
     regularizing_steps: int | None = None
+    max_size: float | None = None
     max_norm: float | None = None
 
     @property

@@ -94,8 +94,13 @@ def pad_for(
     )
 
 
-def pad_examples(examples: Sequence[Example], tokenizer: Tokenizer, positions: int) -> Tokens:
-    """Pads one or more examples to [N, positions], each preceded by its prompt."""
+def pad_examples(
+    examples: Sequence[Example], tokenizer: Tokenizer, positions: int | None = None
+) -> Tokens:
+    """Pads one or more examples to [N, positions], each preceded by its prompt.
+
+    By default there are just enough positions for the longest.
+    """
     prompts = [example.prompt for example in examples]
     texts = [example.ids for example in examples]
     return _pad_after(prompts, texts, examples[0].end, tokenizer, positions)
@@ -111,7 +116,7 @@ def _pad_after(
     texts: Sequence[TokenIds],
     end: bool,
     tokenizer: Tokenizer,
-    positions: int,
+    positions: int | None,
 ) -> Tokens:
     start_id: Any = tokenizer.start_id
     prompt_ids = None

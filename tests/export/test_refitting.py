@@ -7,6 +7,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.export import exporting, refitting
+from sentspace_jax.export.refitting import refit
 from sentspace_jax.models.transformer.checkpoint import HALF_PRECISION_MARGIN
 from sentspace_jax.storage.tensors import read_tensors
 from tests.export.test_files import read_gguf
@@ -69,6 +70,14 @@ def test_a_refit_keeps_what_was_asked_of_the_fit(space, tmp_path, options):
     measured = space.wrap(z, TEXTS, **framing)
     assert measured.recovered.all() and (measured.margin >= HALF_PRECISION_MARGIN).all()
     assert np.linalg.norm(z, axis=1).max() <= options.get("max_norm", np.inf)
+
+
+@pytest.mark.slow
+def test_a_refit_stays_within_a_cap_on_the_size(space, narrow):
+    cap = float(space.sizes(narrow).max())
+    capped = dataclasses.replace(narrow, fitting=narrow.fitting | {"max_size": cap})
+    free, held = (refit(space, vectors, 2.0).vectors for vectors in (narrow, capped))
+    assert space.sizes(held).max() <= cap < space.sizes(free).max()
 
 
 @pytest.mark.slow

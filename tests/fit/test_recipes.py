@@ -82,7 +82,7 @@ def test_help_gives_the_meaning_of_every_field():
 @pytest.mark.parametrize("field", dataclasses.fields(ss.Recipe), ids=lambda field: field.name)
 def test_every_field_is_a_keyword_and_a_text_option_with_a_check(field):
     values = {"objective": "likelihood", "solver": "adam", "corruption": 0.5}
-    values |= {"early_stop": False, "precondition": False}
+    values |= {"early_stop": False, "precondition": False, "penalty": "jax.numpy.var"}
     value = values.get(field.name, 7)
     recipe = ss.make_recipe(**{field.name: value})
     assert getattr(recipe, field.name) != getattr(ss.make_recipe(), field.name)

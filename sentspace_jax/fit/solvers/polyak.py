@@ -48,6 +48,8 @@ class Polyak(struct.PyTreeNode):
     forgetting: float = 0.1
     annealing: float = 0.0
 
+    aims_at_zero = True
+
     def init(self, point: Array) -> SolverState:
         """Returns the state of a solver that starts at `point` [Z]."""
         # The memory holds the last move, the metric, and the last loss with the count of its rises.
