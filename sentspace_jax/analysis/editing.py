@@ -143,7 +143,7 @@ def direction(
         _check_unsplit(f"the {name} group", group)
         z = space.as_array(name, group)
         if isinstance(group, Vectors) and group.has_texts and not group.shared:
-            z = z[np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY])]
+            z = z[np.isin(space.verify(group), [Status.RECOVERED, Status.EMPTY, Status.CHANGED])]
         if not len(z):
             raise InputError(f"the {name} group has no recovered vector")
         return z.mean(axis=0, dtype=np.float64)

@@ -87,7 +87,8 @@ class Command:
             return self.run(args) or 0
         except KeyboardInterrupt as interrupt:
             if self.resumes:
-                interrupt.args = ("; the same command resumes",)
+                remarks = ["the same command resumes", *getattr(interrupt, "__notes__", [])]
+                interrupt.args = ("".join(f"; {remark}" for remark in remarks),)
             raise
 
 

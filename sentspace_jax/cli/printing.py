@@ -154,6 +154,8 @@ def report_statuses(
 ) -> int:
     """Says how many texts were recovered, and why and on which lines the others were not.
 
+    After a shared fit, it also says what that vector is for.
+
     Args:
         lines: The texts.
         statuses: How the fit of each text ended.
@@ -185,6 +187,13 @@ def report_statuses(
         named = ", ".join(places[:_LINES_NAMED]) + (", ..." if len(places) > _LINES_NAMED else "")
         advice = ", or give --split" if could_split and status.shorter_text_helps else ""
         print(f"  {len(places)} {status} ({named}): {status.message}{advice}", file=sys.stderr)
+    if getattr(args, "shared", False):
+        aim = "makes these exact answers likelier" if for_style else "is for these exact answers"
+        print(
+            f"this vector {aim}; for one that should carry over to other prompts, "
+            'use "sentspace learn"',
+            file=sys.stderr,
+        )
     return exit_status
 
 

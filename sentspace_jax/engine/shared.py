@@ -39,16 +39,28 @@ from sentspace_jax.text.examples import Example
 from sentspace_jax.text.padding import pad_examples
 
 
+class Trial(NamedTuple):
+    """A vector z [Z] that has been evaluated, with its loss, including any penalty, and margin."""
+
+    z: Array
+    measures: Measures
+
+
 class SharedState(NamedTuple):
     """Everything that a shared fit needs to go on, as NumPy arrays that can be saved.
 
     Attributes:
         fit: The state of the fit. Its `memory` has a leading axis, with a row for each text.
         regularizer: The state of the regularisation stage, or None if there is no such stage.
+        latest: The measures of the last evaluation, which are for showing progress.
+        best: The vector to try if the fit is interrupted now. `fit.z` changes only at an exact
+            evaluation, so this may be a later vector, whose approximate loss is lower.
     """
 
     fit: FitState
     regularizer: RegularizerState | None
+    latest: Measures
+    best: Trial
 
 
 class SharedFit:
@@ -77,8 +89,20 @@ class SharedFit:
     def init(self, z: np.ndarray, seed: int) -> SharedState:
         """Makes the state of a fit that starts at z [Z]. The `seed` decides any noise."""
         first_text = take(self._pad([0], self._lengths[0]), 0)
-        fit, stage = jax.device_get(_init(self._problem, first_text, z, np.uint32(seed)))
-        return SharedState(fit._replace(memory=_stack([fit.memory] * len(self._examples))), stage)
+        state = jax.device_get(_init(self._problem, first_text, z, np.uint32(seed)))
+        memory = _stack([state.fit.memory] * len(self._examples))
+        return state._replace(fit=state.fit._replace(memory=memory))
+
+    @property
+    def most_steps(self) -> int:
+        """The most steps that the fit can take, with those of any regularisation stage."""
+        recipe = self._engine.recipe
+        return self._stage_steps + min(recipe.steps, recipe.evaluations or recipe.steps)
+
+    def steps_taken(self, state: SharedState) -> int:
+        """Counts the steps up to a state, as `most_steps` does."""
+        in_stage = min(int(state.fit.evaluations), self._stage_steps)
+        return in_stage + int(state.fit.solver.iterations)
 
     def run(self, state: SharedState) -> Iterator[SharedState]:
         """Runs the fit until it has its `results`, and yields each state that it could resume."""
@@ -89,6 +113,11 @@ class SharedFit:
             else:
                 state = state._replace(fit=self._verify(state.fit))
             yield state
+
+    @property
+    def _stage_steps(self) -> int:
+        stage = self._problem.regularization
+        return 0 if stage is None else stage.steps
 
     def _precompute(self) -> None:
         """Keeps the part of each pass that z cannot change, if the plan and the memory allow it."""
@@ -104,12 +133,26 @@ class SharedFit:
 
     def _step(self, state: SharedState) -> SharedState:
         """Takes one step of the regularisation stage while that lasts, and then of the search."""
-        fit, stage = state
-        if stage is not None and regularizer.is_pending(self._problem, fit):
-            fit, stage = regularizer.step(self._problem, fit, stage, self._evaluate)
+        problem = self._problem
+        evaluated = []
+
+        def evaluate(request: Request) -> Evaluation:
+            evaluation = self._evaluate(request)
+            evaluated.append((_trial(problem, request.z, evaluation.measures), evaluation.is_exact))
+            return evaluation
+
+        stage = state.regularizer
+        if stage is not None and regularizer.is_pending(problem, state.fit):
+            fit, stage = regularizer.step(problem, state.fit, stage, evaluate)
+            [(latest, _)] = evaluated
+            best = latest  # The stage's losses are noisy, and it keeps its last vector too.
         else:
-            fit = algorithm.step(self._problem, fit, self._evaluate)
-        return jax.device_get(SharedState(fit, stage))
+            fit = algorithm.step(problem, state.fit, evaluate)
+            [(latest, is_exact)] = evaluated
+            best = latest if latest.measures.loss < state.best.measures.loss else state.best
+            if is_exact:
+                best = _trial(problem, fit.z, fit.measures)
+        return jax.device_get(SharedState(fit, stage, latest.measures, best))
 
     def _evaluate(self, request: Request) -> Evaluation:
         """Evaluates every text under the one vector, and adds up the results."""
@@ -213,7 +256,14 @@ _with_true_measures = jax.jit(algorithm.with_true_measures)
 
 @jax.jit
 def _init(problem: Problem, tokens: Tokens, z: Array, seed: Array) -> SharedState:
-    return SharedState(algorithm.init(problem, tokens, z), regularizer.init(problem, tokens, seed))
+    fit = algorithm.init(problem, tokens, z)
+    stage = regularizer.init(problem, tokens, seed)
+    return SharedState(fit, stage, fit.measures, Trial(z, fit.measures))
+
+
+@jax.jit
+def _trial(problem: Problem, z: Array, measures: Measures) -> Trial:
+    return Trial(z, measures._replace(loss=algorithm.penalized(problem, measures.loss, z)))
 
 
 def _precompute_text(problem: Problem, tokens: Tokens, *_: None) -> PyTree:

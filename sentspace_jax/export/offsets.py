@@ -36,13 +36,16 @@ def choose_rows(vectors: Vectors, row: int | None) -> Vectors:
 
 
 def failed_rows(vectors: Vectors) -> np.ndarray:
-    """Returns the indices of the texts whose fit failed. An empty or a changed row had no fit."""
-    no_verdict = np.isin(vectors.status, [Status.EMPTY.value, Status.CHANGED.value])
+    """Returns the indices of the texts whose fit failed. Rows without a verdict have not failed."""
+    unjudged = [Status.EMPTY.value, Status.CHANGED.value, Status.RUNNING.value]
+    no_verdict = np.isin(vectors.status, unjudged)
     return np.flatnonzero(~vectors.recovered & ~no_verdict)
 
 
 def failure_notice(vectors: Vectors) -> str | None:
-    """Returns a warning that some texts were not recovered, or None if there is no need of one."""
+    """Returns a warning that some texts may not come back, or None if there is no need of one."""
+    if (vectors.status == Status.RUNNING.value).any() and not vectors.is_style:
+        return "this vector's fit had not ended, so it may not say its texts"
     count = len(failed_rows(vectors))
     total = len(vectors.status)
     if not count or vectors.is_style:

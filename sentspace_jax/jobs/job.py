@@ -22,13 +22,14 @@ from sentspace_jax.engine.engine import Engine
 from sentspace_jax.errors import InputError
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.jobs import hosts
+from sentspace_jax.jobs.contradictions import check_no_contradiction
 from sentspace_jax.jobs.job_output import JobOutput, prompt_settings
 from sentspace_jax.jobs.rows import FittedRows
 from sentspace_jax.jobs.separate_fits import SeparateFits
 from sentspace_jax.jobs.shared_fit import fit_shared
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import is_stream
-from sentspace_jax.storage.job_record import JobRecord, resumable_work
+from sentspace_jax.storage.job_record import BEST_VECTOR, JobRecord, resumable_work
 from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.recipe_record import RecipeRecord
 from sentspace_jax.storage.vector_file import text_checksum
@@ -84,9 +85,28 @@ class Job:
 
         Returns:
             The vectors, and the `FittedRows.decodings` that this call made.
+
+        Raises:
+            InputError: If the output is refused, or if a shared vector is asked for exact answers
+                that contradict each other.
         """
         record = self.record(examples)
         hosts.check_same_on_all("texts or settings", (record, output and output.overwrite))
+        if self.shared:
+            check_no_contradiction(self.engine, examples, lines)
+
+        def completed(rows: FittedRows) -> Vectors:
+            vectors = self._label(rows)
+            vectors.line[:] = lines[vectors.text_index]
+            if record.earlier_recipes:
+                earlier = [recipe.to_json() for recipe in record.earlier_recipes]
+                vectors.fitting["earlier_recipes"] = earlier
+            return vectors
+
+        def keep_best(rows: FittedRows) -> None:
+            if output is not None:
+                completed(rows).write(output.work_folder / BEST_VECTOR)
+
         with contextlib.ExitStack() as stack:
             saved_work = None
             if output is not None and not is_stream(output.path):
@@ -97,12 +117,8 @@ class Job:
                 if finished is not None:
                     name = self.engine.model.name
                     return dataclasses.replace(finished, model=name, source=None), {}
-            rows = self._fit(examples, saved_work, progress, on_all_hosts=True)
-            vectors = self._label(rows)
-            vectors.line[:] = lines[vectors.text_index]
-            if record.earlier_recipes:
-                earlier = [recipe.to_json() for recipe in record.earlier_recipes]
-                vectors.fitting["earlier_recipes"] = earlier
+            rows = self._fit(examples, saved_work, progress, on_all_hosts=True, keep_best=keep_best)
+            vectors = completed(rows)
             if output is not None and jax.process_index() == 0:
                 output.write(vectors, record)
             # Leaving this block deletes the saved work, so the output must be written by then.
@@ -161,6 +177,7 @@ class Job:
         saved_work: Path | None,
         progress: bool,
         on_all_hosts: bool,
+        keep_best: Callable[[FittedRows], None] | None = None,
     ) -> FittedRows:
         """Fits one shared vector or a vector for each example, resuming from any `saved_work`."""
         engine = self.engine
@@ -168,7 +185,7 @@ class Job:
             start = None if self.init is None else self.init[0]
             seed = int(self.seed)
             return fit_shared(
-                engine, examples, start, seed, saved_work, progress, self.keep_decodings
+                engine, examples, start, seed, saved_work, progress, self.keep_decodings, keep_best
             )
         fits = SeparateFits(
             engine=engine,

@@ -45,8 +45,7 @@ class JobOutput:
     @property
     def work_folder(self) -> Path:
         """The folder in which this host keeps the job's unfinished work."""
-        host = jax.process_index()
-        return Path(f"{self.path}.partial-{host}" if host else f"{self.path}.partial")
+        return work_folder(self.path)
 
     def has_work_with(
         self,
@@ -146,6 +145,12 @@ class JobOutput:
             return {"split": bool((saved.pieces > 1).any())}  # Formats 1 and 2 have no notes.
         note = parse_json(str(arrays["job"]), self.path) if "job" in arrays else {}
         return note if note.get("z_checksum") == _checksum(saved) else None
+
+
+def work_folder(output: Path) -> Path:
+    """Returns the folder in which this host keeps the unfinished work of a job for `output`."""
+    host = jax.process_index()
+    return Path(f"{output}.partial-{host}" if host else f"{output}.partial")
 
 
 def prompt_settings(stored: StoredPrompts) -> dict[str, Any]:

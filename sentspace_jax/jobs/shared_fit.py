@@ -1,8 +1,9 @@
 """Fitting one vector that all examples share, with snapshots from which the fit can resume."""
 
+import copy
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from sentspace_jax.engine.shared import SharedFit, SharedState
 from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs.rows import FittedRows, blank_rows, complete_decodings, obstacles
 from sentspace_jax.process.progress import progress_bar
+from sentspace_jax.status import Status
 from sentspace_jax.storage.snapshot import Snapshot
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
@@ -27,6 +29,7 @@ def fit_shared(
     saved_work: Path | None,
     progress: bool,
     keep_decodings: bool,
+    keep_best: Callable[[FittedRows], None] | None = None,
 ) -> FittedRows:
     """Fits one vector to all the examples, on this host.
 
@@ -40,6 +43,8 @@ def fit_shared(
             nothing is saved.
         progress: Whether to show a progress bar.
         keep_decodings: Whether to return the decodings that verified the fit.
+        keep_best: A function that is given the best vector so far, with each snapshot. The texts
+            of that vector have the status `running`, and no loss or margin.
 
     Returns:
         A row for each example, with the one vector as z [1, Z].
@@ -54,6 +59,19 @@ def fit_shared(
         else:
             rows.append(row)
 
+    snapshot = None if saved_work is None else Snapshot(saved_work)
+
+    def save(state: SharedState, now: bool) -> None:
+        if snapshot is None or not (now or snapshot.is_due):
+            return
+        snapshot.save(state.best.z, state)
+        if keep_best is not None:
+            best = np.asarray(state.best.z)[None]
+            so_far = copy.deepcopy(dataclasses.replace(vectors, z=best, shared=True))
+            so_far.status[rows] = Status.RUNNING
+            so_far.evaluations[rows] = state.fit.evaluations
+            keep_best(FittedRows(examples, so_far, {}))
+
     decodings = {}
     if rows:
         fitted = [examples[row] for row in rows]
@@ -62,8 +80,7 @@ def fit_shared(
             every_id = np.sort(np.concatenate([example.ids for example in fitted]))
             start = random_starts([every_id], dim, seed)[0]
         fit = SharedFit(engine, fitted)
-        snapshot = None if saved_work is None else Snapshot(saved_work)
-        _run(fit, _first_state(fit, start, seed, snapshot), snapshot, progress)
+        _run(fit, _first_state(fit, start, seed, snapshot), save, progress)
         results = dict(fit.results)
         z[0] = results.pop("z")
         found = results.pop("found")
@@ -95,19 +112,30 @@ def _first_state(
     return fit.init(best, seed)
 
 
-def _run(fit: SharedFit, first: SharedState, snapshot: Snapshot | None, progress: bool) -> None:
-    """Runs the fit to its end. It saves a snapshot now and then, at the end, and on Ctrl-C."""
+def _run(
+    fit: SharedFit, first: SharedState, save: Callable[[SharedState, bool], None], progress: bool
+) -> None:
+    """Runs the fit to its end, and shows its progress.
+
+    Args:
+        fit: The fit.
+        first: The state to go on from.
+        save: A function that is offered each state, and is told whether it must save that one. It
+            must at the end, and on Ctrl-C.
+        progress: Whether to show a progress bar.
+    """
     state = first
-    done = int(first.fit.evaluations)
-    with progress_bar("fitting", unit="evaluations", shown=progress, done=done) as bar:
+    done = fit.steps_taken(first)
+    with progress_bar(
+        "fitting", unit="steps", shown=progress, total=fit.most_steps, done=done
+    ) as bar:
         try:
             for state in fit.run(first):
-                loss, margin = state.fit.measures
+                loss, margin = state.latest
                 bar.set_postfix_str(f"loss {loss:.4g}, margin {margin:.2f}", refresh=False)
-                bar.update(int(state.fit.evaluations) - bar.n)
-                if snapshot:
-                    snapshot.save(state.fit.z, state, now=bool(fit.results))
+                bar.update(fit.steps_taken(state) - bar.n)
+                save(state, bool(fit.results))
         except KeyboardInterrupt:
-            if snapshot and state.fit.evaluations:
-                snapshot.save(state.fit.z, state, now=True)
+            if state.fit.evaluations:
+                save(state, True)
             raise

@@ -12,15 +12,16 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs.job import Job
-from sentspace_jax.jobs.job_output import JobOutput
+from sentspace_jax.jobs.job_output import JobOutput, work_folder
 from sentspace_jax.space import checks
 from sentspace_jax.space.chats import first_release_prompts
 from sentspace_jax.space.examples import notice_missing_spaces
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
+from sentspace_jax.storage.job_record import BEST_VECTOR
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.provenance import ENCODER, Provenance
-from sentspace_jax.storage.vectors import Vectors, is_style
+from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
 
@@ -34,7 +35,13 @@ def as_output(output: PathLike, init: Start | None) -> Path:
     """Refuses a name that no vector file may have, and the file from which the starts came."""
     starts = init.source if isinstance(init, Vectors) else getattr(init, "filename", None)
     # An existing file passes here, because only the job can tell whether it is its own work.
-    return check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
+    path = check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
+    if starts is not None and Path(starts).resolve() == (work_folder(path) / BEST_VECTOR).resolve():
+        raise InputError(
+            f"the job for {output} would replace its own start, {starts}: copy that file "
+            "elsewhere, or leave out --init to resume"
+        )
+    return path
 
 
 def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:
@@ -143,7 +150,7 @@ def notice_margin(
     """Warns of fits that fell short of a margin that the caller `asked` for, or the model did."""
     # A model's default margin protects exact texts, and a vector for a style promises none.
     is_default = asked is None and recipe.early_stop and model.default_margin
-    if not (asked or (is_default and not is_style(vectors))):
+    if not (asked or (is_default and not vectors.is_style)):
         return
     margin = recipe.safe_margin
     short = (vectors.recovered & (vectors.margin < margin)).sum()

@@ -1,7 +1,7 @@
 """The folder of an unfinished encoding, and the record that says which job it belongs to.
 
-The folder holds the record in job.json and the work so far in rows.bin. It is removed once the
-vectors have been saved.
+The folder holds the record in job.json and the work so far in rows.bin. A job that searches for one
+vector also keeps the best so far in best.npz. The folder is removed once the vectors are saved.
 """
 
 import contextlib
@@ -20,6 +20,9 @@ from sentspace_jax.storage.records import describe_changes, read_record, validat
 from sentspace_jax.storage.version import VERSION
 
 logger = logging.getLogger(__name__)
+
+BEST_VECTOR = "best.npz"
+"""The name, in a job's folder, of an ordinary vector file that holds the best vector so far."""
 
 _RECORD = "job.json"
 _ROWS = "rows.bin"
@@ -80,11 +83,17 @@ def resumable_work(path: Path, job: JobRecord, overwrite: bool) -> Iterator[Work
         path: The folder, which is created if necessary.
         job: The job that is to run. If the folder holds its work, the job resumes.
         overwrite: Whether to discard the work of another job. Otherwise such a folder is refused.
+
+    Raises:
+        KeyboardInterrupt: If the block does. A note on it then names any `BEST_VECTOR`.
     """
     rows = path / _ROWS
+    best = path / BEST_VECTOR
     with JobFolder(path, _RECORD).locked(remove_if_emptied=True):
         if _has_content(rows):
             job = _take_over(path, job, overwrite)
+        if not _has_content(rows):
+            best.unlink(missing_ok=True)  # It can only be another job's.
         write_record(path / _RECORD, msgspec.to_builtins(job), _FORMAT_VERSION)
         rows.touch()
         try:
@@ -92,6 +101,10 @@ def resumable_work(path: Path, job: JobRecord, overwrite: bool) -> Iterator[Work
         except InputError:
             if not _has_content(rows):
                 _remove(path)
+            raise
+        except KeyboardInterrupt as interrupt:
+            if best.exists():
+                interrupt.add_note(f"the best vector so far is in {best}")
             raise
         _remove(path)
 
@@ -141,5 +154,5 @@ def _has_content(path: Path) -> bool:
 def _remove(path: Path) -> None:
     """Removes the job's own files. The lock then takes the folder away, if it is empty."""
     with contextlib.suppress(OSError):
-        for name in (_ROWS, _RECORD):
+        for name in (BEST_VECTOR, _ROWS, _RECORD):
             (path / name).unlink(missing_ok=True)

@@ -57,11 +57,15 @@ class Snapshot:
             return None
         return z.astype(np.float32)
 
-    def save(self, z: ArrayLike, state: PyTree, *, now: bool = False) -> None:
-        """Writes the snapshot atomically, if `now` is true or the last one is a few seconds old."""
-        if now or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES:
-            write_archive(self._path, z=z, release=VERSION, **_arrays_by_field(state))
-            self._saved = time.monotonic()
+    @property
+    def is_due(self) -> bool:
+        """Whether nothing has been saved yet, or the last snapshot is a few seconds old."""
+        return time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES
+
+    def save(self, z: ArrayLike, state: PyTree) -> None:
+        """Writes the snapshot atomically."""
+        write_archive(self._path, z=z, release=VERSION, **_arrays_by_field(state))
+        self._saved = time.monotonic()
 
     def _read(self, names: list[str]) -> dict[str, np.ndarray]:
         if not self._path.stat().st_size:

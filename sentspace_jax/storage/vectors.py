@@ -456,8 +456,3 @@ def _decoding_settings(vectors: Vectors) -> dict[str, Any]:
         "end": vectors.end,
         "end_of_turn": vectors.framing.end_of_turn,
     }
-
-
-def is_style(vectors: Vectors) -> bool:
-    """Returns `Vectors.is_style`."""
-    return vectors.is_style

@@ -3,7 +3,9 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.engine.shared import SharedFit
+from sentspace_jax.jobs import shared_fit
 from sentspace_jax.models.transformer.network import Transformer
+from sentspace_jax.storage import snapshot
 from tests.helpers import digit_model, digit_vector, slow
 
 # Each text begins where the one before it has ended, so that one vector can hold them all.
@@ -91,6 +93,67 @@ def test_an_interrupted_fit_goes_on_as_if_it_never_was(digits, steps, output):
     assert steps == [0, 1, 2, 3, *range(3, resumed.evaluations[0])] and len(steps) > 5
     np.testing.assert_array_equal(resumed.z, digits.encode(TEXTS, **SLOWLY).z)
     assert list(output.parent.iterdir()) == [output]
+
+
+def test_an_interrupted_fit_leaves_its_best_vector_without_a_verdict(digits, steps, tmp_path):
+    options = SLOWLY | {"prompts": [*PROMPTS, "1"], "lines": [2, 3, 5, 8, 9], "max_tokens": 3}
+    with pytest.raises(KeyboardInterrupt) as raised:
+        digits.encode([*TEXTS, "0000"], output=tmp_path / "v.npz", **options)
+    path = tmp_path / "v.npz.partial/best.npz"
+    assert raised.value.__notes__ == [f"the best vector so far is in {path}"]
+    best = ss.Vectors.load(path)
+    assert best.status.tolist() == ["running"] * 4 + ["too_long"] and not best.recovered.any()
+    assert np.isnan(best.margin).all() and best.line.tolist() == options["lines"]
+    assert best.shared and best.evaluations.tolist() == [3, 3, 3, 3, 0]
+    stopped = digits.encode([*TEXTS, "0000"], steps=2, **options)
+    np.testing.assert_array_equal(best.z, stopped.z)
+    assert digits.decode(best) == digits.decode(stopped)
+
+
+def test_the_best_vector_is_no_start_for_the_job_that_replaces_it(digits, output):
+    path = output.with_name("v.npz.partial") / "best.npz"
+    with pytest.raises(ss.InputError, match="replace its own start"):
+        digits.encode(TEXTS, output=output, overwrite=True, init=ss.Vectors.load(path), **SLOWLY)
+    assert path.exists()
+
+
+def test_another_job_takes_the_best_vector_away_at_once(digits, output, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SharedFit, "_step", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        digits.encode(TEXTS, output=output, overwrite=True, seed=1, **SLOWLY)
+    assert not list(output.parent.rglob("best.npz"))
+
+
+def test_progress_and_the_saved_vector_move_at_each_step(bundled, tmp_path, monkeypatch):
+    """Most of these evaluations use a shortlist. A kill would leave what is on the disk here."""
+    shown = []
+    saved = []
+    real = shared_fit.progress_bar
+
+    def watched(*given, **options):
+        bar = real(*given, **options)
+
+        def update(count):
+            bar.n += count
+            shown.append((bar.n, bar.total, bar.postfix))
+            saved.extend(ss.Vectors.load(path) for path in tmp_path.rglob("best.npz"))
+
+        bar.update = update
+        return bar
+
+    monkeypatch.setattr(shared_fit, "progress_bar", watched)
+    monkeypatch.setattr(snapshot, "_SECONDS_BETWEEN_SAVES", -1)
+    texts = ["a whale.", "seven"]
+    options = {"prompts": ["The biggest is", "How many?"], "shared": True, "steps": 4}
+    bundled.encode(texts, output=tmp_path / "v.npz", progress=True, **options)
+    steps, totals, lines = zip(*shown, strict=True)
+    assert steps[:3] == (1, 2, 3) and steps[-1] == 4 and set(totals) == {4}
+    assert len(set(lines[:3])) == 3
+    start, _, third, *_ = (bundled.score(texts, best).log_prob.sum() for best in saved)
+    assert third > start + 10
 
 
 @pytest.mark.parametrize(

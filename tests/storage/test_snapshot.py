@@ -16,7 +16,7 @@ ZEROS = np.zeros(2, np.float32)
 @pytest.fixture
 def snapshot(tmp_path):
     saved = Snapshot(tmp_path / "rows.bin")
-    saved.save(POINT, State(POINT, GRADIENT), now=True)
+    saved.save(POINT, State(POINT, GRADIENT))
     return saved
 
 
