@@ -5,6 +5,7 @@
 - `editing` interpolates between vectors, moves them along a direction and finds their neighbours.
 - `steering` reads steering vectors from a model's activations, as a baseline for fitted vectors.
 - `neurons` finds the units that track a property of the tokens, and shows them in HTML pages.
+- `tokens` gives the margin, the best rival and the surprisal of each token of a text.
 - `agreement` tests whether a model prefers the grammatical sentence of a minimal pair.
 - `paraphrases` tests whether an encoder places paraphrases close together.
 
@@ -22,5 +23,6 @@ _PUBLIC = [
     "recoverability",
     "steering",
     "sweep",
+    "tokens",
 ]
 __getattr__, __dir__, _ = lazy_loader.attach(__name__, submodules=_PUBLIC)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Tokens
 from sentspace_jax.engine.scoring import map_examples
@@ -41,6 +42,7 @@ def read_tokenwise(
     space: SentenceSpace,
     sentences: Sequence[Example],
     vectors: Vectors | None = None,
+    progress: bool = False,
 ) -> dict[int, Tokenwise]:
     """Rates every token of each text, under its row of `vectors` or else without any vector.
 
@@ -50,7 +52,14 @@ def read_tokenwise(
     space = space.without_prefix() if vectors is None else space
     count = 1 + max((sentence.text_index for sentence in sentences), default=0)
     z = space.rows_for(vectors, count if vectors is None else len(vectors.status))
-    ratings = map_examples(_rate, space, sentences, z)
+    return rate_under(space, sentences, z, progress)
+
+
+def rate_under(
+    space: SentenceSpace, sentences: Sequence[Example], z: np.ndarray, progress: bool = False
+) -> dict[int, Tokenwise]:
+    """Rates every token of each text under its row of z [N, Z], and returns them by that row."""
+    ratings = map_examples(_rate, space, sentences, z, progress=progress)
     return {sentence.text_index: rated for sentence, rated in ratings}
 
 

@@ -32,6 +32,7 @@ _NAMES_OF_RESULTS = (
     {"decoded", "recovered"},  # recover, decode
     {"decoded", "log_prob"},  # decode under other prompts
     {"text", "log_prob"},  # score, generate
+    {"token", "rival", "surprisal"},  # --tokens
     {"share", "text"},  # interpolate
     {"text", "steered"},  # steer
     {"query", "neighbour"},  # neighbours

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.engine.shared import SharedFit
 from sentspace_jax.text.reading import read_chats
 from tests.helpers import CHAT_TEMPLATE, chat_folder, read_rows
 from tests.text.reading.test_chats import save_dataset
@@ -17,6 +18,7 @@ def test_pairs_are_fitted_decoded_and_scored(run, tmp_path):
     (tmp_path / "in.csv").write_bytes(TABLE.encode("utf-8-sig"))
     status, _, err = run("encode", "in.csv", *COLUMNS, "--shared", "--output", "v.npz", "--strict")
     assert status == 0 and "recovered 2 of 2" in err
+    assert "for these exact answers" in err and err.endswith('use "sentspace learn"\n')
     assert ss.Vectors.load("v.npz").line.tolist() == [2, 4]
     assert run("decode", "v.npz", "--strict", "--output", "r.jsonl")[:2] == (0, "a whale.\nseven\n")
     assert [row["prompt"] for row in read_rows(tmp_path / "r.jsonl")] == PROMPTS
@@ -38,11 +40,62 @@ def test_a_fit_for_a_style_is_not_advised_to_memorise(run, tmp_path):
     fit = "encode", "in.csv", *COLUMNS, "--shared", "--objective=likelihood", "--steps=1"
     status, _, err = run(*fit, "--output", "v.npz")
     assert status == 0 and "recovered 0 of 3 word for word, which is not the aim" in err
-    assert "--steps" not in err and "1 too_long (line 5)" in err
+    assert "--steps" not in err and "1 too_long (line 5)" in err and "sentspace learn" in err
     assert ss.Vectors.load("v.npz").status.tolist() == ["step_limit", "step_limit", "too_long"]
     assert "need not be recovered" in run("info", "v.npz")[1]
     status, _, err = run(*fit, "--output", "v.npz", "--strict")
     assert status == 1 and "3 not recovered" in err and "2 step_limit" in err
+
+
+def test_an_interrupted_fit_names_a_vector_that_the_commands_take(run, tmp_path, monkeypatch):
+    real = SharedFit._step
+
+    def interrupted(fit, state):
+        if state.fit.evaluations == 2:
+            raise KeyboardInterrupt
+        return real(fit, state)
+
+    (tmp_path / "in.csv").write_text(TABLE)
+    fit = "encode", "in.csv", *COLUMNS, "--shared", "--output", "v.npz"
+    with monkeypatch.context() as patch:
+        patch.setattr(SharedFit, "_step", interrupted)
+        status, _, err = run(*fit)
+    best = "v.npz.partial/best.npz"
+    assert status == 130 and err.endswith(f"resumes; the best vector so far is in {best}\n")
+    status, out, err = run("decode", best)
+    assert status == 0 and out.count("\n") == 2 and "recovered 0 of 2" in err
+    status, _, err = run("export", best, "--format", "safetensors", "--output", "b.safetensors")
+    assert status == 0 and "fit had not ended" in err and "not recovered" not in err
+    assert b"not_recovered" not in (tmp_path / "b.safetensors").read_bytes()
+    assert run(*fit, "--strict")[0] == 0 and not (tmp_path / "v.npz.partial").exists()
+
+
+@pytest.mark.parametrize("command", [["recover"], ["encode", "--output", "v.npz"]])
+def test_two_answers_to_one_prompt_are_refused_by_their_lines(run, tmp_path, command):
+    (tmp_path / "in.csv").write_text(TABLE + "an ant.,The biggest is")
+    status, _, err = run(*command, "in.csv", *COLUMNS, "--shared")
+    assert status == 2 and "both line 2 and line 5: they have the same prompt" in err
+
+
+def test_tokens_are_written_for_fitted_and_for_saved_vectors(run, tmp_path):
+    (tmp_path / "in.csv").write_text(TABLE)
+    (tmp_path / "long.csv").write_text(TABLE + "far " * 300 + "too long,Why?")
+    fit = *COLUMNS, "--shared"
+    assert run("recover", "long.csv", *fit, "--tokens", "fitted.jsonl")[0] == 0
+    assert run("encode", "in.csv", *fit, "--output", "v.npz")[0] == 0
+    score = "score", "in.csv", *COLUMNS, "--vectors", "v.npz"
+    assert run(*score, "--tokens", "saved.jsonl")[0] == 0
+    fitted = read_rows(tmp_path / "fitted.jsonl")
+    assert fitted == read_rows(tmp_path / "saved.jsonl")
+    assert "".join(row["token"] for row in fitted) == "a whale.<end>seven<end>"
+    assert {row["line"] for row in fitted} == {2, 4}
+    least = min(row["margin"] for row in fitted)
+    assert least == pytest.approx(ss.Vectors.load("v.npz").margin.min(), abs=1e-3)
+    assert run(*score, "--tokens", "saved.jsonl")[0] == 2
+    assert run(*score, "--tokens", "saved.jsonl", "--overwrite", "--strength", "0")[0] == 0
+    for row in read_rows(tmp_path / "saved.jsonl"):
+        assert row["surprisal"] == row["plain_surprisal"]
+    assert "takes no --split" in run("recover", "--split", "--tokens", "t.csv")[2]
 
 
 def test_json_lines_may_hold_token_ids(run, tmp_path, bundled):

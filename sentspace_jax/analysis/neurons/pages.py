@@ -3,6 +3,7 @@
 A page is self-contained: it has no script and loads nothing. All of the user's text is escaped.
 """
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ from sentspace_jax.analysis.neurons.units import (
     activations,
     property_values,
 )
-from sentspace_jax.analysis.tokenwise import Tokenwise, read_tokenwise, token_pieces
-from sentspace_jax.base import Tokenizer
+from sentspace_jax.analysis.tokens import TokenRow, fitted_table
+from sentspace_jax.analysis.tokenwise import token_pieces
 from sentspace_jax.decoding.verdict import judge
 from sentspace_jax.models.units import UnitName, find_unit
 from sentspace_jax.space import SentenceSpace
@@ -31,7 +32,9 @@ from sentspace_jax.storage.files import PathLike, atomic_write
 from sentspace_jax.storage.model_paths import public_name
 from sentspace_jax.storage.outputs import PAGE_SUFFIXES, check_file_output
 from sentspace_jax.storage.vectors import Vectors
+from sentspace_jax.text.continuation import tokenizer_after
 from sentspace_jax.text.display import printable, shared_length
+from sentspace_jax.text.examples import end_ids
 from sentspace_jax.text.sentences import Texts, as_texts, tokenize
 
 _TEMPLATES = jinja2.Environment(
@@ -187,9 +190,9 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
     sentences = space.fitted_examples(texts, vectors)
     tokenizer = space.model.tokenizer
     vectors.check_unsplit("vectors")
-    fitted = [sentence for sentence in sentences if vectors.evaluations[sentence.text_index]]
-    steered = read_tokenwise(space, fitted, vectors)
-    plain = read_tokenwise(space, fitted)
+    rated = collections.defaultdict(list)
+    for token in fitted_table(space, sentences, vectors):
+        rated[token.text_index].append(token)
     decodings = space.search(vectors)
     entries = []
     for sentence, span, found in zip(sentences, vectors.spans(), decodings, strict=True):
@@ -200,48 +203,31 @@ def recovery_page(space: SentenceSpace, texts: Texts, vectors: Vectors) -> Page:
         if sentence.prompt is not None:
             first = 0 if vectors.chat else 1  # outside a chat, the start token comes first
             entry["prompt"] = tokenizer.decode(sentence.prompt.ids[first:])
-        if row in steered:
-            entry["pieces"] = token_pieces(tokenizer, ids)
-            entry["steered"] = steered[row]
-            entry["plain"] = plain[row]
+        if row in rated:
+            tokens = rated[row]
+            entry["tokens"] = tokens
+            entry["pieces"] = [token.token for token in tokens[: len(ids)]]
+            entry["end_ids"] = end_ids(tokenizer, sentence.prompt)
             if status != Status.RECOVERED:
                 entry["wrong"] = shared_length(ids, found.ids)
-                entry["decoded"] = token_pieces(tokenizer, found.ids)
-            places = _telling_places(steered[row].margin, entry.get("wrong"))
-            listed = places[:_MOST_CONTESTS]
-            entry["contests"] = [_contest(tokenizer, ids, steered[row], at) for at in listed]
-            entry["unlisted"] = len(places) - len(listed)
+                entry["decoded"] = token_pieces(
+                    tokenizer_after(sentence.prompt, tokenizer), found.ids
+                )
+            contests = _contests(tokens, entry.get("wrong"))
+            entry["contests"] = contests[:_MOST_CONTESTS]
+            entry["unlisted"] = len(contests[_MOST_CONTESTS:])
         entries.append(entry)
     title = f"Recovery by {public_name(space.model.name)}, dim {space.dim}, beam {vectors.beam}"
     legends = {"margins": scales.MARGINS, "surprisals": scales.SURPRISALS}
     return Page(title, [_render("recovery.html", entries=entries, **legends)])
 
 
-def _telling_places(margins: np.ndarray, wrong: int | None) -> list[int]:
-    """Chooses the positions of a text whose tokens are listed with their rivals.
+def _contests(tokens: list[TokenRow], wrong: int | None) -> list[TokenRow]:
+    """Chooses the tokens of a text that are listed with their rivals.
 
-    They are the position `wrong` of the first error in decoding, and then every position at which
-    another token has a higher logit. If there are none, the position of the least lead is chosen.
+    They are the token at the position `wrong` of the first error in decoding, and then every token
+    that its rival beats. If there are none, the token with the least lead is chosen.
     """
-    first = [wrong] if wrong is not None and wrong < len(margins) else []
-    beaten = [place for place in np.flatnonzero(margins < 0).tolist() if place != wrong]
-    return first + beaten or np.argsort(margins)[:1].tolist()
-
-
-def _contest(tokenizer: Tokenizer, ids: list[int], rated: Tokenwise, place: int) -> dict[str, Any]:
-    """Describes the text's token at one position and its best rival, for the page's template."""
-    before = tokenizer.decode(ids[:place])
-
-    def described(token: int) -> dict[str, str]:
-        if token in tokenizer.end_ids:
-            return {"piece": "", "kind": "the end token"}
-        text = tokenizer.decode([*ids[:place], token])
-        piece = text[shared_length(before, text) :]
-        if "\ufffd" in piece:
-            return {"piece": "", "kind": f"part of a character (id {token})"}
-        return {"piece": piece, "kind": f"a token without text (id {token})"}
-
-    target = [*ids, tokenizer.end_ids[0]][place]
-    rival = int(rated.rival[place])
-    tokens = {"target": described(target), "rival": described(rival)}
-    return tokens | {"place": place, "margin": rated.margin[place]}
+    first = [token for token in tokens if token.position == wrong]
+    beaten = [token for token in tokens if token.margin < 0 and token.position != wrong]
+    return first + beaten or [min(tokens, key=lambda token: token.margin)]

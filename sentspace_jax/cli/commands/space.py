@@ -14,7 +14,7 @@ from sentspace_jax.cli.flags import Flag, Group, Output, TextInput, many, switch
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, DEFAULT_MAX_TOKENS
-from sentspace_jax.storage.outputs import PAGE_SUFFIXES, VECTOR_SUFFIXES
+from sentspace_jax.storage.outputs import PAGE_SUFFIXES, ROW_SUFFIXES, VECTOR_SUFFIXES
 from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.text.display import counted, printable
 from sentspace_jax.text.messages import with_system, without_system
@@ -35,6 +35,12 @@ EXAMPLES = (
 ENCODE_EXAMPLE = 'sentspace encode --text "The owl saw a boat." --output owl.npz'
 
 _SPLIT = switch("--split", "Cut a text that one vector cannot hold into pieces, a vector for each.")
+_TOKENS = Output(
+    "--tokens FILE",
+    "Also write each token's margin, best rival and surprisal to this .csv, .tsv, .json or .jsonl "
+    "file.",
+    ROW_SUFFIXES,
+)
 _FITTING = _SPLIT, prompting.SHARED, *options.FITTING, prompting.PROMPTS, options.HOSTS
 _VERDICT_KEYS = (
     "text",
@@ -65,6 +71,7 @@ _MATCH = "exact match {0.exact_match:.1f}, prefix match {0.prefix_match:.1f}, BL
         "Also write a page that shows by how much each token beats the next best, or loses.",
         PAGE_SUFFIXES,
     ),
+    _TOKENS,
     *_FITTING,
     examples=[
         'sentspace recover --text "Seven purple otters audited the lighthouse."',
@@ -81,12 +88,15 @@ def recover(args: Namespace) -> int:
 
     if args.page and args.split:
         raise InputError("--page shows one vector for each text, so it takes no --split")
+    if args.tokens and args.split:
+        raise InputError("--tokens rates each text under one vector, so it takes no --split")
     lines, prompt_options = prompting.texts_and_prompts(args, default=EXAMPLES)
     texts = [line.text for line in lines]
     space = options.load_space(args)
     round_trip = RoundTrip()
     vectors = space.encode(
         texts,
+        lines=[line.number for line in lines],
         split=args.split,
         _round_trip=round_trip,
         **prompt_options,
@@ -106,6 +116,11 @@ def recover(args: Namespace) -> int:
 
         page = recovery_page(space, texts, vectors)
         page.save(still_free(args, args.page), overwrite=args.overwrite)
+    if args.tokens:
+        from sentspace_jax.analysis.tokens import fitted_table, save_table
+
+        table = fitted_table(space, round_trip.examples, vectors, args.progress)
+        save_table(still_free(args, args.tokens), table)
     for result, prompt in zip(results, vectors.prompts or [None] * len(results), strict=True):
         _print_recovery(result, prompt)
     matches = (
@@ -294,6 +309,7 @@ def _decoded_row(
 @command(
     *options.TEXTS,
     options.rows(),
+    _TOKENS,
     *options.model_and_vectors(
         "Score each sentence under its own vector from this file, or all under the file's only one."
     ),
@@ -339,6 +355,13 @@ def score(args: Namespace) -> None:
     )
     prompts = _prompts_to_report(prompt_options.get("prompts"), prompt_options, fitted)
     printing.save_rows(args, _with_prompts(rows, prompts))
+    if args.tokens:
+        from sentspace_jax.analysis.tokens import save_table, token_table
+
+        scaled = None if vectors is None else strength * vectors
+        numbers = [line.number for line in lines]
+        table = token_table(space, texts, scaled, lines=numbers, **prompt_options, **others)
+        save_table(still_free(args, args.tokens), table)
     printing.print_table(rows, log_prob=".3f", perplexity=".2f", tokens="d", text="s")
     totals = f"perplexity {scores.total_perplexity:.2f}, {scores.bits_per_byte:.3f} bits per byte"
     print(f"{counted(len(rows), 'sentence')}: {totals}", file=sys.stderr)
