@@ -21,6 +21,7 @@ from .fit.recipe import Recipe as Recipe
 from .fit.solvers.conjugate_gradient import ConjugateGradient as ConjugateGradient
 from .fit.solvers.optax_adapter import Adam as Adam
 from .fit.solvers.polyak import Polyak as Polyak, SpaceDilation as SpaceDilation
+from .learning.api import learn as learn
 from .models.conditioning import (
     log_prob as log_prob,
     logits as logits,

@@ -375,6 +375,9 @@ class Solver(Protocol):
     Set the class attribute `needs_exact_loss = True` if the solver compares the losses of different
     points, as a line search does. It then gets no shortlist, logit bias, surrogate loss or lower
     precision, each of which would change the loss from one evaluation to the next.
+
+    Set `aims_at_zero = True` if the size of its steps assumes that the least loss is zero, as
+    Polyak's does. It is then refused beside a recipe's `penalty`.
     """
 
     def init(self, point: Array) -> SolverState:

@@ -18,6 +18,9 @@ DEFAULT_TRANSLATION_BEAM = 5
 MAX_TOKENS = 16_384
 """The highest length cap that can be asked for, and the most tokens in a stored prompt."""
 
+MAX_LEARNING_STEPS = 100_000
+"""The most steps that `learn` can be asked for."""
+
 MAX_BEAM = 256
 """The widest beam search."""
 

@@ -4,6 +4,7 @@
 - `capacity` measures how long a text one vector can hold.
 - `editing` interpolates between vectors, moves them along a direction and finds their neighbours.
 - `steering` reads steering vectors from a model's activations, as a baseline for fitted vectors.
+- `learning_figure` draws the report of a learned steering vector.
 - `neurons` finds the units that track a property of the tokens, and shows them in HTML pages.
 - `tokens` gives the margin, the best rival and the surprisal of each token of a text.
 - `agreement` tests whether a model prefers the grammatical sentence of a minimal pair.
@@ -18,6 +19,7 @@ _PUBLIC = [
     "agreement",
     "capacity",
     "editing",
+    "learning_figure",
     "neurons",
     "paraphrases",
     "recoverability",

@@ -14,6 +14,7 @@ from sentspace_jax.cli.commands import (
     analysis,
     export,
     info,
+    learn,
     seq2seq,
     space,
     sweep,
@@ -28,7 +29,7 @@ Turns a sentence into one vector that makes a frozen language model say it again
 you can store and recover text, steer a model, and measure how much text one vector can hold.
 
 Start with "sentspace recover". It makes the round trip with a small bundled model, so it needs no
-download. To fit a steering vector to prompts and answers, use "sentspace encode --shared".
+download. To learn a steering vector from prompts and answers, use "sentspace learn".
 "sentspace COMMAND --help" explains a command and gives examples."""
 _EXAMPLES = (
     "sentspace recover",
@@ -37,7 +38,7 @@ _EXAMPLES = (
 )
 # The commands of these modules are listed under each heading.
 _SECTIONS = {
-    "commands for sentences and their vectors": (space, export, info),
+    "commands for sentences and their vectors": (space, learn, export, info),
     "commands for experiments": (analysis, agreement, sweep),
     "commands for training": (training,),
 }

@@ -130,7 +130,8 @@ class JobOutput:
         else:
             now = {name: job.settings[name] for name in job.settings.keys() - {"input", "hosts"}}
             changes = describe_changes(_settings_of(saved, note), now)
-            changes = changes or read_recipe(saved.fitting, self.path).changes(job.recipe)
+            if not changes and job.recipe is not None:
+                changes = read_recipe(saved.fitting, self.path).changes(job.recipe)
         if changes:
             raise InputError(f"{refusal} and holds another job ({changes}); {OVERWRITE_ADVICE}")
         # Without a checksum, only decoding shows whether z was changed after it was fitted.

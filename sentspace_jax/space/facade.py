@@ -68,6 +68,7 @@ class SentenceSpace:
         model: The `LanguageModel`, with its network and its tokenizer.
         injection: Turns a vector into the offset that is added inside the network.
         described_injection: The injection as JSON values, as a vector file records it.
+        plan_overrides: The settings of the plan that the caller chose.
     """
 
     def __init__(
@@ -102,7 +103,7 @@ class SentenceSpace:
     @functools.cached_property
     def plan(self) -> Plan:
         """How the work is laid out on this machine. Printing the plan shows its settings."""
-        return make_plan(self.model.network, self.dim, **self._overrides)
+        return make_plan(self.model.network, self.dim, **self.plan_overrides)
 
     @functools.cached_property
     def preconditioner(self) -> Preconditioner:
@@ -135,7 +136,7 @@ class SentenceSpace:
         """
         space = copy.copy(self)
         vars(space).pop("plan", None)  # The copy must not keep the cached plan.
-        space._use(self.model, self._overrides | settings)
+        space._use(self.model, self.plan_overrides | settings)
         return space
 
     def encode(
@@ -655,7 +656,7 @@ class SentenceSpace:
         capabilities = capabilities_of(self.model.network)
         if not (capabilities.prefix_length and capabilities.can_change_site):
             return self
-        return SentenceSpace(load_model(self.model, site="block"), plan=self._overrides)
+        return SentenceSpace(load_model(self.model, site="block"), plan=self.plan_overrides)
 
     def tokenize(self, texts: Texts) -> list[Example]:
         """Turns texts into examples without prompts, and warns if preprocessing changed any."""
@@ -681,4 +682,4 @@ class SentenceSpace:
         """Stores these overrides of the plan, and the model with its weights placed to suit."""
         check_settings({} if plan is None else plan)
         self.model = load_model(model, plan=plan)
-        self._overrides = dict(plan or {})
+        self.plan_overrides = dict(plan or {})

@@ -72,7 +72,7 @@ def read_prompts(
             raise InputError("a chat needs prompts: give --prompt or --prompt-column")
         return None
     listed = _each_prompt(prompts)
-    given = [_as_prompt(prompt, row, chat) for row, prompt in enumerate(listed)]
+    given = [_as_prompt(prompt, f"prompts[{row}]", chat) for row, prompt in enumerate(listed)]
     if not chat:
         return _plain_prompts(model, given, known)
     read = chat_prompts(model, given, settings, places, known)
@@ -83,6 +83,12 @@ def read_prompts(
         prompt if spelling is None else prompt._replace(spelling=spelling)
         for prompt, spelling in zip(read, itertools.cycle(spellings))
     ]
+
+
+def listed_prompts(prompts: Prompts, chat: bool, name: str) -> list[Any]:
+    """Checks one prompt or several without a model, and lists them as plain JSON values."""
+    listed = enumerate(_each_prompt(prompts))
+    return [_as_prompt(prompt, f"{name}[{row}]", chat) for row, prompt in listed]
 
 
 def choose_prompts(
@@ -210,9 +216,8 @@ def _each_prompt(prompts: Prompts) -> list[Any]:
     return [listed] if is_conversation(listed) else listed
 
 
-def _as_prompt(prompt: Any, row: int, chat: bool) -> Any:
+def _as_prompt(prompt: Any, name: str, chat: bool) -> Any:
     """Checks one prompt, and returns it as plain JSON values, which a vector file can store."""
-    name = f"prompts[{row}]"
     prompt = prompt.tolist() if isinstance(prompt, np.ndarray) else prompt
     if not is_conversation(prompt):
         return as_text(prompt, name)

@@ -35,7 +35,7 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
     Attributes:
         release: The version of the library that last worked on the job.
         settings: The digests of the input and the model, the injection, the seed and the like.
-        recipe: The recipe by which that release fits.
+        recipe: The recipe by which that release fits, or None for a job of `learn`.
         earlier_recipes: The recipes by which earlier releases fitted some of the finished rows.
         is_margin_chosen: Whether the user chose the recipe's margin, rather than leaving the
             release's default.
@@ -43,7 +43,7 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     release: str
     settings: dict[str, Any]
-    recipe: RecipeRecord
+    recipe: RecipeRecord | None
     earlier_recipes: list[RecipeRecord] = []
     is_margin_chosen: bool = False
 
@@ -53,11 +53,13 @@ class JobRecord(msgspec.Struct, frozen=True, kw_only=True):
         Between two releases, only the settings that the user chose count, because an upgrade may
         retune the others.
         """
+        if self.recipe is None or now.recipe is None:
+            return describe_changes(self.settings, now.settings)
         if self.release == now.release:
             in_recipe = self.recipe.changes(now.recipe)
         else:
             in_recipe = self.recipe.chosen_changes(now.recipe)
-            margins = ({"safe_margin": job.recipe.safe_margin} for job in (self, now))
+            margins = ({"safe_margin": recipe.safe_margin} for recipe in (self.recipe, now.recipe))
             if now.is_margin_chosen and not in_recipe:
                 in_recipe = describe_changes(*margins)
         return "; ".join(filter(None, [describe_changes(self.settings, now.settings), in_recipe]))
@@ -128,7 +130,7 @@ def _take_over(path: Path, job: JobRecord, overwrite: bool) -> JobRecord:
         (path / _ROWS).unlink()
         return job
     earlier = before.earlier_recipes
-    if before.recipe.changes(job.recipe):
+    if before.recipe and job.recipe and before.recipe.changes(job.recipe):
         earlier = [*earlier, before.recipe]
         logger.info(
             f"release {before.release} began {path}: its finished work is kept, and the rest is "

@@ -13,10 +13,11 @@ from sentspace_jax.errors import InputError, needs_extra
 from sentspace_jax.status import Status
 from sentspace_jax.storage import arithmetic, imported, vector_file
 from sentspace_jax.storage.files import PathLike, expand_home, is_stream
+from sentspace_jax.storage.learning_report import Report
 from sentspace_jax.storage.outputs import VECTOR_SUFFIXES, check_file_output
 from sentspace_jax.storage.prompts import NO_PROMPTS, StoredPrompts
 from sentspace_jax.storage.provenance import Provenance
-from sentspace_jax.storage.records import describe_changes
+from sentspace_jax.storage.records import describe_changes, validated
 from sentspace_jax.storage.vector_formats import Format, format_of
 
 if TYPE_CHECKING:
@@ -249,6 +250,12 @@ class Vectors:
     def is_learned(self) -> bool:
         """Whether this is a steering vector from `learn`, or a multiple or a sum of such."""
         return self.fitting.get("method") == arithmetic.LEARNED
+
+    @property
+    def report(self) -> Report | None:
+        """What `learn` measured with this vector. Other vectors, and scaled ones, have None."""
+        stored = self.fitting.get("report") if self.is_learned else None
+        return None if stored is None else validated(stored, Report, "the vector's report")
 
     @property
     def is_style(self) -> bool:

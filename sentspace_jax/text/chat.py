@@ -63,6 +63,7 @@ class ChatTemplate:
                 "or give the prompts without --chat"
             )
         self._template = self._guarded(_environment().from_string, source)
+        self.source = source
         self._reads_tool_calls = "tool_calls" in source
         read = jinja2.meta.find_undeclared_variables(_environment().parse(source))
         self._argument_names = read - _OWN_VARIABLES

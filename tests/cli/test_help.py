@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from sentspace_jax.cli.main import build_parser
+from tests.helpers import change_json, chat_folder
 
 ROOT = Path(__file__).parents[2]
 SECONDARY = ["file formats", "execution plan", "several hosts"]
@@ -65,7 +66,11 @@ def test_help_fits_a_narrow_terminal_and_breaks_no_flag(name, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_examples_run(run):
+def test_the_examples_run(run, tmp_path):
+    # A folder comes before a hub id of the same name, so a tiny model stands in for the chat model.
+    Path("HuggingFaceTB").mkdir()
+    folder = chat_folder(tmp_path).rename("HuggingFaceTB/SmolLM2-135M-Instruct")
+    change_json(folder / "config.json", max_position_embeddings=512)
     Path("examples").symlink_to(ROOT / "examples")
     for line in dict.fromkeys(line for name in PARSERS for line in examples_of(name)):
         status, _, errors = run(*shlex.split(line)[1:])

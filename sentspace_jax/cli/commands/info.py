@@ -39,10 +39,13 @@ _WANTED = f"a file of vectors, a model's folder or GGUF file, a prepared corpus 
 def info(args: Namespace) -> None:
     """Describes a file of vectors, a model or a prepared corpus."""
     facts = {name: value for name, value in _describe(args.path).items() if value is not None}
+    report = facts.pop("report", None)
     width = max(map(len, facts))
     for name, value in facts.items():
         shown = f"{value:,}" if type(value) is int else str(value)
         print(f"{name:{width}}  {printable(shown)}")
+    if report is not None:
+        print(f"\n{report}")
 
 
 def _describe(name: str) -> Facts:
@@ -94,6 +97,7 @@ def _vectors(path: Path) -> Facts:
         "aim": "likelier texts, which need not be recovered" if is_fitted_style else None,
         "changed": "scaled or summed since the fit" if vectors.is_changed else None,
         "when fitted": _endings(vectors),
+        "report": vectors.report,
     }
 
 

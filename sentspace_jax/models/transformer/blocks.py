@@ -200,7 +200,7 @@ def _attend(
         # A query looks back no further than its position, so packed sentences never see each other.
         visible = (distance >= 0) & (distance <= positions[:, None])
     else:
-        visible = (distance >= 0) & (query_places[:, None] < ends)
+        visible = (distance == 0) | ((distance > 0) & (query_places[:, None] < ends))
         distance = positions[:, None] - positions
     if any(kind.window != NO_WINDOW for kind in sizes.layer_types):
         visible &= distance < _of_block(sizes, index, "window", np.int32)

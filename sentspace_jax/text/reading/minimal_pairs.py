@@ -77,6 +77,7 @@ def read_pairs(
     bad_column: str | int | None = None,
     prompt_column: str | int | None = None,
     prompts: bool = True,
+    flags: tuple[str, str] = ("--good-column", "--bad-column"),
 ) -> list[MinimalPair]:
     """Reads the pairs of a table or of JSON. Those that name no set take the file's name.
 
@@ -92,6 +93,7 @@ def read_pairs(
         prompt_column: The name or number of the column of prompts. By default the prompts are in
             `prompt`, or else in `instruction`, `question`, `input` and `context`.
         prompts: Whether to read a column of prompts at all.
+        flags: The flags that an error names as the way to choose the two columns.
 
     Raises:
         InputError: If a record is malformed, if its two sides answer different prompts, or if it is
@@ -101,7 +103,10 @@ def read_pairs(
         raise InputError("--no-prompts reads no prompts, so it takes no --prompt-column")
     file = TextFile.of(source)
     prompt_cells = PROMPTS.chosen(prompt_column)._replace(required=prompt_column is not None)
-    sides = _GOOD.chosen(good_column), _BAD.chosen(bad_column)
+    sides = (
+        _GOOD._replace(flag=flags[0]).chosen(good_column),
+        _BAD._replace(flag=flags[1]).chosen(bad_column),
+    )
     columns = *sides, _SET, prompt_cells, *spare_columns(*_OTHER_KEYS)
     records = list(checked(file, read_records(file, columns), "keep"))
     all_fields = [_fields_beside(record) for record in records]

@@ -29,6 +29,7 @@ from sentspace_jax.text.reading.texts import Line, naming_line
 
 logger = logging.getLogger(__name__)
 
+_ASKING_KEYS = ("prompt", "instruction", "question", "input")
 _PROMPT_FALLBACKS = (*((key,) for key in CONVERSATION_KEYS), ("chosen",), ("instruction",))
 
 
@@ -82,6 +83,7 @@ def read_prompted(
     chat: bool = False,
     replaces_prompts: bool = False,
     needs_prompts: bool = False,
+    seeks_prompts: bool = False,
 ) -> list[Prompted]:
     """Reads texts, and any prompts that the file has for them.
 
@@ -94,12 +96,19 @@ def read_prompted(
         chat: Whether the prompts will go through a chat template.
         replaces_prompts: Whether the user gave other prompts, so that only texts are looked for.
         needs_prompts: Whether texts without prompts are refused.
+        seeks_prompts: Whether the texts are known to be answers. Prompts are then found as they are
+            for preference pairs, such as in a column `question`, outside a chat too.
 
     Returns:
         The texts. Either all of them have a prompt, or none has.
     """
     finds_prompts = chat and not replaces_prompts
     form, entries = read_form(file, chats.ANSWERS, prompt_column, prefers_chats=finds_prompts)
+    if seeks_prompts and not form.prompts.given and form.key not in _ASKING_KEYS:
+        finds_prompts = True
+        if form.prompt_keys == ("prompt",) and not form.is_chat_record:
+            keys = chats.pair_prompt_keys([entry.fields for entry in entries])
+            form = form._replace(prompt_keys=keys or form.prompt_keys)
     reader = _Reader(form, chat)
     rows = []
     for entry in entries:

@@ -1,0 +1,126 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sentspace_jax as ss
+from tests.helpers import chat_folder
+
+PROMPTS = [f"{letter}?" for letter in "abcde"]
+COLUMNS = "--prompt-column", "prompt", "--column", "answer"
+
+
+def write_lines(name, records):
+    Path(name).write_text("".join(f"{json.dumps(record)}\n" for record in records))
+
+
+def turn(role, content):
+    return {"role": role, "content": content}
+
+
+@pytest.fixture
+def files(run):
+    Path("pairs.csv").write_text("prompt,answer\n" + "".join(f"{p},y\n" for p in PROMPTS))
+    Path("prompts.txt").write_text("\n".join(PROMPTS))
+    write_lines("prefs.jsonl", ({"prompt": p, "chosen": "y", "rejected": "n"} for p in PROMPTS))
+    write_lines(
+        "chats.jsonl", ({"messages": [turn("user", p), turn("assistant", "y")]} for p in PROMPTS)
+    )
+
+
+@pytest.fixture
+def received(run, files, monkeypatch):
+    """Runs the command up to its call of `ss.learn`, and returns that call's arguments."""
+
+    def refuse(model, examples, **options):
+        raise LookupError(examples, options)
+
+    def call(*flags):
+        monkeypatch.setattr(ss, "learn", refuse)
+        with pytest.raises(LookupError) as caught:
+            run("learn", *flags, "--model", "m", "--output", "v.npz")
+        return caught.value.args
+
+    return call
+
+
+def test_the_command_learns_what_the_function_does_and_shows_the_report(run, files, tmp_path):
+    folder = chat_folder(tmp_path)
+    flags = "pairs.csv", *COLUMNS, "--chat", "--model", folder, "--output", "v.npz"
+    status, out, err = run("learn", *flags, "--plot", "p.png")
+    vector = ss.Vectors.load("v.npz")
+    assert status == 0 and out == f"{vector.report}\n"
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+    np.testing.assert_array_equal(
+        vector.z, ss.learn(folder, ["y"] * 5, prompts=PROMPTS, chat=True).z
+    )
+    assert run("learn", *flags, "--plot", "p.png")[:2] == (0, out)
+
+    described = run("info", "v.npz")[1]
+    assert described.endswith(out)
+    exported = run("export", "v.npz", "--format", "gguf", "--output", "v.gguf")
+    assert exported[0] == 0
+    assert "recovered" not in f"{out}{err}{described}{exported}"
+
+
+def test_each_kind_of_file_gives_its_examples(received):
+    examples, options = received("chats.jsonl", "--chat", "--dev", "chats.jsonl")
+    assert examples.texts == ["y"] * 5 and examples.names[1] == "chats.jsonl, line 2"
+    assert options["dev"] == examples
+
+    examples, _ = received("prefs.jsonl", "--column", "chosen", "--rejected-column", "rejected")
+    assert examples[:3] == (["y"] * 5, PROMPTS, ["n"] * 5)
+
+    for flags in (["prompts.txt"], ["pairs.csv", "--prompt-column", "prompt"]):
+        examples, options = received(*flags, "--imitate", "Shout.", "--chat")
+        assert examples[:3] == (None, PROMPTS, None) and options["imitate"] == "Shout."
+
+    examples, _ = received("prompts.txt", "--prompt", "Ask:")
+    assert examples[:2] == (PROMPTS, ["Ask:"] * 5)
+
+
+@pytest.mark.parametrize("header", ["prompt,answer", "question,answer", "input,output"])
+@pytest.mark.parametrize("chat", ["--chat", "--no-chat"])
+def test_prompts_beside_the_answers_are_never_left_unread(received, header, chat):
+    Path("qa.csv").write_text(f"{header}\n" + "".join(f"{p},y{p}\n" for p in PROMPTS))
+    flags = "qa.csv", "--column", header.split(",")[1]
+    assert received(*flags, chat)[0].prompts == PROMPTS
+    assert received(*flags, "--no-prompts")[0].prompts is None
+
+
+def test_the_columns_of_the_input_do_not_apply_to_the_kept_text(received):
+    assert received("pairs.csv", *COLUMNS, "--keep", "prompts.txt")[1]["keep"] == PROMPTS
+    flags = "--keep", "prefs.jsonl", "--keep-column", "prompt"
+    assert received("pairs.csv", *COLUMNS, *flags)[1]["keep"] == PROMPTS
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("pairs.csv --prompt-column prompt --column answer --imitate S", "takes only prompts"),
+        ("pairs.csv --column answer --imitate S", "takes only prompts"),
+        ("pairs.csv --imitate S", "holds answers too"),
+        ("chats.jsonl --chat --imitate S", "holds answers too"),
+        ("prefs.jsonl --chat --imitate S", "holds answers too"),
+        ("prefs.jsonl --rejected-column rejected --imitate S", "takes only prompts"),
+        ("same.jsonl --column chosen --rejected-column rejected", "line 2: the rejected answer"),
+        ("prefs.jsonl --column chosen --rejected-column worse", "worse"),
+        ("prefs.jsonl --chat", "give --column"),
+        ("few.txt", "2 different examples are too few"),
+        ("prompts.txt --chat", "no prompt"),
+        ("prompts.txt --keep-column a", "needs --keep"),
+        ("prompts.txt --plot old.png", "old.png already exists"),
+        ("pairs.csv --column text --imitate S", "takes only prompts"),
+        ("prompts.txt --plot p", "figure's name"),
+        ("prompts.txt --dev v.npz", "overwrite the input"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_is_looked_for(run, files, flags, message):
+    Path("old.png").write_text("another figure")
+    Path("few.txt").write_text("One.\nTwo.\n")
+    write_lines("same.jsonl", ({"prompt": "p", "chosen": "y", "rejected": r} for r in "nyab"))
+    if "--dev" in flags:
+        Path("v.npz").write_text("text")
+    status, out, err = run("learn", *flags.split(), "--model", "./none", "--output", "v.npz")
+    assert (status, out) == (2, "") and message in err
