@@ -118,6 +118,12 @@ class Server:
                 return said == text and choice["finish_reason"] == "stop"
         return False
 
+    def reply(self, question: str, max_tokens: int) -> str:
+        """Returns the greedy answer to a question, in llama.cpp's own template and tokens."""
+        request = {"messages": [{"role": "user", "content": question}], "max_tokens": max_tokens}
+        events = self._stream("/v1/chat/completions", request)
+        return "".join(event["choices"][0]["delta"].get("content") or "" for event in events)
+
     def log_probabilities(self, prompt: Sequence[int], count: int) -> dict[int, float]:
         """Returns the log-probabilities of the `count` likeliest tokens after the ids `prompt`."""
         # The server reports nothing for a token that is only part of a character, so it is made to
