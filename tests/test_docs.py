@@ -166,6 +166,7 @@ LIMIT_CELLS = [
     ("MAX_POINTS", "`points` of an interpolation", "At most", "{}"),
     ("MAX_SAMPLES", "`samples`", "At most", "{}"),
     ("MAX_STEPS", "`steps` and `evaluations`", "At most", "{}"),
+    ("MAX_LEARNING_STEPS", "`steps` of `learn`", "At most", "{}"),
     ("MAX_LINE_CHARACTERS", "A line or a cell", "At most", "{} characters"),
     ("MAX_DOCUMENT_CHARACTERS", "A document", "At most", "{} characters"),
     ("MAX_JSON_CHARACTERS", "A JSON array: size", "At most", "{} characters"),
