@@ -10,6 +10,9 @@ from sentspace_jax.space.chats import template_of
 from sentspace_jax.storage.prompts import StoredPrompts
 from tests.other_vectors import normal
 
+REPORT = {"source": "examples", "examples": 32, "held_out": 8, "steps": 40, "best_step": 40}
+REPORT |= {"blocks": [2], "size": 0.1, "rows": []}
+
 
 def learned(space, seed=0, chat=False, **settings):
     model = space.model
@@ -19,6 +22,6 @@ def learned(space, seed=0, chat=False, **settings):
         vector,
         evaluations=np.array([40]),
         weights_signature=model.weights_signature,
-        fitting={"method": "learn", "beam": 1, "report": {"steps": 40}} | start_record(model),
+        fitting={"method": "learn", "beam": 1, "report": REPORT} | start_record(model),
         framing=StoredPrompts(end_of_turn=end_of_turn, **settings),
     )

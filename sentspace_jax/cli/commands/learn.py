@@ -107,7 +107,7 @@ _LEARNING = Group(
     resumes=True,
 )
 def learn(args: Namespace) -> None:
-    """Learns a steering vector, which changes how a model answers new prompts.
+    """Learns a steering vector that works on new prompts.
 
     It learns from examples, from preference pairs, or from a system message that it imitates.
     Held-out examples choose the vector's size and when to stop, and the model is kept close to
