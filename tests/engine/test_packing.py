@@ -51,7 +51,8 @@ def test_a_short_sentence_fills_what_a_longer_one_cannot():
     ],
 )
 def test_packed_fits_equal_padded_ones(name, options, tmp_path):
-    space = ss.load(pretrained_folder(name, tmp_path), **options)
+    plan = {"platform": "cpu"} | options.get("plan", {})
+    space = ss.load(pretrained_folder(name, tmp_path), **options | {"plan": plan})
     recipe = dataclasses.replace(ss.make_recipe(model=space.model, steps=3), shortlist=32)
     packed, padded = (
         space.with_plan(packing=packing).encode(TEXTS, recipe=recipe, max_tokens=47)
