@@ -8,7 +8,7 @@ that it reads, which may be a whole model's weights, become arguments of the com
 import dataclasses
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -20,6 +20,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from sentspace_jax.base import Array
 from sentspace_jax.errors import InputError
 from sentspace_jax.jax_utils.precision import full_precision
+from sentspace_jax.storage.records import digest
 
 PenaltyFunction = Callable[[Array], Array]
 """A JAX function from a vector z [Z] to a scalar."""
@@ -33,11 +34,13 @@ class _Code:
     Attributes:
         function: The user's function.
         text: The printed operations, with every number that they hold.
+        inner_digest: A digest of the arrays within `jaxpr`, which `text` does not show.
         jaxpr: The operations.
     """
 
     function: PenaltyFunction = dataclasses.field(hash=False)
     text: str
+    inner_digest: str
     jaxpr: Jaxpr = dataclasses.field(compare=False)
 
 
@@ -81,7 +84,8 @@ class Penalty(struct.PyTreeNode):
                 f"penalty must be a function of z [{dim}], written with jax.numpy: {cause}"
             ) from error
         text = re.sub(r" at 0x[0-9a-f]+", "", str(traced.jaxpr))
-        return cls(list(traced.consts), _Code(function, text, traced.jaxpr))
+        inner_digest = _digest(_inner_arrays(traced.jaxpr))
+        return cls(list(traced.consts), _Code(function, text, inner_digest, traced.jaxpr))
 
     def __call__(self, z: Array) -> Array:
         """Computes the penalty of z [Z]."""
@@ -90,11 +94,16 @@ class Penalty(struct.PyTreeNode):
 
     def digest(self) -> str:
         """Returns a digest that changes with the function's operations, numbers and arrays."""
-        content = hashlib.sha256(self.code.text.encode())
-        for array in (*self.arrays, *_inner_arrays(self.code.jaxpr)):
-            is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-            content.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
-        return f"sha256:{content.hexdigest()[:12]}"
+        parts = self.code.text, self.code.inner_digest, _digest(self.arrays)
+        return f"sha256:{digest(parts, 12)}"
+
+
+def _digest(arrays: Iterable[Any]) -> str:
+    content = hashlib.sha256()
+    for array in arrays:
+        is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+        content.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
+    return content.hexdigest()
 
 
 def _inner_arrays(jaxpr: Jaxpr) -> Iterator[Any]:

@@ -120,6 +120,21 @@ def test_the_arrays_inside_a_jitted_penalty_are_recorded():
     assert digests[0] == digests[1] != digests[2]
 
 
+def test_compiled_code_sees_a_new_array_inside_a_jitted_part():
+    def penalty(z):
+        return jax.jit(lambda z: z @ direction)(z)
+
+    apply = jax.jit(lambda traced, z: traced(z))
+    for value in (1, 2):
+        direction = np.full(3, value, np.float32)
+        assert apply(Penalty.of(penalty, 3), np.ones(3, np.float32)) == 3 * value
+
+    def weighted(weight):
+        return apply(Penalty.of(jax.jit(lambda z: weight * penalty(z)), 3), np.ones(3, np.float32))
+
+    assert jax.vmap(weighted)(np.float32([1, 2])).tolist() == [6, 12]
+
+
 def test_a_program_with_a_penalty_is_not_kept_for_later_processes(digits):
     plain, penalized = (
         digits.engine(ss.make_recipe(penalty=penalty), None)
