@@ -8,11 +8,9 @@ from numpy.typing import ArrayLike
 
 from sentspace_jax.analysis.tokenwise import Tokenwise, rate_under, read_tokenwise, token_pieces
 from sentspace_jax.base import Tokenizer
-from sentspace_jax.errors import check_integer
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_TOKENS
-from sentspace_jax.space import SentenceSpace
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
+from sentspace_jax.space import SentenceSpace, scoring
 from sentspace_jax.space.encoding import as_lines
-from sentspace_jax.space.examples import examples_to_score
 from sentspace_jax.space.prompts import Prompts
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.outputs import ROW_SUFFIXES, check_file_output, check_still_free
@@ -105,30 +103,14 @@ def token_table(
         InputError: If a text is too long, if the texts, prompts and vectors do not pair, or if
             `output` is refused.
     """
-    check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
     path = None
     if output is not None:
         source = vectors.source if isinstance(vectors, Vectors) else None
         path = check_file_output(output, ROW_SUFFIXES, overwrite=overwrite, inputs=[source])
-    if vectors is None:
-        space = space.without_prefix()
-    if end is None:
-        end = vectors.end if isinstance(vectors, Vectors) else True
-    plain = space.tokenize(texts)
-    numbers = as_lines(lines, len(plain))
     settings = ChatSettings(system, chat_template_kwargs)
-    examples, z = examples_to_score(
-        space.model,
-        space.provenance,
-        plain,
-        vectors,
-        prompts,
-        chat,
-        settings,
-        bool(end),
-        max_tokens,
-    )
-    rows = _rate_examples(space, examples, z, numbers, progress)
+    paired = scoring.pair(space, texts, vectors, prompts, chat, settings, end, max_tokens)
+    numbers = as_lines(lines, len(paired.examples))
+    rows = _rate_examples(paired.space, paired.examples, paired.z, numbers, progress)
     if path is not None:
         check_still_free(path, overwrite)
         save_table(path, rows)

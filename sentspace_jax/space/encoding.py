@@ -1,21 +1,27 @@
-"""The steps of `SentenceSpace.encode` around its job: the checks, the starts and the warnings."""
+"""The work of `SentenceSpace.encode` around its job: the checks, the starts and the warnings."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.base import LanguageModel
-from sentspace_jax.errors import InputError
+from sentspace_jax.errors import InputError, check_seed
+from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.fit.starts import random_starts
 from sentspace_jax.jobs.job import Job
 from sentspace_jax.jobs.job_output import JobOutput, work_folder
 from sentspace_jax.space import checks
 from sentspace_jax.space.chats import first_release_prompts
-from sentspace_jax.space.examples import notice_missing_spaces
+from sentspace_jax.space.contracts import naming_a_broken_contract
+from sentspace_jax.space.examples import examples_to_fit, notice_missing_spaces
+from sentspace_jax.space.interface import Space
+from sentspace_jax.space.prompts import Prompts, record_without_rows
+from sentspace_jax.space.recovery import RoundTrip
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.job_record import BEST_VECTOR
@@ -24,6 +30,8 @@ from sentspace_jax.storage.provenance import ENCODER, Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import counted
 from sentspace_jax.text.examples import Example
+from sentspace_jax.text.messages import ChatSettings
+from sentspace_jax.text.sentences import Texts, length_cap
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +39,69 @@ Start = Vectors | ArrayLike | Callable[[list[str]], ArrayLike]
 """Where fits begin: at given vectors, or at those that an encoder makes from the texts."""
 
 
-def as_output(output: PathLike, init: Start | None) -> Path:
+def encode(
+    space: Space,
+    texts: Texts,
+    *,
+    prompts: Prompts | None,
+    chat: bool,
+    settings: ChatSettings,
+    shared: bool,
+    end: bool,
+    recipe: str | Recipe,
+    options: Mapping[str, Any],
+    seed: int,
+    init: Start | None,
+    max_tokens: int | None,
+    split: bool,
+    plan: Mapping[str, Any],
+    lines: ArrayLike | None,
+    output: PathLike | None,
+    overwrite: bool,
+    progress: bool,
+    round_trip: RoundTrip | None,
+) -> Vectors:
+    """Checks the arguments of `SentenceSpace.encode`, which describes them, and runs their job.
+
+    `options` holds the changes to the recipe, and `plan` those to the space's plan.
+    """
+    model = space.model
+    recipe = make_recipe(recipe, model=model, **options)
+    check_seed("seed", seed)
+    job_output = None
+    if output is not None:
+        job_output = JobOutput(_as_output(output, init), overwrite, space.verify)
+    with naming_a_broken_contract(model, recipe):
+        plain = space.tokenize(texts)
+        line_numbers = as_lines(lines, len(plain))
+        cap = length_cap(model, max_tokens)
+        examples = examples_to_fit(model, plain, prompts, chat, end, cap, settings)
+        if split:
+            _check_splittable(examples, shared)
+        starts = None
+        if init is not None and shared:
+            starts = _as_shared_start(init, space.provenance)
+        elif init is not None:
+            starts = _as_starts(init, space.provenance, plain, cap, seed)
+        job = Job(
+            space.engine(recipe, cap, **plan),
+            seed=seed,
+            init=starts,
+            shared=shared,
+            split=split,
+            keep_decodings=round_trip is not None,
+            prompts_if_empty=record_without_rows(model, prompts, chat, settings, end),
+        )
+        examples = _examples_to_run(job, examples, plain, job_output)
+        vectors, decodings = job.encode(examples, line_numbers, job_output, progress)
+    if round_trip is not None:
+        round_trip.examples = examples
+        round_trip.decodings = decodings
+    _notice_margin(vectors, recipe, model, options.get("margin"))
+    return vectors
+
+
+def _as_output(output: PathLike, init: Start | None) -> Path:
     """Refuses a name that no vector file may have, and the file from which the starts came."""
     starts = init.source if isinstance(init, Vectors) else getattr(init, "filename", None)
     # An existing file passes here, because only the job can tell whether it is its own work.
@@ -52,13 +122,13 @@ def as_lines(lines: ArrayLike | None, count: int) -> np.ndarray:
     return numbers.astype(int)
 
 
-def check_splittable(examples: Sequence[Example], shared: bool) -> None:
+def _check_splittable(examples: Sequence[Example], shared: bool) -> None:
     """Refuses to split anything but plain strings, since only their pieces can be joined again."""
     if shared or any(example.prompt or example.by_ids or not example.end for example in examples):
         raise InputError("--split takes no prompts, --shared, --no-end or token ids")
 
 
-def as_starts(
+def _as_starts(
     init: Start, space: Provenance, examples: Sequence[Example], max_tokens: int, seed: int
 ) -> np.ndarray:
     """Returns a starting vector for each of N examples, as [N, Z].
@@ -87,7 +157,7 @@ def as_starts(
     return starts
 
 
-def as_shared_start(init: Start, space: Provenance) -> np.ndarray:
+def _as_shared_start(init: Start, space: Provenance) -> np.ndarray:
     """Returns the one start [1, Z] of a shared vector, and refuses an encoder or several rows."""
     if not callable(init):
         start = checks.as_array("init", init, space)
@@ -96,7 +166,7 @@ def as_shared_start(init: Start, space: Provenance) -> np.ndarray:
     raise InputError("a shared vector starts from one vector, so init must be one")
 
 
-def examples_to_run(
+def _examples_to_run(
     job: Job, examples: list[Example], plain: Sequence[Example], output: JobOutput | None
 ) -> list[Example]:
     """Returns the examples that the job is to fit, which are nearly always the given ones.
@@ -144,7 +214,7 @@ def _as_first_release_did(
     ]
 
 
-def notice_margin(
+def _notice_margin(
     vectors: Vectors, recipe: Recipe, model: LanguageModel, asked: float | None
 ) -> None:
     """Warns of fits that fell short of a margin that the caller `asked` for, or the model did."""

@@ -1,4 +1,7 @@
-"""`SentenceSpace`, the one object that most programs need."""
+"""`SentenceSpace`, the one object that most programs need.
+
+This file holds its signatures and their documentation. The modules beside it do the work.
+"""
 
 import copy
 import dataclasses
@@ -10,46 +13,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.base import LanguageModel, Tokens
-from sentspace_jax.decoding.verdict import Decoded, judge
+from sentspace_jax.decoding.verdict import Decoded
 from sentspace_jax.engine.cache.preconditioners import find_preconditioner
 from sentspace_jax.engine.engine import Engine
-from sentspace_jax.engine.generation import Generated, generate, make_strategy
+from sentspace_jax.engine.generation import Generated, make_strategy
 from sentspace_jax.engine.plan import Plan, check_settings, make_plan
-from sentspace_jax.engine.scoring import Scores, score_examples
-from sentspace_jax.errors import InputError, check_integer, check_seed
+from sentspace_jax.engine.scoring import Scores
 from sentspace_jax.fit.preconditioner import Preconditioner
-from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.recipe import Recipe
-from sentspace_jax.jobs.job import Job
-from sentspace_jax.jobs.job_output import JobOutput
-from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS, MAX_TOKENS
+from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
 from sentspace_jax.models.activation_norms import activation_norms, check_has_size, relative_size
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.injection import describe_injection, make_injection
 from sentspace_jax.models.loading import load_model
-from sentspace_jax.models.units import Clamped
-from sentspace_jax.space import checks, encoding, wrapping
-from sentspace_jax.space.contracts import naming_a_broken_contract
+from sentspace_jax.space import checks, encoding, scoring, wrapping
 from sentspace_jax.space.encoding import Start
 from sentspace_jax.space.examples import (
     examples_behind,
-    examples_to_fit,
-    examples_to_score,
-    vectors_and_prompts,
 )
-from sentspace_jax.space.prompts import Prompts, record_without_rows
-from sentspace_jax.space.recovery import Recovery, RoundTrip
+from sentspace_jax.space.generating import generate_rows
+from sentspace_jax.space.prompts import Prompts
+from sentspace_jax.space.recovery import Recovery, RoundTrip, verify_texts
 from sentspace_jax.space.searching import join_pieces, search_rows
 from sentspace_jax.status import Status
 from sentspace_jax.storage.files import PathLike
 from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
-from sentspace_jax.text.answer_place import Place
-from sentspace_jax.text.examples import Example, store_prompts
+from sentspace_jax.text.examples import Example
 from sentspace_jax.text.messages import ChatSettings
-from sentspace_jax.text.padding import pad_examples
 from sentspace_jax.text.sentences import Texts, as_texts, length_cap, notice_surprises, tokenize
-from sentspace_jax.text.stored_texts import stored_texts
 
 
 class SentenceSpace:
@@ -209,41 +201,27 @@ class SentenceSpace:
         Raises:
             InputError: If an argument is not valid, or if `output` is refused.
         """
-        model = self.model
-        recipe = make_recipe(recipe, model=model, **options)
-        check_seed("seed", seed)
-        settings = ChatSettings(system, chat_template_kwargs)
-        job_output = None
-        if output is not None:
-            job_output = JobOutput(encoding.as_output(output, init), bool(overwrite), self.verify)
-        with naming_a_broken_contract(model, recipe):
-            plain = self.tokenize(texts)
-            line_numbers = encoding.as_lines(lines, len(plain))
-            cap = length_cap(model, max_tokens)
-            examples = examples_to_fit(model, plain, prompts, chat, end, cap, settings)
-            if split:
-                encoding.check_splittable(examples, shared)
-            starts = None
-            if init is not None and shared:
-                starts = encoding.as_shared_start(init, self.provenance)
-            elif init is not None:
-                starts = encoding.as_starts(init, self.provenance, plain, cap, seed)
-            job = Job(
-                self.engine(recipe, cap, batch_size=batch_size, precision=precision),
-                seed=seed,
-                init=starts,
-                shared=bool(shared),
-                split=bool(split),
-                keep_decodings=_round_trip is not None,
-                prompts_if_empty=record_without_rows(model, prompts, chat, settings, end),
-            )
-            examples = encoding.examples_to_run(job, examples, plain, job_output)
-            vectors, decodings = job.encode(examples, line_numbers, job_output, progress)
-        if _round_trip is not None:
-            _round_trip.examples = examples
-            _round_trip.decodings = decodings
-        encoding.notice_margin(vectors, recipe, model, options.get("margin"))
-        return vectors
+        return encoding.encode(
+            self,
+            texts,
+            prompts=prompts,
+            chat=chat,
+            settings=ChatSettings(system, chat_template_kwargs),
+            shared=bool(shared),
+            end=end,
+            recipe=recipe,
+            options=options,
+            seed=seed,
+            init=init,
+            max_tokens=max_tokens,
+            split=bool(split),
+            plan={"batch_size": batch_size, "precision": precision},
+            lines=lines,
+            output=output,
+            overwrite=bool(overwrite),
+            progress=progress,
+            round_trip=_round_trip,
+        )
 
     def decode(
         self,
@@ -384,15 +362,7 @@ class SentenceSpace:
             now, gets `DECODED_DIFFERENTLY`. Under a scaled or summed vector, a text that does not
             come back gets `CHANGED`.
         """
-        checks.check_is_vectors(vectors)
-        if not vectors.has_texts:
-            self.as_array("vectors", vectors)  # This refuses those of another space.
-            return [Status.EMPTY] * len(vectors.spans())
-        found = self.search_texts(vectors, progress=progress)
-        return [
-            judge(decoded, stored, self.model.tokenizer, vectors.status_of(stored.span))
-            for decoded, stored in zip(found, stored_texts(vectors), strict=True)
-        ]
+        return verify_texts(self, vectors, progress)
 
     def wrap(
         self,
@@ -425,22 +395,8 @@ class SentenceSpace:
         Returns:
             `Vectors` of this space that hold a float32 copy of z.
         """
-        model = self.model
-        given = self.as_array("z", z).copy()
-        cap = length_cap(model, max_tokens)
-        recipe = wrapping.measuring_recipe(model, beam)
         settings = ChatSettings(system, chat_template_kwargs)
-        if_empty = record_without_rows(model, prompts, chat, settings, end)
-        if texts is None:
-            rows, row_prompts = vectors_and_prompts(
-                model, self.provenance, given, prompts, chat, settings
-            )
-            stored = store_prompts(row_prompts, bool(end)) if row_prompts else if_empty
-            unfitted = Vectors.unfitted(rows, self.provenance, beam, cap)
-            return wrapping.without_texts(unfitted, given, model, stored)
-        examples = examples_to_fit(model, self.tokenize(texts), prompts, chat, end, cap, settings)
-        engine = self.engine(recipe, cap, precision="highest")
-        return wrapping.measured(engine, given, examples, if_empty)
+        return wrapping.wrap(self, z, texts, prompts, chat, settings, end, beam, max_tokens)
 
     def score(
         self,
@@ -481,25 +437,10 @@ class SentenceSpace:
         Raises:
             InputError: If a text is too long, or if the texts, prompts and vectors do not pair.
         """
-        check_integer("max_tokens", max_tokens, 1, MAX_TOKENS)
         vectors = checks.at_strength(vectors, strength, self.provenance)
-        space = self.without_prefix() if vectors is None else self
-        plain = self.tokenize(texts)
-        if end is None:
-            end = vectors.end if isinstance(vectors, Vectors) else True
         settings = ChatSettings(system, chat_template_kwargs)
-        examples, z = examples_to_score(
-            space.model,
-            space.provenance,
-            plain,
-            vectors,
-            prompts,
-            chat,
-            settings,
-            bool(end),
-            max_tokens,
-        )
-        return score_examples(space, examples, z, bool(end), progress)
+        paired = scoring.pair(self, texts, vectors, prompts, chat, settings, end, max_tokens)
+        return paired.scores(progress)
 
     def generate(
         self,
@@ -571,19 +512,16 @@ class SentenceSpace:
             length_penalty=length_penalty,
             clean=clean,
         )
-        vectors = checks.at_strength(vectors, strength, self.provenance)
-        fitted_prompts = set()
-        if isinstance(vectors, Vectors):
-            vectors.check_fitted("vectors")
-            fitted_prompts = {prompt.ids for prompt in vectors.framing.prompts or ()}
-        space = self.without_prefix() if vectors is None else self
-        network = Clamped.of(space.model.network, clamp) if clamp else space.model.network
-        settings = ChatSettings(system, chat_template_kwargs)
-        z, row_prompts = vectors_and_prompts(
-            space.model, space.provenance, vectors, prompts, chat, settings, Place.GENERATION
-        )
-        return generate(
-            space, network, row_prompts, z, strategy, max_tokens, fitted_prompts, progress
+        return generate_rows(
+            self,
+            checks.at_strength(vectors, strength, self.provenance),
+            strategy,
+            prompts=prompts,
+            chat=chat,
+            settings=ChatSettings(system, chat_template_kwargs),
+            clamp=clamp,
+            max_tokens=max_tokens,
+            progress=progress,
         )
 
     def tokens(
@@ -614,14 +552,8 @@ class SentenceSpace:
             InputError: If there is no text, if a text is too long for the model, or if the texts
                 and prompts do not pair.
         """
-        plain = self.tokenize(texts)
-        if not plain:
-            raise InputError("tokens needs at least one text")
         settings = ChatSettings(system, chat_template_kwargs)
-        examples, _ = examples_to_score(
-            self.model, self.provenance, plain, None, prompts, chat, settings, bool(end), MAX_TOKENS
-        )
-        return pad_examples(examples, self.model.tokenizer)
+        return scoring.padded_tokens(self, texts, prompts, chat, settings, end)
 
     # The methods below serve the library's other layers, such as the studies in `analysis`.
 

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 
 from sentspace_jax import metrics
 from sentspace_jax.decoding.verdict import Decoded, judge
-from sentspace_jax.space.searching import SearchableSpace, join_pieces, search_rows
+from sentspace_jax.space import checks
+from sentspace_jax.space.interface import Space
+from sentspace_jax.space.searching import join_pieces, search_rows
 from sentspace_jax.status import Status
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.examples import Example
+from sentspace_jax.text.stored_texts import stored_texts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +66,7 @@ class RoundTrip:
     examples: Sequence[Example] = ()
     decodings: dict[int, Decoded] = dataclasses.field(default_factory=dict)
 
-    def finish(self, space: SearchableSpace, vectors: Vectors, progress: bool) -> list[Recovery]:
+    def finish(self, space: Space, vectors: Vectors, progress: bool) -> list[Recovery]:
         """Decodes the rows that have no decoding yet, and compares each text with its decoding."""
         tokenizer = space.model.tokenizer
         by_row = search_rows(space, vectors, progress=progress, known=self.decodings)
@@ -87,3 +90,17 @@ class RoundTrip:
             )
             recoveries.append(recovery)
         return recoveries
+
+
+def verify_texts(space: Space, vectors: Vectors, progress: bool) -> list[Status]:
+    """Judges each text's decoding by its checksum, as `SentenceSpace.verify` describes."""
+    checks.check_is_vectors(vectors)
+    if not vectors.has_texts:
+        checks.as_array("vectors", vectors, space.provenance)  # It refuses those of another space.
+        return [Status.EMPTY] * len(vectors.spans())
+    tokenizer = space.model.tokenizer
+    found = join_pieces(vectors, search_rows(space, vectors, progress=progress), tokenizer)
+    return [
+        judge(decoded, stored, tokenizer, vectors.status_of(stored.span))
+        for decoded, stored in zip(found, stored_texts(vectors), strict=True)
+    ]

@@ -1,35 +1,26 @@
 """Decoding the rows of `Vectors` or of an array, and joining the pieces of split texts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sentspace_jax.base import Tokenizer
 from sentspace_jax.decoding.verdict import NOTHING, Decoded
-from sentspace_jax.engine.batching import Space
 from sentspace_jax.engine.decoding import decode
 from sentspace_jax.errors import check_integer
 from sentspace_jax.limits import MAX_BEAM
 from sentspace_jax.space import checks
 from sentspace_jax.space.examples import vectors_and_prompts
+from sentspace_jax.space.interface import Space
 from sentspace_jax.space.prompts import Prompts, check_room, notice_trailing_spaces
-from sentspace_jax.storage.provenance import Provenance
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.messages import NO_SETTINGS, ChatSettings
 from sentspace_jax.text.sentences import length_cap
 
 
-class SearchableSpace(Space, Protocol):
-    """What this module needs of a `SentenceSpace`."""
-
-    @property
-    def provenance(self) -> Provenance: ...
-
-
 def search_rows(
-    space: SearchableSpace,
+    space: Space,
     vectors: Vectors | ArrayLike,
     *,
     prompts: Prompts | None = None,
