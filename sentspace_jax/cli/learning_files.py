@@ -1,14 +1,12 @@
 """Reads the files of the command `learn`: its examples, and the text to keep."""
 
-import contextlib
 import dataclasses
 from argparse import Namespace
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from sentspace_jax.errors import InputError
-from sentspace_jax.learning.arguments import Examples
+from sentspace_jax.learning.arguments import Examples, answers_to_imitate
 from sentspace_jax.text.reading import TextFile, prompted
 from sentspace_jax.text.reading.columns import fold_name
 from sentspace_jax.text.reading.minimal_pairs import read_pairs
@@ -16,8 +14,6 @@ from sentspace_jax.text.reading.texts import naming_line
 
 # Under --imitate, a --column with one of these names cannot be meant for answers.
 _PROMPT_NAMES = ("prompt", "prompts", "question", "instruction", "input")
-# None stands for the columns and records that are read as answers without any flag.
-_ANSWER_COLUMNS = (None, "answer", "response", "output", "chosen")
 
 
 def read_examples(file: TextFile, args: Namespace) -> Examples:
@@ -90,34 +86,16 @@ def _prompts(file: TextFile, args: Namespace) -> Examples:
         raise _no_answers("--column names answers")
     if args.rejected_column is not None:
         raise _no_answers("--rejected-column names answers")
-    if column is None and _holds_answers(file):
+    read = prompted.read_unanswered if column is None else prompted.read_prompts_alone
+    lines = read(dataclasses.replace(file, column=column), chat=bool(args.chat))
+    if lines is None:
         raise _no_answers(f"{file} holds answers too")
-    file = dataclasses.replace(file, column=column)
-    lines = prompted.read_prompts_alone(file, chat=bool(args.chat))
     names = [f"{file}, line {line.number:,}" for line in lines]
     return Examples(None, [line.text for line in lines], None, names)
 
 
-def _holds_answers(file: TextFile) -> bool:
-    """Tells whether a file can be read as prompts with answers. A pipe cannot be read twice."""
-    path = Path(file.path)
-    if not (path.is_file() or path.is_dir()):
-        return False
-    for column in _ANSWER_COLUMNS:
-        with contextlib.suppress(InputError):
-            answers = dataclasses.replace(file, column=column)
-            rows = prompted.read_prompted(
-                answers, chat=True, needs_prompts=True, seeks_prompts=True
-            )
-            return any(row.text != row.prompt for row in rows)
-    return False
-
-
 def _no_answers(cause: str) -> InputError:
-    return InputError(
-        f"--imitate takes only prompts, since the prompted model writes the answers, and {cause}: "
-        "leave out --imitate, or name only the prompts with --prompt-column"
-    )
+    return answers_to_imitate(cause, "name only the prompts with --prompt-column")
 
 
 def _chosen_prompts(file: TextFile, own: list[Any], for_all: str | None) -> list[Any] | None:

@@ -85,10 +85,7 @@ def check_examples(train: Examples, dev: Examples | None, imitate: str | None, c
 
 def _check_alone(examples: Examples, imitates: bool, chat: bool) -> None:
     if imitates and (examples.texts is not None or examples.rejected is not None):
-        raise InputError(
-            "--imitate takes only prompts, since the prompted model writes the answers: "
-            "leave out the answers, or leave out --imitate"
-        )
+        raise answers_to_imitate("answers were given too", "leave out the answers")
     if not imitates and examples.texts is None:
         raise InputError("learn needs answers (texts), or a prompt to --imitate")
     if not examples.names:
@@ -102,6 +99,14 @@ def _check_alone(examples: Examples, imitates: bool, chat: bool) -> None:
             raise InputError(f"{name}: an answer is empty; write it, or remove the example")
         if len(answers) == 2 and answers[0] == answers[1]:
             raise same_answers(name)
+
+
+def answers_to_imitate(cause: str, remedy: str) -> InputError:
+    """Makes the error for answers that were given together with a prompt to imitate."""
+    return InputError(
+        f"--imitate takes only prompts, since the prompted model writes the answers, and {cause}: "
+        f"leave out --imitate, or {remedy}"
+    )
 
 
 def same_answers(name: str) -> InputError:

@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -87,6 +88,42 @@ def test_prompts_beside_the_answers_are_never_left_unread(received, header, chat
     flags = "qa.csv", "--column", header.split(",")[1]
     assert received(*flags, chat)[0].prompts == PROMPTS
     assert received(*flags, "--no-prompts")[0].prompts is None
+
+
+def pipe_in(monkeypatch, content):
+    stream = io.BufferedReader(io.BytesIO(content.encode()))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(stream))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "prompt,answer\na?,\nb?,y\n",
+        "question,response\na?,y\nb?,y\n",
+        "prompt,text\na?,y\nb?,y\n",
+        json.dumps({"prompt": "1 - 1?", "answer": 0}),
+        json.dumps({"instruction": "a?", "input": "", "output": "y"}),
+        json.dumps({"messages": [turn("user", "a?")]})
+        + "\n"
+        + json.dumps({"messages": [turn("user", "b?"), turn("assistant", "y")]}),
+    ],
+)
+def test_imitation_refuses_answers_from_a_pipe(run, monkeypatch, content):
+    pipe_in(monkeypatch, content)
+    flags = "--imitate", "S", "--chat", "--model", "./none", "--output", "v.npz"
+    status, _, err = run("learn", "-", *flags)
+    assert status == 2 and "standard input holds answers too" in err
+
+
+def test_a_piped_table_of_alpaca_is_not_read_as_whole_lines(received, monkeypatch):
+    pipe_in(monkeypatch, "instruction,output\n" + "".join(f"{p},y\n" for p in PROMPTS))
+    assert received("-")[0][:2] == (["y"] * 5, PROMPTS)
+
+
+def test_imitation_takes_earlier_turns_and_blank_answers_from_a_pipe(received, monkeypatch):
+    chats = [[turn("user", "Hi."), turn("assistant", "Hello."), turn("user", p)] for p in PROMPTS]
+    pipe_in(monkeypatch, "\n".join(json.dumps({"messages": c, "answer": ""}) for c in chats))
+    assert received("-", "--imitate", "S", "--chat")[0].prompts == chats
 
 
 def test_the_columns_of_the_input_do_not_apply_to_the_kept_text(received):

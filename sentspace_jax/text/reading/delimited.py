@@ -38,7 +38,7 @@ def has_table_signature(content: Content, columns: Columns) -> bool:
             rows = first_rows(split_rows(lines, Dialect(delimiter, quoted), strict=False))
             if not content.is_all_in_head:
                 rows = rows[:-1]  # the head may end within it
-            header = find_named_header(rows, columns)
+            header = find_named_header(rows, with_fallback(rows, columns))
             if header is None or header.filled < 2 or header.is_spaced:
                 continue
             if any(_MARKDOWN_RULE.match(row.source) for row in rows):

@@ -56,7 +56,12 @@ class Entry(NamedTuple):
 
 
 def read_form(
-    file: TextFile, default: Column, prompt_column: str | int | None, *, prefers_chats: bool
+    file: TextFile,
+    default: Column,
+    prompt_column: str | int | None,
+    *,
+    prefers_chats: bool,
+    more_keys: Sequence[str] = (),
 ) -> tuple[Form, list[Entry]]:
     """Reads a file, and returns its form and those of its records that have a text.
 
@@ -66,6 +71,7 @@ def read_form(
         prompt_column: The name or number of the column of prompts, if the user gave one.
         prefers_chats: Whether a chat record is read even beside a column such as `text`, in which
             many datasets repeat a part of each chat or all of it. Any named column overrules this.
+        more_keys: Keys to put among each record's fields, beside those that prompts need.
 
     Raises:
         InputError: If a record is malformed, or if a chat record's answer is blank.
@@ -76,7 +82,7 @@ def read_form(
         _check_columns(file, texts, prompts)
     message_path = texts.names[0].rpartition(".")[0]
     names = [*_OTHER_KEYS, *token_ids.keys_beside(texts), *token_ids.keys_beside(prompts)]
-    others = spare_columns(*names, *filter(None, [message_path]))
+    others = spare_columns(*names, *more_keys, *filter(None, [message_path]))
     keys = ["prompt", *(column.names[0] for column in others)]
     records = up_to_a_fault(read_records(file, [texts, prompts, *others]))
     all_fields = [fields_of(keys, record.cells[1:]) for record in records]

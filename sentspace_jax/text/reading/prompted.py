@@ -4,6 +4,7 @@ A text is a string or a list of token ids. A prompt may also be a list of messag
 two columns, or in one of the chat records of `chats.py`.
 """
 
+import itertools
 import logging
 import reprlib
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from sentspace_jax.text.messages import (
 )
 from sentspace_jax.text.reading import chats, token_ids
 from sentspace_jax.text.reading.chats import CONVERSATION_KEYS, PAIR_KEYS
-from sentspace_jax.text.reading.columns import SENTENCES
+from sentspace_jax.text.reading.columns import SENTENCES, Column
 from sentspace_jax.text.reading.fields import Fields
 from sentspace_jax.text.reading.forms import PROMPTS, Entry, Form, read_form
 from sentspace_jax.text.reading.source import TextFile
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _ASKING_KEYS = ("prompt", "instruction", "question", "input")
 _PROMPT_FALLBACKS = (*((key,) for key in CONVERSATION_KEYS), ("chosen",), ("instruction",))
+_ANSWER_KEYS = ("answer", "response", "output", "completion", "chosen")
 
 
 class Prompted(NamedTuple):
@@ -141,17 +143,25 @@ def read_prompts_alone(
         chat: Whether the prompts will go through a chat template.
         texts_first: Whether to look for the column `text` first.
     """
-    first, second = (SENTENCES, PROMPTS) if texts_first else (PROMPTS, SENTENCES)
-    names = first.names + second.names
-    default = SENTENCES._replace(names=names, ranked=True, fallbacks=_PROMPT_FALLBACKS)
-    form, entries = read_form(file, default, None, prefers_chats=chat)
-    reader = _Reader(form, chat)
-    lines = []
+    form, entries = read_form(file, _prompts_column(texts_first), None, prefers_chats=chat)
+    return _prompts_of(file, form, entries, chat)
+
+
+def read_unanswered(file: TextFile, *, chat: bool = False) -> list[Line] | None:
+    """Reads prompts as `read_prompts_alone` does, or returns None if any record has an answer too.
+
+    The file is read once, so it may be a pipe.
+    """
+    column = _prompts_column(texts_first=False)
+    answered = itertools.product(_ASKING_KEYS, _ANSWER_KEYS)
+    column = column._replace(fallbacks=(*column.fallbacks, *answered))
+    keys = *_ANSWER_KEYS, *SENTENCES.names
+    form, entries = read_form(file, column, None, prefers_chats=chat, more_keys=keys)
     for entry in entries:
         with naming_line(file, entry.line):
-            lines.append(Line(entry.line, reader.prompt_alone(entry)))
-    reader.check_unread_prompts(file)
-    return lines
+            if _has_answer(form, entry):
+                return None
+    return _prompts_of(file, form, entries, chat)
 
 
 def checked_prompt(cell: Any, chat: bool) -> Any:
@@ -298,6 +308,36 @@ class _Reader:
         keys = form.prompt_keys if form.key in ("output", *PAIR_KEYS) else ("prompt",)
         prompts = [entry.fields.data[key] for key in keys if key in entry.fields]
         self._has_unread_prompt |= any(prompt and prompt != entry.cell for prompt in prompts)
+
+
+def _prompts_column(texts_first: bool) -> Column:
+    first, second = (SENTENCES, PROMPTS) if texts_first else (PROMPTS, SENTENCES)
+    names = first.names + second.names
+    return SENTENCES._replace(names=names, ranked=True, fallbacks=_PROMPT_FALLBACKS)
+
+
+def _prompts_of(file: TextFile, form: Form, entries: list[Entry], chat: bool) -> list[Line]:
+    reader = _Reader(form, chat)
+    lines = []
+    for entry in entries:
+        with naming_line(file, entry.line):
+            lines.append(Line(entry.line, reader.prompt_alone(entry)))
+    reader.check_unread_prompts(file)
+    return lines
+
+
+def _has_answer(form: Form, entry: Entry) -> bool:
+    """Tells whether a record has an answer beside its prompt, or a chat that ends in one."""
+    values = entry.fields.data
+    if any(str(values.get(key, "")).strip() for key in _ANSWER_KEYS):
+        return True
+    # Beside a chat record, a column `text` only repeats the chat.
+    texts = [] if form.is_chat_record else [values[key] for key in SENTENCES.names if key in values]
+    if any(text != entry.cell for text in texts):
+        return True
+    cells = (parse_turns(values.get(key)) for key in CONVERSATION_KEYS)
+    ends = (as_messages(cell)[-1] for cell in cells if is_conversation(cell))
+    return any(turn["role"] == "assistant" for turn in ends)
 
 
 def _checked_text(cell: Any, role: str) -> Any:
