@@ -64,6 +64,7 @@ class Command:
         """Gives the command's own parser its help and its flags."""
         parser.set_defaults(command=self)
         # Python 3.11's argparse takes a number such as -1e-3 for a flag, and has no option for it.
+        # The public way is to rewrite argv, which needs a second parser to tell values from flags.
         vars(parser)["_negative_number_matcher"] = re.compile(r"-\.?\d")
         parser.usage = usage_line(self.flags)
         parser.description = f"{self.description}\n\n{examples_section(self.examples)}"

@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import sentspace_jax as ss
+from sentspace_jax.cli.main import build_parser
 from sentspace_jax.storage.vector_file import text_checksum
 from tests.helpers import CHAT_TEMPLATE, chat_folder, read_rows
 from tests.other_vectors import normal
@@ -40,6 +41,13 @@ def exact(space):
         text_length=np.array([3]),
         text_checksum=np.uint32([text_checksum(space.search(vectors)[0].ids[:3])]),
     )
+
+
+@pytest.mark.parametrize("value", ["-1", "-.5", "-1e-1", "-2.E+1"])
+def test_a_negative_number_is_a_value_and_not_a_flag(value):
+    """It fails on a Python whose argparse no longer heeds what `Command.add_to` sets."""
+    args = build_parser().parse_args(["score", "--strength", value, "--text", f"{value},0.5"])
+    assert (args.strength, args.text) == (float(value), [f"{value},0.5"])
 
 
 @pytest.mark.parametrize("strength", ["-5e-1", "0"])
