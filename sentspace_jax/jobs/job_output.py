@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_still_free
 from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.storage.recipe_record import read_recipe
 from sentspace_jax.storage.records import describe_changes, digest, parse_json
-from sentspace_jax.storage.vector_file import is_vector_file, text_checksum
+from sentspace_jax.storage.vector_file import is_vector_file, text_checksum, z_checksum
 from sentspace_jax.storage.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -107,7 +106,7 @@ class JobOutput:
         """Writes the vectors with a note of the job, unless a file has appeared in the meantime."""
         check_still_free(self.path, self.overwrite)
         note = {name: job.settings[name] for name in ("init", "split")}
-        vectors.write(self.path, job=json.dumps(note | {"z_checksum": _checksum(vectors)}))
+        vectors.write(self.path, job=json.dumps(note | {"z_checksum": z_checksum(vectors.z)}))
 
     def _load_if_same(
         self, job: JobRecord, texts: Iterable[str | Sequence[int]], lines: np.ndarray
@@ -145,7 +144,7 @@ class JobOutput:
         if arrays["format_version"].item() < 3 and "solver" in saved.fitting:
             return {"split": bool((saved.pieces > 1).any())}  # Formats 1 and 2 have no notes.
         note = parse_json(str(arrays["job"]), self.path) if "job" in arrays else {}
-        return note if note.get("z_checksum") == _checksum(saved) else None
+        return note if note.get("z_checksum") == z_checksum(saved.z) else None
 
 
 def work_folder(output: Path) -> Path:
@@ -185,7 +184,3 @@ def _settings_of(saved: Vectors, note: dict[str, Any]) -> dict[str, Any]:
 def _has_texts(saved: Vectors, texts: Iterable[str | Sequence[int]]) -> bool:
     is_last = saved.piece == saved.pieces - 1
     return saved.text_checksum[is_last].tolist() == [text_checksum(text) for text in texts]
-
-
-def _checksum(vectors: Vectors) -> int:
-    return zlib.crc32(np.ascontiguousarray(vectors.z, "<f4").data)

@@ -68,6 +68,11 @@ def text_checksum(text: str | Sequence[int], before: int = 0) -> int:
     return zlib.crc32(content, before)
 
 
+def z_checksum(z: np.ndarray) -> int:
+    """Returns the CRC-32 of z, by which a job knows that its finished file has not been edited."""
+    return zlib.crc32(np.ascontiguousarray(z, "<f4").data)
+
+
 def is_vector_file(path: Path) -> bool:
     """Tells whether the file is a vector file of any version."""
     try:
