@@ -60,10 +60,12 @@ def figure_format(path: PathLike) -> str:
     return suffix.removeprefix(".")
 
 
-def save_figure(figure: Figure, path: PathLike) -> None:
-    """Writes a figure atomically, in the format that the path's suffix names."""
+def save_figure(figure: Figure, path: PathLike, keywords: str = "") -> None:
+    """Writes a figure atomically, in the format that the suffix names, with any `keywords`."""
     kind = figure_format(path)
-    metadata = {"Software": None} if kind == "png" else None
+    metadata: dict[str, Any] = {"Software": None} if kind == "png" else {}
+    if keywords:
+        metadata["Keywords"] = keywords
     with atomic_write(expand_home(path)) as file:
         figure.savefig(file, format=kind, dpi=110, metadata=metadata)
 
