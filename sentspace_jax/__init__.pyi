@@ -22,6 +22,7 @@ from .fit.solvers.conjugate_gradient import ConjugateGradient as ConjugateGradie
 from .fit.solvers.optax_adapter import Adam as Adam
 from .fit.solvers.polyak import Polyak as Polyak, SpaceDilation as SpaceDilation
 from .learning.api import learn as learn
+from .learning.job import NothingLearnedError as NothingLearnedError
 from .models.conditioning import (
     log_prob as log_prob,
     logits as logits,

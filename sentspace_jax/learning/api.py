@@ -81,7 +81,7 @@ def learn(
             only one part. By default a fifth of the examples is held out, up to 64.
         keep: Texts, or in a chat prompts, on which the model must stay as it was. It is always held
             to text that it samples itself, too.
-        site: The blocks to steer, as in "block:10-20". By default they are chosen from block 2 up.
+        site: The blocks to steer, as in "block:10-20", from block 2 up. By default they are chosen.
         steps: The most steps. By default there are 20, or more for many examples.
         seed: Decides what is held out, the order of the examples and the sampled text.
         max_tokens: The most tokens that a prompt and its answer may have together.
@@ -97,6 +97,8 @@ def learn(
 
     Raises:
         InputError: If an argument is not valid, or if `output` is refused.
+        NothingLearnedError: If the vector is no better than none on the held-out examples. The
+            error's `vector` holds it, and `output` is not written.
     """
     chat = bool(chat)
     settings = ChatSettings(system, chat_template_kwargs).checked(chat)
@@ -202,8 +204,15 @@ def _space(
             "a folder or a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct"
         )
     last = outline.depth - 1
-    wanted = f"block:{min(_LOWEST_BLOCK, last)}-{last}" if site is None else site
+    lowest = min(_LOWEST_BLOCK, last)
+    widest = f"block:{lowest}-{last}"
+    wanted = widest if site is None else site
     found = parse_site(wanted, depth=outline.depth, positions=outline.positions)
     if found.prefix or found.first_only:
-        raise InputError(f"learn takes a site of blocks, such as block:2-{last}, and not {found}")
+        raise InputError(f"learn takes a site of blocks, such as {widest}, and not {found}")
+    if found.lowest_block < lowest:
+        raise InputError(
+            f"learn steers from block {lowest} up, so that every export can hold its vector, and "
+            f"the site {wanted} has block {found.lowest_block}: choose one within {widest}"
+        )
     return load(model, site=str(found), plan=plan)

@@ -1,9 +1,11 @@
 """One job of `learn`, from checked examples to a vector file, with work that can resume."""
 
 import dataclasses
+import functools
 import json
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -18,7 +20,7 @@ from sentspace_jax.learning.items import Dataset, Item
 from sentspace_jax.learning.minibatches import Schedule, make_schedule, minibatches
 from sentspace_jax.learning.runner import Runner
 from sentspace_jax.learning.saved_work import SavedWork
-from sentspace_jax.learning.selection import choose_blocks, choose_strength
+from sentspace_jax.learning.selection import beats_no_vector, choose_blocks, choose_strength
 from sentspace_jax.learning.trainer import State, Trainer
 from sentspace_jax.models.activation_norms import relative_size
 from sentspace_jax.models.transformer.network import Transformer
@@ -29,6 +31,7 @@ from sentspace_jax.space.facade import SentenceSpace
 from sentspace_jax.space.prompts import record_without_rows
 from sentspace_jax.storage.arithmetic import LEARNED
 from sentspace_jax.storage.learning_report import Report
+from sentspace_jax.storage.prompts import StoredPrompts
 from sentspace_jax.storage.records import digest
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import counted
@@ -39,6 +42,16 @@ logger = logging.getLogger(__name__)
 
 # The tokens that the examples avoid are looked for in this many lanes of them.
 _LANES_FOR_AVOIDANCE = 24
+
+
+class NothingLearnedError(RuntimeError):
+    """The error raised when the held-out examples find a learned vector no better than none.
+
+    Attributes:
+        vector: That vector, with its `report`.
+    """
+
+    vector: Vectors
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,7 +100,11 @@ class Job:
         }
 
     def run(self, work: SavedWork) -> Vectors:
-        """Learns the vector, going on from any saved `work`."""
+        """Learns the vector, going on from any saved `work`.
+
+        Raises:
+            NothingLearnedError: If it is no better than none. It is then saved with the work.
+        """
         dataset, schedule = self._dataset(work)
         runner = self._runner(dataset, schedule)
         norms = self.space.activation_norms
@@ -111,12 +128,17 @@ class Job:
             size=relative_size(z, norms),
             rows=rows,
         )
-        if report.at(1).loss >= report.at(0).loss:
-            logger.warning(
-                "the vector does not lower the loss on the held-out examples, so it has learned "
-                "nothing that carries over: give more examples, or more alike ones"
-            )
-        return self._as_vectors(z, int(state.step), report)
+        vector = self._as_vectors(z, int(state.step), report)
+        if not beats_no_vector(trainer.judge, z):
+            work.save(state, vector)
+            raise _nothing_learned(vector, work.best_path)
+        return vector
+
+    @functools.cached_property
+    def _framing(self) -> StoredPrompts:
+        """How the vector is prompted, as its file records that."""
+        chat, settings, _, _ = self.prompting
+        return record_without_rows(self.space.model, None, chat, settings, True)
 
     def _dataset(self, work: SavedWork) -> tuple[Dataset, Schedule]:
         """Tokenizes all the input, which refuses any fault, and then lets the model write."""
@@ -147,10 +169,7 @@ class Job:
         with activity("reading the examples"):
             references = runner.references(sample)
         model = self.space.model
-        framing = record_without_rows(
-            model, None, self.prompting.chat, self.prompting.settings, True
-        )
-        ends = end_ids(model.tokenizer, framing)
+        ends = end_ids(model.tokenizer, self._framing)
         vocabulary = len(runner.avoided)
         runner.avoided = avoided_tokens(model.tokenizer, vocabulary, ends, sample, references)
         return runner
@@ -196,10 +215,9 @@ class Job:
     def _as_vectors(self, z: np.ndarray, steps: int, report: Report | None = None) -> Vectors:
         """Wraps z [Z] as a learned vector, which holds none of the examples."""
         model = self.space.model
-        chat, settings, _, _ = self.prompting
         fitting = {"method": LEARNED, "beam": 1, "steps": steps, "seed": self.seed}
         fitting |= start_record(model)
-        if chat:
+        if self.prompting.chat:
             fitting["place"] = inputs.usual_place(self.examples.texts).name
         if report is not None:
             fitting["report"] = json.loads(json.dumps(msgspec.to_builtins(report)))
@@ -207,9 +225,19 @@ class Job:
             Vectors.unfitted(z[None], self.space.provenance, 1, length_cap(model, None)),
             evaluations=np.array([steps], np.int32),
             fitting=fitting,
-            framing=record_without_rows(model, None, chat, settings, True),
+            framing=self._framing,
             weights_signature=model.weights_signature,
         )
+
+
+def _nothing_learned(vector: Vectors, kept_in: Path | None) -> NothingLearnedError:
+    kept = "" if kept_in is None else f"; the output is not written, and the vector is in {kept_in}"
+    error = NothingLearnedError(
+        "the vector is no better than none on the held-out examples: give more examples, "
+        f"or more alike ones, of something that the model does not do already{kept}"
+    )
+    error.vector = vector
+    return error
 
 
 def _status(state: State) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from sentspace_jax.storage.job_record import BEST_VECTOR, JobRecord, resumable_w
 from sentspace_jax.storage.outputs import OVERWRITE_ADVICE, check_still_free
 from sentspace_jax.storage.records import describe_changes, parse_json
 from sentspace_jax.storage.snapshot import Snapshot
-from sentspace_jax.storage.vector_file import is_vector_file
+from sentspace_jax.storage.vector_file import is_vector_file, z_checksum
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.storage.version import VERSION
 
@@ -29,10 +28,14 @@ _NOTE = "learning_job"
 
 
 class SavedWork:
-    """The snapshot of a job, in the file `path`. If that is None, nothing is saved."""
+    """The snapshot of a job, in the file `path`. If that is None, nothing is saved.
+
+    Attributes:
+        best_path: The vector file beside it that holds the best vector so far, or None.
+    """
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self.best_path = None if path is None else path.with_name(BEST_VECTOR)
         self._snapshot = None if path is None else Snapshot(path)
         self._content: dict[str, PyTree] = {}
 
@@ -55,10 +58,10 @@ class SavedWork:
 
     def save(self, state: State, best: Vectors) -> None:
         """Saves the trainer's state, and beside it the best vector as an ordinary vector file."""
-        if self._path is not None and self._snapshot is not None:
+        if self.best_path is not None and self._snapshot is not None:
             self._content["trainer"] = state
             self._snapshot.save(state.best, self._content)
-            best.write(self._path.with_name(BEST_VECTOR))
+            best.write(self.best_path)
 
     def _restored(self, name: str, fresh: PyTree) -> PyTree | None:
         found = None if self._snapshot is None else self._snapshot.restore({name: fresh})
@@ -119,4 +122,4 @@ def _finished(output: Path, identity: Mapping[str, Any]) -> Vectors:
 
 
 def _note(identity: Mapping[str, Any], vectors: Vectors) -> dict[str, Any]:
-    return {**identity, "z_checksum": zlib.crc32(np.ascontiguousarray(vectors.z, "<f4").data)}
+    return {**identity, "z_checksum": z_checksum(vectors.z)}

@@ -108,6 +108,17 @@ def choose_strength(judge: Judge, z: np.ndarray) -> np.ndarray:
     return best
 
 
+def beats_no_vector(judge: Judge, z: np.ndarray) -> bool:
+    """Tells whether z [Z] lowers the held-out loss of the report, or else the held-out objective.
+
+    The report's loss is a mean over all tokens. A style that changes only a few of them may raise
+    it a little, and still gain in the objective, which weighs those few.
+    """
+    steered = judge(z)
+    plain = judge(np.float32(0) * z)
+    return steered.row.loss < plain.row.loss or steered.objective < plain.objective
+
+
 def _is_better(judge: Judge, new: np.ndarray, old: np.ndarray) -> bool:
     return judge(new).objective < (1 - _LEAST_GAIN) * judge(old).objective
 

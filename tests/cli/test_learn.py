@@ -2,10 +2,12 @@ import io
 import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.analysis import learning_figure
 from tests.helpers import chat_folder
 
 PROMPTS = [f"{letter}?" for letter in "abcde"]
@@ -63,6 +65,35 @@ def test_the_command_learns_what_the_function_does_and_shows_the_report(run, fil
     exported = run("export", "v.npz", "--format", "gguf", "--output", "v.gguf")
     assert exported[0] == 0
     assert "recovered" not in f"{out}{err}{described}{exported}"
+
+
+def test_a_finished_job_accepts_only_its_own_figure(run, files, tmp_path):
+    flags = "pairs.csv", *COLUMNS, "--model", chat_folder(tmp_path), "--output", "v.npz"
+    _, out, _ = run("learn", *flags)
+    other = msgspec.structs.replace(ss.Vectors.load("v.npz").report, best_step=1)
+    for plot in map(Path, ("p.png", "p.svg", "p.pdf")):
+        assert run("learn", *flags, "--plot", plot)[:2] == (0, out)
+        drawn = plot.stat().st_ino
+        status, _, err = run("learn", *flags, "--plot", plot)
+        assert (status, plot.stat().st_ino) == (0, drawn) and "warning" not in err
+        assert not learning_figure.shows(plot, other)
+
+    learning_figure.save_report(other, "p.png")
+    status, printed, err = run("learn", *flags, "--plot", "p.png")
+    assert (status, printed) == (2, "") and "p.png already exists" in err
+    assert learning_figure.shows("p.png", other)
+    assert run("learn", *flags, "--plot", "p.png", "--overwrite")[0] == 0
+    assert learning_figure.shows("p.png", ss.Vectors.load("v.npz").report)
+
+
+def test_a_vector_that_is_worse_than_none_fails_the_command(run, files, tmp_path):
+    write_lines("dev.jsonl", ({"prompt": p * 2, "chosen": "n", "rejected": "y"} for p in PROMPTS))
+    pairs = "prefs.jsonl", "--column=chosen", "--rejected-column=rejected", "--dev=dev.jsonl"
+    places = "--model", chat_folder(tmp_path), "--output", "v.npz", "--plot", "p.png"
+    status, out, err = run("learn", *pairs, *places)
+    assert status == 1 and "no better than none" in err
+    assert out == f"{ss.Vectors.load('v.npz.partial/best.npz').report}\n"
+    assert not Path("v.npz").exists() and not Path("p.png").exists()
 
 
 def test_each_kind_of_file_gives_its_examples(received):

@@ -123,17 +123,34 @@ def test_kept_prompts_move_less_than_they_otherwise_would(model, vector):
     assert kept.report.at(1).kept_kl > 0 and vector.report.at(1).kept_kl is None
 
 
-def test_a_run_stops_and_warns_when_the_held_out_examples_gain_nothing(model, monkeypatch, caplog):
+def test_a_run_stops_when_the_held_out_examples_gain_nothing(model, monkeypatch):
     judge = trainer.Judge._judge
     calls = iter(range(1, 100))
 
     def worsening(self, z):
-        return judge(self, 0 * z)._replace(objective=next(calls))
+        return judge(self, 0 * z)._replace(objective=next(calls) if z.any() else 0)
 
     monkeypatch.setattr(trainer.Judge, "_judge", worsening)
-    report = ss.learn(model, YES, prompts=PROMPTS, steps=60).report
+    with pytest.raises(ss.NothingLearnedError) as caught:
+        ss.learn(model, YES, prompts=PROMPTS, steps=60)
+    report = caught.value.vector.report
     assert (report.best_step, report.steps) == (5, 25)
-    assert "does not lower the loss" in caplog.text
+
+
+def test_a_vector_that_is_worse_than_none_is_kept_but_not_delivered(model, tmp_path, monkeypatch):
+    output = tmp_path / "v.npz"
+    options = {"prompts": PROMPTS, "rejected": NO, "output": output}
+    opposite = ["n"] * 4, NEW, ["y"] * 4
+    with pytest.raises(ss.NothingLearnedError, match=r"v\.npz\.partial.best\.npz") as caught:
+        ss.learn(model, YES, **options, dev=opposite)
+    vector = caught.value.vector
+    assert vector.report.at(1).loss > vector.report.at(0).loss and not output.exists()
+    kept = ss.Vectors.load(tmp_path / "v.npz.partial" / "best.npz")
+    assert kept.report == vector.report and np.array_equal(kept.z, vector.z)
+
+    monkeypatch.setattr(trainer.Trainer, "_step", None)  # The saved steps must be used.
+    with pytest.raises(ss.NothingLearnedError):
+        ss.learn(model, YES, **options, dev=opposite)
 
 
 def test_an_interrupted_job_leaves_its_best_vector_and_resumes(model, tmp_path, monkeypatch):
@@ -211,6 +228,8 @@ def test_bad_input_is_refused_before_the_model_is_looked_for(options, message):
         ({"model": "wiki-small"}, "transformer"),
         ({"dev": (YES, PROMPTS)}, "every example is also a held-out one"),
         ({"site": "prefix:2"}, "a site of blocks"),
+        ({"site": "block:1-2"}, "from block 2 up.* within block:2-2"),
+        ({"site": 0}, "has block 0"),
         ({"site": "block:9"}, "blocks go from"),
         ({"texts": [*YES[:-1], "y" * 30], "max_tokens": 20}, r"texts\[15\] has 33 .*--max-tokens"),
         ({"texts": [*YES[:-1], "y" * 9000]}, "shorten it$"),

@@ -4,7 +4,13 @@ from hypothesis import given, strategies as st
 
 from sentspace_jax.learning.arguments import Examples
 from sentspace_jax.learning.inputs import hold_out
-from sentspace_jax.learning.selection import Judgement, choose_blocks, choose_strength
+from sentspace_jax.learning.selection import (
+    Judgement,
+    beats_no_vector,
+    choose_blocks,
+    choose_strength,
+)
+from sentspace_jax.storage.learning_report import ReportRow
 
 
 @pytest.mark.parametrize("best", [0.5, 1.0, 2.0])
@@ -20,6 +26,19 @@ def test_blocks_are_dropped_only_for_a_clear_gain():
         return Judgement(1 + 0.001 * z[:4].sum() + z[-4:].sum(), None)
 
     assert choose_blocks(judge, np.ones(16, np.float32), 8).tolist() == [1] * 12 + [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("loss", "objective", "beats"),
+    [(0.9, 1.1, True), (1.1, 0.9, True), (1, 1, False), (1.1, 1.1, False), (np.nan, np.inf, False)],
+)
+def test_a_vector_must_gain_in_the_loss_or_in_the_objective(loss, objective, beats):
+    def judge(z):
+        if z.any():
+            return Judgement(objective, ReportRow(1, loss, 0, 0))
+        return Judgement(1, ReportRow(1, 1, 0, 0))
+
+    assert beats_no_vector(judge, np.ones(2, np.float32)) == beats
 
 
 @given(st.lists(st.integers(0, 400), max_size=300))

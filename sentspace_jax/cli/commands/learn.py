@@ -1,6 +1,5 @@
 """The command that learns a steering vector."""
 
-import logging
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -12,17 +11,16 @@ from sentspace_jax.cli.flags import Flag, Group, Input, Output, TextInput, toggl
 from sentspace_jax.errors import InputError
 from sentspace_jax.learning.arguments import check_examples
 from sentspace_jax.limits import DEFAULT_MAX_SCORED_TOKENS
-from sentspace_jax.storage.files import is_open_as
-from sentspace_jax.storage.outputs import FIGURE_SUFFIXES, OVERWRITE_ADVICE, VECTOR_SUFFIXES
-
-logger = logging.getLogger(__name__)
+from sentspace_jax.storage.files import is_open_as, is_stream
+from sentspace_jax.storage.outputs import FIGURE_SUFFIXES, VECTOR_SUFFIXES, check_file_output
+from sentspace_jax.text.display import printable
 
 _MODEL = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
 _LEARNING = Group(
     "learning",
     Flag(
         "--site",
-        "The blocks to steer, as in block:10-20.",
+        "The blocks to steer, as in block:10-20. The lowest that may be given is 2.",
         shown_default="chosen from block 2 up",
     ),
     Flag(
@@ -106,24 +104,18 @@ _LEARNING = Group(
     ],
     resumes=True,
 )
-def learn(args: Namespace) -> None:
+def learn(args: Namespace) -> int:
     """Learns a steering vector that works on new prompts.
 
     It learns from examples, from preference pairs, or from a system message that it imitates.
     Held-out examples choose the vector's size and when to stop, and the model is kept close to
-    itself on other text. The command prints a report of both. If it is interrupted, run it again
-    and it resumes.
+    itself on other text. The command prints a report of both. If the vector is no better than none
+    on the held-out examples, no output is written and the exit status is 1. If the command is
+    interrupted, run it again and it resumes.
     """
     chat = prompting.chat_options(args)
-    # A job that has ended may be run again, and then finds its figure beside its vector.
-    is_drawn = bool(args.plot) and Path(args.plot).is_file() and not args.overwrite
-    if is_drawn and not Path(args.output).is_file():
-        raise InputError(f"{args.plot} already exists; {OVERWRITE_ADVICE}")
     if args.plot:
-        # A name that is no figure's, or a missing package, is refused before the work.
-        from sentspace_jax.analysis import learning_figure, plotting
-
-        plotting.figure_format(args.plot)
+        _check_plot(args)
     if [str(file.path) for file in (args.input, args.dev, args.keep) if file].count("-") > 1:
         raise InputError("standard input can be only one of INPUT, --dev and --keep")
     examples = learning_files.read_examples(args.input, args)
@@ -133,19 +125,54 @@ def learn(args: Namespace) -> None:
 
     plan = options.read_plan(args)
     ss.enable_compilation_cache()
-    vector = ss.learn(
-        args.model,
-        examples,
-        dev=dev,
-        keep=keep,
-        plan=plan,
-        **chat,
-        **values(args, [*_LEARNING, "imitate", "end", "output", "overwrite", "progress"]),
-    )
+    try:
+        vector = ss.learn(
+            args.model,
+            examples,
+            dev=dev,
+            keep=keep,
+            plan=plan,
+            **chat,
+            **values(args, [*_LEARNING, "imitate", "end", "output", "overwrite", "progress"]),
+        )
+    except ss.NothingLearnedError as error:
+        _print_report(args, error.vector)
+        print(f"sentspace: error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    # The figure comes first, so that a closed standard output cannot prevent it.
+    try:
+        if args.plot:
+            _plot(args, vector)
+    finally:
+        _print_report(args, vector)
+    return 0
+
+
+def _check_plot(args: Namespace) -> None:
+    """Refuses the name of --plot, or a missing package, before the work.
+
+    A job that has ended may be run again, so the figure of the report in --output may exist.
+    """
+    from sentspace_jax.analysis import learning_figure, plotting
+    from sentspace_jax.storage.vector_file import is_vector_file
+
+    plotting.figure_format(args.plot)
+    output = Path(args.output)
+    may_exist = args.overwrite
+    if not may_exist and not is_stream(output) and is_vector_file(output):
+        report = ss.Vectors.load(output).report
+        may_exist = report is not None and learning_figure.shows(args.plot, report)
+    check_file_output(args.plot, FIGURE_SUFFIXES, overwrite=may_exist)
+
+
+def _plot(args: Namespace, vector: "ss.Vectors") -> None:
+    from sentspace_jax.analysis import learning_figure
+
     report = vector.report
     assert report is not None
-    print(report, file=sys.stderr if is_open_as(args.output, 1) else sys.stdout, flush=True)
-    if is_drawn:
-        logger.warning(f"{args.plot} already exists, and is left as it is")
-    elif args.plot:
-        plotting.save_figure(learning_figure.draw_report(report), still_free(args, args.plot))
+    if args.overwrite or not learning_figure.shows(args.plot, report):
+        learning_figure.save_report(report, still_free(args, args.plot))
+
+
+def _print_report(args: Namespace, vector: "ss.Vectors") -> None:
+    print(vector.report, file=sys.stderr if is_open_as(args.output, 1) else sys.stdout, flush=True)
