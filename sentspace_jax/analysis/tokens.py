@@ -105,8 +105,8 @@ def token_table(
     """
     path = None
     if output is not None:
-        source = vectors.source if isinstance(vectors, Vectors) else None
-        path = check_file_output(output, ROW_SUFFIXES, overwrite=overwrite, inputs=[source])
+        sources = vectors.sources if isinstance(vectors, Vectors) else ()
+        path = check_file_output(output, ROW_SUFFIXES, overwrite=overwrite, inputs=sources)
     settings = ChatSettings(system, chat_template_kwargs)
     paired = scoring.pair(space, texts, vectors, prompts, chat, settings, end, max_tokens)
     numbers = as_lines(lines, len(paired.examples))

@@ -5,7 +5,7 @@ The adapter is a folder of two files, which `peft.PeftModel.from_pretrained` rea
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -34,17 +34,17 @@ def check_site(site: Site) -> None:
         )
 
 
-def check_output(output: PathLike, overwrite: bool, source: Path | None) -> Path:
+def check_output(output: PathLike, overwrite: bool, sources: Sequence[Path]) -> Path:
     """Checks that an adapter may be written in a folder, and returns the folder's path.
 
     Args:
         output: The name that the user gave.
         overwrite: Whether the folder may hold other files, or an earlier export.
-        source: The vector file that is exported, if there is one.
+        sources: The files that the exported vectors came from.
     """
     files = ADAPTER_CONFIG, ADAPTER_WEIGHTS
     # What no flag allows is refused first, so that no message advises --overwrite in vain.
-    folder = check_folder_output(output, files, overwrite=True, inputs=[source])
+    folder = check_folder_output(output, files, overwrite=True, inputs=sources)
     # transformers applies an adapter that it finds beside a model's config.
     if (folder / CONFIG).exists():
         raise InputError(f"{output} is a model's folder; give the adapter one of its own")

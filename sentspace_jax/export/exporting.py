@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +90,7 @@ def export_vectors(
         _check_margin(vectors, margin, as_is)
     if not as_is:
         _check_whole_texts(vectors)
-    path = _checked_output(output, format, overwrite, vectors.source)
+    path = _checked_output(output, format, overwrite, vectors.sources)
 
     space = functools.cache(lambda: load_for(vectors, model))
     if model is not None:
@@ -111,7 +111,7 @@ def export_vectors(
     if vectors.injection.get("kind") != "identity":
         offsets = project(space().as_array("vectors", vectors), space().injection)
 
-    _checked_output(output, format, overwrite, vectors.source)  # again, as a refit takes time
+    _checked_output(output, format, overwrite, vectors.sources)  # again, as a refit takes time
     if place is None or target is None:
         write_tensors(path, {"offsets": offsets}, **metadata, **EXPORT_MARK)
         advice = usage.for_safetensors(vectors, offsets.shape)
@@ -136,10 +136,12 @@ def export_vectors(
         logger.info(line)
 
 
-def _checked_output(output: PathLike, format: str, overwrite: bool, source: Path | None) -> Path:
+def _checked_output(
+    output: PathLike, format: str, overwrite: bool, sources: Sequence[Path]
+) -> Path:
     if format == "peft":
-        return adapter.check_output(output, overwrite, source)
-    return check_file_output(output, [f".{format}"], overwrite=overwrite, inputs=[source])
+        return adapter.check_output(output, overwrite, sources)
+    return check_file_output(output, [f".{format}"], overwrite=overwrite, inputs=sources)
 
 
 def _check_margin(vectors: Vectors, margin: float, as_is: bool) -> None:

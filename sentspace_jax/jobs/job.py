@@ -116,7 +116,7 @@ class Job:
                 finished = output.finished_vectors(record, contents, lines)
                 if finished is not None:
                     name = self.engine.model.name
-                    return dataclasses.replace(finished, model=name, source=None), {}
+                    return dataclasses.replace(finished, model=name, sources=()), {}
             rows = self._fit(examples, saved_work, progress, on_all_hosts=True, keep_best=keep_best)
             vectors = completed(rows)
             if output is not None and jax.process_index() == 0:

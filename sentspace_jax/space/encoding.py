@@ -102,15 +102,16 @@ def encode(
 
 
 def _as_output(output: PathLike, init: Start | None) -> Path:
-    """Refuses a name that no vector file may have, and the file from which the starts came."""
-    starts = init.source if isinstance(init, Vectors) else getattr(init, "filename", None)
+    """Refuses a name that no vector file may have, and the files from which the starts came."""
+    sources = init.sources if isinstance(init, Vectors) else [getattr(init, "filename", None)]
     # An existing file passes here, because only the job can tell whether it is its own work.
-    path = check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=[starts])
-    if starts is not None and Path(starts).resolve() == (work_folder(path) / BEST_VECTOR).resolve():
-        raise InputError(
-            f"the job for {output} would replace its own start, {starts}: copy that file "
-            "elsewhere, or leave out --init to resume"
-        )
+    path = check_file_output(output, VECTOR_SUFFIXES, overwrite=True, inputs=sources)
+    for source in filter(None, sources):
+        if Path(source).resolve() == (work_folder(path) / BEST_VECTOR).resolve():
+            raise InputError(
+                f"the job for {output} would replace its own start, {source}: copy that file "
+                "elsewhere, or leave out --init to resume"
+            )
     return path
 
 

@@ -35,7 +35,7 @@ _ARCHITECTURES = {
 
 def name_of(vectors: Vectors) -> str:
     """Returns what messages call the vectors, which is the name of their file if they have one."""
-    return "this vector" if vectors.source is None else vectors.source.name
+    return vectors.sources[0].name if len(vectors.sources) == 1 else "this vector"
 
 
 def read_site(text: str | int) -> Site:

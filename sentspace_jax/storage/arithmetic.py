@@ -39,7 +39,7 @@ class Term(Protocol):
     pieces: np.ndarray
     text_checksum: np.ndarray
     origin: Origin | None
-    source: Path | None
+    sources: tuple[Path, ...]
     weights_signature: dict[str, Any] | None
     fitting: dict[str, Any]
     framing: StoredPrompts
@@ -152,7 +152,7 @@ def added(left: _T, right: Any) -> _T:
         "beam": max(term.beam for term in leaders),
         "max_tokens": max((term.max_tokens for term in placed), default=None),
         "weights_signature": left.weights_signature or right.weights_signature,
-        "source": left.source or right.source,
+        "sources": tuple(dict.fromkeys(left.sources + right.sources)),
         "origin": None if placed else _origin(left.origin, right.origin),
     }
     return dataclasses.replace(_changed(base, z), **fields)

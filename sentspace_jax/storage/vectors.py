@@ -73,7 +73,8 @@ class Vectors:
             them. It is None unless the texts have no end token.
         weights_signature: Values by which other libraries' copies of the model are recognised.
             See `LanguageModel.weights_signature`.
-        source: The file that the vectors were loaded from, which no output may replace.
+        sources: The files that the vectors, or their parts or terms, were loaded from. No output
+            may replace them.
         origin: For imported vectors, the kind of their file and its hints about the model.
     """
 
@@ -100,7 +101,7 @@ class Vectors:
     by_ids: np.ndarray | None = None
     text_length: np.ndarray | None = None
     weights_signature: dict[str, Any] | None = None
-    source: Path | None = None
+    sources: tuple[Path, ...] = ()
     origin: imported.Origin | None = None
 
     # NumPy would otherwise take the vectors for a sequence, in `np.float32(2) * vectors`.
@@ -169,8 +170,15 @@ class Vectors:
             if all((key, value) in part.fitting.items() for part in parts)
         }
         cap = max(part.max_tokens for part in parts)
+        sources = tuple(dict.fromkeys(path for part in parts for path in part.sources))
         return dataclasses.replace(
-            first, **arrays, framing=stored, fitting=fitting, max_tokens=cap, origin=None
+            first,
+            **arrays,
+            framing=stored,
+            fitting=fitting,
+            max_tokens=cap,
+            sources=sources,
+            origin=None,
         )
 
     def __len__(self) -> int:
@@ -397,12 +405,12 @@ class Vectors:
         path = expand_home(path)
         format = format_of(path)
         if format is None or format == Format.VECTOR_FILE:
-            return cls(**vector_file.read(path), source=path.resolve())
+            return cls(**vector_file.read(path), sources=(path.resolve(),))
         content = imported.read(path, format)
         fields: dict[str, Any] = {
             "framing": StoredPrompts(end_of_turn=content.end_of_turn),
             "max_tokens": None,
-            "source": path.resolve(),
+            "sources": (path.resolve(),),
             "origin": content.origin,
         }
         if content.text_index is not None:

@@ -217,3 +217,14 @@ def test_imported_vectors_are_added_where_their_site_is_known(tmp_path):
     assert np.array_equal((array + array).z, 2 * array.z)
     with pytest.raises(ss.InputError, match="at which site"):
         own + array
+
+
+@pytest.mark.parametrize("combine", [sum, ss.Vectors.concatenate])
+def test_no_export_replaces_the_file_of_any_term_or_part(combine, tmp_path):
+    paths = tmp_path / "a", tmp_path / "b"
+    for seed, path in enumerate(paths):
+        plain(seed=seed).save(path)
+    combined = combine([ss.Vectors.load(path) for path in paths])
+    for path in paths:
+        with pytest.raises(ss.InputError, match="would overwrite the input"):
+            ss.export_vectors(combined, path, format="safetensors", overwrite=True)

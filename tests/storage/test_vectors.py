@@ -27,7 +27,7 @@ def folder(tmp_path_factory, vectors):
 
 
 def assert_same(found, expected):
-    np.testing.assert_equal(vars(found) | {"source": None}, vars(expected))
+    np.testing.assert_equal(vars(found) | {"sources": ()}, vars(expected))
 
 
 def test_a_round_trip_keeps_everything(folder, vectors):
