@@ -37,7 +37,10 @@ class Trial:
         """Learns a vector with the defaults, and prints its report."""
         output = self.folder / "vectors" / f"{self.case}.npz"
         output.parent.mkdir(exist_ok=True)
-        vector = ss.learn(self.space.model, texts, output=output, progress=True, **options)
+        try:
+            vector = ss.learn(self.space.model, texts, output=output, progress=True, **options)
+        except ss.NothingLearnedError as error:  # a comparison reports its failures too
+            vector = error.vector
         print(f"{self.case}: {vector.report}\n", flush=True)
         return vector
 
