@@ -15,6 +15,8 @@ from tests.helpers import PositionModel, digit_model
 
 DIGITS = ["".join(digits) for n in (0, 1, 3) for digits in itertools.product("0123", repeat=n)]
 DIGITS += ["01230123012", "33333333"]
+# For the tests of what only a CPU's plan does, so that they pass on an accelerator too.
+ON_CPU = {"platform": "cpu"}
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, mon
         traces[len(precomputed)] += 1
         return features(network, precomputed, offset)
 
-    plan = {"compile_cost": 0, "streams": 1, "skip_padding": False}
+    plan = ON_CPU | {"compile_cost": 0, "streams": 1, "skip_padding": False}
     first, second = (ss.load(one, plan=plan) for one in tiny_folders)
     assert first.plan == second.plan
     monkeypatch.setattr(LSTM, "features", counting)
@@ -77,12 +79,14 @@ def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, mon
 
 
 def test_a_fit_that_skips_its_padding_equals_one_that_does_not(tiny):
+    space = ss.load(tiny.model, plan=ON_CPU)
     texts = ["The fox saw a boat.", "", "#" * 40]
     skipped, padded = (
-        tiny.with_plan(skip_padding=skip).encode(texts, steps=3) for skip in (True, False)
+        space.with_plan(skip_padding=skip).encode(texts, steps=3) for skip in (True, False)
     )
     np.testing.assert_allclose(skipped.z, padded.z, atol=2e-3 * np.abs(padded.z).max())
-    assert tiny.plan.skip_padding and not ss.load(tiny.model, dim=256).plan.skip_padding
+    assert space.plan.skip_padding
+    assert not ss.load(tiny.model, dim=256, plan=ON_CPU).plan.skip_padding
 
 
 class Fading(ss.Margin):
@@ -92,7 +96,8 @@ class Fading(ss.Margin):
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_an_objective_that_is_not_tokenwise_sees_whole_sentences(packed, tiny, tiny_llama):
-    space, options = ss.load(tiny_llama) if packed else tiny, {"objective": Fading(), "steps": 0}
+    space = ss.load(tiny_llama if packed else tiny.model, plan=ON_CPU)
+    options = {"objective": Fading(), "steps": 0}
     texts = ["#" * 40, "#" * 9]  # the second would begin in the middle of a shared tile
     vectors = space.encode(texts, **options)
     padded = space.with_plan(packing=False, skip_padding=False).encode(texts, **options)
@@ -114,7 +119,8 @@ def test_a_subclass_with_its_own_features_loses_the_inherited_shortcut(tiny):
     def skips(kind, layer=Layer):
         layers = tuple(layer(**vars(one)) for one in tiny.model.network.layers)
         network = kind(**vars(tiny.model.network) | {"layers": layers})
-        return ss.load(dataclasses.replace(tiny.model, network=network)).plan.skip_padding
+        model = dataclasses.replace(tiny.model, network=network)
+        return ss.load(model, plan=ON_CPU).plan.skip_padding
 
     assert skips(Plain) and not skips(Doubled) and not skips(LSTM, Changed)
 
@@ -127,7 +133,7 @@ def test_an_accelerators_jobs_of_other_sizes_share_their_programs():
 
 
 def test_a_straggler_moves_to_a_narrow_batch_and_keeps_its_state(calls):
-    space = ss.load(digit_model(), plan={"streams": 1, "narrow_after": 120})
+    space = ss.load(digit_model(), plan=ON_CPU | {"streams": 1, "narrow_after": 120})
     init = np.stack([space.encode("01", max_tokens=11).z[0]] * 7 + [np.zeros(60)])
     options = {"solver": ss.Adam(2e-4), "init": init, "max_tokens": 11, "steps": 200}
 

@@ -40,7 +40,8 @@ def test_a_vector_carries_over_and_its_report_is_what_score_finds(model):
         scores = space.score(["y"] * 4, vector, prompts=NEW, strength=row.strength)
         assert row.loss == pytest.approx(np.log(scores.total_perplexity), abs=1e-3)
     assert report.at(1).loss < report.at(0).loss
-    assert 0 == report.at(0).kl < report.at(0.5).kl < report.at(1).kl < report.at(1.5).kl
+    assert report.at(0).kl == pytest.approx(0, abs=1e-6)
+    assert 1e-6 < report.at(0.5).kl < report.at(1).kl < report.at(1.5).kl
     assert report.size == pytest.approx(space.sizes(vector)[0], rel=1e-4)
 
 
