@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import random
 import re
 import unicodedata
@@ -47,6 +48,12 @@ def segments(source: bytes) -> bytes:
 def unpacked(source: bytes) -> bytes:
     """Decompresses a gzip file, and drops the blank line that ends some copies of Multi30K."""
     return gzip.decompress(source).rstrip(b"\n") + b"\n"
+
+
+def requests(source: bytes) -> bytes:
+    """Returns JSON Lines that hold each record's `model_output` under the key `prompt`."""
+    records = map(json.loads, source.splitlines())
+    return _joined(json.dumps({"prompt": record["model_output"].strip()}) for record in records)
 
 
 def _candidates(source: bytes) -> Iterator[str]:

@@ -46,9 +46,9 @@ def _table(name: str) -> list[str]:
 
 
 def _files(
-    prefix: str, sources: Sequence[str] = (), make: Callable[..., bytes] = bytes
+    prefix: str | tuple[str, ...], sources: Sequence[str] = (), make: Callable[..., bytes] = bytes
 ) -> dict[str, File]:
-    """Describes the files of SHA256SUMS whose paths begin with `prefix`.
+    """Describes the files of SHA256SUMS whose paths begin with `prefix`, or with one of several.
 
     In a source, {} stands for the name of the file that is made from it.
     """
@@ -73,6 +73,17 @@ _YELP = [
     "lijuncen/Sentiment-and-Style-Transfer/f06c20134b72033375770382cff2cfb94649f688/data/yelp/{}"
 ]
 _STSB = ["PhilipMay/stsb-multi-mt/99a65f1b68667f69a57bea13f602c7c9c27a9fcd/data/{}"]
+_TASKS = [
+    "ericwtodd/function_vectors/fb9eac7b6dc707ea1475a717379916007fe448d5"
+    "/dataset_files/abstractive/{}"
+]
+_RELATIONS = "evandez/relations/1b9ec3cf2b8368e42bde7e80fcef384312a6ec07/data"
+_FACTUAL = "facts/city", "facts/country", "facts/food"
+_COMMONSENSE = "facts/fruit", "facts/object", "facts/task", "facts/work"
+_INSTRUCTIONS = [
+    "microsoft/llm-steer-instruct/9dac937ef6fc3e483b1efc13863deeb03ec38dbe"
+    "/data/ifeval_wo_instructions.jsonl"
+]
 _WIKIPEDIA = _table("wikipedia.sources")
 
 SETS = {
@@ -104,6 +115,18 @@ SETS = {
         "The STS Benchmark (Cer et al. 2017)",
         "scores CC BY-SA 4.0, text mixed: evaluate only",
         _files("stsb/", _STSB),
+    ),
+    "tasks": DataSet("Word tasks (Todd et al. 2024)", "MIT", _files("tasks/", _TASKS)),
+    "facts": DataSet(
+        "Facts in ten relations (Hernandez et al. 2024)",
+        "MIT",
+        _files(_FACTUAL, [_RELATIONS + "/factual/{}"])
+        | _files(_COMMONSENSE, [_RELATIONS + "/commonsense/{}"]),
+    ),
+    "instructions": DataSet(
+        "IFEval's prompts without their format rules (Zhou et al. 2023; Stolfo et al. 2024)",
+        "MIT, and Apache 2.0 for IFEval",
+        _files("instructions/", _INSTRUCTIONS, recipes.requests),
     ),
     "wikipedia": DataSet(
         "English Wikipedia's contributors, 2018, as extracted in JohanMadsen/02807_Project",

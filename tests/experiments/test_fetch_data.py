@@ -96,6 +96,7 @@ def test_files_that_share_a_source_download_it_once(mirror, tmp_path):
         ("fox", bytes, f"SHA-256 would be {sha256(FOX)}, not {sha256(OWL)}"),
         ("owl", recipes.unpacked, "its source is damaged"),
         ("owl", recipes.segments, "its source is damaged"),
+        ("owl", recipes.requests, "its source is damaged"),
         ("owl", partial(recipes.sentences, hashes=["0" * 12]), "lack 1 of its 1 sentences"),
     ],
 )
@@ -154,6 +155,11 @@ def test_talks_lose_their_markup_and_captions_their_blank_line():
     assert recipes.segments(talk) == b"Owl & fox.\nBye.\n"
     assert recipes.unpacked(gzip.compress(OWL)) == recipes.unpacked(gzip.compress(OWL + b"\n"))
     assert recipes.unpacked(gzip.compress(OWL)) == OWL
+
+
+def test_a_request_is_the_rewritten_prompt_and_not_the_one_that_asked_for_it():
+    source = '{"prompt":"Simplify this.","model_output":"Describe a café."}\n'.encode()
+    assert recipes.requests(source) == b'{"prompt": "Describe a caf\\u00e9."}\n'
 
 
 def test_sentences_are_found_by_their_hashes():
