@@ -41,6 +41,7 @@ class Dataset(NamedTuple):
         neutral: Text that the model sampled, on which it is to stay as it was.
         neutral_dev: More such text, which is held out.
         kept: The user's own text to keep. It may be empty.
+        start_is_optional: Whether half of each minibatch is read without its start token.
     """
 
     source: Source
@@ -49,3 +50,4 @@ class Dataset(NamedTuple):
     neutral: Sequence[Item]
     neutral_dev: Sequence[Item]
     kept: Sequence[Item]
+    start_is_optional: bool = False

@@ -21,6 +21,7 @@ from sentspace_jax.learning.minibatches import Schedule, make_schedule, minibatc
 from sentspace_jax.learning.runner import Runner
 from sentspace_jax.learning.saved_work import SavedWork
 from sentspace_jax.learning.selection import beats_no_vector, choose_blocks, choose_strength
+from sentspace_jax.learning.start_token import start_is_optional
 from sentspace_jax.learning.trainer import State, Trainer
 from sentspace_jax.models.activation_norms import relative_size
 from sentspace_jax.models.transformer.network import Transformer
@@ -140,6 +141,11 @@ class Job:
         chat, settings, _, _ = self.prompting
         return record_without_rows(self.space.model, None, chat, settings, True)
 
+    @property
+    def _start_is_optional(self) -> bool:
+        """Whether the vector must also work without the start token. In a chat it need not."""
+        return not self.prompting.chat and start_is_optional(self.space.model)
+
     def _dataset(self, work: SavedWork) -> tuple[Dataset, Schedule]:
         """Tokenizes all the input, which refuses any fault, and then lets the model write."""
         space = self.space
@@ -159,7 +165,8 @@ class Job:
         neutral, neutral_dev = own_text.neutral_text(space, schedule, self.seed, self.progress)
         kept = inputs.shuffled(kept, self.seed)[: own_text.most_kept(schedule)]
         kept_items = own_text.continued(space, kept, self.seed, self.progress)
-        return Dataset(self.examples.source, train, dev, neutral, neutral_dev, kept_items), schedule
+        items = train, dev, neutral, neutral_dev, kept_items
+        return Dataset(self.examples.source, *items, self._start_is_optional), schedule
 
     def _runner(self, dataset: Dataset, schedule: Schedule) -> Runner:
         """Makes the runner, and tells it the tokens that the examples avoid."""
@@ -217,6 +224,8 @@ class Job:
         model = self.space.model
         fitting = {"method": LEARNED, "beam": 1, "steps": steps, "seed": self.seed}
         fitting |= start_record(model)
+        if self._start_is_optional:
+            fitting["start_is_optional"] = True
         if self.prompting.chat:
             fitting["place"] = inputs.usual_place(self.examples.texts).name
         if report is not None:

@@ -27,6 +27,7 @@ from sentspace_jax.learning.items import Dataset, Item
 from sentspace_jax.learning.minibatches import FEWEST_STEPS, Schedule, minibatches
 from sentspace_jax.learning.runner import Runner
 from sentspace_jax.learning.selection import Judge, mean_divergence
+from sentspace_jax.learning.start_token import drop_alternate_starts
 
 # A step at the full rate moves the model by this many nats at each neutral token, in a run of
 # `FEWEST_STEPS`. A longer run takes shorter steps.
@@ -123,6 +124,9 @@ class Trainer:
             yield state
 
     def _step(self, state: State, minibatch: Minibatch) -> State:
+        step = int(state.step)
+        if self._dataset.start_is_optional:
+            minibatch = Minibatch(*(drop_alternate_starts(items, step) for items in minibatch))
         examples, neutral, kept = minibatch
         # The references of all the items are asked for at once, so that they share the devices.
         references = self._runner.references([*examples, *neutral, *kept])
@@ -133,7 +137,7 @@ class Trainer:
         ]
         loss, gradient = self._runner.gradient(self._vector(state.u), parts)
         if not np.isfinite(gradient).all():
-            raise InputError(f"the model's gradient is not finite at step {state.step + 1}")
+            raise InputError(f"the model's gradient is not finite at step {step + 1}")
         by_block = gradient.reshape(state.u.shape)
         lengths = np.linalg.norm(by_block, axis=1, keepdims=True)
         # The direction has a size of 1 in all, whatever the number of blocks.
@@ -141,7 +145,6 @@ class Trainer:
         rate = state.rate or self._calibrated_rate(direction)
         averaged, momentum = jax.device_get(_MOMENTUM.update(direction, state.momentum))
 
-        step = int(state.step)
         # The first gradient has no momentum to smooth it, and no neutral text pulls against it yet.
         share = (1 - step / self._schedule.steps) * (1 if step else 0.5)
         return state._replace(

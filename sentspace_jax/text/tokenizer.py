@@ -219,6 +219,11 @@ class PretrainedTokenizer:
         spellings = itertools.chain([usual], self._other_spellings(text))
         return next((ids for ids in spellings if self.decode(ids) == text), usual)
 
+    @property
+    def adds_start(self) -> bool:
+        """Whether the tokenizer.json, as other tools run it, puts the start token before a text."""
+        return self._usual.special_prefix()[:1] == [self.start_id]
+
     def _other_spellings(self, text: str) -> Iterator[list[int]]:
         """Yields other ids that may decode to the text, made without the added space."""
         yield self._bare.encode(text)  # for a decoder that keeps the added space
@@ -270,6 +275,12 @@ class Pipeline:
 
     def encode(self, text: str) -> list[int]:
         return self._merge(self.tokenizer.encode(text, **self._options).ids)
+
+    def special_prefix(self) -> list[int]:
+        """Returns the ids that `encode` would put before a text if it added special tokens."""
+        plain = self.tokenizer.encode("a", **self._options).ids
+        framed = self.tokenizer.encode("a", **self._options | {"add_special_tokens": True}).ids
+        return list(itertools.takewhile(lambda token: token not in plain, framed))
 
 
 def _without(types: tuple[str, ...], normalizer: dict[str, Any] | None) -> dict[str, Any] | None:

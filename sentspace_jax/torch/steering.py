@@ -52,7 +52,8 @@ def steered(
     model is restored when the block ends.
 
     Outside a chat, the model's input must begin with the start token, which many tokenizers do not
-    add. In a chat, give the template any `vector.framing.system` and `.chat_template_kwargs`.
+    add. A vector from `learn` also takes the tokenizer's ids as they are. In a chat, give the
+    template any `vector.framing.system` and `.chat_template_kwargs`.
 
     Args:
         model: A causal language model of `transformers`, in any precision and on any devices. It
@@ -149,7 +150,8 @@ def _applied(model: Any, vector: Vectors, site: Site) -> Iterator[None]:
             stack.enter_context(settings.without_dropout(model))
         stack.enter_context(settings.capping_attention(model))
         # A style is run on the caller's own prompts, and a tokenizer may not add the start token.
-        if vector.is_style and not vector.chat and "start_id" in vector.fitting:
+        needs_start = "start_id" in vector.fitting and not vector.fitting.get("start_is_optional")
+        if vector.is_style and not vector.chat and needs_start:
             stack.enter_context(
                 hooks.attached(hooks.StartCheck(decoder, vector.fitting["start_id"]))
             )

@@ -49,6 +49,14 @@ def test_an_input_without_the_start_token_is_warned_of_once(torch, tiny_llama, c
             assert caplog.text.count("lacks the start token (id 256)") == warnings
 
 
+def test_a_vector_that_was_learned_both_ways_needs_no_start_token(torch, tiny_llama, caplog):
+    model = load(tiny_llama)
+    vector = ss.learn(tiny_llama, ["y"] * 5, prompts=list("abcde"), steps=2)
+    with steered(model, vector, strength=0.9):
+        model.generate(torch.tensor([[40, 41]]), max_new_tokens=3)
+    assert "lacks the start token" not in caplog.text
+
+
 @pytest.mark.parametrize("chat", [False, True])
 def test_the_peft_program_for_a_style_reads_the_prompt_as_we_do(torch, tmp_path, export, chat):
     pytest.importorskip("peft")
