@@ -132,6 +132,8 @@ def pipe_in(monkeypatch, content):
         "prompt,answer\na?,\nb?,y\n",
         "question,response\na?,y\nb?,y\n",
         "prompt,text\na?,y\nb?,y\n",
+        *(json.dumps({key: "a?", "text": "y"}) for key in ("instruction", "question", "input")),
+        json.dumps({"text": [turn("user", "a?"), turn("assistant", "y")]}),
         json.dumps({"prompt": "1 - 1?", "answer": 0}),
         json.dumps({"instruction": "a?", "input": "", "output": "y"}),
         json.dumps({"messages": [turn("user", "a?")]})

@@ -333,9 +333,11 @@ def _has_answer(form: Form, entry: Entry) -> bool:
         return True
     # Beside a chat record, a column `text` only repeats the chat.
     texts = [] if form.is_chat_record else [values[key] for key in SENTENCES.names if key in values]
-    if any(text != entry.cell for text in texts):
+    asked = [values[key] for key in _ASKING_KEYS if values.get(key)]
+    # Either column may be the one that was read, so both are compared with its cell.
+    if texts and any(value != entry.cell for value in [*texts, *asked]):
         return True
-    cells = (parse_turns(values.get(key)) for key in CONVERSATION_KEYS)
+    cells = map(parse_turns, [*texts, *map(values.get, CONVERSATION_KEYS)])
     ends = (as_messages(cell)[-1] for cell in cells if is_conversation(cell))
     return any(turn["role"] == "assistant" for turn in ends)
 
