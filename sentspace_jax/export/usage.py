@@ -144,7 +144,9 @@ def for_safetensors(vectors: Vectors, shape: Sequence[int]) -> Usage:
         decoding = "the model's start token"
         if start_id is not None:
             decoding += f" (id {start_id})"
-        if _takes_any_prompt(vectors):
+        if vectors.fitting.get("start_is_optional"):
+            decoding = "a prompt of yours, with or without the model's start token"
+        elif _takes_any_prompt(vectors):
             decoding += ", which many tokenizers do not add, and a prompt of yours"
         elif vectors.prompts:
             decoding += " and the prompt"
@@ -189,7 +191,8 @@ def _first_prompt(vectors: Vectors, start_id: int) -> list[int]:
 def _about_prompt(vectors: Vectors) -> str:
     """Says what the prompt in the instructions stands for."""
     if _takes_any_prompt(vectors):
-        after = "" if vectors.chat else ", and keep the id of the start token before it"
+        needs_start = not (vectors.chat or vectors.fitting.get("start_is_optional"))
+        after = ", and keep the id of the start token before it" if needs_start else ""
         return f'put your own text in place of "{_YOUR_PROMPT}"{after}'
     if not vectors.prompts:
         return "the prompt is the id of the model's start token"

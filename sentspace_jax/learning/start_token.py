@@ -23,18 +23,22 @@ def start_is_optional(model: LanguageModel) -> bool:
 
 
 def drop_alternate_starts(items: Sequence[Item], step: int) -> list[Item]:
-    """Takes the start token off every second item. Which half loses it changes with the `step`."""
-    return [without_start(item) if index % 2 else item for index, item in enumerate(items, step)]
+    """Takes the start token off every second item. Which half loses it changes with the `step`.
+
+    The two halves are listed apart, so that each still shares its common beginning in a lane.
+    """
+    return [*items[step % 2 :: 2], *map(without_start, items[1 - step % 2 :: 2])]
 
 
 def without_start(item: Item) -> Item:
-    """Returns an item without its start token, or unchanged if it would then teach nothing.
+    """Returns an item without its start token, or unchanged if that would spoil what it teaches.
 
     A text that has no prompt loses its first scored token, since nothing is left to predict that
-    from. The answers of a preference pair may differ in just that token, so such a pair is kept.
+    from. So a text of one token keeps its start, as does a pair whose answers differ in the first.
     """
     passages = tuple(Passage(ids[1:], min(scored, len(ids) - 2)) for ids, scored in item.passages)
     shorter = Item(passages)
-    if not shorter.scored or (len(passages) == 2 and shorter.scored < item.scored):
+    begin_alike = len({passage.ids[0] for passage in passages}) == 1
+    if not begin_alike or not all(passage.scored for passage in passages):
         return item
     return shorter._replace(teacher=item.teacher and item.teacher._replace(scored=shorter.scored))

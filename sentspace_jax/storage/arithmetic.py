@@ -266,6 +266,8 @@ def _fitting(terms: Sequence[Term], leaders: Sequence[Term]) -> dict[str, Any]:
     for term in terms:
         if "start_id" in term.fitting:
             fitting.setdefault("start_id", term.fitting["start_id"])
+        if "start_is_optional" not in term.fitting:
+            fitting.pop("start_is_optional", None)
     if any(term.is_style for term in leaders):
         is_learned = any(term.is_learned for term in leaders)
         fitting["method"] = LEARNED if is_learned else SUM_OF_STYLES

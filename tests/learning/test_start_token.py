@@ -47,13 +47,18 @@ def test_a_prompted_answer_keeps_its_targets_and_each_item_takes_its_turn():
     items = [Item((Passage((START, prompt, 8, 9), 2),)) for prompt in (1, 2)]
     bare = [Item((Passage((prompt, 8, 9), 2),)) for prompt in (1, 2)]
     assert drop_alternate_starts(items, 0) == [items[0], bare[1]]
-    assert drop_alternate_starts(items, 1) == [bare[0], items[1]]
+    assert drop_alternate_starts(items, 1) == [items[1], bare[0]]
 
 
 def test_a_text_without_a_prompt_loses_its_first_target_and_so_does_its_teacher():
     item = without_start(Item((Passage((START, 7, 8, 9), 3),), Passage((START, 1, 7, 8, 9), 3)))
     assert item.targets == item.teacher.targets == (8, 9)
     assert item.teacher.ids == (START, 1, 7, 8, 9)
+
+
+def test_a_pair_without_a_prompt_loses_its_start_if_its_answers_begin_alike():
+    pair = Item((Passage((START, 7, 1, 9), 3), Passage((START, 7, 2, 9), 3)))
+    assert without_start(pair).targets == (1, 9, 2, 9)
 
 
 def test_an_item_that_would_teach_nothing_keeps_its_start():
@@ -77,3 +82,5 @@ def test_only_plain_prompts_of_such_a_model_are_read_both_ways(chat, adds, tmp_p
     is_optional = not chat and not adds
     assert START in firsts and any(first < START for first in firsts) == is_optional
     assert (0.5 * vector).fitting.get("start_is_optional", False) == is_optional
+    offset = ss.load_for(vector).wrap(vector.z)
+    assert "start_is_optional" not in (vector + offset).fitting
