@@ -17,11 +17,7 @@ _FROM_TEACHER = "KL from the prompted model\n(nats per token)"
 _LABELS = {
     "examples": ("example", "Nats per token", "Tokens ranked first (%)"),
     "preferences": ("pair", "Preference loss (DPO)", "Pairs ranked rightly (%)"),
-    "imitation": (
-        "prompt",
-        _FROM_TEACHER,
-        "Tokens ranked first (%)",
-    ),
+    "imitation": ("prompt", _FROM_TEACHER, "Tokens ranked first (%)"),
 }
 
 
