@@ -84,7 +84,9 @@ def test_the_teacher_reads_the_imitated_prompt_and_the_student_does_not(model, c
     monkeypatch.setattr(Runner, "references", lambda s, i: seen.update(i) or references(s, i))
     vector = ss.learn(model, prompts=PROMPTS[:5], imitate="SHOUT", chat=chat)
     taught = [item for item in seen if item.teacher]
-    assert len(taught) == 5 and vector.framing.system == "" and "SHOUT" not in str(vector.fitting)
+    # Outside a chat, the four prompts that are trained on are also read without the start token.
+    assert len(taught) == (5 if chat else 9)
+    assert vector.framing.system == "" and "SHOUT" not in str(vector.fitting)
     for [student], teacher in taught:
         before = model.tokenizer.decode(teacher.ids[: -teacher.scored])
         assert ("s:SHOUT" if chat else "SHOUT\n") in before
