@@ -19,6 +19,13 @@ TOKENS = take(ss.pad_tokens([[5, 0, 7]], start_id=1, end_id=2, positions=8), 0)
 FEATURES = np.random.RandomState(0).standard_normal((8, 8)).astype(np.float32)
 
 
+@pytest.fixture(autouse=True)
+def float32_products():
+    """These parts take their precision from their caller, and a GPU's default is only TF32."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 def test_objectives_match_their_definitions():
     logits = np.asarray(NETWORK.readout(FEATURES), np.float64)[:4]
     target = logits[np.arange(4), TOKENS.targets[:4]]
