@@ -53,7 +53,7 @@ def in_llama_cpp(vector: ss.Vectors, questions: Sequence[str]) -> list[str]:
 
 def run() -> None:
     """Prints a row for each of --tools."""
-    vector = ss.Vectors.load(FLAGS.vector)
+    vector = FLAGS.strength * ss.Vectors.load(FLAGS.vector)
     test = data.read_pirate(launching.EXAMPLES, "test")
     tools = {"transformers": in_transformers, "llama.cpp": in_llama_cpp}
     for name in FLAGS.tools:
@@ -65,6 +65,7 @@ def run() -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("vector", None, "A vector that was learned in a chat.", required=True)
     flags.DEFINE_string("gguf", None, "The vector's model as a GGUF file.", required=True)
+    flags.DEFINE_float("strength", 1.0, "Multiplies the vector. At 0 the model is the plain one.")
     flags.DEFINE_multi_enum(
         "tools", ["transformers", "llama.cpp"], ["transformers", "llama.cpp"], "The tools to try."
     )
