@@ -11,6 +11,7 @@ from sentspace_jax.fit.preconditioner import estimate_preconditioner
 from sentspace_jax.fit.readouts import FullReadout, Query
 from sentspace_jax.fit.shortlist import Shortlist, ShortlistReadout, choose_shortlist
 from sentspace_jax.fit.surrogate import Surrogate
+from sentspace_jax.jax_utils.precision import matmul_precision
 from sentspace_jax.jax_utils.trees import take
 from tests.helpers import assert_trees_close, random_lstm
 
@@ -21,8 +22,8 @@ FEATURES = np.random.RandomState(0).standard_normal((8, 8)).astype(np.float32)
 
 @pytest.fixture(autouse=True)
 def float32_products():
-    """These parts take their precision from their caller, and a GPU's default is only TF32."""
-    with jax.default_matmul_precision("highest"):
+    """Runs each test in true float32. A readout leaves that to its caller, and GPUs use TF32."""
+    with matmul_precision("highest"):
         yield
 
 
