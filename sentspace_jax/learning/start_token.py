@@ -34,7 +34,7 @@ def without_start(item: Item) -> Item:
     """Returns an item without its start token, or unchanged if that would spoil what it teaches.
 
     A text that has no prompt loses its first scored token, since nothing is left to predict that
-    from. So a text of one token keeps its start, as does a pair whose answers differ in the first.
+    from. So a text of one token keeps its start, as does a pair whose answers begin differently.
     """
     passages = tuple(Passage(ids[1:], min(scored, len(ids) - 2)) for ids, scored in item.passages)
     shorter = Item(passages)
