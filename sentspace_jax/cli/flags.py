@@ -53,6 +53,17 @@ OVERWRITE = switch(
 )
 
 
+def _split(text: str) -> list[str]:
+    return [entry.strip() for entry in text.split(",") if entry.strip()]
+
+
+def listed(usage: str, help: str, default: str = "", **more: Any) -> Flag:
+    """Returns a flag whose value is a list, with commas between its entries."""
+    return Flag(
+        usage, help, shown_default=default or None, type=_split, default=_split(default), **more
+    )
+
+
 class Input(Flag):
     """A flag that names files or a model folder to read, which no `Output` may replace."""
 

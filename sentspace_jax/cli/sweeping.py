@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import sentspace_jax as ss
 from sentspace_jax.cli.command import values
 from sentspace_jax.cli.process import is_leader
 from sentspace_jax.errors import InputError, check_choice, needs_extra
-from sentspace_jax.storage.files import expand_home
+from sentspace_jax.storage.files import expand_home, without_absolute_paths
 from sentspace_jax.text.reading import TextFile
 
 _Number = TypeVar("_Number", int, float)
-_Value = TypeVar("_Value")
 
 THRESHOLDS = "50,80,99"
 
@@ -47,24 +45,6 @@ def grid_options(flags: Any) -> dict[str, Any]:
     return plain | {"recipes": named("recipes", flags.recipes), "beams": beams}
 
 
-def _without_absolute_paths(named: Mapping[str, _Value]) -> dict[str, _Value]:
-    """Cuts each name that is an absolute path down to its last parts, since results show it.
-
-    As many parts are kept as it takes to tell the names apart.
-    """
-
-    def last_parts(name: str, count: int) -> str:
-        path = Path(name)
-        return "/".join(path.parts[1:][-count:]) if path.is_absolute() else name
-
-    most_parts = max([1, *(len(Path(name).parts) for name in named)])
-    for count in range(1, most_parts + 1):
-        short = {last_parts(name, count): value for name, value in named.items()}
-        if len(short) == len(named):
-            return short
-    raise InputError(f"two of these are the same path: {', '.join(named)}")
-
-
 def sweep_and_report(
     flags: Any, models: Mapping[str, str], files: Mapping[str, TextFile], plan: dict[str, Any]
 ) -> None:
@@ -78,8 +58,8 @@ def sweep_and_report(
     """
     if not flags.output:
         raise InputError("--output needs the name of a folder")
-    models = _without_absolute_paths(models)
-    files = _without_absolute_paths(files)
+    models = without_absolute_paths(models)
+    files = without_absolute_paths(files)
     dims: list[int | None] = [*numbers("dims", int, flags.dims)] or [None]
     options = grid_options(flags)
     thresholds = numbers("thresholds", float, flags.thresholds)

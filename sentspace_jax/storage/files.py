@@ -13,9 +13,11 @@ import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from sentspace_jax.errors import InputError
+
+_Value = TypeVar("_Value")
 
 PathLike = str | os.PathLike[str]
 
@@ -73,6 +75,24 @@ def remove_temporaries(*paths: Path) -> None:
         for temporary in folder.glob(f"{glob.escape(prefix)}*{_TEMPORARY}"):
             with contextlib.suppress(OSError):
                 temporary.unlink()
+
+
+def without_absolute_paths(named: Mapping[str, _Value]) -> dict[str, _Value]:
+    """Cuts each name that is an absolute path down to its last parts, since results show it.
+
+    As many parts are kept as it takes to tell the names apart.
+    """
+
+    def last_parts(name: str, count: int) -> str:
+        path = Path(name)
+        return "/".join(path.parts[1:][-count:]) if path.is_absolute() else name
+
+    most_parts = max([1, *(len(Path(name).parts) for name in named)])
+    for count in range(1, most_parts + 1):
+        short = {last_parts(name, count): value for name, value in named.items()}
+        if len(short) == len(named):
+            return short
+    raise InputError(f"two of these are the same path: {', '.join(named)}")
 
 
 def check_writable(path: PathLike) -> None:

@@ -2,31 +2,19 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from sentspace_jax.cli import options, sweeping
 from sentspace_jax.cli.command import command
-from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, TextInput
+from sentspace_jax.cli.flags import OVERWRITE, Flag, Group, Input, TextInput, listed
 from sentspace_jax.errors import InputError
 from sentspace_jax.limits import DEFAULT_MODEL
 
 
-def _split(text: str) -> list[str]:
-    return [entry.strip() for entry in text.split(",") if entry.strip()]
-
-
-def _listed(usage: str, help: str, default: str = "", **more: Any) -> Flag:
-    """Returns a flag whose value is a list, with commas between its entries."""
-    return Flag(
-        usage, help, shown_default=default or None, type=_split, default=_split(default), **more
-    )
-
-
 @command(
     TextInput("files INPUT", "Files of sentences, in any format. Each is a data set.", nargs="+"),
-    _listed("--dims A,B", "The vector sizes to try, such as 128,256,512,1024.", required=True),
+    listed("--dims A,B", "The vector sizes to try, such as 128,256,512,1024.", required=True),
     Flag("--output FOLDER", "The folder for the results and the figure.", required=True),
-    _listed(
+    listed(
         "--thresholds A,B",
         "For each of these percentages, the report gives the effective dimension: the smallest "
         "size at which more than that share of tokens comes back in place.",
@@ -42,20 +30,20 @@ def _listed(usage: str, help: str, default: str = "", **more: Any) -> Flag:
             shown_default=DEFAULT_MODEL,
             action="append",
         ),
-        _listed(
+        listed(
             "--site A,B",
             "The places where a transformer takes the vector, such as block:3,block:6.",
             dest="sites",
         ),
-        _listed(
+        listed(
             "--recipes A,B",
             "The ways to fit. Each is fast or paper, with an optional label and changes, as in "
             "cg=paper:evaluations=500.",
             "fast",
         ),
-        _listed("--beams A,B", "The beam widths to decode at.", "5"),
+        listed("--beams A,B", "The beam widths to decode at.", "5"),
         Flag("--count N", "The number of sentences to draw from each INPUT.", default=100),
-        _listed(
+        listed(
             "--controls A,B",
             "More data sets, made from the first INPUT. shuffled reorders each sentence's words, "
             "and random draws as many tokens uniformly.",
