@@ -2,24 +2,40 @@
 
 A capacity run searches, for each model, method and text, for the longest beginning of the text that
 one vector holds. Each finished search is saved in a JSON file of its own, which is named by a
-digest of the search's settings. `rows.jsonl` lists the measures of all the searches.
+digest of the search's settings. `rows.jsonl` lists the measures of all the searches, and
+`summary.csv` and `capacity.png` sum them up.
 """
 
+import itertools
 import json
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sentspace_jax.errors import InputError
+from sentspace_jax.storage.files import PathLike, check_writable
 from sentspace_jax.storage.job_folder import LOCK, JobFolder
+from sentspace_jax.storage.outputs import check_file_output, check_folder_output
 from sentspace_jax.storage.recipe_record import RecipeRecord, read_recipe
 from sentspace_jax.storage.records import digest, read_record, write_record
 from sentspace_jax.storage.version import VERSION
 from sentspace_jax.text.sentences import Text
 
 ROWS = "rows.jsonl"
+SUMMARY = "summary.csv"
+FIGURE = "capacity.png"
+
+TFLOP = 1e12
+"""The number of floating-point operations in one unit of a budget."""
+
+# The values of a row's `source`.
+INPUT = "input"
+RANDOM_WORDS = "random words"
+
 _FORMAT_VERSION = 2
+_REPORTED_MEASURES = {"tokens", "whole", "bits", "bits_per_number"}
 _SEARCH_FILE = re.compile(r"[0-9a-f]{24}\.json")
 
 
@@ -34,7 +50,7 @@ class Search(NamedTuple):
         stride: The most tokens that the method adds to a vector at a time, or 0 if it starts anew
             at each length.
         text: The text, as a string or as token ids.
-        options: The budget, the length cap and the seed.
+        options: The budget in TFLOP, the length cap and the seed.
     """
 
     model_id: str
@@ -47,23 +63,31 @@ class Search(NamedTuple):
 
     def file_name(self) -> str:
         """Returns the name of the search's file, which stays the same when `fast` is retuned."""
-        return self._name_under("fast" if self.is_tuned else self.recipe.id)
+        return next(self.file_names())
 
     def file_names(self) -> Iterator[str]:
         """Yields every name that a release has given to the search's file, the newest first."""
-        yield self.file_name()
         old_recipes = _fast_of_0_1_0() if self.is_tuned else [_flat_as_in_0_1_0(self.recipe)]
-        yield from map(self._name_under, old_recipes)
+        recipes = ["fast" if self.is_tuned else self.recipe.id, *old_recipes]
+        # A name holds the budget in operations. Release 0.1.0 took that number from its caller, who
+        # may have written 4.1e9, which is not exactly 0.0041 * 1e12, or an integer.
+        operations = self.options["budget"] * TFLOP
+        for budget in (operations, float(round(operations)), round(operations)):
+            options = self.options | {"budget": budget}
+            for recipe in recipes:
+                key = [self.model_id, self.injection, (recipe, self.stride), self.text, options]
+                yield f"{digest(key)}.json"
 
-    def _name_under(self, recipe: object) -> str:
-        key = [self.model_id, self.injection, (recipe, self.stride), self.text, self.options]
-        return f"{digest(key)}.json"
+    def has_file(self, folder: JobFolder) -> bool:
+        """Tests whether the folder has a file of this search, even a damaged one."""
+        return any((folder.path / name).exists() for name in self.file_names())
 
     def saved(self, folder: JobFolder) -> dict[str, Any] | None:
         """Returns the content of the search's file, or None if that file is missing or damaged."""
-        for name in self.file_names():
+        for name in dict.fromkeys(self.file_names()):
             content = folder.saved(name, lambda path: read_record(path, _FORMAT_VERSION))
-            if content and isinstance(content.get("measures"), dict):
+            measures = content.get("measures") if content else None
+            if isinstance(measures, dict) and measures.keys() >= _REPORTED_MEASURES:
                 return content
         return None
 
@@ -86,6 +110,86 @@ class Search(NamedTuple):
         if saved.get("release") != VERSION:
             return ""  # an earlier release's result is kept, and its row says which recipe it had
         return read_recipe(saved["recipe"], self.file_name()).changes(self.recipe)
+
+
+def is_from_0_1_0(measures: Mapping[str, Any]) -> bool:
+    """Tests whether a row, or a saved search's measures, are as release 0.1.0 wrote them."""
+    return "limit" not in measures
+
+
+def with_derived_measures(measures: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds the information in nats to a search's measures, and a `limit` if they lack one."""
+    nats = {
+        "nats": measures["bits"] * math.log(2),
+        "nats_per_number": measures["bits_per_number"] * math.log(2),
+    }
+    return {
+        **measures,
+        **nats,
+        "limit": measures.get("limit", "text" if measures["whole"] else None),
+    }
+
+
+def upgraded_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a row of any release as this release writes it, with its budget in TFLOP."""
+    if not is_from_0_1_0(row):
+        return dict(row)
+    return with_derived_measures(row) | {"source": INPUT, "budget": row["budget"] / TFLOP}
+
+
+def check_output(
+    output: PathLike,
+    inputs: Sequence[PathLike | None],
+    *,
+    budget: float,
+    seed: int,
+    overwrite: bool,
+) -> Path:
+    """Refuses an output folder for any of the reasons that can be seen without loading a model.
+
+    A folder that passes may still hold another run, which `compare_with_folder` then finds.
+
+    Args:
+        output: The name that the user gave.
+        inputs: The files and models that the run reads. None is ignored.
+        budget: The run's budget in TFLOP.
+        seed: The run's seed.
+        overwrite: Whether the folder may hold another run, or other files.
+
+    Returns:
+        The folder's path, with a leading ~ expanded.
+    """
+    writes = ROWS, SUMMARY, FIGURE, LOCK
+    folder = check_folder_output(output, writes, is_same_job=True, inputs=inputs)
+    missing = list(itertools.takewhile(lambda path: not path.exists(), [folder, *folder.parents]))
+    if missing:
+        check_writable(missing[-1])
+        return folder
+
+    has_searches = any(_SEARCH_FILE.fullmatch(entry.name) for entry in folder.iterdir())
+    rows = _rows(folder) if has_searches and not overwrite else []
+    differences = next(filter(None, (_other_settings(row, budget, seed) for row in rows)), "")
+    may_resume = has_searches and not differences
+    check_folder_output(
+        output, writes, overwrite=overwrite, is_same_job=may_resume, differences=differences
+    )
+    # Release 0.1.0 wrote no summary and no figure, so any beside its rows are the user's own.
+    has_own_report = not any(map(is_from_0_1_0, rows))
+    for name, may_replace in (ROWS, True), (SUMMARY, has_own_report), (FIGURE, has_own_report):
+        check_file_output(folder / name, [Path(name).suffix], overwrite=may_replace, inputs=inputs)
+    return folder
+
+
+def _other_settings(row: Mapping[str, Any], budget: float, seed: int) -> str:
+    """Describes how a stored row's budget or seed differs from a run's, or returns ""."""
+    stored = row.get("budget")
+    if isinstance(stored, int | float):
+        stored = stored / TFLOP if is_from_0_1_0(row) else stored
+        if not math.isclose(stored, budget):
+            return f"its budget was {stored:g} TFLOP, and is now {budget:g}"
+    if row.get("seed", seed) != seed:
+        return f"its seed was {row['seed']!r:.20}, and is now {seed}"
+    return ""
 
 
 def compare_with_folder(

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
@@ -33,6 +34,12 @@ _ENDING_SHARE = 0.15
 # Openings are padded to a multiple of this. It is finer than the engine's buckets, because a long
 # fit repays a compilation.
 _PADDING_STEP = 16
+# A fit has stalled if, in its second half, its lowest loss fell by less than this share. A short
+# plateau proves nothing, so that half must also have lasted for so many evaluations, and the whole
+# fit for this share of the budget.
+_STALLED_FALL = 0.05
+_STALLED_EVALUATIONS = 200
+_STALLED_BUDGET_SHARE = 0.5
 
 
 class Held(NamedTuple):
@@ -49,6 +56,33 @@ class Held(NamedTuple):
     operations: float
 
 
+class Failure(NamedTuple):
+    """How a fit that did not succeed came to its end.
+
+    Attributes:
+        has_stopped: Whether the solver stopped by itself, and not for lack of operations.
+        operations: The operations that the fit took.
+        halfway_loss: The lowest loss in the first half of the operations that it was allowed.
+        loss: The lowest loss of the whole fit.
+        late_evaluations: The number of evaluations in the second half.
+    """
+
+    has_stopped: bool
+    operations: float
+    halfway_loss: float
+    loss: float
+    late_evaluations: int
+
+    def limit(self, budget: float) -> str:
+        """Returns "vector" if the solver stopped by itself or had stalled, and else "budget"."""
+        has_stalled = (
+            self.operations >= _STALLED_BUDGET_SHARE * budget
+            and self.late_evaluations >= _STALLED_EVALUATIONS
+            and self.loss > (1 - _STALLED_FALL) * self.halfway_loss
+        )
+        return "vector" if self.has_stopped or has_stalled else "budget"
+
+
 class Trials:
     """Fits openings of one text, and counts the operations that this takes.
 
@@ -62,11 +96,13 @@ class Trials:
         longest: The length of the whole text.
         spent: The operations of all fits so far.
         first_fit: The state of a fit that has not taken a step.
+        last_failure: How the latest fit that failed came to its end, or None if none has failed.
     """
 
     def __init__(self, space: SentenceSpace, ids: np.ndarray, recipe: Recipe, seed: int) -> None:
         self.longest = len(ids)
         self.spent = 0.0
+        self.last_failure: Failure | None = None
         self._ids = ids
         self._seed = np.uint32(seed)
         self._tokenizer = space.model.tokenizer
@@ -103,13 +139,22 @@ class Trials:
 
         costs = operations_for_prefix(self._problem.network) + self._position_costs * length
         budget = until - self.spent
-        last = _fit_within(self._problem, tokens, fit, self._seed, costs, budget, decode=ending)
-        self.spent += float(_operations(jax.device_get(fit), jax.device_get(last), costs))
+        last, (losses, evaluations) = _fit_within(
+            self._problem, tokens, fit, self._seed, costs, budget, decode=ending
+        )
+        operations = float(_operations(jax.device_get(fit), jax.device_get(last), costs))
+        self.spent += operations
         if ending:
             has_succeeded = last.status == Status.RECOVERED.code
         else:
             has_succeeded = last.phase == CANDIDATE and last.status == Status.RUNNING.code
-        return last if has_succeeded else None
+        if has_succeeded:
+            return last
+        has_stopped = int(last.status) != Status.RUNNING.code
+        halfway_loss, loss = losses.tolist()
+        [late_evaluations] = np.diff(evaluations).tolist()
+        self.last_failure = Failure(has_stopped, operations, halfway_loss, loss, late_evaluations)
+        return None
 
 
 class _Stage(NamedTuple):
@@ -212,17 +257,30 @@ def _fit_within(
     budget: Array,
     *,
     decode: bool,
-) -> FitState:
-    """Runs the library's fit for as long as one more exact evaluation would stay within budget."""
+) -> tuple[FitState, tuple[Array, Array]]:
+    """Runs the library's fit for as long as one more exact evaluation would stay within budget.
 
-    def is_affordable(fit: FitState) -> Array:
-        return _operations(first, fit, costs) + costs[1] <= budget
+    Returns:
+        The last state, and a pair that shows whether the fit was still making progress: its lowest
+        loss [2] and its count of evaluations [2], after half of the budget and at the end.
+    """
+
+    def is_affordable(limit: Array, fit: FitState) -> Array:
+        return _operations(first, fit, costs) + costs[1] <= limit
 
     # A decoding that is longer than the padded text has already failed.
     max_tokens = len(tokens.targets) - 1 if decode else None
     precomputed = precompute(problem, tokens)
     evaluate = functools.partial(evaluate_sentence, problem, tokens, precomputed)
-    fit = regularizer.run(problem, tokens, first, seed, evaluate, may_step=is_affordable)
-    return algorithm.run(
-        problem, tokens, precomputed, fit, evaluate, max_tokens=max_tokens, may_step=is_affordable
-    )
+
+    def run_until(fit: FitState, limit: Array) -> tuple[FitState, tuple[Array, Array]]:
+        may_step = functools.partial(is_affordable, limit)
+        fit = algorithm.run(
+            problem, tokens, precomputed, fit, evaluate, max_tokens=max_tokens, may_step=may_step
+        )
+        return fit, (fit.measures.loss, fit.evaluations)
+
+    may_step = functools.partial(is_affordable, budget)
+    fit = regularizer.run(problem, tokens, first, seed, evaluate, may_step=may_step)
+    # The pause changes no step of the fit, and a scan compiles both halves as one loop.
+    return jax.lax.scan(run_until, fit, jnp.stack([budget / 2, budget]))

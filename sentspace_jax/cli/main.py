@@ -12,6 +12,7 @@ from sentspace_jax.cli.command import Command
 from sentspace_jax.cli.commands import (
     agreement,
     analysis,
+    capacity,
     export,
     info,
     learn,
@@ -39,7 +40,7 @@ _EXAMPLES = (
 # The commands of these modules are listed under each heading.
 _SECTIONS = {
     "commands for sentences and their vectors": (space, learn, export, info),
-    "commands for experiments": (analysis, agreement, sweep),
+    "commands for experiments": (analysis, agreement, sweep, capacity),
     "commands for training": (training,),
 }
 

@@ -1,3 +1,5 @@
+import dataclasses
+import functools
 import json
 import math
 
@@ -6,8 +8,9 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.analysis import capacity
-from sentspace_jax.analysis.capacity_search import bisect, grow
+from sentspace_jax.analysis.capacity_search import Failure, bisect, grow
 from sentspace_jax.analysis.operations import operations_for_prefix, operations_per_position
+from sentspace_jax.analysis.random_words import as_words, random_text
 from tests.helpers import read_rows
 
 TEXT = "Owls do audit."
@@ -56,13 +59,88 @@ def test_a_shorter_text_may_spend_on_ending_all_that_its_growth_left():
 
 def test_a_result_decodes_keeps_to_its_budget_and_counts_bits(tiny_llama):
     space = ss.load(tiny_llama, site="0-2")
-    found = capacity.measure_capacity(space, TEXT, FAST, budget=6e8)
+    found = capacity.measure_capacity(space, TEXT, FAST, budget=6e-4)
     assert found.tokens >= 1 and 0 < found.operations <= 6e8
     held = TEXT[: found.tokens]
     assert space.decode(found.z, max_tokens=len(TEXT)) == [held]
     with_end = -space.score(held).log_prob[0] / math.log(2)
     assert 0 < with_end - found.bits < 2 * math.log2(260)
-    assert capacity.measure_capacity(space, TEXT, FAST, budget=1)[:4] == (0, False, 0, None)
+    assert capacity.measure_capacity(space, TEXT, FAST, budget=1e-12)[:4] == (0, False, 0, None)
+    assert found.nats == pytest.approx(found.bits * math.log(2))
+
+
+def test_a_search_names_what_ended_it(tiny_llama):
+    roomy = ss.load(tiny_llama, site="0-2")
+    assert capacity.measure_capacity(roomy, TEXT, FAST, budget=1e-12).limit == "budget"
+    assert capacity.measure_capacity(roomy, TEXT, FAST, budget=2e-5).limit == "budget"
+    found = capacity.measure_capacity(roomy, TEXT, FAST, budget=1e-3, max_tokens=1)
+    assert (found.tokens, found.limit) == (1, "text")
+    # Two numbers cannot choose 14 tokens, however long they are fitted.
+    cramped = ss.load(roomy.model, dim=2)
+    assert capacity.measure_capacity(cramped, TEXT, FAST, budget=1e-3).limit == "vector"
+
+
+def test_a_solver_that_stops_with_budget_left_is_not_limited_by_the_budget(tiny_llama):
+    brief = dataclasses.replace(capacity.METHODS["kuratov"].published, steps=1)
+    method = capacity.Method("brief", brief, stride=0)
+    found = capacity.measure_capacity(ss.load(tiny_llama), TEXT, method, budget=1)
+    assert found.limit == "vector" and found.search_operations < 1e9
+
+
+@pytest.mark.parametrize(
+    ("change", "limit"),
+    [
+        ({}, "vector"),
+        ({"loss": 9.4}, "budget"),
+        ({"late_evaluations": 199}, "budget"),
+        ({"operations": 49}, "budget"),
+        ({"halfway_loss": math.nan}, "budget"),
+        ({"loss": 1.0, "operations": 1, "has_stopped": True}, "vector"),
+    ],
+)
+def test_only_a_long_plateau_counts_as_a_stall(change, limit):
+    stalled = Failure(False, operations=50, halfway_loss=10.0, loss=9.6, late_evaluations=200)
+    assert stalled._replace(**change).limit(budget=100) == limit
+
+
+@pytest.mark.parametrize("budget", [1e6, 40e12, 10**9, 0, -1, math.nan, math.inf, "40", True, None])
+def test_a_budget_is_in_tflop(tiny_llama, tmp_path, budget):
+    space = ss.load(tiny_llama)
+    with pytest.raises(ss.InputError, match="TFLOP"):
+        capacity.measure_capacity(space, TEXT, FAST, budget=budget)
+    with pytest.raises(ss.InputError, match="give 40$" if budget == 40e12 else "TFLOP"):
+        capacity.run_capacity([space], [FAST], TEXT, tmp_path / "out", budget=budget)
+    assert not (tmp_path / "out").exists()
+
+
+def test_random_words_are_uniform_and_depend_on_their_seed_and_number():
+    words = as_words([" owl ", "fox", "owl", "boat", "owl"])
+    assert words == ["owl", "fox", "boat"]
+    drawn = random_text(words, 3000, seed=0, index=0).split(" ")
+    assert len(drawn) == 3000 and all(900 < drawn.count(word) < 1100 for word in words)
+    assert random_text(words, 5, 0, 0) == " ".join(drawn[:5])
+    assert len({random_text(words, 30, *key) for key in [(0, 0), (0, 1), (1, 0)]}) == 3
+
+
+@pytest.mark.parametrize("words", [[], ["owl", ""], ["two words"], ["owl", None], [1, 2], 5])
+def test_a_word_list_holds_single_words(words):
+    with pytest.raises(ss.InputError, match="random_words"):
+        as_words(words)
+
+
+def test_python_takes_a_file_of_words_and_never_replaces_it(tiny_llama, tmp_path, monkeypatch):
+    found = capacity.Capacity(1, False, 8.0, None, 1.0, 1.0, "budget")
+    monkeypatch.setattr(capacity, "measure_capacity", lambda *_, **__: found)
+    words = tmp_path / "summary.csv"
+    words.write_text("text\nowl\nfox\n")
+    run = functools.partial(capacity.run_capacity, [ss.load(tiny_llama)], [FAST], [], budget=1)
+    rows = run(tmp_path / "out", random_words=words, random_count=2)
+    assert [(row["source"], row["text"]) for row in rows] == [("random words", n) for n in (0, 1)]
+    assert run(tmp_path / "out", random_words=["owl", "fox"], random_count=2) == rows
+    with pytest.raises(ss.InputError, match="would overwrite the input"):
+        run(tmp_path, random_words=words, overwrite=True)
+    with pytest.raises(ss.InputError, match="texts or random_words"):
+        run(tmp_path / "other")
 
 
 def test_operations_count_the_blocks_above_the_site_and_the_readout(tiny_llama):
@@ -84,24 +162,24 @@ def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypat
 
     def measure(space, text, method, **options):
         calls.append((space.model.site, text))
-        return capacity.Capacity(len(text), text == "abc", 64.0, np.zeros(32), 1.0, 2.0)
+        return capacity.Capacity(len(text), text == "abc", 64.0, np.zeros(32), 1.0, 2.0, "budget")
 
     monkeypatch.setattr(capacity, "measure_capacity", measure)
     spaces = [ss.load(tiny_llama, site=site) for site in (1, 2)]
-    capacity.run_capacity(spaces[:1], [FAST], ["a", "ab"], tmp_path, budget=2e12)
-    rows = capacity.run_capacity(spaces, [FAST], ["a", "ab", "abc"], tmp_path, budget=2e12)
+    capacity.run_capacity(spaces[:1], [FAST], ["a", "ab"], tmp_path, budget=2)
+    rows = capacity.run_capacity(spaces, [FAST], ["a", "ab", "abc"], tmp_path, budget=2)
     assert calls[2:] == [("block:1", "abc"), *[("block:2", text) for text in ("a", "ab", "abc")]]
     assert rows == read_rows(tmp_path / "rows.jsonl")
     assert "| block:2 | 32 | fast | 2 | 2 | 1, 2, 3+ | 2.00 |" in capacity.format_table(rows)
     for other in ((spaces[:1], [FAST], ["a", "ab", "abc"]), (spaces, [FAST], ["a", "ab", "xyz"])):
         with pytest.raises(ss.InputError, match=r"holds another job.*--overwrite"):
-            capacity.run_capacity(*other, tmp_path, budget=2e12)
+            capacity.run_capacity(*other, tmp_path, budget=2)
     assert rows == read_rows(tmp_path / "rows.jsonl") and len(calls) == 6
     assert {row["model"] for row in rows} == {tiny_llama.name}
     for path in tmp_path.glob("*.json"):
         assert json.loads(path.read_text())["recipe"]["solver"] == "Polyak"
         path.write_bytes(path.read_bytes()[:20])
-    [row] = capacity.run_capacity(spaces[:1], [FAST], ["a"], tmp_path, budget=2e12, overwrite=True)
+    [row] = capacity.run_capacity(spaces[:1], [FAST], ["a"], tmp_path, budget=2, overwrite=True)
     assert row["tokens"] == 1 and calls[6:] == [("block:1", "a")]
 
 

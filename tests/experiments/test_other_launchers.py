@@ -25,6 +25,18 @@ def test_capacity_by_site_and_method(launch, tiny_llama, corpus, tmp_path):
     assert all(row["operations"] <= 2e8 for row in rows) and all(row["tokens"] for row in rows[:2])
 
 
+def test_the_commonest_words_feed_capacity(launch, tiny_llama, tmp_path):
+    (tmp_path / "a.txt").write_text("The owl's 2nd owl-boat.\nZoë, x² THE the\n", encoding="utf-8")
+    (tmp_path / "b.txt").write_text("zoë a_b\n", encoding="utf-8")
+    launch("common_words", "--files=a.txt,b.txt", "--count=6", "--output=words.txt")
+    words = (tmp_path / "words.txt").read_text(encoding="utf-8")
+    assert words == "the\nowl\nzoë\na\nb\nboat\n"
+    flags = "--random_words=words.txt", "--budget=1e-5", "--count=1", "--output=out"
+    assert "| random words |" in launch("capacity", f"--models={tiny_llama}", *flags)
+    [row] = read_rows(tmp_path / "out/rows.jsonl")
+    assert row["site"] == "block:1" and (tmp_path / "out/capacity.png").exists()
+
+
 def test_a_sweep_over_sites(launch, tiny_llama, corpus, tmp_path):
     flags = (
         "--sites=block:1,prefix",

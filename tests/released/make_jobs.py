@@ -31,6 +31,7 @@ ENCODE_OPTIONS = {
     "custom": {"objective": Hinge(lead=1.5, power=2), "solver": optax.adam(0.3)},
     "prompted": {"prompts": "the", "beam": 2},
 }
+BUDGET = 1e9 if ss.__version__ == "0.1.0" else 1e-3  # Release 0.1.0 counted single operations.
 CAPACITY_METHODS = [capacity.METHODS["fast"], capacity.Method.parse("subramani@0.5")]
 
 
@@ -46,9 +47,9 @@ def sweep_grid(model, **changes):
     return Grid(**settings | changes)
 
 
-def run_capacity(model, output, **options):
+def run_capacity(model, output, budget=BUDGET, **options):
     spaces = [ss.load(model)]
-    return capacity.run_capacity(spaces, CAPACITY_METHODS, TEXTS, output, budget=1e9, **options)
+    return capacity.run_capacity(spaces, CAPACITY_METHODS, TEXTS, output, budget=budget, **options)
 
 
 def make_jobs():
@@ -72,7 +73,7 @@ def make_jobs():
 
     # A run of the first text alone saves the same searches as one that is stopped after them.
     capacity.run_capacity(
-        [ss.load(model)], CAPACITY_METHODS, TEXTS[:1], folder / "capacity", budget=1e9
+        [ss.load(model)], CAPACITY_METHODS, TEXTS[:1], folder / "capacity", budget=BUDGET
     )
     (folder / "capacity/rows.jsonl").unlink()
     _remove_local_traces(Path())

@@ -207,7 +207,7 @@ def measured(monkeypatch):
 
     def measure(space, text, method, **options):
         texts.append(text)
-        return capacity.Capacity(1, False, 1.0, None, 1.0, 1.0)
+        return capacity.Capacity(1, False, 1.0, None, 1.0, 1.0, "budget")
 
     monkeypatch.setattr(capacity, "measure_capacity", measure)
     return texts
@@ -220,28 +220,57 @@ def test_a_capacity_run_is_reused_and_its_vector_decodes(copy_of, space, measure
     held, [found] = saved["measures"]["tokens"], space.search(saved["z"])
     assert held and list(found.ids) == space.tokenize(TEXTS)[0].ids[:held].tolist()
     fast = capacity.METHODS["fast"]
-    [row] = capacity.run_capacity([space], [fast], TEXTS[:1], "capacity", budget=1e9)
+    [row] = capacity.run_capacity([space], [fast], TEXTS[:1], "capacity", budget=1e-3)
     assert row.items() >= saved["measures"].items() and not measured
 
 
 def test_capacity_runs_keep_their_finished_searches(copy_of, space, measured, retuned):
     copy_of(SECOND)
     stored = [json.loads(line) for line in Path("capacity/rows.jsonl").read_text().splitlines()]
-    assert make_jobs.run_capacity(space.model, "capacity") == stored and not measured
+    for _ in ("as the release left it", "with today's rows"):
+        rows = make_jobs.run_capacity(space.model, "capacity")
+        assert not measured and [row["limit"] for row in rows] == [None, "text", None, None]
+        for row, old in zip(rows, stored, strict=True):
+            assert row.items() >= (old | {"budget": 1e-3, "source": "input"}).items()
+            assert row["nats"] == pytest.approx(old["bits"] * np.log(2))
+    assert capacity.format_table(stored) == capacity.format_table(rows)
+    assert Path("capacity/summary.csv").exists() and Path("capacity/capacity.png").exists()
     rows = make_jobs.run_capacity(space.model, "unfinished/capacity")
     assert measured == [TEXTS[1]] * 2
     assert [row["bits"] for row in rows] == [stored[0]["bits"], 1.0, stored[2]["bits"], 1.0]
+    assert {row["max_tokens"] for row in rows} == {256}
+    assert make_jobs.run_capacity(space.model, "unfinished/capacity") == rows and len(measured) == 2
 
 
+def test_an_old_capacity_folder_keeps_its_cap_until_another_is_given(copy_of, space, measured):
+    copy_of(SECOND)
+    min(Path("capacity").glob("*.json")).write_text("{")
+    assert len(make_jobs.run_capacity(space.model, "capacity")) == 4 and len(measured) == 1
+    with pytest.raises(ss.InputError, match="holds another job"):
+        make_jobs.run_capacity(space.model, "capacity", max_tokens=16_384)
+    rows = make_jobs.run_capacity(space.model, "capacity", max_tokens=16_384, overwrite=True)
+    assert make_jobs.run_capacity(space.model, "capacity") == rows and len(measured) == 5
+
+
+def test_a_users_own_summary_in_an_old_capacity_folder_is_kept(copy_of, space, measured):
+    copy_of(SECOND)
+    Path("capacity/summary.csv").write_text("mine")
+    with pytest.raises(ss.InputError, match=r"summary\.csv already exists"):
+        make_jobs.run_capacity(space.model, "capacity")
+    assert Path("capacity/summary.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("operations", [0.0041 * 1e12, 4.1e9, 4_100_000_000])
 @pytest.mark.parametrize(("site", "described"), version_1.FAST)
 def test_a_capacity_search_is_found_under_each_name_that_it_had(
-    space, tiny_llama, tmp_path, measured, site, described
+    space, tiny_llama, tmp_path, measured, site, described, operations
 ):
     space = ss.load(tiny_llama, site=site) if site else space
-    options = {"budget": 1e9, "max_tokens": 9, "seed": 0}
+    options = {"budget": operations, "max_tokens": 9, "seed": 0}
     fitting = described | {"steps": 100_000_000}, 16
     name = digest([identify(space.model), space.described_injection, fitting, "ab", options])
-    write_record(tmp_path / f"{name}.json", {"measures": {"tokens": 7}, "z": None})
+    measures = {"tokens": 7, "whole": False, "bits": 1.0, "bits_per_number": 1.0}
+    write_record(tmp_path / f"{name}.json", {"measures": measures, "z": None})
     fast = capacity.METHODS["fast"]
-    [row] = capacity.run_capacity([space], [fast], "ab", tmp_path, **options)
+    [row] = capacity.run_capacity([space], [fast], "ab", tmp_path, **options | {"budget": 0.0041})
     assert row["tokens"] == 7 and not measured

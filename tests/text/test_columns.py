@@ -76,7 +76,7 @@ def test_a_column_of_numbers_is_no_list_of_token_ids():
 
 def test_the_analyses_take_a_series_and_refuse_a_table(tmp_path, monkeypatch):
     space, states = ss.load(digit_model()), np.eye(2)
-    measured = {"measures": {"tokens": 1}}
+    measured = {"measures": {"tokens": 1, "whole": True, "bits": 1.0, "bits_per_number": 1.0}}
     monkeypatch.setattr(capacity, "_timed_run", lambda *_, **__: measured)
     methods = list(capacity.METHODS.values())[:1]
     for call in (
