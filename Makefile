@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := build/oldest
+CUDA := build/cuda
 # The dev set-up compiles no bytecode, so the tests' many processes must be able to keep theirs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-oldest test-pretrained test-export lint wheel clean
+.PHONY: demo test test-slow test-oldest test-pretrained test-export test-gpu-compile lint wheel clean
 
 # Encodes a few sentences, decodes them in a new process, and compares the two files.
 demo: $(VENV)/.installed
@@ -58,6 +59,12 @@ test-export: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable '.[portability]'
 	$(BIN)/python -m pytest -m portability -rs tests/export
 
+# Compiles large jobs for an H100 and a T4, and checks the compiler's figures for their memory. It
+# needs no GPU. JAX's CUDA packages (4.4 GB) go into an environment of their own.
+test-gpu-compile: $(CUDA)/.installed
+	JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 \
+		$(CUDA)/bin/python -m pytest -m gpu_compile -s tests/gpu_compile
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -73,6 +80,11 @@ clean:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "sentspace_jax needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+
+$(CUDA)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(CUDA)
+	$(CUDA)/bin/python -m pip install --quiet --editable . 'jax[cuda13]' pytest hypothesis
+	@touch $@
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

@@ -151,6 +151,12 @@ class Model(Protocol):
         gradient with respect to those features to one with respect to the offset.
     `prefill(state, inputs, offset)`
         Returns the state after a `step` for each of `inputs` [T], in one parallel pass.
+    `decodes_above_site`
+        Set it to True if a costly model has the two methods below. A fit's greedy decoder then does
+        not repeat the work of `precompute`.
+    `initial_state_above_site(positions)`, `steps_above_site(state, precomputed, offset)`
+        Versions of `initial_state` and `step`. The second takes the rows of `precompute`'s result
+        for the next T inputs, and returns the next state and the features [T, F].
     `states_at_offset(inputs)`
         Returns the hidden states [T, S] to which the offset would be added, without any offset.
     `groups_at_offset`
@@ -171,6 +177,9 @@ class Model(Protocol):
         The type in which the large matrices are held, if that is not "float32".
     `weights_after_offset`
         The multiply-adds at one position that depend on the offset, for counting operations.
+    `activation_memory`
+        An object with the bytes `of_text(positions)` that the passes over one text need, and the
+        `workspace` that a batch needs once. By default the plan estimates them by tracing.
     """
 
     @property

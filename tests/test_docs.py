@@ -14,7 +14,10 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax import limits
+from sentspace_jax.base import LanguageModel
 from sentspace_jax.cli.main import build_parser
+from sentspace_jax.models.transformer.synthetic import QWEN3_4B
+from sentspace_jax.models.transformer.weights import abstract_transformer
 from sentspace_jax.text.reading import limits as reading_limits
 from tests.forking import ROOT
 from tests.helpers import pretrained_folder
@@ -244,11 +247,13 @@ def test_the_table_of_recipes_has_the_default_of_every_field(transformer):
 
 def test_the_table_of_plans_has_the_defaults(transformer):
     lstm = ss.load().model
+    large = LanguageModel(abstract_transformer(QWEN3_4B), lstm.tokenizer, str, "large", "large")
     cases = [
         ("CPU, LSTM", "cpu", lstm),
         ("CPU, transformer", "cpu", transformer),
         ("Accelerator, LSTM", "gpu", lstm),
         ("Accelerator, transformer", "gpu", transformer),
+        ("Accelerator, large", "gpu", large),
     ]
     for heading, platform, model in cases:
         settings = ss.load(model, plan={"platform": platform}).plan.settings()

@@ -12,7 +12,7 @@ import numpy as np
 from sentspace_jax.base import Array, Injection, Model, PyTree, Tokenizer, Tokens
 from sentspace_jax.engine.scoring import map_examples
 from sentspace_jax.jax_utils.selection import argmax
-from sentspace_jax.models.conditioning import logits
+from sentspace_jax.models.conditioning import reduce_logits
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.vectors import Vectors
 from sentspace_jax.text.display import shared_length
@@ -64,8 +64,12 @@ def rate_under(
 
 
 def _rate(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Tokenwise:
-    log_probs = jax.nn.log_softmax(logits(network, injection, z, tokens.inputs))
-    is_target = jnp.arange(log_probs.shape[1]) == tokens.targets[:, None]
+    return reduce_logits(_rate_targets, network, injection, z, tokens)
+
+
+def _rate_targets(logits: Array, targets: Array) -> Tokenwise:
+    log_probs = jax.nn.log_softmax(logits)
+    is_target = jnp.arange(log_probs.shape[1]) == targets[:, None]
     target = log_probs.sum(axis=1, where=is_target)
     others = jnp.where(is_target, -jnp.inf, log_probs)
     return Tokenwise(target, target - others.max(axis=1), jax.vmap(argmax)(others))

@@ -45,6 +45,7 @@ Many fits at once, in the order in which to read them:
     plan.py        `Plan`: the settings of this package, and their defaults on each platform.
     footprint.py   Estimates of a model's memory, from which the plan sizes its batches.
     layout.py      The sizes of the table and of the batches, for the lengths of one job.
+    job_memory.py  The memory that a layout needs, and the search for one that fits.
     scheduler.py   The host's loop, which chooses each visit. It computes nothing itself.
     handle.py      The host's handle on one table, which compiles and calls the three programs.
     slots.py       The table and the three programs, as they run on the device.

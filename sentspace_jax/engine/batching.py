@@ -40,6 +40,13 @@ def padded_length(positions: int, plan: Plan, network: Model) -> int:
     return min(bucket, network.max_positions or bucket)
 
 
+def plan_for_lengths(plan: Plan, lengths: Iterable[int]) -> Plan:
+    """Returns a plan with room for teacher forcing on texts of these lengths, or refuses them."""
+    longest = max(lengths, default=1)
+    row_bytes = plan.footprint.text(plan.bucket(longest))
+    return plan.with_room_for(row_bytes, f"a text of {longest:,} positions")
+
+
 def by_length(lengths: Iterable[int], plan: Plan) -> list[tuple[list[int], int]]:
     """Groups texts by bucket, for a teacher-forced pass with `map_batches`.
 

@@ -69,6 +69,11 @@ def decode(
             within_cap = np.flatnonzero(prompt_lengths <= cap).tolist()
             pending = [row for row in within_cap if row not in found]
             pending.sort(key=lambda row: prompt_lengths[row])
+            if pending:
+                row_bytes = plan.footprint.search(beam, cap)
+                plan = plan.with_room_for(
+                    row_bytes, f"decoding {cap:,} tokens at beam width {beam}"
+                )
             searches = map_batches(
                 search_row,
                 (model.network, space.injection),

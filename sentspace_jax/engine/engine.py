@@ -18,10 +18,11 @@ from sentspace_jax.decoding.verdict import Decoded, judge
 from sentspace_jax.engine.batching import pad_rows
 from sentspace_jax.engine.footprint import count_bytes
 from sentspace_jax.engine.handle import Slots
+from sentspace_jax.engine.job_memory import layout_within_memory
 from sentspace_jax.engine.layout import TYPICAL_EVALUATIONS, Layout, table_width
 from sentspace_jax.engine.plan import Plan
 from sentspace_jax.engine.scheduler import schedule
-from sentspace_jax.engine.slots import Arrivals, Departures, slot_shapes
+from sentspace_jax.engine.slots import Arrivals, Departures, Table, slot_shapes
 from sentspace_jax.fit.algorithm import DECODING_SLACK
 from sentspace_jax.fit.preconditioner import Preconditioner, blank_preconditioner
 from sentspace_jax.fit.problem import Problem, make_problem
@@ -31,6 +32,7 @@ from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.precision import supported_precision
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.activation_norms import activation_norms, check_has_size
+from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.process.threads import ThreadPool
 from sentspace_jax.status import Status
 from sentspace_jax.storage.provenance import Provenance
@@ -66,6 +68,20 @@ class Finished(NamedTuple):
     found: Hypotheses
 
 
+class Setup(NamedTuple):
+    """All that one job's programs are compiled for.
+
+    Attributes:
+        problem: What the fits share, with a blank preconditioner.
+        slot: The shapes of one slot of a table.
+        layout: The sizes of the tables and of the batches, with the plan that they follow.
+    """
+
+    problem: Problem
+    slot: Table
+    layout: Layout
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Engine:
     """Fits examples under one model, injection, recipe and plan. `SentenceSpace.engine` makes one.
@@ -93,6 +109,13 @@ class Engine:
         if self.recipe.max_size is not None:
             check_has_size(self.model.network, self.injection)
 
+    @property
+    def _decoder_reuses(self) -> bool:
+        """Whether the decoder can usually reuse what the table has precomputed for a text."""
+        is_possible = capabilities_of(self.model.network).can_decode_above_site
+        is_usual = self.recipe.beam == 1 and self.recipe.early_stop
+        return is_possible and is_usual and self.plan.keep_precomputed
+
     def cap(self, examples: Sequence[Example]) -> int:
         """Returns the cap on a prompt and a text together: `max_tokens` plus room for prompts."""
         prompts = (example.prompt for example in examples)
@@ -103,21 +126,44 @@ class Engine:
 
         The `examples` matter only in a chat, where they say which token ends a turn.
         """
-        recipe = self.recipe
-        prompt = examples[0].prompt if examples else None
-        problem = make_problem(
-            self.model.network,
-            self.injection,
-            recipe,
-            self.preconditioner() if recipe.precondition or recipe.regularizes else None,
-            end_ids=end_ids(self.model.tokenizer, prompt),
-            max_tokens=self.max_tokens,
-            precision=supported_precision(self.plan.precision, self.plan.devices[0].platform),
-            tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
-            skips_padding=self.plan.skip_padding,
-            activation_norms=None if recipe.max_size is None else activation_norms(self.model),
+        return devices.resident(self._unplaced_problem(examples), self.plan.mesh)
+
+    def set_up(self, examples: Sequence[Example]) -> Setup:
+        """Works out all that a job's programs are compiled for, and computes nothing on the model.
+
+        Args:
+            examples: The examples to fit, of which there is at least one.
+
+        Raises:
+            InputError: If the job cannot fit in the plan's memory.
+        """
+        plan = dataclasses.replace(self.plan, streams=min(self.plan.streams, len(examples)))
+        if len(examples) == 1:
+            # One text has nothing to be packed with, and a padded batch compiles sooner.
+            plan = dataclasses.replace(plan, packing=False)
+        lengths = [example.positions for example in examples]
+        cap = self.cap(examples)
+        width = table_width(max(lengths), cap)
+
+        # Compiling needs only shapes. With a blank preconditioner in place of the real one, it can
+        # therefore begin at once, while the real one is still being measured.
+        blank = functools.partial(blank_preconditioner, self.model.network, self.injection.dim)
+        stand_in = dataclasses.replace(self, plan=plan, preconditioner=blank)
+        problem = stand_in._unplaced_problem(examples)
+        first = take(pad_examples(examples[:1], self.model.tokenizer, width), 0)
+        slot = slot_shapes(problem, first, plan.keep_precomputed)
+        lay_out = functools.partial(
+            Layout,
+            lengths=lengths,
+            width=width,
+            slot_bytes=count_bytes(slot),
+            beam=self.recipe.beam,
+            max_tokens=cap,
+            evaluations=_expected_work(self.recipe),
+            pooled=isinstance(problem.policy, FullReadout) and problem.policy.pooled,
+            decoder_reuses=self._decoder_reuses,
         )
-        return devices.resident(problem, self.plan.mesh)
+        return Setup(problem, slot, layout_within_memory(plan, lay_out, problem, slot))
 
     def run(
         self, examples: Sequence[Example], begin: Begin
@@ -135,33 +181,11 @@ class Engine:
         """
         if not examples:
             return
-        plan = self.plan
-        if len(examples) == 1 and plan.packing:
-            # One text has nothing to be packed with, and a padded batch compiles sooner.
-            padded = dataclasses.replace(self, plan=dataclasses.replace(plan, packing=False))
-            yield from padded.run(examples, begin)
-            return
+        placeholder, slot, layout = self.set_up(examples)
+        plan = layout.plan
         tokenizer = self.model.tokenizer
         lengths = [example.positions for example in examples]
-        cap = self.cap(examples)
-        width = table_width(max(lengths), cap)
-
-        # Compiling needs only shapes. With a blank preconditioner in place of the real one, it can
-        # therefore begin at once, while the real one is still being measured.
-        blank = functools.partial(blank_preconditioner, self.model.network, self.injection.dim)
-        placeholder = dataclasses.replace(self, preconditioner=blank).problem(examples)
-        first = take(pad_examples(examples[:1], tokenizer, width), 0)
-        slot = slot_shapes(placeholder, first, plan.keep_precomputed)
-        layout = Layout(
-            plan,
-            lengths,
-            width=width,
-            slot_bytes=count_bytes(slot),
-            beam=self.recipe.beam,
-            max_tokens=cap,
-            evaluations=_expected_work(self.recipe),
-            pooled=isinstance(placeholder.policy, FullReadout) and placeholder.policy.pooled,
-        )
+        [width] = slot.tokens.targets.shape
 
         def arrivals(indices: Sequence[int]) -> Arrivals:
             """Lays the chosen examples out as a batch for free slots, with empty spare rows."""
@@ -173,15 +197,32 @@ class Engine:
             return jax.tree.map(lambda leaf: pad_rows(leaf, layout.arrivals), rows)
 
         with ThreadPool(2) as pool:
-            early = Slots(placeholder, layout, slot, arrivals)
-            decoding = layout.decoding(max(lengths) + DECODING_SLACK)
+            early = Slots(devices.resident(placeholder, plan.mesh), layout, slot, arrivals)
+            decoding = layout.decoding(layout.longest + DECODING_SLACK)
             pool.submit(early.load_search, layout.shapes[-1])
             pool.submit(early.load_admit)
-            pool.submit(early.load_verify, decoding.rows, decoding.positions)
-            problem = self.problem(examples)
+            pool.submit(early.load_verify, decoding, layout.decoder_reuses)
+            problem = dataclasses.replace(self, plan=plan).problem(examples)
             tables = [Slots(problem, layout, slot, arrivals) for _ in range(plan.streams)]
             for departures in schedule(lengths, layout, tables):
                 yield _as_finished(departures, examples, tokenizer)
+
+    def _unplaced_problem(self, examples: Sequence[Example]) -> Problem:
+        recipe = self.recipe
+        prompt = examples[0].prompt if examples else None
+        return make_problem(
+            self.model.network,
+            self.injection,
+            recipe,
+            self.preconditioner() if recipe.precondition or recipe.regularizes else None,
+            end_ids=end_ids(self.model.tokenizer, prompt),
+            max_tokens=self.max_tokens,
+            precision=supported_precision(self.plan.precision, self.plan.devices[0]),
+            tile=_TILE if self.plan.packs or self.plan.skip_padding else None,
+            packs=self.plan.packs,
+            skips_padding=self.plan.skip_padding,
+            activation_norms=None if recipe.max_size is None else activation_norms(self.model),
+        )
 
 
 def final_statuses(

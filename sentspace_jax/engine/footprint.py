@@ -1,10 +1,11 @@
 """Estimates the memory that a model needs, so that the plan can size its batches.
 
-The estimates come from tracing the model's own functions, so they also serve a user's model.
+The estimates come from tracing the model's own functions, so they also serve a user's model. A
+model may instead count its activations itself, as the transformer does.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import numpy as np
 
 from sentspace_jax.base import ConstantOffset, Model, PyTree
 from sentspace_jax.engine.cache.programs import result_shapes
+from sentspace_jax.jax_utils.loops import CHUNK
 from sentspace_jax.models.capabilities import capabilities_of
 
 # The length of the traced sentence. Activations are told from weights by their size, and with a
@@ -19,6 +21,24 @@ from sentspace_jax.models.capabilities import capabilities_of
 _PROBE_POSITIONS = 31
 # The arrays of the logits' size that exist at once: the logits, their gradient and two temporaries.
 _LOGIT_COPIES = 4
+# The fewest weights of a large model.
+_LARGE_MODEL = 10**9
+
+
+class TracedActivations(NamedTuple):
+    """The memory of the passes through a network that does not count it itself.
+
+    Attributes:
+        position: The bytes of the activations at one position, and of their gradients.
+        workspace: The bytes that a batch needs once, whatever its size.
+    """
+
+    position: int
+    workspace: int = 0
+
+    def of_text(self, positions: int) -> int:
+        """Returns the bytes of the passes over one text, without those of its logits."""
+        return positions * self.position
 
 
 class Footprint(NamedTuple):
@@ -26,26 +46,36 @@ class Footprint(NamedTuple):
 
     Attributes:
         weights: The memory of all the weights.
-        position: The memory of one position in a fit: its logits, and the activations that the
-            backward pass keeps.
+        activations: The memory of the forward and backward pass, as `TracedActivations` gives it.
+        logits: The memory of one position's logits, with their gradient and temporaries.
         state: The memory of one hypothesis of a beam search, apart from what grows with its length.
         cache: The memory that each position adds to a hypothesis. This is a transformer's keys and
             values, and is 0 for an LSTM.
         costly: Whether the model declares `costly`, as `Capabilities` explains. It is not a size.
+        large: Whether the model is costly and has a billion weights or more. Even a short text is
+            then so much work that padding costs more than compiling does.
     """
 
     weights: int
-    position: int
+    activations: Any
+    logits: int
     state: int
     cache: int
     costly: bool
+    large: bool
 
-    def hypothesis(self, max_tokens: int) -> int:
-        """Returns the bytes of one hypothesis of up to `max_tokens` tokens in a beam search.
+    def text(self, positions: int) -> int:
+        """Returns the bytes of one row of a teacher-forced batch, with its backward pass."""
+        return self.activations.of_text(positions) + min(positions, CHUNK) * self.logits
 
-        The key-value cache counts twice, because reordering the beam copies it.
+    def search(self, beam: int, max_tokens: int) -> int:
+        """Returns the bytes of one beam search of up to `max_tokens` tokens.
+
+        Reordering a beam copies its key-value cache. Greedy decoding copies only the part of one
+        block at a time, for which a quarter is added.
         """
-        return self.state + 2 * self.cache * (max_tokens + 1)
+        copies = 2.25 if beam > 1 else 1.25
+        return beam * (self.state + math.ceil(copies * self.cache * (max_tokens + 1)))
 
 
 def count_bytes(tree: PyTree) -> int:
@@ -66,14 +96,19 @@ def measure_footprint(network: Model, dim: int) -> Footprint:
     # The backward pass also keeps the weights, but all rows share those.
     weight_sizes = {np.size(leaf) for leaf in jax.tree.leaves(network)}
     activations = count_bytes([leaf for leaf in residuals if leaf.size not in weight_sizes])
+    # Each activation is counted twice, to allow for its gradient.
+    traced = TracedActivations(2 * activations // _probe_length(network))
     logits_and_vector = _LOGIT_COPIES * count_bytes(logits) + 4 * dim
+    capabilities = capabilities_of(network)
+    weight_count = sum(np.size(leaf) for leaf in jax.tree.leaves(network))
     return Footprint(
         weights=count_bytes(network),
-        # Each activation is counted twice, to allow for its gradient.
-        position=2 * activations // _probe_length(network) + logits_and_vector,
+        activations=capabilities.activation_memory or traced,
+        logits=logits_and_vector,
         state=2 * count_bytes(state_of_one) + logits_and_vector,
         cache=count_bytes(state_of_two) - count_bytes(state_of_one),
-        costly=capabilities_of(network).costly,
+        costly=capabilities.costly,
+        large=capabilities.costly and weight_count >= _LARGE_MODEL,
     )
 
 

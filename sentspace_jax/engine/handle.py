@@ -85,9 +85,10 @@ class Slots:
         self._evaluations += occupancy.steps.max()
         return occupancy
 
-    def verify(self, rows: int, max_tokens: int) -> tuple[Occupancy, Departures]:
-        """Decodes up to `rows` candidates on each device, and returns the fits that have ended."""
-        occupancy, departures = self._call(verify, rows=rows, max_tokens=max_tokens)
+    def verify(self, shape: Shape, reuses: bool) -> tuple[Occupancy, Departures]:
+        """Decodes a batch of candidates on each device, and returns the fits that have ended."""
+        sizes = {"rows": shape.rows, "max_tokens": shape.positions, "reuses": reuses}
+        occupancy, departures = self._call(verify, **sizes)
         return occupancy, take(departures, departures.done)
 
     def load_search(self, shape: Shape) -> None:
@@ -96,9 +97,10 @@ class Slots:
         visit = devices.split_rows(Visit(*counts), self._mesh)
         self._program(search, shape=shape).load(self._problem, self._shapes, visit)
 
-    def load_verify(self, rows: int, max_tokens: int) -> None:
+    def load_verify(self, shape: Shape, reuses: bool) -> None:
         """Compiles `verify` ahead of its first call. It does nothing if the cache is off."""
-        self._program(verify, rows=rows, max_tokens=max_tokens).load(self._problem, self._shapes)
+        sizes = {"rows": shape.rows, "max_tokens": shape.positions, "reuses": reuses}
+        self._program(verify, **sizes).load(self._problem, self._shapes)
 
     def load_admit(self) -> None:
         """Compiles `admit` ahead of its first call. It does nothing if the cache is off."""

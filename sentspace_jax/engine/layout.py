@@ -37,7 +37,7 @@ _NARROWING = 4
 _POOLED_PATIENCE = 8
 
 # The longest shape of a job has at least this many positions, so that nearly all small jobs share
-# one compiled program.
+# one compiled program. A large model is spared that padding.
 _SHARED_LENGTH = 64
 # The usual positions in a lane. A longer lane would waste less at its end, but the cost of
 # attention grows with the square of its length.
@@ -94,6 +94,8 @@ class Layout:
     Attributes:
         plan: The plan that the sizes follow.
         beam: The beam width at which candidates are decoded.
+        decoder_reuses: Whether the decoder may reuse what the table has precomputed.
+        longest: The positions of the longest sentence.
         slots: The number of slots in each stream's table.
         arrivals: The rows in a batch of new sentences. No batch of the search has more rows.
         backlog: How many searching fits a table should hold when a visit begins, for each row of
@@ -116,6 +118,7 @@ class Layout:
         max_tokens: int,
         evaluations: int = TYPICAL_EVALUATIONS,
         pooled: bool = False,
+        decoder_reuses: bool = False,
     ) -> None:
         """Lays out a job.
 
@@ -129,17 +132,22 @@ class Layout:
             evaluations: An estimate of the evaluations that each fit will take.
             pooled: Whether the logits of a batch are computed only at the positions that are in
                 use, gathered from all of its rows. Padding and idle rows then cost little.
+            decoder_reuses: Whether the decoder may reuse what the table has precomputed.
         """
         self.plan = plan
+        self.decoder_reuses = decoder_reuses
         self.beam = beam
+        self.longest = max(lengths)
         self._count = len(lengths)
         self._width = width
+        self._shared_length = 1 if plan.footprint.large else _SHARED_LENGTH
         self._max_tokens = max_tokens
 
         spare_fits = plan.evaluations_per_visit / _EVALUATIONS_PER_SPARE_FIT
         self.backlog = 1 + min(_MOST_SPARE_FITS, spare_fits)
         # By default a CPU's table has one size for all jobs, so that they share their programs.
-        count = self._count if plan.coarse_shapes or plan.batch_size else math.inf
+        is_sized_for_job = plan.coarse_shapes or plan.batch_size or plan.footprint.large
+        count = self._count if is_sized_for_job else math.inf
         # The table holds the backlog, one batch of arrivals and one batch of candidates.
         rows_in_memory = max(1, plan.table_rows(slot_bytes) // math.ceil(self.backlog + 2))
         shortest_cache = plan.cache_lengths(max_tokens)[0]
@@ -197,7 +205,7 @@ class Layout:
         """
         plan = self.plan
         useful = min(total_positions, plan.batch_positions, _LANE_POSITIONS)
-        wanted = _round_up_to_power_of_two(max(_SHARED_LENGTH, longest, useful))
+        wanted = _round_up_to_power_of_two(max(self._shared_length, longest, useful))
         # A lane is longer than usual only where a single sentence needs that.
         positions = max(min(wanted, _LANE_POSITIONS), plan.bucket(longest))
         positions = min(positions, self._width)
@@ -248,10 +256,10 @@ class Layout:
         def powers_of_two_then_longest(bucket: int) -> tuple[bool, int]:
             return bucket != _round_up_to_power_of_two(bucket), -bucket
 
-        compiled = {max(coarse)}
+        compiled = {max(counts if self.plan.footprint.large else coarse)}
         is_lone_sentence = self.small_job and self._count == 1
         for bucket in sorted(counts, key=powers_of_two_then_longest):
-            if is_lone_sentence and bucket < _SHARED_LENGTH:
+            if is_lone_sentence and bucket < self._shared_length:
                 # The next job of one sentence would most likely need another length.
                 continue
             padding = min(longer for longer in compiled if longer >= bucket) - bucket

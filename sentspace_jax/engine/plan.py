@@ -19,6 +19,7 @@ from sentspace_jax.jax_utils.compiling import FULL_EFFORT, LIGHT_EFFORT, NO_EFFO
 from sentspace_jax.jax_utils.precision import PRECISIONS
 from sentspace_jax.models.capabilities import Capabilities, capabilities_of
 from sentspace_jax.process import resources
+from sentspace_jax.text.display import in_bytes
 
 # The defaults on a CPU. Batches are small, so that they stay within the processor's cache.
 # Compiling takes only seconds, so a job can afford several shapes.
@@ -51,7 +52,18 @@ _ACCELERATOR: dict[str, Any] = {
     "decode_hypotheses": 2048,
     "coarse_shapes": True,
     "compile_cost": 40_000,
-    "narrow_after": 1024,
+    "narrow_after": 256,
+}
+# The defaults on an accelerator for a large model. A few thousand positions keep the device busy,
+# and the host's work is nothing beside an evaluation. So one stream gets all the memory, and shapes
+# follow the texts closely.
+_ACCELERATOR_IF_LARGE = _ACCELERATOR | {
+    "streams": 1,
+    "evaluations_per_visit": 8,
+    "batch_positions": 4096,
+    "decode_hypotheses": 128,
+    "coarse_shapes": False,
+    "narrow_after": 48,
 }
 
 # The settings that take one of a few names, and those that are true or false.
@@ -75,6 +87,8 @@ _TABLE_SHARE = 0.25
 _FEWEST_COARSE_ROWS = 32
 _COARSE_ROW_GROWTH = 8
 _SHORTEST_COARSE_BUCKET = 32
+# The buckets of a large model are at most this many positions apart.
+_WIDEST_LARGE_STRIDE = 128
 # The lengths, in tokens, of the key-value caches for which a decoder is compiled.
 _CACHE_LENGTHS = (96, 256, 1024, 4096)
 
@@ -116,7 +130,8 @@ class Plan:
             The latter halves their memory, at the cost of widening each matrix when it is used. It
             is refused if it would round a weight, and it can be chosen only in `ss.load`.
         memory: The bytes that each device may use, weights included. Batches, tables and key-value
-            caches shrink to fit. Lower it if a job runs out of memory or shares the machine.
+            caches shrink to fit, and a text that cannot fit even alone is refused. Lower it if a
+            job runs out of memory or shares the machine.
         streams: The number of batches that are under way at once. More streams keep more cores busy
             and hide the host's work, but they divide the memory. Lower it to leave cores free.
         precision: The precision of matrix products during the search for a vector: "highest",
@@ -127,7 +142,7 @@ class Plan:
             report results later. Raise it if a fast device waits for the host.
         batch_size: The number of sentences in a batch, over all devices, or None to size batches by
             `batch_positions` and `decode_hypotheses`. Set it to control the batch directly.
-            Decoding still lowers it to fit the memory.
+            Fitting and decoding still lower it to fit the memory.
         batch_positions: The most positions (rows times padded length) in each device's batch during
             fitting and scoring. Raise it if an accelerator is underused. On a CPU, a batch that
             outgrows the processor's cache is slower.
@@ -233,6 +248,8 @@ class Plan:
         """Returns the length to which a sentence of so many positions is padded."""
         if self.coarse_shapes:
             return max(_SHORTEST_COARSE_BUCKET, 1 << max(0, positions - 1).bit_length())
+        if self.footprint.large:
+            return min(bucket_length(positions), positions + -positions % _WIDEST_LARGE_STRIDE)
         return bucket_length(positions)
 
     def fit_rows(self, positions: int, count: float) -> int:
@@ -245,7 +262,7 @@ class Plan:
         Returns:
             The rows on each device, which are at least 1.
         """
-        in_memory = self._rows_within(_BATCH_SHARE, positions * self.footprint.position)
+        in_memory = self._rows_within(_BATCH_SHARE, self.footprint.text(positions))
         usual = _round_down_to_power_of_two(self.batch_positions // positions)
         return self._rows_for_job(min(usual, in_memory), count)
 
@@ -260,12 +277,41 @@ class Plan:
         Returns:
             The rows on each device. They are lowered to fit the memory, even under a `batch_size`.
         """
-        in_memory = self._rows_within(_BATCH_SHARE, beam * self.footprint.hypothesis(max_tokens))
+        in_memory = self._rows_within(_BATCH_SHARE, self.footprint.search(beam, max_tokens))
         return min(self._rows_for_job(self.decode_hypotheses // beam, count), in_memory)
 
     def table_rows(self, row_bytes: int) -> int:
         """Returns the most slots of `row_bytes` each that a stream may hold on each device."""
         return self._rows_within(_TABLE_SHARE, row_bytes)
+
+    def memory_needed(self, stream_bytes: int) -> int:
+        """Returns the bytes that each device needs in all, if each stream holds `stream_bytes`."""
+        workspace = self.footprint.activations.workspace
+        return self._weight_bytes + self.streams * (workspace + stream_bytes)
+
+    def with_room_for(self, stream_bytes: int, work: str) -> "Plan":
+        """Returns this plan, with fewer streams if that is needed for each to hold `stream_bytes`.
+
+        Args:
+            stream_bytes: The least memory with which a stream can do the work.
+            work: What a refusal calls the work, such as "fitting a text of 900 tokens".
+
+        Raises:
+            InputError: If the work does not fit even with one stream.
+        """
+        plan = self
+        while plan.memory_needed(stream_bytes) > plan.memory and plan.streams > 1:
+            plan = dataclasses.replace(plan, streams=plan.streams - 1)
+        needed = plan.memory_needed(stream_bytes)
+        if needed > plan.memory:
+            ways = ["shorter texts", "a smaller model"]
+            ways += devices.ways_to_more_memory(self.devices[0].platform)
+            raise InputError(
+                f"{work} does not fit in memory: with the weights it needs about "
+                f"{in_bytes(needed)}, and the plan's memory is {in_bytes(plan.memory)}; "
+                f"use {', '.join(ways)} or more memory"
+            )
+        return plan
 
     def cache_lengths(self, max_tokens: int) -> list[int]:
         """Lists the caps on its length that a decoder tries in turn, ending with `max_tokens`.
@@ -304,7 +350,7 @@ class Plan:
 
         The result is a power of two, so that a little more or less memory compiles nothing new.
         """
-        free_bytes = self.memory - self._weight_bytes
+        free_bytes = self.memory - self.memory_needed(0)
         rows = int(share * free_bytes / self.streams / max(1, row_bytes))
         return _round_down_to_power_of_two(rows)
 
@@ -369,26 +415,28 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
     can_skip_padding = capabilities.can_skip_padding and is_constant
     _check_model_allows(overrides, capabilities, can_pack, can_skip_padding)
 
-    defaults = _platform_defaults(platform, len(used), capabilities.costly) | {
-        "memory": devices.memory_of(used),
+    footprint = measure_footprint(network, dim)
+    own_bytes = footprint.weights // (len(used) if shard_weights else 1)
+    defaults = _platform_defaults(platform, len(used), footprint) | {
+        "memory": devices.memory_of(used, own_bytes),
         "weight_dtype": capabilities.weight_dtype,
         "keep_precomputed": capabilities.costly,
-        "packing": can_pack and platform == "cpu",
+        "packing": can_pack and (platform == "cpu" or footprint.large),
         "skip_padding": can_skip_padding and platform == "cpu",
     }
     if shard_weights:
         defaults["streams"] = 1
     decided = {"platform": platform, "devices": used, "shard_weights": shard_weights}
     settings: dict[str, Any] = defaults | overrides | decided
-    return Plan(**settings, footprint=measure_footprint(network, dim))
+    return Plan(**settings, footprint=footprint)
 
 
-def _platform_defaults(platform: str, device_count: int, costly: bool) -> dict[str, Any]:
+def _platform_defaults(platform: str, device_count: int, footprint: Footprint) -> dict[str, Any]:
     """Returns the defaults of the settings that are tuned for each platform."""
     if platform != "cpu":
-        return _ACCELERATOR
+        return _ACCELERATOR_IF_LARGE if footprint.large else _ACCELERATOR
     streams = min(_MOST_DEFAULT_STREAMS, max(1, resources.usable_cores() // device_count))
-    return (_CPU_IF_COSTLY if costly else _CPU) | {"streams": streams}
+    return (_CPU_IF_COSTLY if footprint.costly else _CPU) | {"streams": streams}
 
 
 def _check_model_allows(

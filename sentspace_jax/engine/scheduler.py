@@ -41,13 +41,16 @@ class Occupancy(NamedTuple):
         searching: The number of fits that are still searching.
         longest: The positions of the longest of those fits, or 0 if there is none.
         candidates: The number of fits that have stopped and wait to be decoded.
-        limit: The most tokens for which any of those candidates must be decoded.
+        final: The number of candidates whose solver can go no further, so that their decoding is
+            reported even if it fails.
+        limit: The most tokens for which any candidate must be decoded.
         steps: The number of times that the call evaluated its batch.
     """
 
     searching: Any
     longest: Any
     candidates: Any
+    final: Any
     limit: Any
     steps: Any
 
@@ -192,7 +195,8 @@ class _Scheduler:
         stream.search_shape = None
         stream.candidates_waited = 0
         stream.work_given += shape.rows * self._layout.beam * limit
-        stream.pending = pool.submit(stream.table.verify, shape.rows, shape.positions)
+        reuses = self._layout.decoder_reuses and not stream.occupancy.final.any()
+        stream.pending = pool.submit(stream.table.verify, shape, reuses)
 
     def _start_search(self, stream: _Stream, pool: ThreadPool) -> None:
         """Starts a visit that admits new sentences and searches, unless no fit is left."""
@@ -237,14 +241,15 @@ class _Scheduler:
         """Returns how many new sentences each device needs to keep its batch full for a visit."""
         layout = self._layout
         longest = max(occupancy.longest.max(), self._lengths[self._queue[0]])
-        rows = layout.shape(longest).rows
+        shape = layout.shape(longest)
+        rows = shape.rows
         shortfall = math.ceil(layout.backlog * rows) - occupancy.searching
         # A whole batch is cheaper to admit and to precompute than several parts of one. But near
         # the end of the queue, the other streams and devices must get their share.
         fair_share = math.ceil(len(self._queue) / (layout.plan.streams * layout.plan.row_shards))
         wanted = np.where(shortfall > 0, np.minimum(np.maximum(shortfall, rows), fair_share), 0)
         # Rows that would stand idle are filled in any case, as far as there are free slots.
-        idle_rows = rows - occupancy.searching
+        idle_rows = shape.holds(longest) - occupancy.searching
         free_slots = layout.slots - occupancy.searching - occupancy.candidates
         return np.minimum(np.maximum(wanted, idle_rows), free_slots).tolist()
 

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from sentspace_jax.base import PyTree
-from sentspace_jax.engine.batching import Space, by_length, map_batches, padded_length
+from sentspace_jax.engine.batching import (
+    Space,
+    by_length,
+    map_batches,
+    padded_length,
+    plan_for_lengths,
+)
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.conditioning import token_log_probs
 from sentspace_jax.process.progress import progress_bar
@@ -103,7 +109,8 @@ def map_examples(
         text and any end token. Batches of shorter examples come first.
     """
     model = space.model
-    plan = space.plan
+    lengths = [example.positions for example in examples]
+    plan = plan_for_lengths(space.plan, lengths)
 
     def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
         batch = [examples[index] for index in indices]
@@ -111,7 +118,7 @@ def map_examples(
         rows = [example.text_index for example in batch]
         return z[rows], pad_examples(batch, model.tokenizer, positions)
 
-    groups = by_length([example.positions for example in examples], plan)
+    groups = by_length(lengths, plan)
     frozen = model.network, space.injection
     results = map_batches(function, frozen, groups, lay_out, plan, **options)
     bar = progress_bar("reading", results, unit="sentences", shown=progress, total=len(examples))

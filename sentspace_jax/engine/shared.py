@@ -7,6 +7,7 @@ The host does that a batch at a time. So there may be any number of texts, and t
 does not change what is minimised.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from sentspace_jax.base import Array, PyTree, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
-from sentspace_jax.engine.batching import by_length, map_batches, padded_length
+from sentspace_jax.engine.batching import by_length, map_batches, padded_length, plan_for_lengths
 from sentspace_jax.engine.cache.programs import result_shapes
 from sentspace_jax.engine.engine import Engine, final_statuses
 from sentspace_jax.engine.footprint import count_bytes
@@ -76,10 +77,11 @@ class SharedFit:
     """
 
     def __init__(self, engine: Engine, examples: Sequence[Example]) -> None:
+        self._lengths = [example.positions for example in examples]
+        engine = dataclasses.replace(engine, plan=plan_for_lengths(engine.plan, self._lengths))
         self._engine = engine
         self._examples = examples
         self._problem = engine.problem(examples)
-        self._lengths = [example.positions for example in examples]
         self._padded_lengths = [
             padded_length(length, engine.plan, engine.model.network) for length in self._lengths
         ]

@@ -39,6 +39,7 @@ from sentspace_jax.fit.problem import Problem
 from sentspace_jax.fit.regularizer import RegularizerState
 from sentspace_jax.jax_utils.selection import ranked
 from sentspace_jax.jax_utils.trees import take
+from sentspace_jax.status import Status
 
 # Refilling a padded batch copies all of its rows, so it waits until this share of them is idle.
 _IDLE_SHARE = 1 / 8
@@ -141,9 +142,16 @@ def search(
 
 
 def verify(
-    problem: Problem, table: Table, *, rows: int, max_tokens: int
+    problem: Problem, table: Table, *, rows: int, max_tokens: int, reuses: bool
 ) -> tuple[Table, tuple[Occupancy, Departures]]:
-    """Decodes up to `rows` candidates, the longest first, with buffers of `max_tokens` tokens.
+    """Decodes a batch of candidates, the longest first.
+
+    Args:
+        problem: The frozen model and the settings of the fits.
+        table: The fits on this device.
+        rows: The most candidates to decode.
+        max_tokens: The size of the decoder's buffers.
+        reuses: Whether the decoder reuses the table's `precomputed`, as `algorithm.verify` allows.
 
     Returns:
         The updated table, the counts that tell the host what it holds, and the decoded batch.
@@ -152,7 +160,8 @@ def verify(
     slots = ranked(jnp.where(is_candidate, table.tokens.length, 0), rows)
     tokens = _tokens(table, slots, max_tokens + 1)
     verify_one = functools.partial(algorithm.verify, problem, max_tokens=max_tokens)
-    state, decoded = jax.vmap(verify_one)(tokens, take(table.state, slots))
+    precomputed = take(table.precomputed, (slots, slice(max_tokens + 1))) if reuses else None
+    state, decoded = jax.vmap(verify_one)(tokens, take(table.state, slots), precomputed)
 
     fields = {"z": state.z, "status": state.status, "evaluations": state.evaluations}
     departures = Departures(
@@ -348,10 +357,12 @@ def _put(tree: PyTree, slots: object, rows: PyTree) -> PyTree:
 def _occupancy(problem: Problem, table: Table, steps: Array | int = 0) -> Occupancy:
     """Counts the table's unfinished fits for the host. Each count has a leading axis of 1."""
     is_searching = table.state.phase == SEARCHING
+    is_candidate = table.state.phase == CANDIDATE
     counts = Occupancy(
         is_searching.sum(),
         jnp.where(is_searching, table.tokens.length, 0).max(),
-        (table.state.phase == CANDIDATE).sum(),
+        is_candidate.sum(),
+        (is_candidate & (table.state.status != Status.RUNNING.code)).sum(),
         algorithm.decoding_limit(problem, table.tokens, table.state).max(),
         steps,
     )

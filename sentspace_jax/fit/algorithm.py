@@ -81,13 +81,14 @@ In the shapes below, Z is the size of z, T the number of positions and V the voc
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, PyTree, SolverState, Tokens
 from sentspace_jax.decoding.beam import Hypotheses
+from sentspace_jax.decoding.following import Following
 from sentspace_jax.decoding.prompting import search_after
 from sentspace_jax.decoding.verdict import is_recovered
 from sentspace_jax.fit.forward import measure
@@ -386,7 +387,12 @@ def with_true_measures(problem: Problem, state: FitState, true_measures: Measure
 
 
 def verify(
-    problem: Problem, tokens: Tokens, state: FitState, *, max_tokens: int
+    problem: Problem,
+    tokens: Tokens,
+    state: FitState,
+    precomputed: PyTree | None = None,
+    *,
+    max_tokens: int,
 ) -> tuple[FitState, Hypotheses]:
     """Decodes a CANDIDATE, and ends the fit or sends it back. Any other fit is left unchanged.
 
@@ -397,23 +403,33 @@ def verify(
         problem: The frozen model and the settings of the fit.
         tokens: The sentence [T], with any prompt.
         state: The state of the fit.
+        precomputed: The part of the forward pass that z cannot change, if the decoder is to reuse
+            it (`decoding/following.py`). That needs a beam width of 1 and a solver that can go on,
+            because a fit that ends in failure must report all that its z says.
         max_tokens: The size of the decoder's buffers, which is at least the `decoding_limit`.
 
     Returns:
         The new state, and the tokens that the candidate's z decodes to.
     """
+    network: Any = problem.network
+    limit = decoding_limit(problem, tokens, state)
+    if precomputed is not None:
+        network = Following(network, precomputed)
+        limit = jnp.minimum(limit, tokens.length - tokens.end)
     with jax.named_scope("decode"):
         hypotheses, settled = search_after(
-            problem.network,
+            network,
             problem.injection,
             state.z,
             tokens,
             end_ids=problem.end_ids,
             width=problem.beam,
             max_tokens=max_tokens,
-            limit=decoding_limit(problem, tokens, state),
+            limit=limit,
         )
     decoded = take(hypotheses, 0)  # the best one
+    if precomputed is not None and not tokens.end:
+        decoded = decoded._replace(finished=jnp.bool_(False))  # What follows the text is unknown.
     # `settled` says that the decoding ended by itself, and was not cut off by the limit.
     solver_has_stopped = state.status != _RUNNING
     recovered = is_recovered(decoded, tokens, settled=settled, is_final=solver_has_stopped)

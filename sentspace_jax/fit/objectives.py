@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from sentspace_jax.base import Array, Objective, Readout, Tokens
+from sentspace_jax.fit.traits import is_tokenwise
+from sentspace_jax.jax_utils.loops import map_in_chunks
 
 # This stands for minus infinity. It is finite so that a wholly masked row gives no NaN.
 _MASKED = -1e30
@@ -85,8 +87,13 @@ def measure_features(
     objective: Objective, readout: Readout, features: Array, tokens: Tokens
 ) -> Measures:
     """Computes a sentence's loss and margin from its features [T, F], against every token."""
-    target, rivals = split_logits(readout, features, tokens.targets)
-    return Measures.of(objective, target, rivals).total(tokens.mask)
+
+    def measure(features: Array, targets: Array) -> Measures:
+        return Measures.of(objective, *split_logits(readout, features, targets))
+
+    if not is_tokenwise(objective):
+        return measure(features, tokens.targets).total(tokens.mask)
+    return map_in_chunks(measure, features, tokens.targets).total(tokens.mask)
 
 
 def split_logits(

@@ -18,6 +18,7 @@ from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.fit.shortlist import ShortlistReadout
 from sentspace_jax.fit.surrogate import Surrogate
 from sentspace_jax.jax_utils.classes import jit_by_class, node_classes
+from sentspace_jax.jax_utils.loops import CHUNK
 from sentspace_jax.jax_utils.precision import PRECISIONS
 
 # Beside the massive activations of a transformer's first position, z is small. On
@@ -101,6 +102,11 @@ class Problem(struct.PyTreeNode):
     skips_padding: bool = struct.field(pytree_node=False)
     classes: tuple[type, ...] = struct.field(pytree_node=False)
 
+    @property
+    def readout_shape(self) -> tuple[int, ...]:
+        """The sizes V and F of the network's readout."""
+        return _readout_shape(self.network)
+
 
 def make_problem(
     network: Model,
@@ -112,6 +118,7 @@ def make_problem(
     max_tokens: int,
     precision: str,
     tile: int | None = None,
+    packs: bool = False,
     skips_padding: bool = False,
     activation_norms: Array | np.ndarray | None = None,
 ) -> Problem:
@@ -125,7 +132,8 @@ def make_problem(
         end_ids: The ids of the tokens that end a sentence.
         max_tokens: The most tokens that the decoder may say after any prompt.
         precision: The precision of the search. A solver that needs an exact loss gets "highest".
-        tile: The positions that are read out together, or None for all at once.
+        tile: The positions that are read out together. By default only a long text is cut up.
+        packs: Whether the sentences of a batch lie end to end.
         skips_padding: Whether forward passes stop at the sentence's end.
         activation_norms: The units [slices] of a vector's size, if the recipe has a `max_size`.
 
@@ -141,11 +149,14 @@ def make_problem(
         precision = "highest"
     surrogate = _surrogate(recipe)
 
+    can_pool = tile is not None and surrogate is None and not recipe.logit_bias
+    if tile is None and recipe.traits.tokenwise:
+        tile = CHUNK
     policy: FullReadout | ShortlistReadout
-    if 0 < recipe.shortlist < _vocab_size(network):
-        policy = ShortlistReadout(int(recipe.shortlist), int(recipe.round_length), precision, tile)
+    if 0 < recipe.shortlist < _readout_shape(network)[0]:
+        sizes = int(recipe.shortlist), int(recipe.round_length)
+        policy = ShortlistReadout(*sizes, precision, tile, skips_idle_rows=packs)
     else:
-        can_pool = tile is not None and surrogate is None and not recipe.logit_bias
         policy = FullReadout(tile, pooled=can_pool)
 
     regularization = None
@@ -212,13 +223,13 @@ def _surrogate(recipe: Recipe) -> Surrogate | None:
 # The helpers below avoid eager `jax.numpy` calls, each of which would compile.
 
 
-def _vocab_size(network: Model) -> int:
-    return len(_readout_bias.eval_shape(network))
+def _readout_shape(network: Model) -> tuple[int, ...]:
+    return _readout_weight.eval_shape(network).shape
 
 
 @jit_by_class  # so that it is traced only once for a model's shapes
-def _readout_bias(network: Model) -> Array:
-    return network.readout.bias
+def _readout_weight(network: Model) -> Array:
+    return network.readout.weight
 
 
 def _as_ids(ids: Sequence[int] | Array) -> Array:

@@ -117,7 +117,7 @@ def fit(
         preconditioner,
         end_ids=end_ids,
         max_tokens=max_tokens,
-        precision=supported_precision(precision, jax.default_backend()),
+        precision=supported_precision(precision, jax.local_devices()[0]),
         activation_norms=None if activation_norms is None else jnp.asarray(activation_norms),
     )
     seed = jnp.asarray(seed, jnp.uint32)

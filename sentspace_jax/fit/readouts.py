@@ -4,8 +4,9 @@ A *readout policy* decides which logits an evaluation computes. `FullReadout`, h
 them. `shortlist.ShortlistReadout` mostly computes a few. A policy is static in compiled code, and
 has the two methods `init` and `read`.
 
-A *tile* is a run of positions that are read out together. A loop over tiles can stop at the
-sentence's end, so that the padding after it costs little.
+A *tile* is a run of positions that are read out together. A loop over tiles begins after any prompt
+and stops at the sentence's end, so that neither the prompt nor the padding costs much. It also
+keeps a long text from holding all of its logits at once.
 """
 
 import dataclasses
@@ -119,19 +120,38 @@ def read_against(query: Query, rival_ids: Array | None, tile: int | None) -> Rea
         logit_bias = take(logit_bias, rival_ids)
     scoring = _Scoring(query.objective, query.readout, logit_bias, query.surrogate)
     read_tile = functools.partial(_read_positions, scoring, listed=listed)
-    by_position = untile(map_query_tiles(read_tile, query, tile), len(query.features))
+    by_position = join_query_tiles(map_query_tiles(read_tile, query, tile), query, tile)
     return _sum_positions(query, by_position, is_exact=rival_ids is None)
 
 
 def map_query_tiles(function: Callable[..., PyTree], query: Query, tile: int | None) -> PyTree:
     """Calls `function(features, targets, mask, extra_lead)` on each tile, and stacks the results.
 
-    Without a `tile`, the whole sentence is one tile.
+    The first tile begins after any prompt. Without a `tile`, the whole row is one tile.
     """
-    arrays = query.features, query.tokens.targets, query.tokens.mask, query.extra_lead
-    if tile is None:
+    tokens = query.tokens
+    arrays = query.features, tokens.targets, tokens.mask, query.extra_lead
+    if _is_one_tile(query, tile):
         return jax.tree.map(lambda leaf: leaf[None], function(*arrays))
-    return map_tiles(function, arrays, query.tokens.length, tile)
+    if tokens.prompt_length is not None:
+        arrays = _rolled(arrays, -tokens.prompt_length)
+    return map_tiles(function, arrays, tokens.without_prompt().length, tile or 0)
+
+
+def join_query_tiles(by_tile: PyTree, query: Query, tile: int | None) -> PyTree:
+    """Turns the results [tiles, tile, ...] of `map_query_tiles` into a row's results [T, ...]."""
+    joined = untile(by_tile, len(query.features))
+    if _is_one_tile(query, tile) or query.tokens.prompt_length is None:
+        return joined
+    return _rolled(joined, query.tokens.prompt_length)
+
+
+def _is_one_tile(query: Query, tile: int | None) -> bool:
+    return tile is None or len(query.features) <= tile
+
+
+def _rolled(arrays: PyTree, shift: Array) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[(jnp.arange(len(leaf)) - shift) % len(leaf)], arrays)
 
 
 class _Scoring(NamedTuple):

@@ -15,9 +15,14 @@ import jax.numpy as jnp
 
 from sentspace_jax.base import Array
 from sentspace_jax.fit.objectives import Measures, split_logits
-from sentspace_jax.fit.readouts import Query, ReadoutResult, map_query_tiles, read_against
+from sentspace_jax.fit.readouts import (
+    Query,
+    ReadoutResult,
+    join_query_tiles,
+    map_query_tiles,
+    read_against,
+)
 from sentspace_jax.jax_utils.classes import jit_by_class
-from sentspace_jax.jax_utils.loops import untile
 from sentspace_jax.jax_utils.precision import matmul_precision
 from sentspace_jax.jax_utils.selection import largest
 from sentspace_jax.jax_utils.trees import only_if
@@ -44,12 +49,15 @@ class ShortlistReadout:
         period: The most evaluations that one list serves.
         precision: The precision of the search's matrix products.
         tile: The positions that are read out together, or None for all at once.
+        skips_idle_rows: Whether the rows of a batch are read a few at a time, and only if their
+            result is used. That pays in a packed batch, of whose rows many are empty.
     """
 
     size: int
     period: int
     precision: str
     tile: int | None = None
+    skips_idle_rows: bool = False
 
     def init(self) -> Shortlist:
         """Gives a list that is already used up, so that the first evaluation is exact."""
@@ -74,7 +82,14 @@ class ShortlistReadout:
             The result, with the shortlist for the next call as its `memory`.
         """
         aged = memory._replace(uses_left=memory.uses_left - 1)
-        approximate = read_against(query, memory.ids, self.tile)._replace(memory=aged)
+        if self.skips_idle_rows:
+            read = functools.partial(_read_list, self)
+            nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, query, memory.ids))
+            is_used = is_active & (memory.uses_left > 0)
+            approximate = only_if(is_used, read, query, memory.ids, otherwise=nothing)
+        else:
+            approximate = read_against(query, memory.ids, self.tile)
+        approximate = approximate._replace(memory=aged)
         is_due = is_active & ((memory.uses_left <= 0) | needs_exact(approximate))
         return only_if(is_due, functools.partial(_refresh, self), query, otherwise=approximate)
 
@@ -110,16 +125,22 @@ def choose_shortlist(query: Query, size: int, tile: int | None = None) -> tuple[
         closeness = (rivals - level[:, None]).max(axis=0)
         return closeness, Measures.of(query.objective, target, true_rivals)
 
-    mask = query.tokens.mask
+    own = query.tokens.without_prompt()
     closeness_by_tile, measures_by_tile = map_query_tiles(read_tile, query, tile)
-    was_read = jnp.arange(0, len(mask), tile or len(mask)) < query.tokens.length
+    was_read = jnp.arange(0, len(own.targets), tile or len(own.targets)) < own.length
     closeness = closeness_by_tile.max(axis=0, where=was_read[:, None], initial=-jnp.inf)
-    own_tokens = query.tokens.without_prompt().targets[: size // 2]
-    ids = largest(closeness.at[own_tokens].set(jnp.inf), size)
-    return ids, untile(measures_by_tile, len(mask)).total(mask)
+    ids = largest(closeness.at[own.targets[: size // 2]].set(jnp.inf), size)
+    return ids, join_query_tiles(measures_by_tile, query, tile).total(query.tokens.mask)
 
 
-# `only_if` calls this several times while it is traced. Jitting it leaves one trace.
+# `only_if` calls the next two several times while it is traced. Jitting them leaves one trace.
+@functools.partial(jit_by_class, static_argnums=0)
+def _read_list(policy: ShortlistReadout, query: Query, ids: Array) -> ReadoutResult:
+    """Answers a query approximately, against the rivals `ids` [M]."""
+    with matmul_precision(policy.precision):
+        return read_against(query, ids, policy.tile)
+
+
 @functools.partial(jit_by_class, static_argnums=0)
 def _refresh(policy: ShortlistReadout, query: Query) -> ReadoutResult:
     """Makes a new shortlist, and gives the exact measures with the gradient against that list."""

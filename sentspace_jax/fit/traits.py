@@ -28,11 +28,16 @@ class Traits(NamedTuple):
     aims_at_zero: bool
 
 
+def is_tokenwise(objective: object) -> bool:
+    """Tells whether an objective may be given any selection of a sentence's positions."""
+    return declares(objective, "tokenwise", about=("__call__",))
+
+
 def traits_of(objective: object, solver: object) -> Traits:
     """Reads the optional attributes of a `base.Objective` and a `base.Solver`."""
     return Traits(
         needs_all_logits=getattr(objective, "needs_all_logits", False),
-        tokenwise=declares(objective, "tokenwise", about=("__call__",)),
+        tokenwise=is_tokenwise(objective),
         takes_surrogate=declares(objective, "takes_surrogate", about=("__call__",)),
         needs_exact_loss=getattr(solver, "needs_exact_loss", False),
         aims_at_zero=getattr(solver, "aims_at_zero", False),

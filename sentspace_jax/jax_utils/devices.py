@@ -120,22 +120,34 @@ def per_device(function: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyT
     return lambda shared, *own: mapped(shared, own)
 
 
-def memory_of(devices: Sequence[Any]) -> int:
-    """Returns the bytes that each device may use in all. CPU devices share the process's limit."""
+def memory_of(devices: Sequence[Any], own_bytes: int) -> int:
+    """Returns the bytes that each device may use for a model, whose weights take `own_bytes` there.
+
+    CPU devices share the process's limit. On an accelerator, what else is in use is subtracted.
+    """
     if devices[0].platform == "cpu":
         return resources.memory_limit() // len(devices)
-    return (devices[0].memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
+    stats = [device.memory_stats() or {} for device in devices]
+    in_use = max(each.get("bytes_in_use", 0) for each in stats)
+    return stats[0].get("bytes_limit", _ASSUMED_MEMORY) - max(0, in_use - own_bytes)
 
 
 def free_memory(devices: Sequence[Any]) -> float:
-    """Returns the bytes that each device could give to a model's weights.
+    """Returns the bytes that each device could give to a model's weights now.
 
-    On a CPU this is a share of the memory that is free now. On an accelerator it is the device's
-    whole limit, or infinity if the device does not report one.
+    CPU devices share the memory that is free. An accelerator that reports no limit gives infinity.
     """
     if devices[0].platform == "cpu":
         return resources.available_memory() // len(devices)
-    return (devices[0].memory_stats() or {}).get("bytes_limit", np.inf)
+    stats = [device.memory_stats() or {} for device in devices]
+    return min(each.get("bytes_limit", np.inf) - each.get("bytes_in_use", 0) for each in stats)
+
+
+def ways_to_more_memory(platform: str) -> list[str]:
+    """Lists the settings that let JAX use more of a platform's memory, for a refusal to name."""
+    if platform != "gpu":
+        return []
+    return ["XLA_CLIENT_MEM_FRACTION=0.95 (by default JAX takes only 75% of a GPU)"]
 
 
 def chosen_devices(settings: Mapping[str, Any]) -> tuple[Any, ...]:

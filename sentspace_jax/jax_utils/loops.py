@@ -1,7 +1,8 @@
-"""Loops over positions that skip a sentence's padding.
+"""Loops over a sentence's positions, which bound the memory or skip the padding.
 
-Their length is known only at run time, so reverse-mode autodiff cannot pass through them. A *tile*
-is a fixed number of positions that are processed together.
+A *tile* is a fixed number of positions that are processed together. A loop that skips padding has a
+length that is known only at run time, so reverse-mode autodiff cannot pass through it. It can pass
+through `map_in_chunks`.
 """
 
 import functools
@@ -16,6 +17,36 @@ from sentspace_jax.jax_utils.trees import max_over_rows, take
 # Each matrix product pays a fixed cost to pack its weights. So `map_wanted` passes up to this many
 # tiles to one call of its function.
 _MOST_TILES = 8
+
+CHUNK = 256
+"""The most positions of one text whose attention scores, or whose logits, exist at once."""
+# A chunk's length is a multiple of this, which suits an accelerator's matrix units.
+_CHUNK_STEP = 16
+
+
+def map_in_chunks(function: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
+    """Computes `function(*arrays)` for at most `CHUNK` positions at a time.
+
+    What the function computes on the way to its result then exists for only one chunk. That holds
+    in the backward pass too, which computes each chunk again.
+
+    Args:
+        function: A function that treats each position by itself, and returns arrays [T, ...].
+        *arrays: Its arguments, whose leaves are [T, ...].
+    """
+    positions = len(jax.tree.leaves(arrays)[0])
+    if positions <= CHUNK:
+        return function(*arrays)
+    count = -(-positions // CHUNK)
+    size = -(-positions // (count * _CHUNK_STEP)) * _CHUNK_STEP
+
+    def cut(array: Array) -> Array:
+        # The last position fills the last chunk up, because zeros might give NaN.
+        padding = [(0, count * size - positions)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding, mode="edge").reshape(count, size, *array.shape[1:])
+
+    on_chunk = jax.checkpoint(lambda chunk: function(*chunk), prevent_cse=False)
+    return untile(jax.lax.map(on_chunk, jax.tree.map(cut, arrays)), positions)
 
 
 def scan_up_to(

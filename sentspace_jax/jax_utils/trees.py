@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 
 # Under `vmap`, `only_if` divides a batch into at most this many parts. With more parts it would
 # compute fewer needless rows, but in smaller and less efficient calls.
-_PARTS = 8
+PARTS = 8
 
 
 def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
@@ -79,7 +79,7 @@ def only_if(
         )
         # Each row of `order` lists the batch rows of one part, with those in need first. Spare
         # places get an index out of range, so that their results are dropped.
-        size = -(-rows // _PARTS)
+        size = -(-rows // PARTS)
         padded = jnp.pad(needed, (0, -rows % size)).astype(jnp.float32)
         chosen, order = jax.lax.top_k(padded, len(padded))
         order = jnp.where(chosen > 0, order, rows).reshape(-1, size)

@@ -102,7 +102,7 @@ class Runner:
             return teacher, _lane_weights([losses[index] for index in lane], places)
 
         plan = self._space.plan
-        precision = supported_precision(plan.precision, plan.devices[0].platform)
+        precision = supported_precision(plan.precision, plan.devices[0])
         results = [
             found for _, found in self._map(lane_gradient, z, items, arrays, precision=precision)
         ]

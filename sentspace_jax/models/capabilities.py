@@ -4,7 +4,7 @@ A network opts in to each capability by having an optional member. This module i
 looks for those members. The rest of the library reads the `Capabilities` record.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Capabilities(NamedTuple):
@@ -19,6 +19,8 @@ class Capabilities(NamedTuple):
         can_pack: Whether several sentences can lie end to end in one sequence (`packs`).
         can_skip_padding: Whether a pass can stop at a sentence's end (`features_up_to`).
         can_prefill: Whether a decoder can read many prompt tokens in one pass (`prefill`).
+        can_decode_above_site: Whether a decoder can start from the result of `precompute`
+            (`decodes_above_site`).
         can_change_site: Whether the offset can be added elsewhere (`at_site`).
         site: The network's own spelling of where it adds the offset, or None if it does not say.
         can_shard: Whether the weights can be split over devices (`partition_specs`).
@@ -28,6 +30,7 @@ class Capabilities(NamedTuple):
         weight_dtype: The type in which the large matrices are held.
         weights_after_offset: The multiply-adds at one position that depend on the offset, or None
             if the network does not say.
+        activation_memory: The network's own count of the memory of its passes, or None.
     """
 
     costly: bool
@@ -36,6 +39,7 @@ class Capabilities(NamedTuple):
     can_pack: bool
     can_skip_padding: bool
     can_prefill: bool
+    can_decode_above_site: bool
     can_change_site: bool
     site: str | None
     can_shard: bool
@@ -44,6 +48,7 @@ class Capabilities(NamedTuple):
     groups_at_offset: tuple[str, ...]
     weight_dtype: str
     weights_after_offset: int | None
+    activation_memory: Any
 
 
 def capabilities_of(network: object) -> Capabilities:
@@ -64,6 +69,7 @@ def capabilities_of(network: object) -> Capabilities:
         can_pack=declares(network, "packs", about=teacher_forcing),
         can_skip_padding=declares(network, "features_up_to", about=teacher_forcing),
         can_prefill=declares(network, "prefill", about=("step",)),
+        can_decode_above_site=declares(network, "decodes_above_site", about=("step", "precompute")),
         can_change_site=hasattr(network, "at_site"),
         site=None if site is None else str(site),
         can_shard=hasattr(network, "partition_specs"),
@@ -72,6 +78,7 @@ def capabilities_of(network: object) -> Capabilities:
         groups_at_offset=getattr(network, "groups_at_offset", ()),
         weight_dtype=getattr(network, "weight_dtype", "float32"),
         weights_after_offset=getattr(network, "weights_after_offset", None),
+        activation_memory=getattr(network, "activation_memory", None),
     )
 
 

@@ -5,10 +5,13 @@ Matrix products run at the highest precision on every platform. The shape letter
 `base.py`: T positions, V tokens in the vocabulary, and Z numbers in a vector.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
 from sentspace_jax.base import Array, Injection, Model, PyTree, StepFunction, Tokens
+from sentspace_jax.jax_utils.loops import map_in_chunks
 from sentspace_jax.jax_utils.precision import full_precision
 
 
@@ -28,6 +31,27 @@ def logits(network: Model, injection: Injection, z: Array, inputs: Array) -> Arr
     return network.readout(network.features(network.precompute(inputs), injection(z)))
 
 
+@full_precision
+def reduce_logits(
+    function: Callable[[Array, Array], PyTree],
+    network: Model,
+    injection: Injection,
+    z: Array,
+    tokens: Tokens,
+) -> PyTree:
+    """Computes `function(logits [T, V], targets [T])` without holding all logits of a long text.
+
+    The function must treat each position by itself, and return arrays [T, ...]. The other arguments
+    are those of `token_log_probs`.
+    """
+    features = network.features(network.precompute(tokens.inputs), injection(z))
+    return map_in_chunks(
+        lambda features, targets: function(network.readout(features), targets),
+        features,
+        tokens.targets,
+    )
+
+
 def token_log_probs(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Array:
     """Computes log p(x_t | x_<t, z) for each token x_t of one sentence.
 
@@ -41,9 +65,11 @@ def token_log_probs(network: Model, injection: Injection, z: Array, tokens: Toke
         The natural logarithm [T] of each target's probability. It is 0 at the positions of a prompt
         and of padding.
     """
-    log_probs = jax.nn.log_softmax(logits(network, injection, z, tokens.inputs))
-    chosen = jnp.take_along_axis(log_probs, tokens.targets[:, None], axis=1)[:, 0]
-    return jnp.where(tokens.mask, chosen, 0)
+
+    def of_targets(logits: Array, targets: Array) -> Array:
+        return jnp.take_along_axis(jax.nn.log_softmax(logits), targets[:, None], axis=1)[:, 0]
+
+    return jnp.where(tokens.mask, reduce_logits(of_targets, network, injection, z, tokens), 0)
 
 
 def log_prob(network: Model, injection: Injection, z: Array, tokens: Tokens) -> Array:

@@ -30,3 +30,8 @@ def counted(count: int, singular: str, plural: str | None = None) -> str:
     """
     words = singular if count == 1 else plural or f"{singular}s"
     return f"{count:,} {words}"
+
+
+def in_bytes(count: float) -> str:
+    """Spells an amount of memory, as in "16.1 GB" or "250 MB"."""
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

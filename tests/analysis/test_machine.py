@@ -55,7 +55,7 @@ def test_wrong_vectors_or_none_fail_it(small, monkeypatch, capsys, steps):
 
 
 def test_a_device_that_scores_otherwise_fails_it(small):
-    space, texts, _ = workloads.make_workload("large-lstm", {}, count=2)
+    space, texts, _, _ = workloads.make_workload("large-lstm", {}, count=2)
     vectors, score = space.wrap(np.ones((2, space.dim))), space.score
     assert benchmark.check_on_cpu(space, texts, vectors, decode=False)[0]
     space.score = lambda texts, vectors: score(texts, 0.9 * vectors.z)

@@ -118,7 +118,9 @@ def test_the_slots_search_at_low_precision_and_judge_at_the_highest(
     search = lowered(
         program(slots.search, shape=Shape(ROWS, 8, lanes)), problem, table, Visit(one, one)
     )
-    verify = lowered(program(slots.verify, rows=ROWS, max_tokens=15), problem, table)
+    verify = lowered(
+        program(slots.verify, rows=ROWS, max_tokens=15, reuses=bool(lanes)), problem, table
+    )
     assert all(precisions(text) == {searching, "HIGHEST"} for text in search)
     assert all(precisions(text) == {"HIGHEST"} for text in verify)
     for text in admit + search + verify:

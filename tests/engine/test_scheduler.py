@@ -53,7 +53,8 @@ class CountingTable:
         assert any(steps)
         return self.occupancy(steps)
 
-    def verify(self, rows, max_tokens):
+    def verify(self, shape, reuses):
+        rows, max_tokens, _ = shape
         done = []
         for held in self.held:
             for fit in [fit for fit in held if not fit.steps_left][:rows]:
@@ -70,7 +71,7 @@ class CountingTable:
             searching = [fit.length for fit in held if fit.steps_left]
             limits = [fit.length - 1 for fit in held if not fit.steps_left]
             counts.append(
-                (len(searching), max([0, *searching]), len(limits), max([0, *limits]), made)
+                (len(searching), max([0, *searching]), len(limits), 0, max([0, *limits]), made)
             )
         return Occupancy(*np.array(counts).T)
 

@@ -193,6 +193,6 @@ def test_parts_declare_whether_they_can_take_a_shortlist():
         assert (recipe.shortlist, recipe.logit_bias) == (0, 0)
     swapped = dataclasses.replace(ss.make_recipe(beam=2), objective=Likelihood(), shortlist=3)
     problem = ss.load(digit_model()).engine(swapped, 11).problem()
-    assert (problem.policy, problem.bias_step) == (FullReadout(), 0)
+    assert (problem.policy, problem.bias_step) == (FullReadout(tile=256), 0)
     with pytest.raises(ss.InputError, match="takes no shortlist"):
         dataclasses.replace(ss.make_recipe(), solver=Searching())

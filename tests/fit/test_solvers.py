@@ -98,7 +98,7 @@ def test_space_dilation_is_polyak_in_many_dimensions_and_a_restart_keeps_its_met
         return state
 
     np.testing.assert_array_equal(
-        *(two_steps(one, 2049).point for one in (Polyak(), SpaceDilation()))
+        *(two_steps(one, 8193).point for one in (Polyak(), SpaceDilation()))
     )
     solver = SpaceDilation(annealing=1.0)
     before = two_steps(solver, 3)

@@ -24,7 +24,7 @@ def test_a_network_without_optional_members_offers_nothing():
 def test_each_kind_of_network_offers_its_own_shortcuts():
     transformer = abstract_transformer(GPT2)
     anywhere = {"costly", "can_prefill", "can_change_site", "can_shard", "has_states_at_offset"}
-    assert offered(transformer) == anywhere | {"can_pack"}
+    assert offered(transformer) == anywhere | {"can_pack", "can_decode_above_site"}
     assert offered(transformer.at_site("prefix:2")) == anywhere | {"acts_at_start"}
     assert capabilities_of(transformer.at_site(3)).site == "block:3"
     assert offered(random_lstm()) == {"can_skip_padding"}
@@ -45,7 +45,10 @@ def test_a_subclass_loses_the_shortcuts_for_the_methods_that_it_overrides():
 
     transformer = abstract_transformer(GPT2)
     assert offered(transformer) - offered(OtherFeatures(**vars(transformer))) == {"can_pack"}
-    assert offered(transformer) - offered(OtherStep(**vars(transformer))) == {"can_prefill"}
+    assert offered(transformer) - offered(OtherStep(**vars(transformer))) == {
+        "can_prefill",
+        "can_decode_above_site",
+    }
     assert offered(OtherLSTM(**vars(random_lstm()))) == set()
 
 

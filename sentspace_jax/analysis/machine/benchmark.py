@@ -14,11 +14,10 @@ import numpy as np
 from tabulate import tabulate
 
 from sentspace_jax import __version__
-from sentspace_jax.analysis.machine.workloads import NAMES, make_workload
+from sentspace_jax.analysis.machine.workloads import DEFAULT_NAMES, NAMES, Workload, make_workload
 from sentspace_jax.analysis.meters import matrix_product_rate, measure
 from sentspace_jax.analysis.operations import operations_per_position
 from sentspace_jax.errors import InputError, check_choice
-from sentspace_jax.fit.recipe import Recipe
 from sentspace_jax.limits import DEFAULT_MODEL
 from sentspace_jax.process import resources
 from sentspace_jax.space import SentenceSpace
@@ -31,9 +30,10 @@ from sentspace_jax.text.display import counted
 logger = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "jaxopt", "numpy")
-# The check on the CPU decodes or scores at most this many vectors.
+# The check on the CPU decodes or scores at most this many vectors, and scores only so many tokens.
 _MOST_DECODED = 512
 _MOST_SCORED = 2
+_SCORED_TOKENS = 31
 # The relative error allowed in a log-probability. Summing float32 in another order gives far less.
 _TOLERANCE = 1e-4
 
@@ -52,7 +52,7 @@ def run_benchmark(
     """Checks and times the fitting of each model's workload on this machine.
 
     Args:
-        names: The models to run, from `workloads.NAMES`, or None for all of them.
+        names: The models to run, from `workloads.NAMES`, or None for the `DEFAULT_NAMES`.
         plan: Settings of the plan to override.
         texts: The texts for the bundled model. If there are none, sentences are made up.
         count: The number of sentences, or None for enough to fill the plan's batches.
@@ -64,7 +64,7 @@ def run_benchmark(
     Returns:
         The libraries' `versions`, the `hardware`, and `rows` with the figures of each model.
     """
-    names = NAMES if names is None else names
+    names = DEFAULT_NAMES if names is None else names
     for name in names:
         check_choice("--models", name, NAMES)
     if texts and DEFAULT_MODEL not in names:
@@ -79,11 +79,11 @@ def run_benchmark(
     # Compile time is one of the figures, so no program may come from the cache.
     jax.config.update("jax_enable_compilation_cache", False)
     for name in dict.fromkeys(names):
-        space, chosen, recipe = make_workload(name, plan, texts, count)
+        workload = make_workload(name, plan, texts, count)
         if show_plan:
-            print(space.plan, file=sys.stderr)
-        content["rows"].append(_run(name, space, chosen, recipe, progress))
-        del space  # or its weights would count in the next model's memory
+            print(workload.space.plan, file=sys.stderr)
+        content["rows"].append(_run(name, workload, progress))
+        del workload  # or its weights would count in the next model's memory
         if output:
             is_own = len(content["rows"]) > 1  # it was written after the model before
             check_still_free(Path(output), overwrite or is_own)
@@ -108,20 +108,19 @@ def _hardware() -> dict[str, Any]:
     }
 
 
-def _run(
-    name: str, space: SentenceSpace, texts: Sequence[str], recipe: Recipe, progress: bool
-) -> dict[str, Any]:
+def _run(name: str, workload: Workload, progress: bool) -> dict[str, Any]:
     """Runs one workload twice: first to compile it and check its vectors, and then to time it."""
+    space, texts, recipe, max_tokens = workload
     logger.info(f"{name}: compiling, and checking against the CPU")
     # Without early stopping, the programs are the same whatever the number of evaluations.
     first = recipe if recipe.early_stop else dataclasses.replace(recipe, evaluations=2)
     with measure() as cold:
-        vectors = space.encode(texts, recipe=first, progress=progress)
+        vectors = space.encode(texts, recipe=first, max_tokens=max_tokens, progress=progress)
     correct, evidence = check_on_cpu(space, texts, vectors, decode=recipe.early_stop)
     logger.info(f"{name}: timing {counted(len(texts), 'sentence')}")
     rate = matrix_product_rate(space.plan.precision, space.plan.devices)
     with measure() as warm:
-        vectors = space.encode(texts, recipe=recipe, progress=progress)
+        vectors = space.encode(texts, recipe=recipe, max_tokens=max_tokens, progress=progress)
     positions = np.array([len(sentence.ids) + 1 for sentence in space.tokenize(texts)], float)
     per_position = operations_per_position(space.model.network, recipe)
     operations = float(positions @ vectors.evaluations) * per_position
@@ -167,7 +166,9 @@ def check_on_cpu(
     model = dataclasses.replace(space.model, network=jax.device_put(space.model.network, cpu))
     on_cpu = SentenceSpace(model, plan={"devices": [cpu]})
     if not decode:
-        given = texts[:_MOST_SCORED], vectors[:_MOST_SCORED]
+        scored = space.tokenize(texts[:_MOST_SCORED])
+        openings = [text.ids[:_SCORED_TOKENS].tolist() for text in scored]
+        given = openings, vectors[:_MOST_SCORED]
         here = space.score(*given).log_prob
         there = on_cpu.score(*given).log_prob
         error = float(np.max(np.abs(here - there) / np.maximum(1, np.abs(there))))

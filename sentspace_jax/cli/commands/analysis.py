@@ -269,9 +269,10 @@ def _report_count(recovered: Sequence[bool | None], strict: bool) -> int:
     Output("--output B.json", "Also write the figures, the versions and the hardware.", [".json"]),
     Flag(
         "--models A,B",
-        "The models to run, among wiki-small, large-lstm and gpt2-shape. The last two have random "
-        "weights.",
-        shown_default="all three",
+        "The jobs to run, among wiki-small, large-lstm, gpt2-shape and, for a GPU, "
+        "llama-8b-sentence, llama-8b-1500, llama-8b-4096 and qwen3-4b. All but the first have "
+        "random weights.",
+        shown_default="the first three",
     ),
     Flag("--count N", "The sentences for each model.", shown_default="a few batches", type=int),
     options.reading(),

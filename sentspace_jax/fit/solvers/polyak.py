@@ -8,8 +8,8 @@ from sentspace_jax.base import Array, SolverState
 # In annealing, this many iterations count as much as one rise of the loss.
 _ITERATIONS_PER_RISE = 8
 # The largest vector for which `SpaceDilation` keeps a full matrix. Each fit has its own matrix,
-# which takes 16 MiB at this size.
-_LARGEST_DILATED_DIM = 2048
+# which takes 256 MiB at this size. It is the width of a model of 70 billion weights.
+_LARGEST_DILATED_DIM = 8192
 
 
 class Polyak(struct.PyTreeNode):
@@ -112,12 +112,12 @@ class SpaceDilation(Polyak):
         B <- contraction^(-1/Z) * B (I - (1 - contraction) * e e^T)
 
     It then steps as `Polyak` does, with |B^T g| in place of |g| and B e in place of u / sqrt(v).
-    Above 2,048 dimensions B would be too large, and the solver is exactly `Polyak`.
+    Above 8,192 dimensions B would be too large, and the solver is exactly `Polyak`.
 
     Attributes:
         contraction: The factor, between 0 and 1, by which the gradient's direction shrinks beside
             all others. A smaller factor adapts faster. The other fields are those of `Polyak`, of
-            which `forgetting` matters only above 2,048 dimensions.
+            which `forgetting` matters only above 8,192 dimensions.
     """
 
     contraction: float = 0.5

@@ -20,8 +20,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.ad_checkpoint import checkpoint_name
 
 from sentspace_jax.base import Array, PyTree, Tap
+from sentspace_jax.jax_utils.loops import map_in_chunks
 from sentspace_jax.models.transformer.activations import ACTIVATIONS, soft_cap
 from sentspace_jax.models.transformer.architecture import (
     NO_WINDOW,
@@ -30,6 +32,9 @@ from sentspace_jax.models.transformer.architecture import (
 from sentspace_jax.models.transformer.products import block_of, one_row
 
 Int = Array | int  # a block's index, which is traced inside a compiled loop
+
+DENSE_OUTPUTS = "dense outputs"
+"""The name by which a policy of `jax.checkpoint` can keep the results of the dense layers."""
 
 
 class Linear(struct.PyTreeNode):
@@ -44,6 +49,7 @@ class Linear(struct.PyTreeNode):
             outputs = one_row(self.kernel, jnp.asarray(index), inputs)
         else:
             outputs = inputs @ block_of(self.kernel, index).T
+        outputs = checkpoint_name(outputs, DENSE_OUTPUTS)
         return outputs if self.bias is None else outputs + block_of(self.bias, index)
 
 
@@ -62,7 +68,7 @@ class Norm(struct.PyTreeNode):
 
 
 class Cache(NamedTuple):
-    """The keys and values of all blocks, each of shape [depth, key heads, positions, head size]."""
+    """The keys and values of the top blocks, each [blocks, key heads, positions, head size]."""
 
     keys: Array
     values: Array
@@ -183,29 +189,37 @@ def _attend(
     keys = keys[:, 0]
     values = values[:, 0]
     if cache is not None:
-        corner = index, 0, positions[0], 0
+        # A cache may hold only the highest blocks.
+        layer = index - (sizes.depth - len(cache.keys))
+        corner = layer, 0, positions[0], 0
         cache = Cache(
             jax.lax.dynamic_update_slice(cache.keys, keys[None], corner),
             jax.lax.dynamic_update_slice(cache.values, values[None], corner),
         )
-        keys, values = _at(cache, index)
+        keys, values = _at(cache, layer)
 
-    # In the products, k is a key head, g a query in its group, t and s the positions of a query and
-    # a key, and d a coordinate of the head.
-    scores = jnp.einsum("kgtd,ksd->kgts", queries, keys)
-    scores *= sizes.score_multiplier or (sizes.score_size or size) ** -0.5
-    query_places = jnp.arange(count) if cache is None else positions
-    distance = query_places[:, None] - jnp.arange(keys.shape[1])
-    if ends is None:
-        # A query looks back no further than its position, so packed sentences never see each other.
-        visible = (distance >= 0) & (distance <= positions[:, None])
-    else:
-        visible = (distance == 0) | ((distance > 0) & (query_places[:, None] < ends))
-        distance = positions[:, None] - positions
-    if any(kind.window != NO_WINDOW for kind in sizes.layer_types):
-        visible &= distance < _of_block(sizes, index, "window", np.int32)
-    weights = jax.nn.softmax(jnp.where(visible, soft_cap(scores, sizes.score_cap), -jnp.inf))
-    mixed = jnp.einsum("kgts,ksd->tkgd", weights, values)
+    def mix(queries: Array, query_places: Array, query_positions: Array) -> Array:
+        """Attends from some of the queries, which lie at `query_places` among the keys."""
+        distance = query_places[:, None] - jnp.arange(keys.shape[1])
+        if ends is None:
+            # A query looks back no further than its position, so packed sentences stay apart.
+            visible = (distance >= 0) & (distance <= query_positions[:, None])
+        else:
+            visible = (distance == 0) | ((distance > 0) & (query_places[:, None] < ends))
+            distance = query_positions[:, None] - positions
+        if any(kind.window != NO_WINDOW for kind in sizes.layer_types):
+            visible &= distance < _of_block(sizes, index, "window", np.int32)
+        # In the products, k is a key head, g a query in its group, t and s the positions of a query
+        # and a key, and d a coordinate of the head.
+        scores = jnp.einsum("kgtd,ksd->kgts", jnp.moveaxis(queries, 0, 2), keys)
+        scores *= sizes.score_multiplier or (sizes.score_size or size) ** -0.5
+        weights = jax.nn.softmax(jnp.where(visible, soft_cap(scores, sizes.score_cap), -jnp.inf))
+        return jnp.einsum("kgts,ksd->tkgd", weights, values)
+
+    # The scores of a long text exist for one chunk of queries at a time, so that memory grows only
+    # linearly with its length (Rabe and Staats 2021, https://arxiv.org/abs/2112.05682).
+    places = jnp.arange(count) if cache is None else positions
+    mixed = map_in_chunks(mix, jnp.moveaxis(queries, 2, 0), places, positions)
     attended = block.attention_out(index, mixed.reshape(count, -1))
     return _normed(sizes, block.attention_post_norm, index, attended), cache
 

@@ -11,9 +11,10 @@ from sentspace_jax.errors import InputError
 from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.devices import chosen_devices
 from sentspace_jax.models.transformer.weights import shapes_in
+from sentspace_jax.text.display import in_bytes
 
-# A model needs this many times the size of its weights, which leaves room for loading and batches.
-_WORKING_ROOM = 1.5
+# A CPU widens bfloat16 weights only if it has this many times their size, with room for batches.
+_COMFORTABLE_ROOM = 1.5
 
 
 def choose_dtype(name: str, abstract: PyTree, in_bfloat16: bool, plan: Mapping[str, Any]) -> str:
@@ -45,10 +46,15 @@ def choose_dtype(name: str, abstract: PyTree, in_bfloat16: bool, plan: Mapping[s
     sharding = jax.tree.leaves(abstract)[0].sharding
     free = devices.free_memory(list(sharding.mesh.devices.flat) if sharding else used[:1])
     limit = min(free, plan.get("memory", math.inf))
-    for dtype in choices:
-        needed = _WORKING_ROOM * bytes_per_device(shapes_in(dtype, abstract))
-        if needed <= limit:
-            return dtype
+    if _COMFORTABLE_ROOM * bytes_per_device(shapes_in(choices[0], abstract)) <= limit:
+        return choices[0]
+    dtype = choices[-1]
+    shapes = shapes_in(dtype, abstract)
+    # Loading holds one stack of matrices twice. Afterwards that room serves a small batch.
+    spare = max(bytes_per_device(leaf) for leaf in jax.tree.leaves(shapes))
+    needed = bytes_per_device(shapes) + spare
+    if needed <= limit:
+        return dtype
 
     # Nothing fits. The message lists each remedy that applies to this model and this machine.
     ways = {
@@ -56,11 +62,11 @@ def choose_dtype(name: str, abstract: PyTree, in_bfloat16: bool, plan: Mapping[s
         "a copy saved in bfloat16": not in_bfloat16 and dtype == "float32",
         "--plan shard_weights=true": not sharding and len(used) > 1 and used[0].platform != "cpu",
         "a smaller model": True,
-    }
+    } | dict.fromkeys(devices.ways_to_more_memory(used[0].platform), limit == free)
     holder = "the plan's memory allows" if limit < free else f"this {used[0].platform.upper()} has"
     raise InputError(
-        f"{name} does not fit in memory: in {dtype} it needs about {_size(needed)}"
-        f"{' a device' if sharding else ''}, and {holder} {_size(limit)} for it; use "
+        f"{name} does not fit in memory: in {dtype} it needs about {in_bytes(needed)}"
+        f"{' a device' if sharding else ''}, and {holder} {in_bytes(limit)} for it; use "
         f"{', '.join(way for way, helps in ways.items() if helps)} or more memory"
     )
 
@@ -72,7 +78,3 @@ def bytes_per_device(abstract: PyTree) -> int:
         * math.prod(leaf.sharding.shard_shape(leaf.shape) if leaf.sharding else leaf.shape)
         for leaf in jax.tree.leaves(abstract)
     )
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

@@ -11,8 +11,17 @@ from jax.sharding import PartitionSpec
 
 from sentspace_jax.base import Array, ConstantOffset, Offset, Readout, Tap, numbered, untouched
 from sentspace_jax.jax_utils.trees import any_row
+from sentspace_jax.models.transformer.activation_memory import ActivationMemory
 from sentspace_jax.models.transformer.architecture import Architecture
-from sentspace_jax.models.transformer.blocks import Block, Cache, Int, Norm, Stream, scaled
+from sentspace_jax.models.transformer.blocks import (
+    DENSE_OUTPUTS,
+    Block,
+    Cache,
+    Int,
+    Norm,
+    Stream,
+    scaled,
+)
 from sentspace_jax.models.transformer.products import rows_of
 from sentspace_jax.models.transformer.readout import TransformerReadout
 from sentspace_jax.models.transformer.sites import Site, parse_site
@@ -106,6 +115,11 @@ class Transformer(struct.PyTreeNode):
         return not self.site.prefix
 
     @property
+    def decodes_above_site(self) -> bool:
+        """Whether some blocks lie below the site, which `steps_above_site` leaves out."""
+        return self.site.lowest_block > 0
+
+    @property
     def acts_at_start(self) -> bool:
         """Whether the offset reaches later positions only through attention."""
         return bool(self.site.prefix or self.site.first_only)
@@ -116,6 +130,13 @@ class Transformer(struct.PyTreeNode):
         kernels = [leaf for leaf in jax.tree.leaves(self.blocks) if leaf.ndim == 3]
         count = self.architecture.depth - self.site.lowest_block
         return count * sum(math.prod(kernel.shape[1:]) for kernel in kernels)
+
+    @property
+    def activation_memory(self) -> ActivationMemory:
+        """The memory that a pass through the blocks above the site needs, beside the weights."""
+        blocks = self.architecture.depth - self.site.lowest_block
+        widens = self.weight_dtype == "bfloat16"
+        return ActivationMemory(self.architecture, blocks, self.site.prefix, widens)
 
     def at_site(self, site: str | int | None) -> "Transformer":
         """Returns the same weights with the offset added at `site`, or for None at the default."""
@@ -161,11 +182,7 @@ class Transformer(struct.PyTreeNode):
         return rows * self.architecture.width**0.5 if self.architecture.scaled_embedding else rows
 
     def initial_state(self, positions: int) -> State:
-        sizes = self.architecture
-        prefix = self.site.prefix
-        shape = sizes.depth, sizes.key_heads, prefix + positions, sizes.head_size
-        empty = jnp.zeros(shape, self._activation_dtype)
-        return State(jnp.int32(prefix), Cache(empty, empty))
+        return self._empty_state(positions, self.architecture.depth)
 
     def step(
         self, state: State, token: Array, offset: Offset, tap: Tap = untouched
@@ -176,6 +193,26 @@ class Transformer(struct.PyTreeNode):
     def prefill(self, state: State, inputs: Array, offset: Offset) -> State:
         """Computes in one pass the state that a `step` for each of `inputs` [T] would give."""
         return self._advance(state, inputs, offset, untouched)[0]
+
+    def initial_state_above_site(self, positions: int) -> State:
+        """Makes the state for `steps_above_site`, which caches no block below the site."""
+        return self._empty_state(positions, self.architecture.depth - self.site.lowest_block)
+
+    def steps_above_site(
+        self, state: State, precomputed: Array, offset: Offset
+    ) -> tuple[State, Array]:
+        """Reads T inputs into the cache, given what `precompute` has made of them [T, width].
+
+        Returns:
+            The next state, and the features [T, F] that a `step` for each input would give.
+        """
+        position, cache = state
+        here = position + jnp.arange(len(precomputed))
+        shifts = self._shifts(self._offsets(precomputed, offset), here)
+        blocks = range(self.site.lowest_block, self.architecture.depth)
+        hidden, cache = self._run(blocks, here, (precomputed, cache), shifts)
+        features = self._final_features(self._after_last_block(hidden, shifts))
+        return State(position + len(precomputed), cache), features
 
     def states_at_offset(self, inputs: Array) -> Array:
         """Returns the plain model's residual streams [T, S] before the site's blocks, joined."""
@@ -249,6 +286,28 @@ class Transformer(struct.PyTreeNode):
     def _activation_dtype(self) -> Any:
         return self.final_norm.scale.dtype  # a norm is never held in bfloat16
 
+    def _empty_state(self, positions: int, blocks: int) -> State:
+        sizes = self.architecture
+        shape = blocks, sizes.key_heads, self.site.prefix + positions, sizes.head_size
+        empty = jnp.zeros(shape, self._activation_dtype)
+        return State(jnp.int32(self.site.prefix), Cache(empty, empty))
+
+    def _with_prefix(self, state: State, offset: Offset) -> Cache | None:
+        """Returns the state's cache, into which any prefix is read just before the first token."""
+        if not self.site.prefix:
+            return state.cache
+
+        def read(_: Array, cache: Cache | None) -> Cache | None:
+            stream = self._prefix(offset), cache
+            blocks = range(self.architecture.depth)
+            return self._run(blocks, jnp.arange(self.site.prefix), stream, None)[1]
+
+        # Reading the prefix again changes nothing, so under `vmap` all rows read it whenever any
+        # row needs to. A loop of no turns or one updates the cache in place, where `lax.cond` would
+        # copy it for every token.
+        turns = any_row(state.position == self.site.prefix).astype(jnp.int32)
+        return jax.lax.fori_loop(0, turns, read, state.cache)
+
     def _final_features(self, hidden: Array) -> Array:
         """Turns the last block's stream [..., width] into the input of the readout."""
         features = self.final_norm(self.architecture, hidden)
@@ -259,19 +318,10 @@ class Transformer(struct.PyTreeNode):
         self, state: State, inputs: Array, offset: Offset, tap: Tap
     ) -> tuple[State, Array]:
         """Reads `inputs` [T] into the cache. Returns the state and the last stream [T, width]."""
-        position, cache = state
+        position = state.position
+        cache = self._with_prefix(state, offset)
         blocks = range(self.architecture.depth)
         here = position + jnp.arange(len(inputs))
-        if self.site.prefix:
-            # The prefix enters the cache just before the first token. Reading it again changes
-            # nothing, so under `vmap` all rows read it whenever any row needs to.
-            first = jnp.arange(self.site.prefix)
-            cache = jax.lax.cond(
-                any_row(position == self.site.prefix),
-                lambda cache: self._run(blocks, first, (self._prefix(offset), cache), None)[1],
-                lambda cache: cache,
-                cache,
-            )
         # An offset that depends on the stream is known only once the blocks below the site have
         # run. A constant offset is known at once, so a single loop can run all the blocks.
         known = 0 if isinstance(offset, ConstantOffset) else self.site.lowest_block
@@ -340,9 +390,11 @@ class Transformer(struct.PyTreeNode):
             for index in blocks:
                 stream = advance(stream, index, numbered(tap, index))
             return stream
-        # Saving only the results of products stops autodiff from saving a copy of each block's
-        # weights.
-        policy = jax.checkpoint_policies.dots_saveable
+        # The backward pass keeps only the results of the dense layers, and computes the rest again.
+        # Autodiff would otherwise keep each block's attention scores, and a copy of its weights. If
+        # even those results are too large, it keeps only the stream that enters each block.
+        kept = () if self.activation_memory.recomputes(len(positions)) else (DENSE_OUTPUTS,)
+        policy = jax.checkpoint_policies.save_only_these_names(*kept)
         body = jax.checkpoint(advance, prevent_cse=False, policy=policy)
         # The scan runs over indices, because a slice of the stacked weights would be a copy.
         indices = jnp.arange(blocks.start, blocks.stop)
