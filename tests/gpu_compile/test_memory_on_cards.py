@@ -3,6 +3,7 @@
 import functools
 import re
 
+import jax
 import pytest
 
 from sentspace_jax.analysis.machine.workloads import LARGE_JOBS, make_workload, random_workload
@@ -22,6 +23,15 @@ JOBS = [
     ("large-lstm", H100),
     ("large-lstm", T4),
 ]
+
+
+@pytest.fixture(autouse=True)
+def no_compilation_cache():
+    """JAX can save a program for an absent card, but cannot read it back."""
+    before = jax.config.jax_enable_compilation_cache
+    jax.config.update("jax_enable_compilation_cache", False)
+    yield
+    jax.config.update("jax_enable_compilation_cache", before)
 
 
 @functools.cache
