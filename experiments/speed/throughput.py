@@ -38,6 +38,13 @@ flags.DEFINE_string(
     "computes almost nothing, so that only the library's own overhead is timed.",
 )
 flags.DEFINE_string("file", None, "A file with one sentence a line. The trivial model needs none.")
+flags.DEFINE_string(
+    "question_column",
+    None,
+    "Fit chat answers: --file is then JSON Lines, whose field `text` answers this field.",
+)
+flags.DEFINE_string("site", None, "A transformer's site; by default each checkout's own.")
+flags.DEFINE_float("margin", None, "The margin of `encode`; by default each checkout's own.")
 flags.DEFINE_integer(
     "skip", 0, "The number of sentences to skip. A negative number counts from the file's end."
 )
@@ -106,23 +113,33 @@ def time_here() -> dict[str, Any]:
 
     If the warm-up was on the same sentences, the timed run compiles nothing.
     """
+    questions = None
     if FLAGS.model == "trivial":
         space = ss.load(LanguageModel(Trivial(), Letters(), str, "trivial", "trivial"))
         random = np.random.RandomState(0)
         lengths = random.randint(8, 31, FLAGS.count + FLAGS.warm_up)
         texts = ["".join(random.choice(list(_LETTERS), length)) for length in lengths]
     else:
-        space = ss.load(FLAGS.model)
-        texts = ss.read_sentences(FLAGS.file)[FLAGS.skip :]
-    warm_up_texts = texts[FLAGS.count :][: FLAGS.warm_up]
-    texts = texts[: FLAGS.count]
+        space = ss.load(FLAGS.model, site=FLAGS.site)
+        if FLAGS.question_column:
+            rows = list(map(json.loads, Path(FLAGS.file).read_bytes().splitlines()))[FLAGS.skip :]
+            texts = [row["text"] for row in rows]
+            questions = [row[FLAGS.question_column] for row in rows]
+        else:
+            texts = ss.read_sentences(FLAGS.file)[FLAGS.skip :]
+    timed = slice(FLAGS.count)
+    warm_up = slice(FLAGS.count, FLAGS.count + FLAGS.warm_up) if FLAGS.warm_up else timed
     seconds = []
-    for job in (warm_up_texts or texts, texts):
+    for job in (warm_up, timed):
+        options: dict[str, Any] = {"beam": FLAGS.beam, "margin": FLAGS.margin}
+        if questions:
+            options |= {"prompts": questions[job], "chat": True}
         start = time.perf_counter()
-        vectors = space.encode(job, beam=FLAGS.beam, batch_size=FLAGS.batch_size)
+        vectors = space.encode(texts[job], batch_size=FLAGS.batch_size, **options)
         seconds.append(time.perf_counter() - start)
+    texts = texts[timed]
     gigaflop = 0.0
-    if FLAGS.model != "trivial":
+    if FLAGS.model != "trivial" and not questions:
         positions = [len(sentence.ids) + 1 for sentence in space.tokenize(texts)]
         recipe = ss.make_recipe(beam=FLAGS.beam, model=space.model)
         per_position = operations_per_position(space.model.network, recipe)
