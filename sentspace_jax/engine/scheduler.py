@@ -226,16 +226,14 @@ class _Scheduler:
 
     def _take_from_queue(self, stream: _Stream) -> list[list[int]]:
         """Removes the sentences to admit from the queue, and returns each device's indices."""
-        shares: list[list[int]] = [[] for _ in stream.occupancy.searching]
         if not self._queue:
-            return shares
-        counts = self._counts_to_admit(stream.occupancy)
+            return [[] for _ in stream.occupancy.searching]
+        counts = np.array(self._counts_to_admit(stream.occupancy))
         # The devices take turns, so that they get sentences of similar lengths.
-        for turn in range(max(counts)):
-            for share, count in zip(shares, counts, strict=True):
-                if turn < count and self._queue:
-                    share.append(self._queue.popleft())
-        return shares
+        _, takers = np.nonzero(np.arange(max(0, counts.max()))[:, None] < counts)
+        takers = takers[: len(self._queue)]
+        taken = np.array([self._queue.popleft() for _ in takers], int)
+        return [taken[takers == device].tolist() for device in range(len(counts))]
 
     def _counts_to_admit(self, occupancy: Occupancy) -> list[int]:
         """Returns how many new sentences each device needs to keep its batch full for a visit."""

@@ -24,6 +24,8 @@ def trimmed(
     tokenizers add. An answer loses its leading spaces where a chat template writes a space of its
     own in their place, which is reported under `notice`.
     """
+    if not any(example.source.by_ids or example.prompt for example in examples):
+        return list(examples)
     results = []
     for example in examples:
         trim = _without_start_and_end if example.by_ids else _without_leading_spaces

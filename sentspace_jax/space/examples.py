@@ -59,7 +59,7 @@ def examples_to_fit(
         InputError: If the prompts do not pair with the texts, if a prompt leaves no room for its
             text, or if an empty text has no end token.
     """
-    chosen = read_prompts(model, prompts, chat, settings, _places(plain))
+    chosen = read_prompts(model, prompts, chat, settings, _places(plain) if chat else [])
     if chosen is None and end:
         return trimmed(model, plain)
     paired = _one_each(chosen, len(plain), "texts")

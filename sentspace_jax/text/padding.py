@@ -67,9 +67,10 @@ def pad_tokens(
         positions = max(map(len, sentences)) + end
     targets = np.full((rows, positions), end_id, np.int32)
     length = np.zeros(rows, np.int32)
-    for row, ids in enumerate(sentences):
-        targets[row, : len(ids)] = ids
-        length[row] = len(ids) + end
+    length[: len(sentences)] = list(map(len, sentences))
+    if len(sentences):
+        targets[np.arange(positions) < length[:, None]] = np.concatenate(sentences)
+    length[: len(sentences)] += end
     inputs = np.roll(targets, 1, axis=1)
     inputs[:, 0] = start_id
     if vocab_size is not None:

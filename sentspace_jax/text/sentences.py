@@ -1,5 +1,6 @@
 """Checking a caller's texts, tokenizing them into examples, and capping their length."""
 
+import itertools
 import logging
 import math
 import numbers
@@ -135,22 +136,29 @@ def read_ids(reader: Reader, vocab_size: int, texts: Iterable[Text]) -> list[Exa
         InputError: If an id, or one of the tokenizer's special ids, is not below `vocab_size`.
     """
     tokenizer = reader.tokenizer
-
-    def checked(ids: list[int]) -> np.ndarray:
-        # For a short list, Python's min and max are quicker than the NumPy test in `check_ids`.
-        if len(ids) and not 0 <= min(ids) <= max(ids) < vocab_size:
-            check_ids(np.array(ids), vocab_size)
-        return np.array(ids, np.int32)
-
-    def read(index: int, given: Text) -> Example:
+    check_ids(np.array([tokenizer.start_id, *tokenizer.end_ids]), vocab_size)
+    listed = list(texts)
+    spelled = []
+    id_lists = []
+    for given in listed:
         if isinstance(given, str):
-            text = reader.preprocess(given)
-            return Example(text, checked(tokenizer.encode(text)), Source(index, given))
-        ids = checked(given)
-        return Example(tokenizer.decode(given), ids, Source(index, by_ids=True))
+            spelled.append(reader.preprocess(given))
+            id_lists.append(tokenizer.encode(spelled[-1]))
+        else:
+            check_ids(np.array(given), vocab_size)  # A tokenizer may not survive other ids.
+            spelled.append(tokenizer.decode(given))
+            id_lists.append(given)
 
-    checked([tokenizer.start_id, *tokenizer.end_ids])
-    return [read(index, given) for index, given in enumerate(texts)]
+    # One array for all the texts is much quicker to make and to check than one for each.
+    joined = np.fromiter(itertools.chain.from_iterable(id_lists), np.int64)
+    check_ids(joined, vocab_size)
+    joined = joined.astype(np.int32)
+    bounds = itertools.pairwise(itertools.accumulate(map(len, id_lists), initial=0))
+    examples = []
+    for index, (given, text, (start, end)) in enumerate(zip(listed, spelled, bounds, strict=True)):
+        source = Source(index, given) if isinstance(given, str) else Source(index, by_ids=True)
+        examples.append(Example(text, joined[start:end], source))
+    return examples
 
 
 def notice_surprises(
