@@ -178,8 +178,8 @@ class Model(Protocol):
     `weights_after_offset`
         The multiply-adds at one position that depend on the offset, for counting operations.
     `activation_memory`
-        An object with the bytes `of_text(positions)` that the passes over one text need, and the
-        `workspace` that a batch needs once. By default the plan estimates them by tracing.
+        An object with the bytes `of_text(positions, backward=True)` that one text's passes need,
+        and the `workspace` that a batch needs once. By default the plan estimates them by tracing.
     """
 
     @property

@@ -40,11 +40,15 @@ def padded_length(positions: int, plan: Plan, network: Model) -> int:
     return min(bucket, network.max_positions or bucket)
 
 
-def plan_for_lengths(plan: Plan, lengths: Iterable[int]) -> Plan:
-    """Returns a plan with room for teacher forcing on texts of these lengths, or refuses them."""
-    longest = max(lengths, default=1)
-    row_bytes = plan.footprint.text(plan.bucket(longest))
-    return plan.with_room_for(row_bytes, f"a text of {longest:,} positions")
+def plan_for_lengths(plan: Plan, lengths: Iterable[int], *, backward: bool) -> Plan:
+    """Returns a plan with room for teacher forcing on texts of these lengths, or refuses them.
+
+    `backward` says whether a backward pass follows each forward pass.
+    """
+    # The longest text need not take the most memory, as its activations may be computed again.
+    needs = {length: plan.footprint.text(plan.bucket(length), backward) for length in {1, *lengths}}
+    length = max(needs, key=lambda length: (needs[length], length))
+    return plan.with_room_for(needs[length], f"a text of {length:,} positions")
 
 
 def by_length(lengths: Iterable[int], plan: Plan) -> list[tuple[list[int], int]]:

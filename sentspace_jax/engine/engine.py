@@ -60,7 +60,7 @@ class Finished(NamedTuple):
         fields: The arrays `z` [B, Z], and `status`, `loss`, `margin` and `evaluations` [B], by
             their names in `Vectors`.
         found: [B, ...], the last decoding of each vector. A decoding that did not reach an end
-            token may have been cut off a few tokens after the length of its text.
+            token may have been cut off at the length of its text, or a few tokens later.
     """
 
     indices: np.ndarray
@@ -113,7 +113,9 @@ class Engine:
     def _decoder_reuses(self) -> bool:
         """Whether the decoder can usually reuse what the table has precomputed for a text."""
         is_possible = capabilities_of(self.model.network).can_decode_above_site
-        is_usual = self.recipe.beam == 1 and self.recipe.early_stop
+        recipe = self.recipe
+        # A logit bias needs to know which token a decoder says in place of the end token.
+        is_usual = recipe.beam == 1 and recipe.early_stop and not recipe.logit_bias
         return is_possible and is_usual and self.plan.keep_precomputed
 
     def cap(self, examples: Sequence[Example]) -> int:
@@ -184,7 +186,6 @@ class Engine:
         placeholder, slot, layout = self.set_up(examples)
         plan = layout.plan
         tokenizer = self.model.tokenizer
-        lengths = [example.positions for example in examples]
         [width] = slot.tokens.targets.shape
 
         def arrivals(indices: Sequence[int]) -> Arrivals:
@@ -204,7 +205,7 @@ class Engine:
             pool.submit(early.load_verify, decoding, layout.decoder_reuses)
             problem = dataclasses.replace(self, plan=plan).problem(examples)
             tables = [Slots(problem, layout, slot, arrivals) for _ in range(plan.streams)]
-            for departures in schedule(lengths, layout, tables):
+            for departures in schedule(layout.lengths, layout, tables):
                 yield _as_finished(departures, examples, tokenizer)
 
     def _unplaced_problem(self, examples: Sequence[Example]) -> Problem:
@@ -240,9 +241,7 @@ def final_statuses(
         tokenizer: The model's tokenizer.
     """
     statuses = _STATUS_NAMES[codes]
-    # This compares with the enum's value. NumPy would probe the enum itself for attributes, and
-    # would swallow a Ctrl-C that came at that moment.
-    for row in np.flatnonzero(statuses != Status.RECOVERED.value).tolist():
+    for row in np.flatnonzero(codes != Status.RECOVERED.code).tolist():
         decoded = Decoded.of(take(found, row), tokenizer, examples[row].prompt)
         statuses[row] = judge(decoded, examples[row], tokenizer, Status(statuses[row])).value
     return statuses

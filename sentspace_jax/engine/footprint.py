@@ -36,13 +36,13 @@ class TracedActivations(NamedTuple):
     position: int
     workspace: int = 0
 
-    def of_text(self, positions: int) -> int:
-        """Returns the bytes of the passes over one text, without those of its logits."""
-        return positions * self.position
+    def of_text(self, positions: int, backward: bool = True) -> int:
+        """Returns the bytes of one text's forward pass and any backward pass, without logits."""
+        return positions * self.position // (1 if backward else 2)
 
 
 class Footprint(NamedTuple):
-    """Estimates of the memory that a model needs, in bytes.
+    """Estimates of the memory that a model needs, in bytes, and two flags for its kind.
 
     Attributes:
         weights: The memory of all the weights.
@@ -51,7 +51,7 @@ class Footprint(NamedTuple):
         state: The memory of one hypothesis of a beam search, apart from what grows with its length.
         cache: The memory that each position adds to a hypothesis. This is a transformer's keys and
             values, and is 0 for an LSTM.
-        costly: Whether the model declares `costly`, as `Capabilities` explains. It is not a size.
+        costly: Whether the model declares `costly`, as `Capabilities` explains.
         large: Whether the model is costly and has a billion weights or more. Even a short text is
             then so much work that padding costs more than compiling does.
     """
@@ -64,9 +64,9 @@ class Footprint(NamedTuple):
     costly: bool
     large: bool
 
-    def text(self, positions: int) -> int:
-        """Returns the bytes of one row of a teacher-forced batch, with its backward pass."""
-        return self.activations.of_text(positions) + min(positions, CHUNK) * self.logits
+    def text(self, positions: int, backward: bool = True) -> int:
+        """Returns the bytes of one row of a teacher-forced batch, with any backward pass."""
+        return self.activations.of_text(positions, backward) + min(positions, CHUNK) * self.logits
 
     def search(self, beam: int, max_tokens: int) -> int:
         """Returns the bytes of one beam search of up to `max_tokens` tokens.

@@ -16,6 +16,7 @@ from sentspace_jax.fit.algorithm import DECODING_SLACK
 from sentspace_jax.fit.problem import Problem
 from sentspace_jax.fit.shortlist import ShortlistReadout
 from sentspace_jax.jax_utils.trees import PARTS
+from sentspace_jax.limits import MAX_TOKENS
 
 # The copies of each fit's state, and of its features, that exist during a step.
 _STATE_COPIES = 4
@@ -54,7 +55,8 @@ def layout_within_memory(
 def stream_bytes(layout: Layout, problem: Problem, slot: Table) -> int:
     """Estimates the bytes of one stream on each device: its table, and its largest program."""
     searching = [_search_bytes(layout.plan, shape, problem, slot) for shape in layout.shapes]
-    decoding = layout.decoding(layout.longest + DECODING_SLACK)
+    # The last decoding in a wide beam may run to the cap, as `algorithm.decoding_limit` explains.
+    decoding = layout.decoding(layout.longest + DECODING_SLACK if layout.beam == 1 else MAX_TOKENS)
     beam_search = layout.plan.footprint.search(layout.beam, decoding.positions)
     verifying = decoding.rows * (beam_search + count_bytes(slot))
     return layout.slots * count_bytes(slot) + max(verifying, *searching)

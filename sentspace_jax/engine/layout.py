@@ -95,7 +95,8 @@ class Layout:
         plan: The plan that the sizes follow.
         beam: The beam width at which candidates are decoded.
         decoder_reuses: Whether the decoder may reuse what the table has precomputed.
-        longest: The positions of the longest sentence.
+        lengths: The positions of each sentence.
+        longest: The greatest of those.
         slots: The number of slots in each stream's table.
         arrivals: The rows in a batch of new sentences. No batch of the search has more rows.
         backlog: How many searching fits a table should hold when a visit begins, for each row of
@@ -137,6 +138,7 @@ class Layout:
         self.plan = plan
         self.decoder_reuses = decoder_reuses
         self.beam = beam
+        self.lengths = lengths
         self.longest = max(lengths)
         self._count = len(lengths)
         self._width = width
@@ -205,6 +207,8 @@ class Layout:
         """
         plan = self.plan
         useful = min(total_positions, plan.batch_positions, _LANE_POSITIONS)
+        while useful > longest and not plan.has_room_for_row(useful):
+            useful //= 2
         wanted = _round_up_to_power_of_two(max(self._shared_length, longest, useful))
         # A lane is longer than usual only where a single sentence needs that.
         positions = max(min(wanted, _LANE_POSITIONS), plan.bucket(longest))

@@ -280,6 +280,10 @@ class Plan:
         in_memory = self._rows_within(_BATCH_SHARE, self.footprint.search(beam, max_tokens))
         return min(self._rows_for_job(self.decode_hypotheses // beam, count), in_memory)
 
+    def has_room_for_row(self, positions: int) -> bool:
+        """Tells whether a batch's share of the memory holds even one row of so many positions."""
+        return self.footprint.text(positions) <= _BATCH_SHARE * self._stream_bytes
+
     def table_rows(self, row_bytes: int) -> int:
         """Returns the most slots of `row_bytes` each that a stream may hold on each device."""
         return self._rows_within(_TABLE_SHARE, row_bytes)
@@ -345,13 +349,17 @@ class Plan:
         """The bytes of weights on each device."""
         return self.footprint.weights // (len(self.devices) if self.shard_weights else 1)
 
+    @property
+    def _stream_bytes(self) -> float:
+        """The bytes that each stream has on each device for its table and its batches."""
+        return (self.memory - self.memory_needed(0)) / self.streams
+
     def _rows_within(self, share: float, row_bytes: int) -> int:
         """Returns how many rows fit in a share of one stream's memory, and at least 1.
 
         The result is a power of two, so that a little more or less memory compiles nothing new.
         """
-        free_bytes = self.memory - self.memory_needed(0)
-        rows = int(share * free_bytes / self.streams / max(1, row_bytes))
+        rows = int(share * self._stream_bytes / max(1, row_bytes))
         return _round_down_to_power_of_two(rows)
 
 

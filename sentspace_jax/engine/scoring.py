@@ -110,7 +110,7 @@ def map_examples(
     """
     model = space.model
     lengths = [example.positions for example in examples]
-    plan = plan_for_lengths(space.plan, lengths)
+    plan = plan_for_lengths(space.plan, lengths, backward=False)
 
     def lay_out(indices: Sequence[int]) -> tuple[PyTree, ...]:
         batch = [examples[index] for index in indices]

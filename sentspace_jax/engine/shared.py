@@ -78,7 +78,8 @@ class SharedFit:
 
     def __init__(self, engine: Engine, examples: Sequence[Example]) -> None:
         self._lengths = [example.positions for example in examples]
-        engine = dataclasses.replace(engine, plan=plan_for_lengths(engine.plan, self._lengths))
+        plan = plan_for_lengths(engine.plan, self._lengths, backward=True)
+        engine = dataclasses.replace(engine, plan=plan)
         self._engine = engine
         self._examples = examples
         self._problem = engine.problem(examples)

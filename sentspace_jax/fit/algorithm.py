@@ -404,12 +404,13 @@ def verify(
         tokens: The sentence [T], with any prompt.
         state: The state of the fit.
         precomputed: The part of the forward pass that z cannot change, if the decoder is to reuse
-            it (`decoding/following.py`). That needs a beam width of 1 and a solver that can go on,
-            because a fit that ends in failure must report all that its z says.
+            it (`decoding/following.py`). That needs a beam width of 1 and no logit bias. It also
+            needs a solver that can go on, because a fit that fails must report all that its z says.
         max_tokens: The size of the decoder's buffers, which is at least the `decoding_limit`.
 
     Returns:
-        The new state, and the tokens that the candidate's z decodes to.
+        The new state, and the tokens that the candidate's z decodes to. With `precomputed`, they
+        mean nothing after the first wrong one.
     """
     network: Any = problem.network
     limit = decoding_limit(problem, tokens, state)

@@ -132,7 +132,8 @@ def make_problem(
         end_ids: The ids of the tokens that end a sentence.
         max_tokens: The most tokens that the decoder may say after any prompt.
         precision: The precision of the search. A solver that needs an exact loss gets "highest".
-        tile: The positions that are read out together. By default only a long text is cut up.
+        tile: The positions that are read out together. By default they are `CHUNK` positions, or
+            all of them if the objective is not tokenwise.
         packs: Whether the sentences of a batch lie end to end.
         skips_padding: Whether forward passes stop at the sentence's end.
         activation_norms: The units [slices] of a vector's size, if the recipe has a `max_size`.

@@ -1,5 +1,6 @@
 """How jobs on large models are laid out, and what is refused. The weights are only shapes."""
 
+import dataclasses
 import types
 
 import jax
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 
 import sentspace_jax as ss
+from sentspace_jax.analysis.machine import benchmark, workloads
 from sentspace_jax.analysis.machine.workloads import random_workload
+from sentspace_jax.engine.batching import plan_for_lengths
 from sentspace_jax.engine.job_memory import stream_bytes
 from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.precision import supported_precision
@@ -61,6 +64,32 @@ def test_a_job_gives_up_streams_and_rows_before_it_is_refused():
         set_up(8, 1000, "prefix", memory=17 * 10**9)
     problem, slot, asked = set_up(64, 1000, "prefix", batch_size=64)
     assert asked.plan.memory_needed(stream_bytes(asked, problem, slot)) <= H100
+
+
+def test_many_short_texts_fit_wherever_one_does():
+    assert set_up(1, 15, memory=17_250_000_000).layout.shapes[0].size == 16
+    assert set_up(20, 15, memory=17_250_000_000).layout.shapes[0].size == 16
+
+
+def test_each_length_is_checked_and_scoring_needs_no_room_for_a_backward_pass():
+    plan = set_up(1, 15, "prefix", memory=19 * 10**9).layout.plan
+    assert plan_for_lengths(plan, [512], backward=True) == plan
+    assert plan_for_lengths(plan, [384, 512], backward=False) == plan
+    with pytest.raises(ss.InputError, match="384 positions"):
+        plan_for_lengths(plan, [384, 512], backward=True)
+
+
+@pytest.mark.parametrize("plan", [{}, {"shard_weights": True}])
+def test_the_benchmark_runs_a_large_job(plan, monkeypatch):
+    sizes = {"vocab_size": 64, "depth": 2, "width": 16, "mlp_width": 16, "heads": 2, "key_heads": 1}
+    job = workloads.LargeJob(dataclasses.replace(QWEN3_4B, **sizes), "prefix", texts=2, tokens=300)
+    monkeypatch.setitem(workloads.LARGE_JOBS, "llama-8b-4096", job)
+    workload = workloads.make_workload("llama-8b-4096", plan)
+    assert workload.space.plan.weight_dtype == "bfloat16"
+    assert workload.space.plan.shard_weights == bool(plan)
+    if not plan:
+        row = benchmark._run("job", workload, progress=False)
+        assert (row["correct"], row["mean_tokens"], row["mean_evaluations"]) == (True, 300, 20)
 
 
 def test_scoring_and_decoding_refuse_what_cannot_fit(tiny_llama):

@@ -11,13 +11,14 @@ from sentspace_jax.analysis.machine.sentences import made_up_sentences
 from sentspace_jax.base import LanguageModel, Model
 from sentspace_jax.fit.presets import make_recipe
 from sentspace_jax.fit.recipe import Recipe
+from sentspace_jax.jax_utils.devices import chosen_devices, weight_mesh
 from sentspace_jax.limits import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from sentspace_jax.models.capabilities import capabilities_of
 from sentspace_jax.models.lstm import init_lstm
 from sentspace_jax.models.transformer.architecture import Architecture
 from sentspace_jax.models.transformer.memory import choose_dtype
 from sentspace_jax.models.transformer.synthetic import GPT2, LLAMA_8B, QWEN3_4B, random_transformer
-from sentspace_jax.models.transformer.weights import abstract_transformer
+from sentspace_jax.models.transformer.weights import abstract_transformer, sharded_shapes
 from sentspace_jax.space import SentenceSpace, load
 
 # Random weights recover nothing, so their work is fixed instead: texts of 32 positions, including
@@ -108,10 +109,12 @@ def make_workload(
         return random_workload(name, network, settings, count, _TOKENS)
     job = LARGE_JOBS[name]
     abstract = abstract_transformer(job.architecture)
-    dtype = choose_dtype(name, abstract, True, {"weight_dtype": "bfloat16", **plan})
+    mesh = weight_mesh(chosen_devices(plan)) if plan.get("shard_weights") else None
+    placed = sharded_shapes(abstract, mesh) if mesh else abstract
+    dtype = choose_dtype(name, placed, True, {"weight_dtype": "bfloat16", **plan})
     on_host = {"weight_dtype": dtype, "devices": jax.local_devices(backend="cpu")[:1]}
     choose_dtype(f"{name}, which is checked on the CPU too,", abstract, True, on_host)
-    network = random_transformer(job.architecture, dtype=dtype).at_site(job.site)
+    network = random_transformer(job.architecture, dtype=dtype, mesh=mesh).at_site(job.site)
     return random_workload(name, network, plan, count or job.texts, job.tokens)
 
 

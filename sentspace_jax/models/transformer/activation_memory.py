@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sentspace_jax.jax_utils.loops import CHUNK
 from sentspace_jax.models.transformer.architecture import Architecture
+from sentspace_jax.models.transformer.readout import READOUT_PARTS
 
 # The most bytes that the backward pass keeps for one text. A longer text computes each block's
 # forward pass again instead, which takes about 40% more arithmetic (Chen et al. 2016, "Training
@@ -38,21 +39,25 @@ class ActivationMemory(NamedTuple):
         """Tells whether a pass over so many positions is too long to keep its dense outputs."""
         return _FLOAT32 * positions * self.blocks * self._dense_outputs > _MOST_KEPT
 
-    def of_text(self, positions: int) -> int:
-        """Returns the memory of the passes over one text, without that of its logits."""
+    def of_text(self, positions: int, backward: bool = True) -> int:
+        """Returns the memory of one text's forward pass and any backward pass, without logits."""
         sizes = self.sizes
         positions += self.prefix
         kept = sizes.width + (0 if self.recomputes(positions) else self._dense_outputs)
         scores = sizes.heads * min(positions, CHUNK)
         one_block = _DENSE_COPIES * self._dense_outputs + _SCORE_COPIES * scores
-        return _FLOAT32 * positions * (self.blocks * kept + one_block)
+        return _FLOAT32 * positions * (backward * self.blocks * kept + one_block)
 
     @property
     def workspace(self) -> int:
-        """The memory of the float32 copies of weights, which all rows of a batch share."""
+        """The memory of the weights that are copied for a product, which a batch needs once.
+
+        These are one block's matrices, taken from their stacks in float32, or else one part of a
+        readout that is converted from bfloat16.
+        """
         sizes = self.sizes
         block = sizes.width * (self._dense_outputs + sizes.mlp_width)
-        readout = sizes.vocab_size * sizes.width // 8 if self.widens else 0
+        readout = sizes.vocab_size * sizes.width // READOUT_PARTS if self.widens else 0
         return _FLOAT32 * max(block, readout)
 
     @property

@@ -13,7 +13,7 @@ from sentspace_jax.models.transformer.activations import soft_cap
 from sentspace_jax.models.transformer.products import block_of, rows_of
 
 # A large matrix in bfloat16 is converted to float32 in up to this many parts.
-_PARTS = 8
+READOUT_PARTS = 8
 # A matrix with no more weights than this, such as a shortlist's, is converted whole.
 _MOST_AT_ONCE = 2**22
 
@@ -45,7 +45,7 @@ class TransformerReadout(struct.PyTreeNode):
         float32.
         """
         in_parts = self.weight.dtype == jnp.bfloat16 and self.weight.size > _MOST_AT_ONCE
-        count = math.gcd(len(self.bias), _PARTS) if in_parts else 1
+        count = math.gcd(len(self.bias), READOUT_PARTS) if in_parts else 1
         if count == 1:
             whole = Readout(self.weight.astype(self.bias.dtype), self.bias)
             return soft_cap(product(whole, features), self.cap)

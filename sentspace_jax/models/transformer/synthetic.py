@@ -5,10 +5,16 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from sentspace_jax.models.transformer.architecture import Architecture, LayerType
 from sentspace_jax.models.transformer.network import Transformer
-from sentspace_jax.models.transformer.weights import abstract_transformer, fill, shapes_in
+from sentspace_jax.models.transformer.weights import (
+    abstract_transformer,
+    fill,
+    shapes_in,
+    sharded_shapes,
+)
 
 GPT2 = Architecture(
     vocab_size=50257,
@@ -61,7 +67,7 @@ QWEN3_4B = _llama_like(
 
 
 def random_transformer(
-    architecture: Architecture, seed: int = 0, dtype: str = "float32"
+    architecture: Architecture, seed: int = 0, dtype: str = "float32", mesh: Mesh | None = None
 ) -> Transformer:
     """Makes an untrained network at the default site, with the variances that GPT-2 starts from.
 
@@ -69,6 +75,7 @@ def random_transformer(
         architecture: The sizes of the network.
         seed: Decides the weights.
         dtype: The type of the embeddings and kernels, "float32" or "bfloat16".
+        mesh: The devices over which the weights are split, if any.
     """
 
     def initial(layer: str, field: str, shape: tuple[int, ...], block: int | None) -> np.ndarray:
@@ -85,4 +92,5 @@ def random_transformer(
         values *= 12**0.5 * deviation
         return values.astype(jnp.dtype(dtype), copy=False)
 
-    return fill(shapes_in(dtype, abstract_transformer(architecture)), initial, "a random model")
+    abstract = shapes_in(dtype, abstract_transformer(architecture))
+    return fill(sharded_shapes(abstract, mesh) if mesh else abstract, initial, "a random model")
