@@ -6,6 +6,8 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
+
 from sentspace_jax.base import LanguageModel, Model, Objective, Solver
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.fit.objectives import Likelihood, Margin
@@ -238,13 +240,27 @@ _AT_START = _Tuning(
     logit_scale=3.5,
     softening=4.0,
 )
+# A vector of many positions or blocks has room to spare. There the full metric takes more
+# evaluations than the diagonal one, and each takes longer.
+_AT_START_IF_ROOMY = _AT_START._replace(
+    solver=Polyak(share=2.1, longest_step=10.0, momentum=0.42, annealing=0.1)
+)
+_ROOMY_DIM = 2048
+
+
+def _is_roomy(network: Any) -> bool:
+    """Tells whether a network's offset is both large and wider than the network itself."""
+    if network.offset_dim <= _ROOMY_DIM:
+        return False
+    weight = jax.eval_shape(lambda network: network.readout.weight, network)
+    return network.offset_dim > weight.shape[1]
 
 
 def _fast(beam: int, network: Model | None) -> Recipe:
     """Returns "fast" as tuned for a beam width and a network. None counts as a cheap network."""
     capabilities = capabilities_of(network)
     if capabilities.acts_at_start:
-        tuning = _AT_START
+        tuning = _AT_START_IF_ROOMY if _is_roomy(network) else _AT_START
     elif capabilities.costly:
         tuning = _COSTLY
     else:

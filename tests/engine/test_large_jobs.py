@@ -15,7 +15,7 @@ from sentspace_jax.engine.job_memory import stream_bytes
 from sentspace_jax.jax_utils import devices
 from sentspace_jax.jax_utils.precision import supported_precision
 from sentspace_jax.models.transformer import memory
-from sentspace_jax.models.transformer.synthetic import LLAMA_8B, QWEN3_4B
+from sentspace_jax.models.transformer.synthetic import GPT2, LLAMA_8B, QWEN3_4B
 from sentspace_jax.models.transformer.weights import abstract_transformer, shapes_in
 
 H100, T4 = 63_700_000_000, 11_870_000_000
@@ -52,6 +52,14 @@ def test_a_straggler_gets_a_narrower_batch_long_before_its_steps_run_out():
 
 def test_a_large_model_learns_a_full_metric_at_a_prefix():
     assert set_up(1, 15, "prefix").slot.state.solver.memory[1].shape == (4096, 4096)
+
+
+@pytest.mark.parametrize(
+    ("site", "solver"), [("prefix:2", ss.SpaceDilation), ("prefix:8", ss.Polyak)]
+)
+def test_a_long_prefix_of_a_small_model_keeps_the_diagonal_metric(site, solver):
+    recipe = ss.make_recipe(model=abstract_transformer(GPT2).at_site(site))
+    assert type(recipe.solver) is solver
 
 
 def test_a_job_gives_up_streams_and_rows_before_it_is_refused():
