@@ -13,7 +13,7 @@ from sentspace_jax.engine.layout import Layout, Shape
 from sentspace_jax.engine.plan import Plan
 from sentspace_jax.engine.slots import Table
 from sentspace_jax.fit.algorithm import DECODING_SLACK
-from sentspace_jax.fit.problem import Problem
+from sentspace_jax.fit.problem import Problem, readout_shape
 from sentspace_jax.fit.shortlist import ShortlistReadout
 from sentspace_jax.jax_utils.trees import PARTS
 from sentspace_jax.limits import MAX_TOKENS
@@ -66,7 +66,7 @@ def _search_bytes(plan: Plan, shape: Shape, problem: Problem, slot: Table) -> in
     """Estimates the temporary memory of the search in batches of one shape."""
     footprint = plan.footprint
     passes = (shape.lanes or shape.rows) * footprint.activations.of_text(shape.positions)
-    vocab_size, width = problem.readout_shape
+    vocab_size, width = readout_shape(problem.network)
     policy = problem.policy
     tile = min(shape.positions, policy.tile or shape.positions)
     row = _STATE_COPIES * count_bytes(slot.state)

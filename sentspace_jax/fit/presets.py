@@ -6,11 +6,10 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
-
 from sentspace_jax.base import LanguageModel, Model, Objective, Solver
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.fit.objectives import Likelihood, Margin
+from sentspace_jax.fit.problem import readout_shape
 from sentspace_jax.fit.recipe import OPTIONS, Recipe, ruled_out, switched_off
 from sentspace_jax.fit.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fit.solvers.optax_adapter import Adam
@@ -250,10 +249,7 @@ _ROOMY_DIM = 2048
 
 def _is_roomy(network: Any) -> bool:
     """Tells whether a network's offset is both large and wider than the network itself."""
-    if network.offset_dim <= _ROOMY_DIM:
-        return False
-    weight = jax.eval_shape(lambda network: network.readout.weight, network)
-    return network.offset_dim > weight.shape[1]
+    return network.offset_dim > _ROOMY_DIM and network.offset_dim > readout_shape(network)[1]
 
 
 def _fast(beam: int, network: Model | None) -> Recipe:

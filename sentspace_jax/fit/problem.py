@@ -102,11 +102,6 @@ class Problem(struct.PyTreeNode):
     skips_padding: bool = struct.field(pytree_node=False)
     classes: tuple[type, ...] = struct.field(pytree_node=False)
 
-    @property
-    def readout_shape(self) -> tuple[int, ...]:
-        """The sizes V and F of the network's readout."""
-        return _readout_shape(self.network)
-
 
 def make_problem(
     network: Model,
@@ -154,7 +149,7 @@ def make_problem(
     if tile is None and recipe.traits.tokenwise:
         tile = CHUNK
     policy: FullReadout | ShortlistReadout
-    if 0 < recipe.shortlist < _readout_shape(network)[0]:
+    if 0 < recipe.shortlist < readout_shape(network)[0]:
         sizes = int(recipe.shortlist), int(recipe.round_length)
         policy = ShortlistReadout(*sizes, precision, tile, skips_idle_rows=packs)
     else:
@@ -224,7 +219,8 @@ def _surrogate(recipe: Recipe) -> Surrogate | None:
 # The helpers below avoid eager `jax.numpy` calls, each of which would compile.
 
 
-def _readout_shape(network: Model) -> tuple[int, ...]:
+def readout_shape(network: Model) -> tuple[int, ...]:
+    """Returns the sizes V and F of a network's readout. Its weights may be mere shapes."""
     return _readout_weight.eval_shape(network).shape
 
 
