@@ -20,7 +20,11 @@ from .fit.pure import FitResult as FitResult, fit as fit
 from .fit.recipe import Recipe as Recipe
 from .fit.solvers.conjugate_gradient import ConjugateGradient as ConjugateGradient
 from .fit.solvers.optax_adapter import Adam as Adam
-from .fit.solvers.polyak import Polyak as Polyak, SpaceDilation as SpaceDilation
+from .fit.solvers.polyak import (
+    LimitedMemoryDilation as LimitedMemoryDilation,
+    Polyak as Polyak,
+    SpaceDilation as SpaceDilation,
+)
 from .learning.api import learn as learn
 from .learning.job import NothingLearnedError as NothingLearnedError
 from .models.conditioning import (

@@ -168,6 +168,9 @@ class Model(Protocol):
     `acts_at_start`
         Set it to True if the offset enters at only one early position. Such fits are badly
         conditioned, and get a stronger solver.
+    `acts_late`
+        Set it to True if the offset enters a costly model only above its middle. Such fits get a
+        solver that is tuned for them.
     `prefix_length`
         The number of positions that the offset adds before the start token. If there are any, z = 0
         does not give the plain model.

@@ -229,7 +229,8 @@ def test_the_table_of_recipes_has_the_default_of_every_field(transformer):
     lstm = ss.load().model
     recipes = {
         "`fast`, LSTM": [ss.make_recipe("fast", model=lstm)],
-        "`fast`, `block` site": [ss.make_recipe("fast", model=transformer)],
+        "`fast`, a block up to the middle": [ss.make_recipe("fast", model=transformer)],
+        "`fast`, a later block": [ss.make_recipe("fast", model=ss.load(transformer, site=2).model)],
         "`fast`, `prefix` or `first` site": [
             ss.make_recipe("fast", model=ss.load(transformer, site=site).model)
             for site in ("prefix", "first:1")

@@ -30,6 +30,7 @@ from sentspace_jax.analysis import editing
 from sentspace_jax.analysis.steering import mean_activations
 from sentspace_jax.errors import InputError
 from sentspace_jax.fit.presets import parse_recipe
+from sentspace_jax.models.loading import at_middle_block, load_model
 from sentspace_jax.text.bleu import bleu_for
 from sentspace_jax.text.sentences import longest_sentence
 from sentspace_jax.text.subsets import reservoir_sample
@@ -184,7 +185,7 @@ def run() -> None:
     for strength in launching.numbers("strengths", float):
         editing.check_strength(strength)
     ss.enable_compilation_cache()
-    space = ss.load(FLAGS.model, site=FLAGS.site)
+    space = ss.load(at_middle_block(load_model(FLAGS.model)), site=FLAGS.site)
     seed = FLAGS.seed
     named = launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}

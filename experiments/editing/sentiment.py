@@ -28,6 +28,7 @@ from editing import transfer, transfer_baselines
 from editing.transfer import Task
 from sentspace_jax.analysis import editing, plotting
 from sentspace_jax.errors import InputError
+from sentspace_jax.models.loading import at_middle_block, load_model
 from sentspace_jax.text.sentences import Text, longest_sentence
 
 # The tables report the mixture baseline at this accuracy, in percent.
@@ -261,7 +262,8 @@ def run() -> None:
     launching.claim_results(folder, "editing", ["editing.summary.csv", "editing.png"])
     judge = transfer.load_judge(FLAGS.judge)
     ss.enable_compilation_cache()
-    space = ss.load(FLAGS.model, site=FLAGS.site, plan={"decode_hypotheses": 64})
+    model = at_middle_block(load_model(FLAGS.model))
+    space = ss.load(model, site=FLAGS.site, plan={"decode_hypotheses": 64})
     editor = Editor(space, groups, folder, FLAGS.seed)
     rows = []
     for row in compare(editor, Task(dev, judge), Task(test, judge), rewrites):

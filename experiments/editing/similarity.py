@@ -26,6 +26,7 @@ from sentspace_jax.base import Array, ConstantOffset, Injection, Tokens
 from sentspace_jax.engine.scoring import map_examples
 from sentspace_jax.errors import InputError
 from sentspace_jax.fit.presets import parse_recipe
+from sentspace_jax.models.loading import at_middle_block, load_model
 from sentspace_jax.text.sentences import check_lengths
 
 
@@ -107,7 +108,7 @@ def run() -> None:
     test = RatedPairs(FLAGS.test, FLAGS.count, seed)
     launching.claim_results(folder, "similarity", ["similarity.summary.csv"])
     ss.enable_compilation_cache()
-    space = ss.load(FLAGS.model, site=FLAGS.site)
+    space = ss.load(at_middle_block(load_model(FLAGS.model)), site=FLAGS.site)
     named = launching.named("recipes")
     recipes = {label: parse_recipe(text, model=space.model) for label, text in named.items()}
 

@@ -301,7 +301,7 @@ if __name__ == "__main__":
         "model", "wiki-small", "A bundled model's name, a folder or a Hugging Face id."
     )
     flags.DEFINE_string(
-        "site", None, "For a transformer: where the vector enters; by default the middle block."
+        "site", None, "For a transformer: where the vector enters, as for `sentspace encode`."
     )
     flags.DEFINE_integer("dim", None, "The size of the vector z; by default the model's own size.")
     flags.DEFINE_integer("beam", 1, "The beam width, which is the same for every method.")

@@ -102,14 +102,12 @@ def _load_spaces(
     plan: dict[str, Any],
 ) -> "list[ss.SentenceSpace]":
     """Loads each model once, and returns its space at every site and size."""
-    from sentspace_jax.models.capabilities import capabilities_of
+    from sentspace_jax.models.loading import at_middle_block
 
     spaces = {}
     for name in models:
-        model = ss.load(name, plan=plan).model
-        # Published capacities are those of the middle block, whatever the library's default site.
-        default_site = "block" if capabilities_of(model.network).can_change_site else None
-        for site in sites or [default_site]:
+        model = at_middle_block(ss.load(name, plan=plan).model)
+        for site in sites or [None]:
             for dim in dims or [None]:
                 space = ss.load(model, site=site, dim=dim, plan=plan)
                 key = model.name, space.model.site, space.dim

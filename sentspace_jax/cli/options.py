@@ -130,7 +130,7 @@ SPACE = (
         "Where a transformer takes the vector. block:6 adds it before that block at every "
         "position, and block:9-11 before each of those blocks. first:6 adds it at the first "
         "position only, and prefix:2 makes it two extra input embeddings.",
-        shown_default="the middle block",
+        shown_default="a block three quarters of the way up, or for editing the middle one",
     ),
     Flag(
         "--dim N",
@@ -275,25 +275,35 @@ def sets_the_size(args: Namespace) -> bool:
     return (args.dim, args.projection_seed) != (None, 0)
 
 
-def load_space(args: Namespace, vectors: "ss.Vectors | None" = None) -> "ss.SentenceSpace":
+def load_space(
+    args: Namespace, vectors: "ss.Vectors | None" = None, *, at_middle: bool = False
+) -> "ss.SentenceSpace":
     """Loads the space that `vectors` were made for, or else the space that the flags name.
 
-    A control vector or an export that is given to --init stands in for `vectors`.
+    A control vector or an export that is given to --init stands in for `vectors`. With `at_middle`,
+    a transformer whose site nothing else decides takes the vector at its middle block.
     """
-    space = _load_quietly(args, _start_with_a_space(args) if vectors is None else vectors)
+    vectors = _start_with_a_space(args) if vectors is None else vectors
+    space = _load_quietly(args, vectors, at_middle)
     if args.show_plan:
         print(space.plan, file=sys.stderr)
     return space
 
 
-def _load_quietly(args: Namespace, vectors: "ss.Vectors | None") -> "ss.SentenceSpace":
+def _load_quietly(
+    args: Namespace, vectors: "ss.Vectors | None", at_middle: bool = False
+) -> "ss.SentenceSpace":
     """Loads a space as `load_space` does, but does not show its plan."""
+    from sentspace_jax.models.loading import at_middle_block, load_model
+
     plan = read_plan(args)
     ss.enable_compilation_cache()
-    if vectors is None:
-        model = DEFAULT_MODEL if args.model is None else args.model
-        return ss.load(model, **values(args, SPACE), plan=plan)
-    return ss.load_for(vectors, args.model, site=args.site, plan=plan)
+    if vectors is not None:
+        return ss.load_for(vectors, args.model, site=args.site, plan=plan)
+    model = DEFAULT_MODEL if args.model is None else args.model
+    if at_middle and args.site is None and isinstance(model, str):
+        model = at_middle_block(load_model(model, plan=plan))
+    return ss.load(model, **values(args, SPACE), plan=plan)
 
 
 def _start_with_a_space(args: Namespace) -> "ss.Vectors | None":

@@ -165,6 +165,7 @@ class Request(NamedTuple):
         retry_below: The fit's `FitState.retry_below`.
         logit_bias: The fit's `FitState.logit_bias`.
         memory: The fit's `FitState.memory`.
+        steps: The number of steps that the solver has taken.
         perturbation: The noise of the regularisation stage. It is None in this module.
     """
 
@@ -174,6 +175,7 @@ class Request(NamedTuple):
     retry_below: Array
     logit_bias: Array | None
     memory: PyTree
+    steps: Array
     perturbation: PyTree = None
 
 
@@ -293,6 +295,7 @@ def propose(problem: Problem, state: FitState) -> Request:
         retry_below=state.retry_below,
         logit_bias=state.logit_bias,
         memory=state.memory,
+        steps=state.solver.iterations,
     )
 
 

@@ -27,10 +27,18 @@ from sentspace_jax.fit.objectives import Likelihood, Margin
 from sentspace_jax.fit.penalty import Penalty, PenaltyFunction
 from sentspace_jax.fit.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fit.solvers.optax_adapter import Adam
-from sentspace_jax.fit.solvers.polyak import Polyak, SpaceDilation
+from sentspace_jax.fit.solvers.polyak import LimitedMemoryDilation, Polyak, SpaceDilation
 from sentspace_jax.jax_utils.classes import jit_by_class
 
-_OWN_PARTS = Likelihood, Margin, Polyak, SpaceDilation, Adam, ConjugateGradient
+_OWN_PARTS = (
+    Likelihood,
+    Margin,
+    Polyak,
+    SpaceDilation,
+    LimitedMemoryDilation,
+    Adam,
+    ConjugateGradient,
+)
 _LIBRARIES = "jax", "optax", "flax", "numpy"
 _LONGEST_LIST = 16  # A larger array is recorded by its digest.
 _DEEPEST = 16  # The nesting needs a bound, because a function may close over itself.

@@ -74,7 +74,7 @@ def _read_out(problem: Problem, tokens: Tokens, request: Request, features: Arra
         features=features,
         tokens=tokens,
         logit_bias=request.logit_bias,
-        surrogate=problem.surrogate,
+        surrogate=None if problem.surrogate is None else problem.surrogate.after(request.steps),
         extra_lead=extra_lead,
     )
     return problem.policy.read(query, request.memory, request.is_active, needs_exact)

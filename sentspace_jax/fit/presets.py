@@ -13,7 +13,7 @@ from sentspace_jax.fit.problem import readout_shape
 from sentspace_jax.fit.recipe import OPTIONS, Recipe, ruled_out, switched_off
 from sentspace_jax.fit.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fit.solvers.optax_adapter import Adam
-from sentspace_jax.fit.solvers.polyak import Polyak, SpaceDilation
+from sentspace_jax.fit.solvers.polyak import LimitedMemoryDilation, Polyak, SpaceDilation
 from sentspace_jax.fit.traits import traits_of
 from sentspace_jax.models.capabilities import capabilities_of
 
@@ -218,6 +218,7 @@ class _Tuning(NamedTuple):
     solver: Solver
     logit_scale: float
     softening: float
+    logit_scale_warmup: int = 0
 
 
 # The numbers of "fast" were found by trial. A cheap network, such as an LSTM, takes these.
@@ -231,6 +232,14 @@ _COSTLY = _Tuning(
     Polyak(share=2.1, longest_step=20.0, momentum=0.35, forgetting=0.02, annealing=0.17),
     logit_scale=1.0,
     softening=1.0,
+)
+# Above the middle block, few blocks are left to tell positions apart. A long text then needs a
+# metric that follows its gradients, and must ask for no more lead than it needs.
+_LATE = _Tuning(
+    LimitedMemoryDilation(share=2.1, longest_step=15.0, momentum=0.3, annealing=0.3),
+    logit_scale=3.3,
+    softening=2.0,
+    logit_scale_warmup=32,
 )
 # At a `prefix` or `first` site, one position steers all others through attention. The fit is then
 # very badly conditioned, so the solver learns a full metric instead of a diagonal one.
@@ -258,7 +267,7 @@ def _fast(beam: int, network: Model | None) -> Recipe:
     if capabilities.acts_at_start:
         tuning = _AT_START_IF_ROOMY if _is_roomy(network) else _AT_START
     elif capabilities.costly:
-        tuning = _COSTLY
+        tuning = _LATE if capabilities.acts_late else _COSTLY
     else:
         tuning = _CHEAP
     recipe = Recipe(
@@ -271,6 +280,7 @@ def _fast(beam: int, network: Model | None) -> Recipe:
         shortlist=384,
         round_length=6,
         logit_scale=tuning.logit_scale,
+        logit_scale_warmup=tuning.logit_scale_warmup,
         softening=tuning.softening,
         normalization=1.5,
     )

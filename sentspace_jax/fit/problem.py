@@ -211,6 +211,7 @@ def _surrogate(recipe: Recipe) -> Surrogate | None:
     if surrogate == Surrogate():
         return None
     return surrogate._replace(
+        warmup=int(recipe.logit_scale_warmup) or None,
         safe_margin=max(0.0, float(recipe.safe_margin)),
         first_weight=_FIRST_TOKEN_WEIGHT if recipe.start_margin else 1.0,
     )

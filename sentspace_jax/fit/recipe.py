@@ -151,6 +151,11 @@ class Recipe:
         POSITIVE,
         default=1.0,
     )
+    logit_scale_warmup: int = option(
+        "The number of first steps over which the logit scale rises from 1 to logit_scale.",
+        integers(0),
+        default=0,
+    )
     softening: float = option(
         "How much more widely a token's gradient spreads over its rivals, for each logit by which "
         "the token is behind.",
@@ -265,7 +270,7 @@ OPTIONS: dict[str, Option] = options_of(Recipe) | {
 REGULARIZERS = ("norm_penalty", "noise", "corruption")
 # These make the loss itself differ from one evaluation to the next.
 _CHANGING_THE_LOSS = ("shortlist", "logit_bias")
-_SURROGATE = ("logit_scale", "softening", "normalization")
+_SURROGATE = ("logit_scale", "logit_scale_warmup", "softening", "normalization")
 
 
 class RuledOut(NamedTuple):
@@ -301,7 +306,7 @@ def ruled_out(traits: Traits, early_stop: bool, has_penalty: bool = False) -> Ru
         reason = "corruption, norm_penalty and noise need early_stop, or the solver undoes them"
         refused |= dict.fromkeys(REGULARIZERS, reason)
         # A fit that does not stop early aims at the objective's whole lead.
-        ignored.add("logit_scale")
+        ignored.update(("logit_scale", "logit_scale_warmup"))
     if traits.needs_exact_loss:
         reason = "a line search needs a fixed loss: it takes no shortlist or logit bias"
         refused |= dict.fromkeys(_CHANGING_THE_LOSS, reason)

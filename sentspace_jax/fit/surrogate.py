@@ -4,7 +4,7 @@ It reshapes each token's loss so that a fit needs far fewer evaluations. It chan
 the search: the loss and the margin that are reported, and the verdict, never depend on it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,8 @@ class Surrogate(NamedTuple):
             a support vector machine.
         safe_margin: The lead at which the fit may stop. The scaling leaves this lead as it is.
         first_weight: A further factor on the weight of the token that follows the start token.
+        warmup: The number of first steps over which k rises from 1 to `logit_scale`, or None. A
+            short text is done soonest if it aims at the whole lead, and ends before k has risen.
     """
 
     logit_scale: float = 1.0
@@ -41,6 +43,14 @@ class Surrogate(NamedTuple):
     normalization: float = 0.0
     safe_margin: float = 0.0
     first_weight: float = 1.0
+    warmup: int | None = None
+
+    def after(self, steps: Array) -> "Surrogate":
+        """Returns the surrogate that applies once the solver has taken so many steps."""
+        if self.warmup is None:
+            return self
+        scale: Any = 1 + (self.logit_scale - 1) * jnp.minimum(steps / self.warmup, 1)
+        return self._replace(logit_scale=scale)
 
     def losses(
         self, objective: Objective, target: Array, rivals: Array

@@ -15,6 +15,7 @@ class Capabilities(NamedTuple):
             beside it, as in a pretrained transformer. It chooses defaults, such as the solver's
             settings, so it can change the vector that is found, but not how a vector is judged.
         acts_at_start: Whether the offset enters at only one early position.
+        acts_late: Whether the offset enters only above the middle of the network.
         prefix_length: The number of positions that the offset adds before the start token.
         can_pack: Whether several sentences can lie end to end in one sequence (`packs`).
         can_skip_padding: Whether a pass can stop at a sentence's end (`features_up_to`).
@@ -35,6 +36,7 @@ class Capabilities(NamedTuple):
 
     costly: bool
     acts_at_start: bool
+    acts_late: bool
     prefix_length: int
     can_pack: bool
     can_skip_padding: bool
@@ -65,6 +67,7 @@ def capabilities_of(network: object) -> Capabilities:
     return Capabilities(
         costly=getattr(network, "costly", False),
         acts_at_start=getattr(network, "acts_at_start", False),
+        acts_late=getattr(network, "acts_late", False),
         prefix_length=getattr(network, "prefix_length", 0),
         can_pack=declares(network, "packs", about=teacher_forcing),
         can_skip_padding=declares(network, "features_up_to", about=teacher_forcing),

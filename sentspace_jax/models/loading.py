@@ -73,6 +73,15 @@ def load_model(
     return model if shard_over is None else _sharded(model, shard_over)
 
 
+def at_middle_block(model: LanguageModel) -> LanguageModel:
+    """Returns a transformer with its offset added before the middle block, and any other as it is.
+
+    The default site is chosen for speed. Studies of the vectors themselves use the middle block, as
+    published work does, so that their figures can be compared.
+    """
+    return _at_site(model, "block") if capabilities_of(model.network).can_change_site else model
+
+
 def _at_site(model: LanguageModel, site: str | int) -> LanguageModel:
     """Returns the model with its offset added at another site."""
     if not capabilities_of(model.network).can_change_site:

@@ -41,7 +41,8 @@ def load(
             vector becomes inside the network.
         projection_seed: Decides the random projection that is used if `dim` is smaller than that.
         site: Where a transformer takes the offset, as in "block:6", "block:9-11", "first:6" or
-            "prefix:2". By default the offset is added before the middle block, at every position.
+            "prefix:2". By default it is added at every position, before the block that is three
+            quarters of the way up. "block" alone means the middle block.
         plan: Settings of the `Plan` to override, as in `{"shard_weights": True}`.
 
     Returns:

@@ -26,9 +26,14 @@ _CHOSEN_FIELDS = (
     "max_size",
     "max_norm",
 )
-# The classes whose settings `fast` tunes. It also chooses between its two solvers, so they
+# The classes whose settings `fast` tunes. It also chooses between three solvers, so they
 # count as the same class here.
-_TUNED_PARTS = {"Margin": "Margin", "Polyak": "Polyak", "SpaceDilation": "Polyak"}
+_TUNED_PARTS = {
+    "Margin": "Margin",
+    "Polyak": "Polyak",
+    "SpaceDilation": "Polyak",
+    "LimitedMemoryDilation": "Polyak",
+}
 
 
 class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,6 +67,7 @@ class RecipeRecord(msgspec.Struct, frozen=True, kw_only=True):
     round_length: int
     logit_bias: float
     logit_scale: float = 1.0
+    logit_scale_warmup: int = 0
     softening: float = 0.0
     normalization: float = 0.0
     norm_penalty: float = 0.0

@@ -73,6 +73,13 @@ def test_a_site_at_one_position_learns_a_full_metric(tiny_llama, site):
     assert (type(early.solver), type(usual.solver)) == (ss.SpaceDilation, ss.Polyak)
 
 
+def test_a_late_block_recovers_texts_with_the_solver_that_is_tuned_for_it(tiny_llama):
+    space = ss.load(tiny_llama, site=2)
+    vectors = space.encode(["xx", "yyy"], margin=0.1)
+    assert vectors.fitting["solver"] == "LimitedMemoryDilation"
+    assert space.decode(vectors) == ["xx", "yyy"]
+
+
 class CachingModel(CostlyModel):
     """Its state grows with the positions, and beyond them it says nonsense."""
 

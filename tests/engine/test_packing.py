@@ -77,7 +77,7 @@ class Poisoned(ss.Margin):
 
 @pytest.mark.parametrize("cause", ["overflow", "readout"])
 def test_a_fit_that_is_not_finite_spares_its_neighbours(tiny_llama, cause):
-    space = ss.load(tiny_llama)
+    space = ss.load(tiny_llama, plan={"packing": True, "precision": "highest"})  # as on a CPU
     recipe = dataclasses.replace(ss.make_recipe(steps=2, objective=Poisoned()), precondition=False)
     init, texts = np.zeros((3, space.dim), np.float32), ["abcd", "xyz", "H"]
     calm = space.encode(texts, init=init, recipe=recipe)

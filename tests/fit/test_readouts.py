@@ -132,6 +132,12 @@ def test_a_surrogate_changes_what_the_solver_sees_and_nothing_that_is_reported()
     assert not np.allclose(changed.gradient, true, rtol=0.05)
 
 
+@pytest.mark.parametrize(("steps", "scale"), [(0, 1), (2, 1.5), (8, 3), (900, 3)])
+def test_a_logit_scale_rises_from_1_over_its_warmup(steps, scale):
+    assert Surrogate(logit_scale=3.0, warmup=8).after(steps).logit_scale == pytest.approx(scale)
+    assert Surrogate(logit_scale=3.0).after(steps).logit_scale == 3
+
+
 def test_a_logit_scale_is_a_lower_lead_and_temperature():
     lower = Margin(lead=0.1 + 0.9 / 3, temperature=0.25 / 3)
     loss, gradient = jax.value_and_grad(

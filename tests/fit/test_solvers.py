@@ -10,7 +10,7 @@ import scipy.optimize
 from sentspace_jax import InputError, Status
 from sentspace_jax.fit.solvers.conjugate_gradient import ConjugateGradient
 from sentspace_jax.fit.solvers.optax_adapter import Adam, OptaxSolver
-from sentspace_jax.fit.solvers.polyak import Polyak, SpaceDilation
+from sentspace_jax.fit.solvers.polyak import LimitedMemoryDilation, Polyak, SpaceDilation
 from sentspace_jax.jax_utils.trees import choose
 
 CG = ConjugateGradient()
@@ -78,16 +78,43 @@ def test_annealing_settles_where_the_least_loss_is_not_zero():
     assert annealed < plain / 2
 
 
-def test_space_dilation_follows_a_narrow_valley_that_no_diagonal_fits():
+@pytest.mark.parametrize("solver", [SpaceDilation(), LimitedMemoryDilation()])
+def test_space_dilation_follows_a_narrow_valley_that_no_diagonal_fits(solver):
     turn = np.linalg.qr(np.random.RandomState(0).standard_normal((20, 20)))[0]
 
     def valley(z):
         return ((np.geomspace(1, 1e3, 20) * (turn @ (z - 1))) ** 2).sum()
 
-    plain, dilated = (
-        minimize(one, valley, jnp.zeros(20))[2].min() for one in (Polyak(), SpaceDilation())
-    )
+    plain, dilated = (minimize(one, valley, jnp.zeros(20))[2].min() for one in (Polyak(), solver))
     assert dilated < plain / 100
+
+
+def test_limited_memory_takes_the_steps_of_the_full_matrix_until_it_forgets():
+    gradients = np.random.RandomState(0).standard_normal((66, 200)).astype(np.float32) + 0.2
+
+    def moves(kind):
+        solver = kind(momentum=0.0, longest_step=1e9, contraction=0.6)
+
+        def step(state, gradient):
+            state = solver.step(state, 1.0, gradient)
+            return state, state.memory[0]
+
+        return jax.lax.scan(step, solver.init(jnp.zeros(200)), gradients)[1]
+
+    with jax.default_matmul_precision("highest"):
+        errors = np.abs(moves(LimitedMemoryDilation) - moves(SpaceDilation)).max(axis=1)
+    assert errors[:65].max() < 1e-6 < errors[65]
+
+
+def test_limited_memory_still_goes_downhill_after_the_same_gradient_again_and_again():
+    solver = LimitedMemoryDilation(momentum=0.0)
+    gradient = jnp.arange(1.0, 9.0)
+
+    def step(state, _):
+        state = solver.step(state, 1.0, gradient)
+        return state, state.memory[0] @ gradient
+
+    assert (jax.lax.scan(step, solver.init(jnp.zeros(8)), length=200)[1] < 0).all()
 
 
 def test_space_dilation_is_polyak_in_many_dimensions_and_a_restart_keeps_its_metric():

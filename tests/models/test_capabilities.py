@@ -24,7 +24,9 @@ def test_a_network_without_optional_members_offers_nothing():
 def test_each_kind_of_network_offers_its_own_shortcuts():
     transformer = abstract_transformer(GPT2)
     anywhere = {"costly", "can_prefill", "can_change_site", "can_shard", "has_states_at_offset"}
-    assert offered(transformer) == anywhere | {"can_pack", "can_decode_above_site"}
+    at_a_block = anywhere | {"can_pack", "can_decode_above_site"}
+    assert offered(transformer) == at_a_block | {"acts_late"}
+    assert offered(transformer.at_site("block:6-11")) == at_a_block
     assert offered(transformer.at_site("prefix:2")) == anywhere | {"acts_at_start"}
     assert capabilities_of(transformer.at_site(3)).site == "block:3"
     assert offered(random_lstm()) == {"can_skip_padding"}

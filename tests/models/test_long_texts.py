@@ -11,6 +11,7 @@ import sentspace_jax as ss
 from sentspace_jax.base import ConstantOffset
 from sentspace_jax.fit.objectives import measure_features
 from sentspace_jax.jax_utils import loops
+from sentspace_jax.jax_utils.precision import full_precision
 from sentspace_jax.models.injection import Identity
 from sentspace_jax.models.transformer import activation_memory
 from sentspace_jax.models.transformer.architecture import LayerType
@@ -24,6 +25,7 @@ SIZES = dataclasses.replace(
 IDS = np.random.RandomState(0).randint(3, 50, 40)
 
 
+@full_precision
 def results(network):
     """Values and a gradient from a padded row, from a packed one and from a prefix tree."""
     tokens = jax.tree.map(lambda leaf: leaf[0], ss.pad_tokens([IDS], start_id=1, end_id=2))

@@ -8,6 +8,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.fit.objectives import split_logits
+from sentspace_jax.jax_utils.precision import full_precision
 from sentspace_jax.jax_utils.trees import take
 from sentspace_jax.models.injection import make_injection
 from sentspace_jax.models.transformer import products
@@ -56,6 +57,7 @@ def test_packed_sentences_get_the_logits_of_transformers(name, tmp_path):
     offsets = np.outer(np.arange(19) >= 7, reference["z"])
 
     @jax.jit
+    @full_precision
     def packed(network):
         below = network.packed_precompute(reference["inputs"][positions], positions)
         return network.readout(network.packed_features(below, offsets, positions))
@@ -129,10 +131,16 @@ def test_no_position_sees_a_later_one(tiny_llama):
     np.testing.assert_array_equal(np.abs(jacobian).sum(axis=(1, 3)) > 0, np.tri(4, dtype=bool))
 
 
+@pytest.mark.parametrize(("depth", "block"), [(1, 0), (3, 1), (6, 3), (8, 5), (12, 9), (30, 22)])
+def test_the_default_site_is_high_but_leaves_three_blocks_or_half_of_them(depth, block):
+    assert parse_site(None, depth=depth, positions=64).blocks == (block,)
+
+
 @pytest.mark.parametrize(
     ("given", "spelled"),
     [
-        (None, "block:6"),
+        (None, "block:9"),
+        ("block", "block:6"),
         (3, "block:3"),
         ("first", "first:6"),
         ("block:9-11,3", "block:3+9+10+11"),

@@ -30,7 +30,7 @@ _BATCHES_A_STREAM = 2
 
 RANDOM_NETWORKS: dict[str, Callable[[], Model]] = {
     "large-lstm": lambda: init_lstm(jax.random.key(0), vocab_size=20_000, units=1024, layers=2),
-    "gpt2-shape": lambda: random_transformer(GPT2),
+    "gpt2-shape": lambda: random_transformer(GPT2).at_site("block"),
 }
 
 

@@ -111,8 +111,8 @@ class Grid:
     """The settings of a sweep. Each sentence is run once under every combination of them.
 
     Attributes:
-        models: The models by name, each as `load` takes it. To choose a transformer's site, give
-            `load(..., site=...).model`.
+        models: The models by name, each as `load` takes it. A transformer is measured at its
+            middle block. To choose another site, give `load(..., site=...).model`.
         datasets: The samples of sentences, by name.
         dims: The sizes of z, where None stands for the model's own size. A mapping from the models'
             names gives each model its own list.

@@ -29,7 +29,7 @@ from sentspace_jax.engine.plan import check_settings
 from sentspace_jax.errors import InputError
 from sentspace_jax.jobs import hosts
 from sentspace_jax.jobs.job import Job
-from sentspace_jax.models.loading import load_model
+from sentspace_jax.models.loading import at_middle_block, load_model
 from sentspace_jax.process.progress import progress_bar
 from sentspace_jax.space import SentenceSpace
 from sentspace_jax.storage.files import (
@@ -87,7 +87,7 @@ def run_sweep(
     """
     # Everything is loaded and checked first, so that a fault in the last model costs no work.
     check_settings({} if plan is None else plan)
-    models = {name: load_model(given, plan=plan) for name, given in grid.models.items()}
+    models = {name: _load(given, plan) for name, given in grid.models.items()}
     drawn = {name: _draw_sentences(grid, model) for name, model in models.items()}
     chunks = [
         chunk
@@ -150,6 +150,12 @@ def run_sweep(
         # No host may return unless the rows have been written.
         hosts.wait_for_all("the sweep's written rows")
     return rows
+
+
+def _load(given: PathLike | LanguageModel, plan: Mapping[str, Any] | None) -> LanguageModel:
+    """Loads a model of the grid. A transformer that is given by its name gets the middle block."""
+    model = load_model(given, plan=plan)
+    return model if isinstance(given, LanguageModel) else at_middle_block(model)
 
 
 def _draw_sentences(grid: Grid, model: LanguageModel) -> dict[str, list[Example]]:

@@ -105,7 +105,7 @@ def interpolate(args: Namespace) -> int:
     check_integer("--points", args.points, 2, MAX_POINTS)
     from sentspace_jax.analysis import editing
 
-    space = options.load_space(args)
+    space = options.load_space(args, at_middle=True)
     fitting = options.encode_options(args, space)
     fitting |= values(args, ["points", "infill"])
     found = editing.interpolate(space, args.first, args.last, **fitting)
@@ -251,7 +251,8 @@ def _load_space_of(
         ),
         default=None,
     )
-    space = options.load_space(args, None if options.sets_the_size(args) else fullest)
+    deciding = None if options.sets_the_size(args) else fullest
+    space = options.load_space(args, deciding, at_middle=True)
     return space, [
         options.in_space(group, space) if isinstance(group, ss.Vectors) else group
         for group in given

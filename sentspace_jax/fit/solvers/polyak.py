@@ -1,4 +1,4 @@
-"""Solvers that take Polyak's step size, with momentum, under a diagonal metric or a full one."""
+"""Solvers that take Polyak's step size, with momentum, under a metric that they learn."""
 
 import jax.numpy as jnp
 from flax import struct
@@ -10,6 +10,11 @@ _ITERATIONS_PER_RISE = 8
 # The largest vector for which `SpaceDilation` keeps a full matrix. Each fit has its own matrix,
 # which takes 256 MiB at this size. It is the width of a model of 70 billion weights.
 _LARGEST_DILATED_DIM = 8192
+# The gradients that `LimitedMemoryDilation` remembers. Twice as many save no steps on a long text.
+_REMEMBERED_GRADIENTS = 64
+# That solver stops shrinking a direction once its square has shrunk to this share, since the
+# difference that gives it would soon be lost to rounding.
+_LEAST_SQUARED_SCALE = 1e-4
 
 
 class Polyak(struct.PyTreeNode):
@@ -138,3 +143,41 @@ class SpaceDilation(Polyak):
         basis = growth * (basis - (1 - self.contraction) * jnp.outer(along, transformed / norm))
         # Both results are those of the new basis, in which this direction has shrunk.
         return basis, growth * self.contraction * norm, growth * self.contraction * along
+
+
+class LimitedMemoryDilation(Polyak):
+    """`SpaceDilation` with a memory of the last 64 gradients, in place of a full matrix.
+
+    It is to `SpaceDilation` as L-BFGS is to BFGS. A step costs little more than one of `Polyak`,
+    whatever the size of the vector.
+
+    The metric is H = I - W^T W, where the rows of W [64, Z] start as zeros. H plays the part of
+    B B^T in `SpaceDilation`, which is the H-form of Shor's method (Shor 1985, "Minimization methods
+    for non-differentiable functions"). With the gradient g, each iteration first computes
+
+        n = sqrt(g^T H g),    d = H g / n
+
+    and puts sqrt(1 - contraction^2) d in place of the oldest row of W. It then steps as `Polyak`
+    does, with n in place of |g| and d in place of u / sqrt(v). Dropping a row only adds to H, so H
+    stays positive definite.
+
+    Attributes:
+        contraction: The factor, between 0 and 1, by which the gradient's direction shrinks. The
+            other fields are those of `Polyak`, of which `forgetting` has no effect.
+    """
+
+    contraction: float = 0.6
+
+    def _first_metric(self, point: Array) -> Array:
+        return jnp.zeros((_REMEMBERED_GRADIENTS, len(point)), point.dtype)
+
+    def _rescale(self, rows: Array, gradient: Array) -> tuple[Array, Array, Array]:
+        length = jnp.linalg.norm(gradient)
+        unit = gradient / length
+        # Sums of products stay in float32 where a matrix product would follow the plan's precision.
+        transformed = unit - (rows * (rows * unit).sum(axis=1, keepdims=True)).sum(axis=0)
+        squared_scale = (unit * transformed).sum()
+        scale = jnp.sqrt(jnp.maximum(squared_scale, _LEAST_SQUARED_SCALE))
+        direction = transformed / scale
+        weight = jnp.sqrt(1 - self.contraction**2) * (squared_scale > _LEAST_SQUARED_SCALE)
+        return jnp.concatenate([rows[1:], weight * direction[None]]), scale * length, direction

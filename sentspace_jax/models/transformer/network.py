@@ -125,6 +125,11 @@ class Transformer(struct.PyTreeNode):
         return bool(self.site.prefix or self.site.first_only)
 
     @property
+    def acts_late(self) -> bool:
+        """Whether the offset enters only above the middle block."""
+        return self.site.lowest_block > self.architecture.depth // 2
+
+    @property
     def weights_after_offset(self) -> int:
         """The multiply-adds at one position that depend on the offset, apart from the readout."""
         kernels = [leaf for leaf in jax.tree.leaves(self.blocks) if leaf.ndim == 3]

@@ -51,19 +51,29 @@ class Site:
         return f"{kind}:{'+'.join(map(str, self.blocks))}"
 
 
+def default_block(depth: int) -> int:
+    """Returns the block before which the offset is added by default, in a model of that depth.
+
+    Only the blocks from the site up run in each step of a fit, so a high site is cheap. It needs
+    about as many steps as the middle block, for as long as a quarter of the blocks, and at least
+    three, lie above it. A model too shallow for that takes the middle block.
+    """
+    return max(depth // 2, min(3 * depth // 4, depth - 3))
+
+
 def parse_site(text: str | int | None, *, depth: int, positions: int) -> Site:
     """Reads a site as a user writes it.
 
     Args:
         text: A site such as "block:6", "block:9-11", "first:3+6" or "prefix:2". A bare number is a
-            block. A bare "block" or "first" means the middle block, and None means "block".
+            block. A bare "block" or "first" means the middle block, and None the `default_block`.
         depth: The number of blocks in the model.
         positions: The length of the model's context, which bounds a prefix.
 
     Raises:
         InputError: If the text is not a site, or the model does not have that site.
     """
-    text = "block" if text is None else str(text)
+    text = str(default_block(depth) if text is None else text)
     if text in ("block", "first"):
         return Site((depth // 2,), first_only=text == "first")
     found = _PREFIX.fullmatch(text)
