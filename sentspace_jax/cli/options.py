@@ -130,7 +130,7 @@ SPACE = (
         "Where a transformer takes the vector. block:6 adds it before that block at every "
         "position, and block:9-11 before each of those blocks. first:6 adds it at the first "
         "position only, and prefix:2 makes it two extra input embeddings.",
-        shown_default="a block three quarters of the way up, or for editing the middle one",
+        shown_default="the middle block or a higher one, by model and command",
     ),
     Flag(
         "--dim N",

@@ -42,7 +42,8 @@ def load(
         projection_seed: Decides the random projection that is used if `dim` is smaller than that.
         site: Where a transformer takes the offset, as in "block:6", "block:9-11", "first:6" or
             "prefix:2". By default it is added at every position, before the block that is three
-            quarters of the way up. "block" alone means the middle block.
+            quarters of the way up. A GGUF model, and one in half precision without a chat template,
+            default to the middle block, which is also what "block" alone means.
         plan: Settings of the `Plan` to override, as in `{"shard_weights": True}`.
 
     Returns:

@@ -6,6 +6,7 @@ import pytest
 
 import sentspace_jax as ss
 from sentspace_jax.models.transformer import sites
+from tests.helpers import CHAT_TEMPLATE, chat_folder, pretrained_folder
 
 
 class EngineWantedError(BaseException):
@@ -34,8 +35,16 @@ def stopping_before_the_fit(monkeypatch):
         ("capacity a.txt --count 1 --output out", "block:1"),
     ],
 )
-def test_each_command_fits_at_its_site(run, tiny_llama, command, site):
+def test_each_command_fits_at_its_site(run, tmp_path, command, site):
     Path("a.txt").write_text("An owl.\n")
     Path("b.txt").write_text("A fox.\n")
     with pytest.raises(EngineWantedError, match=site):
-        run(*command.split(), "--model", tiny_llama)
+        run(*command.split(), "--model", chat_folder(tmp_path))
+
+
+def test_half_precision_keeps_the_middle_block_unless_the_model_chats(tmp_path):
+    half = pretrained_folder("llama-tied", tmp_path)
+    assert ss.load(pretrained_folder("gpt2", tmp_path)).model.site == "block:2"
+    assert ss.load(half).model.site == "block:1"
+    (half / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+    assert ss.load(half).model.site == "block:2"

@@ -75,8 +75,8 @@ def test_a_job_gives_up_streams_and_rows_before_it_is_refused():
 
 
 def test_many_short_texts_fit_wherever_one_does():
-    assert set_up(1, 15, memory=17_250_000_000).layout.shapes[0].size == 16
-    assert set_up(20, 15, memory=17_250_000_000).layout.shapes[0].size == 16
+    assert set_up(1, 15, "block", memory=17_250_000_000).layout.shapes[0].size == 16
+    assert set_up(20, 15, "block", memory=17_250_000_000).layout.shapes[0].size == 16
 
 
 def test_each_length_is_checked_and_scoring_needs_no_room_for_a_backward_pass():

@@ -106,15 +106,29 @@ def test_limited_memory_takes_the_steps_of_the_full_matrix_until_it_forgets():
     assert errors[:65].max() < 1e-6 < errors[65]
 
 
-def test_limited_memory_still_goes_downhill_after_the_same_gradient_again_and_again():
-    solver = LimitedMemoryDilation(momentum=0.0)
-    gradient = jnp.arange(1.0, 9.0)
+def test_limited_memory_keeps_its_stride_towards_a_distant_goal():
+    solver = LimitedMemoryDilation(momentum=0.0, longest_step=2.0)
+    gradient = jnp.arange(1.0, 9.0) / np.linalg.norm(np.arange(1.0, 9.0))
 
     def step(state, _):
-        state = solver.step(state, 1.0, gradient)
-        return state, state.memory[0] @ gradient
+        state = solver.step(state, 1e6, gradient)
+        return state, -state.memory[0] @ gradient
 
-    assert (jax.lax.scan(step, solver.init(jnp.zeros(8)), length=200)[1] < 0).all()
+    strides = jax.lax.scan(step, solver.init(jnp.zeros(8)), length=200)[1]
+    assert strides.min() > 0 and np.median(strides) == pytest.approx(2, rel=0.05)
+
+
+def test_limited_memory_regains_long_steps_after_annealing():
+    def last_stride(solver):
+        def step(state, gradient):
+            state = solver.step(state, 1e6, gradient)
+            return state, jnp.linalg.norm(state.memory[0])
+
+        return jax.lax.scan(step, solver.init(jnp.zeros(50)), jnp.eye(50))[1][-1]
+
+    settings = {"momentum": 0.0, "longest_step": 3.0, "annealing": 10.0, "forgetting": 0.0}
+    assert last_stride(Polyak(**settings)) < 0.2
+    assert last_stride(LimitedMemoryDilation(**settings)) > 2
 
 
 def test_space_dilation_is_polyak_in_many_dimensions_and_a_restart_keeps_its_metric():

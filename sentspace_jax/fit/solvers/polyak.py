@@ -78,11 +78,15 @@ class Polyak(struct.PyTreeNode):
         rises += value > last_value
         heat = 1 / (1 + self.annealing * (rises + state.iterations / _ITERATIONS_PER_RISE))
         metric, norm, direction = self._rescale(metric, gradient)
-        length = jnp.minimum(heat**0.25 * self.share * value / norm, heat * self.longest_step)
+        longest = self._share_of_longest_step(heat, state.iterations) * self.longest_step
+        length = jnp.minimum(heat**0.25 * self.share * value / norm, longest)
         momentum = 1 - jnp.sqrt(heat) * (1 - self.momentum)
         move = momentum * move - length * direction
         progress = jnp.array([value, rises], jnp.float32)
         return state.advance(value, gradient, move, (move, metric, progress))
+
+    def _share_of_longest_step(self, heat: Array, iterations: Array) -> Array:
+        return heat
 
     def _first_metric(self, point: Array) -> Array:
         return jnp.ones_like(point)
@@ -154,12 +158,18 @@ class LimitedMemoryDilation(Polyak):
     The metric is H = I - W^T W, where the rows of W [64, Z] start as zeros. H plays the part of
     B B^T in `SpaceDilation`, which is the H-form of Shor's method (Shor 1985, "Minimization methods
     for non-differentiable functions"). With the gradient g, each iteration first computes
+    h = H g, and puts sqrt((1 - contraction^2) / g^T h) h in place of the oldest row of W. Dropping
+    a row only adds to H, so H stays positive definite.
 
-        n = sqrt(g^T H g),    d = H g / n
+    It then steps as `Polyak` does, with d = h / |h| in place of u / sqrt(v), and g^T d in place of
+    |g|. The metric so turns a step without shortening it, and a distant goal is still reached.
 
-    and puts sqrt(1 - contraction^2) d in place of the oldest row of W. It then steps as `Polyak`
-    does, with n in place of |g| and d in place of u / sqrt(v). Dropping a row only adds to H, so H
-    stays positive definite.
+    The bound on a step's length anneals only at first. After n iterations it is
+
+        longest_step * max(heat, min(n, 40) / 60)
+
+    A long text is harmed only by long steps at its start. But where z hardly moves one token's
+    logits, as at the first position of some models, a fit must go on taking long steps.
 
     Attributes:
         contraction: The factor, between 0 and 1, by which the gradient's direction shrinks. The
@@ -168,16 +178,19 @@ class LimitedMemoryDilation(Polyak):
 
     contraction: float = 0.6
 
+    def _share_of_longest_step(self, heat: Array, iterations: Array) -> Array:
+        return jnp.maximum(heat, jnp.minimum(iterations, 40) / 60)
+
     def _first_metric(self, point: Array) -> Array:
         return jnp.zeros((_REMEMBERED_GRADIENTS, len(point)), point.dtype)
 
     def _rescale(self, rows: Array, gradient: Array) -> tuple[Array, Array, Array]:
-        length = jnp.linalg.norm(gradient)
-        unit = gradient / length
+        unit = gradient / jnp.linalg.norm(gradient)
         # Sums of products stay in float32 where a matrix product would follow the plan's precision.
         transformed = unit - (rows * (rows * unit).sum(axis=1, keepdims=True)).sum(axis=0)
         squared_scale = (unit * transformed).sum()
-        scale = jnp.sqrt(jnp.maximum(squared_scale, _LEAST_SQUARED_SCALE))
-        direction = transformed / scale
-        weight = jnp.sqrt(1 - self.contraction**2) * (squared_scale > _LEAST_SQUARED_SCALE)
-        return jnp.concatenate([rows[1:], weight * direction[None]]), scale * length, direction
+        can_shrink = squared_scale > _LEAST_SQUARED_SCALE
+        weight = jnp.where(can_shrink, jnp.sqrt((1 - self.contraction**2) / squared_scale), 0)
+        direction = transformed / jnp.linalg.norm(transformed)
+        rows = jnp.concatenate([rows[1:], weight * transformed[None]])
+        return rows, (gradient * direction).sum(), direction

@@ -35,7 +35,7 @@ def read_gguf_model(
 
     Args:
         path: The model's file, or any part of a split model.
-        site: Where the offset is added, or None for the default site.
+        site: Where the offset is added, or None for the middle block.
         mesh: A mesh with one axis over which to split the weights, or None to keep them whole.
         plan: Settings of a `Plan`, from which `memory.choose_dtype` decides the weights' type.
 
@@ -45,7 +45,8 @@ def read_gguf_model(
     """
     header = read_header(path)
     sizes = read_architecture(header)
-    abstract = weights.abstract_transformer(sizes).at_site(site)
+    # The wide margins that quantised weights need take too long a vector at a higher site.
+    abstract = weights.abstract_transformer(sizes).at_site("block" if site is None else site)
     if mesh is not None:
         abstract = weights.sharded_shapes(abstract, mesh)
     checkpoint = _checkpoint(header, sizes)

@@ -75,6 +75,11 @@ def read_transformer(
         tokenizer, checkpoint.fingerprint, source, config, family, sizes.vocab_size
     )
     signature = checkpoint.signature(_declared_dtype(config))
+    is_site_open = site is None and source.fingerprint is None  # stored vectors name their own
+    if is_site_open and signature["half_precision"] and not _is_chat_model(source):
+        # A high site needs a long vector to give a wide margin to a text that has no prompt, and
+        # other tools' rounding then moves the first token's lead by more than that margin.
+        network = network.at_site("block")
     return LanguageModel(
         network=network.replace(start_id=tokenizer.start_id),
         tokenizer=tokenizer,
@@ -100,6 +105,14 @@ def identify_transformer(source: Source) -> tuple[str, dict[str, Any]]:
         tokenizer, checkpoint.fingerprint, source, config, family, sizes.vocab_size
     )
     return checkpoint.fingerprint(tokenizer), checkpoint.signature(_declared_dtype(config))
+
+
+def _is_chat_model(source: Source) -> bool:
+    """Tells whether a checkpoint has a chat template. A hub that is out of reach is no error."""
+    config = source.optional("tokenizer_config.json", needs_hub=False)
+    if config is not None and b'"chat_template"' in config.read_bytes():
+        return True
+    return source.optional("chat_template.jinja", needs_hub=False) is not None
 
 
 def _declared_dtype(config: Config) -> Any:
