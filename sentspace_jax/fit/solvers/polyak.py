@@ -164,12 +164,14 @@ class LimitedMemoryDilation(Polyak):
     It then steps as `Polyak` does, with d = h / |h| in place of u / sqrt(v), and g^T d in place of
     |g|. The metric so turns a step without shortening it, and a distant goal is still reached.
 
-    The bound on a step's length anneals only at first. After n iterations it is
+    The bound on a step's length anneals at first, and then recovers for a while. After n iterations
+    it is
 
-        longest_step * max(heat, min(n, 40) / 60)
+        longest_step * max(heat, min(n, 40) / 60 * min(1, 120 / n)^2)
 
     A long text is harmed only by long steps at its start. But where z hardly moves one token's
-    logits, as at the first position of some models, a fit must go on taking long steps.
+    logits, as at the first position of some models, a fit needs many long steps, and must then
+    settle.
 
     Attributes:
         contraction: The factor, between 0 and 1, by which the gradient's direction shrinks. The
@@ -179,7 +181,9 @@ class LimitedMemoryDilation(Polyak):
     contraction: float = 0.6
 
     def _share_of_longest_step(self, heat: Array, iterations: Array) -> Array:
-        return jnp.maximum(heat, jnp.minimum(iterations, 40) / 60)
+        rising = jnp.minimum(iterations, 40) / 60
+        falling = (120 / jnp.maximum(iterations, 120)) ** 2
+        return jnp.maximum(heat, rising * falling)
 
     def _first_metric(self, point: Array) -> Array:
         return jnp.zeros((_REMEMBERED_GRADIENTS, len(point)), point.dtype)
