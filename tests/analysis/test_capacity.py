@@ -177,7 +177,7 @@ def test_a_second_run_measures_only_what_changed(tiny_llama, tmp_path, monkeypat
     assert rows == read_rows(tmp_path / "rows.jsonl") and len(calls) == 6
     assert {row["model"] for row in rows} == {tiny_llama.name}
     for path in tmp_path.glob("*.json"):
-        assert json.loads(path.read_text())["recipe"]["solver"] == "Polyak"
+        assert json.loads(path.read_text())["recipe"]["objective"] == "Margin"
         path.write_bytes(path.read_bytes()[:20])
     [row] = capacity.run_capacity(spaces[:1], [FAST], ["a"], tmp_path, budget=2, overwrite=True)
     assert row["tokens"] == 1 and calls[6:] == [("block:1", "a")]

@@ -20,7 +20,7 @@ from tests.helpers import digit_model
 def digits(run, monkeypatch):
     """Runs a command on a model of digits, beside s.txt, whose second line is too long for it."""
     space = ss.load(digit_model())
-    monkeypatch.setattr(options, "load_space", lambda *_: space)
+    monkeypatch.setattr(options, "load_space", lambda *_, **__: space)
     Path("s.txt").write_text("0123\n" + "01" * 9 + "\n321\n")
     return run
 

@@ -15,7 +15,7 @@ from tests.helpers import PositionModel, digit_model
 @pytest.mark.parametrize(
     ("site", "prefix_length", "acts_at_start", "blocks_after", "groups"),
     [
-        (None, 0, False, 6, ("residual5",)),
+        (None, 0, False, 3, ("residual8",)),
         ("block:0+4", 0, False, 12, ()),
         ("first:3+9", 0, True, 9, ("residual2", "residual8")),
         ("prefix:2", 2, True, 12, ()),

@@ -75,5 +75,5 @@ def test_a_random_transformer_is_seeded_and_starts_as_gpt2_does():
     deviations = [np.std(layer.kernel) for layer in (first.blocks.mlp_in, first.blocks.mlp_out)]
     np.testing.assert_allclose(deviations, [0.02, 0.02 / 24**0.5], rtol=0.05)
     assert np.all(np.asarray(first.final_norm.scale) == 1) and not np.any(first.final_norm.bias)
-    assert str(first.site) == "block:6"
+    assert str(first.site) == "block:9"
     assert size_in_bytes(abstract_transformer(GPT2)) == 4 * 124_439_808
