@@ -14,6 +14,7 @@ from tests.helpers import pretrained_folder
 ECHOING = """set -e
 sentspace() { printf '%s\\0' sentspace "$@"; printf '\\1'; }
 python() { printf '%s\\0' "$@"; printf '\\1'; }
+make() { command make --dry-run "$@" > /dev/null; }
 benchmark() { python experiments/speed/benchmark.py --files news.txt "$@"; }
 """
 
