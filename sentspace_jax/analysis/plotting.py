@@ -28,7 +28,6 @@ _LABELS = {
     "prefix_match": "Prefix match",
     "bleu": "BLEU",
     "recovered": "Recovered (%)",
-    "length": "Sentence length (tokens, up to)",
     "tokens": "Mean sentence length (tokens)",
     "dim": "dim",
     "beam": "Beam width",

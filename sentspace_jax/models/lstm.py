@@ -32,7 +32,7 @@ from sentspace_jax.models.bptt import features_and_pullback
 _State = tuple[Array, Array]  # one layer's h and c
 
 
-def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> _State:
+def apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> _State:
     """Computes a layer's next h and c [d] from its gates [4d], before activation, and its c [d]."""
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all four gates.
     halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cell.shape[-1])
@@ -42,7 +42,13 @@ def _apply_gates(gates: Array, cell: Array, tap: Tap = untouched) -> _State:
 
 
 # Computing the gates again in the backward pass is cheaper than storing all their intermediates.
-_apply_gates_checkpointed = jax.checkpoint(_apply_gates, prevent_cse=False)
+_apply_gates_checkpointed = jax.checkpoint(apply_gates, prevent_cse=False)
+
+
+def drop_out(hidden: Array, key: Array, layer_index: int, rate: float) -> Array:
+    """Applies dropout to one layer's h [T, d], under the random key of the sentence."""
+    kept = jax.random.bernoulli(jax.random.fold_in(key, layer_index), 1 - rate, hidden.shape)
+    return jnp.where(kept, hidden / (1 - rate), 0)
 
 
 class Layer(struct.PyTreeNode):
@@ -62,7 +68,7 @@ class Layer(struct.PyTreeNode):
         gates = projection + hidden @ self.recurrent_kernel
         if tap is untouched:
             return _apply_gates_checkpointed(gates, cell)
-        return _apply_gates(gates, cell, tap)
+        return apply_gates(gates, cell, tap)
 
     def unroll(self, projections: Array, offset: Array, first: Array | None = None) -> Array:
         """Runs the layer over a whole sentence.
@@ -164,14 +170,14 @@ class LSTM(struct.PyTreeNode):
     ) -> tuple[Array, Callable[[Array], Array]]:
         offsets = offset.reshape(len(self.layers), 2, self.units)
         hidden, pullback = features_and_pullback(
-            self.layers, _apply_gates, precomputed, offsets, length
+            self.layers, apply_gates, precomputed, offsets, length
         )
         return hidden, lambda cotangent: pullback(cotangent).ravel()
 
     def features_with_dropout(
         self, inputs: Array, key: Array | None, rate: float, first: Array | None = None
     ) -> Array:
-        """Runs the teacher-forced pass of training, which has dropout and no offset.
+        """Runs the teacher-forced pass that trains an encoder's decoder, with no offset.
 
         Args:
             inputs: The token ids [T].
@@ -188,8 +194,7 @@ class LSTM(struct.PyTreeNode):
             state = None if first is None else first.reshape(-1, 2, self.units)[index]
             hidden = layer.unroll(layer.project(hidden), no_offset, state)
             if key is not None:
-                kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - rate, hidden.shape)
-                hidden = jnp.where(kept, hidden / (1 - rate), 0)
+                hidden = drop_out(hidden, key, index, rate)
         return hidden
 
     def _advance(

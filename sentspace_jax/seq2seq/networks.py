@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import linen as nn, struct
 
 from sentspace_jax.base import (
@@ -19,7 +20,6 @@ from sentspace_jax.base import (
 from sentspace_jax.fit.preconditioner import Preconditioner
 from sentspace_jax.models.lstm import LSTM
 from sentspace_jax.training.data import Batch
-from sentspace_jax.training.update import summed_loss
 
 
 class SentenceEncoder(nn.Module):
@@ -132,4 +132,6 @@ def translation_loss(
         return decoder.features(decoder.precompute(inputs), offset)
 
     found = jax.vmap(features)(batch.source, batch.tokens.inputs, keys)
-    return summed_loss(decoder.readout, found, batch.tokens)
+    logits = decoder.readout(found)
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.tokens.targets)
+    return jnp.sum(losses, where=batch.tokens.mask)

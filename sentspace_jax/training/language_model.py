@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from sentspace_jax.base import Array
 from sentspace_jax.corpus.folder import PreparedCorpus
 from sentspace_jax.errors import InputError, check_choice
 from sentspace_jax.jobs import hosts
@@ -27,10 +26,10 @@ from sentspace_jax.training import data
 from sentspace_jax.training.corpora import TrainingText, make_corpora
 from sentspace_jax.training.kept_files import KeptFiles
 from sentspace_jax.training.loop import Task
+from sentspace_jax.training.lstm_loss import LSTMLoss
 from sentspace_jax.training.run_folder import Notes, model_input
 from sentspace_jax.training.settings import DTYPES, TrainingSettings
 from sentspace_jax.training.trainer import TrainingJob, TrainingResult, run_training
-from sentspace_jax.training.update import summed_loss
 
 _CHUNK_TOKENS = 1 << 22
 
@@ -43,6 +42,7 @@ def train(
     dev: PathLike | None = None,
     init: PathLike | None = None,
     dtype: str | None = None,
+    mixed_precision: bool = False,
     stop_at: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
@@ -63,6 +63,9 @@ def train(
             preprocessing are kept.
         dtype: How the exported weights are stored, "float32" or "float16". The default is the
             type in which this run last exported them, or else "float32".
+        mixed_precision: Whether the inputs of matrix products are rounded to bfloat16, which is
+            faster on hardware that multiplies in it. The weights are still trained in float32. It
+            changes only the rounding, so a run may be resumed with or without it.
         stop_at: A step at which to save, export and return. The schedule is not shortened, so a
             later call can finish the run.
         overwrite: Whether `output` may hold other files, or the checkpoints of another run, which
@@ -119,7 +122,7 @@ def train(
             )
 
         network = parent.network if parent else new_network(train, tokenizer.vocab_size, settings)
-        return Task(train, dev, network, _loss, export)
+        return Task(train, dev, network, LSTMLoss(mixed_precision), export)
 
     job = TrainingJob(
         settings=settings,
@@ -201,13 +204,6 @@ def new_network(corpus: data.Corpus, vocab_size: int, settings: TrainingSettings
     key = jax.random.key(settings.seed)
     network = init_lstm(key, vocab_size=vocab_size, units=settings.units, layers=settings.layers)
     return network.replace(output_bias=np.log(counts / counts.sum()).astype(np.float32))
-
-
-def _loss(
-    network: LSTM, frozen: None, batch: data.Batch, keys: Array | None, dropout: float
-) -> Array:
-    features = jax.vmap(network.features_with_dropout, (0, 0, None))
-    return summed_loss(network.readout, features(batch.tokens.inputs, keys, dropout), batch.tokens)
 
 
 def _exported_dtype(output: Path) -> str:

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import optax
 from flax import struct
 
-from sentspace_jax.base import Array, PyTree, Readout, Tokens
+from sentspace_jax.base import Array, PyTree
 from sentspace_jax.jax_utils.classes import jit_by_class
 from sentspace_jax.training.data import Batch
 from sentspace_jax.training.settings import TrainingSettings
@@ -77,18 +76,6 @@ def make_optimizer(settings: TrainingSettings) -> optax.GradientTransformation:
             settings.weight_decay, mask=lambda weights: jax.tree.map(lambda w: w.ndim > 1, weights)
         ),
     )
-
-
-def summed_loss(readout: Readout, features: Array, tokens: Tokens) -> Array:
-    """Sums the negative log-probabilities of a batch's targets, leaving out the padding.
-
-    Args:
-        readout: The layer that turns features into logits.
-        features: [B, T, H], the network's output at each position.
-        tokens: The batch, whose targets and mask are [B, T].
-    """
-    losses = optax.softmax_cross_entropy_with_integer_labels(readout(features), tokens.targets)
-    return jnp.sum(losses, where=tokens.mask)
 
 
 @functools.partial(jit_by_class, static_argnames=("loss", "settings"), donate_argnames="learner")

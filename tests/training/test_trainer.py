@@ -52,6 +52,14 @@ def test_three_steps_and_three_in_a_new_process_equal_six(tmp_path, corpus):
         train("parts", 5)
 
 
+def test_a_run_resumes_in_mixed_precision_and_ends_near_the_unbroken_one(runs):
+    arguments = "train", runs / "corpus.txt", "--output", runs / "paused", *flags(steps=6)
+    assert main([*map(str, arguments), "--mixed-precision"]) == 0
+    mixed, whole = weights(runs / "paused"), weights(runs / "whole")
+    assert (mixed.embedding != whole.embedding).any()
+    assert_trees_close(mixed, whole, atol=1e-3)
+
+
 def test_four_devices_match_one_and_their_checkpoint_restores_on_one(runs):
     arguments = "train", runs / "corpus.txt", "--output", runs / "four", *flags(steps=6)
     run_command(*arguments, "--stop-at", 4, devices=4)

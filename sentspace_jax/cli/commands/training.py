@@ -182,6 +182,10 @@ def setting_flag(name: str, other_default: object = None) -> Flag:
         shown_default="as this run last wrote them, or float32",
         choices=DTYPES,
     ),
+    switch(
+        "--mixed-precision",
+        "Multiply matrices in bfloat16, which is faster on hardware that supports it.",
+    ),
     STOP_AT,
     OVERWRITE,
     Group("size and training", *map(setting_flag, _SETTINGS)),
@@ -201,7 +205,9 @@ def train(args: Namespace) -> None:
     """
     changes = values(args, ["lowercase", *_SETTINGS])
     settings = TrainingSettings.create(args.preset, args.schedule, **changes)
-    others = values(args, ["dev", "init", "dtype", "stop_at", "overwrite", "progress"])
+    others = values(
+        args, ["dev", "init", "dtype", "mixed_precision", "stop_at", "overwrite", "progress"]
+    )
     ss.enable_compilation_cache()
     result = ss.train(args.files, args.output, settings, **others)
     if is_leader():
