@@ -268,7 +268,8 @@ class Recipe:
 OPTIONS: dict[str, Option] = options_of(Recipe) | {
     "margin": Option(
         "The lead, in logits, that every token must have before a fit stops early. "
-        "By default it is 0.1, or in the fast recipe 1 for a half-precision transformer.",
+        "By default it is 0.1, or in the fast recipe 1 for a half-precision transformer "
+        "and at least 2 for a quantised GGUF file.",
         NOT_NEGATIVE,
         flag="--margin M",
     )

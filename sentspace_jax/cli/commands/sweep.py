@@ -26,13 +26,14 @@ from sentspace_jax.limits import DEFAULT_MODEL
         "grid",
         Input(
             "--model",
-            "A language model: a folder or a Hugging Face id. May be repeated.",
+            "A language model: a folder, a Hugging Face id or a GGUF file. May be repeated.",
             shown_default=DEFAULT_MODEL,
             action="append",
         ),
         listed(
             "--site A,B",
-            "The places where a transformer takes the vector, such as block:3,block:6.",
+            "The places where a transformer takes the vector, such as block:3,block:6. "
+            "By default it is the middle block.",
             dest="sites",
         ),
         listed(

@@ -127,7 +127,7 @@ _SETTINGS = {
     "eval_every": _Setting(
         int, "Measure dev perplexity and save a checkpoint every N steps.", _BY_SCHEDULE
     ),
-    "seed": _Setting(int, "The seed of the weights, the batch order and dropout.", 0),
+    "seed": _Setting(int, "The seed of the weights, the batch order, dropout and any noise.", 0),
 }
 STOP_AT = Flag(
     "--stop-at STEP",
