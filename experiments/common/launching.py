@@ -62,7 +62,7 @@ def launch(run: Callable[[], object]) -> None:
         return 0
 
     # absl's --help lists only the main module's flags, so the main module adopts the shared ones.
-    for module in ("common.studying", "common.launching"):
+    for module in ("common.study_flags", "common.launching"):
         for flag in FLAGS.get_flags_for_module(module):
             FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     app.run(lambda argv: process.run_reporting_errors(lambda: checked(argv)), flags_parser=_parse)
@@ -282,6 +282,13 @@ def define_grid_flags() -> None:
         "max_tokens", 100, "The most tokens in a sentence that is drawn or decoded."
     )
     flags.DEFINE_integer("chunk_size", 256, "The most fits that are run and saved together.")
+
+
+def define_plan_flag() -> None:
+    """Defines --plan, whose settings docs/reference/plan.md explains."""
+    flags.DEFINE_list(
+        "plan", [], "Settings for how the work is laid out on the machine, each as NAME=VALUE."
+    )
 
 
 def define_thresholds_flag() -> None:

@@ -1,4 +1,4 @@
-"""What the experiments of the paper's study share: their flags, corpus, models and sweeps.
+"""What the experiments of the paper's study share: their corpus, models and sweeps.
 
 All experiments of a study use one output folder. The corpus is prepared, and a model is trained,
 when an experiment first needs it, and later experiments reuse it. See docs/guides/study.md.
@@ -11,21 +11,26 @@ import glob
 import logging
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from absl import flags
 
 import sentspace_jax as ss
 from common import launching
+from common.comparing import parse_baselines, tabulate_differences
 from common.launching import FLAGS
 from common.reporting import Table, Tables, format_table, write_tables
-from sentspace_jax.analysis.recoverability import summarize
+from common.study_flags import define_study_flags
+from sentspace_jax.analysis.recoverability import SETTINGS, summarize
 from sentspace_jax.analysis.sweep import Dataset, Grid, run_sweep
+from sentspace_jax.analysis.sweep.report import summarize_by_length
 from sentspace_jax.cli import sweeping
+from sentspace_jax.cli.options import parse_plan
 from sentspace_jax.corpus.folder import PreparedCorpus, original_name
+from sentspace_jax.engine.plan import check_settings
+from sentspace_jax.fit.presets import parse_recipe
 from sentspace_jax.jobs import hosts
 from sentspace_jax.models.injection import check_dim
 from sentspace_jax.storage.files import MODEL_FILES
@@ -43,7 +48,7 @@ Dims = dict[str, list[int | None]]
 
 _NAME = re.compile(rf"({'|'.join(PRESETS)}|[1-9]\d*):([1-9]\d*)([kM]?)(?::(\d+)%)?", re.ASCII)
 _PREPARATION = "splitter", "merges", "dev_share", "test_share", "dev_from", "test_from"
-_TRAINING = "schedule", "epochs", "batch_size", "learning_rate"
+_TRAINING = "schedule", "epochs", "batch_size"
 
 
 def launch(name: str, experiment: Callable[[], Tables]) -> None:
@@ -53,90 +58,21 @@ def launch(name: str, experiment: Callable[[], Tables]) -> None:
         name: The experiment's name. Its tables are saved as OUTPUT/results/NAME.TABLE.csv.
         experiment: Runs the experiment and returns its tables.
     """
-    launching.define_output_flag("The study's folder, which all its experiments share.")
-    flags.DEFINE_list(
-        "corpus",
-        None,
-        "The files of raw documents to train on, or glob patterns for them.",
-        required=True,
-    )
-    flags.DEFINE_string(
-        "dev", None, "A file of dev documents, used instead of a split of the corpus."
-    )
-    flags.DEFINE_string("test", None, "With --dev: a file of test documents.")
-    flags.DEFINE_string(
-        "splitter", "auto", "How documents are split into sentences, as for `sentspace prepare`."
-    )
-    flags.DEFINE_integer("merges", 20_000, "The number of BPE merges in the vocabulary.")
-    flags.DEFINE_float(
-        "dev_share", 0.01, "The share of the corpus that is held out as its dev part."
-    )
-    flags.DEFINE_float(
-        "test_share", 0.01, "The share of the corpus that is held out as its test part."
-    )
-    flags.DEFINE_string(
-        "dev_from",
-        None,
-        "Split by date instead: the date at which the dev part begins, such as 2010-11.",
-    )
-    flags.DEFINE_string(
-        "test_from", None, "With --dev_from: the date at which the test part begins."
-    )
-    flags.DEFINE_bool(
-        "skip_malformed",
-        False,
-        "Skip malformed input instead of refusing it, as for `sentspace prepare`.",
-    )
-    flags.DEFINE_string("schedule", "fast", "The training schedule, as for `sentspace train`.")
-    flags.DEFINE_integer(
-        "epochs", None, "The number of training epochs; by default the schedule's."
-    )
-    flags.DEFINE_integer(
-        "batch_size",
-        None,
-        "The number of sentences in a training batch; by default the schedule's.",
-    )
-    flags.DEFINE_float(
-        "learning_rate", None, "The learning rate of training; by default the schedule's."
-    )
-    flags.DEFINE_list(
-        "snapshots", "0,10,30", "The percentages of training at which a copy of each model is kept."
-    )
-    flags.DEFINE_enum(
-        "in_domain",
-        "dev",
-        ["dev", "test"],
-        "The held-out part of the corpus from which in-domain sentences are drawn.",
-    )
-    flags.DEFINE_list(
-        "models",
-        None,
-        "The LSTMs to train and measure, each as SIZE:SENTENCES[@DIM+DIM...]. SIZE is a preset "
-        "or a number of units, as in small:50M or 128:20k. Dims after @ replace --dims for that"
-        " model.",
-        required=True,
-    )
-    flags.DEFINE_integer(
-        "length_step",
-        10,
-        "The width in tokens of the bins in the table of results by length.",
-        lower_bound=1,
-    )
-    flags.DEFINE_bool(
-        "overwrite",
-        False,
-        "Replace this experiment's results if they were made with other settings.",
-    )
-    launching.define_reading_flags()
-    launching.define_grid_flags()
+    define_study_flags()
     launching.define_host_flags()
 
     def run() -> None:
         check_folder_output(FLAGS.output, [], is_same_job=True)  # all experiments share it
+        check_settings(parse_plan(FLAGS.plan))
+        if any(setting == "dataset" for setting, _ in parse_baselines(FLAGS.against)):
+            raise ss.InputError("--against cannot pair data sets, whose sentences differ")
         ss.enable_compilation_cache()
         tables = experiment()
         if jax.process_index() == 0:
-            write_tables(Path(FLAGS.output, "results"), name, tables)
+            results = Path(FLAGS.output, "results")
+            if "differences" not in tables:  # an earlier run's would pass for this run's
+                (results / f"{name}.differences.csv").unlink(missing_ok=True)
+            write_tables(results, name, tables)
             for table in ("summary", "effective_dimension"):
                 if table in tables:
                     print(format_table(tables[table]), end="\n\n")
@@ -223,8 +159,30 @@ class ModelName(NamedTuple):
         if self.percent not in (*snapshots(), 100):
             raise ss.InputError(f"{self.percent}% is not among the snapshots {snapshots()}")
         options = {name: getattr(FLAGS, name) for name in _TRAINING}
+        options["learning_rate"] = learning_rate(self.size, FLAGS.learning_rate)
         options |= {"preset": self.size} if self.size in PRESETS else {"units": int(self.size)}
         return ss.TrainingSettings.create(sentences=self.sentences, **options)
+
+
+def learning_rate(size: str, entries: Sequence[str]) -> float | None:
+    """Finds the learning rate for one size of model.
+
+    Args:
+        size: The name of a preset, or a number of units.
+        entries: Those of --learning_rate. SIZE=RATE is for that size, and a bare RATE for the rest.
+
+    Returns:
+        The rate, or None if the schedule's own is to be used.
+    """
+    rates: dict[str, float] = {}
+    for entry in entries:
+        name, _, rate = entry.rpartition("=")
+        if name and name not in PRESETS and not name.isdecimal():
+            raise ss.InputError(f"--learning_rate names {name}, which is no size of model")
+        if name in rates:
+            raise ss.InputError(f"--learning_rate has two rates for {name or 'every size'}")
+        [rates[name]] = launching.numbers("learning_rate", float, [rate])
+    return rates.get(size, rates.get(""))
 
 
 def model_dims() -> Dims:
@@ -266,7 +224,8 @@ def _train_with_snapshots(run: Path, settings: ss.TrainingSettings) -> None:
 
     `ss.train` refuses to go on with a run whose settings have changed.
     """
-    train_to = functools.partial(ss.train, corpus().folder, run, settings, progress=FLAGS.progress)
+    options = {"mixed_precision": FLAGS.mixed_precision, "progress": FLAGS.progress}
+    train_to = functools.partial(ss.train, corpus().folder, run, settings, **options)
     standing = train_to(stop_at=0)
     total = standing.total_steps
 
@@ -322,7 +281,7 @@ class Sweep(NamedTuple):
     Attributes:
         rows: One row for each fit and beam width.
         tables: "summary" has a row for each setting, and "lengths" has a row for each setting and
-            bin of sentence lengths.
+            bin of sentence lengths. "differences" is there if --against gave a comparison.
     """
 
     rows: list[dict[str, Any]]
@@ -366,9 +325,51 @@ def sweep(name: str, dims: Dims | None = None, **changes: Any) -> Sweep:
     models = train(dims)
     grid = dataclasses.replace(grid, models=models)
     output, store = Path(FLAGS.output, "sweeps", name), Path(FLAGS.output, "chunks")
-    rows = run_sweep(grid, output, store=store, overwrite=FLAGS.overwrite, progress=FLAGS.progress)
+    rows = run_sweep(
+        grid,
+        output,
+        store=store,
+        plan=parse_plan(FLAGS.plan),
+        overwrite=FLAGS.overwrite,
+        progress=FLAGS.progress,
+    )
     described = Table([describe_model(*entry) for entry in models.items()])
-    summary = summarize(rows).merge(described, on="model")
+    summary = summarize(rows).merge(share_at_limit(rows, grid.recipes)).merge(described, on="model")
     summary["fitted_by"] = summary["recipe"].map(dict(grid.recipes))
-    lengths = summarize(rows, length_step=FLAGS.length_step)
-    return Sweep(rows, {"summary": summary, "lengths": lengths})
+    if FLAGS.length_step is None:
+        lengths = summarize_by_length(rows)
+    else:
+        lengths = summarize(rows, length_step=FLAGS.length_step)
+    return Sweep(rows, {"summary": summary, "lengths": lengths} | compare(rows))
+
+
+def share_at_limit(rows: list[dict[str, Any]], recipes: Mapping[str, str]) -> Table:
+    """Computes `at_limit`, the percentage of each setting's fits that used all their evaluations.
+
+    It is NaN for a recipe that sets no limit on its `evaluations`.
+    """
+    table = Table(rows)
+    limits = {name: parse_recipe(text).evaluations for name, text in recipes.items()}
+    limit = table["recipe"].map(limits).astype(float)
+    table["at_limit"] = (100.0 * (table["evaluations"] >= limit)).where(limit.notna())
+    return table.groupby(list(SETTINGS), as_index=False)["at_limit"].mean()
+
+
+def compare(rows: list[dict[str, Any]]) -> Tables:
+    """Makes the table of paired differences from the baselines of --against, if there are any.
+
+    A baseline that the rows lack is skipped, so that a flag file also serves a part of its study.
+    """
+    table = Table(rows)
+    baselines = [
+        (setting, value)
+        for setting, value in parse_baselines(FLAGS.against)
+        if (table[setting].astype(str) == value).any()
+    ]
+    parts = [
+        tabulate_differences(table, baselines, measure).rename(
+            columns={"low": f"{measure}_low", "high": f"{measure}_high"}
+        )
+        for measure in ("exact_match", "bleu")
+    ]
+    return {} if parts[0].empty else {"differences": parts[0].merge(parts[1])}

@@ -5,53 +5,19 @@ sentence hard under both settings. The table is written to OUTPUT/compare.differ
 """
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # where `common` is found
 
 from common import launching
+from common.comparing import parse_baselines, tabulate_differences
 from common.launching import FLAGS
 from common.reporting import Table, format_table, write_tables
-from sentspace_jax.analysis.recoverability import MEASURES, SETTINGS, paired_difference
+from sentspace_jax.analysis.recoverability import MEASURES, SETTINGS
 from sentspace_jax.analysis.sweep import read_rows
-from sentspace_jax.errors import InputError, check_choice
-
-
-def differences(rows: Table, setting: str, value: str, measure: str) -> Iterator[dict[str, Any]]:
-    """Compares each value of one setting with a baseline value, where all other settings agree.
-
-    Args:
-        rows: The rows of one or more sweeps.
-        setting: The setting that varies, such as "dim".
-        value: The baseline's value of that setting, as text.
-        measure: The column to compare, such as "bleu".
-
-    Yields:
-        A row with the settings, their mean measure minus the baseline's, and the `low` and `high`
-        ends of that difference's interval.
-    """
-    check_choice("a setting", setting, SETTINGS)
-    if not (rows[setting].astype(str) == value).any():
-        raise InputError(f"no row has the {setting} {value}")
-    other_settings = [name for name in SETTINGS if name != setting]
-    for _, group in rows.groupby(other_settings, sort=False):
-        by_value = dict(list(group.groupby(group[setting].astype(str), sort=False)))
-        baseline = by_value.pop(value, None)
-        if baseline is None:
-            continue
-        for compared in by_value.values():
-            difference = paired_difference(compared, baseline, measure)
-            yield {
-                **compared.iloc[0][list(SETTINGS)],
-                "against": f"{setting} {value}",
-                measure: difference.mean,
-                "low": difference.low,
-                "high": difference.high,
-            }
+from sentspace_jax.errors import InputError
 
 
 def read_sweeps(folders: list[str]) -> Table:
@@ -68,14 +34,8 @@ def read_sweeps(folders: list[str]) -> Table:
 
 def run() -> None:
     """Writes and prints the differences from each baseline of --against."""
-    if not all("=" in entry for entry in FLAGS.against):
-        raise InputError("--against takes SETTING=VALUE, as in dim=1024")
-    rows = read_sweeps(FLAGS.sweeps)
-    found: list[dict[str, Any]] = []
-    for baseline in FLAGS.against:
-        setting, _, value = baseline.partition("=")
-        found += differences(rows, setting, value, FLAGS.measure)
-    table = Table(found)
+    baselines = parse_baselines(FLAGS.against)
+    table = tabulate_differences(read_sweeps(FLAGS.sweeps), baselines, FLAGS.measure)
     if table.empty:
         raise InputError("no two settings differ in just one of those of --against")
     launching.make_output_folder(FLAGS.output)

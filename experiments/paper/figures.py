@@ -47,7 +47,8 @@ def bleu_bars(summary: Table) -> Figure:
     return figure
 
 
-_by_length = partial(line_panels, x="length", lines="dim", columns="model")
+_by_length = partial(line_panels, x="tokens", lines="dim")
+_by_model = partial(_by_length, columns="model", measures=["exact_match", "bleu", "prefix_match"])
 _by_domain = partial(_by_length, columns="dataset", measures=["bleu"])
 _by_recipe = partial(line_panels, columns="recipe")
 _by_dim = partial(_by_recipe, x="dim", lines="model", measures=["exact_match", "recovered"])
@@ -58,7 +59,7 @@ _by_training = partial(_by_recipe, x="training_percent", lines="cell", measures=
 # the function that plots it; and the columns for whose every combination of values it is drawn.
 FIGURES: list[tuple[str, str, Plot, list[str]]] = [
     ("perplexity", "summary", perplexity_curves, []),
-    ("recoverability", "lengths", _by_length, ["recipe", "beam"]),
+    ("recoverability", "lengths", _by_model, ["recipe", "beam"]),
     ("recoverability-by-dim", "summary", _by_dim, ["beam"]),
     ("beam_width", "summary", _by_beam, []),
     ("optimizers", "summary", bleu_bars, ["beam"]),

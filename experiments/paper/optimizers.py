@@ -1,12 +1,13 @@
 """Compares conjugate gradients (CG) with Adam at equal cost, as in the paper's Section 4.
 
 Adam runs at the paper's learning rate of 1e-4, and at a tuned rate. The rate is tuned for each
-model and dim, on the held-out part of the corpus that is not reported. The tables are written to
-OUTPUT/results/optimizers.*.csv.
+model and dim, at the first of --beams, on the held-out part of the corpus that is not reported. The
+tables are written to OUTPUT/results/optimizers.*.csv.
 """
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -25,19 +26,24 @@ def run() -> Tables:
     others = launching.named("recipes")
     part = "test" if FLAGS.in_domain == "dev" else "dev"
     datasets = {part: studying.held_out(part, FLAGS.tuning_count)}
-    tuning = studying.sweep(
-        "optimizers-tuning", datasets=datasets, recipes=candidates, inits=1, projections=1
-    ).tables["summary"]
+    once: dict[str, Any] = {
+        "inits": 1,
+        "projections": 1,
+        "beams": launching.numbers("beams", int)[:1],
+    }
+    trial = studying.sweep("optimizers-tuning", datasets=datasets, recipes=candidates, **once)
+    tuning = trial.tables["summary"]
     # Where BLEU ties, as it does at 100, the smaller rate is the safer choice.
     ranked = tuning.assign(rate=tuning["recipe"].astype(float))
     ranked = ranked.sort_values(["bleu", "rate"], ascending=[False, True])
-    rows = []
+    summary, rows = [], []
     for best in ranked.drop_duplicates(["model", "dim"]).sort_index().itertuples():
         recipes = {"cg": cg, "adam 1e-4": f"{adam}1e-4", "adam tuned": candidates[best.recipe]}
         name = f"optimizers-{best.model.replace(':', '-')}-{best.dim}"
-        tables = studying.sweep(name, {best.model: [best.dim]}, recipes=recipes | others).tables
-        rows += tables["summary"].assign(tuned_rate=best.rate).to_dict("records")
-    return {"summary": Table(rows), "tuning": tuning}
+        found = studying.sweep(name, {best.model: [best.dim]}, recipes=recipes | others)
+        summary += found.tables["summary"].assign(tuned_rate=best.rate).to_dict("records")
+        rows += found.rows
+    return {"summary": Table(summary), "tuning": tuning} | studying.compare(rows)
 
 
 if __name__ == "__main__":

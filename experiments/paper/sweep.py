@@ -48,9 +48,7 @@ if __name__ == "__main__":
     launching.define_reading_flags()
     launching.define_grid_flags()
     launching.define_thresholds_flag()
-    flags.DEFINE_list(
-        "plan", [], "Settings for how the work is laid out on the machine, each as NAME=VALUE."
-    )
+    launching.define_plan_flag()
     launching.define_overwrite_flag()
     launching.define_host_flags()
     launching.launch(run)

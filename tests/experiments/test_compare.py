@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 import sentspace_jax as ss
+from common.comparing import differences
 from paper import compare
-from paper.compare import differences
 from tests.analysis.test_recoverability import curve
 
 

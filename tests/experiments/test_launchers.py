@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 import sentspace_jax as ss
+from common import studying
 from common.studying import ModelName, training_record
 from sentspace_jax.analysis.sweep import read_rows
 from tests import forking
+from tests.analysis.test_recoverability import curve
 from tests.helpers import cpu_environment, free_port, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +21,11 @@ EXPERIMENTS = "perplexity recoverability beam_width optimizers domains training_
 def launcher(name, *flags, scale="smoke"):
     flag_file = [f"--flagfile=experiments/flags/{scale}/{name}.cfg"] if scale else []
     return [sys.executable, f"experiments/paper/{name}.py", *flag_file, *flags]
+
+
+def whole_study(folder, *flags):
+    own = "--flags=experiments/flags/smoke", f"--output={folder}"
+    return launcher("study", *own, *flags, scale=None)
 
 
 # Flags are global, so each launcher needs a process. Forked ones share the seconds of importing.
@@ -43,10 +50,9 @@ def launch_each(commands, status):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    commands = [launcher(name, f"--output={folder}") for name in EXPERIMENTS]
-    drawing = f"--results={folder}/results", f"--output={folder}/figures"
-    done = launch_each([*commands, launcher("figures", *drawing, scale=None)], status=0)
-    assert all("16:40" in part for part in done.stdout.split("exit 0")[: len(commands)])
+    done = launch_each([whole_study(folder, "--against=dim=64,beam=2", "--plan=streams=1")], 0)
+    assert all(f"Running {name}.py" in done.stderr for name in EXPERIMENTS)
+    assert done.stdout.count("16:40") >= len(EXPERIMENTS)
     assert "already trained to step 0" not in done.stderr
     assert done.stderr.index("pausing at step 20 of 40") < done.stderr.index("resuming at step 20")
     return folder
@@ -102,6 +108,22 @@ def test_one_command_draws_every_figure(study):
 
 
 @pytest.mark.slow
+def test_differences_are_paired_means_and_go_when_the_study_is_run_again_without_them(study):
+    means = table(study, "recoverability.summary").set_index("dim")
+    [found] = table(study, "recoverability.differences").to_dict("records")
+    assert (found["dim"], found["against"]) == (32, "dim 64")
+    for measure in ("exact_match", "bleu"):
+        gain = means[measure][32] - means[measure][64]
+        assert found[measure] == pytest.approx(gain, abs=1e-3)
+        assert found[f"{measure}_low"] <= found[measure] <= found[f"{measure}_high"]
+    assert table(study, "beam_width.differences")["beam"].tolist() == [1]
+    chunks = sorted(study.glob("chunks/*"))
+    launch_each([whole_study(study)], 0)
+    assert sorted(study.glob("chunks/*")) == chunks
+    assert not list(study.glob("results/*.differences.csv"))
+
+
+@pytest.mark.slow
 def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path):
     lacking = {name: ["--corpus=absent.gz"] for name in EXPERIMENTS}
     lacking["domains"].append("--datasets=examples/sentences.txt")
@@ -109,7 +131,8 @@ def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path)
     commands = [
         launcher(name, *flags, f"--output={tmp_path}", scale=scale)
         for name, flags in lacking.items()
-        for scale in ("laptop", "paper")
+        for scale in ("laptop", "sizes", "paper")
+        if (name, scale) != ("sweep", "sizes")
     ]
     errors = launch_each(commands, status=2).stderr
     assert errors.count("\n") == errors.count("cannot read absent.gz") == len(commands), errors
@@ -117,13 +140,20 @@ def test_the_larger_flag_files_are_valid_up_to_the_text_that_they_lack(tmp_path)
 
 def test_a_bad_flag_or_output_gets_one_line_before_any_work(tmp_path):
     (tmp_path / "results").mkdir()
-    for name in ("results/beam_width.summary.csv", "rows.jsonl"):
+    (tmp_path / "figures").mkdir()
+    for name in ("results/beam_width.summary.csv", "rows.jsonl", "figures/domains.png"):
         (tmp_path / name).write_text("mine")
     output = f"--output={tmp_path}"  # which may replace the flag file's
     refusals = {
         "64 and 128": launcher("recoverability", output, "--dims=100"),
         "--count was given twice": launcher("sweep", output, "--count=1", "--count", "2"),
         "summary.csv already exists": launcher("beam_width", output),
+        "domains.png already exists": whole_study(tmp_path),
+        "absent/domains.cfg is missing": launcher("study", output, "--flags=absent", scale=None),
+        "--against takes SETTING=VALUE": launcher("domains", output, "--against=1024"),
+        "cannot pair data sets": launcher("domains", output, "--against=dataset=talk"),
+        "no size of model": launcher("domains", output, "--learning_rate=smal=0.1"),
+        "stream": launcher("domains", output, "--plan=stream=1"),
         "no .csv file": launcher("beam_width", f"{output}/tables.csv"),
         "would overwrite the input": launcher(
             "capacity", output, f"--file={tmp_path}/rows.jsonl", "--overwrite", scale=None
@@ -131,7 +161,7 @@ def test_a_bad_flag_or_output_gets_one_line_before_any_work(tmp_path):
     }
     errors = launch_each([*refusals.values()], 2).stderr.splitlines()
     assert all(wanted in error for wanted, error in zip(refusals, errors, strict=True)), errors
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_help_lists_a_launchers_own_flags_and_the_shared_ones(tmp_path):
@@ -152,6 +182,24 @@ def test_without_pandas_a_launcher_names_the_extra_in_one_line(name, tmp_path):
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert done.stderr.endswith("pip install 'sentspace-jax[study]'\n")
+
+
+def test_each_size_gets_its_own_learning_rate_or_else_the_common_one():
+    entries = ["large=0.002", "0.01", "128=0.03"]
+    rates = [studying.learning_rate(size, entries) for size in ("large", "small", "128")]
+    assert rates == [0.002, 0.01, 0.03]
+    assert studying.learning_rate("small", ["large=0.002"]) is None
+    with pytest.raises(ss.InputError, match="two rates for small"):
+        studying.learning_rate("small", ["small=0.1", "small=0.2"])
+
+
+def test_the_share_at_the_limit_counts_fits_that_used_all_their_evaluations():
+    [row] = curve(d8=[100])
+    rows = [row | {"recipe": "cg", "evaluations": count} for count in (50, 50, 50, 49)]
+    rows.append(row | {"recipe": "free", "evaluations": 50})
+    found = studying.share_at_limit(rows, {"cg": "paper:evaluations=50", "free": "fast"})
+    shares = found.set_index("recipe")["at_limit"]
+    assert shares["cg"] == 75 and pd.isna(shares["free"])
 
 
 def test_model_names():
