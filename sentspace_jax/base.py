@@ -149,6 +149,9 @@ class Model(Protocol):
         A version of `features` that does no work on padding. From an array `offset` [S], it returns
         features [T, F] of which the first `length` rows are right, and a function that takes a
         gradient with respect to those features to one with respect to the offset.
+    `attended_features_up_to(precomputed, injection, z, length)`
+        The same for a vector z that is larger than S, whose offset depends on the state. Its
+        function gives the gradient with respect to z.
     `prefill(state, inputs, offset)`
         Returns the state after a `step` for each of `inputs` [T], in one parallel pass.
     `decodes_above_site`

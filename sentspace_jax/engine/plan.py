@@ -416,11 +416,13 @@ def make_plan(network: Model, dim: int, **overrides: Any) -> Plan:
     platform = overrides.get("platform", used[0].platform)
     shard_weights = overrides.get("shard_weights", devices.is_sharded(network))
 
-    # Packing and skipping both need an offset that is the same at every position. A z that is
-    # larger than the offset is attended to, so its offset depends on the state.
+    # A z that is larger than the offset is attended to, so its offset depends on the state. Packing
+    # needs an offset that is the same at every position.
     is_constant = dim <= network.offset_dim
     can_pack = capabilities.can_pack and is_constant
-    can_skip_padding = capabilities.can_skip_padding and is_constant
+    can_skip_padding = (
+        capabilities.can_skip_padding if is_constant else capabilities.can_skip_attended_padding
+    )
     _check_model_allows(overrides, capabilities, can_pack, can_skip_padding)
 
     footprint = measure_footprint(network, dim)
@@ -458,7 +460,7 @@ def _check_model_allows(
             "packing needs a transformer with no prefix, or a model like it, at most at its own dim"
         )
     if overrides.get("skip_padding") and not can_skip_padding:
-        raise InputError("skip_padding needs an LSTM, or a model like it, at most at its own dim")
+        raise InputError("skip_padding needs an LSTM, or a model like it")
     loaded = capabilities.weight_dtype
     if overrides.get("weight_dtype", loaded) != loaded:
         raise InputError(f"the model was loaded in {loaded}; give weight_dtype to ss.load")

@@ -49,6 +49,11 @@ def padded_pass(
         return jax.vjp(lambda z: network.features(precomputed, problem.injection(z)), z)
     # JAX cannot differentiate a loop that stops at the sentence's end, so a network that offers
     # such a loop brings its own backward pass.
+    if problem.injection.dim > network.offset_dim:
+        features, features_to_z = network.attended_features_up_to(
+            precomputed, problem.injection, z, tokens.length
+        )
+        return features, lambda gradient: (features_to_z(gradient),)
     offset, offset_to_z = jax.vjp(functools.partial(constant_offset, problem), z)
     features, features_to_offset = network.features_up_to(precomputed, offset, tokens.length)
     return features, lambda gradient: offset_to_z(features_to_offset(gradient))

@@ -10,6 +10,9 @@ Going backwards through the positions t, each layer computes:
     dh <- U dgates
 
 The offset is added to h and c before every step, so its gradient is the sum of (dh, dc) over t.
+
+A vector that is attended to gives an offset that depends on the previous state of all layers. The
+layers then take each step together, and (dh, dc) also flows back through the attention.
 """
 
 import functools
@@ -19,7 +22,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sentspace_jax.base import Array, PyTree
+from sentspace_jax.base import Array, Injection, PyTree
 from sentspace_jax.jax_utils.loops import map_tiles, scan_up_to, untile
 
 Gates = Callable[[Array, Array], tuple[Array, Array]]
@@ -98,6 +101,73 @@ def features_and_pullback(
         return jnp.stack(totals)
 
     return hidden, pullback
+
+
+def attended_features_and_pullback(
+    layers: Sequence[Any],
+    apply_gates: Gates,
+    projections: Array,
+    injection: Injection,
+    z: Array,
+    length: Array,
+) -> tuple[Array, Callable[[Array], Array]]:
+    """Runs an LSTM whose offset depends on its state, and prepares the backward pass.
+
+    Args:
+        layers: The `lstm.Layer`s, lowest first.
+        apply_gates: The function from a layer's gates and c to its next h and c.
+        projections: The first layer's input projections [T, 4d].
+        injection: The map from z to a function of the state [S], which gives the offset [S].
+        z: The vector [Z].
+        length: The number of positions to run. Under `vmap`, all rows run as far as the longest.
+
+    Returns:
+        The last layer's h [T, d], which is zero at the positions that were not run, and a function
+        from its cotangent [T, d] to the gradient [Z] with respect to z.
+    """
+    # Above the first layer, one product serves both h and the input: [h, x] [U; W].
+    kernels = [layers[0].recurrent_kernel]
+    kernels += [jnp.vstack([layer.recurrent_kernel, layer.input_kernel]) for layer in layers[1:]]
+    zero_state = jnp.zeros((len(layers), 2, len(kernels[0])), z.dtype)
+    forward_kernels = [_by_gate(kernel) for kernel in kernels]
+
+    def shift(z: Array, state: Array) -> Array:
+        return state + injection(z)(state.ravel()).reshape(state.shape)
+
+    def advance(state: Array, projection: Array) -> PyTree:
+        stepped: list[tuple[Array, Array]] = []
+        gate_inputs = []
+        for index, (hidden, cell) in enumerate(shift(z, state)):
+            inputs = jnp.concatenate([hidden, stepped[-1][0]]) if index else hidden
+            gates = _each_gate(jnp.tile(inputs, (4, 1)), forward_kernels[index]).ravel()
+            gate_inputs.append((gates + (layers[index].bias if index else projection), cell))
+            stepped.append(apply_gates(*gate_inputs[-1]))
+        return jnp.array(stepped), (stepped[-1][0], (state, gate_inputs))
+
+    features, saved = scan_up_to(advance, zero_state, projections, length)[1]
+
+    def pullback(cotangents: Array) -> Array:
+        backward_kernels = [_by_gate(kernel, transposed=True) for kernel in kernels]
+
+        def retreat(carry: PyTree, step: PyTree) -> PyTree:
+            d_state, total = carry
+            (state, gate_inputs), from_above = step
+            d_shifted: list[tuple[Array, Array]] = []
+            for index in reversed(range(len(layers))):
+                d_hidden, d_cell = d_state[index]
+                _, gates_pullback = jax.vjp(apply_gates, *gate_inputs[index])
+                d_gates, d_cell = gates_pullback((d_hidden + from_above, d_cell))
+                d_inputs = _each_gate(d_gates.reshape(4, -1), backward_kernels[index]).sum(axis=0)
+                d_hidden, from_above = jnp.split(d_inputs, [len(d_cell)])
+                d_shifted.insert(0, (d_hidden, d_cell))
+            d_z, d_state = jax.vjp(shift, z, state)[1](jnp.array(d_shifted))
+            return (d_state, total + d_z), None
+
+        first = zero_state, jnp.zeros_like(z)
+        (_, total), _ = scan_up_to(retreat, first, (saved, cotangents), length, reverse=True)
+        return total
+
+    return features, pullback
 
 
 def _by_gate(kernel: Array, transposed: bool = False) -> Array:

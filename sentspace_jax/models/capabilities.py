@@ -20,6 +20,8 @@ class Capabilities(NamedTuple):
         normalizes_prefix: Whether there is a prefix, and every layer reads it through a norm.
         can_pack: Whether several sentences can lie end to end in one sequence (`packs`).
         can_skip_padding: Whether a pass can stop at a sentence's end (`features_up_to`).
+        can_skip_attended_padding: Whether it can do so under a vector that is attended to
+            (`attended_features_up_to`).
         can_prefill: Whether a decoder can read many prompt tokens in one pass (`prefill`).
         can_decode_above_site: Whether a decoder can start from the result of `precompute`
             (`decodes_above_site`).
@@ -42,6 +44,7 @@ class Capabilities(NamedTuple):
     normalizes_prefix: bool
     can_pack: bool
     can_skip_padding: bool
+    can_skip_attended_padding: bool
     can_prefill: bool
     can_decode_above_site: bool
     can_change_site: bool
@@ -74,6 +77,9 @@ def capabilities_of(network: object) -> Capabilities:
         normalizes_prefix=getattr(network, "normalizes_prefix", False),
         can_pack=declares(network, "packs", about=teacher_forcing),
         can_skip_padding=declares(network, "features_up_to", about=teacher_forcing),
+        can_skip_attended_padding=declares(
+            network, "attended_features_up_to", about=teacher_forcing
+        ),
         can_prefill=declares(network, "prefill", about=("step",)),
         can_decode_above_site=declares(network, "decodes_above_site", about=("step", "precompute")),
         can_change_site=hasattr(network, "at_site"),

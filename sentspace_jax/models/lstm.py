@@ -12,6 +12,7 @@ The embedding E is tied (Press and Wolf 2017): the logits are E h' + bias, from 
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ from sentspace_jax.base import (
     numbered,
     untouched,
 )
-from sentspace_jax.models.bptt import features_and_pullback
+from sentspace_jax.models.bptt import attended_features_and_pullback, features_and_pullback
 
 _State = tuple[Array, Array]  # one layer's h and c
 
@@ -162,8 +163,18 @@ class LSTM(struct.PyTreeNode):
 
         Its gradient is written by hand for `Layer`, and could be wrong for a subclass of `Layer`.
         """
-        has_plain_layers = all(type(layer) is Layer for layer in self.layers)
-        return self._features_up_to if has_plain_layers else None
+        return self._features_up_to if self._has_plain_layers else None
+
+    @property
+    def attended_features_up_to(self) -> Callable[..., Any] | None:
+        """The pass that skips padding under a vector that is attended to, or None if not valid."""
+        if not self._has_plain_layers:
+            return None
+        return functools.partial(attended_features_and_pullback, self.layers, apply_gates)
+
+    @property
+    def _has_plain_layers(self) -> bool:
+        return all(type(layer) is Layer for layer in self.layers)
 
     def _features_up_to(
         self, precomputed: Array, offset: Array, length: Array

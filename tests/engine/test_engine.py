@@ -78,15 +78,15 @@ def test_one_trace_for_each_bucket_and_none_for_a_second_model(tiny_folders, mon
     assert traces == {8: 1, 16: 1}
 
 
-def test_a_fit_that_skips_its_padding_equals_one_that_does_not(tiny):
-    space = ss.load(tiny.model, plan=ON_CPU)
+@pytest.mark.parametrize("slices", [1, 2])
+def test_a_fit_that_skips_its_padding_equals_one_that_does_not(slices, tiny):
+    space = ss.load(tiny.model, dim=slices * tiny.model.network.offset_dim, plan=ON_CPU)
     texts = ["The fox saw a boat.", "", "#" * 40]
     skipped, padded = (
         space.with_plan(skip_padding=skip).encode(texts, steps=3) for skip in (True, False)
     )
     np.testing.assert_allclose(skipped.z, padded.z, atol=2e-3 * np.abs(padded.z).max())
     assert space.plan.skip_padding
-    assert not ss.load(tiny.model, dim=256, plan=ON_CPU).plan.skip_padding
 
 
 class Fading(ss.Margin):

@@ -32,7 +32,7 @@ def test_each_kind_of_network_offers_its_own_shortcuts():
         "normalizes_prefix",
     }
     assert capabilities_of(transformer.at_site(3)).site == "block:3"
-    assert offered(random_lstm()) == {"can_skip_padding"}
+    assert offered(random_lstm()) == {"can_skip_padding", "can_skip_attended_padding"}
 
 
 def test_a_subclass_loses_the_shortcuts_for_the_methods_that_it_overrides():

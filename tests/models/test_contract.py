@@ -66,6 +66,29 @@ def test_skipping_padding_gives_the_features_and_the_gradient_of_autodiff(layers
     assert np.abs(expected[1][2]).max() > 0.1 and not whole[:, 19:].any()
 
 
+@pytest.mark.parametrize("layers", [1, 3])
+def test_skipping_padding_under_attention_gives_the_features_and_the_gradient_of_autodiff(layers):
+    network, random = random_lstm(layers=layers), np.random.RandomState(0)
+    injection = make_injection(network.offset_dim, 3 * network.offset_dim)
+    inputs, lengths = random.randint(11, size=(3, 40)), np.int32([0, 1, 19])
+    vectors = 0.5 * random.standard_normal((3, injection.dim)).astype(np.float32)
+    weights = random.standard_normal((40, 4)).astype(np.float32)
+
+    def both(inputs, z, length):
+        given, mask = network.precompute(inputs), (jnp.arange(40) < length)[:, None]
+        plain, autodiff = jax.vjp(lambda z: network.features(given, injection(z)), z)
+        found, pullback = network.attended_features_up_to(given, injection, z, length)
+        return (
+            (mask * plain, autodiff(mask * weights)[0]),
+            (mask * found, pullback(mask * weights)),
+            found,
+        )
+
+    expected, found, whole = jax.jit(jax.vmap(both))(inputs, vectors, lengths)
+    assert_trees_close(found, expected, atol=1e-4)
+    assert np.abs(expected[1][2]).max() > 0.1 and not whole[:, 19:].any()
+
+
 def test_no_position_sees_a_later_input():
     network = random_lstm()
     offset = make_injection(network.offset_dim)(jnp.ones(network.offset_dim))
