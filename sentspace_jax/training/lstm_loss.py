@@ -5,8 +5,9 @@ Training time goes into matrix products, and automatic differentiation arranges 
 - It adds to the recurrent kernel's gradient at every position. Here the gradients of the gates are
   kept, and one large product after the loop gives the kernel's (Appleyard et al. 2016,
   "Optimizing Performance of Recurrent Neural Networks on GPUs").
-- It holds the logits of the whole batch, and reads them several times. Here a few positions at a
-  time go from logits to loss to gradient, while those logits are still in the cache.
+- It holds the logits of the whole batch, and reads them several times. Here one tile of tokens at
+  a time goes from logits to loss to gradient, while those logits are still in the cache. The tokens
+  are packed first, so that no logits are computed for most of the padding.
 
 Under mixed precision (Micikevicius et al. 2018), the inputs of every product are rounded to
 bfloat16. Sums, states, weights and the optimiser stay in float32.
@@ -17,7 +18,6 @@ vocabulary has V tokens.
 
 import dataclasses
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +26,12 @@ from jax.typing import DTypeLike
 from sentspace_jax.base import Array, PyTree, Readout
 from sentspace_jax.models.lstm import LSTM, Layer, apply_gates, drop_out
 from sentspace_jax.training.data import Batch
+from sentspace_jax.training.packing import Packing
 
-# The most positions whose logits are held at once.
-_TILE = 4
+# The most tokens whose logits a device holds at once. A CPU is fastest when they fit in its cache,
+# whereas an accelerator needs larger products to stay busy.
+_CPU_TILE = 512
+_ACCELERATOR_TILE = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,10 +146,13 @@ def _cross_entropy_forward(
     """
     vocab_size, units = readout.weight.shape
     weight = _rounded_once(dtype, readout.weight)
+    packing = Packing.of(mask, _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE)
+    tiles = [packing.pack(array) for array in (features, targets, mask)]
 
-    def read_tile(d_readout: Array, tile: PyTree) -> PyTree:
-        features, targets, mask = tile
-        logits = _product(dtype, "tbi,vi->tbv", features, weight) + readout.bias
+    def read_tile(index: Array, sums: PyTree) -> PyTree:
+        loss, d_readout, d_features = sums
+        features, targets, mask = (array[index] for array in tiles)
+        logits = _product(dtype, "gni,vi->gnv", features, weight) + readout.bias
         highest = logits.max(axis=-1, keepdims=True)
         odds = jnp.exp(logits - highest)
         total = odds.sum(axis=-1, keepdims=True)
@@ -155,17 +161,15 @@ def _cross_entropy_forward(
         d_logits = ((odds / total - is_target) * mask[..., None]).astype(dtype)
         # The bias is the weight of a feature that is always 1, so one product gives both gradients.
         with_one = jnp.concatenate([features, jnp.ones_like(features[..., :1])], axis=-1)
-        d_readout += _kernel_gradient(dtype, with_one, d_logits)
-        d_features = _product(dtype, "tbv,vi->tbi", d_logits, weight)
-        return d_readout, (jnp.sum(losses[..., 0], where=mask), d_features)
+        return (
+            loss + jnp.sum(losses[..., 0], where=mask),
+            d_readout + _kernel_gradient(dtype, with_one, d_logits),
+            d_features.at[index].set(_product(dtype, "gnv,vi->gni", d_logits, weight)),
+        )
 
-    positions = math.gcd(len(features), _TILE)
-    tiles = [array.reshape(-1, positions, *array.shape[1:]) for array in (features, targets, mask)]
-    d_readout, (losses, d_features) = jax.lax.scan(
-        read_tile, jnp.zeros((units + 1, vocab_size)), tiles
-    )
-    gradients = Readout(d_readout[:-1].T, d_readout[-1]), d_features.reshape(features.shape)
-    return losses.sum(), gradients
+    zeros = jnp.zeros(()), jnp.zeros((units + 1, vocab_size)), jnp.zeros_like(tiles[0])
+    loss, d_readout, d_features = jax.lax.fori_loop(0, packing.used_tiles, read_tile, zeros)
+    return loss, (Readout(d_readout[:-1].T, d_readout[-1]), packing.unpack(d_features))
 
 
 def _cross_entropy_backward(dtype: DTypeLike, gradients: PyTree, cotangent: Array) -> PyTree:

@@ -29,14 +29,21 @@ def plain_loss(network, frozen, batch, keys, dropout):
 
 def loss_and_gradient(loss, network, batch, dropout):
     keys = jax.random.split(jax.random.key(1), len(batch.sentence_ids)) if dropout else None
-    # The factor shows whether the backward pass heeds its cotangent.
-    scaled = jax.value_and_grad(lambda network: 0.3 * loss(network, None, batch, keys, dropout))
+    # The factor shows whether the backward pass heeds its cotangent. It also keeps the sum of a
+    # large batch small enough for an absolute tolerance.
+    factor = 1.2 / len(batch.sentence_ids)
+    scaled = jax.value_and_grad(lambda network: factor * loss(network, None, batch, keys, dropout))
     return jax.jit(scaled)(network)
 
 
 @pytest.mark.parametrize(
     ("layers", "lengths", "positions", "dropout"),
-    [(2, [16, 9, 1, 0], 16, 0.3), (1, [5], 8, 0.0), (3, [7, 2], 7, 0.0)],
+    [
+        (2, [16, 9, 1, 0], 16, 0.3),
+        (1, [5], 8, 0.0),
+        (3, [7, 2], 7, 0.0),
+        (1, [24, 3, 11, 0] * 15, 24, 0.3),  # a full tile, a partial one, and one that is skipped
+    ],
 )
 def test_the_loss_and_gradient_are_those_of_autodiff(layers, lengths, positions, dropout):
     arguments = random_lstm(layers=layers), random_batch(lengths, positions), dropout
