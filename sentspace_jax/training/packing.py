@@ -1,7 +1,8 @@
 """Packs the tokens of a padded batch into tiles, so that a loop can stop before the padding.
 
 A batch has T positions and B sentences. Its sentences are shared among G devices, and each device's
-share is packed by itself, so that no token has to move to another device.
+share is packed by itself, so that no token has to move to another device. A *tile* is the part of
+the packed batch that one turn of the loop reads: N positions from each device.
 """
 
 import math
