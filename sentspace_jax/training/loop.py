@@ -24,8 +24,6 @@ from sentspace_jax.training.settings import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
-_STEPS_BETWEEN_READS = 20
-
 
 class Task(NamedTuple):
     """Everything that differs between training one kind of model and training another.
@@ -123,6 +121,7 @@ class Loop:
         stream = self._batches.from_step(self.step)
         on_any_host = hosts.agreeing()
         stopping = 0  # the number of a signal, once the hosts have agreed to stop for it
+        previous: tuple[jax.Array, int] | None = None  # the last step's loss, and its target count
         hosts.wait_for_all("the first training step")
         bar = progress_bar("training", unit="steps", shown=progress, total=total, done=self.step)
         # After a program's own `jax.distributed.initialize`, Python sees no handler for SIGTERM,
@@ -134,10 +133,14 @@ class Loop:
                 rate = update.learning_rate(settings, self.step, total, self.plateau)
                 self.learner, loss = train_step(self.learner, batch, self.step, rate, mean_targets)
                 self.step += 1
-                shown.update()
-                if self.step % _STEPS_BETWEEN_READS == 0:
-                    mean_loss = float(loss) / batch.tokens.length.sum()
+                # JAX only queues a step. Reading the previous step's loss keeps the device busy,
+                # and keeps the queue short, so that a signal is not followed by many more steps.
+                if previous is not None:
+                    previous_loss, previous_targets = previous
+                    mean_loss = float(previous_loss) / previous_targets
                     shown.set_postfix(loss=f"{mean_loss:.2f}", refresh=False)
+                previous = loss, int(batch.tokens.length.sum())
+                shown.update()
 
                 scheduled = self.step % settings.eval_every == 0
                 if scheduled or self.step == last:

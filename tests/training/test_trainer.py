@@ -7,6 +7,7 @@ import pytest
 import sentspace_jax as ss
 from sentspace_jax.cli.main import main
 from sentspace_jax.training import update
+from sentspace_jax.training.loop import Loop
 from sentspace_jax.training.update import Plateau, learning_rate
 from tests.helpers import CORPUS, assert_trees_close, change_json, run_command
 from tests.training.runs import (
@@ -179,3 +180,25 @@ def test_the_fast_schedule_warms_up_and_decays():
 def test_bad_settings_are_named(change):
     with pytest.raises(ss.InputError, match=next(iter(change))):
         ss.TrainingSettings.create(**change)
+
+
+def test_steps_are_not_queued_ahead_so_a_signal_has_few_to_wait_for(tmp_path, corpus, monkeypatch):
+    compile_for_loop = Loop._compile
+    losses, unfinished = [], []
+
+    def compile_and_watch(loop, function, *arguments, **static):
+        run = compile_for_loop(loop, function, *arguments, **static)
+
+        def watched_step(*inputs):
+            unfinished.append(sum(not loss.is_ready() for loss in losses))
+            learner, loss = run(*inputs)
+            losses.append(loss)
+            return learner, loss
+
+        return watched_step if function is update.train_step else run
+
+    monkeypatch.setattr(Loop, "_compile", compile_and_watch)
+    # The model is wide so that a step takes longer to run than to queue.
+    ss.train(corpus, tmp_path / "run", dataclasses.replace(FAST, units=256, steps=8, eval_every=8))
+    assert len(unfinished) == 8
+    assert max(unfinished) <= 1
