@@ -45,16 +45,18 @@ def _name_missing_extra(kind: type[BaseException], error: BaseException, trace: 
 sys.excepthook = _name_missing_extra
 
 
-def launch(run: Callable[[], object]) -> None:
+def launch(run: Callable[[], object], *, quiet: bool = False) -> None:
     """Parses the flags, calls `run`, and exits with the status that `sentspace` would give.
 
     Args:
         run: The launcher's work. It reads its settings from `FLAGS`.
+        quiet: Whether to show only warnings, and no notices of what the process is doing.
     """
+    level = logging.WARNING if quiet else logging.INFO
 
     def checked(argv: Sequence[str]) -> int:
         absl_logging.set_verbosity(absl_logging.WARNING)  # hides JAX's and orbax's notes
-        with process.among_hosts(FLAGS), process.command_streams(logging.INFO):
+        with process.among_hosts(FLAGS), process.command_streams(level):
             if argv[1:]:
                 raise InputError(f"unexpected argument {argv[1]}")
             _expand_homes()

@@ -17,6 +17,7 @@ from common import launching
 from common.launching import FLAGS
 from common.study_flags import define_study_flags
 from sentspace_jax.errors import InputError
+from sentspace_jax.process import signals
 
 # The experiment with --datasets is first, so that a lack of them is reported before any work.
 EXPERIMENTS = (
@@ -36,10 +37,22 @@ def given(*modules: str) -> list[str]:
 
 
 def run_launcher(name: str, arguments: list[str]) -> None:
-    """Runs a launcher of this folder, and exits with its status if it fails."""
+    """Runs a launcher of this folder, and exits if it fails or is interrupted.
+
+    After Ctrl-C or SIGTERM, it waits while the launcher saves its work.
+    """
     print(f"Running {name}.py", file=sys.stderr, flush=True)
     script = Path(__file__).with_name(f"{name}.py")
-    status = subprocess.run([sys.executable, script, *arguments], check=False).returncode
+    # `subprocess.run` would kill the launcher on an interrupt, before training has saved.
+    with subprocess.Popen([sys.executable, script, *arguments]) as launcher:
+        try:
+            status = launcher.wait()
+        except KeyboardInterrupt as interrupt:
+            # The signal may have reached this process alone. It is passed on as SIGTERM, because
+            # a launcher that gets Ctrl-C twice stops without saving.
+            launcher.terminate()
+            launcher.wait()
+            status = -signals.number_of(interrupt)
     if status:
         sys.exit(status if status > 0 else 128 - status)  # as a shell reports a signal
 
@@ -75,4 +88,4 @@ if __name__ == "__main__":
     )
     flags.DEFINE_bool("progress", True, "Show progress bars.")
     define_study_flags(has_flag_file=True)
-    launching.launch(run)
+    launching.launch(run, quiet=True)  # the launchers report their own progress
