@@ -35,13 +35,14 @@ def perplexity_curves(summary: Table) -> Figure:
 
 
 def bleu_bars(summary: Table) -> Figure:
-    """Plots BLEU with a bar for each recipe, and a panel for each cell (a model at one dim)."""
+    """Plots BLEU and its interval for each recipe, in a panel for each cell (a model at a dim)."""
     cells = summary.groupby("cell", sort=False)
     figure = plotting.new_figure(len(cells), 1)
     panels = figure.subplots(1, len(cells), sharey=True, squeeze=False)[0]
     for (cell, bars), panel in zip(cells, panels, strict=True):
         names = [as_label(name).replace(" ", "\n") for name in bars["recipe"]]
-        panel.bar_label(panel.bar(names, bars["bleu"], yerr=bars["bleu_sd"].fillna(0)), fmt="%.1f")
+        errors = [(end - bars["bleu"]).abs() for end in plotting.interval(bars, "bleu")]
+        panel.bar_label(panel.bar(names, bars["bleu"], yerr=errors), fmt="%.1f")
         plotting.percent_axes(panel, "", "BLEU", as_label(cell))
         panel.set_ylim(0, 115)
     return figure

@@ -95,7 +95,8 @@ def line_panels(
         for name, points in part.sort_values(x).groupby(lines):
             colour = shades[names.index(name)] if lines == "dim" else f"C{names.index(name)}"
             [handles[name]] = panel.plot(points[x], points[measure], ".-", color=colour)
-            panel.fill_between(points[x], *_band(points, measure), color=colour, alpha=alpha, lw=0)
+            low, high = interval(points, measure)
+            panel.fill_between(points[x], low, high, color=colour, alpha=alpha, lw=0)
         title = as_label(_wrapped(titles[column])) if row == 0 else ""
         percent_axes(panel, _LABELS.get(x, x), _LABELS[measure], title)
         if x == "dim":
@@ -115,7 +116,8 @@ def _wrapped(title: object) -> str:
     return "\n".join(textwrap.fill(line, _TITLE_WIDTH) for line in str(title).split("\n"))
 
 
-def _band(points: pd.DataFrame, measure: str) -> tuple[pd.Series, pd.Series]:
+def interval(points: pd.DataFrame, measure: str) -> tuple[pd.Series, pd.Series]:
+    """Returns the lower and upper ends of a measure's interval, for each row of a summary."""
     if f"{measure}_low" in points:
         return points[f"{measure}_low"], points[f"{measure}_high"]
     spread = points[f"{measure}_sd"].fillna(0)  # tables of the first release have no intervals

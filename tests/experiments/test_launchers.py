@@ -9,6 +9,7 @@ import pytest
 import sentspace_jax as ss
 from common import studying
 from common.studying import ModelName, training_record
+from paper.figures import bleu_bars
 from sentspace_jax.analysis.sweep import read_rows
 from tests import forking
 from tests.analysis.test_recoverability import curve
@@ -239,3 +240,10 @@ def test_a_sweep_has_the_same_rows_killed_and_resumed_or_on_two_hosts(tmp_path, 
         len(whole) == 12
         and read_rows(tmp_path / "killed") == read_rows(tmp_path / "shared") == whole
     )
+
+
+def test_the_optimizers_figure_shows_the_interval_of_fits_with_one_start():
+    row = {"cell": "small", "recipe": "cg", "bleu": 90, "bleu_low": 75, "bleu_high": 96}
+    [panel] = bleu_bars(pd.DataFrame([row | {"bleu_sd": float("nan")}])).axes
+    [error_bar] = panel.collections[0].get_segments()
+    assert error_bar[:, 1].tolist() == [75, 96]
