@@ -24,6 +24,7 @@ with signals.terminating_like_ctrl_c(), signals.deferred(fatal_too=True) as caug
 """
 
 
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     ("send", "number"),
     [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGTERM)],
@@ -35,11 +36,7 @@ def test_an_interrupted_study_waits_until_its_launcher_has_saved(send, number, t
     (tmp_path / "domains.py").write_text(SLOW_TO_SAVE)
     flags = "--flags=experiments/flags/smoke", f"--output={tmp_path / 'out'}"
     with subprocess.Popen(
-        [sys.executable, tmp_path / "study.py", *flags],
-        cwd=ROOT,
-        start_new_session=True,
-        # A test run in the background inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [sys.executable, tmp_path / "study.py", *flags], cwd=ROOT, start_new_session=True
     ) as study:
         wait_for((tmp_path / "started").exists, study)
         send(study.pid, number)
